@@ -1,0 +1,2 @@
+class CaptureError(Exception):
+    """Recording cannot go on. The message gives the cause and the way out."""

@@ -1,0 +1,66 @@
+"""The `whyidle` command, and the one place where errors become exit codes."""
+
+import importlib
+import io
+import signal
+import sys
+
+import click
+
+# Listed here so that `whyidle --help` imports no command.
+COMMANDS = {
+    "report": "Say why the GPU is idle in a trace.",
+    "run": "Record a program, unedited, and report on it.",
+    "compare": "Explain why one run is slower than another.",
+    "batch": "Report on many traces, with one index.",
+    "sql": "Query a trace with SQL.",
+    "doctor": "Say what can be recorded on this machine.",
+}
+BAD_INPUT = 2
+INTERRUPTED = 130
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"whyidle.cli.{cmd_name}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="whyidle")
+def whyidle() -> None:
+    """Why is my GPU idle? The cause, the place in the code, the fix and what it gains."""
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # a trace's names may not fit the console's encoding
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that temporary files are removed
+    try:
+        sys.exit(whyidle.main(prog_name="whyidle", standalone_mode=False))
+    except click.ClickException as error:
+        error.show()
+        sys.exit(BAD_INPUT)
+    except (click.Abort, KeyboardInterrupt):
+        click.echo("whyidle: interrupted", err=True)
+        sys.exit(INTERRUPTED)
+    except Exception as error:
+        from whyidle.analyze.errors import explain
+        from whyidle.capture.errors import CaptureError
+        from whyidle.reports.text import printable
+
+        message = str(error) if isinstance(error, CaptureError) else explain(error)
+        if message is None:
+            raise
+        click.echo(f"whyidle: {printable(message, lines=True)}", err=True)
+        sys.exit(BAD_INPUT)

@@ -1,0 +1,1 @@
+"""Turns results into terminal text, HTML, JSON and Perfetto traces. Computes nothing."""

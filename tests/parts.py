@@ -1,0 +1,46 @@
+"""The real parts that tests run against. `tests/run.py` installs them under `.parts/`."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+PARTS = Path(os.environ.get("WHYIDLE_TEST_PARTS", ROOT / ".parts"))
+SHARED = Path(os.environ.get("WHYIDLE_TEST_DATA", ROOT.parent / "shared"))
+SAMPLES = ROOT / "sample_traces"
+WHYIDLE = [sys.executable, "-m", "whyidle.cli"]
+
+
+def need(found, what):
+    """Return the part, or skip with the reason. In CI, conftest.py turns such a skip into a failure."""
+    if not found:
+        pytest.skip(f"{what} is not installed")
+    return found
+
+
+def nsys():
+    bundled = next(PARTS.glob("nsys/nsight-compute*/host/target-linux-x64/nsys"), None)
+    return Path(need(bundled or shutil.which("nsys"), "nsys"))
+
+
+def python_with(part):
+    """The interpreter of an environment of its own, without whyidle: `oldtorch` or `tensorflow`."""
+    return need(next(PARTS.glob(f"{part}/bin/python"), None), f"the {part} environment")
+
+
+def chromium():
+    return need(shutil.which("chromium") or shutil.which("google-chrome"), "Chromium")
+
+
+def shared(folder):
+    return need((SHARED / folder).exists() and SHARED / folder, f"the test data in {SHARED / folder}")
+
+
+def whyidle(*arguments, **options):
+    """Run the command as a user does."""
+    options = {"capture_output": True, "encoding": "utf-8", "errors": "replace", "timeout": 300, **options}
+    return subprocess.run([*WHYIDLE, *map(str, arguments)], **options)
