@@ -1,0 +1,38 @@
+"""Bounds on input and resources. Each is well above real traces, and an environment variable raises it."""
+
+import os
+from dataclasses import dataclass
+
+from whyidle.analyze.errors import TraceError
+
+MB = 1 << 20
+
+
+@dataclass(frozen=True)
+class Limit:
+    variable: str
+    default: int
+    unit: str
+    scale: int = 1
+
+    @property
+    def value(self) -> int:
+        text = os.environ.get(self.variable, str(self.default))
+        if not text.isdecimal() or not int(text):
+            raise TraceError(f"{self.variable} must be a whole number above 0, not {text!r}")
+        return int(text) * self.scale
+
+    def check(self, amount: float, what: str) -> None:
+        if amount > self.value:
+            raise TraceError(
+                f"{what} is past the limit of {self.value // self.scale:,} {self.unit}. "
+                f"If this is a real trace, raise the limit with the environment variable {self.variable}."
+            )
+
+
+TRACE_SIZE = Limit("WHYIDLE_MAX_TRACE_MB", 64_000, "MB", MB)
+# Real traces unpack to 10 to 40 times their size. This refuses a gzip bomb long before TRACE_SIZE would.
+COMPRESSION = Limit("WHYIDLE_MAX_COMPRESSION", 200, "times the compressed size")
+EVENT_SIZE = Limit("WHYIDLE_MAX_EVENT_MB", 32, "MB", MB)
+NESTING = Limit("WHYIDLE_MAX_NESTING", 200, "levels")
+MEMORY = Limit("WHYIDLE_MEMORY_MB", 600, "MB", MB)

@@ -1,0 +1,1 @@
+"""One reader per file format. Each fills the tables of `sql/schema.sql`."""
