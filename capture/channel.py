@@ -1,0 +1,36 @@
+"""Several streams over the one pair that ssh gives, so that a password is asked for only once."""
+
+from __future__ import annotations
+
+import struct
+import threading
+from typing import IO, Iterator
+
+HELLO = b"whyidle-remote-1\n"  # what the server's shell prints before this is not ours
+STDIN, STDOUT, STDERR, SIGNAL, FOLDER, FILE, DATA, EXIT, ERROR, RECEIVED = range(10)
+CHUNK = 1 << 16
+_HEADER = struct.Struct("!BI")
+
+
+class Channel:
+    def __init__(self, incoming: IO[bytes], outgoing: IO[bytes]) -> None:
+        self._incoming, self._outgoing = incoming, outgoing
+        self._lock = threading.Lock()
+
+    def send(self, kind: int, data: bytes = b"") -> bool:
+        """False once the connection is gone."""
+        try:
+            with self._lock:
+                self._outgoing.write(_HEADER.pack(kind, len(data)) + data)
+                self._outgoing.flush()
+        except (OSError, ValueError):
+            return False
+        return True
+
+    def receive(self) -> Iterator[tuple[int, bytes]]:
+        while len(header := self._incoming.read(_HEADER.size)) == _HEADER.size:
+            kind, size = _HEADER.unpack(header)
+            data = self._incoming.read(size)
+            if len(data) < size:
+                return
+            yield kind, data

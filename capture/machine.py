@@ -1,0 +1,127 @@
+"""Describes the host: what two machines' reports are compared by."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import platform
+import sys
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+# The only environment variables that are ever stored.
+HARMLESS = (
+    "CUDA_LAUNCH_BLOCKING",
+    "CUDA_MODULE_LOADING",
+    "CUDA_VISIBLE_DEVICES",
+    "MKL_NUM_THREADS",
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "PYTORCH_CUDA_ALLOC_CONF",
+    "TF_FORCE_GPU_ALLOW_GROWTH",
+    "TF_NUM_INTEROP_THREADS",
+    "TF_NUM_INTRAOP_THREADS",
+)
+
+
+def host_facts() -> dict[str, Any]:
+    facts = {
+        "os": f"{platform.system()} {platform.release()}",
+        "cpu": _cpu_name(),
+        "cpu_quota": cpu_quota(),
+        "load": round(os.getloadavg()[0], 2) if hasattr(os, "getloadavg") else None,
+        **process_facts(),
+    }
+    del facts["python"]  # the program's may be another
+    return {key: value for key, value in facts.items() if value is not None}
+
+
+def process_facts() -> dict[str, Any]:
+    affinity = getattr(os, "sched_getaffinity", None)
+    return {
+        "python": platform.python_version(),
+        "usable_cores": len(affinity(0)) if affinity else os.cpu_count(),
+        "speed_probe_ns": speed_probe(),
+        **{f"env.{name}": os.environ[name] for name in HARMLESS if name in os.environ},
+    }
+
+
+def speed_probe() -> int:
+    """The best of several runs of a fixed loop, on one thread."""
+    times = []
+    for _ in range(9):
+        began = time.perf_counter_ns()
+        total = 0
+        for number in range(20_000):
+            total += number * number % 7
+        times.append(time.perf_counter_ns() - began)
+    return min(times)
+
+
+def cpu_quota(root: Path = Path("/")) -> float | None:
+    """The cores' worth of time that a container or a scheduler allows: the least on the way up."""
+    groups = root / "sys/fs/cgroup"
+    limits = [
+        (_read(groups / "cpu/cpu.cfs_quota_us") + " " + _read(groups / "cpu/cpu.cfs_period_us")).split()
+    ]
+    own = [line[4:] for line in _read(root / "proc/self/cgroup").splitlines() if line.startswith("0::/")]
+    group = Path(own[0] if own else "")
+    limits += [_read(groups / folder / "cpu.max").split() for folder in (group, *group.parents)]
+    cores = [int(limit[0]) / int(limit[1]) for limit in limits if len(limit) == 2 and limit[0].isdigit()]
+    return round(min(cores), 2) if cores else None
+
+
+def thread_times(pid: int | None = None) -> dict[int, tuple[str, float]]:
+    """Each thread's name and CPU seconds. Outside Linux, only the calling thread's are known."""
+    threads = {}
+    tasks = f"/proc/{pid or 'self'}/task"
+    with contextlib.suppress(OSError):
+        for tid in os.listdir(tasks):
+            head, _, tail = _read(f"{tasks}/{tid}/stat").rpartition(")")
+            exact = _read(f"{tasks}/{tid}/schedstat").split()[:1]  # nanoseconds, where the kernel keeps them
+            ticks = sum(map(int, tail.split()[11:13]))
+            if head:
+                seconds = sum(map(int, exact)) / 1e9 or ticks / os.sysconf("SC_CLK_TCK")
+                threads[int(tid)] = (head.partition("(")[2], seconds)
+    if pid is None:
+        own = threading.get_native_id()
+        threads[own] = (threads.get(own, (threading.current_thread().name,))[0], time.thread_time())
+    return threads
+
+
+def thread_use(
+    before: dict[int, tuple[str, float]], seconds: float, after: dict[int, tuple[str, float]] | None = None
+) -> list[dict[str, Any]]:
+    """The threads that ran since `before`, busiest first."""
+    used = [
+        (cpu - before.get(tid, ("", 0.0))[1], tid, name)
+        for tid, (name, cpu) in (thread_times() if after is None else after).items()
+    ]
+    return [
+        {"tid": tid, "name": name, "cpu_percent": min(100.0, round(100 * cpu / seconds, 1))}
+        for cpu, tid, name in sorted(used, reverse=True)
+        if cpu > 0 and seconds > 0
+    ]
+
+
+def _cpu_name() -> str:
+    if sys.platform == "win32":
+        import winreg
+
+        path = r"HARDWARE\DESCRIPTION\System\CentralProcessor\0"
+        with contextlib.suppress(OSError), winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, path) as key:
+            return str(winreg.QueryValueEx(key, "ProcessorNameString")[0]).strip()
+    for line in _read(Path("/proc/cpuinfo")).splitlines():
+        if line.startswith("model name"):
+            return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()
+
+
+def _read(path: Path | str) -> str:
+    try:
+        with open(path, "rb") as file:
+            return file.read().decode(errors="replace")
+    except OSError:
+        return ""

@@ -1,0 +1,23 @@
+"""What the user asked for. It travels as JSON: to the program's processes, and to a server."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+VARIABLE = "WHYIDLE_CAPTURE"  # holds the options and the folder, in the recorded program's environment
+
+
+class Options(NamedTuple):
+    engine: str | None = None  # None: chosen from the command and from the framework that steps
+    steps: int | None = None  # None: about ten, or one cycle
+    warmup: int = 3
+    seconds: float | None = None  # record a time window and look for no steps
+    stacks: bool = True
+    delay: float = 0.0
+    on_signal: bool = False
+    stop: bool = False
+    nsys: str | None = None
+
+    @property
+    def waits(self) -> bool:
+        return self.on_signal or self.delay > 0

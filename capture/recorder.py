@@ -1,0 +1,268 @@
+"""Decides, inside the user's process, which steps to time and which to record."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+import time
+from collections import Counter
+from pathlib import Path
+from typing import Any, Callable, Hashable, Iterable, Iterator
+
+from . import exits
+from .files import START, note, say
+from .options import Options
+from .rhythm import Rhythm
+from .take import Engine, Part, Take
+
+SOURCES = ("time", "module", "optimizer", "cycle", "marks")  # of steps; a later one overrules an earlier
+TIMED_STEPS = 5
+RECORDED_STEPS = 10
+ENOUGH_SECONDS = 10.0  # slow steps: fewer are timed and recorded
+GPU_SECONDS = 1.0  # fast steps: nvidia-smi needs this long to show anything
+PATIENCE = 60.0  # for the first step of an optimizer that exists
+TAKEOVER = 8  # steps of another optimizer or model, with none of the followed one, before we follow it
+
+Plan = Iterator[None]  # each `yield` waits for the next step boundary
+
+
+class Recorder:
+    def __init__(self, folder: Path, options: Options, engine_for: Callable[[str], Engine]) -> None:
+        self.options, self.engine_for = options, engine_for
+        self.part = Part(folder)
+        self.rhythm = Rhythm()
+        self.take: Take | None = None
+        self.source: str | None = None
+        self.off = False
+        self.started = not options.waits
+        self.optimizer_made: float | None = None
+        self.last_activity = time.monotonic()
+        self.prefetched = 0  # batches that a loader can have ready
+        self.on_done: Callable[[], None] = lambda: None
+        self._plan: Plan = iter(())
+        self._lead: Hashable = None
+        self._others: Counter[Hashable] = Counter()
+        self._unprofiled: list[int] = []
+        self.overruled = False
+        self._own_time = 0.0
+        self._lock = threading.Lock()
+
+    def guarded(self, action: Callable[..., None], *args: Any) -> None:
+        """Every way in from the program comes through here, so that no fault of ours reaches it."""
+        if self.off or not self._lock.acquire(blocking=False):
+            return
+        began = time.perf_counter()
+        try:
+            action(*args)
+        except Exception as error:
+            self.off = True
+            message = f"Recording failed, and the program went on without it: {type(error).__name__}: {error}"
+            say(message)
+            with contextlib.suppress(Exception):
+                self.discard()
+            with contextlib.suppress(Exception):
+                self.part.add_note("capture_failed", message)
+                self.part.update(recording=False, done=True)
+        finally:
+            self._own_time += time.perf_counter() - began
+            self._lock.release()
+
+    def may_start(self) -> bool:
+        self.started = self.started or (self.part.folder / START).exists()
+        return self.started
+
+    def new_optimizer(self) -> None:
+        self.optimizer_made = self.optimizer_made or time.monotonic()
+        self.rhythm.begin(self._now())
+
+    def event(self, source: str, key: Hashable, framework: str) -> None:
+        """An optimizer step, a top-level model call or a step mark has just ended."""
+        if self.options.seconds is not None:
+            return
+        self.last_activity = time.monotonic()
+        if self.take is not None and self.overruled and self.take.thread == threading.get_ident():
+            self.discard()
+        key = (threading.get_ident(), key)
+        if source == "module" and self.rhythm.call(self._now()):
+            self._cycle_boundary(framework)
+            return
+        if self.source is not None and SOURCES.index(source) < SOURCES.index(self.source):
+            if (source, self.source, key) == ("optimizer", "cycle", self._lead) and self.rhythm.step(
+                self._now()
+            ):
+                self._cycle_boundary(framework)
+            return
+        changed = source != self.source
+        if not changed and key != self._lead:
+            self._others[key] += 1
+            changed = self._others[key] >= TAKEOVER
+            if not changed:
+                return
+        if self.take is not None and self.take.thread != threading.get_ident():
+            self.overruled = True  # only its own thread can end a take
+            return
+        self._others.clear()
+        self._lead = key
+        if source == "optimizer" and self.rhythm.step(self._now()):
+            self._cycle_boundary(framework)
+            return
+        if changed and not (source == self.source and self.part.fields.get("done")):
+            self.follow(source, self._steps(source, framework))
+        next(self._plan, None)
+
+    def begin(self, engine: Engine, source: str, draft: bool = False) -> Take:
+        exits.guard(lambda: self.guarded(self.end_early, "The program ended"))
+        self.take = Take(engine, self.part, source, self.options.stacks, draft)
+        return self.take
+
+    def save(self, *notes: dict[str, str]) -> None:
+        take, self.take = self.take, None
+        if take is None:
+            return
+        if take.draft and take.engine.name != "nsys":
+            notes += (_draft_note(take),)
+        take.save([] if take.draft else self._unprofiled, list(notes))
+
+    def finish(self) -> None:
+        self.part.update(done=True)
+        self.on_done()
+
+    def end_early(self, why: str, keep: bool = False) -> None:
+        """Save what the take has, unless an earlier one says more."""
+        take = self.take
+        if take is None or take.thread != threading.get_ident():
+            return
+        if not take.draft:
+            self._plan = iter(())
+        earlier = self.part.fields.get("trace", {}).get("step_source")
+        # A cycle that began with its pause, and has reached its burst, lacks little.
+        most_of_cycle = take.source == "cycle" and self.rhythm.burst_since_boundary
+        if take.steps or take.source == "time":
+            self.save(*self._burst_notes(take.source))
+        elif keep or most_of_cycle or earlier in (None, "time"):
+            self.save(
+                note("partial_step", f"{why} before a whole step was recorded, so this is part of one.")
+            )
+        else:
+            self.discard()
+            if take.source == "cycle" and _BURSTS not in self.part.fields["trace_notes"]:
+                self.part.update(trace_notes=[*self.part.fields["trace_notes"], _BURSTS])
+
+    def discard(self) -> None:
+        take, self.take, self.overruled = self.take, None, False
+        if take is not None:
+            exits.release()
+            take.discard()
+
+    def _now(self) -> float:
+        """The program's time: starting and saving a take must not look like a pause."""
+        return time.perf_counter() - self._own_time
+
+    def follow(self, source: str, plan: Iterable[None] = ()) -> None:
+        self.discard()
+        self.source, self._plan, self._unprofiled = source, iter(plan), []
+
+    def _cycle_boundary(self, framework: str) -> None:
+        if self.source == "marks" or (self.take is not None and self.take.thread != threading.get_ident()):
+            return
+        if self.source != "cycle":
+            if self.part.fields.get("done"):
+                return
+            self.follow("cycle", self._cycles(framework))
+        next(self._plan, None)
+
+    def _steps(self, source: str, framework: str) -> Plan:
+        engine = self.engine_for(framework)
+        while not self.may_start():
+            yield
+        # Ranks wait for each other, so all must start and stop at the same step: none goes by its clock.
+        alone = engine.rank() is None or os.environ.get("WORLD_SIZE") == "1"
+        enough = ENOUGH_SECONDS if alone else float("inf")
+        if self.options.warmup > 1:  # the step that has just ended was the first
+            take = self.begin(engine, source, draft=True)
+            for index in range(self.options.warmup - 1):
+                if self.take is take:
+                    take.begin_step()
+                yield
+                take.end_step()
+                if self.take is take and index >= 1:
+                    self.save(*self._burst_notes(source))
+            self.save(*self._burst_notes(source))
+        yield from self._skip(self.prefetched)
+        if self.options.warmup:
+            yield from self._time(TIMED_STEPS, enough)
+        while alone and self._better_source_expected(source):
+            yield from self._time(1, enough)
+        take = self.begin(engine, source)
+        # The first step pays for the profiler's start, during which a loader filled its queue.
+        if self.options.warmup:
+            yield from self._skip(1 + self.prefetched)
+        workers = max(1, self.rhythm.workers)  # one batch from each makes a fair sample
+        count = self.options.steps or -(-RECORDED_STEPS // workers) * workers
+        least = GPU_SECONDS if alone and not self.options.steps and engine.has_gpu() else 0.0
+        began = time.monotonic()
+        while len(take.steps) < count or time.monotonic() - began < least:
+            take.begin_step()
+            yield
+            take.end_step()
+            if not self.options.steps and time.monotonic() - began > enough:
+                break
+        self.save(*self._burst_notes(source))
+        while source == "optimizer" and self.rhythm.worth_watching(self._now()):
+            yield
+        self.finish()
+
+    def _cycles(self, framework: str) -> Plan:
+        """Cycles are few and long, so the first is recorded, and the one after it is timed."""
+        while not self.may_start():
+            yield
+        take = self.begin(self.engine_for(framework), "cycle")
+        for _ in range(self.options.steps or 1):
+            take.begin_step()
+            yield
+            take.end_step()
+        self.save()
+        yield from self._time(1, 0.0)
+        self.part.update(trace={**self.part.fields["trace"], "unprofiled_step_ns": self._unprofiled})
+        self.finish()
+
+    def _skip(self, count: int) -> Plan:
+        for _ in range(count):
+            yield
+
+    def _time(self, count: int, enough: float) -> Plan:
+        began = time.monotonic()
+        for _ in range(count):
+            before = time.perf_counter_ns()
+            yield
+            self._unprofiled = [*self._unprofiled[1 - TIMED_STEPS :], time.perf_counter_ns() - before]
+            if time.monotonic() - began > enough:
+                return
+
+    def _better_source_expected(self, source: str) -> bool:
+        if source == "module":
+            return self.optimizer_made is not None and time.monotonic() - self.optimizer_made < PATIENCE
+        return source == "optimizer" and self.rhythm.expects_pause()
+
+    def _burst_notes(self, source: str) -> list[dict[str, str]]:
+        return [_BURSTS] if source == "optimizer" and self.rhythm.expects_pause() else []
+
+
+_BURSTS = note(
+    "pause_not_recorded",
+    "The program spends long stretches with no optimizer step, and none of them was recorded. Let it run for "
+    "more cycles, or record a time window with --seconds.",
+)
+
+
+def _draft_note(take: Take) -> dict[str, str]:
+    if take.source == "time":
+        what, remedy = "No steps were found, so this is a short stretch of its start", "use --seconds"
+    else:
+        what, remedy = "These are warm-up steps, which may be slower than later ones", "use --warmup 0"
+    message = f"The program ended before the usual recording. {what}. Let it run longer, or {remedy}."
+    progress = take.engine.gpu_progress()
+    if progress or (progress is None and take.engine.has_gpu()):
+        return note("device_events_missing", f"{message} The GPU's side was not recorded.")
+    return note("short_program", message)

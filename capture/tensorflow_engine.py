@@ -1,0 +1,59 @@
+"""Records with TensorFlow's profiler."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from .take import Engine
+
+
+class TensorFlowEngine(Engine):
+    name = "tensorflow"
+
+    def __init__(self) -> None:
+        self.tf: Any = sys.modules["tensorflow"]
+        self._logs = Path()
+
+    def start(self, stacks: bool, device: bool, work: Path) -> None:
+        profiler = self.tf.profiler.experimental
+        self._logs = Path(tempfile.mkdtemp(dir=work))
+        options = profiler.ProfilerOptions(
+            host_tracer_level=2, python_tracer_level=int(stacks), device_tracer_level=int(device)
+        )
+        profiler.start(str(self._logs), options)
+
+    def stop(self) -> None:
+        self.tf.profiler.experimental.stop()
+
+    def export(self, stem: Path, unfinished_step: str | None) -> Path:
+        trace = stem.with_suffix(".xplane.pb")
+        data = next(self._logs.rglob("*.xplane.pb"))
+        if unfinished_step:
+            # The same length, so that the message's sizes still hold. Its number is the highest,
+            # so it is the start of no other step's name.
+            name = unfinished_step.encode()
+            data.write_bytes(data.read_bytes().replace(name, name.replace(b".step#", b".rest#")))
+        os.replace(data, trace)
+        shutil.rmtree(self._logs, ignore_errors=True)
+        return trace
+
+    def has_gpu(self) -> bool:
+        return bool(self.tf.config.list_physical_devices("GPU"))
+
+    def facts(self) -> dict[str, Any]:
+        tf = self.tf
+        facts = {
+            "framework": f"tensorflow {tf.__version__}",
+            "keras": getattr(sys.modules.get("keras"), "__version__", None),
+            "cuda": tf.sysconfig.get_build_info().get("cuda_version"),
+            "tensorflow.intra_op_threads": tf.config.threading.get_intra_op_parallelism_threads(),
+            "tensorflow.inter_op_threads": tf.config.threading.get_inter_op_parallelism_threads(),
+            "tensorflow.run_functions_eagerly": tf.config.functions_run_eagerly(),
+            "tensorflow.visible_gpus": len(tf.config.get_visible_devices("GPU")),
+        }
+        return {key: value for key, value in facts.items() if value is not None}

@@ -1,0 +1,91 @@
+"""Finds the steps of a TensorFlow or Keras program.
+
+A compiled function that applied an optimizer while it was traced is a training step: that covers
+`fit`, `train_on_batch` and a loop of one's own. Any other compiled function, or a model called
+eagerly, is a model call.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .agent import Agent
+
+
+class _State:
+    calling = False
+    applying = False
+    applied = False
+
+
+def install(tf: Any, agent: Agent) -> None:
+    _watch_calls(type(tf.function(lambda: None)), tf, agent)
+    agent.before(
+        sys.modules["tensorflow.python.profiler.profiler_v2"]._pywrap_profiler,
+        "ProfilerSession",
+        agent.give_way,
+    )
+
+
+def install_keras(keras: Any, agent: Agent) -> None:
+    tf = sys.modules.get("tensorflow")
+    if tf is None or keras.backend.backend() != "tensorflow":
+        return
+    _watch_calls(keras.Model, tf, agent)
+    optimizers = keras.optimizers
+    for base in {optimizers.Optimizer, getattr(getattr(optimizers, "legacy", None), "Optimizer", None)}:
+        if hasattr(base, "apply_gradients"):
+            _watch_optimizer(base, tf, agent)
+
+
+def _leave_unconverted(function: Any) -> Any:
+    function.autograph_info__ = None  # AutoGraph then calls it as it is
+    return function
+
+
+def _watch_calls(kind: Any, tf: Any, agent: Agent) -> None:
+    call = kind.__call__
+
+    @functools.wraps(call)
+    def watched(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if _State.calling or _State.applying or not tf.executing_eagerly():
+            return call(self, *args, **kwargs)
+        _State.calling, _State.applied = True, False
+        try:
+            result = call(self, *args, **kwargs)
+        finally:
+            _State.calling = False
+        if _State.applied:
+            object.__setattr__(self, "_whyidle_trains", True)
+        source = "optimizer" if self.__dict__.get("_whyidle_trains") else "module"
+        agent.recorder.guarded(agent.recorder.event, source, id(self), "tensorflow")
+        return result
+
+    kind.__call__ = _leave_unconverted(watched)
+
+
+def _watch_optimizer(base: Any, tf: Any, agent: Agent) -> None:
+    name = "apply" if hasattr(base, "apply") else "apply_gradients"
+    apply = getattr(base, name)
+
+    @functools.wraps(apply)
+    def watched(self: Any, *args: Any, **kwargs: Any) -> Any:
+        outermost, _State.applying = not _State.applying, True
+        try:
+            result = apply(self, *args, **kwargs)
+        finally:
+            _State.applying = not outermost
+        _State.applied = True
+        if outermost and not _State.calling and tf.executing_eagerly():
+            agent.recorder.guarded(agent.recorder.event, "optimizer", id(self), "tensorflow")
+        return result
+
+    def made(*_: Any) -> None:
+        agent.leave_start_up()
+        agent.recorder.new_optimizer()
+
+    setattr(base, name, _leave_unconverted(watched))
+    agent.before(base, "__init__", made)

@@ -1,0 +1,135 @@
+"""Records with torch's profiler, from torch 1.9 on."""
+
+from __future__ import annotations
+
+import gzip
+import inspect
+import os
+import re
+import sys
+import warnings
+from pathlib import Path
+from typing import Any
+
+from . import ranges
+from .files import note
+from .frames import Frames
+from .take import Engine
+
+NO_CUPTI = (
+    "This build of torch cannot record GPU kernels (it has no CUPTI), so the trace has the host's side only. "
+    "Install Nsight Systems and use --engine nsys, or upgrade torch (on Windows, to 2.7 or later)."
+)
+
+
+def records_kernels(torch: Any) -> bool:
+    autograd = torch._C._autograd
+    supported = getattr(autograd, "_supported_activities", None) or autograd._supported_kineto_activities
+    return torch.autograd.ProfilerActivity.CUDA in supported()
+
+
+class TorchEngine(Engine):
+    name = "torch"
+
+    def __init__(self) -> None:
+        self.torch: Any = sys.modules["torch"]
+        self._profile: Any = None
+        self._frames: Frames | None = None
+
+    def start(self, stacks: bool, device: bool, work: Path) -> None:
+        torch = self.torch
+        if torch._C._autograd._profiler_enabled():
+            raise RuntimeError("the program already runs a torch profiler of its own")
+        kinds = torch.profiler.ProfilerActivity
+        activities = [kinds.CPU]
+        if device and self.has_gpu() and records_kernels(torch):
+            activities.append(kinds.CUDA)
+        own_frames = tuple(map(int, re.findall(r"\d+", torch.__version__)[:2])) >= (1, 12)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            self._profile = torch.profiler.profile(activities=activities, with_stack=stacks and own_frames)
+            self._profile.__enter__()
+        if stacks and not own_frames:
+            self._frames = Frames()
+
+    def stop(self) -> None:
+        if self._frames is not None:
+            self._frames.stop()
+            self._frames = None
+        # Older versions turn every event into a Python object here, slowly, for tables that we never print.
+        inner = self._profile.profiler
+        if hasattr(inner, "_parse_kineto_results"):
+            inner._parse_kineto_results = lambda *args, **kwargs: []
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            self._profile.__exit__(None, None, None)
+
+    def export(self, stem: Path, unfinished_step: str | None) -> Path:
+        plain, packed = stem.with_suffix(".json"), stem.with_suffix(".pt.trace.json.gz")
+        export, self._profile = self._profile.export_chrome_trace, None
+        # The usual exporter writes "unknown" for a name outside ASCII, a script's path included.
+        awkward = ranges.awkward_names or not all(
+            map(ranges.is_plain, [os.getcwd(), *sys.path, *sys.argv[:1]])
+        )
+        if awkward and "use_python_export" in inspect.signature(export).parameters:
+            export(str(plain), use_python_export=True)
+        else:
+            export(str(plain))
+        old = f'"{unfinished_step}"'.encode()
+        with plain.open("rb") as source, gzip.open(packed, "wb", compresslevel=1) as target:
+            for lines in iter(lambda: source.readlines(1 << 20), []):
+                text = b"".join(lines)
+                target.write(text.replace(old, b'"whyidle.unfinished"') if unfinished_step else text)
+        plain.unlink()
+        return packed
+
+    def has_gpu(self) -> bool:
+        return bool(self.torch.cuda.is_available())
+
+    def gpu_progress(self) -> int | None:
+        cuda = self.torch.cuda
+        if cuda.is_initialized():
+            return int(cuda.memory_stats().get("allocation.all.allocated", 0))
+        return (
+            0 if self.torch.version.cuda else None
+        )  # asking whether there is a GPU would break a later fork
+
+    def rank(self) -> int | None:
+        distributed = self.torch.distributed
+        if distributed.is_available() and distributed.is_initialized():
+            return int(distributed.get_rank())
+        return super().rank()
+
+    def facts(self) -> dict[str, Any]:
+        torch = self.torch
+        readers = {
+            "cuda": lambda: torch.version.cuda,
+            "hip": lambda: torch.version.hip,
+            "torch.num_threads": torch.get_num_threads,
+            "torch.num_interop_threads": torch.get_num_interop_threads,
+            "torch.default_dtype": lambda: str(torch.get_default_dtype()),
+            "torch.default_device": lambda: str(torch._GLOBAL_DEVICE_CONTEXT.device_context.device),
+            "torch.function_modes": lambda: torch._C._len_torch_function_stack(),
+            "torch.anomaly_detection": torch.is_anomaly_enabled,
+            "torch.deterministic": torch.are_deterministic_algorithms_enabled,
+            "torch.cudnn.benchmark": lambda: torch.backends.cudnn.benchmark,
+            "torch.cudnn.allow_tf32": lambda: torch.backends.cudnn.allow_tf32,
+            "torch.matmul.allow_tf32": lambda: torch.backends.cuda.matmul.allow_tf32,
+        }
+        if torch.cuda.is_initialized():
+            readers["gpu"] = torch.cuda.get_device_name
+            readers["cudnn"] = torch.backends.cudnn.version
+        facts: dict[str, Any] = {"framework": f"torch {torch.__version__}"}
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            for key, read in readers.items():
+                try:
+                    facts[key] = read()
+                except (AttributeError, RuntimeError):  # not in this version
+                    continue
+        return {key: value for key, value in facts.items() if value is not None}
+
+    def notes(self) -> list[dict[str, str]]:
+        if self.torch.cuda.is_initialized() and not records_kernels(self.torch):
+            return [note("device_events_missing", NO_CUPTI)]
+        return []

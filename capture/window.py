@@ -1,0 +1,136 @@
+"""Records a time window when a program shows no steps, and ends a take whose steps stopped coming."""
+
+from __future__ import annotations
+
+import _thread
+import ctypes
+import os
+import sys
+import threading
+import time
+from types import FrameType
+from typing import Callable
+
+from .recorder import PATIENCE, Recorder
+
+POLL = 0.1
+DRAFT_AFTER = DRAFT_SECONDS = 0.5  # short, because most programs are only starting up then
+WINDOW_AFTER = 10.0
+WINDOW_SECONDS = 2.0
+LONGEST_TAKE = 120.0  # events pile up in the program's memory
+
+_PendingCall = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)
+_INSIDE = tuple(f"{os.sep}{name}{os.sep}" for name in ("torch", "tensorflow"))
+
+
+class Window:
+    def __init__(self, recorder: Recorder, framework: Callable[[], str]) -> None:
+        self.recorder, self._framework = recorder, framework
+        self._stage = "none"  # then "draft", then "final"
+        self._progress: list[int | None] = []
+        self._asked = False
+        self._callback = _PendingCall(self._on_main_thread)
+
+    def watch(self) -> None:
+        threading.Thread(target=self._watch, name="whyidle", daemon=True).start()
+
+    def _watch(self) -> None:
+        while not self.recorder.off:
+            time.sleep(POLL)
+            if not self._asked and self._is_due():
+                # A profiler records the thread that starts it. This runs us on the main thread, between
+                # two of its bytecodes, with no signal that the program could notice.
+                self._asked = ctypes.pythonapi.Py_AddPendingCall(self._callback, None) == 0
+
+    def _is_due(self) -> bool:
+        recorder, take = self.recorder, self.recorder.take
+        if take is not None:
+            on_main = take.thread == threading.main_thread().ident
+            return on_main and (recorder.overruled or time.monotonic() - take.began > self._length())
+        if not recorder.started:
+            recorder.last_activity = time.monotonic()
+            return recorder.may_start() and recorder.options.seconds is not None
+        return self._next_stage() is not None
+
+    def _next_stage(self) -> str | None:
+        recorder = self.recorder
+        if self._stage == "final":
+            return None
+        if recorder.options.seconds is not None:
+            return "final"
+        if recorder.part.fields.get("trace", {}).get("step_source", "time") != "time":
+            return None
+        multiprocessing = sys.modules.get("multiprocessing")
+        if multiprocessing is not None and multiprocessing.parent_process() is not None:
+            return None
+        quiet = time.monotonic() - recorder.last_activity
+        if quiet > (WINDOW_AFTER if recorder.optimizer_made is None else PATIENCE):
+            return "final"
+        starting = self._stage == "none" and recorder.optimizer_made is None
+        return "draft" if starting and quiet > DRAFT_AFTER else None
+
+    def _length(self) -> float:
+        take = self.recorder.take
+        if take is None or take.source != "time":
+            return LONGEST_TAKE
+        return DRAFT_SECONDS if take.draft else self.recorder.options.seconds or WINDOW_SECONDS
+
+    def _on_main_thread(self, _: object) -> int:
+        try:
+            self.recorder.guarded(self._act, sys._getframe(1))
+        except KeyboardInterrupt:  # it cannot pass through the callback, so raise it afresh
+            threading.Timer(POLL, _thread.interrupt_main).start()
+        finally:
+            self._asked = False
+        return 0
+
+    def _act(self, frame: FrameType | None) -> None:
+        files = []
+        while frame is not None:
+            files.append(frame.f_code.co_filename)
+            frame = frame.f_back
+        recorder = self.recorder
+        importing = any(file.startswith("<frozen importlib") for file in files)
+        # Inside the framework, Python may have been called by an op, which restores the thread's
+        # profiler state when it returns.
+        inside = bool(files) and any(folder in files[0] for folder in _INSIDE)
+        overdue = time.monotonic() - recorder.last_activity > PATIENCE
+        if recorder.take is not None:
+            if not inside or time.monotonic() - recorder.take.began > self._length() + 1:
+                self._end()
+        elif recorder.options.seconds is not None:
+            self.begin()
+        elif importing or any(_is_launcher(file) for file in files):
+            recorder.last_activity = time.monotonic()
+        elif not inside or overdue:
+            self.begin(wait_for_gpu=not overdue)
+
+    def begin(self, wait_for_gpu: bool = False) -> None:
+        recorder, stage = self.recorder, self._next_stage()
+        if stage is None or not recorder.started:
+            return
+        engine = recorder.engine_for(self._framework())
+        if stage == "final" and wait_for_gpu:
+            self._progress = [*self._progress[-2:], engine.gpu_progress()]
+            if self._progress[-1] is not None and len(set(self._progress)) < 3:
+                return
+        self._stage = stage
+        recorder.follow("time")
+        recorder.begin(engine, "time", draft=stage == "draft")
+
+    def _end(self) -> None:
+        recorder, take = self.recorder, self.recorder.take
+        assert take is not None
+        if recorder.overruled:
+            recorder.discard()
+            return
+        recorder.end_early(f"The limit of {LONGEST_TAKE:g} s was reached", keep=True)
+        if not take.draft:
+            recorder.finish()
+
+
+def _is_launcher(file: str) -> bool:
+    """torchrun and its like import torch, but only wait for the ranks."""
+    return any(
+        os.path.join("torch", *path) in file for path in (("distributed", "elastic"), ("multiprocessing",))
+    )

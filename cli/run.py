@@ -1,0 +1,134 @@
+"""`whyidle run`: record a command, then report on it."""
+
+import contextlib
+import math
+from pathlib import Path
+from typing import Any
+
+import click
+
+from whyidle.capture import launch, ssh
+from whyidle.capture.files import say
+from whyidle.capture.folder import DESCRIPTION, claim
+from whyidle.capture.options import Options
+from whyidle.capture.program import command_line
+
+
+def _finite(ctx: click.Context, parameter: click.Parameter, value: float | None) -> float | None:
+    if value is not None and not math.isfinite(value):
+        raise click.BadParameter("give a number of seconds.")
+    return value
+
+
+@click.command("run", context_settings={"allow_interspersed_args": False})
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(path_type=Path),
+    metavar="DIR",
+    help="The capture folder: new or empty.  [default: whyidle-TIMESTAMP]",
+)
+@click.option(
+    "--engine",
+    type=click.Choice(["torch", "nsys", "tensorflow"]),
+    help="The profiler.  [default: the program's framework; nsys if it is not Python]",
+)
+@click.option(
+    "--steps",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Steps to record.  [default: about 10, or one cycle]",
+)
+@click.option(
+    "--warmup",
+    type=click.IntRange(min=0),
+    default=3,
+    metavar="N",
+    help="Steps to skip first. With 0, none is timed beforehand either.  [default: 3]",
+)
+@click.option(
+    "--seconds",
+    type=click.FloatRange(min=0, min_open=True),
+    callback=_finite,
+    metavar="S",
+    help="Record this long, and look for no steps.",
+)
+@click.option(
+    "--delay",
+    type=click.FloatRange(min=0),
+    callback=_finite,
+    default=0.0,
+    metavar="S",
+    help="Wait this many seconds first.",
+)
+@click.option(
+    "--on-signal", is_flag=True, help="Wait for SIGUSR1, or for a file named `start` in the capture folder."
+)
+@click.option("--stop", is_flag=True, help="Stop the program once it is recorded.")
+@click.option(
+    "--no-stacks", is_flag=True, help="Record no Python frames: truer times, but no function names."
+)
+@click.option(
+    "--nsys",
+    envvar="WHYIDLE_NSYS",
+    metavar="PATH",
+    help="The nsys to use.  [default: WHYIDLE_NSYS, PATH, its usual folders]",
+)
+@click.option(
+    "--ssh", "host", metavar="HOST", help="Record on this server, with your own ssh, and report here."
+)
+@click.option("--ssh-dir", metavar="DIR", help="The directory to run in on the server.")
+@click.option(
+    "--ssh-setup", metavar="LINE", help="A bash line to run there first, such as 'source .venv/bin/activate'."
+)
+@click.argument("words", metavar="-- COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
+def command(
+    words: tuple[str, ...],
+    output: Path | None,
+    no_stacks: bool,
+    host: str | None,
+    ssh_dir: str | None,
+    ssh_setup: str | None,
+    **chosen: Any,
+) -> int:
+    """Record a program, unedited, and say why its GPU is idle.
+
+    \b
+      whyidle run -- python train.py
+      whyidle run --stop -- torchrun --nproc-per-node 2 train.py
+      whyidle run --ssh gpu1 --ssh-dir project -- python train.py
+
+    The program keeps its own output and exit code; the summary goes to standard error.
+    """
+    options = Options(stacks=not no_stacks, **chosen)
+    if host is None and (ssh_dir or ssh_setup):
+        raise click.UsageError("--ssh-dir and --ssh-setup need --ssh HOST.")
+    if options.seconds and options.steps:
+        raise click.UsageError("Give --steps or --seconds, not both.")
+    if options.delay and options.on_signal:
+        raise click.UsageError("Give --delay or --on-signal, not both.")
+    existed = output is not None and output.exists()
+    folder = claim(output)
+    try:
+        if host is None:
+            code = launch.record(words, folder, options)
+        else:
+            code = ssh.record(host, words, folder, options, ssh_dir, ssh_setup)
+    finally:
+        if not existed:
+            with contextlib.suppress(OSError):
+                folder.rmdir()  # only if nothing was recorded
+    if (folder / DESCRIPTION).exists():
+        _report(folder)
+    return code
+
+
+def _report(folder: Path) -> None:
+    """Whatever goes wrong here, the exit code stays the program's."""
+    try:
+        from whyidle.cli.report import present
+
+        present(folder, folder / "report.html", err=True)
+    except Exception as error:
+        again = command_line(["whyidle", "report", str(folder)])
+        say(f"the capture is saved, but its report failed: {error}\nTo try again: {again}")
