@@ -72,14 +72,14 @@ class Database:
         """Run all of `sql/<topic>.sql`."""
         self.connection.execute(script(topic))
 
-    def ask(self, name: str, **parameters: object) -> duckdb.DuckDBPyConnection:
+    def ask(self, name: str, /, **parameters: object) -> duckdb.DuckDBPyConnection:
         """Run one named statement."""
         return self.connection.execute(query(name), parameters)
 
-    def columns(self, name: str, **parameters: object) -> Columns:
+    def columns(self, name: str, /, **parameters: object) -> Columns:
         return dict(self.ask(name, **parameters).fetchnumpy())  # type: ignore[arg-type]
 
-    def dicts(self, name: str, **parameters: object) -> list[dict[str, Any]]:
+    def dicts(self, name: str, /, **parameters: object) -> list[dict[str, Any]]:
         cursor = self.ask(name, **parameters)
         keys = [column[0] for column in cursor.description]
         return [dict(zip(keys, row, strict=True)) for row in cursor.fetchall()]

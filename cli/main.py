@@ -44,7 +44,9 @@ def whyidle() -> None:
 def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")  # a trace's names may not fit the console's encoding
+            stream.reconfigure(
+                errors="backslashreplace"
+            )  # a trace's names may not fit the console's encoding
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that temporary files are removed
     try:
         sys.exit(whyidle.main(prog_name="whyidle", standalone_mode=False))

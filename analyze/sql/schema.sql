@@ -22,7 +22,8 @@ CREATE TABLE raw_spans (
     start_ns BIGINT,
     end_ns BIGINT,
     correlation BIGINT,  -- api: shared with the activities that it launched
-    sequence BIGINT      -- op: shared by a forward op and its backward op
+    sequence BIGINT,     -- op: shared by a forward op and its backward op
+    serial BIGINT        -- grows in call order; tells caller from callee when their times are equal
 );
 
 CREATE TYPE activity_kind AS ENUM ('kernel', 'memcpy', 'memset', 'graph');

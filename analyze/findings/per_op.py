@@ -1,0 +1,163 @@
+"""The framework's cost for each op is more than the op's work."""
+
+import numpy as np
+
+from whyidle.analyze import intervals, thresholds
+from whyidle.analyze.database import Array
+from whyidle.analyze.evidence import Evidence
+from whyidle.analyze.host import Timeline
+from whyidle.analyze.places import Spread
+from whyidle.analyze.replay import Change
+from whyidle.analyze.results import Finding
+from whyidle.analyze.stacks import CAUSE, Stack
+from whyidle.analyze.wording import brief, duration, percent
+
+GRAPH_FIXES = {
+    "torch": 'Launch fewer, larger kernels: try torch.compile(model, mode="reduce-overhead"), which fuses ops and uses CUDA graphs, or a larger batch.',
+    "xla": "Launch fewer, larger kernels: compile the whole step with tf.function(jit_compile=True) or jax.jit, or use a larger batch.",
+    "any": "Launch fewer, larger kernels: capture the step in a CUDA graph and replay it, fuse small kernels (torch.compile does both from Python), or use a larger batch.",
+}
+
+
+def dispatch(evidence: Evidence) -> Finding | None:
+    if not evidence.matters("dispatch"):
+        return None
+    spread = evidence.idle_in("dispatch", "launch_latency")
+    source = evidence.facts.get("format", "")
+    summary = f"{evidence.waits(evidence.losses['dispatch'])} on the fixed cost of calling each op."
+    fix = GRAPH_FIXES["torch" if source == "torch" else "any" if source == "nsys" else "xla"]
+    basis = "If one CUDA graph a step replaced the per-op work."
+    sizes = evidence.kernel_sizes
+    if not evidence.has_device:
+        fix = "Call fewer, larger ops: use a larger batch, replace Python loops with tensor ops, or compile the model."
+        basis = "At most: on a CPU this time includes the small ops' own arithmetic."
+    elif sizes["launches"]:
+        start = evidence.window.start_ns
+        _, cause, length = evidence.host_time(start, start + evidence.window.duration_ns)
+        each = length[cause == CAUSE["dispatch"]].sum() / sizes["launches"]
+        summary += (
+            f" One thread makes {evidence.rate(sizes['launches'], 'launch', 'launches')} at {duration(each)} of "
+            f"host time each, and the median kernel runs for {duration(sizes['median_ns'])}."
+        )
+    if top := spread.top(lambda label: label.kind == "op", outermost=True):
+        summary += f" Costliest ops: {spread.listed(top)}."
+    return evidence.finding(
+        "dispatch", "Many small ops", summary, fix, spread, evidence.gain("dispatch"), basis
+    )
+
+
+def too_small_for_gpu(evidence: Evidence) -> Finding | None:
+    sizes = evidence.kernel_sizes
+    if (
+        sizes["launch_ns"] is None
+        or sizes["launches"] < sizes["kernels"] / 2
+        or sizes["mean_ns"] >= sizes["launch_ns"]
+    ):
+        return None
+    if evidence.share(evidence.losses["dispatch"] + evidence.losses["sync"]) < 0.5:
+        return None
+    compute = evidence.parts.get("compute", 0)
+    return evidence.finding(
+        "too_small_for_gpu",
+        "Work too small for a GPU",
+        f"The average kernel runs for {duration(sizes['mean_ns'])}, less than the {duration(sizes['launch_ns'])} "
+        f"that the call to launch it takes. The GPU computes for only {evidence.amount(compute)}.",
+        "Give each op far more data, with a much larger batch, or try the CPU, where an op needs no launch.",
+        evidence.idle_in("dispatch", "launch_latency", "sync"),
+        evidence.gain("dispatch"),
+        "The per-op cost, which a much larger batch spreads thin. It is the same time as under “Many small ops”.",
+    )
+
+
+def per_parameter_optimizer(evidence: Evidence) -> Finding | None:
+    stacks, spans = evidence.stacks, evidence.spans
+    if not evidence.worthwhile(evidence.losses["dispatch"]) or not any(
+        l.role == "optimizer" for l in spans.labels
+    ):  # noqa: E741
+        return None
+    updates = evidence.db.columns("evidence.optimizer_updates")
+
+    def in_update(times: Array) -> Array:
+        return (
+            times
+            < np.append(updates["end_ns"], -intervals.NEVER)[
+                np.searchsorted(updates["start_ns"], times, "right") - 1
+            ]
+        )  # type: ignore[no-any-return]
+
+    inside = stacks.within(lambda stack: stack.label.role == "optimizer")
+    outermost_op = inside & stacks.mask(
+        lambda s: s.label.kind == "op" and s.parent is not None and s.parent.op < 0
+    )
+    ops = np.flatnonzero(outermost_op[spans.stack])
+    ops = ops[in_update(spans.start[ops])]
+    # An update changes tensors in place; torch's grouped forms take many tensors in one call.
+    in_place = stacks.mask(
+        lambda s: s.label.name.endswith("_") and not s.label.name.startswith(("aten::_f", "aten::detach"))
+    )
+    grouped = stacks.mask(lambda s: s.label.name.startswith(("aten::_foreach", "aten::_fused")))
+    single = int(in_place[spans.stack[ops]].sum())
+    if grouped[spans.stack[ops]].any() or single < thresholds.PER_PARAMETER_OPS * max(
+        len(updates["end_ns"]), 1
+    ):
+        return None
+
+    def without_update(timeline: Timeline) -> Array:
+        return ~(
+            inside[timeline.stack] & in_update(timeline.times[:-1]) & (timeline.cause == CAUSE["dispatch"])
+        )  # type: ignore[no-any-return]
+
+    saving = evidence.saving(Change(segments=without_update))
+    if not evidence.worthwhile(saving):
+        return None
+    return evidence.finding(
+        "per_parameter_optimizer",
+        "The optimizer updates one parameter at a time",
+        f"Each optimizer step calls {len(ops) / len(updates['end_ns']):,.0f} small ops, where a grouped optimizer needs a handful.",
+        "Create the optimizer with fused=True or foreach=True (torch 1.12 or later).",
+        Spread.of(
+            stacks, intervals.totals(spans.stack[ops], spans.end[ops] - spans.start[ops], len(stacks.all))
+        ),
+        saving,
+        "If the update cost the host nothing. This is part of the time under “Many small ops”.",
+    )
+
+
+def torch_function_mode(evidence: Evidence) -> Finding | None:
+    stacks = evidence.stacks
+    frames = [stack for stack in stacks.all if stack.label.role == "torch_function"]
+    if not frames:
+        return None
+
+    def is_detour(stack: Stack) -> bool:
+        return stack.label.role == "torch_function" or "torch/utils/_device.py" in stack.label.name.replace(
+            "\\", "/"
+        )
+
+    detour = stacks.mask(is_detour)
+    # The call is parsed once before the detour and once more within it.
+    detour[[frame.parent.id for frame in frames if frame.parent and frame.parent.label.role == "builtin"]] = (
+        True
+    )
+    saving = evidence.saving(Change(segments=lambda timeline: ~detour[timeline.stack]))
+    if evidence.share(saving) < thresholds.TORCH_FUNCTION_SHARE:
+        return None
+    [(calls,)] = evidence.db.ask("evidence.calls_with_role", roles=["torch_function"]).fetchall()
+    spread = Spread.of(stacks, evidence.idle.sum(axis=0) * detour)
+    top = spread.top(lambda label: label.role == "torch_function")
+    name = top[0][0] if top else frames[0].label.name
+    fix = "Leave the TorchFunctionMode, or unwrap the tensor subclass, before the hot loop."
+    if "_device.py" in name:
+        fix = (
+            "This is torch.set_default_device or `with torch.device(...)`, perhaps in a library. Call "
+            "torch.set_default_device(None) once the model is built, and pass device= where tensors are made."
+        )
+    return evidence.finding(
+        "torch_function_mode",
+        "Every torch call takes a detour through Python",
+        f"{evidence.rate(calls, 'call')} go through {brief(name)}, which adds {percent(saving, evidence.window.duration_ns)} to the time.",
+        fix,
+        spread,
+        saving,
+        "If the detour's own time went away. Recording Python stacks overstates it.",
+    )

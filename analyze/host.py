@@ -1,0 +1,104 @@
+"""What the host was doing at every moment, and which cause that is."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from whyidle.analyze import intervals
+from whyidle.analyze.database import Array, Database
+from whyidle.analyze.spans import Spans
+from whyidle.analyze.stacks import CAUSE, Stacks
+
+
+@dataclass
+class Timeline:
+    """Segment i lasts from times[i] to times[i + 1]; together they cover all time."""
+
+    times: Array
+    stack: Array
+    cause: Array
+
+
+class Host:
+    def __init__(self, db: Database, spans: Spans, stacks: Stacks, length: int) -> None:
+        self._spans = spans
+        self._stacks = stacks
+        self._length = length
+        self._threads = db.dicts("events.threads")
+        self._launching = {thread for (thread,) in db.ask("attribution.launching_threads").fetchall()}
+        self._stack_of = np.append(spans.stack, np.int32(-1))
+        special = db.columns("attribution.call_causes")
+        self._cause_of = np.full(len(spans.stack) + 1, -1, np.int8)
+        self._cause_of[special["span_id"]] = [CAUSE[cause] for cause in special["cause"]]
+        self._cause_of[:-1] = self._cause_of[spans.outermost_call]
+        self._foregrounds: dict[int | None, Timeline] = {}
+
+    def is_main(self, thread: int) -> bool:
+        return bool(self._threads[thread]["is_main"])
+
+    def thread(self, thread: int) -> Timeline:
+        return self._judge(*self._leaves(thread))
+
+    def foreground(self, pid: int | None) -> Timeline:
+        """A process's main thread, or, while that waits, whichever launching thread is at work."""
+        if pid not in self._foregrounds:
+            own = [t["thread"] for t in self._threads if t["pid"] == pid]
+            main = next((t for t in own if self.is_main(t)), len(self._threads))
+            times, span = self._leaves(main)
+            if helpers := [t for t in own if t != main and t in self._launching]:
+                helper_times, helper_span = self._at_work(helpers)
+                both = intervals.boundaries(times, helper_times)
+                span = span[np.searchsorted(times, both[:-1], "right") - 1]
+                helper_span = helper_span[np.searchsorted(helper_times, both[:-1], "right") - 1]
+                np.copyto(span, helper_span, where=(helper_span >= 0) & self._is_vacant(span))
+                times = both
+            self._foregrounds[pid] = self._judge(times, span)
+        return self._foregrounds[pid]
+
+    def _leaves(self, thread: int) -> tuple[Array, Array]:
+        """The times at which a thread's innermost span changes, and that span."""
+        spans = self._spans
+        upper, lower = spans.layers(thread)
+        whole = slice(upper.start, lower.stop)
+        times = intervals.boundaries(spans.start[whole], spans.end[whole])
+        span = spans.innermost(lower, times[:-1])
+        above = span < 0
+        span[above] = spans.innermost(upper, times[:-1][above])
+        return times, span
+
+    def _is_vacant(self, span: Array) -> Array:
+        return self._stacks.is_vacant[self._stack_of[span]]  # type: ignore[no-any-return]
+
+    def _at_work(self, threads: list[int]) -> tuple[Array, Array]:
+        """Several threads as one; where they overlap, the segment that began first goes on."""
+        parts = []
+        for thread in threads:
+            times, span = self._leaves(thread)
+            span[self._is_vacant(span)] = -1
+            if len(threads) == 1:
+                return times, span
+            parts.append((times[:-1][span >= 0], times[1:][span >= 0], span[span >= 0]))
+        starts, ends, span = map(np.concatenate, zip(*parts, strict=True))
+        order = np.argsort(starts, kind="stable")
+        reach = np.append(np.maximum.accumulate(ends[order]), intervals.NEVER)
+        times = intervals.boundaries(starts, ends)
+        first_open = np.searchsorted(reach, times[:-1], "right")
+        has_begun = np.append(starts[order], intervals.NEVER)[first_open] <= times[:-1]
+        return times, np.where(has_begun, np.append(span[order], np.int32(-1))[first_open], np.int32(-1))
+
+    def _judge(self, times: Array, span: Array) -> Timeline:
+        """A stretch lasts until an op or call begins or ends. Its length decides between dispatch and other code."""
+        stacks = self._stacks
+        stack = self._stack_of[span]
+        begins = intervals.changes(stacks.op[stack])
+        lengths = np.diff(np.clip(times[:-1][begins], 0, self._length), append=self._length)
+        stretch = np.cumsum(begins, dtype=np.int32) - 1
+        cause = stacks.short_cause[stack]
+        for low in range(0, len(stack), intervals.BATCH):
+            part = slice(low, low + intervals.BATCH)
+            is_long = lengths[stretch[part]] > stacks.patience[stack[part]]
+            np.copyto(cause[part], stacks.long_cause[stack[part]], where=is_long)
+        special = self._cause_of[span]
+        keeps_its_cause = np.isin(cause, (CAUSE["profiler"], CAUSE["input"], CAUSE["warmup"]))
+        np.copyto(cause, special, where=(special >= 0) & ~keeps_its_cause)
+        return Timeline(times, stack, cause)

@@ -1,0 +1,104 @@
+"""Names the place in the program that holds most of some time."""
+
+import re
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from whyidle.analyze import thresholds
+from whyidle.analyze.database import Array
+from whyidle.analyze.results import Place
+from whyidle.analyze.spans import Label
+from whyidle.analyze.stacks import Stack, Stacks
+from whyidle.analyze.wording import brief, percent
+
+# The rest of a long tail cannot change which names hold a large share.
+MAX_STACKS = 3000
+
+
+def _path(stack: Stack) -> list[Label]:
+    """Outermost first. A backward op continues the path of its forward op's caller."""
+    labels = []
+    for frame in stack.path():
+        labels.append(frame.label)
+        if frame.forward:
+            labels += [outer.label for outer in frame.parent.path() if outer.op >= 0] if frame.parent else []
+            labels += [outer.label for outer in frame.forward.path() if outer.op < 0]
+            break
+    return [label for label in reversed(labels) if label.role != "ours"]
+
+
+def _tidy(name: str) -> str:
+    return re.sub(r" at 0x[0-9a-fA-F]+", "", name)
+
+
+@dataclass
+class Spread:
+    """Some time, spread over call stacks."""
+
+    paths: list[tuple[list[Label], int]]
+    total: int
+
+    @classmethod
+    def of(cls, stacks: Stacks, weights: Array) -> "Spread":
+        heaviest = [i for i in np.argsort(-weights, kind="stable")[:MAX_STACKS].tolist() if weights[i] > 0]
+        paths = [(_path(stacks.all[i]), int(weights[i])) for i in heaviest]
+        return cls(paths, sum(weight for _, weight in paths))
+
+    def share(self, test: Callable[[Label], bool]) -> float:
+        """How much of the time is within a span that passes the test."""
+        return sum(weight for path, weight in self.paths if any(map(test, path))) / max(self.total, 1)
+
+    def top(self, test: Callable[[Label], bool], outermost: bool = False) -> list[tuple[str, int]]:
+        """The time by the innermost, or outermost, span that passes the test."""
+        totals: Counter[str] = Counter()
+        for path, weight in self.paths:
+            if label := next(filter(test, path if outermost else reversed(path)), None):
+                totals[_tidy(label.name)] += weight
+        return totals.most_common(3)
+
+    def listed(self, top: list[tuple[str, int]]) -> str:
+        return ", ".join(f"{brief(name, 70)} ({percent(ns, self.total)})" for name, ns in top)
+
+    def common_path(self) -> list[Label]:
+        """The calls that each hold a large share of the time."""
+        within: Counter[Label] = Counter()
+        for path, weight in self.paths:
+            for label in set(path):
+                within[label] += weight
+        large = {label for label, ns in within.items() if ns >= thresholds.PLACE_SHARE * self.total}
+        by_path: Counter[tuple[Label, ...]] = Counter()
+        for path, weight in self.paths:
+            shared = tuple(label for label in path if label in large)
+            for length in range(1, len(shared) + 1):
+                by_path[shared[:length]] += weight
+        enough = [path for path, ns in by_path.items() if ns >= thresholds.PLACE_SHARE * self.total]
+        return list(max(enough or by_path, key=lambda path: (len(path), by_path[path]), default=()))
+
+    def place(self) -> tuple[Place, str]:
+        """The place, and the same in a line."""
+        path = self.common_path()
+
+        def last(test: Callable[[Label], bool], among: list[Label]) -> str | None:
+            return next((_tidy(label.name) for label in reversed(among) if test(label)), None)
+
+        place = Place(
+            code=last(lambda label: label.role == "user", path),
+            module=last(lambda label: label.role == "module", path),
+            range=last(lambda label: label.kind == "range" and label.role != "module", path),
+            op=last(lambda label: label.kind == "op", path[::-1]),
+            innermost=last(lambda label: label.kind == "python" and label.role != "builtin", path)
+            or last(lambda label: True, path),
+            stack=[_tidy(label.name) for label in path],
+        )
+        named = {place.code, place.module, place.range, place.op}
+        if not place.op and not place.module:
+            named |= {place.innermost, *place.stack[-1:]}
+        line = " > ".join(brief(name) for name in dict.fromkeys(place.stack) if name in named)
+        if not place.code and (callers := self.top(lambda label: label.role == "user")):
+            line += f"{'; ' if line else ''}from {self.listed(callers[:2])}"
+        if not line and (top := self.top(lambda label: label.kind != "os", outermost=True)):
+            line = f"spread out; most in {self.listed(top)}"
+        return place, line or "in code that this trace does not record"

@@ -1,0 +1,101 @@
+"""Chrome trace JSON, as torch.profiler, TensorFlow and JAX write it."""
+
+import itertools
+from collections import deque
+from collections.abc import Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+from whyidle.analyze.database import Database, query
+from whyidle.analyze.errors import TraceError
+from whyidle.analyze.readers.chrome_stream import EventStream
+from whyidle.analyze.readers.source import Source
+
+SETTINGS = ("with_stack", "record_shapes", "profile_memory")
+TORCH_STATEMENTS = ("names", "spans", "activities", "others")
+
+
+def read(db: Database, source: Source) -> None:
+    stream = EventStream(source)
+    pieces = filter(lambda piece: len(piece) > len(b"[]"), stream.pieces())
+    first = next(pieces, b"[]")
+    pieces = itertools.chain([first], pieces)  # type: ignore[assignment]
+    db.ask("read_chrome.prepare")
+    if b'"cat"' not in first and (b'"process_name"' in first or "highres-ticks" in str(stream.header)):
+        from whyidle.analyze.readers import xla
+
+        _load(db, pieces, "read_chrome.xla_piece", [])
+        xla.read_events(db)
+    else:
+        _load(db, pieces, "read_chrome.torch_piece", [f"read_chrome.{part}" for part in TORCH_STATEMENTS])
+        _finish_torch(db, stream)
+    db.ask("read_chrome.clean_up")
+    if stream.header.get("simulated") is True:
+        db.fact("simulated", "true")
+    _warn_of_damage(db, stream)
+
+
+def _load(db: Database, pieces: Iterable[bytes], parse: str, then: list[str]) -> None:
+    """DuckDB parses an array on one thread, so several pieces are parsed at once while the next is cut."""
+
+    def load(number: int, piece: bytes) -> None:
+        file = db.scratch / f"piece{number}.json"
+        file.write_bytes(piece)
+        with db.connection.cursor() as cursor:
+            cursor.execute(query(parse), {"file": str(file), "size": max(len(piece), 1 << 20)})
+            cursor.execute("".join(map(query, then)))
+        file.unlink()
+
+    running: deque[Future[None]] = deque()
+    with ThreadPoolExecutor(db.threads) as pool:
+        for number, piece in enumerate(pieces):
+            running.append(pool.submit(load, number, piece))
+            if len(running) > db.threads:
+                running.popleft().result()
+        for task in running:
+            task.result()
+
+
+def _finish_torch(db: Database, stream: EventStream) -> None:
+    db.ask("read_chrome.finish")
+    db.fact("format", "torch")
+    skipped = db.ask("read_chrome.skipped").fetchall()
+    if skipped:
+        kinds = ", ".join(f"{count:,} {category}" for category, count in skipped[:6])
+        if not db.ask("read_chrome.anything_read").fetchall()[0][0]:
+            raise TraceError(f"this is no torch.profiler, TensorFlow or JAX trace. Its events: {kinds}.")
+        db.warn("unknown_events", f"Events of kinds that whyidle does not read were left out: {kinds}.")
+    stream.repaired += db.ask("read_chrome.restore_backslashes").fetchall()[0][0]
+    _describe(db, stream.header)
+
+
+def _describe(db: Database, header: dict[str, Any]) -> None:
+    listed = header.get("deviceProperties")
+    for device in listed if isinstance(listed, list) else []:
+        if isinstance(device, dict) and device.get("id") in range(1 << 16):
+            db.device(int(device["id"]), device.get("name") or "GPU")
+    if isinstance(job := header.get("distributedInfo"), dict):
+        db.fact("rank", job.get("rank"))
+        db.fact("world_size", job.get("world_size"))
+    for setting in SETTINGS:
+        db.fact(f"profiler.{setting}", "on" if header.get(setting) else None)
+    for key, fact in (("cuda_runtime_version", "cuda"), ("cuda_driver_version", "cuda_driver")):
+        if isinstance(version := header.get(key), int) and version > 0:
+            db.fact(f"machine.{fact}", f"{version // 1000}.{version % 1000 // 10}")
+    db.fact("machine.hip", header.get("hip_runtime_version"))
+    db.fact("machine.host", header.get("host_name"))
+
+
+def _warn_of_damage(db: Database, stream: EventStream) -> None:
+    if stream.truncated:
+        db.warn(
+            "truncated",
+            "The file ends early, so only its complete events were read. Profilers do not write in time "
+            "order: what looks idle may be missing data. Copy or record the trace again.",
+        )
+    if stream.repaired:
+        db.warn("repaired", f"The file is not valid JSON; {stream.repaired:,} place(s) were repaired.")
+    if stream.lost:
+        db.warn("invalid_events", f"{stream.lost:,} event(s) were damaged beyond repair and left out.")
+    if stream.trailing_text:
+        db.warn("invalid_events", "Text follows the end of the event list. Were two files joined?")

@@ -1,0 +1,170 @@
+"""Cuts a Chrome trace into pieces that are each a valid JSON array of events.
+
+A well-formed piece is only validated, never parsed, here. A damaged one is halved until the damage is alone.
+"""
+
+import codecs
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from whyidle.analyze import limits
+from whyidle.analyze.errors import TraceError
+from whyidle.analyze.readers import repair
+from whyidle.analyze.readers.source import Source
+
+ARRAY_START = re.compile(rb'\A\s*\[|"traceEvents"\s*:\s*\[')
+# Quotes inside a valid string are escaped, so this matches no name. It may match within args: see _is_event.
+BETWEEN_OBJECTS = re.compile(rb'\}\s*,\s*(\{\s*"\w+"\s*:)')
+STARTS_WITH_PHASE = re.compile(rb'\{\s*"ph"\s*:')
+NEAR = 1 << 12
+# Traces nest 6 deep. This spares the validator runs of brackets that the repair then measures exactly.
+SUSPECT_NESTING = b"[" * 32
+
+
+class EventStream:
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.header: dict[str, Any] = {}  # the top-level keys beside traceEvents
+        self.repaired = 0
+        self.lost = 0
+        self.truncated = False
+        self.trailing_text = False
+        self._bare = False
+
+    def pieces(self) -> Iterator[bytes]:
+        blocks = self._utf8_blocks()
+        pending = self._read_header(blocks)
+        for block in blocks:
+            piece, pending = _cut_before_last_event(pending + block)
+            limits.EVENT_SIZE.check(len(pending), "the size of one event")
+            yield self._as_array(piece)
+        piece, pending = _cut_before_last_event(pending)
+        yield self._as_array(piece)
+        yield self._read_end(pending.decode(errors="replace"))
+
+    def _utf8_blocks(self) -> Iterator[bytes]:
+        blocks = self.source.blocks()
+        yield next(blocks, b"").removeprefix(codecs.BOM_UTF8)
+        yield from blocks
+
+    def _read_header(self, blocks: Iterator[bytes]) -> bytes:
+        text = b""
+        for block in blocks:
+            text += block
+            if start := ARRAY_START.search(text):
+                self._bare = not start[0].startswith(b'"')
+                if not self._bare:
+                    head = text[: start.start()].decode(errors="replace")
+                    self._read_members(head, head.find("{") + 1)
+                return text[start.end() :]
+            limits.EVENT_SIZE.check(len(text), 'the text before any "traceEvents"')
+        if b'"nodes"' in text:
+            raise TraceError(
+                "this is a PyTorch execution trace, which has no times. "
+                "Use the file from torch.profiler's export_chrome_trace, or record with `whyidle run`."
+            )
+        raise TraceError('this JSON file is no profiler trace, or ends early: it has no "traceEvents" list.')
+
+    def _read_members(self, text: str, at: int) -> int:
+        """Read top-level keys, and return where they end."""
+        while (at := repair.skip_filler(text, at)) < len(text) and text[at] != "}":
+            start = at
+            try:
+                key, value, at = repair.read_member(text, at)
+            except repair.Unreadable:
+                self.repaired += 1
+                following = repair.KEY.search(text, start + 1)
+                at = following.start() if following else len(text.rstrip().removesuffix("}"))
+                continue
+            self.header[json.loads(key)] = json.loads(value, parse_int=_whole)
+            self.repaired += not _is_valid(("{" + text[start:at] + "}").encode())
+        return at
+
+    def _read_end(self, text: str) -> bytes:
+        """The last event, the end of the list and the keys after it."""
+        events, at = self._mend(text, last=True)
+        self.truncated = at >= len(text) or self.source.cut_short
+        if at < len(text):
+            at = at + 1 if self._bare else self._read_members(text, at + 1) + 1
+            self.truncated |= at > len(text)
+            self.trailing_text |= bool(text[at:].strip())
+        return b"[" + events + b"]"
+
+    def _as_array(self, events: bytes) -> bytes:
+        array = b"".join((b"[", events, b"]"))
+        if _is_valid(array):
+            return array
+        if halves := _split_at_event(events, len(events) // 2) or _split_at_event(events, 0):
+            return b"[" + b",".join(filter(None, (self._as_array(half)[1:-1] for half in halves))) + b"]"
+        text = events.decode(errors="replace")
+        mended, at = self._mend(text)
+        self.trailing_text |= at < len(text)
+        self.repaired += "\ufffd" in text and _is_valid(b"[" + text.encode() + b"]")
+        return b"[" + mended + b"]"
+
+    def _mend(self, text: str, last: bool = False) -> tuple[bytes, int]:
+        """Read events up to the end of the text or of the list, and return where that is."""
+        events = []
+        at = 0
+        while (at := repair.skip_filler(text, at)) < len(text) and text[at] != "]":
+            start = at
+            try:
+                if text[at] != "{" and text[at] != "[":
+                    raise repair.Unreadable
+                event, at = repair.read_value(text, at)
+            except repair.Unreadable as error:
+                cut_off = isinstance(error, repair.Incomplete)
+                self.lost += not (cut_off and last)
+                # An event starts on a line of its own in the files that profilers damage.
+                resume = None if cut_off and last else re.search(r'\n\s*(?=\{\s*"|\])', text[start + 1 :])
+                at = start + 1 + resume.end() if resume else len(text)
+                continue
+            events.append(event)
+            self.repaired += not _is_valid(text[start:at].encode()) or (last and "\ufffd" in text[start:at])
+        return ",".join(events).encode(), at
+
+
+def _whole(digits: str) -> int | None:
+    return int(digits) if len(digits) < 20 else None
+
+
+def _is_valid(text: bytes) -> bool:
+    try:
+        if not text.isascii():
+            text.decode()
+        msgspec.json.decode(text, type=msgspec.Raw)
+    except (ValueError, RecursionError):
+        return False
+    return SUSPECT_NESTING not in text
+
+
+def _is_event(text: bytes, at: int) -> bool:
+    if STARTS_WITH_PHASE.match(text, at):
+        return True
+    try:
+        value, _ = repair.read_value(text[at : at + 16 * NEAR].decode(errors="replace"), 0)
+    except repair.Unreadable:
+        return False
+    return "ph" in json.loads(value, parse_int=_whole)
+
+
+def _split_at_event(text: bytes, since: int) -> tuple[bytes, bytes] | None:
+    for match in BETWEEN_OBJECTS.finditer(text, since):
+        if _is_event(text, match.start(1)):
+            return text[: match.start() + 1], text[match.start(1) :]
+    return None
+
+
+def _cut_before_last_event(text: bytes) -> tuple[bytes, bytes]:
+    reach = NEAR
+    while True:
+        for match in reversed(list(BETWEEN_OBJECTS.finditer(text, max(0, len(text) - reach)))):
+            if _is_event(text, match.start(1)):
+                return text[: match.start() + 1], text[match.start(1) :]
+        if reach >= len(text):
+            return b"", text
+        reach *= 16

@@ -1,0 +1,124 @@
+-- Busy and idle time in the window, and the cause of each idle nanosecond.
+
+-- name: launching_threads
+SELECT DISTINCT thread FROM work WHERE thread IS NOT NULL;
+
+-- name: call_causes
+FROM call_causes;
+
+-- name: prepare
+SET VARIABLE window_start = (SELECT min(start_ns) FROM periods);
+SET VARIABLE window_end = (SELECT max(end_ns) FROM periods);
+-- A host that runs ahead enters the first step before the device does.
+SET VARIABLE host_start = (SELECT min(host_start_ns) FROM periods);
+SET VARIABLE host_end = (SELECT max(host_end_ns) FROM periods);
+
+CREATE MACRO overlap(a_start, a_end, b_start, b_end) AS greatest(least(a_end, b_end) - greatest(a_start, b_start), 0);
+
+-- Where kinds of work overlap, computing counts first, then copies, then collectives, which spin as they wait.
+-- Each activity adds what no earlier one covers.
+CREATE TABLE busy AS
+SELECT device, step,
+    sum(overlap(greatest(w.start_ns, busy_until_ns), w.end_ns, p.start_ns, p.end_ns))::BIGINT AS busy_ns,
+    sum(if(class <> 'collective', overlap(greatest(w.start_ns, local_until_ns), w.end_ns, p.start_ns, p.end_ns), 0))::BIGINT
+        AS local_ns,
+    sum(if(class = 'compute', overlap(greatest(w.start_ns, compute_until_ns), w.end_ns, p.start_ns, p.end_ns), 0))::BIGINT
+        AS compute_ns
+FROM work w JOIN periods p ON w.start_ns < p.end_ns AND w.end_ns > p.start_ns
+GROUP BY ALL;
+
+CREATE VIEW window_work AS
+FROM work WHERE start_ns < getvariable('window_end') AND end_ns > getvariable('window_start')
+    OR start_ns = end_ns AND start_ns IN (getvariable('window_start'), getvariable('window_end'));
+
+-- The idle time in parts. A part with a `cause` is settled. One with a `thread` goes by what that thread was
+-- doing, which the host's timeline says; -1 is the process's main thread.
+CREATE TABLE blame AS
+WITH idle AS (
+    SELECT device, greatest(busy_until_ns, getvariable('window_start')) AS gap_start,
+        least(start_ns, getvariable('window_end')) AS gap_end,
+        pid, thread, stack_id, launch_id, launch_start_ns, launch_end_ns,
+        launch_end_ns <= gap_start AS queued,
+        start_ns > gap_end AND coalesce(launch_start_ns >= gap_end, true) AS at_end
+    FROM work WHERE gap_start < gap_end
+    UNION ALL BY NAME
+    SELECT device, greatest(max(end_ns), getvariable('window_start')) AS gap_start,
+        getvariable('window_end') AS gap_end, arg_max(pid, end_ns) AS pid, true AS at_end
+    FROM work GROUP BY device
+    UNION ALL BY NAME   -- with no device, the main thread's time is what is explained
+    SELECT -1 AS device, getvariable('window_start') AS gap_start, getvariable('window_end') AS gap_end,
+        getvariable('pid') AS pid, true AS at_end
+    WHERE getvariable('device') IS NULL
+),
+-- A launch that loads code or is held up by the profiler, or the host's side of a copy, explains its own length.
+eventful AS (
+    SELECT span_id AS launch_id FROM call_causes
+    UNION SELECT outermost_call FROM host_spans JOIN labels USING (label_id) WHERE kind = 'overhead' AND role <> 'queue_full'
+),
+launched AS (FROM idle WHERE NOT at_end AND NOT queued),
+parts AS (
+    SELECT device, gap_start AS start_ns, gap_end AS end_ns, pid, -1 AS thread FROM idle WHERE at_end
+    UNION ALL BY NAME
+    SELECT device, gap_start AS start_ns, gap_end AS end_ns, 'unknown' AS cause FROM idle WHERE NOT at_end AND launch_id IS NULL
+    UNION ALL BY NAME
+    SELECT device, gap_start AS start_ns, gap_end AS end_ns, stack_id, 'device_wait' AS cause FROM idle WHERE NOT at_end AND queued
+    UNION ALL BY NAME
+    SELECT device, stack_id, pid, unnest([
+        {start_ns: gap_start, end_ns: late_until, thread: thread, cause: NULL},
+        {start_ns: late_until, end_ns: driver_until, thread: NULL, cause: coalesce(c.cause, 'launch_latency')},
+        {start_ns: driver_until, end_ns: gap_end, thread: NULL, cause: if(c.cause = 'warmup', c.cause, 'device_wait')}
+    ], max_depth := 2)
+    FROM (
+        SELECT *,
+            least(greatest(if(launch_id IN (FROM eventful), launch_end_ns, launch_start_ns), gap_start), gap_end) AS late_until,
+            least(launch_end_ns + getvariable('driver_delay_ns'), gap_end) AS driver_until
+        FROM launched
+    ) LEFT JOIN call_causes c ON c.span_id = launch_id
+)
+SELECT device, step, greatest(a.start_ns, p.start_ns) AS start_ns, least(a.end_ns, p.end_ns) AS end_ns,
+    pid, thread, coalesce(stack_id, -1) AS stack_id, cause::cause AS cause
+FROM parts a JOIN periods p ON a.start_ns < p.end_ns AND a.end_ns > p.start_ns
+WHERE a.start_ns < a.end_ns AND p.start_ns < p.end_ns;
+
+CREATE TABLE idle_causes AS SELECT device, start_ns, end_ns, cause FROM blame WHERE cause IS NOT NULL;
+
+CREATE TABLE idle_by_step AS
+SELECT device, step, cause, sum(end_ns - start_ns)::BIGINT AS idle_ns FROM blame WHERE cause IS NOT NULL GROUP BY ALL;
+
+CREATE TABLE idle_by_stack AS
+SELECT device, stack_id, cause, sum(end_ns - start_ns)::BIGINT AS idle_ns FROM blame WHERE cause IS NOT NULL GROUP BY ALL;
+
+-- name: blamed_threads
+SELECT DISTINCT pid, thread FROM blame WHERE cause IS NULL ORDER BY ALL;
+
+-- name: late
+SELECT device, step, start_ns, end_ns FROM blame
+WHERE cause IS NULL AND pid IS NOT DISTINCT FROM $pid AND thread = $thread ORDER BY device, start_ns;
+
+-- name: add_pieces
+CREATE OR REPLACE TEMP MACRO cause_of(code) AS enum_range(NULL::cause)[code + 1]::cause;
+INSERT INTO idle_causes SELECT device, start_ns, end_ns, cause_of(cause) FROM runs;
+INSERT INTO idle_by_step
+SELECT device, step, cause_of(cause), ns FROM (SELECT device, step, cause, sum(end_ns - start_ns) AS ns FROM runs GROUP BY ALL);
+INSERT INTO idle_by_stack
+SELECT device, stack_id, cause_of(cause), ns FROM (SELECT device, stack_id, cause, sum(ns) AS ns FROM pieces GROUP BY ALL);
+
+-- name: finish
+DROP TABLE blame;
+
+CREATE VIEW step_parts AS
+SELECT device, step, part, sum(ns)::BIGINT AS ns FROM (
+    SELECT device, step, cause::VARCHAR AS part, idle_ns AS ns FROM idle_by_step
+    UNION ALL SELECT device, step, 'compute', compute_ns FROM busy
+    UNION ALL SELECT device, step, 'copy', local_ns - compute_ns FROM busy
+    UNION ALL SELECT device, step, 'collective', busy_ns - local_ns FROM busy
+) WHERE ns > 0 GROUP BY ALL;
+
+-- name: device_parts
+SELECT device, part, sum(ns) FROM step_parts GROUP BY ALL ORDER BY 3 DESC, part;
+
+-- name: step_parts
+SELECT step, part, ns FROM step_parts WHERE device = coalesce(getvariable('device'), -1) ORDER BY step, ns DESC, part;
+
+-- name: by_stack
+SELECT stack_id, enum_code(cause) AS cause, idle_ns FROM idle_by_stack WHERE device = coalesce(getvariable('device'), -1);

@@ -1,0 +1,222 @@
+"""What limits the run, in a sentence, and what to bear in mind about that."""
+
+from whyidle.analyze import thresholds
+from whyidle.analyze.evidence import Evidence
+from whyidle.analyze.results import Device, Finding, Verdict
+from whyidle.analyze.wording import brief, count, duration, percent
+
+# The limit, its verdict, and why the GPU does not compute.
+LIMITS = {
+    "input": ("input_bound", "it waits for data loading"),
+    "dispatch": ("launch_bound", "the CPU takes longer to launch each op than the GPU takes to run it"),
+    "sync": ("sync_bound", "the CPU keeps stopping for its results, and so cannot queue work ahead"),
+    "host_code": ("host_code_bound", "the CPU is busy with other code"),
+    "transfer": ("transfer_bound", "it waits for copies between CPU and GPU"),
+    "communication": ("communication_bound", "it waits on communication with other ranks"),
+    "memory": ("memory_bound", "the CPU keeps allocating and freeing GPU memory"),
+    "warmup": ("warmup", "this recording is mostly warm-up: loading, compiling and tuning"),
+    "device_wait": ("device_wait", "work that is already launched does not start; the host is not to blame"),
+}
+HOST_WORK = {
+    "input": "data loading",
+    "dispatch": "the fixed cost of calling many small ops",
+    "host_code": "other code",
+    "sync": "waiting for the GPU",
+    "transfer": "copies",
+    "memory": "allocating memory",
+    "communication": "other ranks",
+    "warmup": "warm-up",
+    "profiler": "the profiler itself",
+}
+RECORD_AGAIN = "Record a few steady steps with `whyidle run -- COMMAND`."
+
+
+def limit(evidence: Evidence) -> tuple[str, str]:
+    """The verdict's label, and the limit or the reason that it stands for."""
+    if not evidence.has_device:
+        return "no_gpu_activity", ""
+    losses = evidence.losses
+    largest = max(losses, key=lambda name: losses[name])
+    computing = evidence.share(evidence.window.duration_ns - sum(losses.values()))
+    if computing >= thresholds.HEALTHY_SHARE or (
+        computing >= thresholds.MOSTLY_COMPUTING_SHARE
+        and evidence.share(losses[largest]) < thresholds.LIMITING_SHARE
+    ):
+        return "gpu_bound", ""
+    if reason := _weakness(evidence, largest):
+        return "inconclusive", reason
+    if largest in ("dispatch", "host_code"):
+        freed = evidence.gain("sync")
+        if evidence.share(
+            freed
+        ) >= thresholds.LIMITING_SHARE and freed >= thresholds.SYNC_RECOVERY * evidence.gain(largest):
+            largest = "sync"
+    return LIMITS[largest][0], largest
+
+
+def _weakness(evidence: Evidence, largest: str) -> str | None:
+    missing, launches = evidence.missing_launches
+    [(activities,)] = evidence.db.ask("evidence.activities").fetchall()
+    steps = evidence.window.steps or 0
+    if missing and missing >= thresholds.MISSING_SHARE * launches:
+        return f"{percent(missing, launches)} of the launches have no kernel in it. Run `whyidle doctor` where you record."
+    if activities < thresholds.MIN_ACTIVITIES and steps < thresholds.MIN_REPEATS and largest != "warmup":
+        return f"the GPU ran only {count(activities, 'thing')} in it. {RECORD_AGAIN}"
+    if largest == "unknown":
+        return f"it lacks the host calls that launched the GPU's work. {RECORD_AGAIN}"
+    if largest == "profiler":
+        return "most of the idle time is the profiler's own work. Record more steps, with stacks off."
+    if evidence.profiler_distorts and evidence.profiler_slowdown and steps:
+        before, during = evidence.profiler_slowdown
+        if evidence.parts.get("compute", 0) / steps >= thresholds.HEALTHY_SHARE * before:
+            return (
+                f"the profiler slowed a step from {duration(before)} to {duration(during)}, and without it the GPU "
+                "would be nearly always busy. Record again with stacks off."
+            )
+    return None
+
+
+def judge(
+    evidence: Evidence,
+    label: str,
+    reason: str,
+    findings: list[Finding],
+    device: int | None,
+    devices: list[Device],
+) -> Verdict:
+    return Verdict(
+        label=label,
+        headline=_headline(evidence, label, reason, findings),
+        device=device,
+        will_not_help=_will_not_help(evidence, label),
+        notes=[
+            *_profiler(evidence),
+            *_other_devices(device, devices),
+            *_outliers(evidence),
+            *_nvidia_smi(evidence),
+        ],
+    )
+
+
+def _headline(evidence: Evidence, label: str, reason: str, findings: list[Finding]) -> str:
+    total, parts = evidence.window.duration_ns, evidence.parts
+    if label == "inconclusive":
+        return f"This trace cannot say why the GPU is idle: {reason}"
+    if label == "gpu_bound":
+        busy = total - sum(evidence.losses.values())
+        return f"The GPU is the limit, as it should be: it computes {percent(busy, total)} of the time."
+    if label == "no_gpu_activity":
+        opening = (
+            "This trace has launches but lost their GPU events"
+            if evidence.missing_launches[0]
+            else "This trace has no GPU activity"
+        )
+        if not parts:
+            return f"{opening}."
+        reason = max(parts, key=lambda name: parts[name])
+        return f"{opening}; {percent(parts[reason], total)} of the main thread's time goes to {HOST_WORK[reason]}{_at(reason, findings)}."
+    if reason in ("transfer", "communication"):
+        state = f"computes only {percent(parts.get('compute', 0), total)}"
+    else:
+        state = f"is idle {percent(total - sum(parts.get(part, 0) for part in ('compute', 'copy', 'collective')), total)}"
+    return f"The GPU {state} of the time, mainly because {LIMITS[reason][1]}{_at(reason, findings)}."
+
+
+def _at(reason: str, findings: list[Finding]) -> str:
+    place = next((finding.place for finding in findings if finding.id == reason), None)
+    name = place and reason in ("input", "host_code", "sync") and (place.code or place.range or place.op)
+    return f" (in {brief(name, 70)})" if name else ""
+
+
+def _will_not_help(evidence: Evidence, label: str) -> list[str]:
+    if label in ("no_gpu_activity", "inconclusive", "warmup"):
+        return []
+    total = evidence.window.duration_ns
+    sentences = {
+        "gpu_2x": "Kernels twice as fast would gain {}: not TF32, not mixed precision, not a newer CUDA or GPU.",
+        "host_2x": "A CPU twice as fast would gain {}: not more loader workers, not faster Python.",
+        "no_input_wait": "Faster data loading would gain {}.",
+    }
+    small = [
+        name
+        for name in sentences
+        if evidence.share(evidence.what_if[name].saving_ns) < thresholds.LIMITING_SHARE
+    ]
+    # Unless the loader is in the trace, time spent in it would pass for other code.
+    sees_input = any(each.role == "input" for each in evidence.spans.labels)
+    if "no_input_wait" in small and (
+        "host_2x" in small or not sees_input or evidence.worthwhile(evidence.gain("input"))
+    ):
+        small.remove("no_input_wait")
+    savings = {name: evidence.what_if[name].saving_ns for name in small}
+    return [sentences[name].format(percent(ns, total) if ns else "nothing") for name, ns in savings.items()]
+
+
+def _profiler(evidence: Evidence) -> list[str]:
+    if not evidence.profiler_slowdown:
+        return []
+    before, during = evidence.profiler_slowdown
+    times = f"A step took {duration(before)} before the recording and {duration(during)} during it"
+    if not evidence.profiler_distorts:
+        return [f"{times}, so the profiler did not slow it much."]
+    advice = " Record with --no-stacks to lessen that." if "profiler.with_stack" in evidence.facts else ""
+    return [
+        f"{times}. The profiler added {percent(during - before, before)}, on the host: idle time and gains "
+        f"here are overstated by up to {duration(during - before)} a step.{advice}"
+    ]
+
+
+def _other_devices(busiest: int | None, devices: list[Device]) -> list[str]:
+    def busy(device: Device) -> float:
+        return device.busy_ns / max(device.busy_ns + device.idle_ns, 1)
+
+    if len(devices) < 2:
+        return []
+    main = next(device for device in devices if device.device == busiest)
+    unlike = [
+        f"GPU {device.device} is busy {percent(busy(device), 1)}"
+        + (
+            f" (its largest idle cause: {next(iter(device.causes)).replace('_', ' ')})"
+            if device.causes
+            else ""
+        )
+        for device in devices
+        if abs(busy(device) - busy(main)) >= thresholds.LIMITING_SHARE
+    ]
+    others = "; ".join(unlike[:4]) if unlike else "The others are about as busy"
+    return [f"This is about GPU {busiest}, the busiest of {len(devices)}. {others}."]
+
+
+def _outliers(evidence: Evidence) -> list[str]:
+    slow = [step for step in evidence.steps if step.outlier]
+    if not slow:
+        return []
+    worst = max(slow, key=lambda step: step.duration_ns)
+    usual = sorted(evidence.steps, key=lambda step: step.duration_ns)[(len(evidence.steps) - 1) // 2]
+    grew = max(worst.parts, key=lambda part: worst.parts[part] - usual.parts.get(part, 0))
+    return [
+        f"{len(slow):,} of {len(evidence.steps):,} steps {'is' if len(slow) == 1 else 'are'} much slower than the median. The slowest, step "
+        f"{worst.step}, takes {duration(worst.duration_ns)}; the extra is mostly {grew.replace('_', ' ')}."
+    ]
+
+
+def _nvidia_smi(evidence: Evidence) -> list[str]:
+    seen = {
+        key.rpartition(".")[2]: value
+        for key, value in evidence.facts.items()
+        if key.startswith("machine.nvidia_smi.")
+    }
+    notes = []
+    if "utilization_percent" in seen:
+        memory = f" and {seen['memory_used_mib']} MiB of memory" if "memory_used_mib" in seen else ""
+        notes.append(
+            f"nvidia-smi showed {seen['utilization_percent']}% use{memory}. Its use is the share of time in which "
+            "any program's kernel ran; memory in use is reserved space, not work."
+        )
+    if "throttled_by" in seen:
+        notes.append(f"The GPU lowered its clock during the recording: {seen['throttled_by']}.")
+    if "other_processes" in seen:
+        notes.append(
+            f"{seen['other_processes']} other process(es) used a GPU; their work is not in this trace."
+        )
+    return notes

@@ -1,0 +1,151 @@
+"""Chooses the steps and the window. Leaves them in the table `periods`: the steps, or the window as one."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from whyidle.analyze import intervals, repetition, thresholds
+from whyidle.analyze.database import Array, Database
+from whyidle.analyze.errors import TraceError
+from whyidle.analyze.host import Timeline
+from whyidle.analyze.results import Window
+from whyidle.analyze.spans import Spans
+from whyidle.analyze.stacks import CAUSE, Stacks
+from whyidle.analyze.wording import count, duration
+
+
+@dataclass
+class Chooser:
+    db: Database
+    spans: Spans
+    stacks: Stacks
+    foreground: Timeline
+    length: int
+
+    def choose(self, step: str | None, start: int | None, end: int | None) -> Window:
+        marked = self._marked(step)
+        if start is not None or end is not None:
+            return self._chosen(start or 0, self.length if end is None else min(end, self.length))
+        if marked is not None:
+            what = f'range "{step}"' if step else "step marks"
+            return self._stepped(marked, "range" if step else "marks", f"from the {what}", int(marked[0]))
+        if repeated := self._repeated():
+            boundaries, size = repeated
+            unit = ("launch", "launches") if self.stacks.has_device else ("call", "calls")
+            return self._stepped(boundaries, "repetition", f"found as a repeat of {count(size, *unit)}", 0)
+        start = self._end_of_startup()
+        after = f", after {duration(start)} of start-up" if start else ""
+        return self._single(
+            start, self.length, "whole", f"the whole trace{after}; no steps were found", start
+        )
+
+    def _marked(self, name: str | None) -> Array | None:
+        """The host's entry into the first step, then its exit from each."""
+        marks = self.db.columns("steps.marks", name=name)
+        starts, ends = marks["start_ns"], marks["end_ns"]
+        if not len(starts):
+            if name is None:
+                return None
+            known = ", ".join(repr(known) for (known,) in self.db.ask("steps.range_names").fetchall())
+            raise TraceError(f"no range or function is named {name!r}. Its ranges: {known or 'none'}.")
+        # A profiler that is stopped just after a step leaves the stub of another.
+        last = (self.spans.start >= starts[-1]) & self.spans.where(kinds=("op",), roles=("launch", "copy"))
+        if len(starts) > 1 and not last.any() and ends[-1] - starts[-1] < np.median(ends - starts) / 2:
+            ends = ends[:-1]
+        return np.append(starts[0], ends)
+
+    def _repeated(self) -> tuple[Array, int] | None:
+        spans, stacks = self.spans, self.stacks
+        if not stacks.has_device:
+            kind = "op" if stacks.has_ops else "range"
+            outermost = stacks.mask(
+                lambda s: s.label.kind == kind and s.parent is not None and s.parent.op < 0
+            )
+            self.db.connection.register("outermost_ops", {"stack_id": np.flatnonzero(outermost)})
+        events = self.db.columns("steps.launches" if stacks.has_device else "steps.host_calls")
+        found = repetition.find(events["token"]) if len(events["token"]) else None
+        if not found:
+            return None
+        span = events["span_id"]
+        following = np.append(spans.start[span], intervals.NEVER)[found.ends + 1]
+        ends = np.maximum.accumulate(np.minimum(self._end_of_op(span[found.ends]), following))
+        usual = np.median(np.diff(ends))
+        if found.length < thresholds.SHORT_REPEAT and usual < thresholds.EVEN_PACE * np.mean(np.diff(ends)):
+            return None
+        whole_first = found.length <= found.ends[0] + 1 < 1.5 * found.length
+        if whole_first and ends[0] < thresholds.OUTLIER_FACTOR * usual:
+            ends = np.append(0, ends)
+        modules = spans.where(roles=("module",))
+        if ((spans.start[modules] <= ends[1]) & (spans.end[modules] >= ends[-2])).any() and len(ends) > 3:
+            return None  # the layers of one forward pass
+        signed = events["sign"][found.ends[-2] + 1 : found.ends[-1] + 1].any() or self._has_step_ranges(ends)
+        startup = self._end_of_startup()
+        if not signed and ends[-1] - ends[0] + usual < thresholds.UNSIGNED_REPEAT_COVERAGE * (
+            self.length - startup
+        ):
+            return None
+        return ends, found.length
+
+    def _has_step_ranges(self, ends: Array) -> bool:
+        starts = self.spans.start[self.spans.where(roles=("optimizer", "input"))]
+        return bool(((starts > ends[0]) & (starts < ends[-1])).sum() >= len(ends) - 2)
+
+    def _end_of_op(self, span: Array) -> Array:
+        """When the outermost op around each span ends."""
+        in_op = np.append(self.stacks.op[self.spans.stack] >= 0, False)
+        while (inside := in_op[self.spans.parent[span]]).any():
+            span = np.where(inside, self.spans.parent[span], span)
+        return self.spans.end[span]  # type: ignore[no-any-return]
+
+    def _end_of_startup(self) -> int:
+        """The end of the last warm-up that matters, if most of the work comes after it. Else 0."""
+        warm = np.flatnonzero(self.foreground.cause == CAUSE["warmup"])
+        starts, ends = (np.clip(self.foreground.times[warm + side], 0, self.length) for side in (0, 1))
+        so_far = np.cumsum(ends - starts)
+        if not len(warm) or so_far[-1] < thresholds.LIMITING_SHARE * self.length:
+            return 0
+        left_over = so_far[-1] - so_far
+        end = int(ends[np.argmax(left_over <= thresholds.WORTHWHILE_SHARE * (self.length - ends))])
+        [(share,)] = self.db.ask("steps.share_launched_after", time=end).fetchall()
+        return end if (share or 0) >= thresholds.REPEAT_COVERAGE else 0
+
+    def _periods(self, boundaries: Array) -> dict[str, Array]:
+        positions = np.arange(len(boundaries))
+        self.db.connection.register("host_boundaries", {"position": positions, "host_ns": boundaries})
+        self.db.ask("steps.from_boundaries")
+        return self.db.columns("steps.periods")
+
+    def _stepped(self, boundaries: Array, source: str, how: str, since: int) -> Window:
+        """Slow leading steps are set aside, as is the time from `since` to the first step."""
+        periods = self._periods(boundaries)
+        if slow := _slow_start(periods["end_ns"] - periods["start_ns"]):
+            periods = self._periods(boundaries[slow:])
+            how += f", after {count(slow, 'slow first step')}"
+        start, durations = int(periods["start_ns"][0]), periods["end_ns"] - periods["start_ns"]
+        return Window(
+            start_ns=start,
+            duration_ns=int(durations.sum()),
+            steps=len(durations),
+            step_ns=round(float(np.median(durations))),
+            host_step_ns=round(float(np.median(periods["host_end_ns"] - periods["host_start_ns"]))),
+            source=source,
+            description=f"{count(len(durations), 'step')} {how}",
+            set_aside_ns=int(periods["host_start_ns"][0]) - since,
+        )
+
+    def _single(self, start: int, end: int, source: str, description: str, set_aside: int = 0) -> Window:
+        self.db.ask("steps.single", start=start, end=end)
+        return Window(start, end - start, None, None, None, source, description, set_aside)
+
+    def _chosen(self, start: int, end: int) -> Window:
+        if not 0 <= start < end:
+            raise TraceError(f"the chosen window is empty. The trace runs from 0 to {duration(self.length)}.")
+        return self._single(start, end, "chosen", f"from {duration(start)} to {duration(end)}, as chosen")
+
+
+def _slow_start(durations: Array) -> int:
+    """How many leading steps are each far slower than all that follow, if a steady part does follow."""
+    slowest_after = np.maximum.accumulate(durations[::-1])[::-1][1:]
+    quickest_before = np.minimum.accumulate(durations)[:-1]
+    apart = (quickest_before > thresholds.SLOW_START_FACTOR * slowest_after)[: (len(durations) - 1) // 2]
+    return int(np.flatnonzero(apart)[-1]) + 1 if apart.any() else 0

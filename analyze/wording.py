@@ -1,0 +1,30 @@
+"""Numbers as a person reads them."""
+
+
+def duration(ns: float) -> str:
+    for unit, size in (("s", 1e9), ("ms", 1e6), ("us", 1e3)):
+        if abs(ns) >= size * 0.9995:
+            value = ns / size
+            return f"{value:,.0f} {unit}" if abs(value) >= 99.95 else f"{value:.3g} {unit}"
+    return f"{ns:.0f} ns"
+
+
+def percent(part: float, whole: float) -> str:
+    share = 100 * part / whole if whole else 0
+    return "under 1%" if 0 < share < 0.5 else f"{round(share)}%"
+
+
+def count(number: float, one: str, many: str = "") -> str:
+    return f"{number:,.0f} {one if round(number) == 1 else many or one + 's'}"
+
+
+def size(number: float) -> str:
+    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if number >= scale * 0.9995:
+            return f"{number / scale:.3g} {unit}" if number < 1e12 else f"{number / scale:,.0f} GB"
+    return f"{number:.0f} B"
+
+
+def brief(name: str, limit: int = 100) -> str:
+    """A name cut in the middle, since a frame's file and function come last."""
+    return name if len(name) <= limit else f"{name[: limit // 3]}...{name[-2 * limit // 3 :]}"

@@ -1,0 +1,71 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from whyidle.analyze import Trace
+from whyidle.analyze.files import replacing
+from whyidle.cli.shared import PATH, default_html, open_trace, protect, window_options
+from whyidle.reports import as_json
+from whyidle.reports.text import printable
+
+
+@click.command("report")
+@click.argument("path", metavar="TRACE", type=PATH)
+@click.option(
+    "-o", "--output", "html", type=PATH, metavar="FILE.html", help="Where to write the HTML report."
+)
+@click.option(
+    "--json", "json_only", is_flag=True, help="Print JSON in place of the summary; HTML then needs -o."
+)
+@click.option(
+    "--db", type=PATH, metavar="FILE", help="Also write a DuckDB file, which can stand in for TRACE."
+)
+@click.option(
+    "--perfetto", type=PATH, metavar="FILE", help="Also write a Chrome trace with a track of idle causes."
+)
+@window_options
+def command(
+    path: Path, html: Path | None, json_only: bool, db: Path | None, perfetto: Path | None, **window: Any
+) -> None:
+    """Say why the GPU is idle in TRACE.
+
+    TRACE is a torch.profiler, Nsight Systems, TensorFlow or JAX trace, or a folder from `whyidle run`.
+    """
+    html = html or (None if json_only else default_html(path))
+    protect([path], [html, db, perfetto])
+    with open_trace(path, **window) as trace:
+        if not json_only:
+            _summarise(trace)
+        if html:
+            _write_html(trace, html, err=json_only)
+        if db:
+            trace.save(db)
+        if perfetto:
+            from whyidle.reports import perfetto as chrome_trace
+
+            with replacing(perfetto) as draft:
+                chrome_trace.write(trace, draft)
+        if json_only:
+            click.echo(as_json.dumps(trace.report))
+
+
+def present(path: Path, html: Path, err: bool = False) -> None:
+    """Print the summary and write the HTML."""
+    with open_trace(path) as trace:
+        _summarise(trace, err)
+        _write_html(trace, html, err)
+
+
+def _summarise(trace: Trace, err: bool = False) -> None:
+    from whyidle.reports import terminal
+
+    click.echo(terminal.summary(trace.report), err=err)
+
+
+def _write_html(trace: Trace, path: Path, err: bool) -> None:
+    from whyidle.reports import html
+
+    with replacing(path) as draft:
+        draft.write_text(html.render(trace), encoding="utf-8")
+    click.echo(f"Report: {printable(str(path))}", err=err)

@@ -1,0 +1,113 @@
+"""What the commands that read traces have in common."""
+
+import contextlib
+import re
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from whyidle.analyze import Trace, TraceError
+from whyidle.analyze.readers import folder
+from whyidle.analyze.readers.source import Progress
+from whyidle.reports.text import printable
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+PATH = click.Path(path_type=Path, readable=False)
+UNITS = {"ns": 1, "us": 10**3, "µs": 10**3, "ms": 10**6, "s": 10**9, "": 10**9}
+# A load this quick needs no progress display.
+QUIET_SECONDS = 2
+
+
+def _time(_context: click.Context, _option: click.Parameter, text: str | None) -> int | None:
+    if text is None:
+        return None
+    match = re.fullmatch(r"(\d{1,18}\.?\d*|\.\d+)\s*([nuµm]?s|)", text.strip())
+    if not match:
+        raise click.BadParameter("give a time such as 1.5s, 200ms or 40us")
+    return round(float(match[1]) * UNITS[match[2]])
+
+
+step_option = click.option("--step", metavar="NAME", help="The range or function that is one step.")
+
+
+def window_options(command: Command) -> Command:
+    command = click.option("--to", "end_ns", metavar="TIME", callback=_time, help="End the window here.")(
+        command
+    )
+    explanation = "Start the window here, counted from the trace's first event: 1.5s, 200ms."
+    command = click.option("--from", "start_ns", metavar="TIME", callback=_time, help=explanation)(command)
+    return step_option(command)
+
+
+def open_trace(path: Path, **window: Any) -> Trace:
+    """Load a trace, showing progress and then its warnings on standard error."""
+    with _progress() as progress:
+        trace = Trace(path, progress=progress, **window)
+    for warning in trace.report.warnings:
+        click.echo(f"warning: {printable(warning.message)}", err=True)
+    return trace
+
+
+@contextlib.contextmanager
+def _progress() -> Iterator[Progress]:
+    began = time.monotonic()
+    bars: list[Any] = []
+
+    def show(doing: str, done: int, total: int) -> None:
+        if time.monotonic() - began < QUIET_SECONDS:
+            return
+        if not bars:
+            from tqdm import tqdm
+
+            # In a log file, redrawing the bar adds a line each time.
+            bars.append(
+                tqdm(
+                    desc=doing,
+                    bar_format="{desc}",
+                    leave=False,
+                    mininterval=0.1 if sys.stderr.isatty() else 5,
+                )
+            )
+        bar = bars[0]
+        bar.total, bar.bar_format = total, "{desc} {percentage:3.0f}% |{bar}|" if total else "{desc}"
+        bar.set_description_str(doing, refresh=doing != bar.desc)
+        bar.update(done - bar.n)
+
+    try:
+        yield show
+    finally:
+        for bar in bars:
+            bar.close()
+
+
+def default_html(*traces: Path) -> Path:
+    """In the current folder, since a trace's own may be read-only."""
+    stems = (
+        re.sub(
+            r"(\.(pt|trace|json|gz|sqlite|nsys-rep|qdrep|xplane|pb|duckdb|db))+$",
+            "",
+            t.resolve().name,
+            flags=re.I,
+        )
+        for t in traces
+    )
+    return Path("-vs-".join(stem[:100] or "trace" for stem in stems) + ".whyidle.html")
+
+
+def protect(inputs: Iterable[Path], outputs: Iterable[Path | None]) -> None:
+    """Refuse an output that would replace an input or another output."""
+    taken = list(inputs)
+    for path in [path for path in taken if path.is_dir()]:
+        with contextlib.suppress(TraceError):  # reading it will report that
+            taken += [path / folder.MANIFEST, *folder.traces_in(path)]
+    for output in filter(None, outputs):
+        for other in taken:
+            if output.resolve() == other.resolve() or (
+                output.exists() and other.exists() and output.samefile(other)
+            ):
+                raise TraceError(f"writing {output} would replace {other}. Choose another name.")
+        taken.append(output)

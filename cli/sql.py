@@ -1,0 +1,41 @@
+import csv
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+import duckdb
+
+from whyidle.analyze import TraceError
+from whyidle.analyze.trace import TABLES
+from whyidle.cli.shared import PATH, open_trace, window_options
+from whyidle.reports.text import as_table, printable, spreadsheet_cell
+
+
+@click.command("sql", epilog=f"Tables: {', '.join(TABLES)}. Try: DESCRIBE gaps")
+@click.argument("path", metavar="TRACE", type=PATH)
+@click.argument("query")
+@click.option("--json", "form", flag_value="json", help="Print a JSON list of rows.")
+@click.option("--csv", "form", flag_value="csv", help="Print CSV.")
+@window_options
+def command(path: Path, query: str, form: str | None, **window: Any) -> None:
+    """Run a DuckDB QUERY on TRACE. The trace itself is never changed."""
+    with open_trace(path, **window) as trace:
+        try:
+            result = trace._db.connection.execute(query)
+            if result is None or not result.description:
+                raise TraceError("the query is empty.")
+            header, rows = [column[0] for column in result.description], result.fetchall()
+        except duckdb.Error as error:
+            raise TraceError(f"{error}\nThe tables: {', '.join(TABLES)}.") from None
+    if form == "json":
+        click.echo(json.dumps([dict(zip(header, row, strict=True)) for row in rows], indent=1, default=str))
+    elif form == "csv":
+        cells = (
+            [spreadsheet_cell(printable(c)) if isinstance(c, str) else c for c in row]
+            for row in [header, *rows]
+        )
+        csv.writer(sys.stdout, lineterminator="\n").writerows(cells)
+    else:
+        click.echo(as_table(header, rows))
