@@ -110,6 +110,8 @@ class Agent:
 
                 self._window = Window(self.recorder, self._framework)
                 self._window.watch()
+            if self.options.seconds is not None and self.recorder.take is None:
+                self._window.begin()
 
         self.recorder.guarded(hook)
 

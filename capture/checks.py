@@ -58,10 +58,8 @@ def check_torch(facts: dict[str, Any]) -> Check:
     if not facts or "error" in facts:
         return _absent("torch", facts)
     version = facts["version"]
-    if _older(version, (1, 9)) or not facts["profiler"]:
-        return Check(
-            MISSING, "torch", f"{version} has no usable profiler", "Use --engine nsys, or upgrade torch."
-        )
+    if _older(version, (1, 9)):
+        return Check(MISSING, "torch", f"{version} is older than 1.9", "Use --engine nsys, or upgrade torch.")
     if not facts["cuda"]:
         remedy = "To use a GPU, install a CUDA build: https://pytorch.org/get-started/locally/"
         return Check(LIMITED, "torch", f"{version} has no CUDA: records the host's side only", remedy)

@@ -67,6 +67,8 @@ class Folder:
 
     def describe(self, whole: dict[str, Any] | None = None) -> bool:
         """Write capture.json if there is a trace. `whole` is one trace of all processes, as nsys makes."""
+        if whole is not None and self._written is not None:
+            return True  # nsys has stopped, so what the processes do now is not in its trace
         parts = [part for part in self.parts() if "trace" in part]
         parts.sort(key=lambda part: (part["trace"]["rank"] or 0, part["span"][0]))
         traces = [{**part["trace"], "rank": part["trace"]["rank"] or 0} for part in parts]

@@ -1,4 +1,4 @@
-"""Python frames as ranges, for profilers that record none: nsys, and torch before 1.12."""
+"""Python frames as ranges, for profilers that record none: nsys, and torch before 1.12 or without Kineto."""
 
 from __future__ import annotations
 
@@ -20,6 +20,13 @@ class Frames:
         self._open: list[tuple[FrameType, ranges.End]] = []
         self._ours = sys.getprofile() is None  # leave the program's own Python profiler in place
         if self._ours:
+            running = []
+            frame: FrameType | None = sys._getframe()
+            while frame is not None:
+                running.append(frame)
+                frame = frame.f_back
+            for frame in reversed(running):
+                self._event(frame, "call", None)
             sys.setprofile(self._event)
 
     def stop(self) -> None:

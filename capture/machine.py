@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import platform
+import re
 import sys
 import threading
 import time
@@ -66,11 +67,31 @@ def cpu_quota(root: Path = Path("/")) -> float | None:
     limits = [
         (_read(groups / "cpu/cpu.cfs_quota_us") + " " + _read(groups / "cpu/cpu.cfs_period_us")).split()
     ]
-    own = [line[4:] for line in _read(root / "proc/self/cgroup").splitlines() if line.startswith("0::/")]
-    group = Path(own[0] if own else "")
-    limits += [_read(groups / folder / "cpu.max").split() for folder in (group, *group.parents)]
+    limits += [_read(group / "cpu.max").split() for group in _own_groups(root)]
     cores = [int(limit[0]) / int(limit[1]) for limit in limits if len(limit) == 2 and limit[0].isdigit()]
     return round(min(cores), 2) if cores else None
+
+
+def memory_held() -> int:
+    with open("/proc/self/statm", "rb") as file:
+        return int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+def memory() -> tuple[int, int] | None:
+    """Bytes that this process holds, and bytes that it could still get. Known on Linux only."""
+    available = re.search(r"MemAvailable:\s*(\d+)", _read("/proc/meminfo"))
+    if available is None:
+        return None
+    held = memory_held()
+    files = [group / "memory.max" for group in _own_groups(Path("/"))]
+    limits = map(str.strip, map(_read, [*files, "/sys/fs/cgroup/memory/memory.limit_in_bytes"]))
+    return held, min([int(available[1]) * 1024, *(int(limit) - held for limit in limits if limit.isdigit())])
+
+
+def _own_groups(root: Path) -> list[Path]:
+    own = [line[4:] for line in _read(root / "proc/self/cgroup").splitlines() if line.startswith("0::/")]
+    group = Path(own[0] if own else "")
+    return [root / "sys/fs/cgroup" / folder for folder in (group, *group.parents)]
 
 
 def thread_times(pid: int | None = None) -> dict[int, tuple[str, float]]:

@@ -80,6 +80,14 @@ def has_terminal() -> bool:
     return True
 
 
+def _in_foreground() -> bool:
+    if sys.platform == "win32":
+        return True
+    with contextlib.suppress(OSError), open("/dev/tty", "rb", buffering=0) as terminal:
+        return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    return False
+
+
 class Program:
     def __init__(self, command: Sequence[str], environment: dict[str, str], apart: bool, **more: Any) -> None:
         """On a terminal the program shares our process group, so that Ctrl-C and job control reach it.
@@ -107,7 +115,11 @@ class Program:
         if self.group is not None:
             with contextlib.suppress(OSError):
                 os.killpg(self.group, number)
-        elif number != signal.SIGINT:  # the terminal has sent that one
+        elif number == signal.SIGINT and _in_foreground():
+            pass  # Ctrl-C: the terminal has sent it to the program too
+        elif WINDOWS:
+            subprocess.run(["taskkill", "/T", "/F", "/PID", str(self.process.pid)], capture_output=True)
+        else:
             for pid in {self.process.pid, *also}:
                 with contextlib.suppress(OSError):
                     os.kill(pid, number)

@@ -25,18 +25,22 @@ def listening() -> bool:
     if torch is not None:
         if compiling(torch):
             return False
-        if torch._C._autograd._profiler_enabled():
-            return True
+        try:
+            if torch._C._autograd._profiler_enabled():
+                return True
+        except AttributeError:  # another thread is still importing it
+            return False
     return UNDER_NSYS or (_TF_TRACE in _modules and _tensorflow_listens())
 
 
 def compiling(torch: Any) -> bool:
     """True while torch.compile traces the caller, which must then do nothing of its own."""
-    try:
-        return torch.compiler.is_dynamo_compiling()  # type: ignore[no-any-return]
-    except AttributeError:  # before torch 2.3
-        dynamo = _modules.get("torch._dynamo.external_utils")
-        return dynamo is not None and hasattr(dynamo, "is_compiling") and dynamo.is_compiling()
+    dynamo = _modules.get("torch._dynamo.external_utils")
+    if dynamo is None:
+        return False
+    ask = getattr(getattr(torch, "compiler", None), "is_dynamo_compiling", None)
+    ask = ask or getattr(dynamo, "is_compiling", None)  # before torch 2.3
+    return ask is not None and ask()
 
 
 def begin(name: str, nested: bool = True) -> End:

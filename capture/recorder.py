@@ -17,7 +17,9 @@ from .rhythm import Rhythm
 from .take import Engine, Part, Take
 
 SOURCES = ("time", "module", "optimizer", "cycle", "marks")  # of steps; a later one overrules an earlier
+DRAFT_STEPS = 2
 TIMED_STEPS = 5
+FAST_STEPS, FAST_SECONDS = 20, 0.025  # very short steps need this many more to reach their speed
 RECORDED_STEPS = 10
 ENOUGH_SECONDS = 10.0  # slow steps: fewer are timed and recorded
 GPU_SECONDS = 1.0  # fast steps: nvidia-smi needs this long to show anything
@@ -45,6 +47,7 @@ class Recorder:
         self._others: Counter[Hashable] = Counter()
         self._unprofiled: list[int] = []
         self.overruled = False
+        self.window_is_enough = True  # False if the GPU did nothing in it: the program may only be starting
         self._own_time = 0.0
         self._lock = threading.Lock()
 
@@ -81,8 +84,7 @@ class Recorder:
         if self.options.seconds is not None:
             return
         self.last_activity = time.monotonic()
-        if self.take is not None and self.overruled and self.take.thread == threading.get_ident():
-            self.discard()
+        self.end_if_due()
         key = (threading.get_ident(), key)
         if source == "module" and self.rhythm.call(self._now()):
             self._cycle_boundary(framework)
@@ -122,11 +124,24 @@ class Recorder:
             return
         if take.draft and take.engine.name != "nsys":
             notes += (_draft_note(take),)
+        elif take.source == "time" and self.options.seconds is None:
+            notes += (_NO_STEPS,)
         take.save([] if take.draft else self._unprofiled, list(notes))
 
     def finish(self) -> None:
         self.part.update(done=True)
         self.on_done()
+
+    def end_if_due(self) -> None:
+        take = self.take
+        if take is None or take.thread != threading.get_ident():
+            return
+        if self.overruled:
+            self.discard()
+        elif take.must_end is not None:
+            self.end_early(take.must_end, keep=True)
+            if not take.draft and (take.source != "time" or self.window_is_enough):
+                self.finish()
 
     def end_early(self, why: str, keep: bool = False) -> None:
         """Save what the take has, unless an earlier one says more."""
@@ -139,7 +154,8 @@ class Recorder:
         # A cycle that began with its pause, and has reached its burst, lacks little.
         most_of_cycle = take.source == "cycle" and self.rhythm.burst_since_boundary
         if take.steps or take.source == "time":
-            self.save(*self._burst_notes(take.source))
+            limit = [note("cut_short", f"{why}, so the recording ended early.")] if keep and why else []
+            self.save(*self._burst_notes(take.source), *limit)
         elif keep or most_of_cycle or earlier in (None, "time"):
             self.save(
                 note("partial_step", f"{why} before a whole step was recorded, so this is part of one.")
@@ -186,12 +202,16 @@ class Recorder:
                     take.begin_step()
                 yield
                 take.end_step()
-                if self.take is take and index >= 1:
+                if index == DRAFT_STEPS - 1:
                     self.save(*self._burst_notes(source))
             self.save(*self._burst_notes(source))
         yield from self._skip(self.prefetched)
         if self.options.warmup:
+            began = time.monotonic()
             yield from self._time(TIMED_STEPS, enough)
+            for _ in range(FAST_STEPS if alone else 0):
+                if time.monotonic() - began < FAST_SECONDS:
+                    yield from self._time(1, enough)
         while alone and self._better_source_expected(source):
             yield from self._time(1, enough)
         take = self.begin(engine, source)
@@ -249,6 +269,11 @@ class Recorder:
         return [_BURSTS] if source == "optimizer" and self.rhythm.expects_pause() else []
 
 
+_NO_STEPS = note(
+    "no_steps",
+    "No steps were found, so this is a time window. If the program was still starting, use --delay; "
+    "to mark its steps, call whyidle.capture.step().",
+)
 _BURSTS = note(
     "pause_not_recorded",
     "The program spends long stretches with no optimizer step, and none of them was recorded. Let it run for "
@@ -262,7 +287,7 @@ def _draft_note(take: Take) -> dict[str, str]:
     else:
         what, remedy = "These are warm-up steps, which may be slower than later ones", "use --warmup 0"
     message = f"The program ended before the usual recording. {what}. Let it run longer, or {remedy}."
-    progress = take.engine.gpu_progress()
-    if progress or (progress is None and take.engine.has_gpu()):
+    # TensorFlow takes any GPU that it sees; torch can say whether it has used one.
+    if take.engine.has_gpu() if take.engine.name == "tensorflow" else take.engine.gpu_progress():
         return note("device_events_missing", f"{message} The GPU's side was not recorded.")
     return note("short_program", message)

@@ -13,6 +13,9 @@ from typing import Any
 from . import exits, machine, ranges
 from .files import WORK, note, write_json
 
+LONGEST = 120.0  # seconds
+LONGEST_UNMEASURED = 20.0  # where we cannot see how much memory is left
+GROWTH_ON_SAVING = 10  # measured with torch 2.13 and stacks
 _step_numbers = itertools.count()
 
 
@@ -36,7 +39,7 @@ class Engine:
         return False
 
     def gpu_progress(self) -> int | None:
-        """A number that changes while the program gives the GPU work; None if there is no telling."""
+        """A number that changes while the program gives the GPU work; None if it cannot use one."""
         return None
 
     def rank(self) -> int | None:
@@ -72,12 +75,25 @@ class Take:
         tracing a GPU slows the steps after it, and can cost a later recording its kernels."""
         self.engine, self.part, self.source, self.stacks, self.draft = engine, part, source, stacks, draft
         self.thread = threading.get_ident()
+        self.must_end: str | None = None  # why, as another thread has found; empty if its time is up
         self.steps: dict[str, int] = {}
         self._open: tuple[str, int, ranges.End] | None = None
         part.update(source=source, recording=not draft, done=False)
         engine.start(stacks, not draft, part.folder / WORK)
+        self._memory = machine.memory()
         self._cpu = machine.thread_times()
         self.began, self._began_at = time.monotonic(), time.time()
+
+    def limit_reached(self) -> str | None:
+        """Events pile up in the program's memory, and saving them takes many times as much again."""
+        longest = LONGEST if self._memory or not self.stacks else LONGEST_UNMEASURED
+        if self.source != "time" and time.monotonic() - self.began > longest:
+            return f"The limit of {longest:g} s was reached"
+        if self._memory is not None:
+            held, available = self._memory
+            if (machine.memory_held() - held) * GROWTH_ON_SAVING > available / 2:
+                return "Memory was running short (--no-stacks needs less)"
+        return None
 
     def end_step(self) -> None:
         if self._open is not None:

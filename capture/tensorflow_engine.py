@@ -45,6 +45,10 @@ class TensorFlowEngine(Engine):
     def has_gpu(self) -> bool:
         return bool(self.tf.config.list_physical_devices("GPU"))
 
+    def gpu_progress(self) -> int | None:
+        # Asking for its memory use would set the GPU up before the program has configured it.
+        return 0 if self.tf.test.is_built_with_cuda() else None
+
     def facts(self) -> dict[str, Any]:
         tf = self.tf
         facts = {

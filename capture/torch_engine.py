@@ -45,6 +45,7 @@ class TorchEngine(Engine):
         if device and self.has_gpu() and records_kernels(torch):
             activities.append(kinds.CUDA)
         own_frames = tuple(map(int, re.findall(r"\d+", torch.__version__)[:2])) >= (1, 12)
+        own_frames = own_frames and torch.autograd.kineto_available()
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             self._profile = torch.profiler.profile(activities=activities, with_stack=stacks and own_frames)
@@ -58,7 +59,7 @@ class TorchEngine(Engine):
             self._frames = None
         # Older versions turn every event into a Python object here, slowly, for tables that we never print.
         inner = self._profile.profiler
-        if hasattr(inner, "_parse_kineto_results"):
+        if self.torch.autograd.kineto_available() and hasattr(inner, "_parse_kineto_results"):
             inner._parse_kineto_results = lambda *args, **kwargs: []
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import _thread
+import contextlib
 import ctypes
 import os
 import sys
@@ -12,12 +13,14 @@ from types import FrameType
 from typing import Callable
 
 from .recorder import PATIENCE, Recorder
+from .take import Take
 
 POLL = 0.1
+MOST_TRIES = 5  # to find the main thread outside the framework
 DRAFT_AFTER = DRAFT_SECONDS = 0.5  # short, because most programs are only starting up then
 WINDOW_AFTER = 10.0
 WINDOW_SECONDS = 2.0
-LONGEST_TAKE = 120.0  # events pile up in the program's memory
+GIVE_UP_AFTER = 600.0  # on steps, when the window showed an idle GPU
 
 _PendingCall = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)
 _INSIDE = tuple(f"{os.sep}{name}{os.sep}" for name in ("torch", "tensorflow"))
@@ -29,6 +32,7 @@ class Window:
         self._stage = "none"  # then "draft", then "final"
         self._progress: list[int | None] = []
         self._asked = False
+        self._tries = 0
         self._callback = _PendingCall(self._on_main_thread)
 
     def watch(self) -> None:
@@ -37,7 +41,10 @@ class Window:
     def _watch(self) -> None:
         while not self.recorder.off:
             time.sleep(POLL)
-            if not self._asked and self._is_due():
+            due = False
+            with contextlib.suppress(OSError):
+                due = self._is_due()
+            if due and not self._asked:
                 # A profiler records the thread that starts it. This runs us on the main thread, between
                 # two of its bytecodes, with no signal that the program could notice.
                 self._asked = ctypes.pythonapi.Py_AddPendingCall(self._callback, None) == 0
@@ -45,11 +52,14 @@ class Window:
     def _is_due(self) -> bool:
         recorder, take = self.recorder, self.recorder.take
         if take is not None:
+            take.must_end = take.must_end or take.limit_reached() or ("" if self._time_is_up(take) else None)
             on_main = take.thread == threading.main_thread().ident
-            return on_main and (recorder.overruled or time.monotonic() - take.began > self._length())
+            return on_main and (recorder.overruled or take.must_end is not None)
         if not recorder.started:
             recorder.last_activity = time.monotonic()
             return recorder.may_start() and recorder.options.seconds is not None
+        if self._stage == "final" and recorder.source == "time" and not recorder.window_is_enough:
+            return time.monotonic() - recorder.last_activity > GIVE_UP_AFTER
         return self._next_stage() is not None
 
     def _next_stage(self) -> str | None:
@@ -69,11 +79,9 @@ class Window:
         starting = self._stage == "none" and recorder.optimizer_made is None
         return "draft" if starting and quiet > DRAFT_AFTER else None
 
-    def _length(self) -> float:
-        take = self.recorder.take
-        if take is None or take.source != "time":
-            return LONGEST_TAKE
-        return DRAFT_SECONDS if take.draft else self.recorder.options.seconds or WINDOW_SECONDS
+    def _time_is_up(self, take: Take) -> bool:
+        seconds = DRAFT_SECONDS if take.draft else self.recorder.options.seconds or WINDOW_SECONDS
+        return take.source == "time" and time.monotonic() - take.began > seconds
 
     def _on_main_thread(self, _: object) -> int:
         try:
@@ -96,10 +104,16 @@ class Window:
         inside = bool(files) and any(folder in files[0] for folder in _INSIDE)
         overdue = time.monotonic() - recorder.last_activity > PATIENCE
         if recorder.take is not None:
-            if not inside or time.monotonic() - recorder.take.began > self._length() + 1:
-                self._end()
+            self._tries += 1
+            if not inside or self._tries > MOST_TRIES:
+                self._tries = 0
+                recorder.end_if_due()
         elif recorder.options.seconds is not None:
             self.begin()
+        elif self._stage == "final":
+            if recorder.source == "time":
+                recorder.window_is_enough = True
+                recorder.finish()
         elif importing or any(_is_launcher(file) for file in files):
             recorder.last_activity = time.monotonic()
         elif not inside or overdue:
@@ -110,23 +124,14 @@ class Window:
         if stage is None or not recorder.started:
             return
         engine = recorder.engine_for(self._framework())
-        if stage == "final" and wait_for_gpu:
+        if stage == "final" and recorder.options.seconds is None:
             self._progress = [*self._progress[-2:], engine.gpu_progress()]
-            if self._progress[-1] is not None and len(set(self._progress)) < 3:
+            recorder.window_is_enough = self._progress[-1] is None or len(set(self._progress)) == 3
+            if wait_for_gpu and not recorder.window_is_enough:
                 return
         self._stage = stage
         recorder.follow("time")
         recorder.begin(engine, "time", draft=stage == "draft")
-
-    def _end(self) -> None:
-        recorder, take = self.recorder, self.recorder.take
-        assert take is not None
-        if recorder.overruled:
-            recorder.discard()
-            return
-        recorder.end_early(f"The limit of {LONGEST_TAKE:g} s was reached", keep=True)
-        if not take.draft:
-            recorder.finish()
 
 
 def _is_launcher(file: str) -> bool:

@@ -1,0 +1,108 @@
+"""Runs programs under `whyidle run`, and reads what it leaves."""
+
+import contextlib
+import gzip
+import json
+import os
+import socket
+import sqlite3
+import subprocess
+import time
+from pathlib import Path
+
+from tests import parts
+
+PROGRAMS = Path(__file__).parent / "programs"
+TRAIN = PROGRAMS / "train.py"
+
+
+def environment(**more):
+    return {**os.environ, "OMP_NUM_THREADS": "1", **{key: str(value) for key, value in more.items()}}
+
+
+def run(folder, *words, code=0, env=None, **options):
+    done = parts.whyidle(
+        "run", "-o", folder, *words, env=environment(**env or {}), **{"timeout": 900, **options}
+    )
+    assert done.returncode == code, done.stderr
+    return done
+
+
+@contextlib.contextmanager
+def started(folder, *words, env=None):
+    """With no terminal, as in CI, so that a signal sent to whyidle has to be passed on."""
+    line = [*parts.WHYIDLE, "run", "-o", *map(str, (folder, *words))]
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    process = subprocess.Popen(line, text=True, env=environment(**env or {}), start_new_session=True, **pipes)
+    try:
+        yield process
+    finally:
+        process.terminate()
+        process.communicate(timeout=120)
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 240
+    while not condition():
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.1)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def script(folder, text, name="program.py"):
+    (folder / name).write_text(text, encoding="utf-8")
+    return folder / name
+
+
+def description(folder):
+    return json.loads((folder / "capture.json").read_text())
+
+
+def only_trace(folder):
+    (trace,) = description(folder)["traces"]
+    return trace
+
+
+def note_codes(folder):
+    return [note["code"] for note in description(folder)["notes"]]
+
+
+def events(folder, index=0):
+    """Name, start and end of each event of a torch trace, or each NVTX range of an nsys export."""
+    file = folder / description(folder)["traces"][index]["file"]
+    if file.suffix == ".sqlite":
+        with contextlib.closing(sqlite3.connect(file)) as db:
+            return db.execute(
+                "SELECT coalesce(text, value), start, end FROM NVTX_EVENTS "
+                "LEFT JOIN StringIds ON id = textId WHERE end IS NOT NULL ORDER BY start"
+            ).fetchall()
+    document = json.loads(gzip.decompress(file.read_bytes()), strict=False)
+    found = document["traceEvents"] if isinstance(document, dict) else document
+    return sorted(
+        ((e["name"], e["ts"], e["ts"] + e["dur"]) for e in found if e["ph"] == "X"), key=lambda e: e[1]
+    )
+
+
+def named(found, part):
+    return [event for event in found if part in event[0]]
+
+
+def inside(found, outer):
+    return [event for event in found if outer[1] <= event[1] and event[2] <= outer[2] and event != outer]
+
+
+def report(folder):
+    done = parts.whyidle("report", folder, "--json", timeout=900)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def assert_blames(folder, cause, function=""):
+    """The first finding is the cause, and names the function."""
+    first = report(folder)["findings"][0]
+    assert first["id"] == cause, first
+    assert function in f"{first['where']} {first['summary']}", first

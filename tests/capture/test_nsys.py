@@ -1,0 +1,107 @@
+"""The nsys engine, under a real nsys."""
+
+import contextlib
+import json
+import signal
+import sqlite3
+import subprocess
+import sys
+
+import pytest
+
+from tests import parts
+from tests.capture.runs import (
+    TRAIN,
+    assert_blames,
+    description,
+    events,
+    inside,
+    named,
+    only_trace,
+    run,
+    started,
+)
+from tests.capture.test_command import AWKWARD
+from whyidle.capture import nsys
+
+SECRET = "planted-7c1e-secret"
+LOOP = "echo running; while :; do sleep 0.1; done"
+
+
+@pytest.fixture
+def env():
+    return {"WHYIDLE_NSYS": parts.nsys(), "API_TOKEN": SECRET}
+
+
+def test_steps_are_found_and_no_secret_is_kept(tmp_path, env):
+    leaky = "import os, runpy; print(os.environ['API_TOKEN'])\n"
+    leaky += f"runpy.run_path({str(TRAIN)!r}, run_name='__main__')"
+    words = [sys.executable, "-c", leaky, "--end", "exit", "--until", SECRET, "--until", ""]
+    done = run(tmp_path, "--engine", "nsys", "--", *words, env=env, code=7)
+    assert done.stdout == f"{SECRET}\nlooped\n"
+    found = events(tmp_path)
+    steps = named(found, "whyidle.step#")
+    assert len(steps) == len(only_trace(tmp_path)["profiled_step_ns"]) == 10
+    assert all(len(named(inside(found, step), "): prepare_batch")) == 1 for step in steps)
+    with contextlib.closing(sqlite3.connect(tmp_path / "trace.sqlite")) as db:
+        assert db.execute("SELECT count(*) FROM PROCESSES WHERE pid = 1").fetchone() == (0,)
+        lost = "SELECT count(*) FROM OSRT_API WHERE nameId NOT IN (SELECT id FROM StringIds)"
+        assert db.execute(lost).fetchone() == (0,)
+    assert SECRET not in done.stderr
+    for file in tmp_path.iterdir():
+        assert SECRET.encode() not in file.read_bytes(), file
+    assert {file.name for file in tmp_path.iterdir()} == {"capture.json", "trace.sqlite", "report.html"}
+    assert_blames(tmp_path, "host_code", "prepare_batch")
+    stats = [env["WHYIDLE_NSYS"], "stats", "--report", "nvtx_sum", tmp_path / "trace.sqlite"]
+    assert "whyidle.step" in subprocess.check_output(stats, text=True)  # NVIDIA's tools still open it
+
+
+def test_it_is_the_default_for_other_programs_and_leaves_them_alone(tmp_path, env):
+    shell = 'cat; printf "%s\\0" "$@"; echo own >&2; exit 5'
+    done = run(tmp_path, "--", "sh", "-c", shell, "sh", *AWKWARD, env=env, input="piped\0", code=5)
+    assert done.stdout.split("\0") == ["piped", *AWKWARD, ""]
+    assert done.stderr.startswith("own\n")
+    assert description(tmp_path)["engine"] == "nsys"
+
+
+def test_ctrl_c_reaches_the_program_and_leaves_the_trace(tmp_path, env):
+    with started(tmp_path, "--", "sh", "-c", f"trap 'exit 9' INT; {LOOP}", env=env) as process:
+        assert process.stdout.readline() == "running\n"
+        process.send_signal(signal.SIGINT)
+        assert process.wait(240) == 9
+    assert (tmp_path / only_trace(tmp_path)["file"]).exists()
+
+
+def test_waits_for_a_signal_records_for_a_time_and_stops(tmp_path, env):
+    with started(
+        tmp_path, "--on-signal", "--seconds", 1, "--stop", "--", "sh", "-c", LOOP, env=env
+    ) as process:
+        assert process.stdout.readline() == "running\n"
+        assert not (tmp_path / "capture.json").exists()
+        process.send_signal(signal.SIGUSR1)
+        assert process.wait(240) == 0
+    assert json.loads((tmp_path / "capture.json").read_text())["engine"] == "nsys"
+
+
+def test_python_after_a_delay(tmp_path, env):
+    words = [sys.executable, TRAIN, "--until", tmp_path / "never"]
+    run(tmp_path, "--engine", "nsys", "--delay", 1, "--stop", "--", *words, env=env)
+    assert len(named(events(tmp_path), "whyidle.step#")) == 10
+
+
+def test_only_flags_that_this_nsys_lists_are_passed():
+    real = nsys.flags(nsys.call(str(parts.nsys()), "profile", "--help")[1], windows=False)
+    assert {"--trace=cuda,nvtx,osrt", "--cuda-graph-trace=node", "--kill=none"} <= set(real)
+    usage = "-t, --trace=\n 'osrt'\n--kill=\n 'true' or 'false'\n-s, --sample=\n 'none'\n--wait-for=\n"
+    assert nsys.flags(usage, windows=True) == ["--trace=cuda,nvtx", "--sample=none", "--kill=false"]
+
+
+def test_the_newest_nsys_is_found_in_its_windows_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("PROGRAMFILES", str(tmp_path))
+    monkeypatch.setenv("PATH", "")
+    assert nsys.find(windows=True) is None
+    for version in ("2024.9.1", "2024.10.1", "2023.4.4"):
+        folder = tmp_path / f"NVIDIA Corporation/Nsight Systems {version}/target-windows-x64"
+        folder.mkdir(parents=True)
+        (folder / "nsys.exe").touch()
+    assert "2024.10.1" in nsys.find(windows=True)

@@ -1,0 +1,265 @@
+"""`whyidle run` on real torch programs: which steps it finds, and what it keeps when they end badly."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests import parts
+from tests.capture.runs import (
+    TRAIN,
+    assert_blames,
+    description,
+    events,
+    free_port,
+    inside,
+    named,
+    note_codes,
+    only_trace,
+    run,
+    script,
+    started,
+)
+
+PYTHON = sys.executable
+posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
+
+
+@pytest.fixture(params=["current", "oldtorch"])
+def python(request):
+    return PYTHON if request.param == "current" else parts.python_with("oldtorch")
+
+
+def test_training_is_recorded_and_the_slow_function_named(tmp_path, python):
+    done = run(tmp_path, "--", python, TRAIN, "--steps", 40)
+    trace, found = only_trace(tmp_path), events(tmp_path)
+    assert done.stdout == "looped\n"
+    assert (trace["step_source"], trace["stacks"]) == ("optimizer", True)
+    assert (len(trace["unprofiled_step_ns"]), len(trace["profiled_step_ns"])) == (5, 10)
+    assert min(trace["unprofiled_step_ns"]) >= 20_000_000
+    assert trace["machine"]["torch.num_threads"] == 1
+    assert trace["threads"]
+    steps = named(found, "whyidle.step#")
+    assert len(steps) == 10
+    for step in steps:  # each is one whole turn of the loop
+        assert len(named(inside(found, step), "): prepare_batch")) == 1
+        assert len(named(inside(found, step), "Optimizer.step#")) == 1
+    assert {file.name for file in tmp_path.iterdir()} == {"capture.json", "report.html", trace["file"]}
+    assert "prepare_batch" in done.stderr
+    assert_blames(tmp_path, "host_code", "prepare_batch")
+
+
+def test_each_rank_of_torchrun_gets_a_trace(tmp_path, python):
+    torchrun = (
+        [Path(PYTHON).with_name("torchrun")] if python == PYTHON else [python, "-m", "torch.distributed.run"]
+    )
+    loopback = [
+        "--nnodes=1",
+        "--rdzv_backend=static",
+        "--master_addr=127.0.0.1",
+        f"--master_port={free_port()}",
+    ]
+    env = {"GLOO_SOCKET_IFNAME": "lo"}
+    run(tmp_path, "--steps", 3, "--", *torchrun, "--nproc_per_node=2", *loopback, TRAIN, env=env)
+    assert [trace["rank"] for trace in description(tmp_path)["traces"]] == [0, 1]
+    assert len(list(tmp_path.glob("*.gz"))) == 2
+    for rank in (0, 1):
+        assert len(named(events(tmp_path, rank), "whyidle.step#")) == 3
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_loader_workers_get_no_trace(tmp_path, method):
+    run(tmp_path, "--", PYTHON, TRAIN, "--steps", 40, "--workers", 2, "--start-method", method)
+    assert len(only_trace(tmp_path)["profiled_step_ns"]) == 10
+    assert len(list(tmp_path.glob("*.gz"))) == 1
+
+
+def test_inference_started_with_dash_m_steps_by_module_calls(tmp_path, python):
+    run(
+        tmp_path,
+        "--steps",
+        4,
+        "--no-stacks",
+        "--",
+        python,
+        "-m",
+        "train",
+        "--kind",
+        "infer",
+        cwd=TRAIN.parent,
+    )
+    trace, found = only_trace(tmp_path), events(tmp_path)
+    assert (trace["step_source"], trace["stacks"]) == ("module", False)
+    assert len(named(found, "whyidle.step#")) == 4
+    assert not named(found, "prepare_batch")
+
+
+def test_a_program_with_no_steps_gets_a_time_window(tmp_path):
+    run(tmp_path, "--stop", "--", PYTHON, TRAIN, "--kind", "plain", "--until", tmp_path / "never")
+    assert only_trace(tmp_path)["step_source"] == "time"
+    assert note_codes(tmp_path) == ["no_steps"]
+    assert_blames(tmp_path, "host_code", "prepare_batch")
+
+
+def test_seconds_records_a_program_of_one_op(tmp_path):
+    run(tmp_path, "--seconds", 60, "--", PYTHON, "-c", "import torch; torch.ones(3).cumsum(0)")
+    assert named(events(tmp_path), "aten::cumsum")
+
+
+def test_steps_on_another_thread(tmp_path):
+    run(tmp_path, "--", PYTHON, TRAIN, "--thread", "--steps", 13)
+    assert len(named(events(tmp_path), "whyidle.step#")) == 4
+
+
+def test_a_program_of_three_steps_leaves_its_warm_up(tmp_path, python):
+    run(tmp_path, "--", python, TRAIN, "--steps", 3)
+    assert len(named(events(tmp_path), "whyidle.step#")) == 2
+    assert note_codes(tmp_path) == ["short_program"]
+
+
+@pytest.mark.parametrize(("end", "code"), [("raise", 1), ("exit", 7), ("_exit", 7)])
+def test_an_early_end_leaves_the_whole_steps_and_its_code(tmp_path, end, code):
+    done = run(tmp_path, "--", PYTHON, TRAIN, "--steps", 12, "--end", end, code=code)
+    assert len(named(events(tmp_path), "whyidle.step#")) == 3  # after 3 to warm up, 5 timed and 1 to settle
+    assert ("the program's own fault" in done.stderr) == (end == "raise")
+
+
+@posix
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_leaves_what_was_recorded(tmp_path, number):
+    with started(tmp_path, "--", PYTHON, TRAIN, "--steps", 12, "--end", "hang") as process:
+        assert process.stdout.readline() == "looped\n"
+        process.send_signal(number)
+        assert process.wait(240) == 128 + number
+    assert len(named(events(tmp_path), "whyidle.step#")) == 3
+
+
+@posix
+def test_a_killed_program_leaves_its_earlier_take(tmp_path):
+    code = f"import os, runpy; runpy.run_path({str(TRAIN)!r}, run_name='__main__'); os.kill(os.getpid(), 9)"
+    run(tmp_path, "--", PYTHON, "-c", code, "--steps", 12, code=137)
+    assert len(named(events(tmp_path), "whyidle.step#")) == 2
+
+
+@posix
+@pytest.mark.parametrize("trigger", ["signal", "file"])
+def test_waits_for_a_signal_then_stops_the_program(tmp_path, trigger):
+    with started(
+        tmp_path, "--on-signal", "--stop", "--", PYTHON, TRAIN, "--until", tmp_path / "never"
+    ) as process:
+        assert process.stdout.readline() == "running\n"
+        assert not (tmp_path / "capture.json").exists()
+        if trigger == "signal":
+            process.send_signal(signal.SIGUSR1)
+        else:
+            (tmp_path / "start").touch()
+        assert process.wait(240) == 0
+    assert len(only_trace(tmp_path)["profiled_step_ns"]) == 10
+
+
+def test_the_capture_is_usable_while_the_program_goes_on(tmp_path):
+    folder, end = tmp_path / "capture", tmp_path / "end"
+    with started(folder, "--delay", 1, "--", PYTHON, TRAIN, "--until", end) as process:
+        assert "the program goes on" in next(line for line in process.stderr if "whyidle:" in line)
+        assert len(named(events(folder), "whyidle.step#")) == 10
+        assert process.poll() is None
+        end.touch()
+        assert process.wait(240) == 0
+
+
+def test_a_delay_longer_than_the_program(tmp_path):
+    done = run(tmp_path / "capture", "--delay", 3600, "--", PYTHON, TRAIN)
+    assert "still waiting" in done.stderr
+    assert not (tmp_path / "capture").exists()
+
+
+BURSTS = """
+import time, torch
+model = torch.nn.Linear(2, 2)
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+def simulate():
+    for _ in range(100):
+        {act}
+        time.sleep(0.01)
+for _ in range(6):
+    simulate()
+    for _ in range(30):
+        model(torch.ones(2)).sum().backward()
+        optimizer.step()
+"""
+
+
+def test_a_whole_cycle_is_recorded_when_steps_come_in_bursts(tmp_path):
+    folder = tmp_path / "capture"
+    run(folder, "--stop", "--", PYTHON, script(tmp_path, BURSTS.format(act="model(torch.ones(2))")))
+    trace, found = only_trace(folder), events(folder)
+    (cycle,) = named(found, "whyidle.step#")
+    assert trace["step_source"] == "cycle"
+    assert len(named(inside(found, cycle), "Optimizer.step#")) == 30
+    assert min(trace["profiled_step_ns"] + trace["unprofiled_step_ns"]) >= 1e9
+
+
+def test_the_programs_own_profiler_wins(tmp_path, python):
+    text = """
+import torch
+model = torch.nn.Linear(2, 2)
+for _ in range(3):
+    model(torch.ones(2))
+with torch.profiler.profile() as own:
+    for _ in range(20):
+        model(torch.ones(2))
+print(sum(event.name == "aten::ones" for event in own.events()))
+"""
+    done = run(tmp_path / "capture", "--warmup", 0, "--", python, script(tmp_path, text))
+    assert done.stdout == "20\n"
+    assert "own_profiler" in note_codes(tmp_path / "capture")
+
+
+def test_a_model_still_compiles_whole_and_pickles(tmp_path):
+    text = """
+import pickle, torch
+from whyidle.capture import annotate
+class Net(torch.nn.Sequential):
+    def forward(self, x):
+        with annotate("inside"):
+            return super().forward(x)
+net = Net(torch.nn.Linear(2, 2), torch.nn.Tanh())
+optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+schedule = torch.optim.lr_scheduler.StepLR(optimizer, 5)
+compiled = torch.compile(net, backend="eager", fullgraph=True)
+for _ in range(60):
+    compiled(torch.ones(2)).sum().backward()
+    optimizer.step()
+    schedule.step()
+pickle.loads(pickle.dumps((net, optimizer.state_dict())))
+print(torch._dynamo.utils.counters["stats"]["unique_graphs"])
+"""
+    done = run(tmp_path / "capture", "--", PYTHON, script(tmp_path, text))
+    assert done.stdout == "1\n"
+    assert only_trace(tmp_path / "capture")["step_source"] == "optimizer"
+
+
+def test_a_fault_of_ours_does_not_stop_the_job(tmp_path):
+    code = (
+        "import runpy, torch\n"
+        "def refuse(*_, **__): raise OSError('disk full')\n"
+        "torch.profiler.profile.export_chrome_trace = refuse\n"
+        f"runpy.run_path({str(TRAIN)!r}, run_name='__main__')"
+    )
+    done = run(tmp_path, "--", PYTHON, "-c", code, "--end", "exit", code=7)
+    assert done.stdout == "looped\n"
+    assert "went on without it: OSError: disk full" in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="memory is measured on Linux")
+def test_a_take_ends_when_memory_runs_short(tmp_path):
+    code = (
+        "import runpy, whyidle.capture.machine as machine\n"
+        "machine.memory = lambda: (0, 1000)\n"
+        f"runpy.run_path({str(TRAIN)!r}, run_name='__main__')"
+    )
+    run(tmp_path, "--steps", 10**6, "--stop", "--", PYTHON, "-c", code, "--until", tmp_path / "never")
+    assert "Memory was running short" in str(description(tmp_path)["notes"])
