@@ -1,0 +1,74 @@
+"""Renders the templates in templates/ as self-contained pages.
+
+A page extends base.html, imports macros.html, and may name more assets:
+
+    {% extends "base.html" %}{% import "macros.html" as m %}
+    {% set styles = ["mine.css"] %}{% set scripts = ["mine.js"] %}
+    {% block title %}...{% endblock %}{% block body %}...{% endblock %}
+
+Every value is escaped. Filters: `ns|duration`, `part|percent(whole)`, `n|count("step")`, `n|number`,
+`bytes|size`, `name|brief(limit)`, `parts|in_order`. Globals: PARTS, BUSY, CAUSES, VERDICTS and FORMATS.
+Only the named scripts run: the page's policy forbids inline handlers, and every request.
+"""
+
+import base64
+import functools
+import hashlib
+from importlib import resources
+
+import jinja2
+from markupsafe import Markup
+
+from whyidle.analyze import wording
+from whyidle.reports import vocabulary
+from whyidle.reports.text import printable
+
+NONE = "\N{EN DASH}"
+
+
+def render(template_name: str, /, **context: object) -> str:
+    return _environment().get_template(template_name).render(context)
+
+
+@functools.cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FunctionLoader(_read),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=_visible,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        duration=duration,
+        percent=wording.percent,
+        count=wording.count,
+        number=lambda number: NONE if number is None else f"{number:,.0f}",
+        size=lambda number: NONE if number is None else wording.size(number),
+        brief=wording.brief,
+        in_order=vocabulary.in_order,
+        sha256=lambda text: Markup(base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()),
+    )
+    environment.globals.update(
+        {name: getattr(vocabulary, name) for name in ("PARTS", "BUSY", "CAUSES", "VERDICTS", "FORMATS")},
+        assets=lambda names: Markup("\n".join(map(_read, names))),
+    )
+    return environment
+
+
+def duration(ns: float | None) -> str:
+    if ns is None:
+        return NONE
+    return wording.duration(ns).replace("us", "\N{MICRO SIGN}s").replace(" ", "\N{NO-BREAK SPACE}")
+
+
+def _read(name: str) -> str:
+    return (resources.files("whyidle.reports") / "templates" / name).read_text(encoding="utf-8")
+
+
+def _visible(value: object) -> object:
+    """Spell out control characters, which would hide or reorder the text around them."""
+    if type(value) is str and not value.replace("\N{NO-BREAK SPACE}", "").isprintable():
+        return printable(value, lines=True)
+    return value
