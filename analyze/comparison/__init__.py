@@ -1,0 +1,86 @@
+"""Explains why one run is slower than another."""
+
+import os
+from dataclasses import replace
+
+from whyidle.analyze.comparison import caveats, environment, names, parts, story
+from whyidle.analyze.comparison.results import Comparison, Side
+from whyidle.analyze.comparison.run import Run
+from whyidle.analyze.pipeline import MAX_ROWS
+from whyidle.analyze.trace import Trace
+
+__all__ = ["Comparison", "Run", "between", "compare"]
+
+SCHEMA = 1
+HOST_TABLES = {
+    "ops": "op",
+    "modules": "module",
+    "functions": "function",
+    "ranges": "range",
+    "api_calls": "api",
+}
+
+
+def compare(a: str | os.PathLike[str], b: str | os.PathLike[str], *, step: str | None = None) -> Comparison:
+    """Compare two trace files or capture folders. `step` names the range that is one step in both."""
+    runs = []
+    for path in (a, b):
+        with Trace(path, step=step) as trace:
+            runs.append(Run.of(trace))
+    return between(*runs)
+
+
+def between(a: Run, b: Run) -> Comparison:
+    by_step = bool(a.report.steps and b.report.steps)
+    if by_step:
+        a, b = (replace(run, units=len(run.report.steps)) for run in (a, b))
+    a_samples, b_samples = parts.samples(a, by_step), parts.samples(b, by_step)
+    split = parts.split(a_samples, b_samples)
+    a_ns, b_ns = sum(part.a_ns for part in split), sum(part.b_ns for part in split)
+    noise = parts.noise(parts.totals(a_samples), parts.totals(b_samples))
+    settings = environment.profiler_differences(a, b)
+    doubt, warnings = caveats.check(a, b, by_step, settings)
+    tables = {table: names.host_changes(kind, a, b) for table, kind in HOST_TABLES.items()}
+    # An op on the CPU includes its arithmetic, and one on a GPU does not.
+    alike = (a.device is None) == (b.device is None)
+    calls = tables["ops"] or tables["ranges"] + tables["api_calls"]
+    result = Comparison(
+        schema=SCHEMA,
+        unit="step" if by_step else "trace",
+        a_ns=a_ns,
+        b_ns=b_ns,
+        headline="",
+        comparable=doubt is None,
+        noise_ns=noise,
+        within_noise=None if noise is None else abs(b_ns - a_ns) <= noise,
+        host_factor=names.common_factor(calls) if alike else None,
+        notes=[],
+        warnings=warnings,
+        parts=split,
+        environment=[],
+        a=_side(a, sum(part.a_ns for part in split if part.part in parts.BUSY)),
+        b=_side(b, sum(part.b_ns for part in split if part.part in parts.BUSY)),
+        kernels=names.kernel_changes(a, b),
+        **tables,
+    )
+    _, places = story.leading(result)
+    result.environment = environment.machine_differences(a, b, gpu_first=places[:1] != ["host"]) + settings
+    result.headline = story.headline(result, doubt)
+    result.notes = story.notes(result, a, b)
+    for table in (*HOST_TABLES, "kernels"):
+        del getattr(result, table)[MAX_ROWS:]
+    return result
+
+
+def _side(run: Run, busy_ns: int) -> Side:
+    report = run.report
+    return Side(
+        trace=report.trace,
+        format=report.format,
+        simulated=report.simulated,
+        device=run.device.name if run.device else None,
+        busy_ns=busy_ns,
+        window=report.window,
+        verdict=report.verdict,
+        steps_ns=[step.duration_ns for step in report.steps],
+    )

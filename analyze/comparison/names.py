@@ -1,0 +1,135 @@
+"""Lines up ops, functions and kernels of two runs, and tells more calls from slower calls."""
+
+import itertools
+import math
+import os.path
+import re
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+from whyidle.analyze.comparison.results import Change, KernelChange
+from whyidle.analyze.comparison.run import Cost, Launched, Run
+
+FRAME = re.compile(r"(.*)\(-?\d+\): (.*)", re.DOTALL)
+NOTHING = Cost(0, 0)
+
+# "Every op is slower by one factor" takes this many ops, of which this share lie within this band of it.
+MIN_OPS = 5
+AGREEING_SHARE = 0.7
+BAND = 1.3
+# A smaller factor is within what two runs on one machine show.
+LEAST_FACTOR = 1.2
+
+
+def host_changes(kind: str, a: Run, b: Run) -> list[Change]:
+    """Empty if one side does not record this kind: its names would all pass for missing."""
+    recorded = [run.host[kind] or (kind == "module" and run.host["function"]) for run in (a, b)]
+    if not all(recorded):
+        return []
+    costs = (a.host[kind], b.host[kind])
+    return _changes(*(_match_frames(*costs) if kind == "function" else costs), a.units, b.units)
+
+
+def kernel_changes(a: Run, b: Run) -> list[KernelChange]:
+    """Vendors and versions name kernels differently, and inner ops too, so the innermost shared op decides."""
+    ops, ranges = (
+        set.intersection(*({name for row in run.launched for name in getattr(row, key)} for run in (a, b)))
+        for key in ("ops", "ranges")
+    )
+    kernels = {row.name for row in a.launched} & {row.name for row in b.launched}
+
+    def label(row: Launched) -> str:
+        shared = [op for op in row.ops if op in ops] or ([row.name] if row.name in kernels else [])
+        return next(iter(shared or [name for name in row.ranges if name in ranges]), row.name)
+
+    costs, members = [], []
+    for run in (a, b):
+        costs.append(_summed((label(row), Cost(row.calls, row.ns)) for row in run.launched))
+        times: dict[str, Counter[str]] = defaultdict(Counter)
+        for row in run.launched:
+            times[label(row)][row.name] += row.ns
+        members.append(times)
+    return [
+        KernelChange(
+            **vars(change),
+            a_kernels=_longest(members[0][change.name]),
+            b_kernels=_longest(members[1][change.name]),
+        )
+        for change in _changes(costs[0], costs[1], a.units, b.units)
+    ]
+
+
+def common_factor(changes: list[Change]) -> float | None:
+    """B's time per call over A's, if it is about the same for most names and is not 1."""
+    logs = [
+        math.log(row.b_ns / row.b_calls) - math.log(row.a_ns / row.a_calls)
+        for row in changes
+        if row.a_ns and row.b_ns and min(row.a_calls, row.b_calls) >= 1
+    ]
+    if len(logs) < MIN_OPS or abs(usual := statistics.median(logs)) < math.log(LEAST_FACTOR):
+        return None
+    band = min(math.log(BAND), 0.75 * abs(usual))  # an op that did not change never agrees
+    agreeing = sum(abs(each - usual) <= band for each in logs)
+    return math.exp(usual) if agreeing >= AGREEING_SHARE * len(logs) else None
+
+
+def _longest(times: Counter[str]) -> list[str]:
+    return sorted(times, key=lambda name: (-times[name], name))[:3]
+
+
+def _summed(costs: Iterable[tuple[str, Cost]]) -> dict[str, Cost]:
+    totals: dict[str, Cost] = {}
+    for name, cost in costs:
+        so_far = totals.get(name, NOTHING)
+        totals[name] = Cost(so_far.calls + cost.calls, so_far.ns + cost.ns)
+    return totals
+
+
+def _changes(a: dict[str, Cost], b: dict[str, Cost], a_units: int, b_units: int) -> list[Change]:
+    changes = []
+    for name in a.keys() | b.keys():
+        old, new = a.get(name, NOTHING), b.get(name, NOTHING)
+        a_calls, b_calls = old.calls / a_units, new.calls / b_units
+        a_ns, b_ns = round(old.ns / a_units), round(new.ns / b_units)
+        only = "b" if name not in a else "a" if name not in b else None
+        # Extra calls are priced at the mean of both sides' prices, so that swapping sides only changes signs.
+        more = b_ns - a_ns if only else round((b_calls - a_calls) * (a_ns / a_calls + b_ns / b_calls) / 2)
+        changes.append(Change(name, only, a_calls, b_calls, a_ns, b_ns, more, b_ns - a_ns - more))
+    return sorted(changes, key=lambda row: (-abs(row.b_ns - row.a_ns), -row.a_ns - row.b_ns, row.name))
+
+
+def _match_frames(a: dict[str, Cost], b: dict[str, Cost]) -> list[dict[str, Cost]]:
+    """Rename frames to `file: function`, giving one name to files that are the same on both sides.
+
+    A function's file is paired with the other side's file of that name whose folders end most alike.
+    """
+    places = [{name: _place(name) for name in side} for side in (a, b)]
+    candidates: dict[tuple[str, str], tuple[set[str], set[str]]] = defaultdict(lambda: (set(), set()))
+    for side, found in enumerate(places):
+        for path, function in found.values():
+            pieces = path.lower().split("/")
+            file = "/".join(pieces[-2:]) if pieces[-1] == "__init__.py" else pieces[-1]
+            candidates[file, function][side].add(path)
+    renamed: list[dict[tuple[str, str], str]] = [{}, {}]
+    for (_, function), paths in candidates.items():
+        for one, other in sorted(itertools.product(*paths), key=_unlikeness):
+            if (one, function) not in renamed[0] and (other, function) not in renamed[1]:
+                shorter = min(one, other, key=lambda path: (len(path), path))
+                renamed[0][one, function] = renamed[1][other, function] = shorter
+
+    def title(side: int, name: str) -> str:
+        path, function = places[side][name]
+        return f"{renamed[side].get((path, function), path)}: {function}" if path else function
+
+    return [_summed((title(i, name), cost) for name, cost in side.items()) for i, side in enumerate((a, b))]
+
+
+def _place(name: str) -> tuple[str, str]:
+    match = FRAME.fullmatch(name)
+    return (match[1], match[2]) if match else ("", name)
+
+
+def _unlikeness(pair: tuple[str, str]) -> tuple[bool, int, list[str]]:
+    shared = os.path.commonprefix([path.lower().split("/")[::-1] for path in pair])
+    return pair[0] != pair[1], -len(shared), sorted(pair)

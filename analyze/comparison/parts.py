@@ -1,0 +1,69 @@
+"""Each side's time in parts that add up, and how much of a difference is chance."""
+
+import math
+import statistics
+from collections import Counter
+from collections.abc import Sequence
+
+from whyidle.analyze import thresholds
+from whyidle.analyze.comparison.results import Part
+from whyidle.analyze.comparison.run import Run
+
+BUSY = ("compute", "copy", "collective")
+NOT_HOST = {
+    "compute": "gpu",
+    "copy": "gpu",
+    "device_wait": "gpu",
+    "collective": "ranks",
+    "communication": "ranks",
+    "profiler": "profiler",
+    "unknown": "unknown",
+}
+# Two runs of one program differ by this much, however even each one's steps are.
+LEAST_NOISE = 0.01
+
+
+def samples(run: Run, by_step: bool) -> list[dict[str, int]]:
+    """The parts of each step, or of the window as one."""
+    if by_step:
+        return [step.parts for step in run.report.steps]
+    if device := run.device:
+        return [device.causes | {part: getattr(device, f"{part}_ns") for part in BUSY}]
+    return [run.report.host.causes]
+
+
+def totals(steps: list[dict[str, int]]) -> list[int]:
+    return [sum(step.values()) for step in steps]
+
+
+def median_step(steps: list[dict[str, int]]) -> Counter[str]:
+    """The middle step's parts, or the mean of the middle two in whole nanoseconds that still add up."""
+    ordered = sorted(steps, key=lambda step: sum(step.values()))
+    twice = Counter(ordered[(len(ordered) - 1) // 2]) + Counter(ordered[len(ordered) // 2])
+    parts = Counter({part: ns // 2 for part, ns in twice.items()})
+    odd = sorted(part for part, ns in twice.items() if ns % 2)
+    parts.update(odd[: round(twice.total() / 2) - parts.total()])
+    return parts
+
+
+def noise(a: Sequence[int], b: Sequence[int]) -> int | None:
+    """About the 95% margin of the difference of two medians. Quartiles, so that one stall does not widen it."""
+    if min(len(a), len(b)) < thresholds.MIN_REPEATS:
+        return None
+    variance = 0.0
+    for values in (a, b):
+        low, _, high = statistics.quantiles(values, n=4)
+        variance += (0.93 * (high - low)) ** 2 / len(values)  # of a median, for a normal spread
+    student = 2 + 3 / (len(a) + len(b) - 2)
+    usual = min(statistics.median(a), statistics.median(b))
+    return round(max(student * math.sqrt(variance), LEAST_NOISE * usual))
+
+
+def split(a: list[dict[str, int]], b: list[dict[str, int]]) -> list[Part]:
+    a_ns, b_ns = median_step(a), median_step(b)
+    parts = []
+    for part in sorted(a_ns + b_ns, key=lambda part: (-abs(b_ns[part] - a_ns[part]), part)):
+        margin = noise(*([step.get(part, 0) for step in side] for side in (a, b)))
+        is_noise = None if margin is None else abs(b_ns[part] - a_ns[part]) <= margin
+        parts.append(Part(part, a_ns[part], b_ns[part], NOT_HOST.get(part, "host"), is_noise))
+    return parts

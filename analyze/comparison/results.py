@@ -1,0 +1,87 @@
+"""What a comparison returns. `whyidle compare --json` is a Comparison, field for field.
+
+Figures are per step when the unit is "step", and per window when it is "trace".
+"""
+
+from dataclasses import dataclass
+
+from whyidle.analyze.results import Notice, Verdict, Window
+
+
+@dataclass
+class Side:
+    trace: str
+    format: str
+    simulated: bool
+    device: str | None  # the busiest; None with no GPU activity
+    busy_ns: int  # its share of a_ns or b_ns
+    window: Window
+    verdict: Verdict
+    steps_ns: list[int]
+
+
+@dataclass
+class Part:
+    """A cause of idle time, or compute, copy or collective time, in each side's median step."""
+
+    part: str
+    a_ns: int
+    b_ns: int
+    where: str  # host, gpu, ranks, profiler or unknown
+    within_noise: bool | None  # None with too few steps to tell
+
+
+@dataclass
+class Change:
+    """One name on both sides, as a mean over steps. The last two times add up to b_ns - a_ns."""
+
+    name: str
+    only: str | None  # "a" or "b", if the other side lacks it
+    a_calls: float
+    b_calls: float
+    a_ns: int
+    b_ns: int
+    more_calls_ns: int
+    slower_calls_ns: int
+
+
+@dataclass
+class KernelChange(Change):
+    """Device work, named by the op that launched it where both sides have that op."""
+
+    a_kernels: list[str]
+    b_kernels: list[str]
+
+
+@dataclass
+class Setting:
+    """A fact that differs. None where a side does not record it."""
+
+    key: str
+    a: str | None
+    b: str | None
+
+
+@dataclass
+class Comparison:
+    schema: int
+    unit: str
+    a_ns: int
+    b_ns: int
+    headline: str
+    comparable: bool  # False if the two units may be different amounts of work
+    noise_ns: int | None  # a difference up to this may be chance; None with too few steps to tell
+    within_noise: bool | None
+    host_factor: float | None  # B's time per host op over A's, if nearly all ops share one factor
+    notes: list[Notice]
+    warnings: list[Notice]
+    parts: list[Part]  # largest change first
+    environment: list[Setting]  # most relevant first
+    a: Side
+    b: Side
+    ops: list[Change]  # self host time, largest change first; empty unless both sides record them
+    modules: list[Change]
+    functions: list[Change]
+    ranges: list[Change]
+    api_calls: list[Change]
+    kernels: list[KernelChange]  # device time

@@ -1,0 +1,43 @@
+"""All that a comparison needs of one trace, so that only one is loaded at a time."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from whyidle.analyze.results import Device, Report
+from whyidle.analyze.trace import Trace
+
+
+class Cost(NamedTuple):
+    calls: int
+    ns: int
+
+
+@dataclass
+class Launched:
+    name: str
+    ops: list[str]  # innermost first
+    ranges: list[str]
+    calls: int
+    ns: int
+
+
+@dataclass
+class Run:
+    report: Report
+    host: dict[str, dict[str, Cost]]  # self time by kind (op, module, function, range, api) and name
+    launched: list[Launched]
+    uploaded_bytes: int
+    units: int = 1  # what totals are divided by: the steps, if both sides have them
+
+    @classmethod
+    def of(cls, trace: Trace) -> "Run":
+        host: dict[str, dict[str, Cost]] = defaultdict(dict)
+        for kind, name, calls, ns in trace._db.ask("compare.host_costs").fetchall():
+            host[kind][name] = Cost(calls, ns)
+        [(uploaded,)] = trace._db.ask("compare.uploaded_bytes").fetchall()
+        return cls(trace.report, host, trace._db.rows(Launched, "compare.launched"), uploaded)
+
+    @property
+    def device(self) -> Device | None:
+        return next((d for d in self.report.devices if d.device == self.report.verdict.device), None)

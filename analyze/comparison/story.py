@@ -1,0 +1,204 @@
+"""A comparison in words: the headline, and the notes that back it."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from whyidle.analyze import thresholds
+from whyidle.analyze.comparison.results import Change, Comparison, Part
+from whyidle.analyze.comparison.run import Run
+from whyidle.analyze.results import Notice
+from whyidle.analyze.wording import brief, count, duration, percent
+
+PARTS = {
+    "compute": "the GPU's compute time",
+    "copy": "the GPU's time in copies",
+    "collective": "the time in collectives",
+    "input": "the wait for input",
+    "dispatch": "the framework's per-op work (dispatch)",
+    "host_code": "the time in other host code",
+    "sync": "the time lost to syncs",
+    "transfer": "the host's side of copies",
+    "memory": "the time spent allocating memory",
+    "communication": "the wait for other ranks",
+    "warmup": "warm-up",
+    "launch_latency": "the driver's launch latency",
+    "device_wait": "the GPU's wait with work queued",
+    "profiler": "the profiler's own work",
+    "unknown": "idle time of unknown cause",
+}
+PLACES = {
+    "host": "the host",
+    "gpu": "the GPU",
+    "ranks": "communication between ranks",
+    "profiler": "the profiler",
+    "unknown": "time that the traces do not explain",
+}
+# One place is the answer when the next accounts for less than this much of its change.
+RUNNER_UP = 0.5
+
+
+def leading(c: Comparison) -> tuple[Part | None, list[str]]:
+    """The part that moved furthest the way the total did, and the one or two places that account for it."""
+    sign = 1 if c.b_ns > c.a_ns else -1
+    by_place: Counter[str] = Counter()
+    for part in c.parts:
+        by_place[part.where] += sign * (part.b_ns - part.a_ns)
+    if c.a_ns == c.b_ns:
+        return None, []
+    top = by_place.most_common(2)
+    places = [place for place, ns in top if ns >= RUNNER_UP * top[0][1]]
+    own = (part for part in c.parts if part.where == places[0])
+    return max(own, key=lambda part: sign * (part.b_ns - part.a_ns)), places
+
+
+def headline(c: Comparison, doubt: str | None) -> str:
+    each = _each(c) or " over its whole window"
+    times = f"{duration(c.b_ns)}{each} against A's {duration(c.a_ns)}"
+    part, places = leading(c)
+    if doubt:
+        return f"Cannot tell which is faster, as {doubt}: B takes {times}."
+    if part is None:
+        return f"No difference: both take {duration(c.a_ns)}{_each(c) or ' over their whole windows'}."
+    if c.within_noise:
+        return (
+            f"No clear difference: B takes {times}, which is within the noise of {duration(c.noise_ns or 0)}."
+        )
+    opening = f"B is {_how_much(c.a_ns, c.b_ns)}, at {times}"
+    change = f"{PARTS.get(part.part, part.part)} {_moved(part.b_ns - part.a_ns)}"
+    without = [name for name, side in (("A", c.a), ("B", c.b)) if side.device is None]
+    if len(without) == 1:
+        return f"{opening}, and {without[0]} shows no GPU activity: {change}, on {PLACES[part.where]}."
+    if without:
+        return f"{opening}: {change}, on the host, as neither shows GPU activity."
+    other = {("host",): ", not the GPU", ("gpu",): ", not the host"}.get(tuple(places), "")
+    where = " and ".join(PLACES[place] for place in places)
+    return f"{opening}: {change}, and the difference is in {'both ' * (len(places) > 1)}{where}{other}."
+
+
+def notes(c: Comparison, a: Run, b: Run) -> list[Notice]:
+    found = [*_certainty(c, a, b), *_one_sided(c), *_calls(c), *_devices(c, a, b)]
+    return [Notice(code, message) for code, message in found]
+
+
+def _certainty(c: Comparison, a: Run, b: Run) -> Iterator[tuple[str, str]]:
+    if c.noise_ns is None and c.a_ns != c.b_ns:
+        has = (
+            f"A has {count(len(c.a.steps_ns), 'step')} and B {len(c.b.steps_ns):,}"
+            if c.unit == "step"
+            else "Each side is one sample"
+        )
+        yield "few_steps", f"{has}, too few to tell a difference from noise. Record five steps or more."
+    plain = [run.report.profiler.get("unprofiled_step_ns", "") for run in (a, b)]
+    if c.unit == "step" and any(w.code == "profiler_overhead" for run in (a, b) for w in run.report.warnings):
+        before = " and ".join(
+            f"{duration(int(ns))} in {name}" for name, ns in zip("AB", plain, strict=True) if ns.isdecimal()
+        )
+        yield "profiler_overhead", f"The profiler slowed the program. Before it was on, a step took {before}."
+
+
+def _one_sided(c: Comparison) -> Iterator[tuple[str, str]]:
+    for side, total in (("a", c.a_ns), ("b", c.b_ns)):
+        name = side.upper()
+        functions = [row for row in c.functions if row.only == side]
+        if mode := next((row for row in functions if row.name.endswith(": __torch_function__")), None):
+            source = (
+                "torch.set_default_device sends every torch call through it; pass device= instead."
+                if "utils/_device.py" in mode.name
+                else "A torch function mode or a tensor subclass sends torch calls through it."
+            )
+            yield "torch_function_mode", f"Only {name} runs {_priced(c, mode)}. {source}"
+        own = [row for row in (*functions, *c.ops) if row.only == side and row is not mode]
+        own.sort(key=lambda row: -row.a_ns - row.b_ns)
+        large = [row for row in own[:3] if row.a_ns + row.b_ns >= thresholds.TORCH_FUNCTION_SHARE * total]
+        if large:
+            yield "one_side_only", f"Only {name} runs {', '.join(_priced(c, row) for row in large)}."
+
+
+def _calls(c: Comparison) -> Iterator[tuple[str, str]]:
+    if factor := c.host_factor:
+        slow, fast = "BA" if factor > 1 else "AB"
+        unlike = any(setting.key.startswith("profiler.") for setting in c.environment)
+        causes = "a slower or busier CPU" + (", or the profiler's settings" if unlike else "")
+        if c.a.device is None:
+            causes += ", or larger inputs"
+        yield (
+            "slower_cpu",
+            f"Nearly every host op takes about {max(factor, 1 / factor):.2g} times as long in {slow} as in {fast}. "
+            f"That points to {causes}, not to one place in the code.",
+        )
+    tables: dict[str, Sequence[Change]] = {
+        "Host time in ops": c.ops,
+        "GPU time in kernels and copies": c.kernels,
+    }
+    for title, rows in tables.items():
+        more, slower = sum(r.more_calls_ns for r in rows), sum(r.slower_calls_ns for r in rows)
+        if rows and _matters(c, more + slower) and (c.a.device is None) == (c.b.device is None):
+            top = max(rows, key=lambda row: (row.b_ns - row.a_ns) * (more + slower))
+            yield (
+                "calls",
+                f"{title} {_moved(more + slower)}{_each(c)}: {_signed(more)} from {'fewer' if more < 0 else 'more'} "
+                f"calls and {_signed(slower)} from {'faster' if slower < 0 else 'slower'} calls. "
+                f"The largest change is {brief(top.name, 70)} ({_signed(top.b_ns - top.a_ns)}).",
+            )
+
+
+def _devices(c: Comparison, a: Run, b: Run) -> Iterator[tuple[str, str]]:
+    (fast_ns, fast_name, fast), (slow_ns, slow_name, slow) = sorted([(c.a_ns, "A", c.a), (c.b_ns, "B", c.b)])
+    is_clear = c.comparable and _matters(c, slow_ns - fast_ns) and not c.within_noise
+    if (fast.device is None) != (slow.device is None):
+        message = (
+            f"{fast_name if fast.device is None else slow_name} has no GPU activity, so its parts split the main "
+            "thread's time, arithmetic included."
+        )
+        if fast.device is None and is_clear and 2 * slow.busy_ns < slow_ns:
+            message += (
+                f" {slow_name}'s GPU works for only {duration(slow.busy_ns)} of its {duration(slow_ns)}: "
+                "getting the work to it costs more than it saves."
+            )
+        yield "one_side_without_gpu", message
+    elif is_clear and fast.device is not None:
+        if fast.busy_ns / max(fast_ns, 1) < slow.busy_ns / slow_ns - 0.01:
+            yield (
+                "faster_with_less_use",
+                f"{fast_name} is the better run, though its GPU is busy {percent(fast.busy_ns, fast_ns)} of the "
+                f"time against {percent(slow.busy_ns, slow_ns)}. Time is what counts, not GPU use.",
+            )
+        if slow.busy_ns < (1 - thresholds.WORTHWHILE_SHARE) * fast.busy_ns:
+            yield (
+                "faster_gpu_waits",
+                f"{slow_name}'s GPU does its work in {duration(slow.busy_ns)} against {duration(fast.busy_ns)}, "
+                "but then waits for longer than it saved.",
+            )
+    for name, run in (("A", a), ("B", b)):
+        if len(devices := run.report.devices) > 1:
+            shares = ", ".join(f"GPU {d.device} {percent(d.busy_ns, d.busy_ns + d.idle_ns)}" for d in devices)
+            yield "several_devices", f"{name} is compared by its busiest GPU. Their busy shares: {shares}."
+
+
+def _matters(c: Comparison, ns: int) -> bool:
+    return ns != 0 and abs(ns) >= thresholds.WORTHWHILE_SHARE * min(c.a_ns, c.b_ns)
+
+
+def _each(c: Comparison) -> str:
+    return " a step" if c.unit == "step" else ""
+
+
+def _how_much(a_ns: int, b_ns: int) -> str:
+    """One ratio whichever side is A, so that swapping them only changes the word."""
+    low, high = sorted((max(a_ns, 1), max(b_ns, 1)))
+    amount = f"{high / low:,.1f} times" if high >= 1.95 * low else percent(high - low, low)
+    return f"{amount} {'slower' if b_ns > a_ns else 'faster'}"
+
+
+def _moved(ns: int) -> str:
+    return f"{'grew' if ns > 0 else 'fell'} by {duration(abs(ns))}"
+
+
+def _signed(ns: int) -> str:
+    return "+" * (ns > 0) + duration(ns)
+
+
+def _priced(c: Comparison, row: Change) -> str:
+    calls = row.a_calls + row.b_calls
+    often = f"{count(calls, 'call')} and " if calls >= 1 else ""
+    return f"{brief(row.name, 70)} ({often}{duration(row.a_ns + row.b_ns)}{_each(c)})"

@@ -1,0 +1,83 @@
+import math
+from pathlib import Path
+
+import click
+
+from whyidle.analyze import Trace
+from whyidle.analyze.comparison import Comparison, Run, between
+from whyidle.analyze.files import replacing
+from whyidle.cli.shared import PATH, _progress, default_html, protect, step_option
+from whyidle.reports import as_json
+from whyidle.reports.text import printable
+
+
+def _percent(_context: click.Context, _option: click.Parameter, text: str | None) -> float | None:
+    if text is None:
+        return None
+    try:
+        if 0 <= (percent := float(text.removesuffix("%"))) < math.inf:
+            return percent
+    except ValueError:
+        pass
+    raise click.BadParameter("give a percentage of 0 or more, such as 5")
+
+
+@click.command("compare")
+@click.argument("a", type=PATH)
+@click.argument("b", type=PATH)
+@click.option(
+    "-o", "--output", "html", type=PATH, metavar="FILE.html", help="Where to write the HTML report."
+)
+@click.option(
+    "--json", "json_only", is_flag=True, help="Print JSON in place of the summary; HTML then needs -o."
+)
+@click.option(
+    "--fail-if-slower",
+    "allowed",
+    metavar="PERCENT",
+    callback=_percent,
+    help="Exit with code 1 if B takes over PERCENT more time than A.",
+)
+@step_option
+def command(
+    a: Path, b: Path, html: Path | None, json_only: bool, allowed: float | None, step: str | None
+) -> int:
+    """Explain why B is slower, or faster, than A.
+
+    A and B are traces of any format, or folders from `whyidle run`. They are compared step for step.
+    """
+    html = html or (None if json_only else default_html(a, b))
+    protect([a, b], [html])
+    result = between(_load(a, step), _load(b, step))
+    for warning in result.warnings:
+        click.echo(f"warning: {printable(warning.message)}", err=True)
+    if not json_only:
+        from whyidle.reports import compare_terminal
+
+        click.echo(compare_terminal.summary(result))
+    if html:
+        from whyidle.reports import compare_html
+
+        with replacing(html) as draft:
+            draft.write_text(compare_html.render(result), encoding="utf-8")
+        click.echo(f"Report: {printable(str(html))}", err=json_only)
+    if json_only:
+        click.echo(as_json.dumps(result))
+    return 0 if allowed is None else _gate(result, allowed)
+
+
+def _load(path: Path, step: str | None) -> Run:
+    with _progress() as progress, Trace(path, step=step, progress=progress) as trace:
+        return Run.of(trace)
+
+
+def _gate(result: Comparison, allowed: float) -> int:
+    """By the two times alone: a gate that excused noise would pass any slowdown of a noisy run."""
+    extra = 100 * (result.b_ns - result.a_ns) / max(result.a_ns, 1)
+    message = f"B takes {extra:+.1f}% against A, and the limit is +{allowed:g}%."
+    if not result.comparable:
+        message += " The two may not be comparable; see the warnings."
+    elif result.within_noise and extra > allowed:
+        message += " That is within the noise; record more steps."
+    click.echo(f"Gate {'failed' if extra > allowed else 'passed'}: {message}", err=True)
+    return int(extra > allowed)
