@@ -28,7 +28,7 @@ def warnings(evidence: Evidence, devices: list[Device]) -> list[Notice]:
 def cannot_tell(evidence: Evidence, length: int) -> list[str]:
     kinds = {label.kind for label in evidence.spans.labels}
     window, limits = evidence.window, []
-    if not evidence.has_device and not evidence.missing_launches[0]:
+    if not evidence.has_device and not evidence.lost_device_events:
         limits.append(
             "Why there is no GPU activity. The model or its data may never have been moved to the GPU, the "
             "framework may be a CPU-only build, or the profiler may not have recorded the GPU. `whyidle doctor` "
@@ -63,11 +63,9 @@ def cannot_tell(evidence: Evidence, length: int) -> list[str]:
         limits.append(
             f"The cause of {duration(evidence.losses['unknown'])} of idle time, before work whose launch it lacks."
         )
-    replayed = evidence.what_if["as_recorded"].duration_ns
-    if abs(evidence.share(replayed) - 1) > thresholds.REPLAY_TOLERANCE and window.duration_ns:
+    if evidence.replay_is_rough:
         limits.append(
-            f"What some waits were for. Replayed as recorded it takes {duration(replayed)}, not "
-            f"{duration(window.duration_ns)}, so take the what-if figures as rough."
+            "What the GPU's long waits were for. The replay leaves them out, so its figures are rough."
         )
     if evidence.has_device:
         limits.append(

@@ -79,6 +79,23 @@ class Evidence:
         return missing, launches
 
     @cached_property
+    def lost_device_events(self) -> bool:
+        """Whether a trace with no activity should have had some."""
+        noted = any(code == "device_events_missing" for code, _ in self.db.ask("events.notices").fetchall())
+        return not self.has_device and (noted or self.missing_launches[0] > 0)
+
+    @cached_property
+    def device_waits(self) -> dict[str, Any]:
+        return self.db.dicts("evidence.device_waits")[0]
+
+    @property
+    def replay_is_rough(self) -> bool:
+        """Whether the recording has waits that the replay cannot explain."""
+        off = self.what_if["as_recorded"].duration_ns - self.window.duration_ns
+        unexplained = self.losses["device_wait"] - self.device_waits["short_ns"]
+        return abs(self.share(off)) > thresholds.REPLAY_TOLERANCE or self.worthwhile(unexplained)
+
+    @cached_property
     def profiler_slowdown(self) -> tuple[int, int] | None:
         """A step's time before and during the recording, if the capture knows both."""
         before, during = (self.facts.get(f"capture.{key}_step_ns") for key in ("unprofiled", "profiled"))
@@ -147,5 +164,7 @@ class Evidence:
         place, line = (Place(), where) if isinstance(where, str) else where.place()
         if saving and self.profiler_distorts:
             basis += " The profiler slowed this run, so the real gain is likely smaller."
+        if saving and id != "device_wait" and self.replay_is_rough:
+            basis += " Rough: the replay leaves out waits that this trace does not explain."
         per_step = saving // self.window.steps if self.window.steps else None
         return Finding(id, title, summary, line, fix, saving, per_step, basis.strip(), place)

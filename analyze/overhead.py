@@ -4,7 +4,8 @@ import numpy as np
 
 from whyidle.analyze import intervals
 from whyidle.analyze.database import Array, Database
-from whyidle.analyze.stacks import CAUSES, Stack, Stacks
+from whyidle.analyze.spans import LOWER_KINDS
+from whyidle.analyze.stacks import CAUSES, Stacks
 
 
 def measure(db: Database, stacks: Stacks) -> Array:
@@ -17,14 +18,21 @@ def measure(db: Database, stacks: Stacks) -> Array:
     np.add.at(idle, (rows["cause"], rows["stack_id"]), rows["idle_ns"])
     blocked = stacks.inclusive(own["blocked_ns"])
     host = np.maximum(own["ns"] - blocked, 0)
-    in_callees = intervals.totals(np.array([_self_time_owner(stack) for stack in stacks.all]), host, size)
+    # A launch call stays part of its op's own cost. A module's own time is all that is not in its submodules.
+    is_module = stacks.mask(lambda stack: stack.label.role == "module")
+    is_call = stacks.mask(lambda stack: stack.label.kind in LOWER_KINDS)
+    parent = np.append(stacks.parent, -1)
+    in_callees = intervals.totals(parent, host * (is_call == is_call[parent]), size)
+    in_submodules = intervals.totals(_nearest(stacks, is_module)[parent], host * is_module, size)
+    op = _nearest(stacks, stacks.mask(lambda stack: stack.label.kind == "op"))
+    op = np.where(op >= 0, op, _nearest(stacks, stacks.mask(lambda stack: stack.label.kind == "range")))
     figures = {
         "stack_id": np.arange(size),
         "forward_id": np.array([stack.forward.id if stack.forward else -1 for stack in stacks.all]),
-        "op_label_id": np.append(stacks.label, -1)[_launching_ops(stacks)],
+        "op_label_id": np.append(stacks.label, -1)[op],
         "calls": own["calls"],
         "host_ns": host,
-        "self_host_ns": np.maximum(host - in_callees, 0),
+        "self_host_ns": np.maximum(host - np.where(is_module, in_submodules, in_callees), 0),
         "blocked_ns": blocked,
         "device_ns": stacks.inclusive(own["device_ns"]),
         "idle_ns": stacks.inclusive(idle.sum(axis=0)),
@@ -35,29 +43,11 @@ def measure(db: Database, stacks: Stacks) -> Array:
     return idle
 
 
-def _self_time_owner(stack: Stack) -> int:
-    """The caller whose self time leaves this stack out. A launch call stays part of its op's own cost."""
-    parent = stack.parent
-    if parent is None or (
-        stack.label.kind in ("api", "os", "overhead") and stack.label.kind != parent.label.kind
-    ):
-        return -1
-    if stack.label.role == "module":  # a module's own time is all that is not in its submodules
-        return next((caller.id for caller in parent.path() if caller.label.role == "module"), -1)
-    if parent.label.role == "module":
-        return -1
-    return parent.id
-
-
-def _launching_ops(stacks: Stacks) -> list[int]:
-    """The innermost op around each stack, else the innermost range."""
-    found = [-1] * len(stacks.all)
-    for stack in stacks.all[:-1]:
-        above = found[stack.parent.id if stack.parent else -1]
-        is_op = stack.label.kind == "op" or (
-            stack.label.kind == "range" and stacks.all[above].label.kind != "op"
-        )
-        found[stack.id] = stack.id if is_op else above
+def _nearest(stacks: Stacks, wanted: Array) -> Array:
+    """For each stack, the innermost wanted one among itself and its callers, or -1."""
+    found = np.append(np.where(wanted[:-1], np.arange(len(stacks.parent)), stacks.parent), -1)
+    while ((further := found[found]) != found).any():
+        found = further
     return found
 
 

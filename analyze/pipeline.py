@@ -13,7 +13,7 @@ from whyidle.analyze.replay import Replay
 from whyidle.analyze.results import Device, Extent, Kernel, Latency, Op, Report, Step, UnusedDevice, Window
 from whyidle.analyze.results import Host as HostCauses
 from whyidle.analyze.spans import Spans
-from whyidle.analyze.stacks import CAUSE, Stacks
+from whyidle.analyze.stacks import BUSY_PARTS, CAUSE, Stacks
 from whyidle.analyze.window import Chooser
 
 SCHEMA = 1
@@ -70,7 +70,7 @@ def run(
         facts=facts,
     )
     label, reason = verdict.limit(evidence)
-    found = findings.find(evidence, healthy=label == "gpu_bound")
+    found = findings.find(evidence, alarm=label not in ("gpu_bound", "inconclusive"))
     tables = ("ops", "ranges", "modules", "functions", "api_calls")
     return Report(
         schema=SCHEMA,
@@ -120,7 +120,7 @@ def _devices(
         number = extent.pop("device")
         own = parts.get(number, {})
         causes = {part: ns for part, ns in own.items() if part in CAUSE}
-        compute, copy, collective = (own.get(part, 0) for part in ("compute", "copy", "collective"))
+        compute, copy, collective = (own.get(part, 0) for part in BUSY_PARTS)
         busy, idle = compute + copy + collective, sum(causes.values())
         devices.append(
             Device(number, names[number], busy, idle, compute, copy, collective, causes, Extent(**extent))

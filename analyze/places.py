@@ -25,9 +25,16 @@ def _path(stack: Stack) -> list[Label]:
         labels.append(frame.label)
         if frame.forward:
             labels += [outer.label for outer in frame.parent.path() if outer.op >= 0] if frame.parent else []
-            labels += [outer.label for outer in frame.forward.path() if outer.op < 0]
+            labels += [
+                outer.label for outer in frame.forward.path() if outer.op < 0 and _is_code(outer.label)
+            ]
             break
     return [label for label in reversed(labels) if label.role != "ours"]
+
+
+def _is_code(label: Label) -> bool:
+    """A range such as "forward" names a phase, which the backward pass is no part of."""
+    return label.kind == "python" or label.role == "module"
 
 
 def _tidy(name: str) -> str:
@@ -57,7 +64,10 @@ class Spread:
         for path, weight in self.paths:
             if label := next(filter(test, path if outermost else reversed(path)), None):
                 totals[_tidy(label.name)] += weight
-        return totals.most_common(3)
+        top = totals.most_common(3)
+        return top[:1] + [
+            (name, ns) for name, ns in top[1:] if ns >= thresholds.WORTHWHILE_SHARE * self.total
+        ]
 
     def listed(self, top: list[tuple[str, int]]) -> str:
         return ", ".join(f"{brief(name, 70)} ({percent(ns, self.total)})" for name, ns in top)
@@ -84,6 +94,9 @@ class Spread:
         def last(test: Callable[[Label], bool], among: list[Label]) -> str | None:
             return next((_tidy(label.name) for label in reversed(among) if test(label)), None)
 
+        def telling(top: list[tuple[str, int]]) -> bool:
+            return sum(ns for _, ns in top) >= thresholds.PLACE_SHARE / 2 * self.total > 0
+
         place = Place(
             code=last(lambda label: label.role == "user", path),
             module=last(lambda label: label.role == "module", path),
@@ -97,8 +110,9 @@ class Spread:
         if not place.op and not place.module:
             named |= {place.innermost, *place.stack[-1:]}
         line = " > ".join(brief(name) for name in dict.fromkeys(place.stack) if name in named)
-        if not place.code and (callers := self.top(lambda label: label.role == "user")):
+        if not place.code and telling(callers := self.top(lambda label: label.role == "user")):
             line += f"{'; ' if line else ''}from {self.listed(callers[:2])}"
-        if not line and (top := self.top(lambda label: label.kind != "os", outermost=True)):
+        top = self.top(lambda label: label.kind != "os", outermost=True)
+        if not line and telling(top):
             line = f"spread out; most in {self.listed(top)}"
-        return place, line or "in code that this trace does not record"
+        return place, line or "no one place that this trace records"

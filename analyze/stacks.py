@@ -24,6 +24,7 @@ CAUSES = (
     "unknown",
 )
 CAUSE = {cause: code for code, cause in enumerate(CAUSES)}
+BUSY_PARTS = ("compute", "copy", "collective")
 CALL_CAUSES = {"sync": "sync", "event_sync": "sync", "free": "memory", "memory": "memory"}
 # Roles that hold for everything that is called within them.
 SCOPES = {"startup": "warmup", "input": "input", "profiler": "profiler"}
@@ -73,6 +74,7 @@ class Stacks:
         forward[spans.stack[spans.forward["backward"]]] = spans.stack[spans.forward["forward"]]
         for number in np.flatnonzero(forward >= 0).tolist():
             self.all[number].forward = self.all[forward[number]]
+        self._calls = {(stack.parent, stack.label.role) for stack in self.all if stack.label.kind == "api"}
         rules = np.array([self._rule(stack) for stack in self.all])
         self.short_cause, self.long_cause = rules[:, :2].T.astype(np.int8)
         self.patience = rules[:, 2]
@@ -108,8 +110,12 @@ class Stacks:
         if fixed:
             return CAUSE[fixed], CAUSE[fixed], 0
         kind = stack.label.kind
+        if kind == "op" and (stack, "copy") in self._calls:  # converting or packing what it copies
+            return CAUSE["dispatch"], CAUSE["transfer"], thresholds.INSIDE_MODEL_NS
         if stack.author == "foreign" or stack.label.role in ("sleep", "io"):
             patience = thresholds.FOREIGN_CALL_NS
+        elif kind == "op" and (stack, "launch") in self._calls:  # choosing a kernel, not computing
+            patience = thresholds.FRAMEWORK_NS
         elif kind == "op" and not self.has_device:
             patience = thresholds.CPU_OP_NS
         elif kind == "python" and stack.author == "framework" and not stack.in_collective:

@@ -3,6 +3,7 @@
 from whyidle.analyze import thresholds
 from whyidle.analyze.evidence import Evidence
 from whyidle.analyze.results import Device, Finding, Verdict
+from whyidle.analyze.stacks import BUSY_PARTS
 from whyidle.analyze.wording import brief, count, duration, percent
 
 # The limit, its verdict, and why the GPU does not compute.
@@ -10,12 +11,15 @@ LIMITS = {
     "input": ("input_bound", "it waits for data loading"),
     "dispatch": ("launch_bound", "the CPU takes longer to launch each op than the GPU takes to run it"),
     "sync": ("sync_bound", "the CPU keeps stopping for its results, and so cannot queue work ahead"),
-    "host_code": ("host_code_bound", "the CPU is busy with other code"),
+    "host_code": ("host_code_bound", "the program is in other code, which gives it no work"),
     "transfer": ("transfer_bound", "it waits for copies between CPU and GPU"),
     "communication": ("communication_bound", "it waits on communication with other ranks"),
     "memory": ("memory_bound", "the CPU keeps allocating and freeing GPU memory"),
     "warmup": ("warmup", "this recording is mostly warm-up: loading, compiling and tuning"),
-    "device_wait": ("device_wait", "work that is already launched does not start; the host is not to blame"),
+    "device_wait": (
+        "device_wait",
+        "work that is already launched does not start, which is not the host's doing",
+    ),
 }
 HOST_WORK = {
     "input": "data loading",
@@ -58,10 +62,11 @@ def _weakness(evidence: Evidence, largest: str) -> str | None:
     missing, launches = evidence.missing_launches
     [(activities,)] = evidence.db.ask("evidence.activities").fetchall()
     steps = evidence.window.steps or 0
-    if missing and missing >= thresholds.MISSING_SHARE * launches:
+    busy = sum(evidence.parts.get(part, 0) for part in BUSY_PARTS)
+    if missing >= thresholds.MISSING_SHARE * launches > 0 and evidence.share(busy) < thresholds.HEALTHY_SHARE:
         return f"{percent(missing, launches)} of the launches have no kernel in it. Run `whyidle doctor` where you record."
     if activities < thresholds.MIN_ACTIVITIES and steps < thresholds.MIN_REPEATS and largest != "warmup":
-        return f"the GPU ran only {count(activities, 'thing')} in it. {RECORD_AGAIN}"
+        return f"it holds only {count(activities, 'kernel or copy', 'kernels and copies')}. {RECORD_AGAIN}"
     if largest == "unknown":
         return f"it lacks the host calls that launched the GPU's work. {RECORD_AGAIN}"
     if largest == "profiler":
@@ -107,8 +112,8 @@ def _headline(evidence: Evidence, label: str, reason: str, findings: list[Findin
         return f"The GPU is the limit, as it should be: it computes {percent(busy, total)} of the time."
     if label == "no_gpu_activity":
         opening = (
-            "This trace has launches but lost their GPU events"
-            if evidence.missing_launches[0]
+            "The GPU was used, but its events are missing from this trace"
+            if evidence.lost_device_events
             else "This trace has no GPU activity"
         )
         if not parts:
@@ -118,18 +123,22 @@ def _headline(evidence: Evidence, label: str, reason: str, findings: list[Findin
     if reason in ("transfer", "communication"):
         state = f"computes only {percent(parts.get('compute', 0), total)}"
     else:
-        state = f"is idle {percent(total - sum(parts.get(part, 0) for part in ('compute', 'copy', 'collective')), total)}"
+        state = f"is idle {percent(total - sum(parts.get(part, 0) for part in BUSY_PARTS), total)}"
     return f"The GPU {state} of the time, mainly because {LIMITS[reason][1]}{_at(reason, findings)}."
 
 
 def _at(reason: str, findings: list[Finding]) -> str:
     place = next((finding.place for finding in findings if finding.id == reason), None)
-    name = place and reason in ("input", "host_code", "sync") and (place.code or place.range or place.op)
+    if not place or reason not in ("input", "host_code", "sync"):
+        return ""
+    # A script's top level says nothing, and the sentence already names the loader.
+    names = (place.code, place.range, place.op, place.innermost if place.code else None)
+    name = next((n for n in names if n and not n.endswith("<module>") and "DataLoader" not in n), None)
     return f" (in {brief(name, 70)})" if name else ""
 
 
 def _will_not_help(evidence: Evidence, label: str) -> list[str]:
-    if label in ("no_gpu_activity", "inconclusive", "warmup"):
+    if label in ("no_gpu_activity", "inconclusive", "warmup") or evidence.replay_is_rough:
         return []
     total = evidence.window.duration_ns
     sentences = {
@@ -142,6 +151,10 @@ def _will_not_help(evidence: Evidence, label: str) -> list[str]:
         for name in sentences
         if evidence.share(evidence.what_if[name].saving_ns) < thresholds.LIMITING_SHARE
     ]
+    if label == "gpu_bound":
+        sentences["gpu_2x"] = (
+            "The host is close behind: kernels twice as fast would gain only {} before it is the limit."
+        )
     # Unless the loader is in the trace, time spent in it would pass for other code.
     sees_input = any(each.role == "input" for each in evidence.spans.labels)
     if "no_input_wait" in small and (

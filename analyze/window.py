@@ -70,11 +70,12 @@ class Chooser:
         following = np.append(spans.start[span], intervals.NEVER)[found.ends + 1]
         ends = np.maximum.accumulate(np.minimum(self._end_of_op(span[found.ends]), following))
         usual = np.median(np.diff(ends))
-        if found.length < thresholds.SHORT_REPEAT and usual < thresholds.EVEN_PACE * np.mean(np.diff(ends)):
-            return None
         whole_first = found.length <= found.ends[0] + 1 < 1.5 * found.length
         if whole_first and ends[0] < thresholds.OUTLIER_FACTOR * usual:
             ends = np.append(0, ends)
+        paces = np.diff(ends)
+        if found.length < thresholds.SHORT_REPEAT and np.median(paces) < thresholds.EVEN_PACE * paces.mean():
+            return None
         modules = spans.where(roles=("module",))
         if ((spans.start[modules] <= ends[1]) & (spans.end[modules] >= ends[-2])).any() and len(ends) > 3:
             return None  # the layers of one forward pass
@@ -99,11 +100,14 @@ class Chooser:
 
     def _end_of_startup(self) -> int:
         """The end of the last warm-up that matters, if most of the work comes after it. Else 0."""
-        warm = np.flatnonzero(self.foreground.cause == CAUSE["warmup"])
+        cause = self.foreground.cause
+        warm = np.flatnonzero((cause == CAUSE["warmup"]) | (cause == CAUSE["memory"]))
         starts, ends = (np.clip(self.foreground.times[warm + side], 0, self.length) for side in (0, 1))
-        so_far = np.cumsum(ends - starts)
-        if not len(warm) or so_far[-1] < thresholds.LIMITING_SHARE * self.length:
+        lengths, is_warmup = ends - starts, cause[warm] == CAUSE["warmup"]
+        if lengths[is_warmup].sum() <= thresholds.LIMITING_SHARE * self.length:
             return 0
+        # While allocations are this slow, the memory pool is still growing.
+        so_far = np.cumsum(lengths * (is_warmup | (lengths >= thresholds.LONE_FIRST_CALL_NS)))
         left_over = so_far[-1] - so_far
         end = int(ends[np.argmax(left_over <= thresholds.WORTHWHILE_SHARE * (self.length - ends))])
         [(share,)] = self.db.ask("steps.share_launched_after", time=end).fetchall()

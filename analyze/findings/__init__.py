@@ -5,7 +5,7 @@ from whyidle.analyze.evidence import Evidence
 from whyidle.analyze.findings import device_side, host_side, per_op, recording
 from whyidle.analyze.results import Finding
 
-# These never run on a healthy trace.
+# These never run on a healthy trace, nor on one too weak to judge.
 ALARMS = (
     host_side.slow_input,
     per_op.dispatch,
@@ -27,9 +27,9 @@ WORTH_KNOWING = (
 )
 
 
-def find(evidence: Evidence, healthy: bool) -> list[Finding]:
+def find(evidence: Evidence, alarm: bool) -> list[Finding]:
     """Largest gain first."""
-    alarms = [] if healthy else [finding for rule in ALARMS if (finding := rule(evidence))]
+    alarms = [finding for rule in ALARMS if alarm and (finding := rule(evidence))]
     alarms.sort(key=lambda finding: -finding.saving_ns)
     others = [finding for rule in WORTH_KNOWING if (finding := rule(evidence))]
     return sorted(alarms[: thresholds.MAX_FINDINGS] + others, key=lambda finding: -finding.saving_ns)

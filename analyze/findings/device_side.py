@@ -54,7 +54,7 @@ def device_wait(evidence: Evidence) -> Finding | None:
     lost = evidence.losses["device_wait"]
     if lost < max(evidence.losses.values()) / 2 or not evidence.worthwhile(lost):
         return None
-    gaps = evidence.db.dicts("evidence.device_waits")[0]
+    gaps = evidence.device_waits
     summary = f"The GPU is idle for {evidence.amount(lost)} although its next work is already launched"
     if gaps["short_ns"] > lost / 2:
         summary += f", in {evidence.rate(gaps['gaps'], 'short pause')} between kernels."
@@ -74,11 +74,16 @@ def device_wait(evidence: Evidence) -> Finding | None:
 def unused_devices(evidence: Evidence) -> Finding | None:
     if not (unused := evidence.unused_devices):
         return None
+    where = ", ".join(f"GPU {device.device}" for device in unused)
+    if not evidence.has_device:
+        summary = f"The machine has {count(len(unused), 'GPU')}, but this trace shows no work there."
+        fix = "Check that the model and its data are on the GPU, and with `whyidle doctor` that GPU work can be recorded."
+        return evidence.finding("unused_device", "No work on the GPU", summary, fix, where)
     return evidence.finding(
         "unused_device",
         "Unused GPUs",
         f"This program ran nothing on {count(len(unused), 'GPU')} that it could see. Memory reserved on a GPU is not work.",
         "A program uses one GPU unless told otherwise (DistributedDataParallel, tf.distribute). More GPUs help only "
         "once the first is busy; until then, run separate jobs on them with CUDA_VISIBLE_DEVICES.",
-        ", ".join(f"GPU {device.device}" for device in unused),
+        where,
     )

@@ -55,7 +55,11 @@ def syncs(evidence: Evidence) -> Finding | None:
     rows = evidence.db.columns("evidence.syncs")
     spread = evidence.spread(rows) if len(rows["ns"]) else evidence.idle_in("sync")
     top = spread.top(lambda label: label.kind in ("op", "api"), outermost=True)
-    times = f" {evidence.rate(rows['calls'].sum(), 'time')}" if len(rows["ns"]) else ""
+    times = (
+        f" {evidence.rate(rows['calls'].sum(), 'time')}".replace(" 1 time", " once")
+        if len(rows["ns"])
+        else ""
+    )
     summary = (
         f"The host stops to wait for the GPU{times}, mostly in {brief(top[0][0]) if top else 'blocking calls'}. "
         "Each time the GPU's queue runs empty, and it sits idle while the host prepares the next work."
@@ -111,7 +115,12 @@ def _doing(evidence: Evidence, spread: Spread) -> tuple[str, str]:
             f"waiting in {name} for another thread or process",
             "Speed up what it waits for. That is often a data loader or a simulator: give it more workers, or let it work ahead.",
         )
-    if name := mostly(kind="op"):
+    if (name := mostly(kind="op")) and not name.startswith("aten::"):
+        return (
+            f"inside {name}, launching nothing",
+            "The framework computes on the CPU or waits here. Check which device the op's tensors are on.",
+        )
+    if name:
         return (
             f"running tensor ops on the CPU, mostly {name}",
             "If this should run on the GPU, move its tensors there. Else do it once, ahead of time, or in loader workers.",

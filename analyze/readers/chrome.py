@@ -2,9 +2,12 @@
 
 import itertools
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
+
+from duckdb import DuckDBPyConnection
 
 from whyidle.analyze.database import Database, query
 from whyidle.analyze.errors import TraceError
@@ -12,6 +15,8 @@ from whyidle.analyze.readers.chrome_stream import EventStream
 from whyidle.analyze.readers.source import Source
 
 SETTINGS = ("with_stack", "record_shapes", "profile_memory")
+# Times since 1970 need the wide type, which is much slower.
+NARROW, WIDE = "DECIMAL(18, 3)", "DECIMAL(24, 3)"
 TORCH_STATEMENTS = ("names", "spans", "activities", "others")
 
 
@@ -24,10 +29,10 @@ def read(db: Database, source: Source) -> None:
     if b'"cat"' not in first and (b'"process_name"' in first or "highres-ticks" in str(stream.header)):
         from whyidle.analyze.readers import xla
 
-        _load(db, pieces, "read_chrome.xla_piece", [])
+        _load(db, pieces, _parse_xla)
         xla.read_events(db)
     else:
-        _load(db, pieces, "read_chrome.torch_piece", [f"read_chrome.{part}" for part in TORCH_STATEMENTS])
+        _load(db, pieces, _TorchParser())
         _finish_torch(db, stream)
     db.ask("read_chrome.clean_up")
     if stream.header.get("simulated") is True:
@@ -35,21 +40,38 @@ def read(db: Database, source: Source) -> None:
     _warn_of_damage(db, stream)
 
 
-def _load(db: Database, pieces: Iterable[bytes], parse: str, then: list[str]) -> None:
+def _parse_xla(cursor: DuckDBPyConnection, file: dict[str, object]) -> None:
+    cursor.execute(query("read_chrome.xla_piece"), file | {"decimal": WIDE})
+
+
+class _TorchParser:
+    decimal = NARROW
+
+    def __call__(self, cursor: DuckDBPyConnection, file: dict[str, object]) -> None:
+        decimal = self.decimal
+        cursor.execute(query("read_chrome.torch_piece"), file | {"decimal": decimal})
+        if decimal == NARROW and cursor.execute(query("read_chrome.lacks_times")).fetchall()[0][0]:
+            self.decimal = WIDE
+            cursor.execute(query("read_chrome.torch_piece"), file | {"decimal": WIDE})
+        cursor.execute("".join(query(f"read_chrome.{part}") for part in TORCH_STATEMENTS))
+
+
+def _load(
+    db: Database, pieces: Iterable[bytes], parse: Callable[[DuckDBPyConnection, dict[str, object]], None]
+) -> None:
     """DuckDB parses an array on one thread, so several pieces are parsed at once while the next is cut."""
 
-    def load(number: int, piece: bytes) -> None:
-        file = db.scratch / f"piece{number}.json"
-        file.write_bytes(piece)
+    def load(file: Path) -> None:
         with db.connection.cursor() as cursor:
-            cursor.execute(query(parse), {"file": str(file), "size": max(len(piece), 1 << 20)})
-            cursor.execute("".join(map(query, then)))
+            parse(cursor, {"file": str(file), "size": max(file.stat().st_size, 1 << 20)})
         file.unlink()
 
     running: deque[Future[None]] = deque()
     with ThreadPoolExecutor(db.threads) as pool:
         for number, piece in enumerate(pieces):
-            running.append(pool.submit(load, number, piece))
+            file = db.scratch / f"piece{number}.json"
+            file.write_bytes(piece)
+            running.append(pool.submit(load, file))
             if len(running) > db.threads:
                 running.popleft().result()
         for task in running:

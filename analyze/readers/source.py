@@ -11,7 +11,7 @@ from whyidle.analyze.errors import TraceError
 # Called with what is being done, the bytes read so far and the bytes in all (0 if unknown).
 Progress = Callable[[str, int, int], None]
 
-BLOCK = 4 * limits.MB
+BLOCK = 12 * limits.MB
 GZIP = b"\x1f\x8b"
 # A small file may be repetitive without being a bomb.
 ALWAYS_ALLOWED = 256 * limits.MB

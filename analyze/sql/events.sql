@@ -36,12 +36,12 @@ CREATE TABLE threads AS
 SELECT (row_number() OVER (ORDER BY pid, tid) - 1)::INTEGER AS thread, pid, tid, name, weight,
     row_number() OVER (
         PARTITION BY pid
-        ORDER BY marks_steps DESC, is_autograd AND tid <> pid, launches DESC, weight > 0 DESC, tid = pid DESC,
+        ORDER BY marks_steps DESC, is_autograd AND tid <> pid, has_frames AND weight > 0 DESC, launches DESC, weight > 0 DESC, tid = pid DESC,
             weight DESC, spans DESC, tid
     ) = 1 AS is_main
 FROM (
     SELECT pid, tid, sum(spans) AS spans, bool_or(role = 'step') AS marks_steps,
-        bool_or(role = 'launch') AS launches,
+        bool_or(role = 'launch') AS launches, bool_or(kind = 'python') AS has_frames,
         bool_or(role = 'backward') AND NOT bool_or(role IN ('optimizer', 'input')) AS is_autograd,
         coalesce(sum(spans) FILTER (kind IN ('op', 'range', 'api')), 0)::BIGINT AS weight
     FROM span_counts JOIN labels USING (label_id) WHERE pid IS NOT NULL AND tid IS NOT NULL GROUP BY ALL

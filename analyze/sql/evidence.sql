@@ -32,7 +32,9 @@ SELECT stack_id, count(*) AS calls, sum(end_ns - start_ns)::BIGINT AS ns, coales
     sum(overlap(greatest(start_ns, local_until_ns), end_ns, getvariable('window_start'), getvariable('window_end')))::BIGINT
         AS exposed_ns
 FROM (SELECT * REPLACE (coalesce(stack_id, -1) AS stack_id) FROM window_work) JOIN work_names USING (kind, name_id)
-WHERE (to_host OR to_device) AND device = getvariable('device') GROUP BY ALL;
+WHERE (to_host OR to_device) AND device = getvariable('device')
+    AND activity_id NOT IN (SELECT activity_id FROM copy_calls WHERE cause = 'sync')
+GROUP BY ALL;
 
 -- name: collectives
 SELECT coalesce(stack_id, -1) AS stack_id, count(*) AS calls, sum(end_ns - start_ns)::BIGINT AS ns

@@ -31,7 +31,7 @@ SELECT
     sum(if(recursive, 0, idle_ns))::BIGINT AS idle_ns
 FROM (SELECT f.*, kind, role, regexp_replace(name, ' at 0x[0-9a-fA-F]+', '') AS name
       FROM stack_figures f JOIN labels USING (label_id) WHERE role <> 'ours')
-GROUP BY ALL HAVING sum(calls) > 0;
+GROUP BY ALL HAVING sum(calls) > 0 ORDER BY self_host_ns DESC, name;
 
 CREATE VIEW ranges AS SELECT * EXCLUDE (kind) FROM overhead WHERE kind = 'range';
 CREATE VIEW modules AS SELECT * EXCLUDE (kind) FROM overhead WHERE kind = 'module';

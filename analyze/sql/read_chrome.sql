@@ -2,7 +2,8 @@
 
 -- name: prepare
 -- A double cannot hold a 19-digit time, so `ts` is read as a decimal. Absurd times become NULL.
-CREATE MACRO start_in_ns(ts) AS CASE WHEN abs(ts) < 4e15::BIGINT THEN (ts * 1000)::BIGINT END;
+CREATE MACRO start_in_ns(ts) AS
+    CASE WHEN abs(ts::DOUBLE) < 4e15 THEN trunc(ts)::BIGINT * 1000 + ((ts - trunc(ts)) * 1000)::BIGINT END;
 CREATE MACRO duration_in_ns(dur) AS CASE WHEN abs(dur) < 1e13 THEN round(dur * 1000)::BIGINT END;
 -- Process and thread ids may be text.
 CREATE MACRO numeric_id(id) AS coalesce(TRY_CAST(id AS BIGINT), (hash(id) >> 33)::BIGINT);
@@ -17,12 +18,12 @@ CREATE TABLE chrome_others (
 INSERT INTO chrome_events
 SELECT ph, name, numeric_id(pid), numeric_id(tid), start_in_ns(ts), start_in_ns(ts) + duration_in_ns(dur), args
 FROM read_json($file, format = 'array', records = true, ignore_errors = true, maximum_object_size = $size,
-    columns = {ph: 'VARCHAR', name: 'VARCHAR', pid: 'VARCHAR', tid: 'VARCHAR', ts: 'DECIMAL(24, 3)',
+    columns = {ph: 'VARCHAR', name: 'VARCHAR', pid: 'VARCHAR', tid: 'VARCHAR', ts: $decimal,
                dur: 'DOUBLE', args: 'JSON'})
 WHERE ph IN ('X', 'M');
 
 -- name: torch_piece
-CREATE TEMP TABLE piece AS
+CREATE OR REPLACE TEMP TABLE piece AS
 SELECT
     ph,
     CASE WHEN ph <> 'X' THEN coalesce(cat, name) ELSE coalesce(cat, pid) END AS category,
@@ -52,12 +53,15 @@ SELECT
 FROM read_json($file, format = 'array', records = true, ignore_errors = true, maximum_object_size = $size,
     columns = {
         ph: 'VARCHAR', cat: 'VARCHAR', name: 'VARCHAR', pid: 'VARCHAR', tid: 'VARCHAR',
-        ts: 'DECIMAL(24, 3)', dur: 'DOUBLE',
+        ts: $decimal, dur: 'DOUBLE',
         args: 'STRUCT(correlation BIGINT, device INTEGER, stream BIGINT, bytes BIGINT, name VARCHAR,
             "Sequence number" BIGINT, "External id" BIGINT, "Python id" BIGINT, "Call stack" VARCHAR)'
     })
 -- Flow arrows repeat what correlation ids say; instants and counters take no time.
 WHERE ph NOT IN ('f', 's', 't', 'i', 'I', 'C') OR (ph IS NULL AND ts IS NOT NULL);
+
+-- name: lacks_times
+SELECT EXISTS (FROM piece WHERE ph = 'X' AND start_ns IS NULL);
 
 -- name: names
 INSERT INTO raw_names SELECT hash(name), name FROM (SELECT DISTINCT name FROM piece WHERE ph = 'X');
@@ -82,7 +86,7 @@ SELECT ph, category, name, pid, tid, NULL, NULL FROM piece
 WHERE span IS NULL AND activity IS NULL
     -- These sit on GPU rows or span the recording, and are not work.
     AND coalesce(category, '') NOT IN
-        ('gpu_user_annotation', 'cuda_sync', 'cuda_event', 'cuda_profiler_range', 'Trace')
+        ('gpu_user_annotation', 'cuda_sync', 'cuda_event', 'cuda_profiler_range', 'Trace', 'whyidle_idle')
 UNION ALL
 SELECT 'stack', NULL, call_stack, pid, tid, start_ns, end_ns FROM piece WHERE call_stack <> '' AND span = 'op';
 

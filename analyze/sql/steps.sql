@@ -7,7 +7,7 @@ SELECT getvariable('device') AS device, getvariable('pid') AS pid;
 -- A whyidle mark wins over the profiler's. With $name: a range, op or function, with or without a number.
 WITH wanted AS (
     SELECT label_id, starts_with(name, 'whyidle') AS preferred FROM labels
-    WHERE CASE WHEN $name IS NULL THEN role = 'step' ELSE
+    WHERE CASE WHEN $name IS NULL THEN role = 'step' AND NOT like_(name, '^whyidle\.(unfinished|rest)') ELSE
         $name IN (name, regexp_replace(name, '[\s#_:-]*(\d+|\bN)$', ''), regexp_extract(name, '\): (.*)$', 1)) END
 ),
 found AS (

@@ -33,7 +33,7 @@ CREATE MACRO overhead_role(name) AS CASE
     ELSE 'profiler' END;
 
 CREATE MACRO op_role(name) AS CASE
-    WHEN like_(name, '^(ProfilerStep#|TensorFlowStep#|whyidle\.step($|#))') THEN 'step'
+    WHEN like_(name, '^(ProfilerStep#|TensorFlowStep#|whyidle\.(step|unfinished|rest)($|#))') THEN 'step'
     WHEN like_(name, '^(enumerate\(Data(Loader|Pipe)\)|whyidle\.input\b|IteratorGetNext|Iterator::)') THEN 'input'
     WHEN starts_with(name, 'nn.Module: ') THEN 'module'
     WHEN starts_with(name, 'Optimizer.step#') THEN 'optimizer'
@@ -89,20 +89,23 @@ FROM (
     FROM (SELECT DISTINCT kind, name_id FROM raw_spans) LEFT JOIN names USING (name_id)
 );
 
+-- Old torch versions and emit_nvtx record user ranges as ops. Where the profiler has no Python tracer,
+-- `whyidle run` records frames as ranges.
 CREATE TABLE labels AS
-SELECT label_id, name,
-    CASE kind
-        WHEN 'api' THEN api_role(name)
-        WHEN 'os' THEN os_role(name)
-        WHEN 'overhead' THEN overhead_role(name)
-        WHEN 'python' THEN python_role(name, package_path(name))
-        ELSE op_role(name)
-    END AS role,
-    -- Old torch versions and emit_nvtx record user ranges as ops, and the reverse never matters.
-    CASE WHEN kind = 'op' AND (role IN ('step', 'input', 'module', 'optimizer', 'framework')
-                               OR like_(name, '^[^:]* [^:]*$') AND NOT starts_with(name, 'Torch'))
-         THEN 'range' ELSE kind END::span_kind AS kind
-FROM (SELECT DISTINCT label_id, kind, name FROM label_of)
+SELECT label_id, name, role,
+    CASE WHEN is_frame THEN 'python'
+         WHEN kind = 'op' AND (role IN ('step', 'input', 'module', 'optimizer', 'framework')
+                               OR like_(name, '^[^:]* [^:]*$') AND NOT starts_with(name, 'Torch')) THEN 'range'
+         ELSE kind END::span_kind AS kind
+FROM (
+    SELECT *, kind = 'python' OR kind IN ('op', 'range') AND like_(name, '(\.py|>)\(\d+\): \S+$') AS is_frame,
+        CASE WHEN is_frame THEN python_role(name, package_path(name))
+             WHEN kind = 'api' THEN api_role(name)
+             WHEN kind = 'os' THEN os_role(name)
+             WHEN kind = 'overhead' THEN overhead_role(name)
+             ELSE op_role(name) END AS role
+    FROM (SELECT DISTINCT label_id, kind, name FROM label_of)
+)
 ORDER BY label_id;
 
 -- `void at::native::foo<4, bar<float>>(int, ...)` becomes `foo`, with its functor if it has one.
