@@ -24,6 +24,7 @@ from whyidle.reports import vocabulary
 from whyidle.reports.text import printable
 
 NONE = "\N{EN DASH}"
+MAX_TEXT = 2000
 
 
 def render(template_name: str, /, **context: object) -> str:
@@ -40,13 +41,14 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
     environment.filters.update(
         duration=duration,
         percent=wording.percent,
         count=wording.count,
         number=lambda number: NONE if number is None else f"{number:,.0f}",
         size=lambda number: NONE if number is None else wording.size(number),
-        brief=wording.brief,
+        brief=brief,
         in_order=vocabulary.in_order,
         sha256=lambda text: Markup(base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()),
     )
@@ -63,12 +65,17 @@ def duration(ns: float | None) -> str:
     return wording.duration(ns).replace("us", "\N{MICRO SIGN}s").replace(" ", "\N{NO-BREAK SPACE}")
 
 
+def brief(name: str, limit: int = 100) -> str:
+    return wording.brief(printable(wording.brief(name, limit)), limit)
+
+
 def _read(name: str) -> str:
     return (resources.files("whyidle.reports") / "templates" / name).read_text(encoding="utf-8")
 
 
 def _visible(value: object) -> object:
-    """Spell out control characters, which would hide or reorder the text around them."""
-    if type(value) is str and not value.replace("\N{NO-BREAK SPACE}", "").isprintable():
-        return printable(value, lines=True)
-    return value
+    """Bound any text, and spell out control characters, which would hide or reorder the text around them."""
+    if type(value) is not str:
+        return value
+    text = wording.brief(value, MAX_TEXT)
+    return text if text.replace("\N{NO-BREAK SPACE}", "").isprintable() else printable(text, lines=True)

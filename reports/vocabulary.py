@@ -36,6 +36,21 @@ CAUSES = {
 }
 PARTS = BUSY | CAUSES
 
+# With no GPU activity the causes split the main thread's time, and ops do their maths on the CPU.
+HOST_MEANINGS = {
+    "dispatch": "Short tensor operations, whose cost is mostly that of calling them.",
+    "host_code": "Other code, or long tensor operations: maths, NumPy, a simulator, I/O.",
+}
+
+FRAMES = {
+    "user": "Your code",
+    "library": "Library code",
+    "module": "Model layer",
+    "range": "Named range",
+    "op": "Op (one tensor operation)",
+    "call": "Driver or system call",
+}
+
 _GOOD, _NEUTRAL = BUSY["compute"].colour, CAUSES["unknown"].colour
 VERDICTS = {
     "gpu_bound": Term("The GPU is kept busy", "The GPU's own work sets the speed.", _GOOD),

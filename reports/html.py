@@ -1,0 +1,91 @@
+"""The report on one trace, as one HTML file."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from whyidle.analyze import Trace, details
+from whyidle.analyze.excerpt import Block
+from whyidle.analyze.results import Report
+from whyidle.analyze.what_if import NEED_A_DEVICE
+from whyidle.reports import charts, page
+from whyidle.reports.vocabulary import FRAMES, HOST_MEANINGS, PARTS
+
+# With the bounds on the details, these keep any page under 5 MB: a character takes up to six bytes.
+MAX_NAME = 160
+NAMES_ALLOWANCE = 150_000
+
+
+def render(trace: Trace) -> str:
+    report, more = trace.report, details.gather(trace)
+    device = details.busiest(report)
+    return page.render(
+        "report.html",
+        report=report,
+        window=report.window,
+        device=device,
+        parts=details.parts(report, device),
+        parts_of=details.parts,
+        details=more,
+        need_a_device=NEED_A_DEVICE,
+        FRAMES=FRAMES,
+        HOST_MEANINGS=HOST_MEANINGS,
+        charts=charts.draw(more),
+        data={
+            "parts": {part: vars(term) for part, term in PARTS.items()},
+            "hasGpu": device is not None,
+            "timeline": _timeline(report, more),
+            "flame": _flame(more),
+        },
+    )
+
+
+def _names(names: Iterable[str]) -> tuple[dict[str, int], list[str]]:
+    """Number the distinct names, and shorten them as far as their number demands."""
+    numbers = {name: number for number, name in enumerate(dict.fromkeys(names))}
+    limit = min(MAX_NAME, NAMES_ALLOWANCE // (len(numbers) or 1))
+    return numbers, [page.brief(name, limit) for name in numbers]
+
+
+def _timeline(report: Report, more: details.Details) -> dict[str, Any]:
+    """What timeline.js draws. A block is [start, duration, name, kind, launch, latency]."""
+    excerpt, origin = more.excerpt, more.excerpt.start_ns
+    blocks = [block for lane in excerpt.lanes for row in lane.rows for block in row]
+    numbers, names = _names(block.name for block in blocks)
+    kinds = {kind: number for number, kind in enumerate(dict.fromkeys(block.kind for block in blocks))}
+    launches = {block.span_id for block in blocks if block.latency_ns is not None}
+
+    def packed(block: Block) -> list[int | None]:
+        row = [block.start_ns - origin, block.end_ns - block.start_ns, numbers[block.name], kinds[block.kind]]
+        if block.latency_ns is not None:
+            return [*row, block.span_id, block.latency_ns]
+        return [*row, block.span_id] if block.span_id in launches else row
+
+    return {
+        "offset": origin - report.window.start_ns,
+        "length": excerpt.end_ns - origin,
+        "window": report.window.duration_ns,
+        "sliceNs": more.slice_ns,
+        "slices": more.idle_by_slice,
+        "steps": [[step.start_ns - origin, step.duration_ns, step.step] for step in excerpt.steps],
+        "typical": excerpt.typical and [excerpt.typical.start_ns - origin, excerpt.typical.duration_ns],
+        "names": names,
+        "kinds": list(kinds),
+        "lanes": [
+            {
+                "kind": lane.kind,
+                "title": page.brief(lane.title),
+                "rows": [list(map(packed, r)) for r in lane.rows],
+            }
+            for lane in excerpt.lanes
+        ],
+    }
+
+
+def _flame(more: details.Details) -> dict[str, Any]:
+    frames = more.flame.frames
+    numbers, names = _names(frame.name for frame in frames)
+    return {
+        "total": more.flame.total_ns,
+        "names": names,
+        "frames": [[f.depth, f.offset_ns, f.idle_ns, f.kind, numbers[f.name]] for f in frames],
+    }

@@ -1,0 +1,39 @@
+// The flame graph: a button for each frame that is wide enough to see.
+(() => {
+  const box = byId("flame");
+  if (!box) return;
+  const ROW = 22;
+  const { total, names } = DATA.flame;
+  const root = { depth: 0, offset: 0, ns: total, kind: "group", name: DATA.hasGpu ? "All idle time" : "All time" };
+  const frames = DATA.flame.frames.map(([depth, offset, ns, kind, name]) => ({ depth: depth + 1, offset, ns, kind, name: names[name] }));
+  const share = (frame) => `${+((100 * frame.ns) / total).toPrecision(2)}%`;
+
+  function button(frame, left, width, focus) {
+    const element = document.createElement("button");
+    element.className = `frame-${frame.kind}`;
+    // A path is cut at its start, since its end says more.
+    if (width * box.clientWidth > 28) element.textContent = `${frame.name.replace(/^\S*[\\/](?=\S+\(\d+\): )|^nn\.Module: /, "")}  ·  ${share(frame)}`;
+    else element.tabIndex = -1;
+    Object.assign(element.style, { left: `${100 * left}%`, width: `${100 * width}%`, top: `${frame.depth * ROW}px` });
+    element.onclick = () => draw(frame === focus ? root : frame);
+    element.onpointermove = (event) => showTooltip(event, [frame.name, `${duration(frame.ns)}, ${share(frame)} of ${root.name.toLowerCase()}`]);
+    element.onpointerleave = () => showTooltip();
+    return element;
+  }
+
+  function draw(focus) {
+    const buttons = [];
+    let depth = 0;
+    for (const frame of [root, ...frames]) {
+      const left = clamp((frame.offset - focus.offset) / focus.ns, 0, 1);
+      const width = clamp((frame.offset + frame.ns - focus.offset) / focus.ns, 0, 1) - left;
+      if (width * box.clientWidth < 2) continue;
+      buttons.push(button(frame, left, width, focus));
+      depth = Math.max(depth, frame.depth);
+    }
+    box.replaceChildren(...buttons);
+    box.style.height = `${(depth + 1) * ROW}px`;
+    showTooltip();
+  }
+  draw(root);
+})();

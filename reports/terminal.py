@@ -1,0 +1,120 @@
+"""The summary that `whyidle report` prints: one screen, the answer first."""
+
+import textwrap
+from collections.abc import Iterator
+
+from whyidle.analyze import details
+from whyidle.analyze.results import Finding, Report
+from whyidle.analyze.wording import brief, duration, percent
+from whyidle.reports.text import printable
+from whyidle.reports.vocabulary import BUSY, PARTS, VERDICTS, in_order
+
+WIDTH = 100
+SCREEN = 38
+BAR = 32
+MAX_PARTS = 5
+MAX_OPS = 3
+
+
+def summary(report: Report) -> str:
+    """Findings after the first shrink to a line each, last first, until the whole fits a screen."""
+    for in_full in (3, 2, 1):
+        sections = (_verdict(report), _parts(report), _findings(report, in_full), _figures(report))
+        text = "\n\n".join(filter(None, map("\n".join, sections)))
+        if text.count("\n") < SCREEN:
+            break
+    return text
+
+
+def _wrap(text: str, label: str = "") -> str:
+    return textwrap.fill(
+        printable(text),
+        WIDTH,
+        initial_indent=label,
+        subsequent_indent=" " * len(label),
+        break_on_hyphens=False,
+        max_lines=8,
+        placeholder=" ...",
+    )
+
+
+def _verdict(report: Report) -> Iterator[str]:
+    window, verdict = report.window, report.verdict
+    if report.simulated:
+        yield "SIMULATED trace: no figure here was measured on a GPU."
+    yield _wrap(f"{VERDICTS[verdict.label].title.upper()}. {verdict.headline}")
+    step = f"; the median step takes {duration(window.step_ns or 0)}" if (window.steps or 0) > 1 else ""
+    yield _wrap(f"{duration(window.duration_ns)}, {window.description}{step}.", "Window: ")
+    for note in verdict.notes:
+        yield _wrap(note, "Note: ")
+
+
+def _parts(report: Report) -> Iterator[str]:
+    window, device = report.window, details.busiest(report)
+    parts = in_order(details.parts(report, device))
+    if not parts:
+        return
+    whose = f"GPU {device.device} ({brief(device.name, 40)})" if device else "the main thread"
+    yield _wrap(f"Where {'an average step' if (window.steps or 0) > 1 else 'the time'} goes, on {whose}:")
+    # Parts too small to matter share a line, so that the lines still add up.
+    largest = sorted((ns for _, ns in parts), reverse=True)[:MAX_PARTS]
+    rest = [(part, ns) for part, ns in parts if ns < max(largest[-1], window.duration_ns / 200)]
+    rest = rest if len(rest) > 1 else []
+    rows = [
+        ("" if not device else "busy" if part in BUSY else "idle", PARTS[part].title, ns)
+        for part, ns in parts
+        if (part, ns) not in rest
+    ]
+    if rest:
+        rows.append(("", f"{len(rest)} smaller parts", sum(ns for _, ns in rest)))
+    for state, title, ns in rows:
+        figures = f"{duration(ns / (window.steps or 1)):>9} {percent(ns, window.duration_ns):>9}"
+        bar = "#" * round(BAR * ns / (window.duration_ns or 1))
+        yield f"  {state + '  ' if state else ' ' * 6 * bool(device)}{title:<20}{figures}  {bar}".rstrip()
+
+
+def _findings(report: Report, in_full: int) -> Iterator[str]:
+    for number, finding in enumerate(report.findings, 1):
+        title = f"{finding.title}{_gain(finding, report)}"
+        if number > in_full:
+            yield _wrap(f"{title} (more in the HTML report)", f"{number}. ")
+            continue
+        yield _wrap(title, f"{number}. ")
+        yield _wrap(finding.summary, "   ")
+        if finding.where:
+            yield _wrap(brief(finding.where, 180), "   Where: ")
+        yield _wrap(finding.fix, "   Fix:   ")
+    if report.verdict.will_not_help:
+        yield _wrap(" ".join(report.verdict.will_not_help), "Will not help: ")
+
+
+def _gain(finding: Finding, report: Report) -> str:
+    if not finding.saving_ns:
+        return ""
+    step = finding.saving_per_step_ns
+    amount = duration(finding.saving_ns) if step is None else f"{duration(step)} a step"
+    return f": could save {amount} ({percent(finding.saving_ns, report.window.duration_ns)} of the time)"
+
+
+def _figures(report: Report) -> Iterator[str]:
+    device, latency = details.busiest(report), report.latency
+    if device and (extent := device.extent).gaps:
+        yield (
+            f"Gaps between the GPU's first work and its last: {extent.gaps:,}; "
+            f"{duration(extent.idle_ns)} in all, the longest {duration(extent.longest_gap_ns)}"
+        )
+    if latency:
+        yield (
+            f"Launch to execution: median {duration(latency.p50_ns)}, p99 {duration(latency.p99_ns)}; "
+            f"{percent(latency.behind_work_ns, latency.total_ns)} of it behind earlier GPU work"
+        )
+    columns = ("own CPU", "GPU work", "GPU idle")[: 3 if device else 1]
+    if report.ops:
+        yield _row("Ops with the most CPU overhead in the window:", "calls", *columns)
+    for op in report.ops[:MAX_OPS]:
+        times = (op.self_host_ns, op.device_ns, op.idle_ns)[: len(columns)]
+        yield _row(f"  {brief(printable(op.name), 48)}", f"{op.calls:,}", *map(duration, times))
+
+
+def _row(name: str, *cells: str) -> str:
+    return f"{name:<54}" + "".join(f"{cell:>11}" for cell in cells)
