@@ -122,6 +122,15 @@ def test_an_unknown_name_is_the_frameworks_inside_an_op_and_the_users_outside(re
     ]
 
 
+@pytest.mark.parametrize(("other_op_ns", "thread"), [(1000, 1), (30, 583)])
+def test_calls_on_a_line_of_their_own_join_their_thread_if_it_is_plain_which(read, other_op_ns, thread):
+    host = Plane("/host:CPU")
+    host.add((1, "py_xla_execute/1"), "loop_fusion", T, T + 20)
+    host.add((2, "py_xla_execute/2"), "loop_fusion", T, T + other_op_ns)
+    host.add((583, "Host Threads/583"), "hipModuleLaunchKernel", T + 5, T + 15, correlation_id=1)
+    assert read(space([host]))("SELECT tid FROM raw_spans WHERE kind = 'api'") == [(thread,)]
+
+
 def test_device_work_is_named_and_derived_rows_are_not_work(read):
     events = [
         ("gemm", {"correlation_id": 1}),

@@ -162,14 +162,33 @@ FROM (
     WHERE coalesce(kind, 'op') = 'op' AND line IN (SELECT line FROM xla.host WHERE kind IS NULL)
 ) WHERE kind IS NULL;
 
+-- ROCm's tracer puts a thread's API calls on a line of their own, under another id. They belong to the thread
+-- whose ops enclose them all, if it encloses them far more tightly than any other does.
+CREATE TABLE xla.same_thread AS
+WITH calls AS (
+    SELECT line, start_ns, end_ns FROM xla.host
+    WHERE line IN (SELECT line FROM xla.host GROUP BY line HAVING bool_and(kind IS NOT DISTINCT FROM 'api'))
+    QUALIFY row_number() OVER (PARTITION BY line ORDER BY start_ns) <= 25
+), tightest AS (
+    SELECT c.line, o.line AS thread, min(o.end_ns - o.start_ns) AS ns
+    FROM calls c JOIN xla.host o ON o.start_ns <= c.start_ns AND o.end_ns >= c.end_ns AND o.kind = 'op'
+    GROUP BY c.line, o.line, c.start_ns
+), fits AS (
+    SELECT line, thread, sum(ns) AS ns FROM tightest t GROUP BY line, thread
+    HAVING count(*) = (SELECT count(DISTINCT start_ns) FROM calls WHERE line = t.line)
+)
+SELECT line, arg_min(thread, ns) AS thread FROM fits GROUP BY line
+HAVING count(*) = 1 OR 4 * min(ns) < min(ns, 2)[2];
+
 CREATE VIEW xla.spans AS
-SELECT kind, line, start_ns, end_ns, correlation,
+SELECT kind, coalesce(thread, line) AS line, start_ns, end_ns, correlation,
     CASE
         WHEN kind = 'api' THEN call WHEN kind = 'python' THEN frame WHEN kind = 'op' THEN op
         WHEN step IS NOT NULL AND NOT annotation THEN 'TensorFlowStep#' || step
         ELSE plain
     END AS name
-FROM (FROM xla.host WHERE kind IS NOT NULL UNION ALL FROM xla.undecided) JOIN xla.meanings USING (plane, label);
+FROM (FROM xla.host WHERE kind IS NOT NULL UNION ALL FROM xla.undecided) JOIN xla.meanings USING (plane, label)
+LEFT JOIN xla.same_thread USING (line);
 INSERT INTO raw_spans BY NAME
 SELECT kind, hash(name) AS name_id, 0 AS pid, line AS tid, start_ns, end_ns, correlation FROM xla.spans;
 INSERT INTO raw_names SELECT hash(name), name FROM (SELECT DISTINCT name FROM xla.spans);
