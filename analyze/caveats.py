@@ -10,13 +10,17 @@ def warnings(evidence: Evidence, devices: list[Device]) -> list[Notice]:
     found = evidence.db.rows(Notice, "events.notices")
     if early := sum(device.extent.early_kernels for device in devices):
         message = (
-            f"{count(early, 'kernel')} seem to start before their launch: the CPU's and the GPU's clocks disagree. "
-            "Busy and idle time hold; latencies and the causes of short gaps are off by the difference."
+            f"{count(early, 'kernel')} seem to start before their launch: the CPU's and the GPU's clocks "
+            "disagree. Busy and idle time hold; latencies and the causes of short gaps are off by the "
+            "difference."
         )
         found.append(Notice("clock_skew", message))
     missing, launches = evidence.missing_launches
     if missing and missing >= thresholds.MISSING_WARNING_SHARE * launches:
-        message = f"{missing:,} of {launches:,} kernel launches have no kernel in the trace, so idle time is overstated."
+        message = (
+            f"{missing:,} of {launches:,} kernel launches have no kernel in the trace, so idle time is "
+            "overstated."
+        )
         found.append(Notice("device_events_missing", message))
     if evidence.profiler_distorts:
         found.append(
@@ -31,8 +35,8 @@ def cannot_tell(evidence: Evidence, length: int) -> list[str]:
     if not evidence.has_device and not evidence.lost_device_events:
         limits.append(
             "Why there is no GPU activity. The model or its data may never have been moved to the GPU, the "
-            "framework may be a CPU-only build, or the profiler may not have recorded the GPU. `whyidle doctor` "
-            "checks the last two."
+            "framework may be a CPU-only build, or the profiler may not have recorded the GPU. `whyidle "
+            "doctor` checks the last two."
         )
     if "python" not in kinds:
         limits.append(
@@ -53,15 +57,18 @@ def cannot_tell(evidence: Evidence, length: int) -> list[str]:
         limits.append(f"Whether this is typical: it has only {count(window.steps, 'step')}.")
     if window.source == "repetition":
         limits.append(
-            "Whether the repeat that was found is your step. To choose another, use --step, or --from and --to."
+            "Whether the repeat that was found is your step. To choose another, use --step, or --from and "
+            "--to."
         )
     if window.source != "chosen" and window.duration_ns + window.set_aside_ns < length / 2:
         limits.append(
-            f"What limits the rest: the window is {percent(window.duration_ns, length)} of the trace's {duration(length)}."
+            f"What limits the rest: the window is {percent(window.duration_ns, length)} of the trace's "
+            f"{duration(length)}."
         )
     if evidence.worthwhile(evidence.losses["unknown"]):
         limits.append(
-            f"The cause of {duration(evidence.losses['unknown'])} of idle time, before work whose launch it lacks."
+            f"The cause of {duration(evidence.losses['unknown'])} of idle time, before work whose launch it "
+            "lacks."
         )
     if evidence.replay_is_rough:
         limits.append(

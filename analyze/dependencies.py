@@ -80,7 +80,7 @@ def _event_waits(db: Database, work: Columns, issued: Array, streams: list[Array
 
 
 def host_waits(db: Database, work: Activities) -> Columns:
-    """Blocking calls, with `awaited` as a row of `work`. One that holds up only its own thread is left out."""
+    """Blocking calls that hold up all launching, with `awaited` as a row of `work`."""
     waits = db.columns("replay.waits")
     ids = work.columns["activity_id"]
     row_of = np.full(max(ids.max(initial=0), waits["awaited"].max(initial=0)) + 1, -1)

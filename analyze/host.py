@@ -67,7 +67,7 @@ class Host:
         return times, span
 
     def _is_vacant(self, span: Array) -> Array:
-        return self._stacks.is_vacant[self._stack_of[span]]  # type: ignore[no-any-return]
+        return self._stacks.is_vacant[self._stack_of[span]]
 
     def _at_work(self, threads: list[int]) -> tuple[Array, Array]:
         """Several threads as one; where they overlap, the segment that began first goes on."""
@@ -87,7 +87,7 @@ class Host:
         return times, np.where(has_begun, np.append(span[order], np.int32(-1))[first_open], np.int32(-1))
 
     def _judge(self, times: Array, span: Array) -> Timeline:
-        """A stretch lasts until an op or call begins or ends. Its length decides between dispatch and other code."""
+        """A stretch lasts until an op or call begins or ends. A short one is dispatch, a long one is not."""
         stacks = self._stacks
         stack = self._stack_of[span]
         begins = intervals.changes(stacks.op[stack])

@@ -69,7 +69,7 @@ def changes(values: Array) -> Array:
 
 
 def cut(times: Array, starts: Array, ends: Array) -> Iterator[tuple[Array, Array, Array, Array]]:
-    """Cut intervals at `times`. Yields batches of pieces: their interval, segment of `times`, start and end."""
+    """Cut intervals at `times`. Yields batches of pieces: their interval, segment, start and end."""
     first = np.searchsorted(times, starts, "right") - 1
     counts = np.maximum(np.searchsorted(times, ends, "left") - first, 0)
     upto = np.cumsum(counts)

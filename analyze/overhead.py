@@ -9,7 +9,7 @@ from whyidle.analyze.stacks import CAUSES, Stacks
 
 
 def measure(db: Database, stacks: Stacks) -> Array:
-    """Create the host overhead tables. Returns the busiest device's idle time by cause and innermost stack."""
+    """Create the host overhead tables. Returns the busiest device's idle time by cause and stack."""
     size = len(stacks.all)
     rows = db.columns("overhead.by_stack")
     own = {key: intervals.totals(rows["stack_id"], rows[key], size) for key in rows if key != "stack_id"}

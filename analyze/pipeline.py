@@ -71,6 +71,8 @@ def run(
     )
     label, reason = verdict.limit(evidence)
     found = findings.find(evidence, alarm=label not in ("gpu_bound", "inconclusive"))
+    names = [each.name for each in devices if each.device == device and each.name != "GPU"]
+    gpu = {"gpu": names[0]} if names else {}
     tables = ("ops", "ranges", "modules", "functions", "api_calls")
     return Report(
         schema=SCHEMA,
@@ -90,8 +92,7 @@ def run(
         latency=next((Latency(**row.pop("depth"), **row) for row in db.dicts("kernels.latency")), None),
         **{table: db.rows(Op, "overhead.top", table=table, limit=MAX_ROWS) for table in tables},
         kernels=db.rows(Kernel, "kernels.top", limit=MAX_ROWS),
-        machine={"gpu": each.name for each in devices if each.device == device and each.name != "GPU"}
-        | _under("machine.", facts),
+        machine=gpu | _under("machine.", facts),
         profiler=_under("profiler.", facts) | _under("capture.", facts),
         cannot_tell=caveats.cannot_tell(evidence, length),
         warnings=caveats.warnings(evidence, devices),

@@ -19,7 +19,7 @@ class Repetition:
 
 
 def find(tokens: Array) -> Repetition | None:
-    """Cut the sequence at each occurrence of one token, and take the token that gives the most equal pieces."""
+    """Cut the sequence at each occurrence of a token; the best token gives the most equal pieces."""
     _, codes, counts = np.unique(tokens, return_inverse=True, return_counts=True)
     # Pieces are compared as multisets, because two threads may interleave differently each time.
     running = np.concatenate([np.zeros(1, np.uint64), np.cumsum(intervals.scramble(codes), dtype=np.uint64)])

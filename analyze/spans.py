@@ -46,9 +46,12 @@ class Spans:
         }
         db.connection.register("host_spans", columns)
 
+    def has(self, role: str) -> bool:
+        return any(label.role == role for label in self.labels)
+
     def where(self, kinds: tuple[str, ...] = (), roles: tuple[str, ...] = ()) -> Array:
         matches = np.array([label.kind in kinds or label.role in roles for label in self.labels], bool)
-        return matches[self.label]  # type: ignore[no-any-return]
+        return matches[self.label]
 
     def layers(self, thread: int) -> tuple[slice, slice]:
         keys = np.arange(2 * thread, 2 * thread + 3, dtype=self._layer.dtype)

@@ -64,7 +64,10 @@ def _weakness(evidence: Evidence, largest: str) -> str | None:
     steps = evidence.window.steps or 0
     busy = sum(evidence.parts.get(part, 0) for part in BUSY_PARTS)
     if missing >= thresholds.MISSING_SHARE * launches > 0 and evidence.share(busy) < thresholds.HEALTHY_SHARE:
-        return f"{percent(missing, launches)} of the launches have no kernel in it. Run `whyidle doctor` where you record."
+        return (
+            f"{percent(missing, launches)} of the launches have no kernel in it. Run `whyidle doctor` where "
+            "you record."
+        )
     if activities < thresholds.MIN_ACTIVITIES and steps < thresholds.MIN_REPEATS and largest != "warmup":
         return f"it holds only {count(activities, 'kernel or copy', 'kernels and copies')}. {RECORD_AGAIN}"
     if largest == "unknown":
@@ -75,8 +78,8 @@ def _weakness(evidence: Evidence, largest: str) -> str | None:
         before, during = evidence.profiler_slowdown
         if evidence.parts.get("compute", 0) / steps >= thresholds.HEALTHY_SHARE * before:
             return (
-                f"the profiler slowed a step from {duration(before)} to {duration(during)}, and without it the GPU "
-                "would be nearly always busy. Record again with stacks off."
+                f"the profiler slowed a step from {duration(before)} to {duration(during)}, and without it "
+                "the GPU would be nearly always busy. Record again with stacks off."
             )
     return None
 
@@ -119,7 +122,10 @@ def _headline(evidence: Evidence, label: str, reason: str, findings: list[Findin
         if not parts:
             return f"{opening}."
         reason = max(parts, key=lambda name: parts[name])
-        return f"{opening}; {percent(parts[reason], total)} of the main thread's time goes to {HOST_WORK[reason]}{_at(reason, findings)}."
+        return (
+            f"{opening}; {percent(parts[reason], total)} of the main thread's time goes to "
+            f"{HOST_WORK[reason]}{_at(reason, findings)}."
+        )
     if reason in ("transfer", "communication"):
         state = f"computes only {percent(parts.get('compute', 0), total)}"
     else:
@@ -142,7 +148,9 @@ def _will_not_help(evidence: Evidence, label: str) -> list[str]:
         return []
     total = evidence.window.duration_ns
     sentences = {
-        "gpu_2x": "Kernels twice as fast would gain {}: not TF32, not mixed precision, not a newer CUDA or GPU.",
+        "gpu_2x": (
+            "Kernels twice as fast would gain {}: not TF32, not mixed precision, not a newer CUDA or GPU."
+        ),
         "host_2x": "A CPU twice as fast would gain {}: not more loader workers, not faster Python.",
         "no_input_wait": "Faster data loading would gain {}.",
     }
@@ -156,7 +164,7 @@ def _will_not_help(evidence: Evidence, label: str) -> list[str]:
             "The host is close behind: kernels twice as fast would gain only {} before it is the limit."
         )
     # Unless the loader is in the trace, time spent in it would pass for other code.
-    sees_input = any(each.role == "input" for each in evidence.spans.labels)
+    sees_input = evidence.spans.has("input")
     if "no_input_wait" in small and (
         "host_2x" in small or not sees_input or evidence.worthwhile(evidence.gain("input"))
     ):
@@ -208,8 +216,9 @@ def _outliers(evidence: Evidence) -> list[str]:
     usual = sorted(evidence.steps, key=lambda step: step.duration_ns)[(len(evidence.steps) - 1) // 2]
     grew = max(worst.parts, key=lambda part: worst.parts[part] - usual.parts.get(part, 0))
     return [
-        f"{len(slow):,} of {len(evidence.steps):,} steps {'is' if len(slow) == 1 else 'are'} much slower than the median. The slowest, step "
-        f"{worst.step}, takes {duration(worst.duration_ns)}; the extra is mostly {grew.replace('_', ' ')}."
+        f"{len(slow):,} of {len(evidence.steps):,} steps {'is' if len(slow) == 1 else 'are'} much slower "
+        f"than the median. The slowest, step {worst.step}, takes {duration(worst.duration_ns)}; the extra "
+        f"is mostly {grew.replace('_', ' ')}."
     ]
 
 
@@ -223,8 +232,8 @@ def _nvidia_smi(evidence: Evidence) -> list[str]:
     if "utilization_percent" in seen:
         memory = f" and {seen['memory_used_mib']} MiB of memory" if "memory_used_mib" in seen else ""
         notes.append(
-            f"nvidia-smi showed {seen['utilization_percent']}% use{memory}. Its use is the share of time in which "
-            "any program's kernel ran; memory in use is reserved space, not work."
+            f"nvidia-smi showed {seen['utilization_percent']}% use{memory}. Its use is the share of time in "
+            "which any program's kernel ran; memory in use is reserved space, not work."
         )
     if "throttled_by" in seen:
         notes.append(f"The GPU lowered its clock during the recording: {seen['throttled_by']}.")

@@ -27,7 +27,8 @@ SCENARIOS = {
     ),
     "no_syncs": Scenario(
         "No syncs",
-        "The host never waits for the GPU to finish or to return a small value, and needs no such value to go on.",
+        "The host never waits for the GPU to finish or to return a small value, and needs no such value to "
+        "go on.",
         Change(host={"sync": 0}, skip=("is_sync",)),
     ),
     "cuda_graphs": Scenario(

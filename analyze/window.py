@@ -96,7 +96,7 @@ class Chooser:
         in_op = np.append(self.stacks.op[self.spans.stack] >= 0, False)
         while (inside := in_op[self.spans.parent[span]]).any():
             span = np.where(inside, self.spans.parent[span], span)
-        return self.spans.end[span]  # type: ignore[no-any-return]
+        return self.spans.end[span]
 
     def _end_of_startup(self) -> int:
         """The end of the last warm-up that matters, if most of the work comes after it. Else 0."""

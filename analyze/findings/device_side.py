@@ -1,4 +1,4 @@
-"""The device is held up by copies, by other ranks or by something outside the trace, or is not used at all."""
+"""The device is held up by copies, other ranks or something outside the trace, or is not used at all."""
 
 from whyidle.analyze.evidence import Evidence
 from whyidle.analyze.results import Finding
@@ -10,16 +10,19 @@ def transfers(evidence: Evidence) -> Finding | None:
     if not evidence.matters("transfer"):
         return None
     moved, calls = int(rows["bytes"].sum()), int(rows["calls"].sum())
-    summary = f"Copies between CPU and GPU take {evidence.amount(evidence.losses['transfer'])} with nothing computing"
+    summary = (
+        f"Copies between CPU and GPU take {evidence.amount(evidence.losses['transfer'])} with nothing "
+        "computing"
+    )
     if moved:
         direction = "from" if rows["to_host_bytes"].sum() > moved / 2 else "to"
         summary += (
-            f": {evidence.rate(calls, 'copy', 'copies')} of {size(moved / calls)} on average, mostly {direction} the "
-            f"GPU, at {size(moved * 1e9 / max(rows['ns'].sum(), 1))}/s"
+            f": {evidence.rate(calls, 'copy', 'copies')} of {size(moved / calls)} on average, mostly "
+            f"{direction} the GPU, at {size(moved * 1e9 / max(rows['ns'].sum(), 1))}/s"
         )
     fix = (
-        "Copy less: keep data and weights on the GPU, send smaller types (uint8, bfloat16) and convert there, or "
-        "copy the next batch on a second stream while this one computes."
+        "Copy less: keep data and weights on the GPU, send smaller types (uint8, bfloat16) and convert "
+        "there, or copy the next batch on a second stream while this one computes."
     )
     if rows["pageable_bytes"].sum() > moved / 2:
         summary += ". The memory is pageable, so the driver first copies it to a buffer while the host waits"
@@ -36,14 +39,17 @@ def communication(evidence: Evidence) -> Finding | None:
         return None
     rows = evidence.db.columns("evidence.collectives")
     on_device = evidence.parts.get("collective", 0) > evidence.parts.get("communication", 0)
-    summary = f"Exchanging data with other ranks takes {evidence.amount(evidence.losses['communication'])} with nothing computing"
+    summary = (
+        f"Exchanging data with other ranks takes {evidence.amount(evidence.losses['communication'])} with "
+        "nothing computing"
+    )
     summary += f", in {evidence.rate(rows['calls'].sum(), 'collective')}." if on_device else "."
     return evidence.finding(
         "communication",
         "Waiting for other ranks",
         summary + " A collective also lasts as long as the slowest rank takes to arrive.",
-        "Run `whyidle batch` on all ranks' traces to see whether one is late. If none is, exchange less: accumulate "
-        "gradients under no_sync(), compress them to 16 bits, or use a larger batch per GPU.",
+        "Run `whyidle batch` on all ranks' traces to see whether one is late. If none is, exchange less: "
+        "accumulate gradients under no_sync(), compress them to 16 bits, or use a larger batch per GPU.",
         evidence.spread(rows) if on_device else evidence.idle_in("communication"),
         evidence.gain("communication"),
         "If communication took no time, or was fully overlapped.",
@@ -58,12 +64,19 @@ def device_wait(evidence: Evidence) -> Finding | None:
     summary = f"The GPU is idle for {evidence.amount(lost)} although its next work is already launched"
     if gaps["short_ns"] > lost / 2:
         summary += f", in {evidence.rate(gaps['gaps'], 'short pause')} between kernels."
-        fix = "Fuse small kernels (torch.compile) or use a larger batch: each kernel costs the GPU a pause of its own."
-    else:
-        summary += f", for up to {duration(gaps['longest_ns'])} at a time. The trace does not show what it waits for."
         fix = (
-            "Look outside this program's host code: another process on this GPU (see nvidia-smi), an event from "
-            "another GPU, work missing from the trace, or on Windows the driver's batching of launches."
+            "Fuse small kernels (torch.compile) or use a larger batch: each kernel costs the GPU a pause "
+            "of its own."
+        )
+    else:
+        summary += (
+            f", for up to {duration(gaps['longest_ns'])} at a time. The trace does not show what it waits "
+            "for."
+        )
+        fix = (
+            "Look outside this program's host code: another process on this GPU (see nvidia-smi), an event "
+            "from another GPU, work missing from the trace, or on Windows the driver's batching of "
+            "launches."
         )
     basis = "The length of those pauses; an upper bound, not a replay."
     return evidence.finding(
@@ -77,13 +90,17 @@ def unused_devices(evidence: Evidence) -> Finding | None:
     where = ", ".join(f"GPU {device.device}" for device in unused)
     if not evidence.has_device:
         summary = f"The machine has {count(len(unused), 'GPU')}, but this trace shows no work there."
-        fix = "Check that the model and its data are on the GPU, and with `whyidle doctor` that GPU work can be recorded."
+        fix = (
+            "Check that the model and its data are on the GPU, and with `whyidle doctor` that GPU work can "
+            "be recorded."
+        )
         return evidence.finding("unused_device", "No work on the GPU", summary, fix, where)
     return evidence.finding(
         "unused_device",
         "Unused GPUs",
-        f"This program ran nothing on {count(len(unused), 'GPU')} that it could see. Memory reserved on a GPU is not work.",
-        "A program uses one GPU unless told otherwise (DistributedDataParallel, tf.distribute). More GPUs help only "
-        "once the first is busy; until then, run separate jobs on them with CUDA_VISIBLE_DEVICES.",
+        f"This program ran nothing on {count(len(unused), 'GPU')} that it could see. Memory reserved on a "
+        "GPU is not work.",
+        "A program uses one GPU unless told otherwise (DistributedDataParallel, tf.distribute). More GPUs "
+        "help only once the first is busy; until then, run separate jobs on them with CUDA_VISIBLE_DEVICES.",
         where,
     )

@@ -7,14 +7,20 @@ from whyidle.analyze.wording import brief, percent
 
 MOST = 0.5
 SYNC_FIXES = {
-    "nonzero": "nonzero, boolean indexing and unique must tell the host their result's size: keep shapes fixed "
-    "with torch.where or by multiplying with the mask.",
+    "nonzero": (
+        "nonzero, boolean indexing and unique must tell the host their result's size: keep shapes fixed "
+        "with torch.where or by multiplying with the mask."
+    ),
     "__repr__": "Printing a GPU tensor waits for it: print every 100 steps or so.",
     "_tensor_str": "Printing a GPU tensor waits for it: print every 100 steps or so.",
-    "_local_scalar_dense": ".item(), float() and `if tensor:` wait for the GPU: keep running totals as tensors "
-    "(total += loss.detach()) and read them every 100 steps or so.",
-    "aten::copy_": ".cpu(), .numpy() and .to(device) wait for the GPU: collect results on the GPU and copy them "
-    "once, create constants on the device, and pass non_blocking=True with pinned memory.",
+    "_local_scalar_dense": (
+        ".item(), float() and `if tensor:` wait for the GPU: keep running totals as tensors (total += "
+        "loss.detach()) and read them every 100 steps or so."
+    ),
+    "aten::copy_": (
+        ".cpu(), .numpy() and .to(device) wait for the GPU: collect results on the GPU and copy them once, "
+        "create constants on the device, and pass non_blocking=True with pinned memory."
+    ),
 }
 
 
@@ -31,13 +37,16 @@ def slow_input(evidence: Evidence) -> Finding | None:
     elif spread.share(lambda label: "MultiProcessing" in label.name) > MOST:
         summary += " The DataLoader's workers do not keep up."
         fix = (
-            "Raise num_workers if cores are free, and set persistent_workers=True. If no cores are free, make "
-            "each sample cheaper: decode and resize ahead of time, or augment on the GPU."
+            "Raise num_workers if cores are free, and set persistent_workers=True. If no cores are free, "
+            "make each sample cheaper: decode and resize ahead of time, or augment on the GPU."
         )
     elif spread.share(lambda label: label.name.startswith("Iterator")) > MOST:
         fix = "End the tf.data pipeline with .prefetch(tf.data.AUTOTUNE), and give .map num_parallel_calls."
     else:
-        fix = "Prepare the next batch in other processes while this one is used, or prepare the data once and keep it."
+        fix = (
+            "Prepare the next batch in other processes while this one is used, or prepare the data once "
+            "and keep it."
+        )
     return evidence.finding(
         "input",
         "Data loading",
@@ -61,12 +70,14 @@ def syncs(evidence: Evidence) -> Finding | None:
         else ""
     )
     summary = (
-        f"The host stops to wait for the GPU{times}, mostly in {brief(top[0][0]) if top else 'blocking calls'}. "
-        "Each time the GPU's queue runs empty, and it sits idle while the host prepares the next work."
+        f"The host stops to wait for the GPU{times}, mostly in "
+        f"{brief(top[0][0]) if top else 'blocking calls'}. Each time the GPU's queue runs empty, and it "
+        "sits idle while the host prepares the next work."
     )
     fix = next(
         (fix for name, fix in SYNC_FIXES.items() if spread.share(lambda label: name in label.name) > MOST),  # noqa: B023
-        "Synchronise or read results back less often: keep flags and totals on the GPU, and time with CUDA events.",
+        "Synchronise or read results back less often: keep flags and totals on the GPU, and time with CUDA "
+        "events.",
     )
     basis = "If the host never waited, and needed none of those values to go on."
     return evidence.finding(
@@ -113,7 +124,8 @@ def _doing(evidence: Evidence, spread: Spread) -> tuple[str, str]:
     if name := mostly("wait"):
         return (
             f"waiting in {name} for another thread or process",
-            "Speed up what it waits for. That is often a data loader or a simulator: give it more workers, or let it work ahead.",
+            "Speed up what it waits for. That is often a data loader or a simulator: give it more workers, "
+            "or let it work ahead.",
         )
     if (name := mostly(kind="op")) and not name.startswith("aten::"):
         return (
@@ -123,7 +135,8 @@ def _doing(evidence: Evidence, spread: Spread) -> tuple[str, str]:
     if name:
         return (
             f"running tensor ops on the CPU, mostly {name}",
-            "If this should run on the GPU, move its tensors there. Else do it once, ahead of time, or in loader workers.",
+            "If this should run on the GPU, move its tensors there. Else do it once, ahead of time, or in "
+            "loader workers.",
         )
     fix = (
         "Make this code cheaper (work on whole arrays, cache results), run several copies at once in other "
@@ -136,7 +149,8 @@ def _doing(evidence: Evidence, spread: Spread) -> tuple[str, str]:
         functions = ", ".join(f"{brief(name)} ({percent(share, 1)})" for name, share in samples)
         return f"computing; CPU samples show {functions}", fix
     return "in code that calls no op, which this trace does not record", (
-        f"Record with `whyidle run` to see the Python function, or put ranges around suspects. Then: {fix[0].lower()}{fix[1:]}"
+        "Record with `whyidle run` to see the Python function, or put ranges around suspects. Then: "
+        f"{fix[0].lower()}{fix[1:]}"
     )
 
 
@@ -149,8 +163,8 @@ def allocator_churn(evidence: Evidence) -> Finding | None:
         f"in {evidence.rate(calls, 'call')}."
     )
     fix = (
-        "Allocate once and reuse. In torch, take torch.cuda.empty_cache() out of the loop; if sizes vary, set "
-        "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True."
+        "Allocate once and reuse. In torch, take torch.cuda.empty_cache() out of the loop; if sizes vary, "
+        "set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True."
     )
     spread, basis = evidence.idle_in("memory"), "If memory were reused."
     return evidence.finding(

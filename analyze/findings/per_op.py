@@ -14,8 +14,14 @@ from whyidle.analyze.wording import brief, duration, percent
 
 GRAPH_FIXES = {
     "torch": 'Launch fewer, larger kernels: try torch.compile(model, mode="reduce-overhead"), which fuses ops and uses CUDA graphs, or a larger batch.',
-    "xla": "Launch fewer, larger kernels: compile the whole step with tf.function(jit_compile=True) or jax.jit, or use a larger batch.",
-    "any": "Launch fewer, larger kernels: capture the step in a CUDA graph and replay it, fuse small kernels (torch.compile does both from Python), or use a larger batch.",
+    "xla": (
+        "Launch fewer, larger kernels: compile the whole step with tf.function(jit_compile=True) or "
+        "jax.jit, or use a larger batch."
+    ),
+    "any": (
+        "Launch fewer, larger kernels: capture the step in a CUDA graph and replay it, fuse small kernels "
+        "(torch.compile does both from Python), or use a larger batch."
+    ),
 }
 
 
@@ -29,15 +35,19 @@ def dispatch(evidence: Evidence) -> Finding | None:
     basis = "If one CUDA graph a step replaced the per-op work."
     sizes = evidence.kernel_sizes
     if not evidence.has_device:
-        fix = "Call fewer, larger ops: use a larger batch, replace Python loops with tensor ops, or compile the model."
+        fix = (
+            "Call fewer, larger ops: use a larger batch, replace Python loops with tensor ops, or compile "
+            "the model."
+        )
         basis = "At most: on a CPU this time includes the small ops' own arithmetic."
     elif sizes["launches"]:
         start = evidence.window.start_ns
         _, cause, length = evidence.host_time(start, start + evidence.window.duration_ns)
         each = length[cause == CAUSE["dispatch"]].sum() / sizes["launches"]
         summary += (
-            f" One thread makes {evidence.rate(sizes['launches'], 'launch', 'launches')} at {duration(each)} of "
-            f"host time each, and the median kernel runs for {duration(sizes['median_ns'])}."
+            f" One thread makes {evidence.rate(sizes['launches'], 'launch', 'launches')} at "
+            f"{duration(each)} of host time each, and the median kernel runs for "
+            f"{duration(sizes['median_ns'])}."
         )
     if top := spread.top(lambda label: label.kind == "op", outermost=True):
         summary += f" Costliest ops: {spread.listed(top)}."
@@ -60,20 +70,20 @@ def too_small_for_gpu(evidence: Evidence) -> Finding | None:
     return evidence.finding(
         "too_small_for_gpu",
         "Work too small for a GPU",
-        f"The average kernel runs for {duration(sizes['mean_ns'])}, less than the {duration(sizes['launch_ns'])} "
-        f"that the call to launch it takes. The GPU computes for only {evidence.amount(compute)}.",
+        f"The average kernel runs for {duration(sizes['mean_ns'])}, less than the "
+        f"{duration(sizes['launch_ns'])} that the call to launch it takes. The GPU computes for only "
+        f"{evidence.amount(compute)}.",
         "Give each op far more data, with a much larger batch, or try the CPU, where an op needs no launch.",
         evidence.idle_in("dispatch", "launch_latency", "sync"),
         evidence.gain("dispatch"),
-        "The per-op cost, which a much larger batch spreads thin. It is the same time as under “Many small ops”.",
+        "The per-op cost, which a much larger batch spreads thin. It is the same time as under “Many small "
+        "ops”.",
     )
 
 
 def per_parameter_optimizer(evidence: Evidence) -> Finding | None:
     stacks, spans = evidence.stacks, evidence.spans
-    if not evidence.worthwhile(evidence.losses["dispatch"]) or not any(
-        l.role == "optimizer" for l in spans.labels
-    ):  # noqa: E741
+    if not evidence.worthwhile(evidence.losses["dispatch"]) or not spans.has("optimizer"):
         return None
     updates = evidence.db.columns("evidence.optimizer_updates")
 
@@ -83,7 +93,7 @@ def per_parameter_optimizer(evidence: Evidence) -> Finding | None:
             < np.append(updates["end_ns"], -intervals.NEVER)[
                 np.searchsorted(updates["start_ns"], times, "right") - 1
             ]
-        )  # type: ignore[no-any-return]
+        )
 
     inside = stacks.within(lambda stack: stack.label.role == "optimizer")
     outermost_op = inside & stacks.mask(
@@ -103,9 +113,9 @@ def per_parameter_optimizer(evidence: Evidence) -> Finding | None:
         return None
 
     def without_update(timeline: Timeline) -> Array:
-        return ~(
-            inside[timeline.stack] & in_update(timeline.times[:-1]) & (timeline.cause == CAUSE["dispatch"])
-        )  # type: ignore[no-any-return]
+        gone = inside[timeline.stack] & (timeline.cause == CAUSE["dispatch"])
+        gone[gone] = in_update(timeline.times[:-1][gone])
+        return np.logical_not(gone)
 
     saving = evidence.saving(Change(segments=without_update))
     if not evidence.worthwhile(saving):
@@ -113,7 +123,8 @@ def per_parameter_optimizer(evidence: Evidence) -> Finding | None:
     return evidence.finding(
         "per_parameter_optimizer",
         "The optimizer updates one parameter at a time",
-        f"Each optimizer step calls {len(ops) / len(updates['end_ns']):,.0f} small ops, where a grouped optimizer needs a handful.",
+        f"Each optimizer step calls {len(ops) / len(updates['end_ns']):,.0f} small ops, where a grouped "
+        "optimizer needs a handful.",
         "Create the optimizer with fused=True or foreach=True (torch 1.12 or later).",
         Spread.of(
             stacks, intervals.totals(spans.stack[ops], spans.end[ops] - spans.start[ops], len(stacks.all))
@@ -155,7 +166,8 @@ def torch_function_mode(evidence: Evidence) -> Finding | None:
     return evidence.finding(
         "torch_function_mode",
         "Every torch call takes a detour through Python",
-        f"{evidence.rate(calls, 'call')} go through {brief(name)}, which adds {percent(saving, evidence.window.duration_ns)} to the time.",
+        f"{evidence.rate(calls, 'call')} go through {brief(name)}, which adds "
+        f"{percent(saving, evidence.window.duration_ns)} to the time.",
         fix,
         spread,
         saving,

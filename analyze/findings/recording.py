@@ -16,10 +16,10 @@ def missing_device_events(evidence: Evidence) -> Finding | None:
     return evidence.finding(
         "device_events_missing",
         "GPU events are missing",
-        f"{missing:,} of {count(launches, 'kernel launch', 'kernel launches')} have no kernel in the trace. That is "
-        "missing data, not an idle GPU.",
-        "Run `whyidle doctor` where you record. Usual causes: a file cut short, a profiler stopped before the GPU "
-        "finished, CUPTI absent or taken by another profiler, WSL2, or an old torch on Windows.",
+        f"{missing:,} of {count(launches, 'kernel launch', 'kernel launches')} have no kernel in the trace. "
+        "That is missing data, not an idle GPU.",
+        "Run `whyidle doctor` where you record. Usual causes: a file cut short, a profiler stopped before "
+        "the GPU finished, CUPTI absent or taken by another profiler, WSL2, or an old torch on Windows.",
         "the recording",
     )
 
@@ -39,8 +39,8 @@ def warmup(evidence: Evidence) -> Finding | None:
         if evidence.worthwhile(later):
             summary += " It comes back after the first step, so something is compiled or tuned again."
             fix = (
-                "Keep input shapes fixed, or pad them to a few sizes. TORCH_LOGS=recompiles says why torch.compile "
-                "recompiles; with varying shapes, turn cudnn.benchmark off."
+                "Keep input shapes fixed, or pad them to a few sizes. TORCH_LOGS=recompiles says why "
+                "torch.compile recompiles; with varying shapes, turn cudnn.benchmark off."
             )
         if before:
             summary += f" Another {duration(window.set_aside_ns)} before the window was set aside."
@@ -48,8 +48,8 @@ def warmup(evidence: Evidence) -> Finding | None:
         return evidence.finding("warmup", "Warm-up", summary, fix, spread, evidence.gain("warmup"), basis)
     if before:
         summary = (
-            f"The {duration(window.set_aside_ns)} before the steady part were set aside as start-up, and are in no "
-            "other figure here."
+            f"The {duration(window.set_aside_ns)} before the steady part were set aside as start-up, and "
+            "are in no other figure here."
         )
         return evidence.finding(
             "warmup", "Start-up", summary, f"Nothing to fix in a long run. {SKIP_IT}", before

@@ -62,7 +62,7 @@ def read_member(text: str, at: int, depth: int = 0) -> tuple[str, str, int]:
 def _read_container(text: str, at: int, depth: int) -> tuple[str, int]:
     opener = text[at]
     closer = "}" if opener == "{" else "]"
-    items = []
+    items: list[str] = []
     at += 1
     while (at := skip_filler(text, at)) < len(text):
         if text[at] == closer:

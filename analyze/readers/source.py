@@ -26,13 +26,13 @@ class Source:
             self.compressed = file.read(2) == GZIP
         self.cut_short = False
 
-    def blocks(self, size: int = BLOCK) -> Iterator[bytes]:
+    def blocks(self, size: int = 0) -> Iterator[bytes]:
         """Yield the content. A compressed stream that stops early yields what it has and sets cut_short."""
         limits.TRACE_SIZE.check(self.size, "the file's size")
         total = 0
         with self.path.open("rb") as raw:
             file = gzip.GzipFile(fileobj=raw) if self.compressed else raw
-            while block := self._read(file.read1, size):
+            while block := self._read(file.read1, size or BLOCK):
                 total += len(block)
                 limits.TRACE_SIZE.check(total, "the unpacked size")
                 if total > ALWAYS_ALLOWED:

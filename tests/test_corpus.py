@@ -1,0 +1,84 @@
+"""Real public traces and made-up awkward files, which are kept outside the repository with their answers."""
+
+import functools
+import json
+
+import pytest
+
+from tests import parts
+from whyidle.analyze import TraceError, analyze
+
+# This trace is labelled gpu_bound because its GPU is 99% busy. But two all-reduce kernels fill 15.6 ms of
+# each 19 ms step, and for 62% of the window nothing else runs.
+OUR_VERDICTS = {"corpus/torch/resnet_checkpoint_mi300.json.gz": ["communication_bound"]}
+
+
+def cases(folder):
+    listing = parts.SHARED / folder / "expected.json"
+    answers = json.loads(listing.read_text(encoding="utf-8")) if listing.exists() else {"expected.json": {}}
+    return [pytest.param(f"{folder}/{name}", want, id=name) for name, want in answers.items()]
+
+
+@functools.lru_cache(8)
+def report_on(name):
+    return analyze(parts.shared(name))
+
+
+@pytest.mark.parametrize(("name", "want"), cases("corpus") + cases("awkward"))
+def test_figures_and_diagnosis(name, want):
+    if "error" in want:
+        with pytest.raises(TraceError) as refusal:
+            report_on(name)
+        assert want["error"].lower() in str(refusal.value).split(": ", 1)[1].lower()
+        return
+    report = report_on(name)
+    assert [device.device for device in report.devices] == [extent["device"] for extent in want["extent"]]
+    for device, extent in zip(report.devices, want["extent"], strict=True):
+        assert {key: getattr(device.extent, key, device.device) for key in extent} == extent
+        assert device.busy_ns + device.idle_ns == report.window.duration_ns
+        assert sum(device.causes.values()) == device.idle_ns
+    if "step_ns" in want:
+        assert report.window.step_ns == pytest.approx(want["step_ns"], rel=0.05)
+    if "warning" in want:
+        assert want["warning"] in [warning.code for warning in report.warnings]
+    if "unused_devices" in want:
+        assert len(report.unused_devices) == want["unused_devices"]
+    if "verdict" in want:
+        assert report.verdict.label in OUR_VERDICTS.get(name, want["verdict"])
+    found = {finding.id for finding in report.findings}
+    assert found.isdisjoint(want.get("not_finding", []))
+    if "finding" in want:
+        assert want["finding"] in found
+    if "mentions" in want:
+        assert want["mentions"] in repr([report.verdict, report.findings])
+    if report.devices and report.verdict.label not in ("device_wait", "warmup"):
+        assert report.what_if[0].duration_ns == pytest.approx(report.window.duration_ns, rel=0.03)
+
+
+@pytest.mark.parametrize(
+    ("before", "scenario", "after"),
+    [
+        ("resnet50_workers0", "no_input_wait", "resnet50_workers4"),
+        ("mlp_eager_rtx5080", "cuda_graphs", "mlp_graph_rtx5080"),
+    ],
+)
+def test_a_prediction_meets_the_real_run_after_the_fix(before, scenario, after):
+    [predicted] = [
+        row for row in report_on(f"corpus/torch/{before}.json.gz").what_if if row.scenario == scenario
+    ]
+    assert predicted.step_ns == pytest.approx(
+        report_on(f"corpus/torch/{after}.json.gz").window.step_ns, rel=0.1
+    )
+
+
+def test_a_full_launch_queue_is_blocked_time_and_not_overhead():
+    [launches] = [
+        call
+        for call in report_on("corpus/nsys/lm_eager_a100.sqlite").api_calls
+        if call.name == "cudaLaunchKernel"
+    ]
+    assert launches.blocked_ns > 20 * launches.host_ns
+
+
+def test_an_export_with_no_annotation_says_what_the_thread_was_doing():
+    assert "waiting in poll" in report_on("corpus/nsys/mnist_no_nvtx_a100.sqlite").findings[0].summary
