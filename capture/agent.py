@@ -121,7 +121,9 @@ class Agent:
         self.recorder.guarded(self.recorder.event, "marks", None, self._framework())
 
     def _done(self) -> None:
-        if self.recorder.source != "time":
+        recorder = self.recorder
+        may_train_later = recorder.source == "module" and recorder.optimizer_made is not None
+        if recorder.source != "time" and not may_train_later:
             while self.when_done:
                 self.when_done.pop()()
 

@@ -1,4 +1,4 @@
-"""Python frames as ranges, for profilers that record none: nsys, and torch before 1.12 or without Kineto."""
+"""Python frames as ranges: for nsys, TensorFlow, and torch before 1.12 or without Kineto."""
 
 from __future__ import annotations
 
@@ -9,15 +9,21 @@ from typing import Any
 
 from . import ranges
 
-# The framework's own frames are most of the calls and cost the most to record; its ops say enough.
-_SKIPPED = tuple(f"{os.sep}{name}{os.sep}" for name in ("torch", "whyidle", "nvtx"))
-_KEPT = (os.path.join("torch", "utils", "_device.py"),)
+
+def _folders(*names: str) -> tuple[str, ...]:
+    return tuple(f"{os.sep}{name}{os.sep}" for name in names)
+
+
+_OURS = (os.path.dirname(__file__) + os.sep, *_folders("nvtx"))
+# A framework's own frames are most of the calls. The outermost is enough to tell its time from the user's.
+_FRAMEWORKS = _folders("torch", "tensorflow", "keras", "tf_keras")
+_ALWAYS = os.path.join("torch", "utils", "_device.py")  # a finding of its own
 
 
 class Frames:
     def __init__(self) -> None:
-        self._names: dict[CodeType, str] = {}
-        self._open: list[tuple[FrameType, ranges.End]] = []
+        self._known: dict[CodeType, tuple[str, bool]] = {}
+        self._open: list[tuple[FrameType, ranges.End, bool]] = []
         self._ours = sys.getprofile() is None  # leave the program's own Python profiler in place
         if self._ours:
             running = []
@@ -37,20 +43,22 @@ class Frames:
 
     def _event(self, frame: FrameType, event: str, _: Any) -> None:
         if event == "call":
-            name = self._names.get(frame.f_code)
-            if name is None:
-                name = self._names[frame.f_code] = _name(frame.f_code)
-            if name:
-                self._open.append((frame, ranges.begin(name, nested=False)))
+            known = self._known.get(frame.f_code)
+            if known is None:
+                known = self._known[frame.f_code] = _describe(frame.f_code)
+            name, framework = known
+            if name and not (framework and self._open and self._open[-1][2]):
+                self._open.append((frame, ranges.begin(name, nested=False), framework))
         elif event == "return" and self._open and self._open[-1][0] is frame:
             self._open.pop()[1]()
 
 
-def _name(code: CodeType) -> str:
-    """As torch names a frame: file(line): function."""
+def _describe(code: CodeType) -> tuple[str, bool]:
+    """The name that torch would give the frame (none for ours), and whether it is a framework's."""
     path = code.co_filename
-    if any(folder in path for folder in _SKIPPED) and not path.endswith(_KEPT):
-        return ""
+    if any(folder in path for folder in _OURS):
+        return "", False
     roots = [root + os.sep for root in sys.path if root and path.startswith(root + os.sep)]
-    path = path[len(max(roots, key=len, default="")) :].replace(os.sep, "/")
-    return f"{path}({code.co_firstlineno}): {code.co_name}"
+    path = path[len(max(roots, key=len, default="")) :]
+    framework = (os.sep + path).startswith(_FRAMEWORKS) and path != _ALWAYS
+    return f"{path.replace(os.sep, '/')}({code.co_firstlineno}): {code.co_name}", framework

@@ -83,7 +83,7 @@ def memory() -> tuple[int, int] | None:
     if available is None:
         return None
     held = memory_held()
-    files = [group / "memory.max" for group in _own_groups(Path("/"))]
+    files = [str(group / "memory.max") for group in _own_groups(Path("/"))]
     limits = map(str.strip, map(_read, [*files, "/sys/fs/cgroup/memory/memory.limit_in_bytes"]))
     return held, min([int(available[1]) * 1024, *(int(limit) - held for limit in limits if limit.isdigit())])
 

@@ -10,7 +10,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any, Callable, Hashable, Iterable, Iterator
 
-from . import exits
+from . import caveats, exits
 from .files import START, note, say
 from .options import Options
 from .rhythm import Rhythm
@@ -24,6 +24,7 @@ RECORDED_STEPS = 10
 ENOUGH_SECONDS = 10.0  # slow steps: fewer are timed and recorded
 GPU_SECONDS = 1.0  # fast steps: nvidia-smi needs this long to show anything
 PATIENCE = 60.0  # for the first step of an optimizer that exists
+SHORT_PATIENCE = 5.0  # after which model calls are recorded meanwhile
 TAKEOVER = 8  # steps of another optimizer or model, with none of the followed one, before we follow it
 
 Plan = Iterator[None]  # each `yield` waits for the next step boundary
@@ -123,9 +124,9 @@ class Recorder:
         if take is None:
             return
         if take.draft and take.engine.name != "nsys":
-            notes += (_draft_note(take),)
+            notes += (caveats.for_draft(take),)
         elif take.source == "time" and self.options.seconds is None:
-            notes += (_NO_STEPS,)
+            notes += (caveats.NO_STEPS,)
         take.save([] if take.draft else self._unprofiled, list(notes))
 
     def finish(self) -> None:
@@ -162,8 +163,10 @@ class Recorder:
             )
         else:
             self.discard()
-            if take.source == "cycle" and _BURSTS not in self.part.fields["trace_notes"]:
-                self.part.update(trace_notes=[*self.part.fields["trace_notes"], _BURSTS])
+            if (take.source, earlier) == ("cycle", "optimizer") and caveats.NO_PAUSE not in self.part.fields[
+                "trace_notes"
+            ]:
+                self.part.update(trace_notes=[*self.part.fields["trace_notes"], caveats.NO_PAUSE])
 
     def discard(self) -> None:
         take, self.take, self.overruled = self.take, None, False
@@ -195,6 +198,8 @@ class Recorder:
         # Ranks wait for each other, so all must start and stop at the same step: none goes by its clock.
         alone = engine.rank() is None or os.environ.get("WORLD_SIZE") == "1"
         enough = ENOUGH_SECONDS if alone else float("inf")
+        if alone and source == "optimizer" and self.options.warmup and "trace" in self.part.fields:
+            yield from self._keep_the_pause()
         if self.options.warmup > 1:  # the step that has just ended was the first
             take = self.begin(engine, source, draft=True)
             for index in range(self.options.warmup - 1):
@@ -208,18 +213,17 @@ class Recorder:
         yield from self._skip(self.prefetched)
         if self.options.warmup:
             began = time.monotonic()
-            yield from self._time(TIMED_STEPS, enough)
+            yield from self._time(self._in_rounds(TIMED_STEPS), enough)
             for _ in range(FAST_STEPS if alone else 0):
                 if time.monotonic() - began < FAST_SECONDS:
                     yield from self._time(1, enough)
-        while alone and self._better_source_expected(source):
+        while alone and self._awaits_optimizer(source, SHORT_PATIENCE):
             yield from self._time(1, enough)
         take = self.begin(engine, source)
         # The first step pays for the profiler's start, during which a loader filled its queue.
         if self.options.warmup:
             yield from self._skip(1 + self.prefetched)
-        workers = max(1, self.rhythm.workers)  # one batch from each makes a fair sample
-        count = self.options.steps or -(-RECORDED_STEPS // workers) * workers
+        count = self.options.steps or self._in_rounds(RECORDED_STEPS)
         least = GPU_SECONDS if alone and not self.options.steps and engine.has_gpu() else 0.0
         began = time.monotonic()
         while len(take.steps) < count or time.monotonic() - began < least:
@@ -230,6 +234,8 @@ class Recorder:
                 break
         self.save(*self._burst_notes(source))
         while source == "optimizer" and self.rhythm.worth_watching(self._now()):
+            yield
+        while self._awaits_optimizer(source, PATIENCE):
             yield
         self.finish()
 
@@ -247,6 +253,18 @@ class Recorder:
         self.part.update(trace={**self.part.fields["trace"], "unprofiled_step_ns": self._unprofiled})
         self.finish()
 
+    def _keep_the_pause(self) -> Plan:
+        """While most of the time has gone into model calls with no step, the take of those says more."""
+        while self.rhythm.pause_dominates():
+            if self.rhythm.burst > 1 and caveats.NO_BURST not in self.part.fields["trace_notes"]:
+                self.part.update(trace_notes=[*self.part.fields["trace_notes"], caveats.NO_BURST], done=False)
+            yield
+
+    def _in_rounds(self, steps: int) -> int:
+        """A loader's workers take turns, so only whole rounds of them are a fair sample."""
+        workers = max(1, self.rhythm.workers)
+        return -(-steps // workers) * workers
+
     def _skip(self, count: int) -> Plan:
         for _ in range(count):
             yield
@@ -256,38 +274,14 @@ class Recorder:
         for _ in range(count):
             before = time.perf_counter_ns()
             yield
-            self._unprofiled = [*self._unprofiled[1 - TIMED_STEPS :], time.perf_counter_ns() - before]
+            self._unprofiled.append(time.perf_counter_ns() - before)
+            del self._unprofiled[: -self._in_rounds(TIMED_STEPS)]
             if time.monotonic() - began > enough:
                 return
 
-    def _better_source_expected(self, source: str) -> bool:
-        if source == "module":
-            return self.optimizer_made is not None and time.monotonic() - self.optimizer_made < PATIENCE
-        return source == "optimizer" and self.rhythm.expects_pause()
+    def _awaits_optimizer(self, source: str, seconds: float) -> bool:
+        made = self.optimizer_made
+        return source == "module" and made is not None and time.monotonic() - made < seconds
 
     def _burst_notes(self, source: str) -> list[dict[str, str]]:
-        return [_BURSTS] if source == "optimizer" and self.rhythm.expects_pause() else []
-
-
-_NO_STEPS = note(
-    "no_steps",
-    "No steps were found, so this is a time window. If the program was still starting, use --delay; "
-    "to mark its steps, call whyidle.capture.step().",
-)
-_BURSTS = note(
-    "pause_not_recorded",
-    "The program spends long stretches with no optimizer step, and none of them was recorded. Let it run for "
-    "more cycles, or record a time window with --seconds.",
-)
-
-
-def _draft_note(take: Take) -> dict[str, str]:
-    if take.source == "time":
-        what, remedy = "No steps were found, so this is a short stretch of its start", "use --seconds"
-    else:
-        what, remedy = "These are warm-up steps, which may be slower than later ones", "use --warmup 0"
-    message = f"The program ended before the usual recording. {what}. Let it run longer, or {remedy}."
-    # TensorFlow takes any GPU that it sees; torch can say whether it has used one.
-    if take.engine.has_gpu() if take.engine.name == "tensorflow" else take.engine.gpu_progress():
-        return note("device_events_missing", f"{message} The GPU's side was not recorded.")
-    return note("short_program", message)
+        return [caveats.NO_PAUSE] if source == "optimizer" and self.rhythm.expects_pause() else []

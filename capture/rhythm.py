@@ -12,6 +12,7 @@ from typing import Iterable
 SHORTEST_PAUSE = 0.01  # seconds
 PAUSE_IN_STEPS = 10  # a pause is at least this many usual steps long
 PAUSE_SHARE = 0.1  # and counts when it is at least this much of the burst beside it
+FEWEST_CALLS = 8  # in a pause, and that many again for each call that a usual step makes
 LONGEST_WATCH = 300.0
 
 
@@ -72,7 +73,7 @@ class Rhythm:
             self._new_burst(now, gap, False)
         else:
             self._recent.append((gap, calls))
-            self._pause_calls = 8 * int(_median(count for _, count in self._recent)) + 8
+            self._pause_calls = FEWEST_CALLS * (1 + int(_median(count for _, count in self._recent)))
             if self._lead_in_calls:  # only now is it known how many calls a usual step makes
                 self.pause_has_calls = self._lead_in_calls >= self._pause_calls
                 self._lead_in_calls = 0
@@ -84,8 +85,13 @@ class Rhythm:
         """The model ran long with no step before this burst, and so may do that again."""
         return self.pause_has_calls and self._burst_time() < min(self.pause / PAUSE_SHARE, LONGEST_WATCH)
 
+    def pause_dominates(self) -> bool:
+        """So far, the model has run longer with no step than with steps."""
+        has_calls = self.pause_has_calls or self._lead_in_calls >= FEWEST_CALLS
+        return has_calls and self._burst_time() < min(self.pause, LONGEST_WATCH)
+
     def worth_watching(self, now: float) -> bool:
-        return now < self._watch_until
+        return now < self._watch_until or self.expects_pause()
 
     def _is_pause(self, gap: float) -> bool:
         if not self._recent:

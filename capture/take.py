@@ -71,7 +71,7 @@ class Part:
 
 class Take:
     def __init__(self, engine: Engine, part: Part, source: str, stacks: bool, draft: bool = False) -> None:
-        """A draft stands in for the real take if the program ends early. It leaves the GPU alone:
+        """A draft stands in for the real take if the program ends early. In torch it leaves the GPU alone:
         tracing a GPU slows the steps after it, and can cost a later recording its kernels."""
         self.engine, self.part, self.source, self.stacks, self.draft = engine, part, source, stacks, draft
         self.thread = threading.get_ident()

@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from .frames import Frames
 from .take import Engine
 
 
@@ -18,16 +19,17 @@ class TensorFlowEngine(Engine):
     def __init__(self) -> None:
         self.tf: Any = sys.modules["tensorflow"]
         self._logs = Path()
+        self._frames: Frames | None = None
 
     def start(self, stacks: bool, device: bool, work: Path) -> None:
-        profiler = self.tf.profiler.experimental
         self._logs = Path(tempfile.mkdtemp(dir=work))
-        options = profiler.ProfilerOptions(
-            host_tracer_level=2, python_tracer_level=int(stacks), device_tracer_level=int(device)
-        )
-        profiler.start(str(self._logs), options)
+        # No options: TensorFlow 2.22 ignores them. So the GPU is always recorded, and frames are ours to add.
+        self.tf.profiler.experimental.start(str(self._logs))
+        self._frames = Frames() if stacks else None
 
     def stop(self) -> None:
+        if self._frames is not None:
+            self._frames.stop()
         self.tf.profiler.experimental.stop()
 
     def export(self, stem: Path, unfinished_step: str | None) -> Path:

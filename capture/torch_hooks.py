@@ -41,9 +41,10 @@ def install(torch: Any, agent: Agent) -> None:
 
             # Code of its own: older tracers take every frame of Module.__call__'s code for a module's,
             # and abort the process if `self` is not one.
-            watched.__code__ = watched.__code__.replace(co_name=f"watched_{source}")
-            watched._whyidle = True  # type: ignore[attr-defined]
-            return watched
+            function: Any = watched
+            function.__code__ = function.__code__.replace(co_name=f"watched_{source}")
+            function._whyidle = True
+            return function
 
         return wrap
 

@@ -14,7 +14,7 @@ def simulate():
 """
 FIT = """
 class Slow(keras.callbacks.Callback):
-    def on_train_batch_begin(self, *_): simulate()
+    def on_train_batch_begin(self, batch, logs=None): simulate()
 model.compile("sgd", "mse")
 model.fit(x, x[:, :2], batch_size=8, verbose=0, callbacks=[Slow()])
 """

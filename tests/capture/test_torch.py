@@ -73,6 +73,7 @@ def test_each_rank_of_torchrun_gets_a_trace(tmp_path, python):
 def test_loader_workers_get_no_trace(tmp_path, method):
     run(tmp_path, "--", PYTHON, TRAIN, "--steps", 40, "--workers", 2, "--start-method", method)
     assert len(only_trace(tmp_path)["profiled_step_ns"]) == 10
+    assert len(only_trace(tmp_path)["unprofiled_step_ns"]) == 6
     assert len(list(tmp_path.glob("*.gz"))) == 1
 
 
@@ -181,9 +182,9 @@ model = torch.nn.Linear(2, 2)
 optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
 def simulate():
     for _ in range(100):
-        {act}
+        model(torch.ones(2))
         time.sleep(0.01)
-for _ in range(6):
+for _ in range({cycles}):
     simulate()
     for _ in range(30):
         model(torch.ones(2)).sum().backward()
@@ -193,12 +194,35 @@ for _ in range(6):
 
 def test_a_whole_cycle_is_recorded_when_steps_come_in_bursts(tmp_path):
     folder = tmp_path / "capture"
-    run(folder, "--stop", "--", PYTHON, script(tmp_path, BURSTS.format(act="model(torch.ones(2))")))
+    run(folder, "--stop", "--", PYTHON, script(tmp_path, BURSTS.format(cycles=6)))
     trace, found = only_trace(folder), events(folder)
     (cycle,) = named(found, "whyidle.step#")
     assert trace["step_source"] == "cycle"
     assert len(named(inside(found, cycle), "Optimizer.step#")) == 30
     assert min(trace["profiled_step_ns"] + trace["unprofiled_step_ns"]) >= 1e9
+
+
+def test_a_program_of_one_cycle_keeps_its_pause(tmp_path):
+    folder = tmp_path / "capture"
+    run(folder, "--", PYTHON, script(tmp_path, BURSTS.format(cycles=1).replace("0.01", "0.03")))
+    assert only_trace(folder)["step_source"] == "module"
+    assert "burst_not_recorded" in note_codes(folder)
+    assert_blames(folder, "host_code", "simulate")
+
+
+def test_an_evaluation_before_training_is_no_cycle(tmp_path):
+    text = BURSTS.format(cycles=1).replace("range(30):", "range(300):\n        time.sleep(0.02)")
+    run(tmp_path / "capture", "--", PYTHON, script(tmp_path, text))
+    trace = only_trace(tmp_path / "capture")
+    assert (trace["step_source"], len(trace["profiled_step_ns"])) == ("optimizer", 10)
+
+
+def test_awkward_folder_names(tmp_path):
+    project = tmp_path / "données"
+    project.mkdir()
+    folder = tmp_path / f"a{os.pathsep}b é %p"
+    run(folder, "--", PYTHON, script(project, TRAIN.read_text(), "entraîné.py"))
+    assert named(events(folder), "entraîné.py(22): prepare_batch")
 
 
 def test_the_programs_own_profiler_wins(tmp_path, python):
