@@ -74,7 +74,8 @@ def _load(path: Path, step: str | None) -> Run:
 def _gate(result: Comparison, allowed: float) -> int:
     """By the two times alone: a gate that excused noise would pass any slowdown of a noisy run."""
     extra = 100 * (result.b_ns - result.a_ns) / max(result.a_ns, 1)
-    message = f"B takes {extra:+.1f}% against A, and the limit is +{allowed:g}%."
+    way = "less" if extra < 0 else "more"
+    message = f"B takes {abs(extra):.1f}% {way} time than A, and {allowed:g}% more is allowed."
     if not result.comparable:
         message += " The two may not be comparable; see the warnings."
     elif result.within_noise and extra > allowed:

@@ -40,8 +40,8 @@ def check(a: Run, b: Run, by_step: bool, settings: list[Setting]) -> tuple[str |
             message = "The traces record no ops or kernels that would show whether they do the same work."
         else:
             message = (
-                f"The {unit}s have {percent(shared, 1)} of their ops or kernels in common. That is expected after "
-                "compiling or using CUDA graphs; otherwise these are different workloads."
+                f"The {unit}s have {percent(shared, 1)} of their ops or kernels in common. That is expected "
+                "after compiling or using CUDA graphs; otherwise these are different workloads."
             )
         if guessed:
             message += (

@@ -2,14 +2,13 @@
 
 import itertools
 import math
-import os.path
 import re
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from whyidle.analyze.comparison.results import Change, KernelChange
-from whyidle.analyze.comparison.run import Cost, Launched, Run
+from whyidle.analyze.comparison.run import Cost, Run
 
 FRAME = re.compile(r"(.*)\(-?\d+\): (.*)", re.DOTALL)
 NOTHING = Cost(0, 0)
@@ -32,31 +31,30 @@ def host_changes(kind: str, a: Run, b: Run) -> list[Change]:
 
 
 def kernel_changes(a: Run, b: Run) -> list[KernelChange]:
-    """Vendors and versions name kernels differently, and inner ops too, so the innermost shared op decides."""
-    ops, ranges = (
-        set.intersection(*({name for row in run.launched for name in getattr(row, key)} for run in (a, b)))
-        for key in ("ops", "ranges")
-    )
+    """Vendors name kernels differently, and inner ops too, so the innermost op that both have decides."""
+    ops = set.intersection(*({op["name"] for row in run.launched for op in row.ops} for run in (a, b)))
+    ranges = set.intersection(*({name for row in run.launched for name in row.ranges} for run in (a, b)))
     kernels = {row.name for row in a.launched} & {row.name for row in b.launched}
 
-    def label(row: Launched) -> str:
-        shared = [op for op in row.ops if op in ops] or ([row.name] if row.name in kernels else [])
-        return next(iter(shared or [name for name in row.ranges if name in ranges]), row.name)
-
-    costs, members = [], []
-    for run in (a, b):
-        costs.append(_summed((label(row), Cost(row.calls, row.ns)) for row in run.launched))
-        times: dict[str, Counter[str]] = defaultdict(Counter)
+    def group(run: Run) -> tuple[dict[str, Cost], dict[str, Counter[str]]]:
+        costs, counted = [], set()
+        members: dict[str, Counter[str]] = defaultdict(Counter)
         for row in run.launched:
-            times[label(row)][row.name] += row.ns
-        members.append(times)
+            name, calls = row.name, row.calls
+            if op := next((op for op in row.ops if op["name"] in ops), None):
+                # Calls of the op count, since one vendor may take two kernels where another takes one.
+                name, calls = op["name"], 0 if op["stack"] in counted else max(op["calls"], 1)
+                counted.add(op["stack"])
+            elif name not in kernels:
+                name = next((each for each in row.ranges if each in ranges), name)
+            costs.append((name, Cost(calls, row.ns)))
+            members[name][row.name] += row.ns
+        return _summed(costs), members
+
+    (old, in_a), (new, in_b) = group(a), group(b)
     return [
-        KernelChange(
-            **vars(change),
-            a_kernels=_longest(members[0][change.name]),
-            b_kernels=_longest(members[1][change.name]),
-        )
-        for change in _changes(costs[0], costs[1], a.units, b.units)
+        KernelChange(**vars(row), a_kernels=_longest(in_a[row.name]), b_kernels=_longest(in_b[row.name]))
+        for row in _changes(old, new, a.units, b.units)
     ]
 
 
@@ -130,6 +128,6 @@ def _place(name: str) -> tuple[str, str]:
     return (match[1], match[2]) if match else ("", name)
 
 
-def _unlikeness(pair: tuple[str, str]) -> tuple[bool, int, list[str]]:
-    shared = os.path.commonprefix([path.lower().split("/")[::-1] for path in pair])
-    return pair[0] != pair[1], -len(shared), sorted(pair)
+def _unlikeness(pair: tuple[str, str]) -> tuple[list[bool], list[str]]:
+    from_the_end = itertools.zip_longest(*(path.lower().split("/")[::-1] for path in pair))
+    return [one != other for one, other in from_the_end], sorted(pair)

@@ -5,7 +5,7 @@ import statistics
 from collections import Counter
 from collections.abc import Sequence
 
-from whyidle.analyze import thresholds
+from whyidle.analyze import details, thresholds
 from whyidle.analyze.comparison.results import Part
 from whyidle.analyze.comparison.run import Run
 
@@ -27,9 +27,7 @@ def samples(run: Run, by_step: bool) -> list[dict[str, int]]:
     """The parts of each step, or of the window as one."""
     if by_step:
         return [step.parts for step in run.report.steps]
-    if device := run.device:
-        return [device.causes | {part: getattr(device, f"{part}_ns") for part in BUSY}]
-    return [run.report.host.causes]
+    return [details.parts(run.report, run.device)]
 
 
 def totals(steps: list[dict[str, int]]) -> list[int]:
@@ -47,7 +45,7 @@ def median_step(steps: list[dict[str, int]]) -> Counter[str]:
 
 
 def noise(a: Sequence[int], b: Sequence[int]) -> int | None:
-    """About the 95% margin of the difference of two medians. Quartiles, so that one stall does not widen it."""
+    """About the 95% margin of a difference of medians. From quartiles, so that a stall does not widen it."""
     if min(len(a), len(b)) < thresholds.MIN_REPEATS:
         return None
     variance = 0.0

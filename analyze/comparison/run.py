@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict
 
+from whyidle.analyze import details
 from whyidle.analyze.results import Device, Report
 from whyidle.analyze.trace import Trace
 
@@ -13,10 +14,18 @@ class Cost(NamedTuple):
     ns: int
 
 
+class Caller(TypedDict):
+    """An op at one place in the program."""
+
+    name: str
+    stack: int
+    calls: int
+
+
 @dataclass
 class Launched:
     name: str
-    ops: list[str]  # innermost first
+    ops: list[Caller]  # innermost first
     ranges: list[str]
     calls: int
     ns: int
@@ -40,4 +49,4 @@ class Run:
 
     @property
     def device(self) -> Device | None:
-        return next((d for d in self.report.devices if d.device == self.report.verdict.device), None)
+        return details.busiest(self.report)

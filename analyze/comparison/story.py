@@ -64,8 +64,13 @@ def headline(c: Comparison, doubt: str | None) -> str:
             f"No clear difference: B takes {times}, which is within the noise of {duration(c.noise_ns or 0)}."
         )
     opening = f"B is {_how_much(c.a_ns, c.b_ns)}, at {times}"
-    change = f"{PARTS.get(part.part, part.part)} {_moved(part.b_ns - part.a_ns)}"
+    if c.noise_ns is None and max(c.a_ns, c.b_ns) < thresholds.OUTLIER_FACTOR * min(c.a_ns, c.b_ns):
+        opening = f"With too few steps to rule out noise, {opening}"
     without = [name for name, side in (("A", c.a), ("B", c.b)) if side.device is None]
+    what = (
+        "the time in arithmetic and other code" if without and part.part == "host_code" else PARTS[part.part]
+    )
+    change = f"{what} {_moved(part.b_ns - part.a_ns)}"
     if len(without) == 1:
         return f"{opening}, and {without[0]} shows no GPU activity: {change}, on {PLACES[part.where]}."
     if without:
@@ -83,7 +88,7 @@ def notes(c: Comparison, a: Run, b: Run) -> list[Notice]:
 def _certainty(c: Comparison, a: Run, b: Run) -> Iterator[tuple[str, str]]:
     if c.noise_ns is None and c.a_ns != c.b_ns:
         has = (
-            f"A has {count(len(c.a.steps_ns), 'step')} and B {len(c.b.steps_ns):,}"
+            f"A has {count(len(c.a.steps_ns), 'step')} and B has {len(c.b.steps_ns):,}"
             if c.unit == "step"
             else "Each side is one sample"
         )
@@ -110,7 +115,7 @@ def _one_sided(c: Comparison) -> Iterator[tuple[str, str]]:
         own = [row for row in (*functions, *c.ops) if row.only == side and row is not mode]
         own.sort(key=lambda row: -row.a_ns - row.b_ns)
         large = [row for row in own[:3] if row.a_ns + row.b_ns >= thresholds.TORCH_FUNCTION_SHARE * total]
-        if large:
+        if large and c.a.format == c.b.format:  # two profilers record different names
             yield "one_side_only", f"Only {name} runs {', '.join(_priced(c, row) for row in large)}."
 
 
@@ -123,8 +128,8 @@ def _calls(c: Comparison) -> Iterator[tuple[str, str]]:
             causes += ", or larger inputs"
         yield (
             "slower_cpu",
-            f"Nearly every host op takes about {max(factor, 1 / factor):.2g} times as long in {slow} as in {fast}. "
-            f"That points to {causes}, not to one place in the code.",
+            f"Nearly every host op takes about {max(factor, 1 / factor):.2f} times as long in {slow} as in "
+            f"{fast}. That points to {causes}.",
         )
     tables: dict[str, Sequence[Change]] = {
         "Host time in ops": c.ops,
@@ -132,12 +137,11 @@ def _calls(c: Comparison) -> Iterator[tuple[str, str]]:
     }
     for title, rows in tables.items():
         more, slower = sum(r.more_calls_ns for r in rows), sum(r.slower_calls_ns for r in rows)
-        if rows and _matters(c, more + slower) and (c.a.device is None) == (c.b.device is None):
+        if c.comparable and _matters(c, more + slower) and (c.a.device is None) == (c.b.device is None):
             top = max(rows, key=lambda row: (row.b_ns - row.a_ns) * (more + slower))
             yield (
                 "calls",
-                f"{title} {_moved(more + slower)}{_each(c)}: {_signed(more)} from {'fewer' if more < 0 else 'more'} "
-                f"calls and {_signed(slower)} from {'faster' if slower < 0 else 'slower'} calls. "
+                f"{title} {_moved(more + slower)}{_each(c)}: {_why(more, slower)}. "
                 f"The largest change is {brief(top.name, 70)} ({_signed(top.b_ns - top.a_ns)}).",
             )
 
@@ -147,8 +151,8 @@ def _devices(c: Comparison, a: Run, b: Run) -> Iterator[tuple[str, str]]:
     is_clear = c.comparable and _matters(c, slow_ns - fast_ns) and not c.within_noise
     if (fast.device is None) != (slow.device is None):
         message = (
-            f"{fast_name if fast.device is None else slow_name} has no GPU activity, so its parts split the main "
-            "thread's time, arithmetic included."
+            f"{fast_name if fast.device is None else slow_name} has no GPU activity, so its parts split "
+            "the main thread's time, arithmetic included."
         )
         if fast.device is None and is_clear and 2 * slow.busy_ns < slow_ns:
             message += (
@@ -160,19 +164,27 @@ def _devices(c: Comparison, a: Run, b: Run) -> Iterator[tuple[str, str]]:
         if fast.busy_ns / max(fast_ns, 1) < slow.busy_ns / slow_ns - 0.01:
             yield (
                 "faster_with_less_use",
-                f"{fast_name} is the better run, though its GPU is busy {percent(fast.busy_ns, fast_ns)} of the "
-                f"time against {percent(slow.busy_ns, slow_ns)}. Time is what counts, not GPU use.",
+                f"{fast_name} is the better run, though its GPU is busy {percent(fast.busy_ns, fast_ns)} "
+                f"of the time against {percent(slow.busy_ns, slow_ns)}. Time is what counts, not GPU use.",
             )
         if slow.busy_ns < (1 - thresholds.WORTHWHILE_SHARE) * fast.busy_ns:
             yield (
                 "faster_gpu_waits",
-                f"{slow_name}'s GPU does its work in {duration(slow.busy_ns)} against {duration(fast.busy_ns)}, "
-                "but then waits for longer than it saved.",
+                f"{slow_name}'s GPU does its work in {duration(slow.busy_ns)} against "
+                f"{duration(fast.busy_ns)}, but then waits for longer than it saved.",
             )
     for name, run in (("A", a), ("B", b)):
         if len(devices := run.report.devices) > 1:
             shares = ", ".join(f"GPU {d.device} {percent(d.busy_ns, d.busy_ns + d.idle_ns)}" for d in devices)
             yield "several_devices", f"{name} is compared by its busiest GPU. Their busy shares: {shares}."
+
+
+def _why(more: int, slower: int) -> str:
+    number = f"from {'fewer' if more < 0 else 'more'} calls"
+    speed = f"from {'faster' if slower < 0 else 'slower'} calls"
+    if more and slower:
+        return f"{_signed(more)} {number} and {_signed(slower)} {speed}"
+    return f"all {number if more else speed}"
 
 
 def _matters(c: Comparison, ns: int) -> bool:

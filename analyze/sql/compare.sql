@@ -38,7 +38,7 @@ callers AS (
     SELECT c.stack_id, parent_id, depth + 1 FROM callers c JOIN stacks s ON s.stack_id = caller_id
 ),
 around AS (
-    SELECT c.stack_id, list(name ORDER BY depth) FILTER (kind = 'op') AS ops,
+    SELECT c.stack_id, list({name: name, stack: caller_id, calls: calls} ORDER BY depth) FILTER (kind = 'op') AS ops,
         list(name ORDER BY depth) FILTER (kind = 'range' AND role <> 'ours') AS ranges
     FROM callers c JOIN stacks s ON s.stack_id = caller_id GROUP BY ALL
 )
