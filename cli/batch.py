@@ -1,0 +1,88 @@
+import contextlib
+import os
+import sys
+from pathlib import Path
+
+import click
+from tqdm import tqdm
+
+from whyidle.analyze import TraceError
+from whyidle.analyze.files import replacing
+from whyidle.analyze.ranks import find_jobs
+from whyidle.analyze.summary import Summary
+from whyidle.cli.batching import cluster, local, store
+from whyidle.cli.batching.inputs import Inputs
+from whyidle.cli.shared import PATH
+from whyidle.reports import batch
+from whyidle.reports.text import printable
+
+
+@click.command("batch")
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True)
+@click.option("-o", "--output", "directory", type=PATH, metavar="DIR", required=True, help="Where to write.")
+@click.option(
+    "--jobs", type=click.IntRange(min=1), metavar="N", help="Cores to use. Default: this machine's."
+)
+@click.option(
+    "--scheduler", metavar="ADDRESS", help="Run on this Dask cluster, which must see the same files."
+)
+def command(paths: tuple[str, ...], directory: Path, jobs: int | None, scheduler: str | None) -> int:
+    """Report on every trace in PATH..., which are files, folders or globs.
+
+    DIR gets index.html, summary.csv, summary.parquet and a report for each trace. A second run does only
+    what is new, changed or failed. The exit code is 1 if any trace failed.
+    """
+    if not all(paths) or (scheduler is not None and not scheduler.strip()):
+        raise click.UsageError("a path or the address is empty. Is a shell variable unset?")
+    inputs = Inputs(paths)
+    if not any(map(os.path.lexists, inputs.traces)):
+        raise TraceError(
+            f"found no traces in {', '.join(paths)}. Name trace files, or folders that hold some."
+        )
+    summaries, reused = _summarise(inputs.traces, store.Store(directory), jobs, scheduler)
+    listing = batch.Listing(
+        summaries=list(summaries.values()),
+        jobs=find_jobs(summaries),
+        skipped=[(_shown(path), reason) for path, reason in inputs.skipped],
+    )
+    writers = {store.CSV: batch.write_csv, store.PARQUET: batch.write_parquet, store.INDEX: batch.write_index}
+    for name, write in writers.items():
+        with replacing(directory / name) as draft:
+            write(listing, draft)
+    click.echo(batch.terminal_summary(listing, reused))
+    click.echo(f"Index: {printable(str(directory / store.INDEX))}")
+    return int(bool(listing.failed))
+
+
+def _summarise(
+    traces: list[Path], folder: store.Store, jobs: int | None, scheduler: str | None
+) -> tuple[dict[Path, Summary], int]:
+    """By absolute path, in the order of `traces`; and how many an earlier run had done."""
+    files = {trace: trace.absolute() for trace in traces}
+    # Taken before reading, so that a file that is still being written is done again next time.
+    stamps = {file: store.stamp(file) for file in files.values()}
+    done = {file: summary for file, stamp in stamps.items() if (summary := folder.recall(file, stamp))}
+    reused = len(done)
+    # Largest first, so that no long one starts when the rest are over.
+    if todo := [str(file) for file in sorted(stamps, key=_size, reverse=True) if file not in done]:
+        outcomes = (
+            cluster.run(todo, scheduler, jobs) if scheduler else local.run(todo, jobs or local.default_jobs())
+        )
+        interval = 0.1 if sys.stderr.isatty() else 5  # in a log file, each redraw adds a line
+        progress = tqdm(total=len(files), initial=reused, unit="trace", leave=False, mininterval=interval)
+        with progress, contextlib.closing(outcomes):
+            for path, (summary, html) in outcomes:
+                folder.keep(Path(path), stamps[Path(path)], summary, html)
+                done[Path(path)] = summary
+                progress.update()
+    for trace, file in files.items():
+        done[file].row.path = _shown(trace)
+    return {file: done[file] for file in files.values()}, reused
+
+
+def _size(file: Path) -> int:
+    return file.stat().st_size if os.path.isfile(file) else 0
+
+
+def _shown(path: Path) -> str:
+    return str(path).encode(errors="backslashreplace").decode()  # a file's name need not be valid text

@@ -1,0 +1,56 @@
+"""Runs traces on a Dask cluster, which moves a dead worker's traces to the others."""
+
+import itertools
+from collections.abc import Generator
+from concurrent.futures import CancelledError
+
+import click
+
+from whyidle.analyze import TraceError
+from whyidle.analyze.summary import failure
+from whyidle.cli.batching.store import RELEASE
+from whyidle.cli.batching.task import Outcome, process
+
+
+def run(paths: list[str], address: str, jobs: int | None) -> Generator[tuple[str, Outcome], None, None]:
+    """Yield outcomes as they come, with at most `jobs` traces in the cluster's hands."""
+    try:
+        import distributed
+    except ImportError:
+        raise TraceError("--scheduler needs Dask. Install it with: pip install 'whyidle[dask]'") from None
+    try:
+        client = distributed.Client(address, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise TraceError(
+            f"cannot reach a Dask scheduler at {address} ({error}). "
+            "Give the address that `dask scheduler` prints."
+        ) from None
+    with client:
+        if not client.nthreads():
+            click.echo(f"Waiting for workers. Start them with: dask worker {address}", err=True)
+        waiting = iter(paths)
+        given = {}
+        finished = distributed.as_completed(loop=client.loop)
+
+        def submit(number: int | None) -> None:
+            for path in itertools.islice(waiting, number):
+                future = client.submit(process, path, 1, RELEASE, pure=False)
+                given[future.key] = path
+                finished.add(future)
+
+        submit(jobs)
+        for future in finished:
+            path = given.pop(future.key)
+            try:
+                outcome = future.result()
+            except distributed.KilledWorker:
+                outcome = failure(path, "each worker that took it died. Did they run out of memory?"), None
+            except CancelledError:
+                raise TraceError(
+                    f"lost the scheduler at {address}. What was finished is kept; run again to go on."
+                ) from None
+            except Exception as error:
+                outcome = failure(path, f"its worker could not run whyidle ({error!r})."), None
+            future.release()
+            submit(1)
+            yield path, outcome

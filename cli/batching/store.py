@@ -1,0 +1,99 @@
+"""The output folder. It remembers each finished trace, so that a later run does only the rest."""
+
+import hashlib
+import importlib.metadata
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from whyidle.analyze import TraceError
+from whyidle.analyze.files import replacing
+from whyidle.analyze.readers import folder
+from whyidle.analyze.summary import Summary
+
+FORMAT = 1
+RELEASE = importlib.metadata.version("whyidle")
+STATE, REPORTS = ".whyidle-batch", "reports"
+INDEX, CSV, PARQUET = "index.html", "summary.csv", "summary.parquet"
+REPORT_NAME = re.compile(r".*-[0-9a-f]{12}\.html")
+
+
+@dataclass
+class Entry:
+    stamp: str
+    summary: Summary
+
+
+def owns(path: Path) -> bool:
+    """Whether a batch wrote this. Anything else in an output folder is the user's, and may be a trace."""
+    if path.name in (INDEX, CSV, PARQUET):
+        return os.path.isdir(path.parent / STATE)
+    if REPORT_NAME.fullmatch(path.name):
+        return os.path.isdir(path.parent.parent / STATE)
+    return path.name == STATE
+
+
+def stamp(trace: Path) -> str:
+    """Changes when the trace, the capture around it or whyidle does."""
+    facts: list[object] = [RELEASE]
+    for path in (trace, *(parent / folder.MANIFEST for parent in Path(os.path.realpath(trace)).parents)):
+        try:
+            status = path.stat()
+            facts += [status.st_size, status.st_mtime_ns]
+        except OSError:
+            continue
+    return " ".join(map(str, facts))
+
+
+class Store:
+    def __init__(self, directory: Path) -> None:
+        self.directory = directory
+        marker = directory / STATE / "format"
+        if marker.is_file():
+            if marker.read_bytes().strip() != b"%d" % FORMAT:
+                raise TraceError(
+                    f"{directory} was written by a newer whyidle. Upgrade, or choose another folder."
+                )
+            return
+        if directory.exists() and not directory.is_dir():
+            raise TraceError(f"{directory} is a file. Give -o a folder.")
+        for name in (INDEX, CSV, PARQUET):
+            if os.path.lexists(directory / name):
+                raise TraceError(
+                    f"{directory / name} was not written by whyidle batch, and would be replaced. "
+                    "Move it, or choose another folder."
+                )
+        _write(marker, b"%d\n" % FORMAT)
+
+    def recall(self, trace: Path, stamp: str) -> Summary | None:
+        entry_file, report = self._files(trace)
+        try:
+            entry = msgspec.json.decode(entry_file.read_bytes(), type=Entry)
+        except (OSError, ValueError, msgspec.DecodeError):
+            return None
+        return entry.summary if entry.stamp == stamp and report.is_file() else None
+
+    def keep(self, trace: Path, stamp: str, summary: Summary, html: bytes | None) -> None:
+        """Failures are not remembered: their cause may be gone next time."""
+        entry_file, report = self._files(trace)
+        entry_file.unlink(missing_ok=True)
+        if html is None:
+            report.unlink(missing_ok=True)
+            return
+        summary.row.report = f"{REPORTS}/{report.name}"
+        _write(report, html)
+        _write(entry_file, msgspec.json.encode(Entry(stamp, summary)))
+
+    def _files(self, trace: Path) -> tuple[Path, Path]:
+        real = Path(os.path.realpath(trace))
+        digest = hashlib.sha256(os.fsencode(real)).hexdigest()[:12]
+        name = re.sub(r"[^A-Za-z0-9_-]+", "_", real.name)[:60] + "-" + digest
+        return self.directory / STATE / f"{name}.json", self.directory / REPORTS / f"{name}.html"
+
+
+def _write(path: Path, content: bytes) -> None:
+    with replacing(path) as draft:
+        draft.write_bytes(content)

@@ -1,0 +1,21 @@
+"""The work for one trace, the same on this machine and on a cluster. Only the caller writes outputs."""
+
+from whyidle.analyze import Trace
+from whyidle.analyze.errors import explain
+from whyidle.analyze.summary import Summary, failure, summarise
+from whyidle.cli.batching.store import RELEASE
+
+Outcome = tuple[Summary, bytes | None]  # and the HTML report
+
+
+def process(path: str, threads: int, release: str) -> Outcome:
+    from whyidle.reports import html
+
+    if release != RELEASE:
+        return failure(path, f"its worker has whyidle {RELEASE}. Install {release} there."), None
+    try:
+        with Trace(path, threads=threads) as trace:
+            return summarise(trace), html.render(trace).encode()
+    except Exception as error:
+        cause = explain(error) or f"a fault in whyidle ({error!r}). `whyidle report` on it shows where."
+        return failure(path, cause.removeprefix(f"{path}: ")), None

@@ -1,0 +1,99 @@
+"""The index, the tables and the terminal summary of `whyidle batch`."""
+
+import csv
+import dataclasses
+import os
+import textwrap
+import typing
+from collections import Counter
+from itertools import takewhile
+from pathlib import Path
+
+from whyidle.analyze.ranks import Job
+from whyidle.analyze.summary import Row, Summary
+from whyidle.analyze.wording import count
+from whyidle.reports import page
+from whyidle.reports.text import printable, spreadsheet_cell
+from whyidle.reports.vocabulary import VERDICTS
+
+WIDTH = 100
+MAX_LISTED = 10
+
+
+@dataclasses.dataclass
+class Listing:
+    summaries: list[Summary]
+    jobs: list[Job]
+    skipped: list[tuple[str, str]]  # path and reason
+
+    @property
+    def rows(self) -> list[Row]:
+        return [summary.row for summary in self.summaries]
+
+    @property
+    def failed(self) -> list[Row]:
+        return [row for row in self.rows if row.status == "failed"]
+
+    @property
+    def verdicts(self) -> list[tuple[str, int]]:
+        return Counter(row.verdict for row in self.rows if row.verdict).most_common()
+
+
+def write_csv(listing: Listing, path: Path) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(field.name for field in dataclasses.fields(Row))
+        for row in listing.rows:
+            writer.writerow(
+                spreadsheet_cell(printable(cell)) if isinstance(cell, str) else cell
+                for cell in dataclasses.astuple(row)
+            )
+
+
+def write_parquet(listing: Listing, path: Path) -> None:
+    import pyarrow
+    import pyarrow.parquet
+
+    # Stated, so that a column keeps its type when no row has a value for it.
+    types = {str: pyarrow.string(), int: pyarrow.int64(), float: pyarrow.float64(), bool: pyarrow.bool_()}
+    schema = pyarrow.schema(
+        (name, types[(typing.get_args(hint) or [hint])[0]])
+        for name, hint in typing.get_type_hints(Row).items()
+    )
+    with path.open("wb") as file:  # given a name, pyarrow would read it as a URI
+        pyarrow.parquet.write_table(pyarrow.Table.from_pylist(list(map(vars, listing.rows)), schema), file)
+
+
+def write_index(listing: Listing, path: Path) -> None:
+    levels = zip(*(row.path.split(os.sep)[:-1] for row in listing.rows), strict=False)
+    folder = "".join(names[0] + os.sep for names in takewhile(lambda names: len(set(names)) == 1, levels))
+    path.write_text(page.render("batch.html", listing=listing, folder=folder), encoding="utf-8")
+
+
+def terminal_summary(listing: Listing, reused: int) -> str:
+    total, failed = len(listing.rows), listing.failed
+    earlier = f" ({reused:,} unchanged since the last run)" if reused else ""
+    lines = [f"{count(total, 'trace')}: {total - len(failed):,} ok{earlier}, {len(failed):,} failed."]
+    lines += [f"{number:>6,}  {VERDICTS[label].title} ({label})" for label, number in listing.verdicts]
+    if simulated := sum(bool(row.simulated) for row in listing.rows):
+        lines.append(f"SIMULATED: {count(simulated, 'trace')}, with no figure measured on a GPU.")
+    for job in listing.jobs[:MAX_LISTED]:
+        lines.append(
+            _wrap(f"Job {job.number}, {len(job.ranks)} ranks from {job.ranks[0].row.path}. {job.headline}")
+        )
+    lines += [_wrap(f"Failed: {row.path}: {row.error}") for row in failed[:MAX_LISTED]]
+    if max(len(failed), len(listing.jobs)) > MAX_LISTED:
+        lines.append("The index lists the rest.")
+    if listing.skipped:
+        example = listing.skipped[0]
+        lines.append(
+            _wrap(
+                f"Skipped {len(listing.skipped):,}, listed in the index, such as {example[0]} ({example[1]})."
+            )
+        )
+    return "\n".join(lines)
+
+
+def _wrap(text: str) -> str:
+    text = printable(text.replace("\n", " "))
+    return textwrap.fill(text, WIDTH, subsequent_indent="  ", break_on_hyphens=False, break_long_words=False)
