@@ -63,9 +63,9 @@ def between(a: Run, b: Run) -> Comparison:
         kernels=names.kernel_changes(a, b),
         **tables,
     )
-    _, places = story.leading(result)
+    places = parts.places(split, a, b)
     result.environment = environment.machine_differences(a, b, gpu_first=places[:1] != ["host"]) + settings
-    result.headline = story.headline(result, doubt)
+    result.headline = story.headline(result, places, doubt)
     result.notes = story.notes(result, a, b)
     for table in (*HOST_TABLES, "kernels"):
         del getattr(result, table)[MAX_ROWS:]

@@ -21,6 +21,8 @@ NOT_HOST = {
 }
 # Two runs of one program differ by this much, however even each one's steps are.
 LEAST_NOISE = 0.01
+# One place is the answer when the next accounts for less than this much of its change.
+RUNNER_UP = 0.5
 
 
 def samples(run: Run, by_step: bool) -> list[dict[str, int]]:
@@ -65,3 +67,28 @@ def split(a: list[dict[str, int]], b: list[dict[str, int]]) -> list[Part]:
         is_noise = None if margin is None else abs(b_ns[part] - a_ns[part]) <= margin
         parts.append(Part(part, a_ns[part], b_ns[part], NOT_HOST.get(part, "host"), is_noise))
     return parts
+
+
+def places(parts: list[Part], a: Run, b: Run) -> list[str]:
+    """The one or two places that make the slower side slower."""
+    change = sum(part.b_ns - part.a_ns for part in parts)
+    if not change:
+        return []
+    times = {part.part: (part.a_ns, part.b_ns)[:: 1 if change > 0 else -1] for part in parts}
+    extra: Counter[str] = Counter()
+    for part in parts:
+        fast_ns, slow_ns = times[part.part]
+        extra[part.where] += slow_ns - fast_ns
+    # While the host sets the pace, longer kernels only fill idle time. The replay says how much they cost.
+    fast_ns, slow_ns = times.get("compute", (0, 0))
+    waits = [part for part in parts if part.where != "gpu"]
+    if a.device and b.device and slow_ns > fast_ns and waits:
+        slow = b if change > 0 else a
+        halved = (
+            next(each.saving_ns for each in slow.report.what_if if each.scenario == "gpu_2x") / slow.units
+        )
+        hidden = max(round(slow_ns - fast_ns - halved * max(1, 2 * (slow_ns - fast_ns) / slow_ns)), 0)
+        extra["gpu"] -= hidden
+        extra[max(waits, key=lambda part: times[part.part][1]).where] += hidden
+    top = extra.most_common(2)
+    return [place for place, ns in top if ns >= RUNNER_UP * top[0][1]]

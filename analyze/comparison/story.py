@@ -1,10 +1,9 @@
 """A comparison in words: the headline, and the notes that back it."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from whyidle.analyze import thresholds
-from whyidle.analyze.comparison.results import Change, Comparison, Part
+from whyidle.analyze.comparison.results import Change, Comparison
 from whyidle.analyze.comparison.run import Run
 from whyidle.analyze.results import Notice
 from whyidle.analyze.wording import brief, count, duration, percent
@@ -27,37 +26,20 @@ PARTS = {
     "unknown": "idle time of unknown cause",
 }
 PLACES = {
-    "host": "the host",
+    "host": "the host (CPU)",
     "gpu": "the GPU",
     "ranks": "communication between ranks",
     "profiler": "the profiler",
     "unknown": "time that the traces do not explain",
 }
-# One place is the answer when the next accounts for less than this much of its change.
-RUNNER_UP = 0.5
 
 
-def leading(c: Comparison) -> tuple[Part | None, list[str]]:
-    """The part that moved furthest the way the total did, and the one or two places that account for it."""
-    sign = 1 if c.b_ns > c.a_ns else -1
-    by_place: Counter[str] = Counter()
-    for part in c.parts:
-        by_place[part.where] += sign * (part.b_ns - part.a_ns)
-    if c.a_ns == c.b_ns:
-        return None, []
-    top = by_place.most_common(2)
-    places = [place for place, ns in top if ns >= RUNNER_UP * top[0][1]]
-    own = (part for part in c.parts if part.where == places[0])
-    return max(own, key=lambda part: sign * (part.b_ns - part.a_ns)), places
-
-
-def headline(c: Comparison, doubt: str | None) -> str:
+def headline(c: Comparison, places: list[str], doubt: str | None) -> str:
     each = _each(c) or " over its whole window"
     times = f"{duration(c.b_ns)}{each} against A's {duration(c.a_ns)}"
-    part, places = leading(c)
     if doubt:
         return f"Cannot tell which is faster, as {doubt}: B takes {times}."
-    if part is None:
+    if not places:
         return f"No difference: both take {duration(c.a_ns)}{_each(c) or ' over their whole windows'}."
     if c.within_noise:
         return (
@@ -66,6 +48,10 @@ def headline(c: Comparison, doubt: str | None) -> str:
     opening = f"B is {_how_much(c.a_ns, c.b_ns)}, at {times}"
     if c.noise_ns is None and max(c.a_ns, c.b_ns) < thresholds.OUTLIER_FACTOR * min(c.a_ns, c.b_ns):
         opening = f"With too few steps to rule out noise, {opening}"
+    sign = 1 if c.b_ns > c.a_ns else -1
+    moved = sorted(c.parts, key=lambda part: sign * (part.a_ns - part.b_ns))
+    is_hidden = moved[0].part == "compute" and "gpu" not in places
+    part = moved[0] if is_hidden else next((p for p in moved if p.where in places), moved[0])
     without = [name for name, side in (("A", c.a), ("B", c.b)) if side.device is None]
     what = (
         "the time in arithmetic and other code" if without and part.part == "host_code" else PARTS[part.part]
@@ -77,7 +63,8 @@ def headline(c: Comparison, doubt: str | None) -> str:
         return f"{opening}: {change}, on the host, as neither shows GPU activity."
     other = {("host",): ", not the GPU", ("gpu",): ", not the host"}.get(tuple(places), "")
     where = " and ".join(PLACES[place] for place in places)
-    return f"{opening}: {change}, and the difference is in {'both ' * (len(places) > 1)}{where}{other}."
+    link = "but that overlaps a longer wait, so" if is_hidden else "and"
+    return f"{opening}: {change}, {link} the difference is in {'both ' * (len(places) > 1)}{where}{other}."
 
 
 def notes(c: Comparison, a: Run, b: Run) -> list[Notice]:
