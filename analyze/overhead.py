@@ -3,7 +3,7 @@
 import numpy as np
 
 from whyidle.analyze import intervals
-from whyidle.analyze.database import Array, Database
+from whyidle.analyze.database import Array, Columns, Database
 from whyidle.analyze.spans import LOWER_KINDS
 from whyidle.analyze.stacks import CAUSES, Stacks
 
@@ -16,29 +16,41 @@ def measure(db: Database, stacks: Stacks) -> Array:
     rows = db.columns("attribution.by_stack")
     idle = np.zeros((len(CAUSES), size), np.int64)
     np.add.at(idle, (rows["cause"], rows["stack_id"]), rows["idle_ns"])
-    blocked = stacks.inclusive(own["blocked_ns"])
-    host = np.maximum(own["ns"] - blocked, 0)
-    # A launch call stays part of its op's own cost. A module's own time is all that is not in its submodules.
-    is_module = stacks.mask(lambda stack: stack.label.role == "module")
-    is_call = stacks.mask(lambda stack: stack.label.kind in LOWER_KINDS)
+    own["idle_ns"] = idle.sum(axis=0)
+    total = {key: stacks.inclusive(own[key]) for key in ("blocked_ns", "device_ns", "idle_ns")}
+    total["host_ns"] = np.maximum(own["ns"] - total["blocked_ns"], 0)
     parent = np.append(stacks.parent, -1)
-    in_callees = intervals.totals(parent, host * (is_call == is_call[parent]), size)
-    in_submodules = intervals.totals(_nearest(stacks, is_module)[parent], host * is_module, size)
+    forward = np.array([stack.forward.id if stack.forward else -1 for stack in stacks.all])
     op = _nearest(stacks, stacks.mask(lambda stack: stack.label.kind == "op"))
     op = np.where(op >= 0, op, _nearest(stacks, stacks.mask(lambda stack: stack.label.kind == "range")))
-    figures = {
+    shared = {
         "stack_id": np.arange(size),
-        "forward_id": np.array([stack.forward.id if stack.forward else -1 for stack in stacks.all]),
+        "parent_id": parent,
+        "forward_id": forward,
+        "label_id": np.append(stacks.label, -1),
         "op_label_id": np.append(stacks.label, -1)[op],
+        "recursive": np.append(_is_recursive(stacks), False),
         "calls": own["calls"],
-        "host_ns": host,
-        "self_host_ns": np.maximum(host - np.where(is_module, in_submodules, in_callees), 0),
-        "blocked_ns": blocked,
-        "device_ns": stacks.inclusive(own["device_ns"]),
-        "idle_ns": stacks.inclusive(idle.sum(axis=0)),
     }
-    tree = {"parent_id": stacks.parent, "label_id": stacks.label, "recursive": _is_recursive(stacks)}
-    db.connection.register("stack_figures", tree | {key: column[:-1] for key, column in figures.items()})
+
+    def register(name: str, figures: Columns, caller: Array, counts: Array) -> None:
+        """Self time leaves out each stack that `counts` from its `caller`."""
+        host = figures["host_ns"]
+        self_host = np.maximum(host - intervals.totals(caller, host * counts, size), 0)
+        columns = shared | figures | {"self_host_ns": self_host}
+        db.connection.register(name, {key: column[:-1] for key, column in columns.items()})
+
+    # A launch call stays part of its op's own cost.
+    is_call = stacks.mask(lambda stack: stack.label.kind in LOWER_KINDS)
+    register("stack_figures", total, parent, is_call == is_call[parent])
+    # A module also answers for its ops' backward pass, and its own time is all that is not in its submodules.
+    is_module = stacks.mask(lambda stack: stack.label.role == "module")
+    module = _nearest(stacks, is_module)
+    owner = np.where(module < 0, forward, -1)
+    with_backward = {
+        key: ns + stacks.inclusive(intervals.totals(owner, ns, size)) for key, ns in total.items()
+    }
+    register("module_figures", with_backward, module[parent], is_module)
     db.ask("overhead.prepare")
     return idle
 

@@ -55,7 +55,9 @@ class Stack:
     def is_vacant(self) -> bool:
         """Whether the thread may just be waiting for another."""
         label = self.label
-        return not self.scope and (label.role == "wait" or label.kind in ("range", "")) and self.op < 0
+        if self.scope or self.call_cause:
+            return False
+        return label.role == "wait" or (label.kind in ("range", "") and self.op < 0)
 
 
 class Stacks:
@@ -75,6 +77,12 @@ class Stacks:
         for number in np.flatnonzero(forward >= 0).tolist():
             self.all[number].forward = self.all[forward[number]]
         self._calls = {(stack.parent, stack.label.role) for stack in self.all if stack.label.kind == "api"}
+        calls_ops = self.inclusive(self.mask(lambda stack: stack.label.kind in ("op", "api")).astype(int)) > 0
+        self._op_free = self.within(
+            lambda s: (
+                s.label.role in ("user", "library") and not s.author and s.op < 0 and not calls_ops[s.id]
+            )
+        )
         rules = np.array([self._rule(stack) for stack in self.all])
         self.short_cause, self.long_cause = rules[:, :2].T.astype(np.int8)
         self.patience = rules[:, 2]
@@ -114,6 +122,8 @@ class Stacks:
             return CAUSE["dispatch"], CAUSE["transfer"], thresholds.INSIDE_MODEL_NS
         if stack.author == "foreign" or stack.label.role in ("sleep", "io"):
             patience = thresholds.FOREIGN_CALL_NS
+        elif self._op_free[stack.id] and self.has_ops:
+            patience = thresholds.OP_FREE_CALL_NS
         elif kind == "op" and (stack, "launch") in self._calls:  # choosing a kernel, not computing
             patience = thresholds.FRAMEWORK_NS
         elif kind == "op" and not self.has_device:

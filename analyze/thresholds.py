@@ -13,6 +13,8 @@ INSIDE_MODEL_NS = 1 * MS
 CPU_OP_NS = 150 * US
 # NumPy, I/O and sleep are other code as soon as they are more than a passing call.
 FOREIGN_CALL_NS = 50 * US
+# So is a function of the program's that never calls an op, once it is more than a model's small helper.
+OP_FREE_CALL_NS = 100 * US
 # The framework's own frames are dispatch unless they stall for longer than any op's bookkeeping takes.
 FRAMEWORK_NS = 20 * MS
 # A healthy driver starts work 2 to 20 us after the launch returns.
@@ -28,6 +30,8 @@ DEEP_QUEUE = 256
 # Times the usual launch call, behind a deep queue and behind any queue.
 THROTTLED_DEEP = 4
 THROTTLED_ANY = 40
+# A launch with room in the queue takes 3 to 10 us, even if this trace has none such.
+UNTHROTTLED_LAUNCH_NS = 10 * US
 
 # --- Warm-up ---
 # A first call counts when it is this many times its later ones, and long enough to matter.
@@ -43,6 +47,8 @@ SLOW_START_FACTOR = 2
 MIN_REPEATS = 3
 # A repetition must explain most launches, or it is one phase of the program.
 REPEAT_COVERAGE = 0.5
+# With this share of launches outside it, and most of the time, the rest is another phase and not start-up.
+OTHER_PHASE_SHARE = 0.25
 # Layers repeat too. With no sign of a step's end (a copy, a sync), it must explain nearly all the time.
 UNSIGNED_REPEAT_COVERAGE = 0.8
 # A few launches repeat by chance in any program; as steps, they must also be evenly paced.

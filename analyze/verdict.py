@@ -49,12 +49,12 @@ def limit(evidence: Evidence) -> tuple[str, str]:
         return "gpu_bound", ""
     if reason := _weakness(evidence, largest):
         return "inconclusive", reason
+    # Host work that the device could have overlapped is exposed by whatever drains its queue.
     if largest in ("dispatch", "host_code"):
-        freed = evidence.gain("sync")
-        if evidence.share(
-            freed
-        ) >= thresholds.LIMITING_SHARE and freed >= thresholds.SYNC_RECOVERY * evidence.gain(largest):
-            largest = "sync"
+        drains = max(["sync", "memory"] if evidence.spans.has("free") else ["sync"], key=evidence.gain)
+        needed = thresholds.SYNC_RECOVERY * evidence.gain(largest)
+        if evidence.gain(drains) >= max(needed, thresholds.LIMITING_SHARE * evidence.window.duration_ns):
+            largest = drains
     return LIMITS[largest][0], largest
 
 

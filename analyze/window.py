@@ -4,13 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from whyidle.analyze import intervals, repetition, thresholds
+from whyidle.analyze import thresholds
 from whyidle.analyze.database import Array, Database
 from whyidle.analyze.errors import TraceError
 from whyidle.analyze.host import Timeline
 from whyidle.analyze.results import Window
 from whyidle.analyze.spans import Spans
 from whyidle.analyze.stacks import CAUSE, Stacks
+from whyidle.analyze.unmarked import Finder
 from whyidle.analyze.wording import count, duration
 
 
@@ -29,11 +30,9 @@ class Chooser:
         if marked is not None:
             what = f'range "{step}"' if step else "step marks"
             return self._stepped(marked, "range" if step else "marks", f"from the {what}", int(marked[0]))
-        if repeated := self._repeated():
-            boundaries, size = repeated
-            unit = ("launch", "launches") if self.stacks.has_device else ("call", "calls")
-            return self._stepped(boundaries, "repetition", f"found as a repeat of {count(size, *unit)}", 0)
         start = self._end_of_startup()
+        if guess := Finder(self.db, self.spans, self.stacks, self.length - start).find():
+            return self._stepped(guess.boundaries, "repetition", guess.how, 0)
         after = f", after {duration(start)} of start-up" if start else ""
         return self._single(
             start, self.length, "whole", f"the whole trace{after}; no steps were found", start
@@ -53,50 +52,6 @@ class Chooser:
         if len(starts) > 1 and not last.any() and ends[-1] - starts[-1] < np.median(ends - starts) / 2:
             ends = ends[:-1]
         return np.append(starts[0], ends)
-
-    def _repeated(self) -> tuple[Array, int] | None:
-        spans, stacks = self.spans, self.stacks
-        if not stacks.has_device:
-            kind = "op" if stacks.has_ops else "range"
-            outermost = stacks.mask(
-                lambda s: s.label.kind == kind and s.parent is not None and s.parent.op < 0
-            )
-            self.db.connection.register("outermost_ops", {"stack_id": np.flatnonzero(outermost)})
-        events = self.db.columns("steps.launches" if stacks.has_device else "steps.host_calls")
-        found = repetition.find(events["token"]) if len(events["token"]) else None
-        if not found:
-            return None
-        span = events["span_id"]
-        following = np.append(spans.start[span], intervals.NEVER)[found.ends + 1]
-        ends = np.maximum.accumulate(np.minimum(self._end_of_op(span[found.ends]), following))
-        usual = np.median(np.diff(ends))
-        whole_first = found.length <= found.ends[0] + 1 < 1.5 * found.length
-        if whole_first and ends[0] < thresholds.OUTLIER_FACTOR * usual:
-            ends = np.append(0, ends)
-        paces = np.diff(ends)
-        if found.length < thresholds.SHORT_REPEAT and np.median(paces) < thresholds.EVEN_PACE * paces.mean():
-            return None
-        modules = spans.where(roles=("module",))
-        if ((spans.start[modules] <= ends[1]) & (spans.end[modules] >= ends[-2])).any() and len(ends) > 3:
-            return None  # the layers of one forward pass
-        signed = events["sign"][found.ends[-2] + 1 : found.ends[-1] + 1].any() or self._has_step_ranges(ends)
-        startup = self._end_of_startup()
-        if not signed and ends[-1] - ends[0] + usual < thresholds.UNSIGNED_REPEAT_COVERAGE * (
-            self.length - startup
-        ):
-            return None
-        return ends, found.length
-
-    def _has_step_ranges(self, ends: Array) -> bool:
-        starts = self.spans.start[self.spans.where(roles=("optimizer", "input"))]
-        return bool(((starts > ends[0]) & (starts < ends[-1])).sum() >= len(ends) - 2)
-
-    def _end_of_op(self, span: Array) -> Array:
-        """When the outermost op around each span ends."""
-        in_op = np.append(self.stacks.op[self.spans.stack] >= 0, False)
-        while (inside := in_op[self.spans.parent[span]]).any():
-            span = np.where(inside, self.spans.parent[span], span)
-        return self.spans.end[span]
 
     def _end_of_startup(self) -> int:
         """The end of the last warm-up that matters, if most of the work comes after it. Else 0."""

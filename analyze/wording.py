@@ -11,7 +11,7 @@ def duration(ns: float) -> str:
 
 def percent(part: float, whole: float) -> str:
     share = 100 * part / whole if whole else 0
-    return "under 1%" if 0 < share < 0.5 else f"{round(share)}%"
+    return "under 1%" if 0 < share < 0.5 else "over 99%" if 99.5 <= share < 100 else f"{round(share)}%"
 
 
 def count(number: float, one: str, many: str = "") -> str:

@@ -47,16 +47,25 @@ def main() -> None:
             stream.reconfigure(
                 errors="backslashreplace"
             )  # a trace's names may not fit the console's encoding
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that temporary files are removed
+    stopped = []
+
+    def stop(number: int, _frame: object) -> None:
+        stopped.append(number)
+        raise KeyboardInterrupt  # unwinds, so that temporary files are removed
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, stop)
     try:
         sys.exit(whyidle.main(prog_name="whyidle", standalone_mode=False))
     except click.ClickException as error:
         error.show()
         sys.exit(BAD_INPUT)
-    except (click.Abort, KeyboardInterrupt):
-        click.echo("whyidle: interrupted", err=True)
-        sys.exit(INTERRUPTED)
-    except Exception as error:
+    except (Exception, KeyboardInterrupt) as error:
+        # DuckDB turns an interruption into an error of its own.
+        if stopped or isinstance(error, click.Abort | KeyboardInterrupt):
+            click.echo("whyidle: interrupted", err=True)
+            sys.exit(INTERRUPTED)
         from whyidle.analyze.errors import explain
         from whyidle.capture.errors import CaptureError
         from whyidle.reports.text import printable

@@ -155,13 +155,17 @@ def _doing(evidence: Evidence, spread: Spread) -> tuple[str, str]:
 
 
 def allocator_churn(evidence: Evidence) -> Finding | None:
-    if not evidence.matters("memory"):
+    # Freeing waits for the device, so it can cost more than its own time.
+    frees = evidence.has_device and evidence.spans.has("free")
+    if not (evidence.worthwhile(evidence.gain("memory")) if frees else evidence.matters("memory")):
         return None
     [(calls,)] = evidence.db.ask("evidence.calls_with_role", roles=["memory", "free"]).fetchall()
     summary = (
         f"{evidence.waits(evidence.losses['memory'])} on getting memory from the driver and giving it back, "
         f"in {evidence.rate(calls, 'call')}."
     )
+    if frees:
+        summary += " Each free also waits until the GPU has run out of work."
     fix = (
         "Allocate once and reuse. In torch, take torch.cuda.empty_cache() out of the loop; if sizes vary, "
         "set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True."

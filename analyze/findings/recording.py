@@ -63,7 +63,9 @@ def _startup(evidence: Evidence) -> Spread | None:
     since = window.start_ns - window.set_aside_ns
     [(busy,)] = evidence.db.ask("evidence.busy_before", since=since).fetchall()
     idle = window.set_aside_ns - busy
-    if not evidence.worthwhile(idle) or idle < (window.step_ns or 0) or idle < busy:
+    # Before a repeat that we found, busy time may be a step that did not match. Marked steps were truly slow.
+    lost = window.set_aside_ns if window.source in ("marks", "range") else idle * (idle >= busy)
+    if not evidence.worthwhile(lost) or lost < (window.step_ns or 0):
         return None
     stack, _, length = evidence.host_time(since, window.start_ns)
     return Spread.of(evidence.stacks, intervals.totals(stack, length, len(evidence.stacks.all)))

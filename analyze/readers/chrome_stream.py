@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from whyidle.analyze import limits
 from whyidle.analyze.errors import TraceError
@@ -20,9 +21,11 @@ ARRAY_START = re.compile(rb'\A\s*\[|"traceEvents"\s*:\s*\[')
 # Quotes inside a valid string are escaped, so this matches no name. It may match within args: see _is_event.
 BETWEEN_OBJECTS = re.compile(rb'\}\s*,\s*(\{\s*"\w+"\s*:)')
 STARTS_WITH_PHASE = re.compile(rb'\{\s*"ph"\s*:')
+# Each piece has a fixed cost in DuckDB, and several are in memory at once.
+PIECE = 12 * limits.MB
 NEAR = 1 << 12
-# Traces nest 6 deep. This spares the validator runs of brackets that the repair then measures exactly.
-SUSPECT_NESTING = b"[" * 32
+BRACKETS_AS_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+ALL_BUT_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))
 
 
 class EventStream:
@@ -47,7 +50,7 @@ class EventStream:
         yield self._read_end(pending.decode(errors="replace"))
 
     def _utf8_blocks(self) -> Iterator[bytes]:
-        blocks = self.source.blocks()
+        blocks = self.source.blocks(min(PIECE, limits.EVENT_SIZE.value // 2))
         yield next(blocks, b"").removeprefix(codecs.BOM_UTF8)
         yield from blocks
 
@@ -139,7 +142,9 @@ def _is_valid(text: bytes) -> bool:
         msgspec.json.decode(text, type=msgspec.Raw)
     except (ValueError, RecursionError):
         return False
-    return SUSPECT_NESTING not in text
+    # Brackets in names count here too; the repair then measures the depth exactly.
+    steps = np.frombuffer(text.translate(BRACKETS_AS_STEPS, ALL_BUT_BRACKETS), np.int8)
+    return bool(steps.cumsum().max(initial=0) <= limits.NESTING.value)
 
 
 def _is_event(text: bytes, at: int) -> bool:

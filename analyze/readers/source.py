@@ -11,7 +11,7 @@ from whyidle.analyze.errors import TraceError
 # Called with what is being done, the bytes read so far and the bytes in all (0 if unknown).
 Progress = Callable[[str, int, int], None]
 
-BLOCK = 12 * limits.MB
+BLOCK = 4 * limits.MB
 GZIP = b"\x1f\x8b"
 # A small file may be repetitive without being a bomb.
 ALWAYS_ALLOWED = 256 * limits.MB
@@ -26,13 +26,13 @@ class Source:
             self.compressed = file.read(2) == GZIP
         self.cut_short = False
 
-    def blocks(self, size: int = 0) -> Iterator[bytes]:
+    def blocks(self, size: int = BLOCK) -> Iterator[bytes]:
         """Yield the content. A compressed stream that stops early yields what it has and sets cut_short."""
         limits.TRACE_SIZE.check(self.size, "the file's size")
         total = 0
         with self.path.open("rb") as raw:
             file = gzip.GzipFile(fileobj=raw) if self.compressed else raw
-            while block := self._read(file.read1, size or BLOCK):
+            while block := self._read(file.read1, size):
                 total += len(block)
                 limits.TRACE_SIZE.check(total, "the unpacked size")
                 if total > ALWAYS_ALLOWED:

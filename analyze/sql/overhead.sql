@@ -29,8 +29,13 @@ SELECT
     sum(if(recursive, 0, host_ns))::BIGINT AS host_ns, sum(self_host_ns)::BIGINT AS self_host_ns,
     sum(if(recursive, 0, blocked_ns))::BIGINT AS blocked_ns, sum(if(recursive, 0, device_ns))::BIGINT AS device_ns,
     sum(if(recursive, 0, idle_ns))::BIGINT AS idle_ns
-FROM (SELECT f.*, kind, role, regexp_replace(name, ' at 0x[0-9a-fA-F]+', '') AS name
-      FROM stack_figures f JOIN labels USING (label_id) WHERE role <> 'ours')
+FROM (
+    SELECT * REPLACE (regexp_replace(name, ' at 0x[0-9a-fA-F]+', '') AS name) FROM (
+        FROM stack_figures JOIN labels USING (label_id) WHERE role NOT IN ('ours', 'module')
+        UNION ALL BY NAME
+        FROM module_figures JOIN labels USING (label_id) WHERE role = 'module'
+    )
+)
 GROUP BY ALL HAVING sum(calls) > 0 ORDER BY self_host_ns DESC, name;
 
 CREATE VIEW ranges AS SELECT * EXCLUDE (kind) FROM overhead WHERE kind = 'range';

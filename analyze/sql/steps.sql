@@ -24,6 +24,13 @@ ORDER BY start_ns;
 SELECT name FROM span_counts JOIN labels USING (label_id) WHERE kind = 'range' AND role <> 'step'
 GROUP BY name ORDER BY sum(spans) > 1 DESC, max(last_ns) - min(first_ns) DESC, name LIMIT 8;
 
+-- name: landmarks
+-- The main thread's outermost optimizer steps, or calls for input.
+SELECT start_ns, end_ns FROM host_spans
+WHERE thread = getvariable('main_thread') AND start_ns >= 0 AND label_id IN (SELECT label_id FROM labels WHERE role = $role)
+QUALIFY coalesce(start_ns >= max(end_ns) OVER (ORDER BY span_id ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING), true)
+ORDER BY span_id;
+
 -- name: launches
 -- What was launched, in order. A copy to or from the host, a graph or a sync is a sign of a step's end.
 WITH launched AS (

@@ -42,7 +42,9 @@ CREATE MACRO op_role(name) AS CASE
     WHEN like_(name, '^(nccl|gloo|ucc|mpi):|^c10d::|^_c10d_functional::|^record_param_comms|^nccl[A-Z]')
         THEN 'collective'
     WHEN like_(name, '\(dynamo_timed\)|^(entire_frame|backend|inductor)_compile|^Xla\w*Compile|^XlaPass')
+        OR name = 'tf.function-graph_building'
         THEN 'startup'
+    WHEN like_(name, '^__inference_|BlockUntilReady|^BufferSequencingEvent::') THEN 'wait'   -- for the executor
     ELSE 'plain' END;
 
 -- torch drops the site-packages folder from a frame's path; TensorFlow and old torch versions may keep it.
@@ -75,7 +77,9 @@ CREATE MACRO python_role(name, path) AS CASE
         OR like_(path, '^(torch(vision|audio|metrics|rec|text)|transformers|diffusers|timm|accelerate|datasets)/')
         OR like_(path, '^(lightning\w*|pytorch_lightning|deepspeed|vllm|sglang|flash\w+|einops|peft|flax)/')
         OR like_(path, '^(stable_baselines3|deepxde|mlagents\w*|ray|hydra|click|absl|IPython|ipykernel)/')
-        OR like_(path, '^(tornado|zmq|traitlets|tokenizers|pyarrow)/|^typing_extensions') THEN 'library'
+        OR like_(path, '^(tornado|zmq|traitlets|tokenizers|pyarrow)/|^typing_extensions')
+        OR like_(path, '^(pxla|pjit|traceback_util|tree_util|xla_bridge)\.py')   -- JAX gives only file names
+        THEN 'library'
     ELSE 'user' END;
 
 -- One row per distinct kind and name of span. A program that numbers its ranges ("batch 17") by the

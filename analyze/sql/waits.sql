@@ -32,7 +32,9 @@ QUALIFY row_number() OVER (PARTITION BY c.span_id ORDER BY w.end_ns DESC, activi
 
 CREATE TABLE waits AS
 WITH usual AS (
-    SELECT label_id, greatest(quantile_disc(end_ns - start_ns, 0.1), 1000) AS call_ns FROM calls GROUP BY label_id
+    SELECT label_id, greatest(quantile_disc(end_ns - start_ns, 0.1), 1000) AS call_ns,
+        least(call_ns, if(contains(name, 'Graph'), NULL, getvariable('unthrottled_launch_ns'))) AS with_room_ns
+    FROM calls JOIN labels USING (label_id) GROUP BY label_id, name
 ),
 -- A launch that takes far longer than usual, and whose work still queues afterwards, waited for room.
 throttled AS (
@@ -40,8 +42,8 @@ throttled AS (
     JOIN (SELECT launch_id AS span_id, min(depth) AS depth FROM queue_depth WHERE launch_id IS NOT NULL GROUP BY ALL)
         USING (span_id)
     WHERE depth > 1 AND span_id NOT IN (SELECT span_id FROM copy_calls WHERE blocks)
-        AND end_ns - start_ns > call_ns * CASE WHEN depth >= getvariable('deep_queue')
-            THEN getvariable('throttled_deep') ELSE getvariable('throttled_any') END
+        AND end_ns - start_ns > CASE WHEN depth >= getvariable('deep_queue')
+            THEN with_room_ns * getvariable('throttled_deep') ELSE call_ns * getvariable('throttled_any') END
 ),
 -- Each may wait from start_ns to end_ns, for work launched before covers_ns.
 candidates AS (

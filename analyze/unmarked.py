@@ -1,0 +1,105 @@
+"""Decides what a step is in a program that does not mark its steps."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from whyidle.analyze import intervals, repetition, thresholds
+from whyidle.analyze.database import Array, Columns, Database
+from whyidle.analyze.spans import Spans
+from whyidle.analyze.stacks import Stacks
+from whyidle.analyze.wording import count
+
+
+@dataclass
+class Guess:
+    boundaries: Array  # the host's entry into the first step, then its exit from each
+    how: str
+
+
+class Finder:
+    def __init__(self, db: Database, spans: Spans, stacks: Stacks, steady_ns: int) -> None:
+        """`steady_ns` is the trace's length less its known start-up."""
+        self._spans, self._stacks, self._steady_ns = spans, stacks, steady_ns
+        self._events = self._launches(db)
+        self._starts = spans.start[self._events["span_id"]]
+        self._optimizer = db.columns("steps.landmarks", role="optimizer")["end_ns"]
+        self._loader = db.columns("steps.landmarks", role="input")["start_ns"]
+
+    def find(self) -> Guess | None:
+        by_optimizer = self._by_landmark(self._optimizer, "found between optimizer steps")
+        # A loader call for each optimizer step is a training loop, whatever it launches.
+        if by_optimizer and abs(len(self._optimizer) - len(self._loader)) <= 1 + len(self._optimizer) // 10:
+            return by_optimizer
+        return (
+            self._by_repetition() or by_optimizer or self._by_landmark(self._loader, "found between batches")
+        )
+
+    def _launches(self, db: Database) -> Columns:
+        if self._stacks.has_device:
+            return db.columns("steps.launches")
+        kind = "op" if self._stacks.has_ops else "range"
+        outermost = self._stacks.mask(
+            lambda s: s.label.kind == kind and s.parent is not None and s.parent.op < 0
+        )
+        db.connection.register("outermost_ops", {"stack_id": np.flatnonzero(outermost)})
+        return db.columns("steps.host_calls")
+
+    def _by_landmark(self, times: Array, how: str) -> Guess | None:
+        if len(times) < thresholds.MIN_REPEATS:
+            return None
+        boundaries = self._with_first_step(times)
+        return None if self._is_one_phase(boundaries) else Guess(boundaries, how)
+
+    def _by_repetition(self) -> Guess | None:
+        found = repetition.find(self._events["token"]) if len(self._starts) else None
+        if not found:
+            return None
+        following = np.append(self._starts, intervals.NEVER)[found.ends + 1]
+        ends = np.minimum(self._end_of_op(self._events["span_id"][found.ends]), following)
+        boundaries = self._with_first_step(np.maximum.accumulate(ends))
+        paces = np.diff(boundaries)
+        by_chance = (
+            found.length < thresholds.SHORT_REPEAT and np.median(paces) < thresholds.EVEN_PACE * paces.mean()
+        )
+        if by_chance or self._is_one_phase(boundaries) or self._are_layers(boundaries, found):
+            return None
+        unit = ("launch", "launches") if self._stacks.has_device else ("call", "calls")
+        return Guess(boundaries, f"found as a repeat of {count(found.length, *unit)}")
+
+    def _with_first_step(self, ends: Array) -> Array:
+        """What comes before the first end is a step too, if it is like the others."""
+        launches = np.diff(np.searchsorted(self._starts, ends), prepend=0)
+        usual = np.median(launches[1:])
+        is_whole = usual / thresholds.OUTLIER_FACTOR <= launches[0] <= usual * thresholds.OUTLIER_FACTOR
+        is_warm = 0 < ends[0] < thresholds.OUTLIER_FACTOR * np.median(np.diff(ends))
+        return np.append(0, ends) if is_whole and is_warm else ends
+
+    def _covered_ns(self, boundaries: Array) -> float:
+        return float(boundaries[-1] - boundaries[0] + np.median(np.diff(boundaries)))
+
+    def _is_one_phase(self, boundaries: Array) -> bool:
+        """As when an agent plays for a long time and then trains."""
+        first, last = np.searchsorted(self._starts, boundaries[[0, -1]])
+        inside = (last - first) * len(boundaries) / (len(boundaries) - 1)
+        many_outside = inside < (1 - thresholds.OTHER_PHASE_SHARE) * len(self._starts)
+        return bool(many_outside and self._covered_ns(boundaries) < self._steady_ns / 2)
+
+    def _are_layers(self, boundaries: Array, found: repetition.Repetition) -> bool:
+        spans = self._spans
+        modules = spans.where(roles=("module",))
+        around_all = (spans.start[modules] <= boundaries[1]) & (spans.end[modules] >= boundaries[-2])
+        if len(boundaries) > thresholds.MIN_REPEATS and around_all.any():
+            return True
+        signed = self._events["sign"][found.ends[-2] + 1 : found.ends[-1] + 1].any()
+        if signed or max(len(self._optimizer), len(self._loader)) >= len(boundaries) - 1:
+            return False
+        return self._covered_ns(boundaries) < thresholds.UNSIGNED_REPEAT_COVERAGE * self._steady_ns
+
+    def _end_of_op(self, span: Array) -> Array:
+        """When the outermost op around each span ends."""
+        spans = self._spans
+        in_op = np.append(self._stacks.op[spans.stack] >= 0, False)
+        while (inside := in_op[spans.parent[span]]).any():
+            span = np.where(inside, spans.parent[span], span)
+        return spans.end[span]
