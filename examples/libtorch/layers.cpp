@@ -21,13 +21,17 @@ struct Range {
 };
 
 // Gives each libtorch op on this thread a range, so that the report can name ops.
+// The ops that an op calls get none: they are many, and each range costs time.
+thread_local int depth = 0;
 void name_ops() {
   at::addThreadLocalCallback(at::RecordFunctionCallback(
       [](const at::RecordFunction& op) -> std::unique_ptr<at::ObserverContext> {
-        nvtxRangePushA(op.name());
+        if (depth++ == 0) nvtxRangePushA(op.name());
         return nullptr;
       },
-      [](const at::RecordFunction&, at::ObserverContext*) { nvtxRangePop(); }));
+      [](const at::RecordFunction&, at::ObserverContext*) {
+        if (--depth == 0) nvtxRangePop();
+      }));
 }
 
 int main(int argc, char** argv) {
