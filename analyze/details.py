@@ -21,6 +21,7 @@ class GapBin:
     bin: int  # three to a power of ten: from 10^(bin/3) ns
     gaps: int
     idle_ns: int
+    longest_ns: int
 
 
 @dataclass
@@ -87,7 +88,8 @@ def gather(trace: Trace) -> Details:
     ).fetchall():
         idle[number][cause] = ns
     by_length = sorted(report.steps, key=lambda step: step.duration_ns)
-    typical = by_length[(len(by_length) - 1) // 2] if by_length else None
+    middle = by_length[(len(by_length) - 1) // 2 : len(by_length) // 2 + 1]
+    typical = min(middle, key=lambda step: step.step, default=None)
     slowest = [step for step in by_length[::-1][:MAX_OUTLIERS] if step.outlier]
     tables = ("ops", "ranges", "modules", "functions", "api_calls", "kernels")
     return Details(

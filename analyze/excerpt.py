@@ -9,9 +9,9 @@ from whyidle.analyze.results import Report, Step
 
 Rows = list[tuple[Any, ...]]
 
-ALLOWANCE = {"activities": 6000, "causes": 12000, "spans": 24000}
+ALLOWANCE = {"activities": 5000, "causes": 10000, "spans": 20000}
 # Events that began earlier and still run come on top of the allowance.
-SPARE = 2000
+SPARE = 1000
 MAX_DEVICES = 8
 MAX_STREAMS = 4
 MAX_THREADS = 4
@@ -95,7 +95,7 @@ def _device_lanes(report: Report, work: Rows, causes: Rows, left_out: Counter[st
     for device, start, end, cause in causes:
         devices[device].append(Block(start, end, "", cause))
     if focus is None:
-        return [Lane("device", "Main thread", [devices[-1]])]
+        return [Lane("device", "Cause", [devices[-1]])]
     others = [device.device for device in report.devices if device.device != focus]
     left_out["GPU"] = len(others[MAX_DEVICES - 1 :])
     left_out["stream"] = len(streams) - MAX_STREAMS
@@ -112,19 +112,28 @@ def _device_lanes(report: Report, work: Rows, causes: Rows, left_out: Counter[st
 def _thread_lanes(
     db: Database, spans: Rows, device_lanes: list[Lane], bounds: tuple[int, int], left_out: Counter[str]
 ) -> list[Lane]:
-    launches = {block.span_id for lane in device_lanes for block in lane.rows[0]}
+    launches = [{b.span_id for b in lane.rows[0]} for lane in device_lanes if lane.kind == "device"]
+    all_launches = set().union(*launches)
     threads: defaultdict[tuple[int, int], list[Block]] = defaultdict(list)
     for pid, tid, span_id, start, end, name, kind in spans:
         threads[pid, tid].append(Block(start, end, name, kind, span_id))
     known = {(pid, tid): (name, is_main) for pid, tid, name, is_main in db.ask("details.threads").fetchall()}
 
-    def importance(thread: tuple[int, int]) -> tuple[bool, bool, int]:
-        blocks = threads[thread]
-        return any(block.span_id in launches for block in blocks), known[thread][1], len(blocks)
-
-    left_out["thread"] = len(threads) - MAX_THREADS
+    # Threads that only wait are left out. Those that feed the busiest device, the last lane's, come first.
+    working = {
+        thread
+        for thread, blocks in threads.items()
+        if any(block.span_id in all_launches or block.kind in ("op", "range") for block in blocks)
+    }
+    processes = {pid for pid, _ in working}
+    working |= {
+        thread for thread in threads if known[thread][1] and (thread[0] in processes or not processes)
+    }
+    feeding = {thread[0] for thread in working if any(b.span_id in launches[-1] for b in threads[thread])}
+    shown = sorted(working, key=lambda t: (t[0] not in feeding, not known[t][1], -len(threads[t]), t))
+    left_out["thread"] = len(threads) - len(shown[:MAX_THREADS])
     lanes = []
-    for thread in sorted(threads, key=importance, reverse=True)[:MAX_THREADS]:
+    for thread in shown[:MAX_THREADS]:
         name, is_main = known[thread]
         title = name if name and str(thread[1]) in name else f"thread {thread[1]} {name or ''}".strip()
         for lane, depth in LANES.items():
@@ -142,7 +151,8 @@ def _nest(blocks: list[Block]) -> list[list[Block]]:
     rows: list[list[Block]] = []
     open_until: list[int] = []
     for block in blocks:
-        while open_until and open_until[-1] <= block.start_ns:
+        # By its middle, since a range begins inside the call that opens it.
+        while open_until and open_until[-1] <= (block.start_ns + block.end_ns) // 2:
             open_until.pop()
         if len(open_until) == len(rows):
             rows.append([])

@@ -19,7 +19,8 @@ from whyidle.reports.vocabulary import PARTS
 
 # Stands for the page's text colour, which follows the reader's light or dark theme.
 INK = "#010203"
-BUSY, IDLE, NEUTRAL = (PARTS[part].colour for part in ("compute", "input", "unknown"))
+# Any other colour would be taken for a cause.
+BUSY, IDLE, PALE = PARTS["compute"].colour, INK, INK + "59"
 STYLE = {
     "svg.fonttype": "none",
     "svg.hashsalt": "whyidle",
@@ -62,7 +63,7 @@ def _svg(name: str, plot: Callable[[Axes, Details], None], width: int, details: 
     axes.yaxis.set_major_formatter("{x:,.0f}")
     plot(axes, details)
     out = io.StringIO()
-    FigureCanvasSVG(figure).print_svg(out, metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
+    FigureCanvasSVG(figure).print_svg(out)  # type: ignore[no-untyped-call]
     # The header and the style sheet are for a file of its own; here they would apply to the whole page.
     body = re.sub(r'(?s)^.*?</defs>|(?<=<g) id="[^"]*"', "", out.getvalue())
     body = body.replace(INK, "currentColor")
@@ -103,7 +104,7 @@ def _steps(axes: Axes, details: Details) -> None:
 
 def _gaps(axes: Axes, details: Details) -> None:
     gaps, idle = sum(b.gaps for b in details.gaps), sum(b.idle_ns for b in details.gaps)
-    bars: list[Bar] = [(b.bin + 0.08, b.bin + 0.5, 0, 100 * b.gaps / gaps, NEUTRAL) for b in details.gaps]
+    bars: list[Bar] = [(b.bin + 0.08, b.bin + 0.5, 0, 100 * b.gaps / gaps, PALE) for b in details.gaps]
     _bars(axes, bars + [(b.bin + 0.5, b.bin + 0.92, 0, 100 * b.idle_ns / idle, IDLE) for b in details.gaps])
     axes.yaxis.set_major_formatter("{x:.0f}%")
     _time_scale(axes, details.gaps[0].bin, details.gaps[-1].bin, "length of the gap")
@@ -126,5 +127,5 @@ def _queue(axes: Axes, details: Details) -> None:
     axes.xaxis.set_major_formatter(_time_label)
 
 
-def _time_label(ns: float, _position: int) -> str:
+def _time_label(ns: float, _position: float) -> str:
     return duration(ns) if ns else "0"

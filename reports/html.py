@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
+from jinja2.utils import htmlsafe_json_dumps
+
 from whyidle.analyze import Trace, details
 from whyidle.analyze.excerpt import Block
 from whyidle.analyze.results import Report
@@ -10,9 +12,9 @@ from whyidle.analyze.what_if import NEED_A_DEVICE
 from whyidle.reports import charts, page
 from whyidle.reports.vocabulary import FRAMES, HOST_MEANINGS, PARTS
 
-# With the bounds on the details, these keep any page under 5 MB: a character takes up to six bytes.
-MAX_NAME = 160
-NAMES_ALLOWANCE = 150_000
+# With the bounds on the details and on the tables, this keeps any page under 5 MB.
+BYTES_FOR_NAMES = 300_000
+NAME_LENGTHS = (160, 80, 40, 20, 10, 1)
 
 
 def render(trace: Trace) -> str:
@@ -42,8 +44,11 @@ def render(trace: Trace) -> str:
 def _names(names: Iterable[str]) -> tuple[dict[str, int], list[str]]:
     """Number the distinct names, and shorten them as far as their number demands."""
     numbers = {name: number for number, name in enumerate(dict.fromkeys(names))}
-    limit = min(MAX_NAME, NAMES_ALLOWANCE // (len(numbers) or 1))
-    return numbers, [page.brief(name, limit) for name in numbers]
+    for length in NAME_LENGTHS:
+        short = [page.brief(name, length) for name in numbers]
+        if len(htmlsafe_json_dumps(short)) <= BYTES_FOR_NAMES:
+            break
+    return numbers, short
 
 
 def _timeline(report: Report, more: details.Details) -> dict[str, Any]:
@@ -55,7 +60,12 @@ def _timeline(report: Report, more: details.Details) -> dict[str, Any]:
     launches = {block.span_id for block in blocks if block.latency_ns is not None}
 
     def packed(block: Block) -> list[int | None]:
-        row = [block.start_ns - origin, block.end_ns - block.start_ns, numbers[block.name], kinds[block.kind]]
+        row: list[int | None] = [
+            block.start_ns - origin,
+            block.end_ns - block.start_ns,
+            numbers[block.name],
+            kinds[block.kind],
+        ]
         if block.latency_ns is not None:
             return [*row, block.span_id, block.latency_ns]
         return [*row, block.span_id] if block.span_id in launches else row

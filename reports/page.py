@@ -7,17 +7,19 @@ A page extends base.html, imports macros.html, and may name more assets:
     {% block title %}...{% endblock %}{% block body %}...{% endblock %}
 
 Every value is escaped. Filters: `ns|duration`, `part|percent(whole)`, `n|count("step")`, `n|number`,
-`bytes|size`, `name|brief(limit)`, `parts|in_order`. Globals: PARTS, BUSY, CAUSES, VERDICTS and FORMATS.
+`bytes|size`, `name|brief(limit)`, `text|prose`, `parts|in_order`.
+Globals: PARTS, BUSY, CAUSES, VERDICTS and FORMATS.
 Only the named scripts run: the page's policy forbids inline handlers, and every request.
 """
 
 import base64
 import functools
 import hashlib
+import re
 from importlib import resources
 
 import jinja2
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from whyidle.analyze import wording
 from whyidle.reports import vocabulary
@@ -49,6 +51,7 @@ def _environment() -> jinja2.Environment:
         number=lambda number: NONE if number is None else f"{number:,.0f}",
         size=lambda number: NONE if number is None else wording.size(number),
         brief=brief,
+        prose=prose,
         in_order=vocabulary.in_order,
         sha256=lambda text: Markup(base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()),
     )
@@ -66,7 +69,14 @@ def duration(ns: float | None) -> str:
 
 
 def brief(name: str, limit: int = 100) -> str:
-    return wording.brief(printable(wording.brief(name, limit)), limit)
+    short = wording.brief(name, limit)
+    return short if short.isprintable() else wording.brief(printable(short), limit)
+
+
+def prose(text: str, commands: bool = True) -> Markup:
+    """A sentence of the analysis, with the page's units, and its `commands` set as code."""
+    html = re.sub(r"(?<=\d) us\b", "\N{NO-BREAK SPACE}\N{MICRO SIGN}s", str(escape(_visible(text))))
+    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", html) if commands else html)
 
 
 def _read(name: str) -> str:

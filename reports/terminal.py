@@ -7,7 +7,7 @@ from whyidle.analyze import details
 from whyidle.analyze.results import Finding, Report
 from whyidle.analyze.wording import brief, duration, percent
 from whyidle.reports.text import printable
-from whyidle.reports.vocabulary import BUSY, PARTS, VERDICTS, in_order
+from whyidle.reports.vocabulary import BUSY, PARTS, in_order
 
 WIDTH = 100
 SCREEN = 38
@@ -42,11 +42,11 @@ def _verdict(report: Report) -> Iterator[str]:
     window, verdict = report.window, report.verdict
     if report.simulated:
         yield "SIMULATED trace: no figure here was measured on a GPU."
-    yield _wrap(f"{VERDICTS[verdict.label].title.upper()}. {verdict.headline}")
+    yield _wrap(verdict.headline, "Verdict: ")
     step = f"; the median step takes {duration(window.step_ns or 0)}" if (window.steps or 0) > 1 else ""
-    yield _wrap(f"{duration(window.duration_ns)}, {window.description}{step}.", "Window: ")
+    yield _wrap(f"{duration(window.duration_ns)}, {window.description}{step}.", "Window:  ")
     for note in verdict.notes:
-        yield _wrap(note, "Note: ")
+        yield _wrap(note, "Note:    ")
 
 
 def _parts(report: Report) -> Iterator[str]:
@@ -54,7 +54,9 @@ def _parts(report: Report) -> Iterator[str]:
     parts = in_order(details.parts(report, device))
     if not parts:
         return
-    whose = f"GPU {device.device} ({brief(device.name, 40)})" if device else "the main thread"
+    whose = f"GPU {device.device}" if device else "the main thread"
+    if device and device.name != "GPU":
+        whose += f" ({brief(device.name, 40)})"
     yield _wrap(f"Where {'an average step' if (window.steps or 0) > 1 else 'the time'} goes, on {whose}:")
     # Parts too small to matter share a line, so that the lines still add up.
     largest = sorted((ns for _, ns in parts), reverse=True)[:MAX_PARTS]

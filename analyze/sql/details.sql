@@ -8,7 +8,7 @@ lengths AS (
     UNION ALL SELECT least(first_ns, $end) - $start FROM edges
     UNION ALL SELECT $end - greatest(last_ns, $start) FROM edges
 )
-SELECT floor(3 * log10(greatest(ns, 100)))::INTEGER AS bin, count(*) AS gaps, sum(ns) AS idle_ns
+SELECT floor(3 * log10(greatest(ns, 100)))::INTEGER AS bin, count(*) AS gaps, sum(ns) AS idle_ns, max(ns) AS longest_ns
 FROM lengths WHERE ns > 0 GROUP BY ALL ORDER BY bin;
 
 -- name: latencies
@@ -40,7 +40,8 @@ CREATE OR REPLACE TEMP MACRO frame_kind(kind, role) AS CASE
     WHEN kind IN ('op', 'range') THEN kind::VARCHAR ELSE 'call' END;
 
 -- Addresses tell objects apart that a reader wants together.
-CREATE OR REPLACE TEMP MACRO frame_name(name) AS regexp_replace(name, ' at 0x[0-9a-fA-F]+', '');
+CREATE OR REPLACE TEMP MACRO frame_name(name) AS regexp_replace(
+    if(length(name) > 600, left(name, 200) || '...' || right(name, 400), name), ' at 0x[0-9a-fA-F]+', '');
 
 -- name: stacks
 SELECT coalesce(parent_id, -1), coalesce(forward_id, -1), idle_ns, is_plumbing(kind, role, name), frame_kind(kind, role),
@@ -59,7 +60,7 @@ SELECT min(start_ns) FROM (
 );
 
 -- name: activities
-SELECT device, stream, start_ns, end_ns, coalesce(short_name, name), class::VARCHAR, launch_span_id, latency_ns
+SELECT device, stream, start_ns, end_ns, left(coalesce(short_name, name), 200), class::VARCHAR, launch_span_id, latency_ns
 FROM activities WHERE start_ns < $end AND end_ns >= $start ORDER BY start_ns, activity_id LIMIT $limit;
 
 -- name: causes

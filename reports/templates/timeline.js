@@ -2,7 +2,7 @@
 (() => {
   const canvas = byId("timeline"), overview = byId("overview");
   if (!canvas) return;
-  const T = DATA.timeline, AXIS = 22, STRIP = 34, MAX_LINKS = 120;
+  const T = DATA.timeline, AXIS = 22, STRIP = 34, GUTTER = 84, MAX_LINKS = 120;
   const LANES = { device: [32], stream: [17], calls: [17, "driver, OS"], ops: [17, "ops"], code: [17, "code"] };
   const isWork = (kind) => ["compute", "copy", "collective"].includes(kind);
 
@@ -27,9 +27,9 @@
     height += 4;
   }
 
-  let from = 0, span = T.length, width, gutter, theme, pointed;
-  const x = (time) => gutter + ((time - from) / span) * (width - gutter);
-  const timeAt = (pixel) => from + ((pixel - gutter) / (width - gutter)) * span;
+  let from = 0, span = T.length, width, theme, pointed;
+  const x = (time) => GUTTER + ((time - from) / span) * (width - GUTTER);
+  const timeAt = (pixel) => from + ((pixel - GUTTER) / (width - GUTTER)) * span;
   const visible = (row) => row.blocks.filter((block) => block.end >= from && block.start <= from + span);
   const colour = (name) => DATA.parts[name]?.colour ?? theme.getPropertyValue(`--${name}`);
 
@@ -73,7 +73,7 @@
     const blocks = visible(row), columns = [];
     let painted = -1;
     for (const block of blocks) {
-      const left = Math.max(x(block.start), gutter), right = Math.min(x(block.end), width);
+      const left = Math.max(x(block.start), GUTTER), right = Math.min(x(block.end), width);
       if (!row.onHost) {
         for (let pixel = Math.floor(left); pixel < right; pixel++) {
           const shares = (columns[pixel] ??= {});
@@ -87,7 +87,7 @@
     columns.forEach((shares, pixel) => column(pen, shares, pixel, row.y, 1, row.size));
     let written = 0;
     for (const block of blocks) {
-      const left = Math.max(x(block.start), gutter), room = Math.min(x(block.end), width) - left;
+      const left = Math.max(x(block.start), GUTTER), room = Math.min(x(block.end), width) - left;
       if (isWork(block.kind) && room > 5) fill(pen, colour("card"), left - 0.25, row.y, 0.5, row.size);
       if (room < 30 || left < written) continue;
       const text = block.name.replace(/^\S*[\\/](?=\S+\(\d+\): )|^nn\.Module: /, "") || title(block);
@@ -116,7 +116,7 @@
   }
 
   function drawAxis(pen) {
-    const rough = (span * 110) / (width - gutter), power = 10 ** Math.floor(Math.log10(rough));
+    const rough = (span * 110) / (width - GUTTER), power = 10 ** Math.floor(Math.log10(rough));
     const every = Math.max(power * [1, 2, 5, 10].find((factor) => factor * power >= rough), 1);
     for (let tick = Math.ceil((from + T.offset) / every); tick * every <= from + span + T.offset; tick++) {
       const left = x(tick * every - T.offset);
@@ -124,7 +124,7 @@
       if (width - left > 50) write(pen, tick ? duration(tick * every, every) : "0", left + 4, 10, 105, colour("soft"));
     }
     for (const [start, ns, number] of T.steps) {
-      const left = Math.max(x(start), gutter), room = Math.min(x(start + ns), width) - left;
+      const left = Math.max(x(start), GUTTER), room = Math.min(x(start + ns), width) - left;
       if (room <= 0) continue;
       fill(pen, colour("fill"), left, AXIS, room - (room > 3), 17);
       if (room > 46) write(pen, `Step ${number}`, left + 4, AXIS + 8.5, room - 6, colour("soft"));
@@ -147,13 +147,12 @@
   function draw() {
     theme = getComputedStyle(canvas);
     width = canvas.clientWidth;
-    gutter = 84;
     const pen = prepare(canvas, height);
     drawAxis(pen);
     for (const row of rows) drawRow(pen, row);
     drawLinks(pen);
-    pen.clearRect(0, 0, gutter, height);
-    for (const { text, y, bold } of labels) write(pen, text, 0, y, text.startsWith("CPU: ") ? width : gutter - 4, colour(bold ? "ink" : "soft"), bold);
+    pen.clearRect(0, 0, GUTTER, height);
+    for (const { text, y, bold } of labels) write(pen, text, 0, y, text.startsWith("CPU: ") ? width : GUTTER - 4, colour(bold ? "ink" : "soft"), bold);
     drawOverview();
   }
 
@@ -174,7 +173,7 @@
     const row = rows.find((row) => event.offsetY >= row.y && event.offsetY <= row.y + row.size);
     const time = timeAt(event.offsetX), slack = (2 * span) / width;
     const near = (margin) => row?.blocks.findLast((block) => block.start - margin <= time && time <= block.end + margin);
-    const block = event.offsetX < gutter ? undefined : near(0) ?? near(slack);
+    const block = event.offsetX < GUTTER ? undefined : near(0) ?? near(slack);
     if (block !== pointed) (pointed = block), draw();
     showTooltip(event, block && [
       block.name || title(block),
