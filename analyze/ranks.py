@@ -120,7 +120,8 @@ def _late_rank(ranks: list[Rank]) -> tuple[Rank | None, str]:
         f"{'or more for the others' if others[1:] else f'for rank {others[0].row.rank}'}"
     )
     step_ns = late.row.step_ns or late.row.window_ns or 0
-    if others[0].collective_ns - late.collective_ns <= thresholds.WORTHWHILE_SHARE * step_ns:
+    delay = others[0].collective_ns - late.collective_ns
+    if delay <= thresholds.WORTHWHILE_SHARE * step_ns:
         return None, f"{cannot}: none stands out. Rank {late.row.rank} waits least, with {figures}."
     # From the last step back, as ranks may have set aside different numbers of slow first steps.
     steps = list(zip(*(reversed(rank.peer.collective_ns) for rank in (late, *others)), strict=False))
@@ -133,6 +134,6 @@ def _late_rank(ranks: list[Rank]) -> tuple[Rank | None, str]:
         if part not in ("collective", "communication")
     }
     part = max(extra, key=lambda part: extra[part], default=None)
-    if part and extra[part] > thresholds.WORTHWHILE_SHARE * step_ns:
+    if part and extra[part] > delay / 2:
         headline += f" There, {PARTS[part]} is {duration(extra[part])}{each} longer."
     return late, headline

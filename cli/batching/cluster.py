@@ -1,6 +1,7 @@
 """Runs traces on a Dask cluster, which moves a dead worker's traces to the others."""
 
 import itertools
+import logging
 from collections.abc import Generator
 from concurrent.futures import CancelledError
 
@@ -18,6 +19,7 @@ def run(paths: list[str], address: str, jobs: int | None) -> Generator[tuple[str
         import distributed
     except ImportError:
         raise TraceError("--scheduler needs Dask. Install it with: pip install 'whyidle[dask]'") from None
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # it logs tracebacks of what is worded below
     try:
         client = distributed.Client(address, set_as_default=False)
     except (OSError, ValueError) as error:
