@@ -1,0 +1,138 @@
+"""Long traces, made by repeating real ones end to end."""
+
+import gzip
+import shutil
+import sqlite3
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from whyidle.analyze.readers import xla_wire
+
+NSYS_COPIES = 250
+# The source has 4.8 ranges for each kernel; this many in a hundred make it 3.
+NSYS_RANGES_KEPT = 63
+XPLANE_COPIES = 60
+BATCH_SIZE = 200
+
+
+class Inputs:
+    """Each is made when first asked for, and kept in `folder`."""
+
+    def __init__(self, data: Path, folder: Path) -> None:
+        self.data, self.folder = data, folder
+        folder.mkdir(parents=True, exist_ok=True)
+
+    def _kept(self, name: str, make: Callable[[Path], object]) -> Path:
+        path, draft = self.folder / name, self.folder / f"draft-{name}"
+        if not path.exists():
+            print(f"making {name}", file=sys.stderr)
+            make(draft)
+            draft.rename(path)
+        return path
+
+    def real(self, name: str) -> Path:
+        return self.data / "corpus" / name
+
+    def tiled(self, name: str, copies: int) -> Path:
+        command = [
+            sys.executable,
+            self.data / "tools/tile_trace.py",
+            self.real(f"torch/{name}.json.gz"),
+            str(copies),
+        ]
+        return self._kept(f"{name}-{copies}.json", lambda out: subprocess.run([*command, out], check=True))
+
+    def compressed(self, source: Path) -> Path:
+        def make(out: Path) -> None:
+            with source.open("rb") as plain, gzip.open(out, "wb", compresslevel=6) as packed:
+                shutil.copyfileobj(plain, packed)
+
+        return self._kept(f"{source.name}.gz", make)
+
+    def damaged(self, source: Path) -> Path:
+        """With an unescaped quote in one name, half way through."""
+
+        def make(out: Path) -> None:
+            text = source.read_bytes()
+            at = text.index(b"aten::", len(text) // 2)
+            out.write_bytes(text[:at] + b'a"b ' + text[at:])
+
+        return self._kept(f"damaged-{source.name}", make)
+
+    def nsys(self) -> Path:
+        return self._kept(
+            "long.sqlite", lambda out: _tile_export(self.real("nsys/train_before_2gpu.sqlite"), out)
+        )
+
+    def xplane(self) -> Path:
+        return self._kept(
+            "long.xplane.pb", lambda out: _tile_xplane(self.real("xla/tensorflow_8gpu.xplane.pb"), out)
+        )
+
+    def batch(self) -> Path:
+        def make(out: Path) -> None:
+            out.mkdir(exist_ok=True)
+            names = ("bert_h100", "bert_mi300", "mlp_eager_rtx5080", "lm_compiled_rtx30")
+            for number in range(BATCH_SIZE):
+                shutil.copyfile(
+                    self.real(f"torch/{names[number % len(names)]}.json.gz"), out / f"{number}.json.gz"
+                )
+
+        return self._kept("batch", make)
+
+
+def _tile_export(source: Path, out: Path) -> None:
+    export = sqlite3.connect(shutil.copyfile(source, out))
+    export.execute("DELETE FROM NVTX_EVENTS WHERE eventType = 59 AND rowid % 100 >= ?", [NSYS_RANGES_KEPT])
+    [(period, stride)] = export.execute(
+        "SELECT max(end) - min(start) + 1000000, max(correlationId) + 1 FROM "
+        "(SELECT start, end, correlationId FROM CUPTI_ACTIVITY_KIND_RUNTIME "
+        "UNION ALL SELECT start, end, correlationId FROM CUPTI_ACTIVITY_KIND_KERNEL)"
+    )
+    shifts = {"start": period, "end": period, "correlationId": stride}
+    for table in (
+        "NVTX_EVENTS",
+        *(f"CUPTI_ACTIVITY_KIND_{kind}" for kind in ("KERNEL", "MEMCPY", "MEMSET", "RUNTIME")),
+    ):
+        columns = [row[1] for row in export.execute(f"PRAGMA table_info({table})")]
+        [(last,)] = export.execute(f"SELECT max(rowid) FROM {table}")
+        for copy in range(1, NSYS_COPIES):
+            shifted = ", ".join(f"[{c}] + {copy * shifts[c]}" if c in shifts else f"[{c}]" for c in columns)
+            export.execute(f"INSERT INTO {table} SELECT {shifted} FROM {table} WHERE rowid <= {last}")
+    export.commit()
+    export.close()
+
+
+def _field(number: int, body: bytes) -> bytes:
+    header, length = bytearray([number << 3 | 2]), len(body)
+    while length >= 128:
+        header.append(length & 127 | 128)
+        length >>= 7
+    return bytes([*header, length]) + body
+
+
+def _tile_xplane(source: Path, out: Path) -> None:
+    period_ps, stride = 10**12, 10**6
+    data = source.read_bytes()
+    with source.open("rb") as file, out.open("wb") as long:
+        for plane in list(xla_wire.fields(file, 0, len(data))):
+            if plane.number != xla_wire.PLANE_OF_SPACE:
+                continue
+            members = list(xla_wire.fields(file, plane.body, plane.end))
+            body = [data[m.start : m.end] for m in members if m.number != xla_wire.LINE_OF_PLANE]
+            stats = xla_wire.Plane.FromString(b"".join(body)).stat_metadata
+            ids = {entry.key for entry in stats if entry.value.name == b"correlation_id"}
+            for member in (m for m in members if m.number == xla_wire.LINE_OF_PLANE):
+                line = xla_wire.Line.FromString(data[member.body : member.end])
+                copies = []
+                for _ in range(XPLANE_COPIES):
+                    copies.append(line.SerializeToString())  # joined messages join their events
+                    for event in line.events:
+                        event.offset_ps += period_ps
+                        for stat in (stat for stat in event.stats if stat.metadata_id in ids):
+                            kind = "unsigned" if stat.HasField("unsigned") else "signed"
+                            setattr(stat, kind, getattr(stat, kind) + stride)
+                body.append(_field(xla_wire.LINE_OF_PLANE, b"".join(copies)))
+            long.write(_field(xla_wire.PLANE_OF_SPACE, b"".join(body)))

@@ -1,0 +1,193 @@
+"""Times whyidle beside other tools, as whole processes, and checks its targets. For Linux and macOS.
+
+python benchmarks/run.py [CASE ...]
+"""
+
+import argparse
+import functools
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from inputs import Inputs
+
+ROOT = Path(__file__).resolve().parent.parent
+PARTS = Path(os.environ.get("WHYIDLE_TEST_PARTS", ROOT / ".parts"))
+DATA = Path(os.environ.get("WHYIDLE_TEST_DATA", ROOT.parent / "shared"))
+WHYIDLE = Path(sys.executable).with_name("whyidle")
+PEERS = (["holistictraceanalysis==0.5.0", "torch-tb-profiler==0.4.3"], ["--no-deps", "gpu-idle==0.1.0"])
+# A child's peak memory starts at its parent's, so a small process of its own starts and measures each job.
+MEASURE = """
+import os, subprocess, sys, time
+began = time.perf_counter()
+_, status, usage = os.wait4(subprocess.Popen(sys.argv[1:], stdout=subprocess.DEVNULL).pid, 0)
+print(time.perf_counter() - began, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6)
+sys.exit(status != 0)
+"""
+
+
+@dataclass
+class Cost:
+    seconds: float
+    megabytes: float
+
+
+def measure(name: str, *command: object, runs: int = 3, before: Callable[[], object] = time.time) -> Cost:
+    """The median time and the highest peak memory."""
+    costs = []
+    for _ in range(runs):
+        before()
+        done = subprocess.run(
+            [sys.executable, "-S", "-c", MEASURE, *map(str, command)],
+            capture_output=True,
+            text=True,
+            env=os.environ | {"HTA_ALL_STEPS": "1"},
+        )
+        if done.returncode:
+            sys.exit(f"{name} failed:\n{done.stderr[-2000:]}")
+        costs.append(Cost(*map(float, done.stdout.split())))
+    cost = Cost(statistics.median(c.seconds for c in costs), max(c.megabytes for c in costs))
+    print(f"{name:<58}{cost.seconds:8.2f} s {cost.megabytes:7.0f} MB", flush=True)
+    return cost
+
+
+class Benchmarks:
+    def __init__(self, inputs: Inputs) -> None:
+        self.inputs = inputs
+        self.missed = 0
+
+    def target(self, what: str, value: float, at_least: float = 0, at_most: float = float("inf")) -> None:
+        met = at_least <= value <= at_most
+        self.missed += not met
+        bound = f"at least {at_least:g}" if at_least else f"at most {at_most:g}"
+        print(f"    {what}: {value:,.2f} ({bound}: {'met' if met else 'MISSED'})", flush=True)
+
+    def report(self, name: str, trace: Path, *more: object, runs: int = 3) -> Cost:
+        return measure(f"whyidle, {name}", WHYIDLE, "report", trace, "--json", *more, runs=runs)
+
+    def json_load(self, trace: Path) -> Cost:
+        return measure(
+            "json.load of it", sys.executable, "-c", "import json, sys; json.load(open(sys.argv[1]))", trace
+        )
+
+    def peer(self, job: str, runs: int = 3) -> Cost:
+        python = PARTS / "peers/bin/python"
+        if not python.exists():
+            subprocess.run([sys.executable, "-m", "venv", PARTS / "peers"], check=True)
+            for packages in PEERS:
+                subprocess.run([python, "-m", "pip", "install", "--quiet", *packages], check=True)
+        return measure(job, python, "-B", DATA / f"tools/peers/{job}_job.py", self.medium, runs=runs)
+
+    @functools.cached_property
+    def medium(self) -> Path:
+        return self.inputs.tiled("ddp_nccl_a100", 25)
+
+    @functools.cached_property
+    def base(self) -> Cost:
+        return self.report("220 MB", self.medium, runs=5)
+
+    def peers(self) -> None:
+        self.target("peak MB", self.base.megabytes, at_most=500)
+        self.target("times faster", self.peer("hta").seconds / self.base.seconds, at_least=10)
+        self.target("times faster", self.peer("gpu_idle").seconds / self.base.seconds, at_least=1)
+        self.target("times faster", self.peer("torch_tb", runs=1).seconds / self.base.seconds, at_least=1)
+        self.target("times faster", self.json_load(self.medium).seconds / self.base.seconds, at_least=1)
+
+    def html(self) -> None:
+        base, page = self.base, self.inputs.folder / "report.html"
+        self.target(
+            "seconds more",
+            self.report("220 MB with HTML", self.medium, "-o", page).seconds - base.seconds,
+            at_most=2,
+        )
+        self.target("MB of HTML", page.stat().st_size / 1e6, at_most=5)
+
+    def large(self) -> None:
+        base, plain = self.base, self.inputs.tiled("ddp_nccl_a100", 250)
+        for name, trace in (("2.2 GB", plain), ("2.2 GB, gzip", self.inputs.compressed(plain))):
+            cost = self.report(name, trace)
+            self.target("times the 220 MB time", cost.seconds / base.seconds, at_most=12)
+            self.target("peak MB", cost.megabytes, at_most=1500)
+
+    def stacks(self) -> None:
+        trace = self.inputs.tiled("owlv2_h100", 4)
+        ours = self.report("145 MB with deep stacks", trace)
+        self.target("times faster", self.json_load(trace).seconds / ours.seconds, at_least=1)
+
+    def damaged(self) -> None:
+        base, cost = self.base, self.report("220 MB with an invalid name", self.inputs.damaged(self.medium))
+        self.target("times the clean time", cost.seconds / base.seconds, at_most=2)
+
+    def nsys(self) -> None:
+        export = self.inputs.nsys()
+        nsys = next(PARTS.glob("nsys/nsight-compute*/host/target-linux-x64/nsys"), None) or shutil.which(
+            "nsys"
+        )
+        ours = self.report("nsys, 1 million kernels, 3 million ranges", export)
+        self.target("peak MB", ours.megabytes, at_most=1500)
+        with tempfile.TemporaryDirectory() as folder:  # nsys stats adds indexes to its input
+            copy = shutil.copy(export, folder)
+            theirs = measure(
+                "nsys stats", nsys, "stats", "-r", "cuda_kern_exec_sum,nvtx_gpu_proj_sum", copy, runs=1
+            )
+        self.target("times faster", theirs.seconds / ours.seconds, at_least=1)
+
+    def xplane(self) -> None:
+        trace = self.inputs.xplane()
+        self.report(f"{trace.stat().st_size / 1e6:.0f} MB xplane", trace)
+
+    def startup(self) -> None:
+        bare = measure("import duckdb", sys.executable, "-c", "import duckdb", runs=11).seconds
+        self.target(
+            "times that", measure("whyidle --help", WHYIDLE, "--help", runs=11).seconds / bare, at_most=2
+        )
+        small = self.report("a small trace", self.inputs.real("torch/bert_h100.json.gz"), runs=11)
+        self.target("times that", small.seconds / bare, at_most=8)
+
+    def batch(self) -> None:
+        traces, out = self.inputs.batch(), self.inputs.folder / "batch-output"
+        clear = functools.partial(shutil.rmtree, out, ignore_errors=True)
+        one, two = (
+            measure(
+                f"whyidle batch, 200 traces, --jobs {n}",
+                WHYIDLE,
+                "batch",
+                traces,
+                "-o",
+                out,
+                "--jobs",
+                n,
+                runs=1,
+                before=clear,
+            )
+            for n in (1, 2)
+        )
+        self.target("times faster", one.seconds / two.seconds, at_least=1.7)
+
+
+CASES = ("peers", "html", "large", "stacks", "damaged", "nsys", "xplane", "startup", "batch")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of: {', '.join(CASES)}")
+    cases = parser.parse_args().cases or CASES
+    if unknown := set(cases) - set(CASES):
+        parser.error(f"no such case: {', '.join(unknown)}")
+    if not (DATA / "corpus").is_dir():
+        parser.error(f"the test data is not in {DATA}; set WHYIDLE_TEST_DATA")
+    benchmarks = Benchmarks(Inputs(DATA, PARTS / "benchmark-inputs"))
+    for case in cases:
+        getattr(benchmarks, case)()
+    return int(benchmarks.missed > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,60 @@
+"""Sets up everything under .parts/ and runs ruff, mypy and the tests. Arguments go to pytest.
+
+Needs only Python. With micromamba on PATH it also installs nsys and an old torch. Chromium, sshd and g++
+come from the system. A test whose part is absent skips, and says so.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+PARTS = Path(os.environ.get("WHYIDLE_TEST_PARTS", ROOT / ".parts"))
+CONDA_PARTS = {"nsys": ["nsight-compute"], "oldtorch": ["python=3.9", "pytorch-cpu<2"]}
+PACKAGES = ("analyze", "capture", "cli", "reports")
+
+
+def run(*command):
+    print("+", *command, flush=True)
+    if subprocess.run(list(map(str, command)), cwd=ROOT).returncode:
+        sys.exit(1)
+
+
+def environment(name, *installs):
+    python = PARTS / name / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+    if not python.exists():
+        run(sys.executable, "-m", "venv", PARTS / name)
+    for packages in installs:
+        run(python, "-m", "pip", "install", "--quiet", *packages)
+    return python
+
+
+def main():
+    shutil.rmtree(ROOT / "build", ignore_errors=True)  # it would bring deleted files back
+    # torch goes first and pinned, or another package would pull in a CUDA build of several gigabytes.
+    python = environment("venv", ["torch==2.13.0"], [".[test]"])
+    if sys.platform == "linux":
+        environment("tensorflow", ["tensorflow-cpu"])
+        for name, packages in CONDA_PARTS.items():
+            if shutil.which("micromamba") and not (PARTS / name / "conda-meta" / "history").exists():
+                run(
+                    "micromamba",
+                    "create",
+                    "--yes",
+                    "--quiet",
+                    "-p",
+                    PARTS / name,
+                    "-c",
+                    "conda-forge",
+                    *packages,
+                )
+    run(python, "-m", "ruff", "check")
+    run(python, "-m", "ruff", "format", "--check")
+    run(python, "-m", "mypy", *(f"--package=whyidle.{package}" for package in PACKAGES))
+    run(python, "-m", "pytest", "--numprocesses=2", *sys.argv[1:])
+
+
+if __name__ == "__main__":
+    main()
