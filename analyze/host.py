@@ -96,7 +96,9 @@ class Host:
         cause = stacks.short_cause[stack]
         for low in range(0, len(stack), intervals.BATCH):
             part = slice(low, low + intervals.BATCH)
-            is_long = lengths[stretch[part]] > stacks.patience[stack[part]]
+            own = np.diff(times[low : low + intervals.BATCH + 1].clip(0, self._length))
+            length = np.where(stacks.by_own_length[stack[part]], own, lengths[stretch[part]])
+            is_long = length > stacks.patience[stack[part]]
             np.copyto(cause[part], stacks.long_cause[stack[part]], where=is_long)
         special = self._cause_of[span]
         keeps_its_cause = np.isin(cause, (CAUSE["profiler"], CAUSE["input"], CAUSE["warmup"]))

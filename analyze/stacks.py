@@ -83,6 +83,15 @@ class Stacks:
                 s.label.role in ("user", "library") and not s.author and s.op < 0 and not calls_ops[s.id]
             )
         )
+        size = len(self.all)
+        long_calls = np.bincount(spans.stack[spans.end - spans.start > thresholds.CPU_OP_NS], minlength=size)
+        self._seldom_long = long_calls < thresholds.RARE_STALL_SHARE * np.bincount(
+            spans.stack, minlength=size
+        )
+        # The framework's frames next to a long stretch of other code are no part of it.
+        self.by_own_length = self.mask(
+            lambda s: s.author == "framework" and s.label.kind == "python" and not s.in_collective
+        )
         rules = np.array([self._rule(stack) for stack in self.all])
         self.short_cause, self.long_cause = rules[:, :2].T.astype(np.int8)
         self.patience = rules[:, 2]
@@ -127,8 +136,8 @@ class Stacks:
         elif kind == "op" and (stack, "launch") in self._calls:  # choosing a kernel, not computing
             patience = thresholds.FRAMEWORK_NS
         elif kind == "op" and not self.has_device:
-            patience = thresholds.CPU_OP_NS
-        elif kind == "python" and stack.author == "framework" and not stack.in_collective:
+            patience = intervals.NEVER if self._seldom_long[stack.id] else thresholds.CPU_OP_NS
+        elif self.by_own_length[stack.id]:
             patience = thresholds.FRAMEWORK_NS
         elif stack.in_model or stack.op >= 0 or not self.has_ops:
             patience = thresholds.INSIDE_MODEL_NS

@@ -11,6 +11,8 @@ BETWEEN_OPS_NS = 250 * US
 INSIDE_MODEL_NS = 1 * MS
 # With no GPU, an op that runs longer than this is doing arithmetic, not dispatch.
 CPU_OP_NS = 150 * US
+# Unless under this share of its calls do: then the thread lost its core for a moment.
+RARE_STALL_SHARE = 0.01
 # NumPy, I/O and sleep are other code as soon as they are more than a passing call.
 FOREIGN_CALL_NS = 50 * US
 # So is a function of the program's that never calls an op, once it is more than a model's small helper.

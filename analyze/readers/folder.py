@@ -110,7 +110,8 @@ def describe(db: Database, file: Path) -> None:
     db.fact("capture.step_source", recording.step_source)
     for key in ("unprofiled_step_ns", "profiled_step_ns"):
         if times := getattr(recording, key):
-            db.fact(f"capture.{key}", round(statistics.median(times)))
+            # The mean, because loader workers make step times bimodal.
+            db.fact(f"capture.{key}", round(statistics.mean(times)))
     busy = sorted((t for t in recording.threads or [] if t.cpu_percent), key=lambda t: -(t.cpu_percent or 0))
     db.fact("machine.cpu_use_by_thread", ", ".join(f"{t.name} {t.cpu_percent:.0f}%" for t in busy[:4]))
     _describe_gpus(db, capture)
