@@ -45,7 +45,7 @@ class Excerpt:
     typical: Step | None  # the median step; the excerpt starts there unless it is whole
     steps: list[Step]
     lanes: list[Lane]
-    left_out: dict[str, int]  # how many devices, streams, threads and nested calls have no row
+    left_out: dict[str, int]  # how many devices, streams, threads, nested calls and step labels it lacks
     overflowed: bool  # more events ran at once than it can hold
 
 
@@ -71,12 +71,14 @@ def choose(db: Database, report: Report, typical: Step | None) -> Excerpt:
     left_out: Counter[str] = Counter()
     lanes = _device_lanes(report, events["activities"], events["causes"], left_out)
     lanes += _thread_lanes(db, events["spans"], lanes, (start, end), left_out)
+    steps = [step for step in report.steps if start <= step.start_ns < end]
+    left_out["step label"] = len(steps) - MAX_STEPS
     return Excerpt(
         start_ns=start,
         end_ns=end,
         is_whole=is_whole,
         typical=typical,
-        steps=[step for step in report.steps if start <= step.start_ns < end][:MAX_STEPS],
+        steps=steps[:MAX_STEPS],
         lanes=lanes,
         left_out=dict(+left_out),
         overflowed=any(len(events[kind]) == limit + SPARE for kind, limit in ALLOWANCE.items()),

@@ -71,6 +71,7 @@ def _timeline(report: Report, more: details.Details) -> dict[str, Any]:
         return [*row, block.span_id] if block.span_id in launches else row
 
     return {
+        "origin": origin,
         "offset": origin - report.window.start_ns,
         "length": excerpt.end_ns - origin,
         "window": report.window.duration_ns,

@@ -78,7 +78,7 @@ VERDICTS = {
         "Queued work does not start", "The GPU had work and did not run it.", CAUSES["device_wait"].colour
     ),
     "inconclusive": Term("Inconclusive", "This trace cannot say what sets the speed.", _NEUTRAL),
-    "no_gpu_activity": Term("No GPU activity", "The trace shows nothing running on a GPU.", _NEUTRAL),
+    "no_gpu_activity": Term("No GPU work recorded", "The trace shows nothing running on a GPU.", _NEUTRAL),
 }
 
 FORMATS = {"torch": "torch.profiler", "nsys": "Nsight Systems", "xplane": "XPlane", "xla-json": "XLA trace"}

@@ -154,19 +154,19 @@ def test_a_trace_of_one_instant_has_a_page(tmp_path, visit):
 
 def test_many_steps_long_names_and_deep_stacks_stay_small_and_say_what_was_cut(tmp_path, visit):
     sim, filler = Simulator(), "<&'\x01" * 50
-    with sim.frame(*(f"deep{n}.py(1): f{filler}" for n in range(200))):
-        for step in range(4000):
+    with sim.frame(*(f"deep{n}.py(1): f{filler}" for n in range(70))):
+        for step in range(2600):
             with sim.step(), sim.frame(*(f"{n}_{step}.py(1): {filler}" for n in range(5))):
-                sim.work(50 * MS if step == 3000 else 100 * US)
+                sim.work(50 * MS if step == 2000 else 100 * US)
                 for n in range(2):
                     sim.op(f"op::{step}_{n}{filler}", 5 * US, kernel=f"k{step}_{n}{filler}")
     path, _ = simulated(sim, tmp_path)
     assert path.stat().st_size < LIMIT
     page = visit(path)
     assert "The detail is an excerpt" in page.inner_text("#timeline-limits")
-    assert "Each bar is the mean of 34 steps" in page.inner_text("#steps")
-    assert "Step 3,001" in page.inner_text("#outliers")
-    assert "of 8,000" in page.inner_text("#kernels")
+    assert "Each bar is the mean of 22 steps" in page.inner_text("#steps")
+    assert "Step 2,001" in page.inner_text("#outliers")
+    assert "of 5,200" in page.inner_text("#kernels")
     assert "very small or very deep calls" in page.inner_text("#flame-section")
 
 

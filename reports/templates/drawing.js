@@ -2,6 +2,8 @@
 const DATA = JSON.parse(document.getElementById("data").textContent);
 const byId = (id) => document.getElementById(id);
 const clamp = (value, low, high) => Math.max(low, Math.min(value, high));
+// A name without its folders or its prefix, to fit a box. The tooltip has all of it.
+const caption = (name) => name.replace(/^\S*[\\/](?=\S+\(\d+\): )|^nn\.Module: /, "");
 
 // `precision` asks for enough digits to tell apart times that lie so far from each other.
 function duration(ns, precision) {

@@ -14,8 +14,7 @@
   function button(frame, left, width, focus) {
     const element = document.createElement("button");
     element.className = `frame-${frame.kind}`;
-    // A path is cut at its start, since its end says more.
-    if (width * box.clientWidth > 28) element.textContent = `${frame.name.replace(/^\S*[\\/](?=\S+\(\d+\): )|^nn\.Module: /, "")}  ·  ${share(frame)}`;
+    if (width * box.clientWidth > 28) element.textContent = `${caption(frame.name)}  ·  ${share(frame)}`;
     else element.tabIndex = -1;
     if (frame === root && outer.length) element.append(` (outer calls not shown: ${outer.length})`);
     Object.assign(element.style, { left: `${100 * left}%`, width: `${100 * width}%`, top: `${rowOf(frame) * ROW}px` });

@@ -27,18 +27,21 @@
     height += 4;
   }
 
+  const linked = rows.filter((row) => row.lane.kind === "device").flatMap((row) => row.blocks).filter((block) => launches.has(block.launch));
+
   let from = 0, span = T.length, width, theme, pointed;
   const x = (time) => GUTTER + ((time - from) / span) * (width - GUTTER);
   const timeAt = (pixel) => from + ((pixel - GUTTER) / (width - GUTTER)) * span;
-  const visible = (row) => row.blocks.filter((block) => block.end >= from && block.start <= from + span);
+  const isVisible = (block) => block.end >= from && block.start <= from + span;
   const colour = (name) => DATA.parts[name]?.colour ?? theme.getPropertyValue(`--${name}`);
 
   function prepare(element, tall) {
     element.style.height = `${tall}px`;
-    element.width = Math.round(width * devicePixelRatio);
-    element.height = Math.round(tall * devicePixelRatio);
+    const density = Math.ceil(devicePixelRatio); // a fraction would leave seams between columns
+    element.width = width * density;
+    element.height = tall * density;
     const pen = element.getContext("2d");
-    pen.scale(devicePixelRatio, devicePixelRatio);
+    pen.scale(density, density);
     pen.textBaseline = "middle";
     return pen;
   }
@@ -70,7 +73,7 @@
   }
 
   function drawRow(pen, row) {
-    const blocks = visible(row), columns = [];
+    const blocks = row.blocks.filter(isVisible), columns = [];
     let painted = -1;
     for (const block of blocks) {
       const left = Math.max(x(block.start), GUTTER), right = Math.min(x(block.end), width);
@@ -90,7 +93,7 @@
       const left = Math.max(x(block.start), GUTTER), room = Math.min(x(block.end), width) - left;
       if (isWork(block.kind) && room > 5) fill(pen, colour("card"), left - 0.25, row.y, 0.5, row.size);
       if (room < 30 || left < written) continue;
-      const text = block.name.replace(/^\S*[\\/](?=\S+\(\d+\): )|^nn\.Module: /, "") || title(block);
+      const text = caption(block.name) || title(block);
       const onDark = ["compute", "collective", "communication", "warmup", "device_wait"].includes(block.kind);
       write(pen, text, left + 4, row.y + row.size / 2, room - 7, row.onHost ? colour("ink") : onDark ? "#fff" : "#000");
       written = left + room - 1;
@@ -98,10 +101,8 @@
   }
 
   function drawLinks(pen) {
-    const isLinked = (block) => launches.has(block.launch);
-    const work = rows.filter((row) => row.lane.kind === "device").flatMap(visible).filter(isLinked);
-    const chosen = pointed && isLinked(pointed) ? rows.filter((row) => row.lane.kind === "device")
-      .flatMap((row) => row.blocks).filter((block) => block.launch === pointed.launch) : [];
+    const work = linked.filter(isVisible);
+    const chosen = linked.filter((block) => block.launch === pointed?.launch);
     pen.strokeStyle = colour("ink");
     for (const [blocks, alpha] of [[work.length <= MAX_LINKS ? work : [], 0.3], [chosen.slice(0, MAX_LINKS), 1]]) {
       pen.globalAlpha = alpha;
@@ -118,8 +119,8 @@
   function drawAxis(pen) {
     const rough = (span * 110) / (width - GUTTER), power = 10 ** Math.floor(Math.log10(rough));
     const every = Math.max(power * [1, 2, 5, 10].find((factor) => factor * power >= rough), 1);
-    for (let tick = Math.ceil((from + T.offset) / every); tick * every <= from + span + T.offset; tick++) {
-      const left = x(tick * every - T.offset);
+    for (let tick = Math.ceil((from + T.origin) / every); tick * every <= from + span + T.origin; tick++) {
+      const left = x(tick * every - T.origin);
       fill(pen, colour("line"), left, 4, 1, height);
       if (width - left > 50) write(pen, tick ? duration(tick * every, every) : "0", left + 4, 10, 105, colour("soft"));
     }
@@ -159,7 +160,7 @@
   function show(start, ns) {
     span = clamp(ns, Math.min(100, T.length), T.length);
     from = clamp(start, 0, T.length - span);
-    byId("view").value = `${duration(span)}, from ${duration(T.offset + from, span / 100)} into the window`;
+    byId("view").value = `${duration(span)}, from ${duration(T.origin + from, span / 100)} into the trace`;
     draw();
   }
 
