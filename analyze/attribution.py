@@ -1,5 +1,7 @@
 """Lays the host's timeline over the time in which the device waited for it."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from whyidle.analyze import intervals
@@ -8,25 +10,35 @@ from whyidle.analyze.host import Host, Timeline
 from whyidle.analyze.stacks import CAUSES, Stacks
 
 
-def attribute(db: Database, host: Host, stacks: Stacks) -> None:
-    """Fill idle_causes, idle_by_step and idle_by_stack."""
+def attribute(db: Database, host: Host, stacks: Stacks) -> Array:
+    """Fill idle_causes and step_parts. Returns the busiest device's idle time by cause and innermost stack."""
     db.connection.execute(f"CREATE TYPE cause AS ENUM {CAUSES}")
     db.ask("attribution.prepare")
-    for pid, thread in db.ask("attribution.blamed_threads").fetchall():
-        late = db.columns("attribution.late", pid=pid, thread=thread)
-        if thread < 0 or host.is_main(thread):
-            _overlay(db, late, host.foreground(pid))
-        else:
-            for waiting in _overlay(db, late, host.thread(thread), stacks.is_vacant):
-                _overlay(db, waiting, host.foreground(pid))
+    [(busiest, _)] = db.ask("steps.focus").fetchall()
+    by_stack = np.zeros((len(CAUSES), len(stacks.all)), np.int64)
+    settled = db.columns("attribution.settled_by_stack")
+    np.add.at(by_stack, (settled["cause"], settled["stack_id"]), settled["ns"])
+    runs = []
+    for pieces in _pieces(db, host, stacks):
+        if len(pieces["cause"]):
+            ns = (pieces["end_ns"] - pieces["start_ns"]) * (
+                pieces["device"] == (-1 if busiest is None else busiest)
+            )
+            cell = pieces["cause"].astype(int) * len(stacks.all) + pieces["stack_id"] % len(stacks.all)
+            np.add.at(by_stack.reshape(-1), cell, ns)
+            runs.append(_runs(pieces))
+    if runs:
+        db.connection.register("runs", {key: np.concatenate([each[key] for each in runs]) for key in runs[0]})
+        db.ask("attribution.add_runs")
+        db.connection.unregister("runs")
     db.ask("attribution.finish")
+    return by_stack
 
 
-def _overlay(db: Database, late: Columns, timeline: Timeline, skip: Array | None = None) -> list[Columns]:
-    """Store the late intervals by cause and stack. Returns the pieces spent in stacks to `skip`."""
-    skipped = []
+def _overlay(late: Columns, timeline: Timeline) -> Iterator[Columns]:
+    """The late intervals in pieces that each have one cause and one stack."""
     for interval, segment, start, end in intervals.cut(timeline.times, late["start_ns"], late["end_ns"]):
-        pieces = {
+        yield {
             "device": late["device"][interval],
             "step": late["step"][interval],
             "start_ns": start,
@@ -34,15 +46,20 @@ def _overlay(db: Database, late: Columns, timeline: Timeline, skip: Array | None
             "stack_id": timeline.stack[segment],
             "cause": timeline.cause[segment],
         }
-        if skip is not None:
-            waiting = skip[pieces["stack_id"]]
-            skipped.append({key: column[waiting] for key, column in pieces.items()})
-            pieces = {key: column[~waiting] for key, column in pieces.items()}
-        if len(pieces["cause"]):
-            db.connection.register("pieces", pieces | {"ns": pieces["end_ns"] - pieces["start_ns"]})
-            db.connection.register("runs", _runs(pieces))
-            db.ask("attribution.add_pieces")
-    return skipped
+
+
+def _pieces(db: Database, host: Host, stacks: Stacks) -> Iterator[Columns]:
+    for pid, thread in db.ask("attribution.blamed_threads").fetchall():
+        late = db.columns("attribution.late", pid=pid, thread=thread)
+        if thread < 0 or host.is_main(thread):
+            yield from _overlay(late, host.foreground(pid))
+            continue
+        for pieces in _overlay(late, host.thread(thread)):
+            waiting = stacks.is_vacant[pieces["stack_id"]]
+            yield {key: column[~waiting] for key, column in pieces.items()}
+            yield from _overlay(
+                {key: column[waiting] for key, column in pieces.items()}, host.foreground(pid)
+            )
 
 
 def _runs(pieces: Columns) -> Columns:

@@ -24,7 +24,7 @@ def warnings(evidence: Evidence, devices: list[Device]) -> list[Notice]:
         found.append(Notice("device_events_missing", message))
     if evidence.profiler_distorts:
         found.append(
-            Notice("profiler_overhead", "The profiler slowed the program; see the note under the verdict.")
+            Notice("profiler_overhead", "The profiler slowed the host, so host times and gains are too high.")
         )
     return found
 
@@ -39,9 +39,7 @@ def cannot_tell(evidence: Evidence, length: int) -> list[str]:
             "doctor` checks the last two."
         )
     if "python" not in kinds:
-        limits.append(
-            "The line of code: it has no Python stacks. `whyidle run` records them, as does with_stack=True."
-        )
+        limits.append("The line of code: it has no Python stacks. `whyidle run` records them.")
     elif not evidence.profiler_slowdown:
         limits.append(
             "How much the profiler slowed the host. Recording stacks can make per-op costs look much larger; "

@@ -162,6 +162,10 @@ class Evidence:
         basis: str = "",
     ) -> Finding:
         place, line = (Place(), where) if isinstance(where, str) else where.place()
+        if id != "sync" and self.worthwhile(saving - self.losses.get(id, saving)):
+            basis += (
+                " That is more than the wait itself, as the host could then run ahead and hide other work."
+            )
         if saving and self.profiler_distorts:
             basis += " The profiler slowed this run, so the real gain is likely smaller."
         if saving and id != "device_wait" and self.replay_is_rough:

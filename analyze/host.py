@@ -7,7 +7,9 @@ import numpy as np
 from whyidle.analyze import intervals
 from whyidle.analyze.database import Array, Database
 from whyidle.analyze.spans import Spans
-from whyidle.analyze.stacks import CAUSE, Stacks
+from whyidle.analyze.stacks import CAUSE, CAUSES, SCOPES, Stacks
+
+KEEPS_ITS_CAUSE = np.isin(CAUSES, list(SCOPES.values()))
 
 
 @dataclass
@@ -48,10 +50,11 @@ class Host:
             if helpers := [t for t in own if t != main and t in self._launching]:
                 helper_times, helper_span = self._at_work(helpers)
                 both = intervals.boundaries(times, helper_times)
-                span = span[np.searchsorted(times, both[:-1], "right") - 1]
-                helper_span = helper_span[np.searchsorted(helper_times, both[:-1], "right") - 1]
+                span = span[intervals.last_until(times, both[:-1])]
+                helper_span = helper_span[intervals.last_until(helper_times, both[:-1])]
                 np.copyto(span, helper_span, where=(helper_span >= 0) & self._is_vacant(span))
                 times = both
+                del helper_times, helper_span
             self._foregrounds[pid] = self._judge(times, span)
         return self._foregrounds[pid]
 
@@ -94,13 +97,11 @@ class Host:
         lengths = np.diff(np.clip(times[:-1][begins], 0, self._length), append=self._length)
         stretch = np.cumsum(begins, dtype=np.int32) - 1
         cause = stacks.short_cause[stack]
-        for low in range(0, len(stack), intervals.BATCH):
-            part = slice(low, low + intervals.BATCH)
-            own = np.diff(times[low : low + intervals.BATCH + 1].clip(0, self._length))
+        for part in intervals.batches(len(stack)):
+            own = np.diff(times[part.start : part.stop + 1].clip(0, self._length))
             length = np.where(stacks.by_own_length[stack[part]], own, lengths[stretch[part]])
             is_long = length > stacks.patience[stack[part]]
             np.copyto(cause[part], stacks.long_cause[stack[part]], where=is_long)
-        special = self._cause_of[span]
-        keeps_its_cause = np.isin(cause, (CAUSE["profiler"], CAUSE["input"], CAUSE["warmup"]))
-        np.copyto(cause, special, where=(special >= 0) & ~keeps_its_cause)
+            special = self._cause_of[span[part]]
+            np.copyto(cause[part], special, where=(special >= 0) & ~KEEPS_ITS_CAUSE[cause[part]])
         return Timeline(times, stack, cause)

@@ -7,8 +7,8 @@ import numpy as np
 from whyidle.analyze.database import Array
 
 NEVER = 1 << 62
-# Long traces are worked through in slices of about this many rows, to bound memory.
-BATCH = 1 << 18
+# Long traces are worked through in slices of about this many rows, which bounds memory and suits the cache.
+BATCH = 1 << 16
 
 
 def parents(ends: Array) -> Array:
@@ -23,25 +23,41 @@ def parents(ends: Array) -> Array:
     return parent
 
 
+def batches(length: int) -> Iterator[slice]:
+    return (slice(low, min(low + BATCH, length)) for low in range(0, length, BATCH))
+
+
+def last_until(edges: Array, times: Array) -> Array:
+    """The position of the last edge at or before each time, or -1."""
+    found = np.empty(len(times), np.int32)
+    for part in batches(len(times)):
+        # Neighbouring times need only a short stretch of the edges, which is much quicker to search.
+        low, high = np.searchsorted(edges, [times[part].min(), times[part].max()], "right")
+        found[part] = np.searchsorted(edges[low:high], times[part], "right") + (low - 1)
+    return found
+
+
 def innermost(starts: Array, ends: Array, parent: Array, times: Array) -> Array:
     """The latest-started interval that is open at each time, or -1."""
     reach = np.append(ends, NEVER)
-    owner = (np.searchsorted(starts, times, "right") - 1).astype(np.int32)
-    closed = np.flatnonzero(reach[owner] <= times)
-    while len(closed):
-        further = parent[owner[closed]]
-        owner[closed] = further
-        closed = closed[reach[further] <= times[closed]]
-    return owner
+    owners = last_until(starts, times)
+    for part in batches(len(times)):
+        owner, at = owners[part], times[part]
+        closed = np.flatnonzero(reach[owner] <= at)
+        while len(closed):
+            further = parent[owner[closed]]
+            owner[closed] = further
+            closed = closed[reach[further] <= at[closed]]
+    return owners
 
 
 def sum_over_ancestors(parent: Array, values: Array) -> Array:
     """Each node's value plus those of all its ancestors, in log(depth) passes."""
     total = np.append(values, values.dtype.type(0))
     jump = np.append(parent, np.int32(-1))
-    while (jump >= 0).any():
-        total += total[jump]
-        jump = jump[jump]
+    while jump.max() >= 0:
+        total += total.take(jump)
+        jump = jump.take(jump)
     return total[:-1]
 
 
@@ -70,13 +86,14 @@ def changes(values: Array) -> Array:
 
 def cut(times: Array, starts: Array, ends: Array) -> Iterator[tuple[Array, Array, Array, Array]]:
     """Cut intervals at `times`. Yields batches of pieces: their interval, segment, start and end."""
-    first = np.searchsorted(times, starts, "right") - 1
-    counts = np.maximum(np.searchsorted(times, ends, "left") - first, 0)
+    first = last_until(times, starts)
+    counts = np.maximum(last_until(times, ends - 1) + 1 - first, 0)
     upto = np.cumsum(counts)
-    for low in range(0, int(upto[-1]) if len(upto) else 0, BATCH):
-        piece = np.arange(low, min(low + BATCH, upto[-1]))
-        interval = np.searchsorted(upto, piece, "right")
-        segment = piece + (first + counts - upto)[interval]
+    offset = first + counts - upto
+    for part in batches(int(upto[-1]) if len(upto) else 0):
+        piece = np.arange(part.start, part.stop)
+        interval = last_until(upto, piece) + 1
+        segment = piece + offset[interval]
         yield (
             interval,
             segment,

@@ -5,18 +5,15 @@ import numpy as np
 from whyidle.analyze import intervals
 from whyidle.analyze.database import Array, Columns, Database
 from whyidle.analyze.spans import LOWER_KINDS
-from whyidle.analyze.stacks import CAUSES, Stacks
+from whyidle.analyze.stacks import Stacks
 
 
-def measure(db: Database, stacks: Stacks) -> Array:
-    """Create the host overhead tables. Returns the busiest device's idle time by cause and stack."""
+def measure(db: Database, stacks: Stacks, idle: Array) -> None:
+    """Create the host overhead tables. `idle` is the idle time with each stack innermost."""
     size = len(stacks.all)
     rows = db.columns("overhead.by_stack")
     own = {key: intervals.totals(rows["stack_id"], rows[key], size) for key in rows if key != "stack_id"}
-    rows = db.columns("attribution.by_stack")
-    idle = np.zeros((len(CAUSES), size), np.int64)
-    np.add.at(idle, (rows["cause"], rows["stack_id"]), rows["idle_ns"])
-    own["idle_ns"] = idle.sum(axis=0)
+    own["idle_ns"] = idle
     total = {key: stacks.inclusive(own[key]) for key in ("blocked_ns", "device_ns", "idle_ns")}
     total["host_ns"] = np.maximum(own["ns"] - total["blocked_ns"], 0)
     parent = np.append(stacks.parent, -1)
@@ -52,7 +49,6 @@ def measure(db: Database, stacks: Stacks) -> Array:
     }
     register("module_figures", with_backward, module[parent], is_module)
     db.ask("overhead.prepare")
-    return idle
 
 
 def _nearest(stacks: Stacks, wanted: Array) -> Array:

@@ -42,9 +42,9 @@ def run(
     host = Host(db, spans, stacks, length)
     foreground = host.foreground(pid)
     window = Chooser(db, spans, stacks, foreground, length).choose(step, start, end)
-    attribution.attribute(db, host, stacks)
+    idle = attribution.attribute(db, host, stacks)
     del host
-    idle = overhead.measure(db, stacks)
+    overhead.measure(db, stacks, idle.sum(axis=0))
     db.ask("kernels.prepare")
     db.run("tables")
 
@@ -65,7 +65,7 @@ def run(
         steps=_steps(db, window),
         parts=parts.get(-1 if device is None else device, {}),
         idle=idle,
-        what_if=what_if.predict(replay, window.steps is not None, stacks.has_device),
+        what_if=what_if.predict(replay, window.steps is not None, stacks.has_device, spans.has("input")),
         unused_devices=unused,
         facts=facts,
     )

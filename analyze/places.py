@@ -78,14 +78,20 @@ class Spread:
         for path, weight in self.paths:
             for label in set(path):
                 within[label] += weight
-        large = {label for label, ns in within.items() if ns >= thresholds.PLACE_SHARE * self.total}
-        by_path: Counter[tuple[Label, ...]] = Counter()
-        for path, weight in self.paths:
-            shared = tuple(label for label in path if label in large)
-            for length in range(1, len(shared) + 1):
-                by_path[shared[:length]] += weight
-        enough = [path for path, ns in by_path.items() if ns >= thresholds.PLACE_SHARE * self.total]
-        return list(max(enough or by_path, key=lambda path: (len(path), by_path[path]), default=()))
+        enough = thresholds.PLACE_SHARE * self.total
+        large = {label for label, ns in within.items() if ns >= enough}
+        paths = [([label for label in path if label in large], weight) for path, weight in self.paths]
+        common: list[Label] = []
+        while paths := [(path, weight) for path, weight in paths if len(path) > len(common)]:
+            following: Counter[Label] = Counter()
+            for path, weight in paths:
+                following[path[len(common)]] += weight
+            [(label, ns)] = following.most_common(1)
+            if common and ns < enough:
+                break
+            paths = [(path, weight) for path, weight in paths if path[len(common)] is label]
+            common.append(label)
+        return common
 
     def place(self) -> tuple[Place, str]:
         """The place, and the same in a line."""
@@ -112,6 +118,8 @@ class Spread:
         line = " > ".join(brief(name) for name in dict.fromkeys(place.stack) if name in named)
         if not place.code and telling(callers := self.top(lambda label: label.role == "user")):
             line += f"{'; ' if line else ''}from {self.listed(callers[:2])}"
+        if path and path[0].kind == "os":
+            line += " (the trace does not record its caller)"
         top = self.top(lambda label: label.kind != "os", outermost=True)
         if not line and telling(top):
             line = f"spread out; most in {self.listed(top)}"

@@ -87,11 +87,17 @@ class Replay:
         moments = [self._work.anchor[self._runs], waits["start_ns"], waits["end_ns"], self._step_ends]
         self._sizes = np.cumsum([len(part) for part in moments])[:-1]
         self._moments = np.clip(np.concatenate(moments), self._host_start, self._step_ends[-1])
-        self._segment = np.searchsorted(times, self._moments, "right") - 1
-        clipped = np.clip(times, self._host_start, self._step_ends[-1])
-        self._into_segment = self._moments - clipped[self._segment]
-        self._lengths = np.diff(clipped)
+        self._segment = intervals.last_until(times, self._moments)
+        self._into_segment = self._moments - np.maximum(times[self._segment], self._host_start)
         self._waits_before = np.searchsorted(waits["end_ns"], self._moments, "right")
+
+    def _work_before_segments(self, factor: Array) -> Array:
+        times = self._foreground.times
+        done = np.zeros(len(times))
+        for part in intervals.batches(len(factor)):
+            lengths = np.diff(times[part.start : part.stop + 1].clip(self._host_start, self._step_ends[-1]))
+            done[part.start + 1 : part.stop + 1] = done[part.start] + np.cumsum(lengths * factor[part])
+        return done
 
     def _clock(self, change: Change) -> list[Array]:
         """Host work done by each anchor, wait start, wait end and step end."""
@@ -99,12 +105,8 @@ class Replay:
         factor = factors[self._foreground.cause]
         if change.segments:
             factor *= change.segments(self._foreground)
-        done = np.multiply(self._lengths, factor, dtype=np.float64)
-        np.cumsum(done, out=done)
-        clock = (
-            np.where(self._segment > 0, done[self._segment - 1], 0)
-            + self._into_segment * factor[self._segment]
-        )
+        done = self._work_before_segments(factor)[self._segment]
+        clock = done + self._into_segment * factor[self._segment]
         _, wait_start, wait_end, _ = np.split(clock, self._sizes)
         clock = np.minimum(clock, np.append(wait_start, np.inf)[self._waits_before])
         clock -= np.append(0, np.cumsum(wait_end - wait_start))[self._waits_before]

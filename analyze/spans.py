@@ -12,7 +12,7 @@ from whyidle.analyze.database import Array, Database
 LOWER_KINDS = ("api", "os", "overhead")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Label:
     name: str
     kind: str
@@ -62,8 +62,7 @@ class Spans:
         """The innermost span of a layer at each time, or -1."""
         parent = np.maximum(self.parent[layer] - layer.start, -1)
         owner = intervals.innermost(self.start[layer], self.end[layer], parent, times)
-        owner[owner >= 0] += layer.start
-        return owner
+        return np.add(owner, layer.start, out=owner, where=owner >= 0)
 
     def _nest(self, thread: int) -> None:
         upper, lower = self.layers(thread)

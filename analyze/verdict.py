@@ -21,7 +21,13 @@ LIMITS = {
         "work that is already launched does not start, which is not the host's doing",
     ),
 }
-HOST_WORK = {
+PART_NAMES = {
+    "compute": "computing",
+    "copy": "copies",
+    "collective": "collectives",
+    "launch_latency": "launch latency",
+    "device_wait": "pauses with work queued",
+    "unknown": "time that the trace does not explain",
     "input": "data loading",
     "dispatch": "the fixed cost of calling many small ops",
     "host_code": "other code",
@@ -69,7 +75,7 @@ def _weakness(evidence: Evidence, largest: str) -> str | None:
             "you record."
         )
     if activities < thresholds.MIN_ACTIVITIES and steps < thresholds.MIN_REPEATS and largest != "warmup":
-        return f"it holds only {count(activities, 'kernel or copy', 'kernels and copies')}. {RECORD_AGAIN}"
+        return f"it holds only {count(activities, 'piece', 'pieces')} of GPU work. {RECORD_AGAIN}"
     if largest == "unknown":
         return f"it lacks the host calls that launched the GPU's work. {RECORD_AGAIN}"
     if largest == "profiler":
@@ -111,8 +117,11 @@ def _headline(evidence: Evidence, label: str, reason: str, findings: list[Findin
     if label == "inconclusive":
         return f"This trace cannot say why the GPU is idle: {reason}"
     if label == "gpu_bound":
-        busy = total - sum(evidence.losses.values())
-        return f"The GPU is the limit, as it should be: it computes {percent(busy, total)} of the time."
+        compute, working = parts.get("compute", 0), total - sum(evidence.losses.values())
+        doing = f"computes {percent(compute, total)}"
+        if evidence.worthwhile(working - compute):
+            doing = f"computes, or copies within its own memory, {percent(working, total)}"
+        return f"The GPU is the limit, as it should be: it {doing} of the time."
     if label == "no_gpu_activity":
         opening = (
             "The GPU was used, but its events are missing from this trace"
@@ -124,7 +133,7 @@ def _headline(evidence: Evidence, label: str, reason: str, findings: list[Findin
         reason = max(parts, key=lambda name: parts[name])
         return (
             f"{opening}; {percent(parts[reason], total)} of the main thread's time goes to "
-            f"{HOST_WORK[reason]}{_at(reason, findings)}."
+            f"{PART_NAMES[reason]}{_at(reason, findings)}."
         )
     if reason in ("transfer", "communication"):
         state = f"computes only {percent(parts.get('compute', 0), total)}"
@@ -137,9 +146,16 @@ def _at(reason: str, findings: list[Finding]) -> str:
     place = next((finding.place for finding in findings if finding.id == reason), None)
     if not place or reason not in ("input", "host_code", "sync"):
         return ""
-    # A script's top level says nothing, and the sentence already names the loader.
+    # A script's top level says nothing, nor does an optimizer's closure; the sentence names the loader.
     names = (place.code, place.range, place.op, place.innermost if place.code else None)
-    name = next((n for n in names if n and not n.endswith("<module>") and "DataLoader" not in n), None)
+    name = next(
+        (
+            n
+            for n in names
+            if n and not n.endswith("<module>") and not n.startswith(("enumerate(", "Optimizer."))
+        ),
+        None,
+    )
     return f" (in {brief(name, 70)})" if name else ""
 
 
@@ -196,13 +212,9 @@ def _other_devices(busiest: int | None, devices: list[Device]) -> list[str]:
     main = next(device for device in devices if device.device == busiest)
     unlike = [
         f"GPU {device.device} is busy {percent(busy(device), 1)}"
-        + (
-            f" (its largest idle cause: {next(iter(device.causes)).replace('_', ' ')})"
-            if device.causes
-            else ""
-        )
+        + (f" (its largest idle cause: {PART_NAMES[next(iter(device.causes))]})" if device.causes else "")
         for device in devices
-        if abs(busy(device) - busy(main)) >= thresholds.LIMITING_SHARE
+        if abs(busy(device) - busy(main)) >= thresholds.LIMITING_SHARE or busy(device) < busy(main) / 2
     ]
     others = "; ".join(unlike[:4]) if unlike else "The others are about as busy"
     return [f"This is about GPU {busiest}, the busiest of {len(devices)}. {others}."]
@@ -218,7 +230,7 @@ def _outliers(evidence: Evidence) -> list[str]:
     return [
         f"{len(slow):,} of {len(evidence.steps):,} steps {'is' if len(slow) == 1 else 'are'} much slower "
         f"than the median. The slowest, step {worst.step}, takes {duration(worst.duration_ns)}; the extra "
-        f"is mostly {grew.replace('_', ' ')}."
+        f"is mostly {PART_NAMES[grew]}."
     ]
 
 

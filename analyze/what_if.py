@@ -50,7 +50,7 @@ SCENARIOS = {
 NEED_A_DEVICE = ("no_syncs", "cuda_graphs", "gpu_2x")
 
 
-def predict(replay: Replay, has_steps: bool, has_device: bool) -> dict[str, WhatIf]:
+def predict(replay: Replay, has_steps: bool, has_device: bool, has_input: bool) -> dict[str, WhatIf]:
     outcomes: dict[str, Outcome] = {}
     rows = {}
     for name, scenario in SCENARIOS.items():
@@ -64,4 +64,8 @@ def predict(replay: Replay, has_steps: bool, has_device: bool) -> dict[str, What
             title=scenario.title,
             assumes=scenario.assumes if applies else "No change: this trace has no GPU activity.",
         )
+    if not has_input:
+        rows[
+            "no_input_wait"
+        ].assumes = "No change, but this trace marks no data loading: any that there is counts as other code."
     return rows

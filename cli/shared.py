@@ -18,8 +18,8 @@ from whyidle.reports.text import printable
 Command = TypeVar("Command", bound=Callable[..., Any])
 PATH = click.Path(path_type=Path, readable=False)
 UNITS = {"ns": 1, "us": 10**3, "µs": 10**3, "ms": 10**6, "s": 10**9, "": 10**9}
-# A load this quick needs no progress display.
-QUIET_SECONDS = 2
+# A load this quick needs no progress display; a log gets a line this often.
+TERMINAL_SECONDS, LOG_SECONDS = 1, 5
 
 
 def _time(_context: click.Context, _option: click.Parameter, text: str | None) -> int | None:
@@ -54,33 +54,32 @@ def open_trace(path: Path, **window: Any) -> Trace:
 
 @contextlib.contextmanager
 def _progress() -> Iterator[Progress]:
-    began = time.monotonic()
-    bars: list[Any] = []
+    """A bar on a terminal; in a log, a line every few seconds."""
+    shown = time.monotonic()
+    bar = None
 
     def show(doing: str, done: int, total: int) -> None:
-        if time.monotonic() - began < QUIET_SECONDS:
+        nonlocal bar, shown
+        if bar is None and time.monotonic() - shown < (
+            TERMINAL_SECONDS if sys.stderr.isatty() else LOG_SECONDS
+        ):
             return
-        if not bars:
+        if not sys.stderr.isatty():
+            click.echo(f"{doing} {100 * done // total}%" if total else doing, err=True)
+            shown = time.monotonic()
+            return
+        if bar is None:
             from tqdm import tqdm
 
-            # In a log file, redrawing the bar adds a line each time.
-            bars.append(
-                tqdm(
-                    desc=doing,
-                    bar_format="{desc}",
-                    leave=False,
-                    mininterval=0.1 if sys.stderr.isatty() else 5,
-                )
-            )
-        bar = bars[0]
-        bar.total, bar.bar_format = total, "{desc} {percentage:3.0f}% |{bar}|" if total else "{desc}"
-        bar.set_description_str(doing, refresh=doing != bar.desc)
-        bar.update(done - bar.n)
+            bar = tqdm(desc=doing, bar_format="{desc}", leave=False)
+        bar.n, bar.total = done, total
+        bar.bar_format = "{desc} {percentage:3.0f}% |{bar}|" if total else "{desc}"
+        bar.set_description_str(doing)
 
     try:
         yield show
     finally:
-        for bar in bars:
+        if bar is not None:
             bar.close()
 
 

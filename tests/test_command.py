@@ -37,7 +37,7 @@ def test_json_is_alone_on_standard_output_and_writes_nothing(tmp_path):
     path = write(tmp_path, [*loop(9), kernel(1, -1)])
     done = whyidle("report", path, "--json", cwd=tmp_path)
     assert json.loads(done.stdout) == json.loads(json.dumps(dataclasses.asdict(analyze(path))))
-    assert done.stderr.startswith("warning: ")
+    assert "warning: " in done.stderr
     assert os.listdir(tmp_path) == ["trace.json"]
 
 

@@ -26,7 +26,8 @@ GRAPH_FIXES = {
 
 
 def dispatch(evidence: Evidence) -> Finding | None:
-    if not evidence.matters("dispatch"):
+    # Without the GPU's events, a launch that waited for the GPU cannot be told from a slow one.
+    if not evidence.matters("dispatch") or evidence.lost_device_events:
         return None
     spread = evidence.idle_in("dispatch", "launch_latency")
     source = evidence.facts.get("format", "")
@@ -72,12 +73,12 @@ def too_small_for_gpu(evidence: Evidence) -> Finding | None:
         "Work too small for a GPU",
         f"The average kernel runs for {duration(sizes['mean_ns'])}, less than the "
         f"{duration(sizes['launch_ns'])} that the call to launch it takes. The GPU computes for only "
-        f"{evidence.amount(compute)}.",
+        f"{evidence.amount(compute)}. This is another way to win the time lost to many small ops, not a "
+        "further gain.",
         "Give each op far more data, with a much larger batch, or try the CPU, where an op needs no launch.",
         evidence.idle_in("dispatch", "launch_latency", "sync"),
         evidence.gain("dispatch"),
-        "The per-op cost, which a much larger batch spreads thin. It is the same time as under “Many small "
-        "ops”.",
+        "The per-op cost, which a much larger batch spreads thin.",
     )
 
 

@@ -101,7 +101,7 @@ def describe(db: Database, file: Path) -> None:
     capture = _manifest(folder)
     recording = next(r for r in capture.traces if (folder / r.file).resolve() == file)
     for key, value in ((capture.machine or {}) | (recording.machine or {})).items():
-        db.fact(f"machine.{key}", value)
+        db.fact(f"machine.{key}", None if value == "unknown" else value)
     if len(capture.traces) > 1:
         db.fact("rank", recording.rank)
         db.fact("world_size", len(capture.traces))

@@ -55,38 +55,35 @@ eventful AS (
     SELECT span_id AS launch_id FROM call_causes
     UNION SELECT outermost_call FROM host_spans JOIN labels USING (label_id) WHERE kind = 'overhead' AND role <> 'queue_full'
 ),
-launched AS (FROM idle WHERE NOT at_end AND NOT queued),
-parts AS (
-    SELECT device, gap_start AS start_ns, gap_end AS end_ns, pid, -1 AS thread FROM idle WHERE at_end
-    UNION ALL BY NAME
-    SELECT device, gap_start AS start_ns, gap_end AS end_ns, 'unknown' AS cause FROM idle WHERE NOT at_end AND launch_id IS NULL
-    UNION ALL BY NAME
-    SELECT device, gap_start AS start_ns, gap_end AS end_ns, stack_id, 'device_wait' AS cause FROM idle WHERE NOT at_end AND queued
-    UNION ALL BY NAME
-    SELECT device, stack_id, pid, unnest([
-        {start_ns: gap_start, end_ns: late_until, thread: thread, cause: NULL},
-        {start_ns: late_until, end_ns: driver_until, thread: NULL, cause: coalesce(c.cause, 'launch_latency')},
-        {start_ns: driver_until, end_ns: gap_end, thread: NULL, cause: if(c.cause = 'warmup', c.cause, 'device_wait')}
-    ], max_depth := 2)
-    FROM (
-        SELECT *,
-            least(greatest(if(launch_id IN (FROM eventful), launch_end_ns, launch_start_ns), gap_start), gap_end) AS late_until,
-            least(launch_end_ns + getvariable('driver_delay_ns'), gap_end) AS driver_until
-        FROM launched
-    ) LEFT JOIN call_causes c ON c.span_id = launch_id
+launched AS MATERIALIZED (
+    SELECT device, pid, thread, stack_id, gap_start, gap_end, c.cause::cause AS call_cause,
+        least(greatest(if(launch_id IN (FROM eventful), launch_end_ns, launch_start_ns), gap_start), gap_end) AS late_until,
+        least(launch_end_ns + getvariable('driver_delay_ns'), gap_end) AS driver_until
+    FROM idle LEFT JOIN call_causes c ON c.span_id = launch_id WHERE NOT at_end AND NOT queued
+),
+parts (device, start_ns, end_ns, pid, thread, stack_id, cause) AS (
+    SELECT device, gap_start, gap_end, pid, -1, NULL::INTEGER, NULL::cause FROM idle WHERE at_end
+    UNION ALL
+    SELECT device, gap_start, gap_end, pid, NULL, stack_id, if(queued, 'device_wait'::cause, 'unknown'::cause)
+    FROM idle WHERE NOT at_end AND (queued OR launch_id IS NULL)
+    UNION ALL
+    SELECT device, gap_start, late_until, pid, thread, NULL, NULL FROM launched
+    UNION ALL
+    SELECT device, late_until, driver_until, pid, NULL, stack_id, coalesce(call_cause, 'launch_latency'::cause) FROM launched
+    UNION ALL
+    SELECT device, driver_until, gap_end, pid, NULL, stack_id, if(call_cause = 'warmup', call_cause, 'device_wait'::cause)
+    FROM launched
 )
 SELECT device, step, greatest(a.start_ns, p.start_ns) AS start_ns, least(a.end_ns, p.end_ns) AS end_ns,
-    pid, thread, coalesce(stack_id, -1) AS stack_id, cause::cause AS cause
+    pid, thread, coalesce(stack_id, -1) AS stack_id, cause
 FROM parts a JOIN periods p ON a.start_ns < p.end_ns AND a.end_ns > p.start_ns
 WHERE a.start_ns < a.end_ns AND p.start_ns < p.end_ns;
 
-CREATE TABLE idle_causes AS SELECT device, start_ns, end_ns, cause FROM blame WHERE cause IS NOT NULL;
+CREATE TABLE idle_causes AS SELECT device, step, start_ns, end_ns, cause FROM blame WHERE cause IS NOT NULL;
 
-CREATE TABLE idle_by_step AS
-SELECT device, step, cause, sum(end_ns - start_ns)::BIGINT AS idle_ns FROM blame WHERE cause IS NOT NULL GROUP BY ALL;
-
-CREATE TABLE idle_by_stack AS
-SELECT device, stack_id, cause, sum(end_ns - start_ns)::BIGINT AS idle_ns FROM blame WHERE cause IS NOT NULL GROUP BY ALL;
+-- name: settled_by_stack
+SELECT stack_id, enum_code(cause) AS cause, sum(end_ns - start_ns)::BIGINT AS ns FROM blame
+WHERE blame.cause IS NOT NULL AND device = getvariable('device') GROUP BY ALL;
 
 -- name: blamed_threads
 SELECT DISTINCT pid, thread FROM blame WHERE cause IS NULL ORDER BY ALL;
@@ -95,20 +92,18 @@ SELECT DISTINCT pid, thread FROM blame WHERE cause IS NULL ORDER BY ALL;
 SELECT device, step, start_ns, end_ns FROM blame
 WHERE cause IS NULL AND pid IS NOT DISTINCT FROM $pid AND thread = $thread ORDER BY device, start_ns;
 
--- name: add_pieces
-CREATE OR REPLACE TEMP MACRO cause_of(code) AS enum_range(NULL::cause)[code + 1]::cause;
-INSERT INTO idle_causes SELECT device, start_ns, end_ns, cause_of(cause) FROM runs;
-INSERT INTO idle_by_step
-SELECT device, step, cause_of(cause), ns FROM (SELECT device, step, cause, sum(end_ns - start_ns) AS ns FROM runs GROUP BY ALL);
-INSERT INTO idle_by_stack
-SELECT device, stack_id, cause_of(cause), ns FROM (SELECT device, stack_id, cause, sum(ns) AS ns FROM pieces GROUP BY ALL);
+-- name: add_runs
+INSERT INTO idle_causes
+SELECT device, step, start_ns, end_ns, known.cause
+FROM runs JOIN (SELECT unnest(enum_range(NULL::cause))::cause AS cause) known ON enum_code(known.cause) = runs.cause;
 
 -- name: finish
 DROP TABLE blame;
 
-CREATE VIEW step_parts AS
+CREATE TABLE step_parts AS
 SELECT device, step, part, sum(ns)::BIGINT AS ns FROM (
-    SELECT device, step, cause::VARCHAR AS part, idle_ns AS ns FROM idle_by_step
+    SELECT device, step, cause::VARCHAR AS part, ns
+    FROM (SELECT device, step, cause, sum(end_ns - start_ns) AS ns FROM idle_causes GROUP BY ALL)
     UNION ALL SELECT device, step, 'compute', compute_ns FROM busy
     UNION ALL SELECT device, step, 'copy', local_ns - compute_ns FROM busy
     UNION ALL SELECT device, step, 'collective', busy_ns - local_ns FROM busy
@@ -119,6 +114,3 @@ SELECT device, part, sum(ns) FROM step_parts GROUP BY ALL ORDER BY 3 DESC, part;
 
 -- name: step_parts
 SELECT step, part, ns FROM step_parts WHERE device = coalesce(getvariable('device'), -1) ORDER BY step, ns DESC, part;
-
--- name: by_stack
-SELECT stack_id, enum_code(cause) AS cause, idle_ns FROM idle_by_stack WHERE device = coalesce(getvariable('device'), -1);

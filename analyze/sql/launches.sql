@@ -10,11 +10,10 @@ WHERE kind = 'api';
 CREATE TABLE work AS
 WITH scoped AS (SELECT EXISTS (FROM raw_activities WHERE pid IS NOT NULL) AS by_process),
 launch AS (
-    SELECT CASE WHEN by_process THEN pid ELSE 0 END AS scope, correlation,
-        arg_min(span_id, start_ns) AS span_id
-    FROM (FROM calls QUALIFY row_number() OVER (
-        PARTITION BY pid, correlation ORDER BY start_ns, end_ns DESC, span_id) = 1), scoped
-    WHERE correlation IS NOT NULL GROUP BY ALL
+    -- Of calls that begin together, the outermost has the lowest span_id.
+    SELECT if(by_process, pid, 0) AS scope, correlation,
+        (min(start_ns::HUGEINT * 4294967296 + span_id) & 4294967295)::INTEGER AS span_id
+    FROM calls, scoped WHERE correlation IS NOT NULL GROUP BY ALL
 ),
 linked AS (
     SELECT a.kind, name_id, class, device, coalesce(stream, 0) AS stream, bytes, a.correlation,
@@ -26,8 +25,12 @@ linked AS (
     LEFT JOIN launch l ON l.scope = coalesce(a.pid, 0) AND l.correlation = a.correlation
     LEFT JOIN calls c USING (span_id)
     WHERE is_valid(a.start_ns, a.end_ns)
+),
+numbering AS (
+    SELECT device, sum(count(*)) OVER (ORDER BY device) - count(*) AS first_id
+    FROM raw_activities WHERE is_valid(start_ns, end_ns) GROUP BY device
 )
-SELECT row_number() OVER (ORDER BY device, position)::INTEGER - 1 AS activity_id, * EXCLUDE (position, own_pid),
+SELECT (first_id + position - 1)::INTEGER AS activity_id, * EXCLUDE (first_id, position, own_pid),
     coalesce(own_pid, (SELECT first(pid ORDER BY weight DESC, thread) FROM threads), 0) AS pid
 FROM (
     SELECT *, row_number() OVER in_order AS position,
@@ -40,7 +43,7 @@ FROM (
     WINDOW in_order AS (
         PARTITION BY device ORDER BY start_ns, launch_start_ns NULLS LAST, end_ns, stream, name_id, correlation),
     earlier AS (in_order ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
-);
+) JOIN numbering USING (device);
 
 -- How many activities were launched and not yet started, after each launch and each start.
 CREATE TABLE queue_depth AS

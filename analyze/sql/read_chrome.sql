@@ -32,12 +32,14 @@ SELECT
             WHEN 'cpu_op' THEN 'op' WHEN 'python_function' THEN 'python' WHEN 'cuda_runtime' THEN 'api'
             WHEN 'cuda_driver' THEN 'api' WHEN 'user_annotation' THEN 'range' WHEN 'overhead' THEN 'overhead'
             WHEN 'Operator' THEN 'op' WHEN 'Runtime' THEN 'api'   -- until torch 1.9
+            WHEN 'os_runtime' THEN 'os'                           -- our own Perfetto export
             WHEN 'CPU functions' THEN 'op'                        -- the autograd profiler has no `cat`
         END::span_kind
     END AS span,
     CASE WHEN ph = 'X' AND span IS NULL THEN
         CASE cat
-            WHEN 'kernel' THEN 'kernel' WHEN 'gpu_memcpy' THEN 'memcpy' WHEN 'gpu_memset' THEN 'memset'
+            WHEN 'kernel' THEN if(args."whole graph", 'graph', 'kernel')
+            WHEN 'gpu_memcpy' THEN 'memcpy' WHEN 'gpu_memset' THEN 'memset'
             WHEN 'Kernel' THEN 'kernel' WHEN 'Memcpy' THEN 'memcpy' WHEN 'Memset' THEN 'memset'
         END::activity_kind
     END AS activity,
@@ -55,7 +57,8 @@ FROM read_json($file, format = 'array', records = true, ignore_errors = true, ma
         ph: 'VARCHAR', cat: 'VARCHAR', name: 'VARCHAR', pid: 'VARCHAR', tid: 'VARCHAR',
         ts: $decimal, dur: 'DOUBLE',
         args: 'STRUCT(correlation BIGINT, device INTEGER, stream BIGINT, bytes BIGINT, name VARCHAR,
-            "Sequence number" BIGINT, "External id" BIGINT, "Python id" BIGINT, "Call stack" VARCHAR)'
+            "Sequence number" BIGINT, "External id" BIGINT, "Python id" BIGINT, "Call stack" VARCHAR,
+            "whole graph" BOOLEAN)'
     })
 -- Flow arrows repeat what correlation ids say; instants and counters take no time.
 WHERE ph NOT IN ('f', 's', 't', 'i', 'I', 'C') OR (ph IS NULL AND ts IS NOT NULL);

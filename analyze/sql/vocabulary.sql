@@ -116,7 +116,9 @@ ORDER BY label_id;
 CREATE MACRO short_kernel_name(name) AS left(concat_ws(' ',
     regexp_replace(regexp_replace(regexp_replace(replace(name, '(anonymous namespace)::', ''),
         '^(void |std::enable_if<.*?>::type )', ''), '(.)[<(].*', '\1'), '.*::', ''),
-    nullif(regexp_extract(name, '<.*?\b(\w*Functor_\w+|\w+_kernel_(?:cuda|impl)|cutlass_\w+|[A-Z][a-z]+Functor)', 1), '')
+    coalesce(
+        nullif(regexp_extract(name, '<.*?\b(\w*Functor_\w+|\w+_kernel_cuda|cutlass_\w+|[A-Z][a-z]+Functor|scalar_\w+_op)', 1), ''),
+        nullif(regexp_extract(replace(name, 'gpu_kernel_impl', ''), '<.*?\b(\w+_kernel(?:_impl)?)\(', 1), ''))
 ), 80);
 
 CREATE TABLE work_names AS
