@@ -50,7 +50,7 @@ class Agent:
         self._frameworks: list[str] = []
         self._window: Any = None
         self.recorder = self._new_recorder()
-        hooks: dict[str, Any] = {"torch": torch_hooks.install} if options.engine != "tensorflow" else {}
+        hooks: dict[str, Any] = dict(torch_hooks.AFTER_IMPORT) if options.engine != "tensorflow" else {}
         if options.engine != "torch":
             keras = tensorflow_hooks.install_keras
             hooks.update(tensorflow=tensorflow_hooks.install, keras=keras, tf_keras=keras)
@@ -89,6 +89,14 @@ class Agent:
         take = self.recorder.take
         if take is not None and take.source == "time" and take.draft and take.thread == get_ident():
             self.recorder.discard()
+
+    def only_helps(self, *_: Any) -> None:
+        """This process starts ranks or loads data, so a time window of it would show only waiting."""
+        recorder = self.recorder
+        if recorder.source == "time":
+            recorder.discard()
+            recorder.source = None
+            recorder.part.update(source=None, done=False)
 
     def _new_recorder(self) -> Recorder:
         nsys = self.options.engine == "nsys"

@@ -28,6 +28,4 @@ def for_draft(take: Take) -> dict[str, str]:
     else:
         what, remedy = "These are warm-up steps, which may be slower than later ones", "use --warmup 0"
     message = f"The program ended before the usual recording. {what}. Let it run longer, or {remedy}."
-    if take.engine.name == "torch" and take.engine.gpu_progress():
-        return note("device_events_missing", f"{message} The GPU's side is left out of such a recording.")
     return note("short_program", message)

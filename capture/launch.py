@@ -19,6 +19,7 @@ from .files import START, note, say
 from .folder import Folder
 from .options import VARIABLE, Options
 from .program import WINDOWS, Program, command_line, has_terminal, interpreter, is_python, locate
+from .progress import Progress
 from .torch_engine import NO_CUPTI
 
 POLL = 0.1
@@ -89,6 +90,7 @@ class _Run:
         self.stopped_at: float | None = None
         self.began = self.sampled = time.monotonic()
         self.signals: list[int] = []
+        self.progress = Progress(options)
 
     def run(self, command: Sequence[str], environment: dict[str, str]) -> int:
         with self._catching_signals():
@@ -112,7 +114,7 @@ class _Run:
                         say(f"recording failed, and the program goes on: {error}")
             try:
                 if not self.folder.describe(self.session.finish() if self.session else None):
-                    say(f"nothing was recorded. {self._why_nothing()}")
+                    say(f"nothing was recorded. {self._why_nothing(code)}")
             except OSError as error:
                 say(f"the capture could not be saved: {error}")
         return code if self.stopped_at is None else 0
@@ -147,7 +149,9 @@ class _Run:
                 return
             (folder.path / START).touch()
             self.started = True
+            say("the wait is over; recording begins.")
         parts = folder.parts()
+        self.progress.tell(parts, now)
         recording = any(part.get("recording") for part in parts)
         if self.session is not None and not self.session.python:
             recording = self.session.collecting
@@ -183,12 +187,19 @@ class _Run:
                     own.append(pid)
         return own
 
-    def _why_nothing(self) -> str:
+    def _why_nothing(self, code: int) -> str:
         if not self.started:
             return "The program ended while whyidle was still waiting to start."
         notes = self.folder.notes + [known for part in self.folder.all_parts() for known in part["notes"]]
         if notes:
             return str(notes[0]["message"])
+        if code:
+            return f"The program ended with exit code {code} before its first step."
+        if self.options.seconds is not None:
+            return (
+                "The program ran no torch or TensorFlow in a Python that whyidle can enter, or never used "
+                "this machine's GPU. To record it on the CPU, set CUDA_VISIBLE_DEVICES=-1."
+            )
         return (
             "The program ended before its first step, or ran no torch or TensorFlow in a Python that "
             "whyidle can enter (3.8 or later, outside a container, without -E, -I or -S). For a very "

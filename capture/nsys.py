@@ -167,6 +167,7 @@ class Session:
         if report is None:
             return
         self._exported = True
+        say("exporting the recording from nsys.")
         export = self.private / TRACE
         worked, said = call(self.nsys, "export", "--type=sqlite", "--output", str(export), str(report))
         try:

@@ -25,7 +25,7 @@ class NvtxEngine(Engine):
         self._ops: Any = None
         self._frames: Frames | None = None
 
-    def start(self, stacks: bool, device: bool, work: Path) -> None:
+    def start(self, stacks: bool, work: Path) -> None:
         self.has_frames = ranges.nvtx_calls() is not None
         # What `nsys --pytorch=autograd-nvtx` does, but with any nsys, and only for the recorded steps.
         if isinstance(self._framework, TorchEngine) and self._framework.torch.cuda.is_initialized():
@@ -48,6 +48,9 @@ class NvtxEngine(Engine):
 
     def has_gpu(self) -> bool:
         return self._framework.has_gpu()
+
+    def wait_for_gpu(self) -> None:
+        self._framework.wait_for_gpu()
 
     def gpu_progress(self) -> int | None:
         return self._framework.gpu_progress()

@@ -19,7 +19,8 @@ from .take import Engine, Part, Take
 SOURCES = ("time", "module", "optimizer", "cycle", "marks")  # of steps; a later one overrules an earlier
 DRAFT_STEPS = 2
 TIMED_STEPS = 5
-FAST_STEPS, FAST_SECONDS = 20, 0.025  # very short steps need this many more to reach their speed
+FAST_ROUNDS, FAST_SECONDS = 4, 0.025  # very short steps are timed again, as they take longer to reach speed
+BACKLOG = 0.1  # of the timed steps' length: a GPU that is further behind than this sets their pace
 RECORDED_STEPS = 10
 ENOUGH_SECONDS = 10.0  # slow steps: fewer are timed and recorded
 GPU_SECONDS = 1.0  # fast steps: nvidia-smi needs this long to show anything
@@ -67,7 +68,7 @@ class Recorder:
                 self.discard()
             with contextlib.suppress(Exception):
                 self.part.add_note("capture_failed", message)
-                self.part.update(recording=False, done=True)
+                self.part.update(recording=False, saving=False, done=True)
         finally:
             self._own_time += time.perf_counter() - began
             self._lock.release()
@@ -211,14 +212,15 @@ class Recorder:
                     self.save(*self._burst_notes(source))
             self.save(*self._burst_notes(source))
         yield from self._skip(self.prefetched)
+        timed = self._in_rounds(TIMED_STEPS)
         if self.options.warmup:
             began = time.monotonic()
-            yield from self._time(self._in_rounds(TIMED_STEPS), enough)
-            for _ in range(FAST_STEPS if alone else 0):
+            yield from self._time(engine, timed, enough)
+            for _ in range(FAST_ROUNDS if alone else 0):
                 if time.monotonic() - began < FAST_SECONDS:
-                    yield from self._time(1, enough)
+                    yield from self._time(engine, timed, enough)
         while alone and self._awaits_optimizer(source, SHORT_PATIENCE):
-            yield from self._time(1, enough)
+            yield from self._time(engine, timed, enough)
         take = self.begin(engine, source)
         # The first step pays for the profiler's start, during which a loader filled its queue.
         if self.options.warmup:
@@ -249,7 +251,7 @@ class Recorder:
             yield
             take.end_step()
         self.save()
-        yield from self._time(1, 0.0)
+        yield from self._time(take.engine, 1, 0.0)
         self.part.update(trace={**self.part.fields["trace"], "unprofiled_step_ns": self._unprofiled})
         self.finish()
 
@@ -269,15 +271,23 @@ class Recorder:
         for _ in range(count):
             yield
 
-    def _time(self, count: int, enough: float) -> Plan:
-        began = time.monotonic()
+    def _time(self, engine: Engine, count: int, enough: float) -> Plan:
+        engine.wait_for_gpu()
+        began, times = time.monotonic(), []
         for _ in range(count):
             before = time.perf_counter_ns()
             yield
-            self._unprofiled.append(time.perf_counter_ns() - before)
-            del self._unprofiled[: -self._in_rounds(TIMED_STEPS)]
+            times.append(time.perf_counter_ns() - before)
             if time.monotonic() - began > enough:
-                return
+                break
+        # A host that never waits runs steps ahead of its GPU, until the queue is full. Its clock alone
+        # would make these steps look quicker than the recorded ones, and the profiler would get the blame.
+        before = time.perf_counter_ns()
+        engine.wait_for_gpu()
+        backlog, total = time.perf_counter_ns() - before, sum(times)
+        if backlog > BACKLOG * total:
+            times = [(total + backlog) // len(times)] * len(times)
+        self._unprofiled = times
 
     def _awaits_optimizer(self, source: str, seconds: float) -> bool:
         made = self.optimizer_made

@@ -25,7 +25,7 @@ class Engine:
     name = ""
     has_frames = True
 
-    def start(self, stacks: bool, device: bool, work: Path) -> None:
+    def start(self, stacks: bool, work: Path) -> None:
         raise NotImplementedError
 
     def stop(self) -> None:
@@ -37,6 +37,13 @@ class Engine:
 
     def has_gpu(self) -> bool:
         return False
+
+    def too_early(self) -> bool:
+        """Starting now would set a GPU up before the program has chosen one, or forked."""
+        return False
+
+    def wait_for_gpu(self) -> None:
+        """Return once the GPU has done what it was given."""
 
     def gpu_progress(self) -> int | None:
         """A number that changes while the program gives the GPU work; None if it cannot use one."""
@@ -71,15 +78,14 @@ class Part:
 
 class Take:
     def __init__(self, engine: Engine, part: Part, source: str, stacks: bool, draft: bool = False) -> None:
-        """A draft stands in for the real take if the program ends early. In torch it leaves the GPU alone:
-        tracing a GPU slows the steps after it, and can cost a later recording its kernels."""
+        """A draft stands in for the real take if the program ends early."""
         self.engine, self.part, self.source, self.stacks, self.draft = engine, part, source, stacks, draft
         self.thread = threading.get_ident()
         self.must_end: str | None = None  # why, as another thread has found; empty if its time is up
         self.steps: dict[str, int] = {}
         self._open: tuple[str, int, ranges.End] | None = None
         part.update(source=source, recording=not draft, done=False)
-        engine.start(stacks, not draft, part.folder / WORK)
+        engine.start(stacks, part.folder / WORK)
         self._memory = machine.memory()
         self._cpu = machine.thread_times()
         self.began, self._began_at = time.monotonic(), time.time()
@@ -118,6 +124,7 @@ class Take:
     def _save(self, unprofiled: list[int], notes: list[dict[str, str]]) -> None:
         ended_at = time.time()
         threads = machine.thread_use(self._cpu, time.monotonic() - self.began)
+        self.part.update(recording=False, saving=True)
         unfinished = self._stop()
         rank = self.engine.rank()
         name = f"trace-{self.part.id}" if rank is None else f"rank{rank}-{self.part.id}"
@@ -142,6 +149,7 @@ class Take:
             step_names=list(self.steps),
             span=[self._began_at, ended_at],
             recording=False,
+            saving=False,
         )
         if earlier and earlier != trace.get("file"):
             with contextlib.suppress(OSError):

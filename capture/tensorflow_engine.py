@@ -21,9 +21,9 @@ class TensorFlowEngine(Engine):
         self._logs = Path()
         self._frames: Frames | None = None
 
-    def start(self, stacks: bool, device: bool, work: Path) -> None:
+    def start(self, stacks: bool, work: Path) -> None:
         self._logs = Path(tempfile.mkdtemp(dir=work))
-        # No options: TensorFlow 2.22 ignores them. So the GPU is always recorded, and frames are ours to add.
+        # No options: TensorFlow 2.22 ignores them. So frames are ours to add.
         self.tf.profiler.experimental.start(str(self._logs))
         self._frames = Frames() if stacks else None
 

@@ -6,6 +6,7 @@ import gzip
 import inspect
 import os
 import re
+import shutil
 import sys
 import warnings
 from pathlib import Path
@@ -28,6 +29,12 @@ def records_kernels(torch: Any) -> bool:
     return torch.autograd.ProfilerActivity.CUDA in supported()
 
 
+def captures_graph(torch: Any) -> bool:
+    """Starting or stopping a profiler would break a CUDA graph that is being captured."""
+    capturing = getattr(torch.cuda, "is_current_stream_capturing", None)
+    return bool(capturing and torch.cuda.is_initialized() and capturing())
+
+
 class TorchEngine(Engine):
     name = "torch"
 
@@ -36,13 +43,14 @@ class TorchEngine(Engine):
         self._profile: Any = None
         self._frames: Frames | None = None
 
-    def start(self, stacks: bool, device: bool, work: Path) -> None:
+    def start(self, stacks: bool, work: Path) -> None:
         torch = self.torch
         if torch._C._autograd._profiler_enabled():
             raise RuntimeError("the program already runs a torch profiler of its own")
         kinds = torch.profiler.ProfilerActivity
         activities = [kinds.CPU]
-        if device and self.has_gpu() and records_kernels(torch):
+        # In a draft too: from torch 2.13, a process whose first profile leaves the GPU out never records it.
+        if self.has_gpu() and records_kernels(torch):
             activities.append(kinds.CUDA)
         own_frames = tuple(map(int, re.findall(r"\d+", torch.__version__)[:2])) >= (1, 12)
         own_frames = own_frames and torch.autograd.kineto_available()
@@ -86,6 +94,19 @@ class TorchEngine(Engine):
 
     def has_gpu(self) -> bool:
         return bool(self.torch.cuda.is_available())
+
+    def too_early(self) -> bool:
+        # Asking torch whether there is a GPU would fix CUDA_VISIBLE_DEVICES, and break CUDA in a later fork.
+        version = self.torch.version
+        likely = (version.cuda and shutil.which("nvidia-smi")) or getattr(version, "hip", None)
+        hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+        return bool(likely) and not hidden and not self.torch.cuda.is_initialized()
+
+    def wait_for_gpu(self) -> None:
+        cuda = self.torch.cuda
+        for device in range(cuda.device_count() if cuda.is_initialized() else 0):
+            if cuda.memory_reserved(device):  # waiting for an unused GPU would take memory on it
+                cuda.synchronize(device)
 
     def gpu_progress(self) -> int | None:
         cuda = self.torch.cuda

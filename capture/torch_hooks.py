@@ -6,6 +6,7 @@ import functools
 from typing import TYPE_CHECKING, Any, Callable
 
 from .ranges import compiling
+from .torch_engine import captures_graph
 
 if TYPE_CHECKING:
     from .agent import Agent
@@ -15,11 +16,9 @@ MOST_PREFETCHED = 64
 
 def install(torch: Any, agent: Agent) -> None:
     def report(source: str, owner: Any) -> None:
-        # Starting or stopping a profiler would break a CUDA graph that is being captured.
-        capturing = getattr(torch.cuda, "is_current_stream_capturing", None)
         if torch.utils.data.get_worker_info() is not None:
             agent.recorder.off = True
-        elif not (capturing and torch.cuda.is_initialized() and capturing()):
+        elif not captures_graph(torch):
             agent.recorder.event(source, id(owner), "torch")
 
     def outermost(source: str) -> Callable[[Any], Any]:
@@ -59,6 +58,15 @@ def install(torch: Any, agent: Agent) -> None:
     agent.before(torch.utils.data.DataLoader, "_get_iterator", new_loader)
     for profiler in (torch.autograd.profiler.profile, torch.autograd.profiler.emit_nvtx):
         agent.before(profiler, "__init__", agent.give_way)
+    agent.before(torch.utils.data._utils.worker, "_worker_loop", agent.only_helps)
+    agent.before(torch.multiprocessing.ProcessContext, "join", agent.only_helps)
+
+
+def _install_torchrun(launcher: Any, agent: Agent) -> None:
+    agent.before(launcher.elastic_launch, "__call__", agent.only_helps)
+
+
+AFTER_IMPORT = {"torch": install, "torch.distributed.launcher.api": _install_torchrun}
 
 
 def _watch_modules(module: Any, wrap: Callable[[Any], Any], agent: Agent) -> None:

@@ -14,6 +14,7 @@ from typing import Callable
 
 from .recorder import PATIENCE, Recorder
 from .take import Take
+from .torch_engine import captures_graph
 
 POLL = 0.1
 MOST_TRIES = 5  # to find the main thread outside the framework
@@ -24,6 +25,8 @@ GIVE_UP_AFTER = 600.0  # on steps, when the window showed an idle GPU
 
 _PendingCall = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)
 _INSIDE = tuple(f"{os.sep}{name}{os.sep}" for name in ("torch", "tensorflow"))
+# Frames of processes that import torch, but only wait for the ranks or load data for one.
+_HELPERS = {("api.py", "launch_agent"), ("spawn.py", "join"), ("worker.py", "_worker_loop")}
 
 
 class Window:
@@ -93,9 +96,12 @@ class Window:
         return 0
 
     def _act(self, frame: FrameType | None) -> None:
-        files = []
+        if self._framework() == "torch" and captures_graph(sys.modules["torch"]):
+            return
+        files, helper = [], False
         while frame is not None:
             files.append(frame.f_code.co_filename)
+            helper = helper or (os.path.basename(files[-1]), frame.f_code.co_name) in _HELPERS
             frame = frame.f_back
         recorder = self.recorder
         importing = any(file.startswith("<frozen importlib") for file in files)
@@ -108,22 +114,26 @@ class Window:
             if not inside or self._tries > MOST_TRIES:
                 self._tries = 0
                 recorder.end_if_due()
+        elif helper:
+            recorder.last_activity = time.monotonic()
         elif recorder.options.seconds is not None:
-            self.begin()
+            self.begin(wait_for_gpu=not overdue)
         elif self._stage == "final":
             if recorder.source == "time":
                 recorder.window_is_enough = True
                 recorder.finish()
-        elif importing or any(_is_launcher(file) for file in files):
+        elif importing:
             recorder.last_activity = time.monotonic()
         elif not inside or overdue:
             self.begin(wait_for_gpu=not overdue)
 
-    def begin(self, wait_for_gpu: bool = False) -> None:
+    def begin(self, wait_for_gpu: bool = True) -> None:
         recorder, stage = self.recorder, self._next_stage()
         if stage is None or not recorder.started:
             return
         engine = recorder.engine_for(self._framework())
+        if (wait_for_gpu or stage == "draft") and engine.too_early():
+            return
         if stage == "final" and recorder.options.seconds is None:
             self._progress = [*self._progress[-2:], engine.gpu_progress()]
             recorder.window_is_enough = self._progress[-1] is None or len(set(self._progress)) == 3
@@ -132,10 +142,3 @@ class Window:
         self._stage = stage
         recorder.follow("time")
         recorder.begin(engine, "time", draft=stage == "draft")
-
-
-def _is_launcher(file: str) -> bool:
-    """torchrun and its like import torch, but only wait for the ranks."""
-    return any(
-        os.path.join("torch", *path) in file for path in (("distributed", "elastic"), ("multiprocessing",))
-    )

@@ -72,6 +72,12 @@ def test_bad_usage_says_why_and_leaves_nothing(tmp_path, words, said):
     assert not list(tmp_path.iterdir())
 
 
+def test_a_program_that_fails_at_once_is_not_called_too_short(tmp_path):
+    done = run(tmp_path, "--", sys.executable, "-c", "raise SystemExit(3)", code=3)
+    assert "exit code 3 before its first step" in done.stderr
+    assert "--seconds" not in done.stderr
+
+
 def test_a_folder_in_use_is_refused(tmp_path):
     kept = script(tmp_path, "mine")
     assert "not empty" in run(tmp_path, "--", sys.executable, "-c", "", code=2).stderr

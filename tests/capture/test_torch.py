@@ -51,7 +51,8 @@ def test_training_is_recorded_and_the_slow_function_named(tmp_path, python):
     assert_blames(tmp_path, "host_code", "prepare_batch")
 
 
-def test_each_rank_of_torchrun_gets_a_trace(tmp_path, python):
+@pytest.mark.parametrize("window", [False, True])
+def test_each_rank_of_torchrun_gets_a_trace(tmp_path, python, window):
     torchrun = (
         [Path(PYTHON).with_name("torchrun")] if python == PYTHON else [python, "-m", "torch.distributed.run"]
     )
@@ -62,11 +63,12 @@ def test_each_rank_of_torchrun_gets_a_trace(tmp_path, python):
         f"--master_port={free_port()}",
     ]
     env = {"GLOO_SOCKET_IFNAME": "lo"}
-    run(tmp_path, "--steps", 3, "--", *torchrun, "--nproc_per_node=2", *loopback, TRAIN, env=env)
+    options = ["--seconds", 100, "--no-stacks"] if window else ["--steps", 3]
+    run(tmp_path, *options, "--", *torchrun, "--nproc_per_node=2", *loopback, TRAIN, env=env)
     assert [trace["rank"] for trace in description(tmp_path)["traces"]] == [0, 1]
     assert len(list(tmp_path.glob("*.gz"))) == 2
     for rank in (0, 1):
-        assert len(named(events(tmp_path, rank), "whyidle.step#")) == 3
+        assert len(named(events(tmp_path, rank), "whyidle.step#")) == (0 if window else 3)
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])
@@ -75,6 +77,13 @@ def test_loader_workers_get_no_trace(tmp_path, method):
     assert len(only_trace(tmp_path)["profiled_step_ns"]) == 10
     assert len(only_trace(tmp_path)["unprofiled_step_ns"]) == 6
     assert len(list(tmp_path.glob("*.gz"))) == 1
+
+
+def test_loader_workers_get_no_time_window(tmp_path):
+    program = [PYTHON, TRAIN, "--workers", 1, "--start-method", "spawn"]
+    run(tmp_path, "--seconds", 100, "--no-stacks", "--", *program)
+    assert only_trace(tmp_path)["step_source"] == "time"
+    assert named(events(tmp_path), "Optimizer.step#")
 
 
 def test_inference_started_with_dash_m_steps_by_module_calls(tmp_path, python):
@@ -163,7 +172,7 @@ def test_waits_for_a_signal_then_stops_the_program(tmp_path, trigger):
 def test_the_capture_is_usable_while_the_program_goes_on(tmp_path):
     folder, end = tmp_path / "capture", tmp_path / "end"
     with started(folder, "--delay", 1, "--", PYTHON, TRAIN, "--until", end) as process:
-        assert "the program goes on" in next(line for line in process.stderr if "whyidle:" in line)
+        assert any("recorded; the program goes on" in line for line in process.stderr)
         assert len(named(events(folder), "whyidle.step#")) == 10
         assert process.poll() is None
         end.touch()

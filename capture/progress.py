@@ -1,0 +1,40 @@
+"""Tells the user what whyidle is doing, whenever that takes long enough to look like a hang."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .files import say
+from .options import Options
+
+QUIET_SECONDS = 3.0  # a stage that is over sooner needs no word
+SEARCH_SECONDS = 20.0  # importing a framework alone can take half of this
+
+
+class Progress:
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._stage, self._since = "", 0.0
+        self._said: set[str] = set()
+
+    def tell(self, parts: list[dict[str, Any]], now: float) -> None:
+        stage, quiet = self._describe(parts)
+        if stage != self._stage:
+            self._stage, self._since = stage, now
+        elif stage and stage not in self._said and now - self._since >= quiet:
+            self._said.add(stage)
+            say(stage)
+
+    def _describe(self, parts: list[dict[str, Any]]) -> tuple[str, float]:
+        stacks = self._options.stacks
+        if any(part.get("saving") for part in parts):
+            advice = " With --no-stacks it is smaller and quicker." if stacks else ""
+            return f"writing a large trace; the program is paused until that is done.{advice}", QUIET_SECONDS
+        sources = {part.get("source") for part in parts if part.get("recording")}
+        if "cycle" in sources:
+            return "steps come in bursts, so a whole cycle is being recorded.", QUIET_SECONDS
+        if sources:
+            return "recording; the program may run slower meanwhile.", QUIET_SECONDS
+        if parts and not all(part.get("done") for part in parts):
+            return "still watching the program's steps; Ctrl-C ends it, and keeps any so far.", SEARCH_SECONDS
+        return "", 0.0

@@ -1,0 +1,64 @@
+"""Real torch on a CPU, told that it has a GPU. It logs what whyidle asks of that GPU, and is no GPU test."""
+
+import argparse
+import json
+import time
+
+import torch
+
+parser = argparse.ArgumentParser()
+parser.add_argument("--start-up", type=float, default=0, help="seconds before the program touches the GPU")
+parser.add_argument("--gpu-step", type=float, default=0, help="seconds of GPU work that a step queues")
+args = parser.parse_args()
+log = {"asked_early": False, "profiles": []}
+in_use, queued = False, 0.0
+
+
+def is_available():
+    log["asked_early"] |= not in_use
+    return True
+
+
+def synchronize(device=None):
+    global queued
+    time.sleep(queued)
+    queued = 0.0
+
+
+class Profile(torch.profiler.profile):
+    def __init__(self, activities, **options):
+        log["profiles"].append([kind.name for kind in activities])
+        torch.cuda.is_available = lambda: False
+        super().__init__(activities=activities[:1], **options)
+        torch.cuda.is_available = is_available
+
+
+class Descent(torch.optim.Optimizer):
+    def step(self):
+        global queued
+        queued += args.gpu_step
+
+
+kinds = torch.profiler.ProfilerActivity
+torch.version.cuda = "12.8"
+torch.profiler.profile = Profile
+torch._C._autograd._supported_activities = lambda: {kinds.CPU, kinds.CUDA}
+vars(torch.cuda).update(
+    is_available=is_available,
+    is_initialized=lambda: in_use,
+    is_current_stream_capturing=lambda: False,
+    device_count=lambda: 1,
+    memory_reserved=lambda device: 1,
+    memory_stats=dict,
+    synchronize=synchronize,
+    get_device_name=lambda: "Simulated",
+)
+
+for _ in range(int(args.start_up * 100)):
+    time.sleep(0.01)
+early, in_use = log["asked_early"], True
+optimizer = Descent([torch.ones(1)], {})
+for _ in range(20):
+    time.sleep(0.01)
+    optimizer.step()
+print(json.dumps({"asked_early": early, "profiles": log["profiles"]}))
