@@ -3,7 +3,7 @@ from pathlib import Path
 
 import click
 
-from whyidle.analyze import Trace
+from whyidle.analyze import Trace, TraceError
 from whyidle.analyze.comparison import Comparison, Run, between
 from whyidle.analyze.files import replacing
 from whyidle.cli.shared import PATH, _progress, default_html, protect, step_option
@@ -48,6 +48,8 @@ def command(
     """
     html = html or (None if json_only else default_html(a, b))
     protect([a, b], [html])
+    if not b.exists():  # known before the wait for A
+        raise TraceError(f"{b}: there is no such file or folder.")
     result = between(_load(a, step), _load(b, step))
     for warning in result.warnings:
         click.echo(f"warning: {printable(warning.message)}", err=True)

@@ -229,7 +229,9 @@ def test_a_repeat_that_is_another_unit_of_work_is_doubted_until_step_names_it(ve
 
 def test_another_batch_size_and_lost_events_are_warned_of(versus):
     small, large = (loop(also=lambda sim, size=size: sim.to_device(size << 20)) for size in (1, 2))
-    assert "batch size" in versus(small, large).warnings[0].message
+    c = versus(small, large)
+    assert "batch size" in c.warnings[0].message and c.headline.startswith("Though the workloads")
+    assert versus(*[loop(ops=OPS, steps=1, marked=False)] * 2).headline.startswith("No difference")
     assert "B has lost events" in versus(loop(), loop(), activities=False).headline
 
 

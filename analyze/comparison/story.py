@@ -37,7 +37,7 @@ PLACES = {
 def headline(c: Comparison, places: list[str], doubt: str | None) -> str:
     each = _each(c) or " over its whole window"
     times = f"{duration(c.b_ns)}{each} against A's {duration(c.a_ns)}"
-    if doubt:
+    if doubt and any(part.a_ns != part.b_ns for part in c.parts):
         return f"Cannot tell which is faster, as {doubt}: B takes {times}."
     if not places:
         return f"No difference: both take {duration(c.a_ns)}{_each(c) or ' over their whole windows'}."
@@ -48,6 +48,8 @@ def headline(c: Comparison, places: list[str], doubt: str | None) -> str:
     opening = f"B is {_how_much(c.a_ns, c.b_ns)}, at {times}"
     if c.noise_ns is None and max(c.a_ns, c.b_ns) < thresholds.OUTLIER_FACTOR * min(c.a_ns, c.b_ns):
         opening = f"With too few steps to rule out noise, {opening}"
+    elif any(warning.code == "workloads_differ" for warning in c.warnings):
+        opening = f"Though the workloads seem to differ, {opening}"
     sign = 1 if c.b_ns > c.a_ns else -1
     moved = sorted(c.parts, key=lambda part: sign * (part.a_ns - part.b_ns))
     is_hidden = moved[0].part == "compute" and "gpu" not in places
@@ -58,7 +60,7 @@ def headline(c: Comparison, places: list[str], doubt: str | None) -> str:
     )
     change = f"{what} {_moved(part.b_ns - part.a_ns)}"
     if len(without) == 1:
-        return f"{opening}, and {without[0]} shows no GPU activity: {change}, on {PLACES[part.where]}."
+        return f"{opening}, and {without[0]} shows no GPU activity: {change}."
     if without:
         return f"{opening}: {change}, on the host, as neither shows GPU activity."
     other = {("host",): ", not the GPU", ("gpu",): ", not the host"}.get(tuple(places), "")

@@ -19,7 +19,7 @@ def run(paths: list[str], address: str, jobs: int | None) -> Generator[tuple[str
         import distributed
     except ImportError:
         raise TraceError("--scheduler needs Dask. Install it with: pip install 'whyidle[dask]'") from None
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # it logs tracebacks of what is worded below
+    logging.disable(logging.ERROR)  # Dask logs tracebacks of the errors that are worded below
     try:
         client = distributed.Client(address, set_as_default=False)
     except (OSError, ValueError) as error:

@@ -1,11 +1,15 @@
 """The work for one trace, the same on this machine and on a cluster. Only the caller writes outputs."""
 
+import threading
+
 from whyidle.analyze import Trace
 from whyidle.analyze.errors import explain
 from whyidle.analyze.summary import Summary, failure, summarise
 from whyidle.cli.batching.store import RELEASE
 
 Outcome = tuple[Summary, bytes | None]  # and the HTML report
+# matplotlib's style is global, and a Dask worker runs tasks in threads.
+DRAWING = threading.Lock()
 
 
 def process(path: str, threads: int, release: str) -> Outcome:
@@ -14,7 +18,7 @@ def process(path: str, threads: int, release: str) -> Outcome:
     if release != RELEASE:
         return failure(path, f"its worker has whyidle {RELEASE}. Install {release} there."), None
     try:
-        with Trace(path, threads=threads) as trace:
+        with Trace(path, threads=threads) as trace, DRAWING:
             return summarise(trace), html.render(trace).encode()
     except Exception as error:
         cause = explain(error) or f"a fault in whyidle ({error!r}). `whyidle report` on it shows where."
