@@ -4,6 +4,7 @@ import textwrap
 from collections.abc import Iterator
 
 from whyidle.analyze.comparison import Comparison
+from whyidle.analyze.comparison.results import Change
 from whyidle.analyze.wording import brief, duration, percent
 from whyidle.reports.text import printable
 from whyidle.reports.vocabulary import PARTS, VERDICTS
@@ -64,7 +65,10 @@ def _parts(c: Comparison) -> Iterator[str]:
 
 def _names(c: Comparison) -> Iterator[str]:
     """Only when there is a difference to explain."""
-    tables = {"CPU time": [*(c.ops or c.ranges + c.api_calls), *c.functions], "GPU time": [*c.kernels]}
+    tables: dict[str, list[Change]] = {
+        "CPU time": [*(c.ops or c.ranges + c.api_calls), *c.functions],
+        "GPU time": [*c.kernels],
+    }
     for title, rows in tables.items():
         large = [row for row in rows if 20 * abs(row.b_ns - row.a_ns) > abs(c.b_ns - c.a_ns)]
         if not large or c.within_noise:

@@ -26,8 +26,10 @@ def host_changes(kind: str, a: Run, b: Run) -> list[Change]:
     recorded = [run.host[kind] or (kind == "module" and run.host["function"]) for run in (a, b)]
     if not all(recorded):
         return []
-    costs = (a.host[kind], b.host[kind])
-    return _changes(*(_match_frames(*costs) if kind == "function" else costs), a.units, b.units)
+    old, new = a.host[kind], b.host[kind]
+    if kind == "function":
+        old, new = _match_frames(old, new)
+    return _changes(old, new, a.units, b.units)
 
 
 def kernel_changes(a: Run, b: Run) -> list[KernelChange]:

@@ -63,7 +63,7 @@ def headline(c: Comparison, places: list[str], doubt: str | None) -> str:
         return f"{opening}, and {without[0]} shows no GPU activity: {change}."
     if without:
         return f"{opening}: {change}, on the host, as neither shows GPU activity."
-    other = {("host",): ", not the GPU", ("gpu",): ", not the host"}.get(tuple(places), "")
+    other = {"host": ", not the GPU", "gpu": ", not the host"}.get(places[0], "") if len(places) == 1 else ""
     where = " and ".join(PLACES[place] for place in places)
     link = "but that overlaps a longer wait, so" if is_hidden else "and"
     return f"{opening}: {change}, {link} the difference is in {'both ' * (len(places) > 1)}{where}{other}."
