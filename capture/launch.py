@@ -46,7 +46,7 @@ def choose_engine(command: Sequence[str], options: Options, windows: bool = WIND
     return options.engine
 
 
-def record(command: Sequence[str], path: Path, options: Options) -> int:
+def record(command: Sequence[str], path: Path, options: Options, remote: bool = False) -> int:
     """Run the command and return its exit code. The folder has a capture.json if anything was recorded."""
     locate(command)
     options = options._replace(engine=choose_engine(command, options))
@@ -54,7 +54,7 @@ def record(command: Sequence[str], path: Path, options: Options) -> int:
     folder = Folder(path)
     try:
         with _environment(folder, options, session is None or session.python) as environment:
-            return _Run(folder, options, session).run(command, environment)
+            return _Run(folder, options, session, remote).run(command, environment)
     finally:
         folder.close()
 
@@ -82,8 +82,8 @@ def _environment(folder: Folder, options: Options, inject: bool) -> Iterator[dic
 
 
 class _Run:
-    def __init__(self, folder: Folder, options: Options, session: nsys.Session | None) -> None:
-        self.folder, self.options, self.session = folder, options, session
+    def __init__(self, folder: Folder, options: Options, session: nsys.Session | None, remote: bool) -> None:
+        self.folder, self.options, self.session, self.remote = folder, options, session, remote
         self.started = not options.waits
         self.signalled = False
         self.recorded = False
@@ -169,6 +169,8 @@ class _Run:
                 say("recorded; stopping the program.")
                 self.stopped_at = now
                 self.program.send(signal.SIGTERM, self._local_pids(parts))
+            elif self.remote:  # where there may be no whyidle to make a report
+                say("recorded; the program goes on. The report follows when it ends, or after Ctrl-C.")
             else:
                 report = command_line(["whyidle", "report", str(folder.path)])
                 say(f"recorded; the program goes on. For the report before it ends, run: {report}")

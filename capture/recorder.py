@@ -24,6 +24,7 @@ BACKLOG = 0.1  # of the timed steps' length: a GPU that is further behind than t
 RECORDED_STEPS = 10
 ENOUGH_SECONDS = 10.0  # slow steps: fewer are timed and recorded
 GPU_SECONDS = 1.0  # fast steps: nvidia-smi needs this long to show anything
+CPU_SECONDS = 0.1  # and with no GPU, one lost time slice must not decide the verdict
 PATIENCE = 60.0  # for the first step of an optimizer that exists
 SHORT_PATIENCE = 5.0  # after which model calls are recorded meanwhile
 TAKEOVER = 8  # steps of another optimizer or model, with none of the followed one, before we follow it
@@ -226,7 +227,9 @@ class Recorder:
         if self.options.warmup:
             yield from self._skip(1 + self.prefetched)
         count = self.options.steps or self._in_rounds(RECORDED_STEPS)
-        least = GPU_SECONDS if alone and not self.options.steps and engine.has_gpu() else 0.0
+        least = 0.0
+        if alone and not self.options.steps:
+            least = GPU_SECONDS if engine.has_gpu() else CPU_SECONDS
         began = time.monotonic()
         while len(take.steps) < count or time.monotonic() - began < least:
             take.begin_step()

@@ -43,7 +43,8 @@ def serve(request: dict[str, Any]) -> None:
         _start(_relay, channel, kind, _replace(kind), home / LOG) for kind in (wire.STDOUT, wire.STDERR)
     ]
     try:
-        ending = (wire.EXIT, str(record(request["command"], folder, Options(**request["options"]))).encode())
+        code = record(request["command"], folder, Options(**request["options"]), remote=True)
+        ending = (wire.EXIT, str(code).encode())
     except CaptureError as error:
         ending = (wire.ERROR, str(error).encode(errors="replace"))
     signal.signal(signal.SIGINT, signal.SIG_IGN)

@@ -95,6 +95,13 @@ def test_arguments_and_streams_arrive_exactly(server, tmp_path):
     assert "own\n" in done.stderr
 
 
+def test_a_long_job_is_not_pointed_to_a_whyidle_on_the_server(server, tmp_path):
+    words = ["--ssh", "box", "--", sys.executable, TRAIN, "--end", "hang", "--steps", 200]
+    with started(tmp_path, *words, env=server.env) as process:
+        said = next(line for line in process.stderr if "recorded;" in line)
+    assert "The report follows when it ends" in said
+
+
 def test_ctrl_c_reaches_the_program_and_the_capture_comes_back(server, tmp_path):
     words = ["--ssh", "box", "--", sys.executable, TRAIN, "--steps", 12, "--end", "hang"]
     with started(tmp_path, *words, env=server.env) as process:

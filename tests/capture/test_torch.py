@@ -118,6 +118,12 @@ def test_seconds_records_a_program_of_one_op(tmp_path):
     assert named(events(tmp_path), "aten::cumsum")
 
 
+def test_very_short_steps_are_recorded_for_a_tenth_of_a_second(tmp_path):
+    text = "import torch\nmodel = torch.nn.Identity()\nwhile True: model(torch.ones(9).sum())"
+    run(tmp_path, "--stop", "--no-stacks", "--", PYTHON, "-c", text)
+    assert sum(only_trace(tmp_path)["profiled_step_ns"]) > 30_000_000  # the rest is between steps
+
+
 def test_steps_on_another_thread(tmp_path):
     run(tmp_path, "--", PYTHON, TRAIN, "--thread", "--steps", 13)
     assert len(named(events(tmp_path), "whyidle.step#")) == 4
