@@ -11,7 +11,7 @@ from whyidle.analyze.stacks import CAUSES, Stacks
 
 
 def attribute(db: Database, host: Host, stacks: Stacks) -> Array:
-    """Fill idle_causes and step_parts. Returns the busiest device's idle time by cause and innermost stack."""
+    """Fill idle_causes and step_parts. Returns the busiest device's idle time by cause and stack."""
     db.connection.execute(f"CREATE TYPE cause AS ENUM {CAUSES}")
     db.ask("attribution.prepare")
     [(busiest, _)] = db.ask("steps.focus").fetchall()

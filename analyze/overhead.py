@@ -27,6 +27,7 @@ def measure(db: Database, stacks: Stacks, idle: Array) -> None:
         "label_id": np.append(stacks.label, -1),
         "op_label_id": np.append(stacks.label, -1)[op],
         "recursive": np.append(_is_recursive(stacks), False),
+        "is_ours": stacks.mask(lambda stack: stack.author == "ours" and stack.label.kind == "python"),
         "calls": own["calls"],
     }
 

@@ -130,7 +130,7 @@ class Replay:
         ready = np.where(earlier, self._start, anchors + work.latency[runs])
         elapsed = np.cumsum(duration + turnaround)
 
-        # A block ends `length` after its stream is free, and no sooner than `due` plus the host's waits so far.
+        # A block ends `length` after its stream is free, and no sooner than `due` plus the host's waits.
         length, due = np.zeros((2, len(self._kind)))
         if len(runs):
             is_block = self._kind == RUN

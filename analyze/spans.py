@@ -62,7 +62,8 @@ class Spans:
         """The innermost span of a layer at each time, or -1."""
         parent = np.maximum(self.parent[layer] - layer.start, -1)
         owner = intervals.innermost(self.start[layer], self.end[layer], parent, times)
-        return np.add(owner, layer.start, out=owner, where=owner >= 0)
+        np.add(owner, layer.start, out=owner, where=owner >= 0)
+        return owner
 
     def _nest(self, thread: int) -> None:
         upper, lower = self.layers(thread)

@@ -55,7 +55,7 @@ class Stack:
     def is_vacant(self) -> bool:
         """Whether the thread may just be waiting for another."""
         label = self.label
-        if self.scope or self.call_cause:
+        if self.scope or self.call_cause or self.in_collective:
             return False
         return label.role == "wait" or (label.kind in ("range", "") and self.op < 0)
 
@@ -67,6 +67,7 @@ class Stacks:
         self.root = Stack(-1, Label("(no record)", "", ""))
         self.has_device = has_device
         self.has_ops = any(label.kind == "op" for label in spans.labels)
+        self._has_calls = self.has_ops or any(label.kind == "api" for label in spans.labels)
         self.parent: Array = np.append(spans.stack, np.int32(-1))[spans.parent[spans.example]]
         self.label: Array = spans.label[spans.example]
         self.all = [self.root] * (len(self.parent) + 1)
@@ -126,6 +127,8 @@ class Stacks:
             fixed = "communication"
         if fixed:
             return CAUSE[fixed], CAUSE[fixed], 0
+        if not self._has_calls:
+            return CAUSE["host_code"], CAUSE["host_code"], 0
         kind = stack.label.kind
         if kind == "op" and (stack, "copy") in self._calls:  # converting or packing what it copies
             return CAUSE["dispatch"], CAUSE["transfer"], thresholds.INSIDE_MODEL_NS

@@ -75,7 +75,10 @@ def _weakness(evidence: Evidence, largest: str) -> str | None:
             "you record."
         )
     if activities < thresholds.MIN_ACTIVITIES and steps < thresholds.MIN_REPEATS and largest != "warmup":
-        return f"it holds only {count(activities, 'piece', 'pieces')} of GPU work. {RECORD_AGAIN}"
+        return (
+            f"its window has too little GPU work ({count(activities, 'activity', 'activities')}). "
+            f"{RECORD_AGAIN}"
+        )
     if largest == "unknown":
         return f"it lacks the host calls that launched the GPU's work. {RECORD_AGAIN}"
     if largest == "profiler":

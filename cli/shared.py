@@ -45,7 +45,7 @@ def window_options(command: Command) -> Command:
 
 def open_trace(path: Path, **window: Any) -> Trace:
     """Load a trace, showing progress and then its warnings on standard error."""
-    with _progress() as progress:
+    with showing_progress() as progress:
         trace = Trace(path, progress=progress, **window)
     for warning in trace.report.warnings:
         click.echo(f"warning: {printable(warning.message)}", err=True)
@@ -53,7 +53,7 @@ def open_trace(path: Path, **window: Any) -> Trace:
 
 
 @contextlib.contextmanager
-def _progress() -> Iterator[Progress]:
+def showing_progress() -> Iterator[Progress]:
     """A bar on a terminal; in a log, a line every few seconds."""
     shown = time.monotonic()
     bar = None

@@ -160,3 +160,36 @@ def test_interval_algebra_agrees_with_brute_force(seed):
     assert intervals.innermost(starts, ends, parent, times).tolist() == open_at
     [(interval, _, low, high)] = intervals.cut(intervals.boundaries(times[::7]), starts, ends)
     assert intervals.totals(interval, high - low, 80).tolist() == (ends - starts).tolist()
+
+
+def test_a_wait_for_gloos_thread_is_communication(tmp_path):
+    events = [
+        event("cpu_op", "aten::mm", 0, 10),
+        event("user_annotation", "gloo:all_reduce", 10, 5000, tid=2),
+    ]
+    report = analyze(write(tmp_path, [*events, event("cpu_op", "aten::add_", 5010, 10)]))
+    assert report.host.causes == {"communication": 5_000_000, "dispatch": 20_000}
+
+
+def test_an_op_that_once_lost_its_core_is_not_arithmetic(tmp_path):
+    def causes(slow):
+        ends = np.cumsum([3000 if i < slow else 5 for i in range(400)]).tolist()
+        events = [event("cpu_op", "aten::mm", a, b - a - 1) for a, b in zip([0, *ends], ends, strict=False)]
+        return set(analyze(write(tmp_path, events), start_ns=0).host.causes)
+
+    assert (causes(slow=2), causes(slow=100)) == ({"dispatch"}, {"dispatch", "host_code"})
+
+
+def test_one_of_two_phases_is_not_taken_for_the_steps(tmp_path):
+    """An agent plays, launching little, and then trains. The playing is not start-up."""
+    play = [
+        each
+        for i in range(40)
+        for each in (call(5000 * i, 5, 1000 + i), kernel(5000 * i + 8, 4, 1000 + i, f"p{i}"))
+    ]
+    train = [each | {"ts": each["ts"] + 200_000} for each in loop(60)]
+    train += [
+        event("user_annotation", "Optimizer.step#SGD.step", 200_000 + 500 * i + 490, 5) for i in range(6)
+    ]
+    report = analyze(write(tmp_path, play + train))
+    assert (report.window.steps, report.verdict.label) == (None, "host_code_bound")

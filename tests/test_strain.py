@@ -187,7 +187,7 @@ def test_mutated_cells_give_a_report_or_a_refusal(tmp_path):
             "SELECT m.name, c.name FROM sqlite_master m, pragma_table_info(m.name) c"
         ).fetchall()
         for table, column in dice.sample(columns, 12):
-            change = f"UPDATE OR IGNORE {table} SET [{column}] = ? WHERE rowid % ? = 0 AND typeof([{column}]) <> 'blob'"
+            change = f"UPDATE OR IGNORE {table} SET [{column}] = ? WHERE rowid % ? = 0 "
             if column != "id":
                 export.execute(change, (dice.choice(ODD_VALUES), dice.choice([1, 7, 50])))
         export.commit()

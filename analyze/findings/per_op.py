@@ -13,7 +13,10 @@ from whyidle.analyze.stacks import CAUSE, Stack
 from whyidle.analyze.wording import brief, duration, percent
 
 GRAPH_FIXES = {
-    "torch": 'Launch fewer, larger kernels: try torch.compile(model, mode="reduce-overhead"), which fuses ops and uses CUDA graphs, or a larger batch.',
+    "torch": (
+        'Launch fewer, larger kernels: try torch.compile(model, mode="reduce-overhead"), which fuses ops and '
+        "uses CUDA graphs, or a larger batch."
+    ),
     "xla": (
         "Launch fewer, larger kernels: compile the whole step with tf.function(jit_compile=True) or "
         "jax.jit, or use a larger batch."
@@ -114,9 +117,9 @@ def per_parameter_optimizer(evidence: Evidence) -> Finding | None:
         return None
 
     def without_update(timeline: Timeline) -> Array:
-        gone = inside[timeline.stack] & (timeline.cause == CAUSE["dispatch"])
-        gone[gone] = in_update(timeline.times[:-1][gone])
-        return np.logical_not(gone)
+        stays: Array = ~inside[timeline.stack] | (timeline.cause != CAUSE["dispatch"])
+        stays[~stays] = ~in_update(timeline.times[:-1][~stays])
+        return stays
 
     saving = evidence.saving(Change(segments=without_update))
     if not evidence.worthwhile(saving):

@@ -1,6 +1,7 @@
 """Chrome trace JSON, as torch.profiler, TensorFlow and JAX write it."""
 
 import itertools
+import re
 from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -72,7 +73,7 @@ def _load(
             file = db.scratch / f"piece{number}.json"
             file.write_bytes(piece)
             running.append(pool.submit(load, file))
-            if len(running) > db.threads:
+            if len(running) > db.threads or db.threads == 1:
                 running.popleft().result()
         for task in running:
             task.result()
@@ -94,7 +95,7 @@ def _finish_torch(db: Database, stream: EventStream) -> None:
 def _describe(db: Database, header: dict[str, Any]) -> None:
     listed = header.get("deviceProperties")
     for device in listed if isinstance(listed, list) else []:
-        if isinstance(device, dict) and device.get("id") in range(1 << 16):
+        if isinstance(device, dict) and re.fullmatch("[0-9]{1,5}", str(device.get("id"))):
             db.device(int(device["id"]), device.get("name") or "GPU")
     if isinstance(job := header.get("distributedInfo"), dict):
         db.fact("rank", job.get("rank"))

@@ -34,7 +34,7 @@ def load(db: Database, path: Path, progress: Progress | None = None) -> None:
     if not path.is_file():
         raise TraceError(f"{path.name} is missing or is not a regular file. Save the trace to a file first.")
     source = Source(path, progress)
-    reader = _reader_for(Source(path).head())
+    reader = reader_for(Source(path).head())
     try:
         reader(db, source)
     except RecursionError:
@@ -43,7 +43,7 @@ def load(db: Database, path: Path, progress: Progress | None = None) -> None:
         folder.describe(db, path)
 
 
-def _reader_for(head: bytes) -> Reader:
+def reader_for(head: bytes) -> Reader:
     text = head.removeprefix(codecs.BOM_UTF8).lstrip()
     if not text:
         raise TraceError("the file is empty. Did the program end before the profiler wrote the trace?")

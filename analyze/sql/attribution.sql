@@ -1,7 +1,9 @@
 -- Busy and idle time in the window, and the cause of each idle nanosecond.
 
 -- name: launching_threads
-SELECT DISTINCT thread FROM work WHERE thread IS NOT NULL;
+-- Gloo's threads launch nothing, but the main thread waits for them all the same.
+SELECT thread FROM work WHERE thread IS NOT NULL
+UNION SELECT thread FROM span_counts JOIN labels USING (label_id) JOIN threads USING (pid, tid) WHERE role = 'collective';
 
 -- name: call_causes
 FROM call_causes;
@@ -24,7 +26,10 @@ SELECT device, step,
         AS local_ns,
     sum(if(class = 'compute', overlap(greatest(w.start_ns, compute_until_ns), w.end_ns, p.start_ns, p.end_ns), 0))::BIGINT
         AS compute_ns
-FROM work w JOIN periods p ON w.start_ns < p.end_ns AND w.end_ns > p.start_ns
+FROM (
+    SELECT *, greatest(start_ns, [compute_until_ns, local_until_ns, busy_until_ns][enum_code(class) + 1]) AS new_from_ns
+    FROM work WHERE new_from_ns < end_ns
+) w JOIN periods p ON new_from_ns < p.end_ns AND w.end_ns > p.start_ns
 GROUP BY ALL;
 
 CREATE VIEW window_work AS

@@ -31,7 +31,7 @@ SELECT
     sum(if(recursive, 0, idle_ns))::BIGINT AS idle_ns
 FROM (
     SELECT * REPLACE (regexp_replace(name, ' at 0x[0-9a-fA-F]+', '') AS name) FROM (
-        FROM stack_figures JOIN labels USING (label_id) WHERE role NOT IN ('ours', 'module')
+        FROM stack_figures JOIN labels USING (label_id) WHERE role <> 'module' AND NOT is_ours
         UNION ALL BY NAME
         FROM module_figures JOIN labels USING (label_id) WHERE role = 'module'
     )

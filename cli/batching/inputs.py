@@ -103,7 +103,7 @@ def _may_be_trace(path: Path) -> bool:
     except (TraceError, OSError):
         return True  # whatever it is, it cannot be read
     try:
-        if detect._reader_for(head) is not chrome.read or EVENT_KEYS.search(head):
+        if detect.reader_for(head) is not chrome.read or EVENT_KEYS.search(head):
             return True
         content = next(Source(path).blocks(SMALL_JSON))
         if EVENT_KEYS.search(content):
