@@ -202,7 +202,9 @@ class Recorder:
         enough = ENOUGH_SECONDS if alone else float("inf")
         if alone and source == "optimizer" and self.options.warmup and "trace" in self.part.fields:
             yield from self._keep_the_pause()
-        if self.options.warmup > 1:  # the step that has just ended was the first
+        if source == "module" and engine.too_early():  # perhaps only a trial call, as the model is built
+            yield from self._skip(self.options.warmup - 1)
+        elif self.options.warmup > 1:  # the step that has just ended was the first
             take = self.begin(engine, source, draft=True)
             for index in range(self.options.warmup - 1):
                 if self.take is take:

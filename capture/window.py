@@ -33,7 +33,7 @@ class Window:
     def __init__(self, recorder: Recorder, framework: Callable[[], str]) -> None:
         self.recorder, self._framework = recorder, framework
         self._stage = "none"  # then "draft", then "final"
-        self.showing_progress: list[int | None] = []
+        self._progress: list[int | None] = []
         self._asked = False
         self._tries = 0
         self._callback = _PendingCall(self._on_main_thread)
@@ -135,10 +135,8 @@ class Window:
         if (wait_for_gpu or stage == "draft") and engine.too_early():
             return
         if stage == "final" and recorder.options.seconds is None:
-            self.showing_progress = [*self.showing_progress[-2:], engine.gpu_progress()]
-            recorder.window_is_enough = (
-                self.showing_progress[-1] is None or len(set(self.showing_progress)) == 3
-            )
+            self._progress = [*self._progress[-2:], engine.gpu_progress()]
+            recorder.window_is_enough = self._progress[-1] is None or len(set(self._progress)) == 3
             if wait_for_gpu and not recorder.window_is_enough:
                 return
         self._stage = stage

@@ -56,6 +56,7 @@ vars(torch.cuda).update(
 
 for _ in range(int(args.start_up * 100)):
     time.sleep(0.01)
+torch.nn.Identity()(torch.ones(1))  # as a model does to learn a layer's size
 early, in_use = log["asked_early"], True
 optimizer = Descent([torch.ones(1)], {})
 for _ in range(20):
