@@ -1,10 +1,12 @@
 """A private DuckDB database with a scratch folder, and the SQL files that run in it."""
 
+import contextlib
 import functools
 import os
 import re
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from importlib import resources
 from pathlib import Path
 from typing import Any, TypeVar
@@ -67,6 +69,16 @@ class Database:
     def close(self) -> None:
         self.connection.close()
         self._folder.cleanup()
+
+    @contextlib.contextmanager
+    def meanwhile(self, work: Callable[[], Row]) -> Iterator[Future[Row]]:
+        """Do array work beside the block's SQL, which seldom fills every core."""
+        with ThreadPoolExecutor(1) as pool:
+            future = pool.submit(work)
+            if self.threads == 1:
+                future.result()
+            yield future
+            future.result()
 
     def run(self, topic: str) -> None:
         """Run all of `sql/<topic>.sql`."""

@@ -39,14 +39,14 @@ class Host:
         return bool(self._threads[thread]["is_main"])
 
     def thread(self, thread: int) -> Timeline:
-        return self._judge(*self._leaves(thread))
+        return self._judge(*self._spans.leaves(thread))
 
     def foreground(self, pid: int | None) -> Timeline:
         """A process's main thread, or, while that waits, whichever launching thread is at work."""
         if pid not in self._foregrounds:
             own = [t["thread"] for t in self._threads if t["pid"] == pid]
             main = next((t for t in own if self.is_main(t)), len(self._threads))
-            times, span = self._leaves(main)
+            times, span = self._spans.leaves(main)
             if helpers := [t for t in own if t != main and t in self._launching]:
                 helper_times, helper_span = self._at_work(helpers)
                 both = intervals.boundaries(times, helper_times)
@@ -58,17 +58,6 @@ class Host:
             self._foregrounds[pid] = self._judge(times, span)
         return self._foregrounds[pid]
 
-    def _leaves(self, thread: int) -> tuple[Array, Array]:
-        """The times at which a thread's innermost span changes, and that span."""
-        spans = self._spans
-        upper, lower = spans.layers(thread)
-        whole = slice(upper.start, lower.stop)
-        times = intervals.boundaries(spans.start[whole], spans.end[whole])
-        span = spans.innermost(lower, times[:-1])
-        above = span < 0
-        span[above] = spans.innermost(upper, times[:-1][above])
-        return times, span
-
     def _is_vacant(self, span: Array) -> Array:
         return self._stacks.is_vacant[self._stack_of[span]]
 
@@ -76,7 +65,7 @@ class Host:
         """Several threads as one; where they overlap, the segment that began first goes on."""
         parts = []
         for thread in threads:
-            times, span = self._leaves(thread)
+            times, span = self._spans.leaves(thread)
             span[self._is_vacant(span)] = -1
             if len(threads) == 1:
                 return times, span
@@ -94,12 +83,15 @@ class Host:
         stacks = self._stacks
         stack = self._stack_of[span]
         begins = intervals.changes(stacks.op[stack])
-        lengths = np.diff(np.clip(times[:-1][begins], 0, self._length), append=self._length)
-        stretch = np.cumsum(begins, dtype=np.int32) - 1
+        edges = times[np.append(begins, True)]
+        edges.clip(0, self._length, out=edges)
+        stretch = np.cumsum(begins, dtype=np.int32)
         cause = stacks.short_cause[stack]
         for part in intervals.batches(len(stack)):
             own = np.diff(times[part.start : part.stop + 1].clip(0, self._length))
-            length = np.where(stacks.by_own_length[stack[part]], own, lengths[stretch[part]])
+            length = np.where(
+                stacks.by_own_length[stack[part]], own, edges[stretch[part]] - edges[stretch[part] - 1]
+            )
             is_long = length > stacks.patience[stack[part]]
             np.copyto(cause[part], stacks.long_cause[stack[part]], where=is_long)
             special = self._cause_of[span[part]]

@@ -19,6 +19,7 @@ from whyidle.analyze.window import Chooser
 SCHEMA = 1
 # The report's tables are cut here; SQL has every row.
 MAX_ROWS = 1000
+OVERHEAD_TABLES = ("ops", "ranges", "modules", "functions", "api_calls")
 # Sums of times must fit 64 bits.
 MAX_LENGTH_NS = 400 * 24 * 3600 * 10**9
 
@@ -32,8 +33,9 @@ def run(
     db.ask("events.prepare")
     length = _length(db)
     spans = Spans(db)
-    for topic in ("launches", "waits", "warmup"):
-        db.run(topic)
+    with db.meanwhile(spans.prepare_leaves):
+        for topic in ("launches", "waits", "warmup"):
+            db.run(topic)
     db.ask("gaps.prepare")
     [(device, pid)] = db.ask("steps.focus").fetchall()
 
@@ -53,8 +55,17 @@ def run(
     parts: dict[int, dict[str, int]] = {}
     for number, part, ns in db.ask("attribution.device_parts").fetchall():
         parts.setdefault(number, {})[part] = ns
-    devices, unused = _devices(db, parts, facts)
     replay = Replay(db, foreground)
+    with db.meanwhile(
+        lambda: what_if.predict(replay, bool(window.steps), stacks.has_device, spans.has("input"))
+    ) as predicted:
+        devices, unused = _devices(db, parts, facts)
+        steps = _steps(db, window)
+        latency = next((Latency(**row.pop("depth"), **row) for row in db.dicts("kernels.latency")), None)
+        kernels = db.rows(Kernel, "kernels.top", limit=MAX_ROWS)
+        tables = {
+            table: db.rows(Op, "overhead.top", table=table, limit=MAX_ROWS) for table in OVERHEAD_TABLES
+        }
     evidence = Evidence(
         db=db,
         spans=spans,
@@ -62,10 +73,10 @@ def run(
         foreground=foreground,
         replay=replay,
         window=window,
-        steps=_steps(db, window),
+        steps=steps,
         parts=parts.get(-1 if device is None else device, {}),
         idle=idle,
-        what_if=what_if.predict(replay, window.steps is not None, stacks.has_device, spans.has("input")),
+        what_if=predicted.result(),
         unused_devices=unused,
         facts=facts,
     )
@@ -73,7 +84,6 @@ def run(
     found = findings.find(evidence, alarm=label not in ("gpu_bound", "inconclusive"))
     names = [each.name for each in devices if each.device == device and each.name != "GPU"]
     gpu = {"gpu": names[0]} if names else {}
-    tables = ("ops", "ranges", "modules", "functions", "api_calls")
     return Report(
         schema=SCHEMA,
         trace=name,
@@ -89,9 +99,9 @@ def run(
         unused_devices=unused,
         host=HostCauses(parts.get(-1, {})),
         steps=evidence.steps,
-        latency=next((Latency(**row.pop("depth"), **row) for row in db.dicts("kernels.latency")), None),
-        **{table: db.rows(Op, "overhead.top", table=table, limit=MAX_ROWS) for table in tables},
-        kernels=db.rows(Kernel, "kernels.top", limit=MAX_ROWS),
+        latency=latency,
+        **tables,
+        kernels=kernels,
         machine=gpu | _under("machine.", facts),
         profiler=_under("profiler.", facts) | _under("capture.", facts),
         cannot_tell=caveats.cannot_tell(evidence, length),

@@ -30,6 +30,7 @@ class Spans:
         self.start: Array = columns["start_ns"]
         self.end: Array = columns["end_ns"]
         self._layer = self.thread * 2 + self.where(kinds=LOWER_KINDS)
+        self._ready: dict[int, tuple[Array, Array]] = {}
         self.parent = np.full(len(self.start), -1, np.int32)
         self.outermost_call = np.arange(len(self.start), dtype=np.int32)
         for thread in self.thread[intervals.changes(self.thread)].tolist():
@@ -64,6 +65,23 @@ class Spans:
         owner = intervals.innermost(self.start[layer], self.end[layer], parent, times)
         np.add(owner, layer.start, out=owner, where=owner >= 0)
         return owner
+
+    def leaves(self, thread: int) -> tuple[Array, Array]:
+        """The times at which a thread's innermost span changes, and that span."""
+        if thread in self._ready:
+            return self._ready.pop(thread)
+        upper, lower = self.layers(thread)
+        whole = slice(upper.start, lower.stop)
+        times = intervals.boundaries(self.start[whole], self.end[whole])
+        span = self.innermost(lower, times[:-1])
+        above = span < 0
+        span[above] = self.innermost(upper, times[:-1][above])
+        return times, span
+
+    def prepare_leaves(self) -> None:
+        """Work out ahead those of the two busiest threads, usually the main one and autograd's."""
+        for thread in np.argsort(-np.bincount(self.thread))[:2].tolist():
+            self._ready[thread] = self.leaves(thread)
 
     def _nest(self, thread: int) -> None:
         upper, lower = self.layers(thread)

@@ -1,10 +1,10 @@
 """What limits the run, in a sentence, and what to bear in mind about that."""
 
-from whyidle.analyze import thresholds
+from whyidle.analyze import notes, thresholds
 from whyidle.analyze.evidence import Evidence
 from whyidle.analyze.results import Device, Finding, Verdict
 from whyidle.analyze.stacks import BUSY_PARTS
-from whyidle.analyze.wording import brief, count, duration, percent
+from whyidle.analyze.wording import PART_NAMES, brief, count, duration, percent
 
 # The limit, its verdict, and why the GPU does not compute.
 LIMITS = {
@@ -20,23 +20,6 @@ LIMITS = {
         "device_wait",
         "work that is already launched does not start, which is not the host's doing",
     ),
-}
-PART_NAMES = {
-    "compute": "computing",
-    "copy": "copies",
-    "collective": "collectives",
-    "launch_latency": "launch latency",
-    "device_wait": "pauses with work queued",
-    "unknown": "time that the trace does not explain",
-    "input": "data loading",
-    "dispatch": "the fixed cost of calling many small ops",
-    "host_code": "other code",
-    "sync": "waiting for the GPU",
-    "transfer": "copies",
-    "memory": "allocating memory",
-    "communication": "other ranks",
-    "warmup": "warm-up",
-    "profiler": "the profiler itself",
 }
 RECORD_AGAIN = "Record a few steady steps with `whyidle run -- COMMAND`."
 
@@ -106,12 +89,7 @@ def judge(
         headline=_headline(evidence, label, reason, findings),
         device=device,
         will_not_help=_will_not_help(evidence, label),
-        notes=[
-            *_profiler(evidence),
-            *_other_devices(device, devices),
-            *_outliers(evidence),
-            *_nvidia_smi(evidence),
-        ],
+        notes=notes.collect(evidence, device, devices),
     )
 
 
@@ -190,70 +168,3 @@ def _will_not_help(evidence: Evidence, label: str) -> list[str]:
         small.remove("no_input_wait")
     savings = {name: evidence.what_if[name].saving_ns for name in small}
     return [sentences[name].format(percent(ns, total) if ns else "nothing") for name, ns in savings.items()]
-
-
-def _profiler(evidence: Evidence) -> list[str]:
-    if not evidence.profiler_slowdown:
-        return []
-    before, during = evidence.profiler_slowdown
-    times = f"A step took {duration(before)} before the recording and {duration(during)} during it"
-    if not evidence.profiler_distorts:
-        return [f"{times}, so the profiler did not slow it much."]
-    advice = " Record with --no-stacks to lessen that." if "profiler.with_stack" in evidence.facts else ""
-    return [
-        f"{times}. The profiler added {percent(during - before, before)}, on the host: idle time and gains "
-        f"here are overstated by up to {duration(during - before)} a step.{advice}"
-    ]
-
-
-def _other_devices(busiest: int | None, devices: list[Device]) -> list[str]:
-    def busy(device: Device) -> float:
-        return device.busy_ns / max(device.busy_ns + device.idle_ns, 1)
-
-    if len(devices) < 2:
-        return []
-    main = next(device for device in devices if device.device == busiest)
-    unlike = [
-        f"GPU {device.device} is busy {percent(busy(device), 1)}"
-        + (f" (its largest idle cause: {PART_NAMES[next(iter(device.causes))]})" if device.causes else "")
-        for device in devices
-        if abs(busy(device) - busy(main)) >= thresholds.LIMITING_SHARE or busy(device) < busy(main) / 2
-    ]
-    others = "; ".join(unlike[:4]) if unlike else "The others are about as busy"
-    return [f"This is about GPU {busiest}, the busiest of {len(devices)}. {others}."]
-
-
-def _outliers(evidence: Evidence) -> list[str]:
-    slow = [step for step in evidence.steps if step.outlier]
-    if not slow:
-        return []
-    worst = max(slow, key=lambda step: step.duration_ns)
-    usual = sorted(evidence.steps, key=lambda step: step.duration_ns)[(len(evidence.steps) - 1) // 2]
-    grew = max(worst.parts, key=lambda part: worst.parts[part] - usual.parts.get(part, 0))
-    return [
-        f"{len(slow):,} of {len(evidence.steps):,} steps {'is' if len(slow) == 1 else 'are'} much slower "
-        f"than the median. The slowest, step {worst.step}, takes {duration(worst.duration_ns)}; the extra "
-        f"is mostly {PART_NAMES[grew]}."
-    ]
-
-
-def _nvidia_smi(evidence: Evidence) -> list[str]:
-    seen = {
-        key.rpartition(".")[2]: value
-        for key, value in evidence.facts.items()
-        if key.startswith("machine.nvidia_smi.")
-    }
-    notes = []
-    if "utilization_percent" in seen:
-        memory = f" and {seen['memory_used_mib']} MiB of memory" if "memory_used_mib" in seen else ""
-        notes.append(
-            f"nvidia-smi showed {seen['utilization_percent']}% use{memory}. Its use is the share of time in "
-            "which any program's kernel ran; memory in use is reserved space, not work."
-        )
-    if "throttled_by" in seen:
-        notes.append(f"The GPU lowered its clock during the recording: {seen['throttled_by']}.")
-    if "other_processes" in seen:
-        notes.append(
-            f"{seen['other_processes']} other process(es) used a GPU; their work is not in this trace."
-        )
-    return notes

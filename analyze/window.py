@@ -14,6 +14,12 @@ from whyidle.analyze.stacks import CAUSE, Stacks
 from whyidle.analyze.unmarked import Finder
 from whyidle.analyze.wording import count, duration
 
+FOUND_BY_CAPTURE = {
+    "optimizer": "from one optimizer step to the next",
+    "module": "from one call of the model to the next",
+    "cycle": "of the whole cycle: a pause and a burst of optimizer steps",
+}
+
 
 @dataclass
 class Chooser:
@@ -28,8 +34,9 @@ class Chooser:
         if start is not None or end is not None:
             return self._chosen(start or 0, self.length if end is None else min(end, self.length))
         if marked is not None:
-            what = f'range "{step}"' if step else "step marks"
-            return self._stepped(marked, "range" if step else "marks", f"from the {what}", int(marked[0]))
+            source = dict(self.db.ask("events.facts").fetchall()).get("capture.step_source", "")
+            how = f'from the range "{step}"' if step else FOUND_BY_CAPTURE.get(source, "from the step marks")
+            return self._stepped(marked, "range" if step else "marks", how, int(marked[0]))
         start = self._end_of_startup()
         if guess := Finder(self.db, self.spans, self.stacks, self.length - start).find():
             return self._stepped(guess.boundaries, "repetition", guess.how, 0)

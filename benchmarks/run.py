@@ -95,7 +95,11 @@ class Benchmarks:
 
     def peers(self) -> None:
         self.target("peak MB", self.base.megabytes, at_most=500)
-        self.target("times faster", self.peer("hta").seconds / self.base.seconds, at_least=10)
+        # This ratio is near its target and a shared machine's speed drifts, so the two take turns.
+        ratios = [
+            self.peer("hta", runs=1).seconds / self.report("220 MB", self.medium).seconds for _ in range(5)
+        ]
+        self.target("times faster, median of the turns", statistics.median(ratios), at_least=10)
         self.target("times faster", self.peer("gpu_idle").seconds / self.base.seconds, at_least=1)
         self.target("times faster", self.peer("torch_tb", runs=1).seconds / self.base.seconds, at_least=1)
         self.target("times faster", self.json_load(self.medium).seconds / self.base.seconds, at_least=1)

@@ -1,15 +1,13 @@
 """The summary that `whyidle compare` prints: the answer first."""
 
-import textwrap
 from collections.abc import Iterator
 
 from whyidle.analyze.comparison import Comparison
 from whyidle.analyze.comparison.results import Change
 from whyidle.analyze.wording import brief, duration, percent
-from whyidle.reports.text import printable
+from whyidle.reports.text import WIDTH, printable, wrap
 from whyidle.reports.vocabulary import PARTS, VERDICTS
 
-WIDTH = 100
 MAX_PARTS = 6
 MAX_NAMES = 4
 MAX_SETTINGS = 6
@@ -19,21 +17,11 @@ def summary(c: Comparison) -> str:
     sections = (
         _answer(c),
         _parts(c),
-        (_wrap(note.message, "- ") for note in c.notes),
+        (wrap(note.message, "- ") for note in c.notes),
         _names(c),
         _settings(c),
     )
     return "\n\n".join(filter(None, map("\n".join, sections)))
-
-
-def _wrap(text: str, label: str = "") -> str:
-    return textwrap.fill(
-        printable(text),
-        WIDTH,
-        initial_indent=label,
-        subsequent_indent=" " * len(label),
-        break_on_hyphens=False,
-    )
 
 
 def _signed(ns: int) -> str:
@@ -43,11 +31,11 @@ def _signed(ns: int) -> str:
 def _answer(c: Comparison) -> Iterator[str]:
     if simulated := [name for name, side in (("A", c.a), ("B", c.b)) if side.simulated]:
         yield f"SIMULATED: no figure of {' or '.join(simulated)} was measured on a GPU."
-    yield _wrap(c.headline)
+    yield wrap(c.headline)
     for name, side, total in (("A", c.a, c.a_ns), ("B", c.b, c.b_ns)):
         use = f" {brief(side.device, 40)}, {percent(side.busy_ns, total)} busy." if side.device else ""
         yield f"{name}: {brief(printable(side.trace), WIDTH - 6)}"
-        yield _wrap(f"{VERDICTS[side.verdict.label].title}.{use} Window: {side.window.description}.", "   ")
+        yield wrap(f"{VERDICTS[side.verdict.label].title}.{use} Window: {side.window.description}.", "   ")
 
 
 def _parts(c: Comparison) -> Iterator[str]:
@@ -88,4 +76,9 @@ def _settings(c: Comparison) -> Iterator[str]:
         yield f"{'The machines differ in:':<32}{'A':<34}B"
     for setting in known[:MAX_SETTINGS]:
         a, b = (brief(printable(value or ""), 30) for value in (setting.a, setting.b))
-        yield f"  {brief(printable(setting.key), 26):<30}{a:<34}{b}"
+        key = (
+            "ns for a fixed CPU loop"
+            if setting.key == "speed_probe_ns"
+            else brief(printable(setting.key), 26)
+        )
+        yield f"  {key:<30}{a:<34}{b}"

@@ -1,15 +1,13 @@
 """The summary that `whyidle report` prints: one screen, the answer first."""
 
-import textwrap
 from collections.abc import Iterator
 
 from whyidle.analyze import details
 from whyidle.analyze.results import Finding, Report
 from whyidle.analyze.wording import brief, duration, percent
-from whyidle.reports.text import printable
+from whyidle.reports.text import printable, wrap
 from whyidle.reports.vocabulary import BUSY, PARTS, in_order
 
-WIDTH = 100
 SCREEN = 38
 BAR = 32
 MAX_PARTS = 5
@@ -26,27 +24,15 @@ def summary(report: Report) -> str:
     return text
 
 
-def _wrap(text: str, label: str = "") -> str:
-    return textwrap.fill(
-        printable(text),
-        WIDTH,
-        initial_indent=label,
-        subsequent_indent=" " * len(label),
-        break_on_hyphens=False,
-        max_lines=8,
-        placeholder=" ...",
-    )
-
-
 def _verdict(report: Report) -> Iterator[str]:
     window, verdict = report.window, report.verdict
     if report.simulated:
         yield "SIMULATED trace: no figure here was measured on a GPU."
-    yield _wrap(verdict.headline, "Verdict: ")
+    yield wrap(verdict.headline, "Verdict: ")
     step = f"; the median step takes {duration(window.step_ns or 0)}" if (window.steps or 0) > 1 else ""
-    yield _wrap(f"{duration(window.duration_ns)}, {window.description}{step}.", "Window:  ")
+    yield wrap(f"{duration(window.duration_ns)}, {window.description}{step}.", "Window:  ")
     for note in verdict.notes:
-        yield _wrap(note, "Note:    ")
+        yield wrap(note, "Note:    ")
 
 
 def _parts(report: Report) -> Iterator[str]:
@@ -57,7 +43,7 @@ def _parts(report: Report) -> Iterator[str]:
     whose = f"GPU {device.device}" if device else "the main thread"
     if device and device.name != "GPU":
         whose += f" ({brief(device.name, 40)})"
-    yield _wrap(f"Where {'an average step' if (window.steps or 0) > 1 else 'the time'} goes, on {whose}:")
+    yield wrap(f"Where {'an average step' if (window.steps or 0) > 1 else 'the time'} goes, on {whose}:")
     # Parts too small to matter share a line, so that the lines still add up.
     largest = sorted((ns for _, ns in parts), reverse=True)[:MAX_PARTS]
     rest = [(part, ns) for part, ns in parts if ns < max(largest[-1], window.duration_ns / 200)]
@@ -79,15 +65,15 @@ def _findings(report: Report, in_full: int) -> Iterator[str]:
     for number, finding in enumerate(report.findings, 1):
         title = f"{finding.title}{_gain(finding, report)}"
         if number > in_full:
-            yield _wrap(f"{title} (more in the HTML report)", f"{number}. ")
+            yield wrap(f"{title} (more in the HTML report)", f"{number}. ")
             continue
-        yield _wrap(title, f"{number}. ")
-        yield _wrap(finding.summary, "   ")
+        yield wrap(title, f"{number}. ")
+        yield wrap(finding.summary, "   ")
         if finding.where:
-            yield _wrap(brief(finding.where, 180), "   Where: ")
-        yield _wrap(finding.fix, "   Fix:   ")
+            yield wrap(brief(finding.where, 180), "   Where: ")
+        yield wrap(finding.fix, "   Fix:   ")
     if report.verdict.will_not_help:
-        yield _wrap(" ".join(report.verdict.will_not_help), "Will not help: ")
+        yield wrap(" ".join(report.verdict.will_not_help), "Will not help: ")
 
 
 def _gain(finding: Finding, report: Report) -> str:

@@ -1,11 +1,27 @@
 """Keeps text from a trace harmless on a terminal and in a spreadsheet."""
 
+import textwrap
 from collections.abc import Sequence
+
+WIDTH = 100
 
 
 def printable(text: str, lines: bool = False) -> str:
     """Spell out control characters, so that a name cannot move the cursor or recolour the screen."""
     return "".join(c if c.isprintable() or (lines and c == "\n") else ascii(c)[1:-1] for c in text)
+
+
+def wrap(text: str, label: str = "") -> str:
+    """A paragraph that hangs under its label."""
+    return textwrap.fill(
+        printable(text),
+        WIDTH,
+        initial_indent=label,
+        subsequent_indent=" " * len(label),
+        break_on_hyphens=False,
+        max_lines=8,
+        placeholder=" ...",
+    )
 
 
 def spreadsheet_cell(text: str) -> str:

@@ -16,8 +16,9 @@ from whyidle.analyze.readers.chrome_stream import EventStream
 from whyidle.analyze.readers.source import Source
 
 SETTINGS = ("with_stack", "record_shapes", "profile_memory")
-# Times since 1970 need the wide type, which is much slower.
-NARROW, WIDE = "DECIMAL(18, 3)", "DECIMAL(24, 3)"
+# Times since 1970 do not fit a double, and old traces have text for ids. The types that hold those are slow.
+QUICK_TYPES = {"time": "DOUBLE", "id": "BIGINT"}
+GENERAL_TYPES = {"time": "DECIMAL(24, 3)", "id": "VARCHAR"}
 TORCH_STATEMENTS = ("names", "spans", "activities", "others")
 
 
@@ -42,18 +43,18 @@ def read(db: Database, source: Source) -> None:
 
 
 def _parse_xla(cursor: DuckDBPyConnection, file: dict[str, object]) -> None:
-    cursor.execute(query("read_chrome.xla_piece"), file | {"decimal": WIDE})
+    cursor.execute(query("read_chrome.xla_piece"), file | GENERAL_TYPES)
 
 
 class _TorchParser:
-    decimal = NARROW
+    types = QUICK_TYPES
 
     def __call__(self, cursor: DuckDBPyConnection, file: dict[str, object]) -> None:
-        decimal = self.decimal
-        cursor.execute(query("read_chrome.torch_piece"), file | {"decimal": decimal})
-        if decimal == NARROW and cursor.execute(query("read_chrome.lacks_times")).fetchall()[0][0]:
-            self.decimal = WIDE
-            cursor.execute(query("read_chrome.torch_piece"), file | {"decimal": WIDE})
+        types = self.types
+        cursor.execute(query("read_chrome.torch_piece"), file | types)
+        if types is QUICK_TYPES and cursor.execute(query("read_chrome.needs_general_types")).fetchall()[0][0]:
+            self.types = GENERAL_TYPES
+            cursor.execute(query("read_chrome.torch_piece"), file | GENERAL_TYPES)
         cursor.execute("".join(query(f"read_chrome.{part}") for part in TORCH_STATEMENTS))
 
 

@@ -4,6 +4,7 @@ A well-formed piece is only validated, never parsed, here. A damaged one is halv
 """
 
 import codecs
+import itertools
 import json
 import re
 from collections.abc import Iterator
@@ -40,13 +41,16 @@ class EventStream:
 
     def pieces(self) -> Iterator[bytes]:
         blocks = self._utf8_blocks()
-        pending = self._read_header(blocks)
-        for block in blocks:
-            piece, pending = _cut_before_last_event(pending + block)
+        pending = b""
+        for block in itertools.chain([self._read_header(blocks)], blocks):
+            if not (cut := _last_boundary(block)):
+                block, pending = pending + block, b""
+                cut = _last_boundary(block)
+            if cut:
+                # One copy, since at this size copies cost as much as validation.
+                yield self._valid(b"".join((b"[", pending, memoryview(block)[: cut[0]], b"]")))
+            pending = block[cut[1] :] if cut else block
             limits.EVENT_SIZE.check(len(pending), "the size of one event")
-            yield self._as_array(piece)
-        piece, pending = _cut_before_last_event(pending)
-        yield self._as_array(piece)
         yield self._read_end(pending.decode(errors="replace"))
 
     def _utf8_blocks(self) -> Iterator[bytes]:
@@ -97,12 +101,13 @@ class EventStream:
             self.trailing_text |= bool(text[at:].strip())
         return b"[" + events + b"]"
 
-    def _as_array(self, events: bytes) -> bytes:
-        array = b"".join((b"[", events, b"]"))
+    def _valid(self, array: bytes) -> bytes:
         if _is_valid(array):
             return array
-        if halves := _split_at_event(events, len(events) // 2) or _split_at_event(events, 0):
-            return b"[" + b",".join(filter(None, (self._as_array(half)[1:-1] for half in halves))) + b"]"
+        events = array[1:-1]
+        if cut := _first_boundary(events, len(events) // 2) or _first_boundary(events, 0):
+            halves = (self._valid(b"[" + half + b"]")[1:-1] for half in (events[: cut[0]], events[cut[1] :]))
+            return b"[" + b",".join(filter(None, halves)) + b"]"
         text = events.decode(errors="replace")
         mended, at = self._mend(text)
         self.trailing_text |= at < len(text)
@@ -157,19 +162,20 @@ def _is_event(text: bytes, at: int) -> bool:
     return "ph" in json.loads(value, parse_int=_whole)
 
 
-def _split_at_event(text: bytes, since: int) -> tuple[bytes, bytes] | None:
+def _first_boundary(text: bytes, since: int) -> tuple[int, int] | None:
+    """Where one event ends and the next begins."""
     for match in BETWEEN_OBJECTS.finditer(text, since):
         if _is_event(text, match.start(1)):
-            return text[: match.start() + 1], text[match.start(1) :]
+            return match.start() + 1, match.start(1)
     return None
 
 
-def _cut_before_last_event(text: bytes) -> tuple[bytes, bytes]:
+def _last_boundary(text: bytes) -> tuple[int, int] | None:
     reach = NEAR
     while True:
         for match in reversed(list(BETWEEN_OBJECTS.finditer(text, max(0, len(text) - reach)))):
             if _is_event(text, match.start(1)):
-                return text[: match.start() + 1], text[match.start(1) :]
+                return match.start() + 1, match.start(1)
         if reach >= len(text):
-            return b"", text
+            return None
         reach *= 16

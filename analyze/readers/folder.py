@@ -84,7 +84,7 @@ def choose(db: Database, folder: Path) -> Path:
             db.warn(
                 "several_traces",
                 f"This capture has {len(found)} traces, and the report is about the first, {found[0].name}. "
-                "`whyidle batch` reports on all, and names the rank that the others wait for.",
+                "`whyidle batch FOLDER -o DIR` reports on all, and names the rank that the others wait for.",
             )
     elif len(found) != 1:
         holds = f"{len(found)} traces, such as {found[-1].relative_to(folder)}" if found else "no capture"

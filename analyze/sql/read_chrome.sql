@@ -1,7 +1,7 @@
 -- Chrome trace events, a piece of the file at a time.
 
 -- name: prepare
--- A double cannot hold a 19-digit time, so `ts` is read as a decimal. Absurd times become NULL.
+-- `ts` is a double or a decimal, so its fraction is scaled apart. Absurd times become NULL.
 CREATE MACRO start_in_ns(ts) AS
     CASE WHEN abs(ts::DOUBLE) < 4e15 THEN trunc(ts)::BIGINT * 1000 + ((ts - trunc(ts)) * 1000)::BIGINT END;
 CREATE MACRO duration_in_ns(dur) AS CASE WHEN abs(dur) < 1e13 THEN round(dur * 1000)::BIGINT END;
@@ -18,17 +18,16 @@ CREATE TABLE chrome_others (
 INSERT INTO chrome_events
 SELECT ph, name, numeric_id(pid), numeric_id(tid), start_in_ns(ts), start_in_ns(ts) + duration_in_ns(dur), args
 FROM read_json($file, format = 'array', records = true, ignore_errors = true, maximum_object_size = $size,
-    columns = {ph: 'VARCHAR', name: 'VARCHAR', pid: 'VARCHAR', tid: 'VARCHAR', ts: $decimal,
-               dur: 'DOUBLE', args: 'JSON'})
+    columns = {ph: 'VARCHAR', name: 'VARCHAR', pid: $id, tid: $id, ts: $time, dur: 'DOUBLE', args: 'JSON'})
 WHERE ph IN ('X', 'M');
 
 -- name: torch_piece
 CREATE OR REPLACE TEMP TABLE piece AS
 SELECT
     ph,
-    CASE WHEN ph <> 'X' THEN coalesce(cat, name) ELSE coalesce(cat, pid) END AS category,
+    CASE WHEN ph <> 'X' THEN coalesce(cat, name) ELSE coalesce(cat, pid::VARCHAR) END AS category,
     CASE WHEN ph = 'X' THEN
-        CASE coalesce(cat, pid)
+        CASE category
             WHEN 'cpu_op' THEN 'op' WHEN 'python_function' THEN 'python' WHEN 'cuda_runtime' THEN 'api'
             WHEN 'cuda_driver' THEN 'api' WHEN 'user_annotation' THEN 'range' WHEN 'overhead' THEN 'overhead'
             WHEN 'Operator' THEN 'op' WHEN 'Runtime' THEN 'api'   -- until torch 1.9
@@ -54,8 +53,7 @@ SELECT
     args."Call stack" AS call_stack
 FROM read_json($file, format = 'array', records = true, ignore_errors = true, maximum_object_size = $size,
     columns = {
-        ph: 'VARCHAR', cat: 'VARCHAR', name: 'VARCHAR', pid: 'VARCHAR', tid: 'VARCHAR',
-        ts: $decimal, dur: 'DOUBLE',
+        ph: 'VARCHAR', cat: 'VARCHAR', name: 'VARCHAR', pid: $id, tid: $id, ts: $time, dur: 'DOUBLE',
         args: 'STRUCT(correlation BIGINT, device INTEGER, stream BIGINT, bytes BIGINT, name VARCHAR,
             "Sequence number" BIGINT, "External id" BIGINT, "Python id" BIGINT, "Call stack" VARCHAR,
             "whole graph" BOOLEAN)'
@@ -63,8 +61,12 @@ FROM read_json($file, format = 'array', records = true, ignore_errors = true, ma
 -- Flow arrows repeat what correlation ids say; instants and counters take no time.
 WHERE ph NOT IN ('f', 's', 't', 'i', 'I', 'C') OR (ph IS NULL AND ts IS NOT NULL);
 
--- name: lacks_times
-SELECT EXISTS (FROM piece WHERE ph = 'X' AND start_ns IS NULL);
+-- name: needs_general_types
+-- Below 2^43 microseconds a double still resolves a nanosecond.
+SELECT EXISTS (
+    FROM piece WHERE ph = 'X' AND category IS DISTINCT FROM 'Trace'
+        AND (pid IS NULL OR tid IS NULL OR abs(start_ns) >= 1000 * (1::BIGINT << 43))
+);
 
 -- name: names
 INSERT INTO raw_names SELECT hash(name), name FROM (SELECT DISTINCT name FROM piece WHERE ph = 'X');
