@@ -38,7 +38,7 @@ def _other_devices(busiest: int | None, devices: list[Device]) -> list[str]:
     main = next(device for device in devices if device.device == busiest)
     unlike = [
         f"GPU {device.device} is busy {percent(busy(device), 1)}"
-        + (f" (its largest idle cause: {PART_NAMES[next(iter(device.causes))]})" if device.causes else "")
+        + (f" (its largest idle cause: {PART_NAMES[next(iter(device.causes))]})" if device.idle_ns else "")
         for device in devices
         if abs(busy(device) - busy(main)) >= thresholds.LIMITING_SHARE or busy(device) < busy(main) / 2
     ]

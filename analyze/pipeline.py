@@ -97,7 +97,7 @@ def run(
         what_if=list(evidence.what_if.values()),
         devices=devices,
         unused_devices=unused,
-        host=HostCauses(parts.get(-1, {})),
+        host=HostCauses(_causes(evidence.parts) if device is None else {}),
         steps=evidence.steps,
         latency=latency,
         **tables,
@@ -130,7 +130,7 @@ def _devices(
     for extent in db.dicts("gaps.extent"):
         number = extent.pop("device")
         own = parts.get(number, {})
-        causes = {part: ns for part, ns in own.items() if part in CAUSE}
+        causes = _causes(own)
         compute, copy, collective = (own.get(part, 0) for part in BUSY_PARTS)
         busy, idle = compute + copy + collective, sum(causes.values())
         devices.append(
@@ -145,6 +145,11 @@ def _devices(
         for row in listed
         if not row["active"] and row["list_is_sound"]
     ]
+
+
+def _causes(parts: dict[str, int]) -> dict[str, int]:
+    """Every cause, largest first."""
+    return {cause: parts.get(cause, 0) for cause in sorted(CAUSE, key=lambda cause: -parts.get(cause, 0))}
 
 
 def _steps(db: Database, window: Window) -> list[Step]:

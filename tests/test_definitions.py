@@ -1,5 +1,7 @@
 """A few intervals in, a literal answer out."""
 
+from collections import Counter
+
 import numpy as np
 import pytest
 
@@ -168,14 +170,14 @@ def test_a_wait_for_gloos_thread_is_communication(tmp_path):
         event("user_annotation", "gloo:all_reduce", 10, 5000, tid=2),
     ]
     report = analyze(write(tmp_path, [*events, event("cpu_op", "aten::add_", 5010, 10)]))
-    assert report.host.causes == {"communication": 5_000_000, "dispatch": 20_000}
+    assert Counter(report.host.causes) == Counter(communication=5_000_000, dispatch=20_000)
 
 
 def test_an_op_that_once_lost_its_core_is_not_arithmetic(tmp_path):
     def causes(slow):
         ends = np.cumsum([3000 if i < slow else 5 for i in range(400)]).tolist()
         events = [event("cpu_op", "aten::mm", a, b - a - 1) for a, b in zip([0, *ends], ends, strict=False)]
-        return set(analyze(write(tmp_path, events), start_ns=0).host.causes)
+        return set(+Counter(analyze(write(tmp_path, events), start_ns=0).host.causes))
 
     assert (causes(slow=2), causes(slow=100)) == ({"dispatch"}, {"dispatch", "host_code"})
 

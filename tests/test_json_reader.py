@@ -132,3 +132,8 @@ def test_what_is_no_trace_is_refused_with_the_cause(tmp_path, content, cause):
     with pytest.raises(TraceError) as refusal:
         analyze(tmp_path / "t")
     assert cause in str(refusal.value).replace(str(tmp_path), "")
+
+
+def test_threads_named_by_text_stay_apart(tmp_path):
+    events = [event("cpu_op", "aten::a", 0, 10, tid="main"), event("cpu_op", "aten::b", 2, 5, tid="worker")]
+    assert [op.self_host_ns for op in analyze(write(tmp_path, events)).ops] == [10_000, 5000]

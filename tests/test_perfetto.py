@@ -64,7 +64,7 @@ def test_the_idle_track_holds_the_causes_and_flows_join_launches_to_work(tmp_pat
             flows.setdefault(event["id"], {})[event["ph"]] = place
         elif "correlation" in event["args"]:
             slices[place] = event["args"]["correlation"]
-    assert idle == device.causes
+    assert idle == Counter(device.causes)
     assert len(flows) == device.extent.kernels + device.extent.memcpys
     assert all(slices[flow["s"]] == slices[flow["f"]] for flow in flows.values())
 

@@ -7,6 +7,7 @@ from tests.simulator import MS, Simulator
 from whyidle.analyze import analyze
 from whyidle.analyze.wording import duration
 from whyidle.reports import terminal
+from whyidle.reports.text import WIDTH
 
 SAMPLES = sorted(path for path in parts.SAMPLES.iterdir() if path.suffix != ".md")
 
@@ -27,7 +28,7 @@ def test_a_sample_fits_one_screen_and_says_that_it_is_simulated(path):
     assert lines[0].startswith("SIMULATED")
     assert lines[1].startswith("Verdict: ")
     assert len(lines) <= terminal.SCREEN
-    assert max(map(len, lines)) <= terminal.WIDTH
+    assert max(map(len, lines)) <= WIDTH
     assert text.isascii()
 
 
@@ -83,4 +84,4 @@ def test_names_cannot_steer_the_terminal(report):
         )
     )
     assert text.count(r"\x1b[2J") == 4
-    assert all(line.isprintable() and len(line) <= terminal.WIDTH for line in text.split("\n"))
+    assert all(line.isprintable() and len(line) <= WIDTH for line in text.split("\n"))

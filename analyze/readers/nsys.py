@@ -1,6 +1,7 @@
 """Nsight Systems: SQLite exports, and reports that `nsys` can export."""
 
 import contextlib
+import re
 import shlex
 import shutil
 import sqlite3
@@ -69,8 +70,10 @@ def read_report(db: Database, source: Source) -> None:
 
 
 def _read(db: Database, source: Source, path: Path) -> None:
+    # SQLite wants a Windows share's server in the path, not as the URI's host.
+    uri = re.sub("^file://(?!/)", "file:////", path.resolve().as_uri())
     # Immutable: SQLite then takes no lock and writes no journal, so a read-only folder is fine.
-    with contextlib.closing(sqlite3.connect(f"{path.resolve().as_uri()}?immutable=1", uri=True)) as export:
+    with contextlib.closing(sqlite3.connect(f"{uri}?immutable=1", uri=True)) as export:
         export.text_factory = lambda text: text.decode(errors="replace")
         try:
             listed = export.execute("SELECT name FROM sqlite_master WHERE type = 'table'")

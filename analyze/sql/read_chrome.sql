@@ -43,6 +43,7 @@ SELECT
         END::activity_kind
     END AS activity,
     coalesce(CASE WHEN ph = 'M' THEN args.name END, name, '(unnamed)') AS name,
+    pid IS NULL OR tid IS NULL AS lacks_ids,
     numeric_id(pid) AS pid,
     numeric_id(tid) AS tid,
     start_in_ns(ts) AS start_ns,
@@ -65,7 +66,7 @@ WHERE ph NOT IN ('f', 's', 't', 'i', 'I', 'C') OR (ph IS NULL AND ts IS NOT NULL
 -- Below 2^43 microseconds a double still resolves a nanosecond.
 SELECT EXISTS (
     FROM piece WHERE ph = 'X' AND category IS DISTINCT FROM 'Trace'
-        AND (pid IS NULL OR tid IS NULL OR abs(start_ns) >= 1000 * (1::BIGINT << 43))
+        AND (lacks_ids OR abs(start_ns) >= 1000 * (1::BIGINT << 43))
 );
 
 -- name: names
