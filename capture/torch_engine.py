@@ -8,6 +8,7 @@ import os
 import re
 import shutil
 import sys
+import time
 import warnings
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from .files import note
 from .frames import Frames
 from .take import Engine
 
+COLLECTIVES_SETTLE = 0.2  # seconds
 NO_CUPTI = (
     "This build of torch cannot record GPU kernels (it has no CUPTI), so the trace has the host's side only. "
     "Install Nsight Systems and use --engine nsys, or upgrade torch (on Windows, to 2.7 or later)."
@@ -65,6 +67,10 @@ class TorchEngine(Engine):
         if self._frames is not None:
             self._frames.stop()
             self._frames = None
+        # A collective's thread wakes its caller first and closes its range after. If the profiler has stopped
+        # by then, torch 1.13 writes to freed memory and the job aborts.
+        if self._is_distributed():
+            time.sleep(COLLECTIVES_SETTLE)
         # Older versions turn every event into a Python object here, slowly, for tables that we never print.
         inner = self._profile.profiler
         if self.torch.autograd.kineto_available() and hasattr(inner, "_parse_kineto_results"):
@@ -112,15 +118,14 @@ class TorchEngine(Engine):
         cuda = self.torch.cuda
         if cuda.is_initialized():
             return int(cuda.memory_stats().get("allocation.all.allocated", 0))
-        return (
-            0 if self.torch.version.cuda else None
-        )  # asking whether there is a GPU would break a later fork
+        # Asking whether there is a GPU would break a later fork.
+        return 0 if self.torch.version.cuda else None
 
     def rank(self) -> int | None:
-        distributed = self.torch.distributed
-        if distributed.is_available() and distributed.is_initialized():
-            return int(distributed.get_rank())
-        return super().rank()
+        return int(self.torch.distributed.get_rank()) if self._is_distributed() else super().rank()
+
+    def _is_distributed(self) -> bool:
+        return bool(self.torch.distributed.is_available() and self.torch.distributed.is_initialized())
 
     def facts(self) -> dict[str, Any]:
         torch = self.torch
