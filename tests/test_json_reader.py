@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import json
+import zlib
 
 import pytest
 
@@ -137,3 +138,12 @@ def test_what_is_no_trace_is_refused_with_the_cause(tmp_path, content, cause):
 def test_threads_named_by_text_stay_apart(tmp_path):
     events = [event("cpu_op", "aten::a", 0, 10, tid="main"), event("cpu_op", "aten::b", 2, 5, tid="worker")]
     assert [op.self_host_ns for op in analyze(write(tmp_path, events)).ops] == [10_000, 5000]
+
+
+@pytest.mark.parametrize("short_by", [4, 500])
+def test_a_cut_gzip_stream_gives_all_that_it_holds(tmp_path, short_by):
+    cut = gzip.compress(text(loop(EVENTS)).encode())[:-short_by]
+    (tmp_path / "t").write_bytes(cut)
+    report = analyze(tmp_path / "t")
+    assert report.devices[0].extent.kernels == zlib.decompressobj(31).decompress(cut).count(b"\n  }") // 3
+    assert "truncated" in codes(report)

@@ -1,9 +1,10 @@
 """The bytes of a trace file, unpacked if it is compressed, within the size limits."""
 
-import gzip
-import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import BinaryIO
+
+from isal import isal_zlib
 
 from whyidle.analyze import limits
 from whyidle.analyze.errors import TraceError
@@ -31,8 +32,7 @@ class Source:
         limits.TRACE_SIZE.check(self.size, "the file's size")
         total = 0
         with self.path.open("rb") as raw:
-            file = gzip.GzipFile(fileobj=raw) if self.compressed else raw
-            while block := self._read(file.read1, size):
+            for block in self._inflate(raw, size) if self.compressed else iter(lambda: raw.read(size), b""):
                 total += len(block)
                 limits.TRACE_SIZE.check(total, "the unpacked size")
                 if total > ALWAYS_ALLOWED:
@@ -52,14 +52,23 @@ class Source:
             file.writelines(self.blocks())
         return copy
 
-    def _read(self, read: Callable[[int], bytes], size: int) -> bytes:
-        parts = []
-        try:
-            while size and (part := read(size)):
-                parts.append(part)
-                size -= len(part)
-        except EOFError:
-            self.cut_short = True
-        except (zlib.error, gzip.BadGzipFile) as error:
-            raise TraceError(f"its gzip data is damaged ({error}). Copy the file again.") from None
-        return b"".join(parts)
+    def _inflate(self, raw: BinaryIO, size: int) -> Iterator[bytes]:
+        """A gzip file object would lose the last part of a stream that stops early."""
+        member = isal_zlib.decompressobj(wbits=31)
+        packed = b""
+        while True:
+            packed += raw.read(max(size // 4 - len(packed), 0) + 1)
+            if member.eof:
+                if not packed.strip(b"\0"):
+                    return
+                member = isal_zlib.decompressobj(wbits=31)
+            try:
+                block = member.decompress(packed, size)
+            except isal_zlib.IsalError as error:  # type: ignore[misc]  # its stub types it as an instance
+                raise TraceError(f"its gzip data is damaged ({error}). Copy the file again.") from None
+            if block:
+                yield block
+            elif not packed and not member.eof:
+                self.cut_short = True
+                return
+            packed = member.unused_data if member.eof else member.unconsumed_tail
