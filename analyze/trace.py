@@ -64,6 +64,10 @@ class Trace:
             self.close()
             if isinstance(error, TraceError):
                 raise TraceError(f"{name}: {error}") from None
+            if isinstance(error, duckdb.OutOfRangeException | duckdb.ConversionException):
+                raise TraceError(
+                    (f"{name}: it holds a number that no profiler writes, so it is damaged ({error})")
+                ) from None
             raise
 
     def sql(self, query: str) -> "pandas.DataFrame":

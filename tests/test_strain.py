@@ -194,3 +194,13 @@ def test_mutated_cells_give_a_report_or_a_refusal(tmp_path):
         export.close()
         reports += report_or_refusal(path)
     assert reports
+
+
+def test_a_number_that_overflows_is_refused(tmp_path):
+    path = tmp_path / "export"
+    path.write_bytes((SAMPLES / "simulated_input_bound.sqlite").read_bytes())
+    export = sqlite3.connect(path)
+    export.executescript(f"UPDATE CUPTI_ACTIVITY_KIND_MEMCPY SET srcKind = {2**63 - 1}")
+    export.close()
+    with pytest.raises(TraceError, match="damaged"):
+        analyze(path)
