@@ -66,7 +66,7 @@ class Trace:
                 raise TraceError(f"{name}: {error}") from None
             if isinstance(error, duckdb.OutOfRangeException | duckdb.ConversionException):
                 raise TraceError(
-                    (f"{name}: it holds a number that no profiler writes, so it is damaged ({error})")
+                    f"{name}: it holds a number that no profiler writes, so it is damaged ({error})"
                 ) from None
             raise
 
