@@ -52,9 +52,7 @@ def run(
 
     progress("Replaying", 0, 0)
     facts = dict(db.ask("events.facts").fetchall())
-    parts: dict[int, dict[str, int]] = {}
-    for number, part, ns in db.ask("attribution.device_parts").fetchall():
-        parts.setdefault(number, {})[part] = ns
+    parts = _parts(db, "attribution.device_parts")
     replay = Replay(db, foreground)
     with db.meanwhile(
         lambda: what_if.predict(replay, bool(window.steps), stacks.has_device, spans.has("input"))
@@ -147,6 +145,14 @@ def _devices(
     ]
 
 
+def _parts(db: Database, query: str) -> dict[int, dict[str, int]]:
+    """The time of each part, by device or by step."""
+    parts: dict[int, dict[str, int]] = {}
+    for number, part, ns in db.ask(query).fetchall():
+        parts.setdefault(number, {})[part] = ns
+    return parts
+
+
 def _causes(parts: dict[str, int]) -> dict[str, int]:
     """Every cause, largest first."""
     return {cause: parts.get(cause, 0) for cause in sorted(CAUSE, key=lambda cause: -parts.get(cause, 0))}
@@ -155,9 +161,7 @@ def _causes(parts: dict[str, int]) -> dict[str, int]:
 def _steps(db: Database, window: Window) -> list[Step]:
     if window.steps is None:
         return []
-    parts: dict[int, dict[str, int]] = {}
-    for number, part, ns in db.ask("attribution.step_parts").fetchall():
-        parts.setdefault(number, {})[part] = ns
+    parts = _parts(db, "attribution.step_parts")
     periods = db.ask("steps.periods").fetchall()
     usual = statistics.median(end - start for _, start, end, *_ in periods)
     steps = []

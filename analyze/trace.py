@@ -1,6 +1,8 @@
 """A loaded and analysed trace."""
 
+import contextlib
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -72,8 +74,14 @@ class Trace:
 
     def sql(self, query: str) -> "pandas.DataFrame":
         """Run a query; docs/sql.md lists the tables."""
+        with self._querying() as connection:
+            return connection.execute(query).df()
+
+    @contextlib.contextmanager
+    def _querying(self) -> Iterator[duckdb.DuckDBPyConnection]:
+        """The connection for a user's own query, whose errors are then theirs to mend."""
         try:
-            return self._db.connection.execute(query).df()
+            yield self._db.connection
         except duckdb.Error as error:
             raise TraceError(f"{error}\nThe tables: {', '.join(TABLES)}.") from None
 

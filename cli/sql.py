@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import click
-import duckdb
 
 from whyidle.analyze import TraceError
 from whyidle.analyze.trace import TABLES
@@ -21,14 +20,11 @@ from whyidle.reports.text import as_table, printable, spreadsheet_cell
 @window_options
 def command(path: Path, query: str, form: str | None, **window: Any) -> None:
     """Run a DuckDB QUERY on TRACE. The trace itself is never changed."""
-    with open_trace(path, **window) as trace:
-        try:
-            result = trace._db.connection.execute(query)
-            if result is None or not result.description:
-                raise TraceError("the query is empty.")
-            header, rows = [column[0] for column in result.description], result.fetchall()
-        except duckdb.Error as error:
-            raise TraceError(f"{error}\nThe tables: {', '.join(TABLES)}.") from None
+    with open_trace(path, **window) as trace, trace._querying() as connection:
+        result = connection.execute(query)
+        if result is None or not result.description:
+            raise TraceError("the query is empty.")
+        header, rows = [column[0] for column in result.description], result.fetchall()
     if form == "json":
         click.echo(json.dumps([dict(zip(header, row, strict=True)) for row in rows], indent=1, default=str))
     elif form == "csv":

@@ -64,10 +64,6 @@ SELECT name, kind::VARCHAR AS kind, role FROM labels ORDER BY label_id;
 -- name: threads
 SELECT thread, pid, is_main FROM threads ORDER BY thread;
 
--- name: count
-SELECT coalesce(sum(spans), 0) FROM span_counts JOIN labels USING (label_id)
-WHERE role <> 'step' AND EXISTS (FROM threads);
-
 -- name: spans
 -- By thread, with driver and OS calls after the program's own spans, and callers before callees.
 -- Step marks begin and end in the middle of other calls, so they are no part of a call stack.
