@@ -11,7 +11,7 @@ from whyidle.analyze.database import Database
 from whyidle.analyze.errors import TraceError
 
 MANIFEST = "capture.json"
-VERSION = 1
+VERSIONS = (1, 2)  # each is a superset of the one before
 # In order of preference: JAX writes both, and cuts the JSON short.
 LOG_PATTERNS = ("*.xplane.pb", "*.trace.json*")
 
@@ -144,7 +144,7 @@ def _lists(folder: Path, file: Path) -> bool:
 def _manifest(folder: Path) -> Capture:
     try:
         document = json.loads((folder / MANIFEST).read_bytes())
-        if document["version"] != VERSION:
+        if document["version"] not in VERSIONS:
             raise TraceError(
                 f"this capture has format version {document['version']}. Upgrade whyidle to read it."
             )
