@@ -5,6 +5,9 @@ Times are integer nanoseconds; points in time count from the trace's first event
 
 from dataclasses import dataclass, field
 
+# A result's tables are cut here; SQL has every row.
+MAX_ROWS = 1000
+
 
 @dataclass
 class Window:

@@ -4,17 +4,19 @@ import contextlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import duckdb
 
-from whyidle.analyze import pipeline
-from whyidle.analyze.database import Database
+from whyidle.analyze import comparison, details, pipeline, readers
+from whyidle.analyze.details import perfetto
 from whyidle.analyze.errors import TraceError
-from whyidle.analyze.files import replacing
-from whyidle.analyze.readers import detect, stored
+from whyidle.analyze.jobs import summary
 from whyidle.analyze.readers.source import Progress
 from whyidle.analyze.results import Report
+from whyidle.analyze.storage import stored
+from whyidle.analyze.storage.database import Database
+from whyidle.analyze.storage.files import replacing
 
 if TYPE_CHECKING:
     import pandas
@@ -58,7 +60,7 @@ class Trace:
         self._db = Database(threads)
         name = str(path).encode(errors="replace").decode()
         try:
-            detect.load(self._db, self.path, progress)
+            readers.load(self._db, self.path, progress)
             self.report: Report = pipeline.run(
                 self._db, name, step, start_ns, end_ns, progress or (lambda *_: None)
             )
@@ -66,10 +68,6 @@ class Trace:
             self.close()
             if isinstance(error, TraceError):
                 raise TraceError(f"{name}: {error}") from None
-            if isinstance(error, duckdb.OutOfRangeException | duckdb.ConversionException):
-                raise TraceError(
-                    f"{name}: it holds a number that no profiler writes, so it is damaged ({error})"
-                ) from None
             raise
 
     def sql(self, query: str) -> "pandas.DataFrame":
@@ -95,6 +93,28 @@ class Trace:
         with replacing(Path(path)) as draft:
             stored.write(self._db, draft, TABLES)
 
+    # What whyidle's own commands need of the database. These are not public.
+
+    def _rows(self, query: str) -> tuple[list[str], list[tuple[Any, ...]]]:
+        with self._querying() as connection:
+            result = connection.execute(query)
+            if result is None or not result.description:
+                raise TraceError("the query is empty.")
+            return [column[0] for column in result.description], result.fetchall()
+
+    def _details(self) -> details.Details:
+        return details.gather(self._db, self.report)
+
+    def _write_perfetto(self, path: Path) -> None:
+        with replacing(path) as draft:
+            perfetto.write(self._db, self.report, draft)
+
+    def _summary(self) -> summary.Summary:
+        return summary.summarise(self._db, self.report)
+
+    def _for_comparison(self) -> comparison.Run:
+        return comparison.Run.of(self._db, self.report)
+
     def close(self) -> None:
         self._db.close()
 
@@ -115,3 +135,14 @@ def analyze(
     """The report on a trace file or a capture folder."""
     with Trace(path, step=step, start_ns=start_ns, end_ns=end_ns) as trace:
         return trace.report
+
+
+def compare(
+    a: str | os.PathLike[str], b: str | os.PathLike[str], *, step: str | None = None
+) -> comparison.Comparison:
+    """Compare two trace files or capture folders. `step` names the range that is one step in both."""
+    runs = []
+    for path in (a, b):
+        with Trace(path, step=step) as trace:
+            runs.append(trace._for_comparison())
+    return comparison.between(*runs)

@@ -1,23 +1,5 @@
 """Numbers and names as a person reads them."""
 
-PART_NAMES = {
-    "compute": "computing",
-    "copy": "copies",
-    "collective": "collectives",
-    "launch_latency": "launch latency",
-    "device_wait": "pauses with work queued",
-    "unknown": "time that the trace does not explain",
-    "input": "data loading",
-    "dispatch": "the fixed cost of calling many small ops",
-    "host_code": "other code",
-    "sync": "waiting for the GPU",
-    "transfer": "copies",
-    "memory": "allocating memory",
-    "communication": "other ranks",
-    "warmup": "warm-up",
-    "profiler": "the profiler itself",
-}
-
 
 def duration(ns: float) -> str:
     for unit, size in (("s", 1e9), ("ms", 1e6), ("us", 1e3)):

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from whyidle.analyze.readers import xla_wire
+from whyidle.analyze.readers.xla import wire
 
 NSYS_COPIES = 250
 # The source has 4.8 ranges for each kernel; this many in a hundred make it 3.
@@ -117,15 +117,15 @@ def _tile_xplane(source: Path, out: Path) -> None:
     period_ps, stride = 10**12, 10**6
     data = source.read_bytes()
     with source.open("rb") as file, out.open("wb") as long:
-        for plane in list(xla_wire.fields(file, 0, len(data))):
-            if plane.number != xla_wire.PLANE_OF_SPACE:
+        for plane in list(wire.fields(file, 0, len(data))):
+            if plane.number != wire.PLANE_OF_SPACE:
                 continue
-            members = list(xla_wire.fields(file, plane.body, plane.end))
-            body = [data[m.start : m.end] for m in members if m.number != xla_wire.LINE_OF_PLANE]
-            stats = xla_wire.Plane.FromString(b"".join(body)).stat_metadata
+            members = list(wire.fields(file, plane.body, plane.end))
+            body = [data[m.start : m.end] for m in members if m.number != wire.LINE_OF_PLANE]
+            stats = wire.Plane.FromString(b"".join(body)).stat_metadata
             ids = {entry.key for entry in stats if entry.value.name == b"correlation_id"}
-            for member in (m for m in members if m.number == xla_wire.LINE_OF_PLANE):
-                line = xla_wire.Line.FromString(data[member.body : member.end])
+            for member in (m for m in members if m.number == wire.LINE_OF_PLANE):
+                line = wire.Line.FromString(data[member.body : member.end])
                 copies = []
                 for _ in range(XPLANE_COPIES):
                     copies.append(line.SerializeToString())  # joined messages join their events
@@ -134,5 +134,5 @@ def _tile_xplane(source: Path, out: Path) -> None:
                         for stat in (stat for stat in event.stats if stat.metadata_id in ids):
                             kind = "unsigned" if stat.HasField("unsigned") else "signed"
                             setattr(stat, kind, getattr(stat, kind) + stride)
-                body.append(_field(xla_wire.LINE_OF_PLANE, b"".join(copies)))
-            long.write(_field(xla_wire.PLANE_OF_SPACE, b"".join(body)))
+                body.append(_field(wire.LINE_OF_PLANE, b"".join(copies)))
+            long.write(_field(wire.PLANE_OF_SPACE, b"".join(body)))

@@ -7,9 +7,9 @@ import click
 from tqdm import tqdm
 
 from whyidle.analyze import TraceError
-from whyidle.analyze.files import replacing
-from whyidle.analyze.ranks import find_jobs
-from whyidle.analyze.summary import Summary
+from whyidle.analyze.jobs.ranks import find_jobs
+from whyidle.analyze.jobs.summary import Summary
+from whyidle.analyze.storage.files import replacing
 from whyidle.cli.batching import cluster, local, store
 from whyidle.cli.batching.inputs import Inputs
 from whyidle.cli.shared import PATH

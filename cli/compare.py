@@ -5,7 +5,7 @@ import click
 
 from whyidle.analyze import Trace, TraceError
 from whyidle.analyze.comparison import Comparison, Run, between
-from whyidle.analyze.files import replacing
+from whyidle.analyze.storage.files import replacing
 from whyidle.cli.shared import PATH, default_html, protect, showing_progress, step_option
 from whyidle.reports import as_json
 from whyidle.reports.text import printable
@@ -70,7 +70,7 @@ def command(
 
 def _load(path: Path, step: str | None) -> Run:
     with showing_progress() as progress, Trace(path, step=step, progress=progress) as trace:
-        return Run.of(trace)
+        return trace._for_comparison()
 
 
 def _gate(result: Comparison, allowed: float) -> int:

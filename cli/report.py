@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 from whyidle.analyze import Trace
-from whyidle.analyze.files import replacing
+from whyidle.analyze.storage.files import replacing
 from whyidle.cli.shared import PATH, default_html, open_trace, protect, window_options
 from whyidle.reports import as_json
 from whyidle.reports.text import printable
@@ -42,10 +42,7 @@ def command(
         if db:
             trace.save(db)
         if perfetto:
-            from whyidle.reports import perfetto as chrome_trace
-
-            with replacing(perfetto) as draft:
-                chrome_trace.write(trace, draft)
+            trace._write_perfetto(perfetto)
         if json_only:
             click.echo(as_json.dumps(trace.report))
 

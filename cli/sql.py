@@ -6,7 +6,6 @@ from typing import Any
 
 import click
 
-from whyidle.analyze import TraceError
 from whyidle.analyze.trace import TABLES
 from whyidle.cli.shared import PATH, open_trace, window_options
 from whyidle.reports.text import as_table, printable, spreadsheet_cell
@@ -20,11 +19,8 @@ from whyidle.reports.text import as_table, printable, spreadsheet_cell
 @window_options
 def command(path: Path, query: str, form: str | None, **window: Any) -> None:
     """Run a DuckDB QUERY on TRACE. The trace itself is never changed."""
-    with open_trace(path, **window) as trace, trace._querying() as connection:
-        result = connection.execute(query)
-        if result is None or not result.description:
-            raise TraceError("the query is empty.")
-        header, rows = [column[0] for column in result.description], result.fetchall()
+    with open_trace(path, **window) as trace:
+        header, rows = trace._rows(query)
     if form == "json":
         click.echo(json.dumps([dict(zip(header, row, strict=True)) for row in rows], indent=1, default=str))
     elif form == "csv":

@@ -1,1 +1,1 @@
-"""Turns results into terminal text, HTML, JSON and Perfetto traces. Computes nothing."""
+"""Turns results into terminal text, HTML and JSON. Computes nothing, and runs no query."""

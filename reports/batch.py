@@ -9,12 +9,12 @@ from collections import Counter
 from itertools import takewhile
 from pathlib import Path
 
-from whyidle.analyze.ranks import Job
-from whyidle.analyze.summary import Row, Summary
+from whyidle.analyze.jobs.ranks import Job
+from whyidle.analyze.jobs.summary import Row, Summary
+from whyidle.analyze.parts import VERDICTS
 from whyidle.analyze.wording import count
 from whyidle.reports import page
 from whyidle.reports.text import printable, spreadsheet_cell
-from whyidle.reports.vocabulary import VERDICTS
 
 WIDTH = 100
 MAX_LISTED = 10

@@ -14,8 +14,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from whyidle.analyze.details import Details
+from whyidle.analyze.parts import PARTS
 from whyidle.reports.page import duration
-from whyidle.reports.vocabulary import PARTS
 
 # Stands for the page's text colour, which follows the reader's light or dark theme.
 INK = "#010203"

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from whyidle.analyze.comparison import Comparison
 from whyidle.analyze.comparison.results import Change
+from whyidle.analyze.parts import PARTS, VERDICTS
 from whyidle.analyze.wording import brief, duration, percent
 from whyidle.reports.text import WIDTH, printable, wrap
-from whyidle.reports.vocabulary import PARTS, VERDICTS
 
 MAX_PARTS = 6
 MAX_NAMES = 4

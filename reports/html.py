@@ -5,12 +5,13 @@ from typing import Any
 
 from jinja2.utils import htmlsafe_json_dumps
 
-from whyidle.analyze import Trace, details
-from whyidle.analyze.excerpt import Block
+from whyidle.analyze import Trace, details, selection
+from whyidle.analyze.details.excerpt import Block
+from whyidle.analyze.parts import PARTS
+from whyidle.analyze.replay.what_if import NEED_A_DEVICE
 from whyidle.analyze.results import Report
-from whyidle.analyze.what_if import NEED_A_DEVICE
 from whyidle.reports import charts, page
-from whyidle.reports.vocabulary import FRAMES, HOST_MEANINGS, PARTS
+from whyidle.reports.vocabulary import FRAMES, HOST_MEANINGS
 
 # With the bounds on the details and on the tables, this keeps any page under 5 MB.
 BYTES_FOR_NAMES = 300_000
@@ -18,22 +19,24 @@ NAME_LENGTHS = (160, 80, 40, 20, 10, 1)
 
 
 def render(trace: Trace) -> str:
-    report, more = trace.report, details.gather(trace)
-    device = details.busiest(report)
+    report, more = trace.report, trace._details()
+    device = selection.busiest(report)
     return page.render(
         "report.html",
         report=report,
         window=report.window,
         device=device,
-        parts=details.parts(report, device),
-        parts_of=details.parts,
+        parts=selection.parts(report, device),
+        parts_of=selection.parts,
         details=more,
         need_a_device=NEED_A_DEVICE,
         FRAMES=FRAMES,
         HOST_MEANINGS=HOST_MEANINGS,
         charts=charts.draw(more),
         data={
-            "parts": {part: vars(term) for part, term in PARTS.items()},
+            "parts": {
+                id: {"title": p.title, "meaning": p.meaning, "colour": p.colour} for id, p in PARTS.items()
+            },
             "hasGpu": device is not None,
             "timeline": _timeline(report, more),
             "flame": _flame(more),

@@ -8,7 +8,7 @@ A page extends base.html, imports macros.html, and may name more assets:
 
 Every value is escaped. Filters: `ns|duration`, `part|percent(whole)`, `n|count("step")`, `n|number`,
 `bytes|size`, `name|brief(limit)`, `text|prose`, `parts|in_order`.
-Globals: PARTS, BUSY, CAUSES, VERDICTS and FORMATS.
+Globals: PARTS, BUSY, CAUSES, VERDICTS, VERDICT_COLOURS and FORMATS.
 Only the named scripts run: the page's policy forbids inline handlers, and every request.
 """
 
@@ -21,7 +21,8 @@ from importlib import resources
 import jinja2
 from markupsafe import Markup, escape
 
-from whyidle.analyze import wording
+from whyidle.analyze import parts, wording
+from whyidle.analyze.readers import formats
 from whyidle.reports import vocabulary
 from whyidle.reports.text import printable
 
@@ -52,11 +53,13 @@ def _environment() -> jinja2.Environment:
         size=lambda number: NONE if number is None else wording.size(number),
         brief=brief,
         prose=prose,
-        in_order=vocabulary.in_order,
+        in_order=parts.in_order,
         sha256=lambda text: Markup(base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()),
     )
     environment.globals.update(
-        {name: getattr(vocabulary, name) for name in ("PARTS", "BUSY", "CAUSES", "VERDICTS", "FORMATS")},
+        {name: getattr(parts, name) for name in ("PARTS", "BUSY", "CAUSES", "VERDICTS")},
+        VERDICT_COLOURS=vocabulary.VERDICT_COLOURS,
+        FORMATS=formats.TITLES,
         assets=lambda names: Markup("\n".join(map(_read, names))),
     )
     return environment

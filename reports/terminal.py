@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from whyidle.analyze import details
+from whyidle.analyze import selection
+from whyidle.analyze.parts import BUSY, PARTS, in_order
 from whyidle.analyze.results import Finding, Report
 from whyidle.analyze.wording import brief, duration, percent
 from whyidle.reports.text import printable, wrap
-from whyidle.reports.vocabulary import BUSY, PARTS, in_order
 
 SCREEN = 38
 BAR = 32
@@ -36,8 +36,8 @@ def _verdict(report: Report) -> Iterator[str]:
 
 
 def _parts(report: Report) -> Iterator[str]:
-    window, device = report.window, details.busiest(report)
-    parts = in_order(details.parts(report, device))
+    window, device = report.window, selection.busiest(report)
+    parts = in_order(selection.parts(report, device))
     if not parts:
         return
     whose = f"GPU {device.device}" if device else "the main thread"
@@ -85,7 +85,7 @@ def _gain(finding: Finding, report: Report) -> str:
 
 
 def _figures(report: Report) -> Iterator[str]:
-    device, latency = details.busiest(report), report.latency
+    device, latency = selection.busiest(report), report.latency
     if device and (extent := device.extent).gaps:
         yield (
             f"Gaps between the GPU's first work and its last: {extent.gaps:,}; "

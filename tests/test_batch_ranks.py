@@ -9,8 +9,8 @@ from tests import parts
 from tests.browser import browser, visit  # noqa: F401
 from tests.simulator import MS, Simulator
 from tests.test_batch import rows
-from whyidle.analyze.ranks import find_jobs
-from whyidle.analyze.summary import Peer, Row, Summary
+from whyidle.analyze.jobs.ranks import find_jobs
+from whyidle.analyze.jobs.summary import Peer, Row, Summary
 
 
 def rank(number, waits=(1, 1, 1), size=2, start=0, calls=1, **row):

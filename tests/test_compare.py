@@ -10,7 +10,8 @@ import pytest
 from tests import parts
 from tests.browser import browser, visit  # noqa: F401
 from tests.simulator import MS, US, Machine, Simulator, programs
-from whyidle.analyze.comparison import compare, names
+from whyidle.analyze import compare
+from whyidle.analyze.comparison import names
 from whyidle.analyze.comparison import parts as arithmetic
 from whyidle.analyze.comparison.run import Cost
 

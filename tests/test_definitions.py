@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from tests.chrome import call, event, kernel, loop, write
-from whyidle.analyze import Trace, TraceError, analyze, intervals
+from whyidle.analyze import Trace, TraceError, analyze
+from whyidle.analyze.events import intervals
 
 
 def rows(tmp_path, events, query, **options):

@@ -8,7 +8,7 @@ import pytest
 from tests import parts
 from tests.browser import browser, visit  # noqa: F401
 from tests.simulator import MS, US, Simulator
-from whyidle.analyze import Trace, details
+from whyidle.analyze import Trace
 from whyidle.reports import html
 
 # ruff: noqa: F811
@@ -173,7 +173,7 @@ def test_many_steps_long_names_and_deep_stacks_stay_small_and_say_what_was_cut(t
 @pytest.mark.parametrize("window", [{}, {"start_ns": 45 * MS, "end_ns": 130 * MS}])
 def test_the_details_agree_with_the_report(window):
     with Trace(SAMPLE, **window) as trace:
-        more, report = details.gather(trace), trace.report
+        more, report = trace._details(), trace.report
     [device] = report.devices
     assert sum(each.idle_ns for each in more.gaps) == device.idle_ns
     assert sum(each.behind_work + each.others for each in more.latencies) == report.latency.kernels
@@ -192,7 +192,7 @@ def test_backward_ops_lie_under_their_forward_code(tmp_path):
         sim.backward()
     sim.save(tmp_path / "trace.json")
     with Trace(tmp_path / "trace.json") as trace:
-        frames = details.gather(trace).flame.frames
+        frames = trace._details().flame.frames
     backward = next(frame for frame in frames if "MmBackward" in frame.name)
     callers = [
         frame.name

@@ -9,7 +9,7 @@ import pytest
 
 from tests.chrome import event, kernel, loop, text, write
 from whyidle.analyze import Trace, TraceError, analyze
-from whyidle.analyze.readers import chrome_stream
+from whyidle.analyze.readers.chrome import stream
 
 EVENTS = 300
 # What the profiler wrote in place of a name, and the name that it meant.
@@ -32,7 +32,7 @@ RAW_NAMES = {
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch):
     """So that these files are cut as a gigabyte would be."""
-    monkeypatch.setattr(chrome_stream, "PIECE", 30_000)
+    monkeypatch.setattr(stream, "PIECE", 30_000)
 
 
 def codes(report):

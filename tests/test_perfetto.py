@@ -8,14 +8,13 @@ import pytest
 from tests import parts
 from tests.simulator import MS, Simulator
 from whyidle.analyze import Trace, analyze
-from whyidle.reports import perfetto
 
 SAMPLE = parts.SAMPLES / "simulated_input_bound.json.gz"
 
 
 def export(source, target):
     with Trace(source) as trace:
-        perfetto.write(trace, target)
+        trace._write_perfetto(target)
         return trace.report
 
 

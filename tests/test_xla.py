@@ -11,9 +11,11 @@ import pytest
 from tests import parts
 from tests.simulator import programs
 from tests.simulator.write_xplane import LINE_START_NS, Plane, message, space
-from whyidle.analyze.database import Database
+from whyidle.analyze import readers
 from whyidle.analyze.errors import TraceError
-from whyidle.analyze.readers import detect, xla, xla_wire
+from whyidle.analyze.readers import xla
+from whyidle.analyze.readers.xla import wire
+from whyidle.analyze.storage.database import Database
 
 NAMES = "JOIN (SELECT DISTINCT * FROM raw_names) USING (name_id)"
 SPANS = f"SELECT kind, name FROM raw_spans {NAMES} ORDER BY start_ns, end_ns DESC"
@@ -34,7 +36,7 @@ def read(tmp_path):
             (tmp_path / "profile").write_bytes(trace)
             trace = tmp_path / "profile"
         opened.append(db := Database(threads=1))
-        detect.load(db, trace)
+        readers.load(db, trace)
         return lambda sql: db.connection.execute(sql).fetchall()
 
     yield read
@@ -72,7 +74,7 @@ def test_a_simulated_run_is_read_exactly(read, dqn, pack):
 @pytest.mark.parametrize("run_bytes", [21, 300])
 def test_where_a_long_line_is_cut_does_not_matter(read, dqn, monkeypatch, run_bytes):
     whole = read(dqn[1])
-    monkeypatch.setattr(xla_wire, "RUN_BYTES", run_bytes)
+    monkeypatch.setattr(wire, "RUN_BYTES", run_bytes)
     cut = read(dqn[1])
     for query in (TIMES, "FROM raw_spans ORDER BY ALL", "FROM raw_threads"):
         assert cut(query) == whole(query)

@@ -1,15 +1,14 @@
 """Explains why one run is slower than another."""
 
-import os
 from dataclasses import replace
 
 from whyidle.analyze.comparison import caveats, environment, names, parts, story
 from whyidle.analyze.comparison.results import Comparison, Side
 from whyidle.analyze.comparison.run import Run
-from whyidle.analyze.pipeline import MAX_ROWS
-from whyidle.analyze.trace import Trace
+from whyidle.analyze.parts import BUSY
+from whyidle.analyze.results import MAX_ROWS
 
-__all__ = ["Comparison", "Run", "between", "compare"]
+__all__ = ["Comparison", "Run", "between"]
 
 SCHEMA = 1
 HOST_TABLES = {
@@ -19,15 +18,6 @@ HOST_TABLES = {
     "ranges": "range",
     "api_calls": "api",
 }
-
-
-def compare(a: str | os.PathLike[str], b: str | os.PathLike[str], *, step: str | None = None) -> Comparison:
-    """Compare two trace files or capture folders. `step` names the range that is one step in both."""
-    runs = []
-    for path in (a, b):
-        with Trace(path, step=step) as trace:
-            runs.append(Run.of(trace))
-    return between(*runs)
 
 
 def between(a: Run, b: Run) -> Comparison:
@@ -58,8 +48,8 @@ def between(a: Run, b: Run) -> Comparison:
         warnings=warnings,
         parts=split,
         environment=[],
-        a=_side(a, sum(part.a_ns for part in split if part.part in parts.BUSY)),
-        b=_side(b, sum(part.b_ns for part in split if part.part in parts.BUSY)),
+        a=_side(a, sum(part.a_ns for part in split if part.part in BUSY)),
+        b=_side(b, sum(part.b_ns for part in split if part.part in BUSY)),
         kernels=names.kernel_changes(a, b),
         **tables,
     )

@@ -5,20 +5,13 @@ import statistics
 from collections import Counter
 from collections.abc import Sequence
 
-from whyidle.analyze import details, thresholds
+from whyidle.analyze import selection
 from whyidle.analyze.comparison.results import Part
 from whyidle.analyze.comparison.run import Run
+from whyidle.analyze.parts import PARTS
 
-BUSY = ("compute", "copy", "collective")
-NOT_HOST = {
-    "compute": "gpu",
-    "copy": "gpu",
-    "device_wait": "gpu",
-    "collective": "ranks",
-    "communication": "ranks",
-    "profiler": "profiler",
-    "unknown": "unknown",
-}
+# Quartiles of fewer steps say nothing.
+MIN_STEPS = 3
 # Two runs of one program differ by this much, however even each one's steps are.
 LEAST_NOISE = 0.01
 # One place is the answer when the next accounts for less than this much of its change.
@@ -29,7 +22,7 @@ def samples(run: Run, by_step: bool) -> list[dict[str, int]]:
     """The parts of each step, or of the window as one."""
     if by_step:
         return [step.parts for step in run.report.steps]
-    return [details.parts(run.report, run.device)]
+    return [selection.parts(run.report, run.device)]
 
 
 def totals(steps: list[dict[str, int]]) -> list[int]:
@@ -48,7 +41,7 @@ def median_step(steps: list[dict[str, int]]) -> Counter[str]:
 
 def noise(a: Sequence[int], b: Sequence[int]) -> int | None:
     """About the 95% margin of a difference of medians. From quartiles, so that a stall does not widen it."""
-    if min(len(a), len(b)) < thresholds.MIN_REPEATS:
+    if min(len(a), len(b)) < MIN_STEPS:
         return None
     variance = 0.0
     for values in (a, b):
@@ -65,7 +58,7 @@ def split(a: list[dict[str, int]], b: list[dict[str, int]]) -> list[Part]:
     for part in sorted(a_ns + b_ns, key=lambda part: (-abs(b_ns[part] - a_ns[part]), part)):
         margin = noise(*([step.get(part, 0) for step in side] for side in (a, b)))
         is_noise = None if margin is None else abs(b_ns[part] - a_ns[part]) <= margin
-        parts.append(Part(part, a_ns[part], b_ns[part], NOT_HOST.get(part, "host"), is_noise))
+        parts.append(Part(part, a_ns[part], b_ns[part], PARTS[part].where, is_noise))
     return parts
 
 

@@ -4,9 +4,9 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import NamedTuple, TypedDict
 
-from whyidle.analyze import details
+from whyidle.analyze import selection
 from whyidle.analyze.results import Device, Report
-from whyidle.analyze.trace import Trace
+from whyidle.analyze.storage.database import Database
 
 
 class Cost(NamedTuple):
@@ -40,13 +40,13 @@ class Run:
     units: int = 1  # what totals are divided by: the steps, if both sides have them
 
     @classmethod
-    def of(cls, trace: Trace) -> "Run":
+    def of(cls, db: Database, report: Report) -> "Run":
         host: dict[str, dict[str, Cost]] = defaultdict(dict)
-        for kind, name, calls, ns in trace._db.ask("compare.host_costs").fetchall():
+        for kind, name, calls, ns in db.ask("comparison/run.host_costs").fetchall():
             host[kind][name] = Cost(calls, ns)
-        [(uploaded,)] = trace._db.ask("compare.uploaded_bytes").fetchall()
-        return cls(trace.report, host, trace._db.rows(Launched, "compare.launched"), uploaded)
+        [(uploaded,)] = db.ask("comparison/run.uploaded_bytes").fetchall()
+        return cls(report, host, db.rows(Launched, "comparison/run.launched"), uploaded)
 
     @property
     def device(self) -> Device | None:
-        return details.busiest(self.report)
+        return selection.busiest(self.report)

@@ -2,29 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 
-from whyidle.analyze import thresholds
 from whyidle.analyze.comparison.results import Change, Comparison
 from whyidle.analyze.comparison.run import Run
+from whyidle.analyze.parts import PARTS
 from whyidle.analyze.results import Notice
 from whyidle.analyze.wording import brief, count, duration, percent
 
-PARTS = {
-    "compute": "the GPU's compute time",
-    "copy": "the GPU's time in copies",
-    "collective": "the time in collectives",
-    "input": "the wait for input",
-    "dispatch": "the framework's per-op work (dispatch)",
-    "host_code": "the time in other host code",
-    "sync": "the time lost to syncs",
-    "transfer": "the host's side of copies",
-    "memory": "the time spent allocating memory",
-    "communication": "the wait for other ranks",
-    "warmup": "warm-up",
-    "launch_latency": "the driver's launch latency",
-    "device_wait": "the GPU's wait with work queued",
-    "profiler": "the profiler's own work",
-    "unknown": "idle time of unknown cause",
-}
+# With too few steps to measure the noise, only a difference of this factor is surely real.
+SURE_FACTOR = 1.5
+# Changes smaller than these shares of a step get no note: a function on one side only, and any other.
+ONE_SIDED_SHARE = 0.02
+NOTABLE_SHARE = 0.05
 PLACES = {
     "host": "the host (CPU)",
     "gpu": "the GPU",
@@ -46,7 +34,7 @@ def headline(c: Comparison, places: list[str], doubt: str | None) -> str:
             f"No clear difference: B takes {times}, which is within the noise of {duration(c.noise_ns or 0)}."
         )
     opening = f"B is {_how_much(c.a_ns, c.b_ns)}, at {times}"
-    if c.noise_ns is None and max(c.a_ns, c.b_ns) < thresholds.OUTLIER_FACTOR * min(c.a_ns, c.b_ns):
+    if c.noise_ns is None and max(c.a_ns, c.b_ns) < SURE_FACTOR * min(c.a_ns, c.b_ns):
         opening = f"With too few steps to rule out noise, {opening}"
     elif any(warning.code == "workloads_differ" for warning in c.warnings):
         opening = f"Though the workloads seem to differ, {opening}"
@@ -55,10 +43,8 @@ def headline(c: Comparison, places: list[str], doubt: str | None) -> str:
     is_hidden = moved[0].part == "compute" and "gpu" not in places
     part = moved[0] if is_hidden else next((p for p in moved if p.where in places), moved[0])
     without = [name for name, side in (("A", c.a), ("B", c.b)) if side.device is None]
-    what = (
-        "the time in arithmetic and other code" if without and part.part == "host_code" else PARTS[part.part]
-    )
-    change = f"{what} {_moved(part.b_ns - part.a_ns)}"
+    what = "arithmetic and other code" if without and part.part == "host_code" else PARTS[part.part].name
+    change = f"the time in {what} {_moved(part.b_ns - part.a_ns)}"
     if len(without) == 1:
         return f"{opening}, and {without[0]} shows no GPU activity: {change}."
     if without:
@@ -103,7 +89,7 @@ def _one_sided(c: Comparison) -> Iterator[tuple[str, str]]:
             yield "torch_function_mode", f"Only {name} runs {_priced(c, mode)}. {source}"
         own = [row for row in (*functions, *c.ops) if row.only == side and row is not mode]
         own.sort(key=lambda row: -row.a_ns - row.b_ns)
-        large = [row for row in own[:3] if row.a_ns + row.b_ns >= thresholds.TORCH_FUNCTION_SHARE * total]
+        large = [row for row in own[:3] if row.a_ns + row.b_ns >= ONE_SIDED_SHARE * total]
         if large and c.a.format == c.b.format:  # two profilers record different names
             yield "one_side_only", f"Only {name} runs {', '.join(_priced(c, row) for row in large)}."
 
@@ -156,7 +142,7 @@ def _devices(c: Comparison, a: Run, b: Run) -> Iterator[tuple[str, str]]:
                 f"{fast_name} is the better run, though its GPU is busy {percent(fast.busy_ns, fast_ns)} "
                 f"of the time against {percent(slow.busy_ns, slow_ns)}. Time is what counts, not GPU use.",
             )
-        if slow.busy_ns < (1 - thresholds.WORTHWHILE_SHARE) * fast.busy_ns:
+        if slow.busy_ns < (1 - NOTABLE_SHARE) * fast.busy_ns:
             yield (
                 "faster_gpu_waits",
                 f"{slow_name}'s GPU does its work in {duration(slow.busy_ns)} against "
@@ -177,7 +163,7 @@ def _why(more: int, slower: int) -> str:
 
 
 def _matters(c: Comparison, ns: int) -> bool:
-    return ns != 0 and abs(ns) >= thresholds.WORTHWHILE_SHARE * min(c.a_ns, c.b_ns)
+    return ns != 0 and abs(ns) >= NOTABLE_SHARE * min(c.a_ns, c.b_ns)
 
 
 def _each(c: Comparison) -> str:

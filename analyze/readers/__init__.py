@@ -1,1 +1,28 @@
-"""One reader per file format. Each fills the tables of `sql/schema.sql`."""
+"""Reads a file of any format into the tables of `storage/schema.sql`. Nothing below knows a format."""
+
+from pathlib import Path
+
+import duckdb
+
+from whyidle.analyze.errors import TraceError
+from whyidle.analyze.readers import folder, formats
+from whyidle.analyze.readers.source import Progress, Source
+from whyidle.analyze.storage.database import Database
+
+
+def load(db: Database, path: Path, progress: Progress | None = None) -> None:
+    if not path.exists():
+        raise TraceError("there is no such file or folder.")
+    if path.is_dir():
+        path = folder.choose(db, path)
+    if not path.is_file():
+        raise TraceError(f"{path.name} is missing or is not a regular file. Save the trace to a file first.")
+    found = formats.recognise(Source(path).head())
+    try:
+        found.read(db, Source(path, progress))
+    except RecursionError:
+        raise TraceError("it is nested more deeply than Python can follow.") from None
+    except (duckdb.OutOfRangeException, duckdb.ConversionException) as error:
+        raise TraceError(f"it holds a number that no profiler writes, so it is damaged ({error})") from None
+    if found is not formats.STORED:
+        folder.describe(db, path)

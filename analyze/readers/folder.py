@@ -7,8 +7,8 @@ from typing import Annotated, Any
 
 import msgspec
 
-from whyidle.analyze.database import Database
 from whyidle.analyze.errors import TraceError
+from whyidle.analyze.storage.database import Database
 
 MANIFEST = "capture.json"
 VERSIONS = (1, 2)  # each is a superset of the one before

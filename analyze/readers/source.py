@@ -6,8 +6,8 @@ from typing import BinaryIO
 
 from isal import isal_zlib
 
-from whyidle.analyze import limits
 from whyidle.analyze.errors import TraceError
+from whyidle.analyze.storage import limits
 
 # Called with what is being done, the bytes read so far and the bytes in all (0 if unknown).
 Progress = Callable[[str, int, int], None]

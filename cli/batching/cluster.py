@@ -8,7 +8,7 @@ from concurrent.futures import CancelledError
 import click
 
 from whyidle.analyze import TraceError
-from whyidle.analyze.summary import failure
+from whyidle.analyze.jobs.summary import failure
 from whyidle.cli.batching.store import RELEASE
 from whyidle.cli.batching.task import Outcome, process
 

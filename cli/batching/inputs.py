@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from whyidle.analyze import TraceError
-from whyidle.analyze.readers import chrome, detect, folder
+from whyidle.analyze.readers import folder, formats
 from whyidle.analyze.readers.source import Source
 from whyidle.cli.batching import store
 
@@ -103,7 +103,7 @@ def _may_be_trace(path: Path) -> bool:
     except (TraceError, OSError):
         return True  # whatever it is, it cannot be read
     try:
-        if detect.reader_for(head) is not chrome.read or EVENT_KEYS.search(head):
+        if formats.recognise(head) is not formats.CHROME or EVENT_KEYS.search(head):
             return True
         content = next(Source(path).blocks(SMALL_JSON))
         if EVENT_KEYS.search(content):

@@ -14,8 +14,8 @@ import tempfile
 from collections.abc import Generator
 from multiprocessing.connection import Connection, wait
 
-from whyidle.analyze.database import MAX_THREADS, usable_cores
-from whyidle.analyze.summary import failure
+from whyidle.analyze.jobs.summary import failure
+from whyidle.analyze.storage.database import MAX_THREADS, usable_cores
 from whyidle.capture import machine
 from whyidle.cli.batching.store import RELEASE
 from whyidle.cli.batching.task import Outcome, process

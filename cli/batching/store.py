@@ -10,9 +10,9 @@ from pathlib import Path
 import msgspec
 
 from whyidle.analyze import TraceError
-from whyidle.analyze.files import replacing
+from whyidle.analyze.jobs.summary import Summary
 from whyidle.analyze.readers import folder
-from whyidle.analyze.summary import Summary
+from whyidle.analyze.storage.files import replacing
 
 FORMAT = 1
 RELEASE = importlib.metadata.version("whyidle")

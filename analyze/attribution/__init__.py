@@ -1,0 +1,45 @@
+"""Gives every idle nanosecond a cause and a call stack, and every call stack its costs."""
+
+from dataclasses import dataclass
+
+from whyidle.analyze.attribution import idle, overhead, totals
+from whyidle.analyze.events import Events
+from whyidle.analyze.host import HostWork
+from whyidle.analyze.results import MAX_ROWS, Device, Op, Step, UnusedDevice, Window
+from whyidle.analyze.storage.database import Array, Database
+
+OVERHEAD_TABLES = ("ops", "ranges", "modules", "functions", "api_calls")
+
+
+@dataclass
+class Attribution:
+    """The first three are of the busiest device; with no device, of the main thread."""
+
+    idle: Array  # by cause and innermost stack
+    parts: dict[str, int]
+    steps: list[Step]
+    host_causes: dict[str, int]  # empty unless there is no device
+    devices: list[Device]
+    unused_devices: list[UnusedDevice]
+    overhead: dict[str, list[Op]]  # the costliest rows of each table
+
+
+def attribute(db: Database, events: Events, host: HostWork, window: Window) -> Attribution:
+    by_stack = idle.find_causes(db, host.timelines, host.stacks, events.device)
+    overhead.measure(db, host.stacks, by_stack.sum(axis=0))
+    db.run("storage/tables")
+    parts = totals.part_times(db, "attribution/idle.device_parts")
+    own = parts.get(-1 if events.device is None else events.device, {})
+    devices, unused = totals.by_device(db, parts, events.number("world_size"))
+    return Attribution(
+        idle=by_stack,
+        parts=own,
+        steps=totals.by_step(db, window),
+        host_causes=totals.every_cause(own) if events.device is None else {},
+        devices=devices,
+        unused_devices=unused,
+        overhead={
+            table: db.rows(Op, "attribution/overhead.top", table=table, limit=MAX_ROWS)
+            for table in OVERHEAD_TABLES
+        },
+    )

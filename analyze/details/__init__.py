@@ -1,0 +1,123 @@
+"""What a page shows beyond the Report: distributions, series over time, a flame tree and a timeline.
+
+Each has a bounded size, however large the trace. All are about the window and the busiest device.
+"""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from whyidle.analyze.details import excerpt, flame
+from whyidle.analyze.results import Report, Step
+from whyidle.analyze.storage.database import Database
+
+SLICES = 400
+MAX_STEP_COLUMNS = 120
+MAX_OUTLIERS = 5
+
+
+@dataclass
+class GapBin:
+    bin: int  # three to a power of ten: from 10^(bin/3) ns
+    gaps: int
+    idle_ns: int
+    longest_ns: int
+
+
+@dataclass
+class LatencyBin:
+    bin: int
+    behind_work: int  # kernels that spent most of their latency behind earlier work
+    others: int
+
+
+@dataclass
+class StepColumn:
+    """One step, or the mean of several neighbours."""
+
+    first: int
+    last: int
+    parts: dict[str, float]
+    outlier_ns: int | None  # the longest outlier among them
+
+
+@dataclass
+class Outlier:
+    step: Step
+    grew: str  # the part that exceeds the typical step's by most
+
+
+@dataclass
+class Details:
+    gaps: list[GapBin]
+    latencies: list[LatencyBin]
+    slice_ns: int
+    idle_by_slice: list[dict[str, int]]
+    queue_depth: list[tuple[int, int]]  # the least and the most in each slice
+    steps: list[StepColumn]
+    outliers: list[Outlier]  # the longest few
+    flame: flame.Flame
+    excerpt: excerpt.Excerpt
+    row_counts: dict[str, int]
+
+
+def gather(db: Database, report: Report) -> Details:
+    device = -1 if report.verdict.device is None else report.verdict.device
+    start, length = report.window.start_ns, report.window.duration_ns
+    end, width = start + length, max(-(-length // SLICES), 1)
+    idle: list[dict[str, int]] = [{} for _ in range(0, length, width)]
+    db.ask("details/details.prepare")
+    for number, cause, ns in db.ask(
+        "details.idle_by_slice", device=device, start=start, width=width
+    ).fetchall():
+        idle[number][cause] = ns
+    by_length = sorted(report.steps, key=lambda step: step.duration_ns)
+    middle = by_length[(len(by_length) - 1) // 2 : len(by_length) // 2 + 1]
+    typical = min(middle, key=lambda step: step.step, default=None)
+    slowest = [step for step in by_length[::-1][:MAX_OUTLIERS] if step.outlier]
+    tables = ("ops", "ranges", "modules", "functions", "api_calls", "kernels")
+    return Details(
+        gaps=db.rows(GapBin, "details/details.gap_lengths", device=device, start=start, end=end)
+        if report.devices
+        else [],
+        latencies=db.rows(LatencyBin, "details/details.latencies", device=device),
+        slice_ns=width,
+        idle_by_slice=idle,
+        queue_depth=_queue_depth(db, device, start, end, width) if report.latency else [],
+        steps=_step_columns(report.steps),
+        outliers=[Outlier(step, _grew(step, typical)) for step in slowest if typical],
+        flame=flame.build(db, sum(sum(causes.values()) for causes in idle)),
+        excerpt=excerpt.choose(db, report, typical),
+        row_counts={
+            table: db.ask("details/details.row_count", table=table).fetchall()[0][0] for table in tables
+        },
+    )
+
+
+def _queue_depth(db: Database, device: int, start: int, end: int, width: int) -> list[tuple[int, int]]:
+    rows = db.ask("details/details.queue_depth", device=device, start=start, end=end, width=width).fetchall()
+    changes = {number: depths for number, *depths in rows}
+    depth = changes[-1][-1] if -1 in changes else 0
+    series = []
+    for number in range(len(range(start, end, width))):
+        least, most, last = changes.get(number, [depth] * 3)
+        series.append((min(least, depth), max(most, depth)))
+        depth = last
+    return series
+
+
+def _step_columns(steps: list[Step]) -> list[StepColumn]:
+    size = max(-(-len(steps) // MAX_STEP_COLUMNS), 1)
+    columns = []
+    for first in range(0, len(steps), size):
+        group = steps[first : first + size]
+        total: Counter[str] = Counter()
+        for step in group:
+            total.update(step.parts)
+        mean = {part: ns / len(group) for part, ns in total.items()}
+        outlier = max((step.duration_ns for step in group if step.outlier), default=None)
+        columns.append(StepColumn(group[0].step, group[-1].step, mean, outlier))
+    return columns
+
+
+def _grew(step: Step, typical: Step) -> str:
+    return max(step.parts, key=lambda part: step.parts[part] - typical.parts.get(part, 0), default="unknown")

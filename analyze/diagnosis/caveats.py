@@ -1,0 +1,83 @@
+"""What is wrong with a trace, and what it cannot tell."""
+
+from whyidle.analyze.diagnosis.evidence import Evidence
+from whyidle.analyze.results import Notice
+from whyidle.analyze.wording import count, duration, percent
+
+# A few launches at the recording's edges always lose their kernel.
+MISSING_WARNING_SHARE = 0.05
+# Fewer steps may all be unusual ones.
+TYPICAL_STEPS = 3
+
+
+def warnings(evidence: Evidence) -> list[Notice]:
+    found = evidence.db.rows(Notice, "events/valid.notices")
+    if early := sum(device.extent.early_kernels for device in evidence.devices):
+        message = (
+            f"{count(early, 'kernel')} seem to start before their launch: the CPU's and the GPU's clocks "
+            "disagree. Busy and idle time hold; latencies and the causes of short gaps are off by the "
+            "difference."
+        )
+        found.append(Notice("clock_skew", message))
+    missing, launches = evidence.missing_launches
+    if missing and missing >= MISSING_WARNING_SHARE * launches:
+        message = (
+            f"{missing:,} of {launches:,} kernel launches have no kernel in the trace, so idle time is "
+            "overstated."
+        )
+        found.append(Notice("device_events_missing", message))
+    if evidence.profiler_distorts:
+        found.append(
+            Notice("profiler_overhead", "The profiler slowed the host, so host times and gains are too high.")
+        )
+    return found
+
+
+def cannot_tell(evidence: Evidence) -> list[str]:
+    kinds = {label.kind for label in evidence.spans.labels}
+    window, length, limits = evidence.window, evidence.length_ns, []
+    if not evidence.has_device and not evidence.lost_device_events:
+        limits.append(
+            "Why there is no GPU activity. The model or its data may never have been moved to the GPU, the "
+            "framework may be a CPU-only build, or the profiler may not have recorded the GPU. `whyidle "
+            "doctor` checks the last two."
+        )
+    if "python" not in kinds:
+        limits.append("The line of code: it has no Python stacks. `whyidle run` records them.")
+    elif not evidence.profiler_slowdown:
+        limits.append(
+            "How much the profiler slowed the host. Recording stacks can make per-op costs look much larger; "
+            "`whyidle run` measures that."
+        )
+    if "op" not in kinds:
+        limits.append(
+            "Which framework op launched what: it has no op ranges. Data loading may pass for other code."
+        )
+    if window.steps is None:
+        limits.append("The time of one step. If a range marks your steps, name it with --step.")
+    elif window.steps < TYPICAL_STEPS:
+        limits.append(f"Whether this is typical: it has only {count(window.steps, 'step')}.")
+    if window.source == "repetition":
+        limits.append(
+            "Whether the repeat that was found is your step. To choose another, use --step, or --from and "
+            "--to."
+        )
+    if window.source != "chosen" and window.duration_ns + window.set_aside_ns < length / 2:
+        limits.append(
+            f"What limits the rest: the window is {percent(window.duration_ns, length)} of the trace's "
+            f"{duration(length)}."
+        )
+    if evidence.worthwhile(evidence.losses["unknown"]):
+        limits.append(
+            f"The cause of {duration(evidence.losses['unknown'])} of idle time, before work whose launch it "
+            "lacks."
+        )
+    if evidence.replay_is_rough:
+        limits.append(
+            "What the GPU's long waits were for. The replay leaves them out, so its figures are rough."
+        )
+    if evidence.has_device:
+        limits.append(
+            "How well each kernel uses the GPU. Busy means that something was running, however small."
+        )
+    return limits

@@ -1,0 +1,33 @@
+-- The figures that findings quote.
+-- Needs: the tables of every earlier stage. Makes: nothing.
+
+-- name: kernel_sizes
+SELECT count(*) AS kernels, count(DISTINCT launch_id) AS launches,
+    avg(end_ns - start_ns) AS mean_ns, quantile_disc(end_ns - start_ns, 0.5) AS median_ns,
+    quantile_disc(launch_end_ns - launch_start_ns, 0.5) AS launch_ns
+FROM window_work WHERE kind = 'kernel' AND device = focus_device();
+
+-- name: launch_counts
+FROM launch_counts;
+
+-- name: activities
+SELECT count(*) FROM window_work WHERE device = focus_device();
+
+-- name: transfers
+SELECT stack_id, count(*) AS calls, sum(end_ns - start_ns)::BIGINT AS ns, coalesce(sum(bytes), 0)::BIGINT AS bytes,
+    coalesce(sum(bytes) FILTER (pageable), 0)::BIGINT AS pageable_bytes,
+    coalesce(sum(bytes) FILTER (to_host), 0)::BIGINT AS to_host_bytes,
+    sum(overlap(greatest(start_ns, local_until_ns), end_ns, window_start(), window_end()))::BIGINT
+        AS exposed_ns
+FROM (SELECT * REPLACE (coalesce(stack_id, -1) AS stack_id) FROM window_work) JOIN work_names USING (kind, name_id)
+WHERE (to_host OR to_device) AND device = focus_device()
+    AND activity_id NOT IN (SELECT activity_id FROM copy_calls WHERE cause = 'sync')
+GROUP BY ALL;
+
+-- name: calls_with_role
+SELECT coalesce(sum(calls), 0) FROM stacks WHERE list_contains($roles, role);
+
+-- name: device_waits
+SELECT count(*) AS gaps, coalesce(sum(end_ns - start_ns) FILTER (end_ns - start_ns <= driver_delay_ns()), 0) AS short_ns,
+    coalesce(max(end_ns - start_ns), 0) AS longest_ns
+FROM idle_causes WHERE cause = 'device_wait' AND device = focus_device();

@@ -1,0 +1,93 @@
+"""What the recording holds besides steady work, what it lacks, and what a timer would get wrong."""
+
+from whyidle.analyze.diagnosis.evidence import Evidence
+from whyidle.analyze.diagnosis.findings.phrases import finding, waits
+from whyidle.analyze.diagnosis.places import TimeByStack
+from whyidle.analyze.events import intervals
+from whyidle.analyze.results import Finding
+from whyidle.analyze.wording import count, duration
+
+# With this share of launches lacking their kernel, the recording needs mending.
+LOST_KERNEL_SHARE = 0.2
+# Warm-up is no trouble to a GPU that computes for this share of the time all the same.
+UNDISTURBED_SHARE = 0.85
+# A timer around the step that misses this much misleads.
+HOST_TIMING_RATIO = 0.8
+
+SKIP_IT = "It happens once a run, so leave the first steps out of any timing or recording."
+
+
+def missing_device_events(evidence: Evidence) -> Finding | None:
+    missing, launches = evidence.missing_launches
+    if not missing or missing < LOST_KERNEL_SHARE * launches:
+        return None
+    return finding(
+        evidence,
+        "device_events_missing",
+        "GPU events are missing",
+        f"{missing:,} of {count(launches, 'kernel launch', 'kernel launches')} have no kernel in the trace. "
+        "That is missing data, not an idle GPU.",
+        "Run `whyidle doctor` where you record. Usual causes: a file cut short, a profiler stopped before "
+        "the GPU finished, CUPTI absent or taken by another profiler, WSL2, or an old torch on Windows.",
+        "the recording",
+    )
+
+
+def warmup(evidence: Evidence) -> Finding | None:
+    window = evidence.window
+    before = _startup(evidence)
+    if evidence.share(evidence.parts.get("compute", 0)) < UNDISTURBED_SHARE and evidence.matters("warmup"):
+        summary = (
+            f"{waits(evidence, evidence.losses['warmup'])} on first-time work: creating the context, loading "
+            "kernels, compiling or tuning."
+        )
+        fix = f"{SKIP_IT} Record again after a few warm-up steps."
+        later = sum(step.parts.get("warmup", 0) for step in evidence.steps[1:])
+        if evidence.worthwhile(later):
+            summary += " It comes back after the first step, so something is compiled or tuned again."
+            fix = (
+                "Keep input shapes fixed, or pad them to a few sizes. TORCH_LOGS=recompiles says why "
+                "torch.compile recompiles; with varying shapes, turn cudnn.benchmark off."
+            )
+        if before:
+            summary += f" Another {duration(window.set_aside_ns)} before the window was set aside."
+        time, basis = evidence.idle_in("warmup"), "If all were loaded and compiled already."
+        return finding(evidence, "warmup", "Warm-up", summary, fix, time, evidence.gain("warmup"), basis)
+    if before:
+        summary = (
+            f"The {duration(window.set_aside_ns)} before the steady part were set aside as start-up, and "
+            "are in no other figure here."
+        )
+        return finding(
+            evidence, "warmup", "Start-up", summary, f"Nothing to fix in a long run. {SKIP_IT}", before
+        )
+    return None
+
+
+def _startup(evidence: Evidence) -> TimeByStack | None:
+    """Where the time set aside went, if the device was idle in it for long enough to mention."""
+    window = evidence.window
+    since = window.start_ns - window.set_aside_ns
+    [(busy,)] = evidence.db.ask("diagnosis/findings/recording.busy_before", since=since).fetchall()
+    idle = window.set_aside_ns - busy
+    # Before a repeat that we found, busy time may be a step that did not match. Marked steps were truly slow.
+    lost = window.set_aside_ns if window.source in ("marks", "range") else idle * (idle >= busy)
+    if not evidence.worthwhile(lost) or lost < (window.step_ns or 0):
+        return None
+    stack, _, length = evidence.host_time(since, window.start_ns)
+    return TimeByStack.of(evidence.stacks, intervals.totals(stack, length, len(evidence.stacks.all)))
+
+
+def host_timing(evidence: Evidence) -> Finding | None:
+    host, real = evidence.window.host_step_ns, evidence.window.step_ns
+    if host is None or real is None or host >= HOST_TIMING_RATIO * real:
+        return None
+    return finding(
+        evidence,
+        "host_timing",
+        "A timer would miss the GPU's work",
+        f"The host leaves a step after {duration(host)}, but the step really takes {duration(real)}: the GPU "
+        "finishes it later. That is healthy, but misleads a timer.",
+        "Call torch.cuda.synchronize() before reading the clock, or time with CUDA events.",
+        "any timing of a step",
+    )

@@ -1,0 +1,85 @@
+"""What to bear in mind about a verdict."""
+
+from whyidle.analyze.diagnosis.evidence import Evidence
+from whyidle.analyze.parts import PARTS
+from whyidle.analyze.results import Device
+from whyidle.analyze.wording import duration, percent
+
+# GPUs whose busy shares are this far apart do not do the same work.
+UNLIKE_SHARE = 0.1
+
+
+def collect(evidence: Evidence) -> list[str]:
+    return [
+        *_profiler(evidence),
+        *_other_devices(evidence.device, evidence.devices),
+        *_outliers(evidence),
+        *_nvidia_smi(evidence),
+    ]
+
+
+def _profiler(evidence: Evidence) -> list[str]:
+    if not evidence.profiler_slowdown:
+        return []
+    before, during = evidence.profiler_slowdown
+    times = f"An average step took {duration(before)} before the recording and {duration(during)} during it"
+    if not evidence.profiler_distorts:
+        return [f"{times}, so the profiler did not slow it much."]
+    advice = " Record with --no-stacks to lessen that." if "profiler.with_stack" in evidence.facts else ""
+    return [
+        f"{times}. The profiler added {percent(during - before, before)}, on the host: host times and gains "
+        f"here are overstated by up to {duration(during - before)} a step.{advice}"
+    ]
+
+
+def _other_devices(busiest: int | None, devices: list[Device]) -> list[str]:
+    def busy(device: Device) -> float:
+        return device.busy_ns / max(device.busy_ns + device.idle_ns, 1)
+
+    if len(devices) < 2:
+        return []
+    main = next(device for device in devices if device.device == busiest)
+    unlike = [
+        f"GPU {device.device} is busy {percent(busy(device), 1)}"
+        + (f" (its largest idle cause: {PARTS[next(iter(device.causes))].name})" if device.idle_ns else "")
+        for device in devices
+        if abs(busy(device) - busy(main)) >= UNLIKE_SHARE or busy(device) < busy(main) / 2
+    ]
+    others = "; ".join(unlike[:4]) if unlike else "The others are about as busy"
+    return [f"This is about GPU {busiest}, the busiest of {len(devices)}. {others}."]
+
+
+def _outliers(evidence: Evidence) -> list[str]:
+    slow = [step for step in evidence.steps if step.outlier]
+    if not slow:
+        return []
+    worst = max(slow, key=lambda step: step.duration_ns)
+    usual = sorted(evidence.steps, key=lambda step: step.duration_ns)[(len(evidence.steps) - 1) // 2]
+    grew = max(worst.parts, key=lambda part: worst.parts[part] - usual.parts.get(part, 0))
+    return [
+        f"{len(slow):,} of {len(evidence.steps):,} steps {'is' if len(slow) == 1 else 'are'} much slower "
+        f"than the median. The slowest, step {worst.step}, takes {duration(worst.duration_ns)}; the extra "
+        f"is mostly {PARTS[grew].name}."
+    ]
+
+
+def _nvidia_smi(evidence: Evidence) -> list[str]:
+    seen = {
+        key.rpartition(".")[2]: value
+        for key, value in evidence.facts.items()
+        if key.startswith("machine.nvidia_smi.")
+    }
+    notes = []
+    if "utilization_percent" in seen:
+        memory = f" and {seen['memory_used_mib']} MiB of memory" if "memory_used_mib" in seen else ""
+        notes.append(
+            f"nvidia-smi showed {seen['utilization_percent']}% use{memory}. Its use is the share of time in "
+            "which any program's kernel ran; memory in use is reserved space, not work."
+        )
+    if "throttled_by" in seen:
+        notes.append(f"The GPU lowered its clock during the recording: {seen['throttled_by']}.")
+    if "other_processes" in seen:
+        notes.append(
+            f"{seen['other_processes']} other process(es) used a GPU; their work is not in this trace."
+        )
+    return notes

@@ -1,0 +1,128 @@
+"""Names the place in the program that holds most of some time."""
+
+import re
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from whyidle.analyze.events.spans import Label
+from whyidle.analyze.host.stacks import Stack, Stacks
+from whyidle.analyze.results import Place
+from whyidle.analyze.storage.database import Array
+from whyidle.analyze.wording import brief, percent
+
+# A place is named while it holds this much of the time.
+PLACE_SHARE = 0.4
+# Beside the costliest name, one with less of the time than this is not worth the reading.
+RUNNER_UP_SHARE = 0.05
+
+# The rest of a long tail cannot change which names hold a large share.
+MAX_STACKS = 3000
+
+
+def _path(stack: Stack) -> list[Label]:
+    """Outermost first. A backward op continues the path of its forward op's caller."""
+    labels = []
+    for frame in stack.path():
+        labels.append(frame.label)
+        if frame.forward:
+            labels += [outer.label for outer in frame.parent.path() if outer.op >= 0] if frame.parent else []
+            labels += [
+                outer.label for outer in frame.forward.path() if outer.op < 0 and _is_code(outer.label)
+            ]
+            break
+    return [label for label in reversed(labels) if label.role != "ours"]
+
+
+def _is_code(label: Label) -> bool:
+    """A range such as "forward" names a phase, which the backward pass is no part of."""
+    return label.kind == "python" or label.role == "module"
+
+
+def _tidy(name: str) -> str:
+    return re.sub(r" at 0x[0-9a-fA-F]+", "", name)
+
+
+@dataclass
+class TimeByStack:
+    """Some time, spread over call stacks."""
+
+    paths: list[tuple[list[Label], int]]
+    total: int
+
+    @classmethod
+    def of(cls, stacks: Stacks, weights: Array) -> "TimeByStack":
+        heaviest = [i for i in np.argsort(-weights, kind="stable")[:MAX_STACKS].tolist() if weights[i] > 0]
+        paths = [(_path(stacks.all[i]), int(weights[i])) for i in heaviest]
+        return cls(paths, sum(weight for _, weight in paths))
+
+    def share(self, test: Callable[[Label], bool]) -> float:
+        """How much of the time is within a span that passes the test."""
+        return sum(weight for path, weight in self.paths if any(map(test, path))) / max(self.total, 1)
+
+    def top(self, test: Callable[[Label], bool], outermost: bool = False) -> list[tuple[str, int]]:
+        """The time by the innermost, or outermost, span that passes the test."""
+        totals: Counter[str] = Counter()
+        for path, weight in self.paths:
+            if label := next(filter(test, path if outermost else reversed(path)), None):
+                totals[_tidy(label.name)] += weight
+        top = totals.most_common(3)
+        return top[:1] + [(name, ns) for name, ns in top[1:] if ns >= RUNNER_UP_SHARE * self.total]
+
+    def listed(self, top: list[tuple[str, int]]) -> str:
+        return ", ".join(f"{brief(name, 70)} ({percent(ns, self.total)})" for name, ns in top)
+
+    def common_path(self) -> list[Label]:
+        """The calls that each hold a large share of the time."""
+        within: Counter[Label] = Counter()
+        for path, weight in self.paths:
+            for label in set(path):
+                within[label] += weight
+        enough = PLACE_SHARE * self.total
+        large = {label for label, ns in within.items() if ns >= enough}
+        paths = [([label for label in path if label in large], weight) for path, weight in self.paths]
+        common: list[Label] = []
+        while paths := [(path, weight) for path, weight in paths if len(path) > len(common)]:
+            following: Counter[Label] = Counter()
+            for path, weight in paths:
+                following[path[len(common)]] += weight
+            [(label, ns)] = following.most_common(1)
+            if common and ns < enough:
+                break
+            paths = [(path, weight) for path, weight in paths if path[len(common)] is label]
+            common.append(label)
+        return common
+
+    def place(self) -> tuple[Place, str]:
+        """The place, and the same in a line."""
+        path = self.common_path()
+
+        def last(test: Callable[[Label], bool], among: list[Label]) -> str | None:
+            return next((_tidy(label.name) for label in reversed(among) if test(label)), None)
+
+        def telling(top: list[tuple[str, int]]) -> bool:
+            return sum(ns for _, ns in top) >= PLACE_SHARE / 2 * self.total > 0
+
+        place = Place(
+            code=last(lambda label: label.role == "user", path),
+            module=last(lambda label: label.role == "module", path),
+            range=last(lambda label: label.kind == "range" and label.role != "module", path),
+            op=last(lambda label: label.kind == "op", path[::-1]),
+            innermost=last(lambda label: label.kind == "python" and label.role != "builtin", path)
+            or last(lambda label: True, path),
+            stack=[_tidy(label.name) for label in path],
+        )
+        named = {place.code, place.module, place.range, place.op}
+        if not place.op and not place.module:
+            named |= {place.innermost, *place.stack[-1:]}
+        line = " > ".join(brief(name) for name in dict.fromkeys(place.stack) if name in named)
+        if not place.code and telling(callers := self.top(lambda label: label.role == "user")):
+            line += f"{'; ' if line else ''}from {self.listed(callers[:2])}"
+        if path and path[0].kind == "os":
+            line += " (the trace does not record its caller)"
+        top = self.top(lambda label: label.kind != "os", outermost=True)
+        if not line and telling(top):
+            line = f"spread out; most in {self.listed(top)}"
+        return place, line or "no one place that this trace records"

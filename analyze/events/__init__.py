@@ -1,0 +1,57 @@
+"""Makes sense of the raw tables: what each name means, what launched what, and where the host waited."""
+
+import sys
+from dataclasses import dataclass
+
+from whyidle.analyze.errors import TraceError
+from whyidle.analyze.events.spans import Spans
+from whyidle.analyze.storage.database import Database
+
+# Sums of times must fit 64 bits.
+MAX_LENGTH_NS = 400 * 24 * 3600 * 10**9
+
+
+@dataclass
+class Events:
+    spans: Spans
+    length_ns: int
+    device: int | None  # the busiest
+    pid: int | None  # the process that feeds it
+    facts: dict[str, str]
+
+    def number(self, fact: str) -> int | None:
+        text = self.facts.get(fact, "")
+        return int(text) if text.isdecimal() and len(text) < 10 else None
+
+    def facts_under(self, prefix: str) -> dict[str, str]:
+        keys = sorted(key for key in self.facts if key.startswith(prefix))
+        return {key.removeprefix(prefix): self.facts[key] for key in keys}
+
+
+def link(db: Database) -> Events:
+    db.ask("events/roles.standard_library", modules=sorted(sys.stdlib_module_names))
+    db.ask("events/roles.prepare")
+    db.ask("events/valid.prepare")
+    length = _length(db)
+    db.publish("origin")
+    db.ask("events/valid.valid_spans")
+    spans = Spans(db)
+    with db.meanwhile(spans.prepare_leaves):
+        for topic in ("launches", "waits", "first_calls"):
+            db.run(f"events/{topic}")
+    db.ask("events/gaps.prepare")
+    focus = db.publish("focus")
+    facts = dict(db.ask("events/valid.facts").fetchall())
+    return Events(spans, length, focus["focus_device"], focus["focus_pid"], facts)
+
+
+def _length(db: Database) -> int:
+    [(length,)] = db.ask("events/valid.length").fetchall()
+    if length is None:
+        said = " ".join(message for _, message in db.ask("events/valid.notices").fetchall())
+        raise TraceError(
+            f"this trace has no events with a time. Was the profiler on while the program ran? {said}".strip()
+        )
+    if length > MAX_LENGTH_NS:
+        raise TraceError("this trace's events lie more than a year apart, so its times are damaged.")
+    return int(length)

@@ -1,0 +1,109 @@
+"""Interval algebra on arrays: the few operations for which SQL would need a quadratic join."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from whyidle.analyze.storage.database import Array
+
+NEVER = 1 << 62
+# Long traces are worked through in slices of about this many rows, which bounds memory and suits the cache.
+BATCH = 1 << 16
+
+
+def parents(ends: Array) -> Array:
+    """For intervals in order of start, the latest earlier one that contains each, or -1."""
+    reach = np.append(ends, NEVER)  # index -1 contains everything
+    parent = np.arange(-1, len(ends) - 1, dtype=np.int32)
+    unsettled = np.flatnonzero(reach[parent] < ends)
+    while len(unsettled):
+        further = parent[parent[unsettled]]
+        parent[unsettled] = further
+        unsettled = unsettled[reach[further] < ends[unsettled]]
+    return parent
+
+
+def batches(length: int) -> Iterator[slice]:
+    return (slice(low, min(low + BATCH, length)) for low in range(0, length, BATCH))
+
+
+def last_until(edges: Array, times: Array) -> Array:
+    """The position of the last edge at or before each time, or -1."""
+    found = np.empty(len(times), np.int32)
+    for part in batches(len(times)):
+        # Neighbouring times need only a short stretch of the edges, which is much quicker to search.
+        low, high = np.searchsorted(edges, [times[part].min(), times[part].max()], "right")
+        found[part] = np.searchsorted(edges[low:high], times[part], "right") + (low - 1)
+    return found
+
+
+def innermost(starts: Array, ends: Array, parent: Array, times: Array) -> Array:
+    """The latest-started interval that is open at each time, or -1."""
+    reach = np.append(ends, NEVER)
+    owners = last_until(starts, times)
+    for part in batches(len(times)):
+        owner, at = owners[part], times[part]
+        closed = np.flatnonzero(reach[owner] <= at)
+        while len(closed):
+            further = parent[owner[closed]]
+            owner[closed] = further
+            closed = closed[reach[further] <= at[closed]]
+    return owners
+
+
+def sum_over_ancestors(parent: Array, values: Array) -> Array:
+    """Each node's value plus those of all its ancestors, in log(depth) passes."""
+    total = np.append(values, values.dtype.type(0))
+    jump = np.append(parent, np.int32(-1))
+    while jump.max() >= 0:
+        total += total.take(jump)
+        jump = jump.take(jump)
+    return total[:-1]
+
+
+def scramble(values: Array) -> Array:
+    """A 64-bit hash of each integer (the SplitMix64 finaliser)."""
+    x = values.astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+        x ^= x >> np.uint64(shift)
+        x *= np.uint64(factor)
+    return x
+
+
+def boundaries(*times: Array) -> Array:
+    """The distinct times in order, between -NEVER and NEVER."""
+    merged = np.concatenate([[-NEVER], *times, [NEVER]])
+    merged.sort(kind="stable")  # the inputs are nearly sorted
+    return merged[changes(merged)]
+
+
+def changes(values: Array) -> Array:
+    """True where a run of equal values begins."""
+    begins = np.ones(len(values), bool)
+    np.not_equal(values[1:], values[:-1], out=begins[1:])
+    return begins
+
+
+def cut(times: Array, starts: Array, ends: Array) -> Iterator[tuple[Array, Array, Array, Array]]:
+    """Cut intervals at `times`. Yields batches of pieces: their interval, segment, start and end."""
+    first = last_until(times, starts)
+    counts = np.maximum(last_until(times, ends - 1) + 1 - first, 0)
+    upto = np.cumsum(counts)
+    offset = first + counts - upto
+    for part in batches(int(upto[-1]) if len(upto) else 0):
+        piece = np.arange(part.start, part.stop)
+        interval = last_until(upto, piece) + 1
+        segment = piece + offset[interval]
+        yield (
+            interval,
+            segment,
+            np.maximum(times[segment], starts[interval]),
+            np.minimum(times[segment + 1], ends[interval]),
+        )
+
+
+def totals(groups: Array, values: Array, size: int) -> Array:
+    """Exact sums by group; group -1 is the last."""
+    sums = np.zeros(size, np.int64)
+    np.add.at(sums, groups, values)
+    return sums

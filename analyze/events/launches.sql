@@ -1,0 +1,85 @@
+-- Each device activity with the host call that launched it.
+-- Needs: host_spans, labels, threads, work_names, raw_activities.
+-- Makes: calls, work, queue_depth, launch_counts, and the one-row table focus.
+
+CREATE TABLE calls AS
+SELECT span_id, s.thread, pid, label_id, role, stack_id, start_ns, end_ns, nullif(link, -1) AS correlation,
+    outermost_call = span_id AS outermost
+FROM host_spans s JOIN labels USING (label_id) JOIN threads USING (thread)
+WHERE kind = 'api';
+
+-- Links go by correlation id, and by process where the format has one. The outermost call is the launch.
+CREATE TABLE work AS
+WITH scoped AS (SELECT EXISTS (FROM raw_activities WHERE pid IS NOT NULL) AS by_process),
+launch AS (
+    -- Of calls that begin together, the outermost has the lowest span_id.
+    SELECT if(by_process, pid, 0) AS scope, correlation,
+        (min(start_ns::HUGEINT * 4294967296 + span_id) & 4294967295)::INTEGER AS span_id
+    FROM calls, scoped WHERE correlation IS NOT NULL GROUP BY ALL
+),
+linked AS (
+    SELECT a.kind, name_id, class, device, coalesce(stream, 0) AS stream, bytes, a.correlation,
+        a.start_ns - origin_ns() AS start_ns, a.end_ns - origin_ns() AS end_ns,
+        coalesce(a.pid, c.pid) AS own_pid, c.span_id AS launch_id, c.thread, c.stack_id,
+        c.start_ns AS launch_start_ns, c.end_ns AS launch_end_ns
+    FROM raw_activities a
+    JOIN work_names USING (kind, name_id)
+    LEFT JOIN launch l ON l.scope = coalesce(a.pid, 0) AND l.correlation = a.correlation
+    LEFT JOIN calls c USING (span_id)
+    WHERE is_valid(a.start_ns, a.end_ns)
+),
+numbering AS (
+    SELECT device, sum(count(*)) OVER (ORDER BY device) - count(*) AS first_id
+    FROM raw_activities WHERE is_valid(start_ns, end_ns) GROUP BY device
+)
+SELECT (first_id + position - 1)::INTEGER AS activity_id, * EXCLUDE (first_id, position, own_pid),
+    coalesce(own_pid, (SELECT first(pid ORDER BY weight DESC, thread) FROM threads), 0) AS pid
+FROM (
+    SELECT *, row_number() OVER in_order AS position,
+        -- How far earlier activities reach: all of them, then without collectives, then computing only.
+        max(end_ns) OVER earlier AS busy_until_ns,
+        max(CASE WHEN class <> 'collective' THEN end_ns END) OVER earlier AS local_until_ns,
+        max(CASE WHEN class = 'compute' THEN end_ns END) OVER earlier AS compute_until_ns
+    FROM linked
+    -- Of several that start together, the one launched first comes first, and so ends the gap.
+    WINDOW in_order AS (
+        PARTITION BY device ORDER BY start_ns, launch_start_ns NULLS LAST, end_ns, stream, name_id, correlation),
+    earlier AS (in_order ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
+) JOIN numbering USING (device);
+
+-- How many activities were launched and not yet started, after each launch and each start.
+CREATE TABLE queue_depth AS
+SELECT device, time_ns, launch_id,
+    sum(change) OVER (PARTITION BY device ORDER BY time_ns, change DESC, launch_id ROWS UNBOUNDED PRECEDING)::INTEGER
+        AS depth
+FROM (
+    SELECT device, least(launch_start_ns, start_ns) AS time_ns, 1 AS change, launch_id FROM work WHERE launch_id IS NOT NULL
+    UNION ALL
+    SELECT device, start_ns, -1, NULL FROM work WHERE launch_id IS NOT NULL
+);
+
+-- The verdict speaks of the busiest device, and steps are those of the process that feeds it.
+CREATE TABLE focus AS
+WITH busiest AS (
+    SELECT device FROM work GROUP BY device
+    ORDER BY sum(greatest(end_ns - greatest(start_ns, busy_until_ns), 0)) DESC, device LIMIT 1
+),
+feeder AS (
+    SELECT coalesce(
+        (SELECT pid FROM work WHERE device = (FROM busiest) GROUP BY pid ORDER BY sum(end_ns - start_ns) DESC, pid LIMIT 1),
+        (SELECT first(pid ORDER BY weight DESC, thread) FROM threads)) AS pid
+)
+SELECT (FROM busiest) AS focus_device, pid AS focus_pid,
+    (SELECT thread FROM threads t WHERE is_main AND t.pid = feeder.pid) AS main_thread
+FROM feeder;
+
+-- Kernel launches that left no kernel. Those recorded into a CUDA graph are not meant to.
+CREATE TABLE launch_counts AS
+SELECT count(*) AS launches, count(*) FILTER (NOT found) AS missing
+FROM (
+    SELECT correlation, pid, start_ns, span_id IN (SELECT launch_id FROM work WHERE launch_id IS NOT NULL) AS found
+    FROM calls WHERE role = 'launch' AND outermost
+) l
+ASOF LEFT JOIN (SELECT pid, start_ns, role FROM calls WHERE role IN ('capture_begin', 'capture_end')) capture
+    ON l.pid = capture.pid AND l.start_ns >= capture.start_ns
+WHERE found OR capture.role IS DISTINCT FROM 'capture_begin';

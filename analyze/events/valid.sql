@@ -1,0 +1,83 @@
+-- The valid events, on a clock that starts at the first of them.
+-- Needs: the raw_* tables, labels, label_of.
+-- Makes: notices, span_counts, trace_bounds, the one-row table origin, threads, valid_spans.
+
+-- name: prepare
+CREATE MACRO is_valid(start_ns, end_ns) AS
+    coalesce(end_ns >= start_ns AND start_ns > -4e18::BIGINT AND end_ns < 4e18::BIGINT, false);
+
+CREATE TABLE notices AS
+FROM raw_warnings
+UNION ALL
+SELECT 'invalid_events',
+    format('{:,} {} event(s) with no usable time or a negative duration were left out.', count(*), side)
+FROM (SELECT 'host' AS side, start_ns, end_ns FROM raw_spans
+      UNION ALL SELECT 'device', start_ns, end_ns FROM raw_activities)
+WHERE NOT is_valid(start_ns, end_ns) GROUP BY side;
+
+CREATE TABLE span_counts AS
+SELECT pid, tid, label_id, count(*) AS spans, min(start_ns) AS first_ns, max(end_ns) AS last_ns
+FROM raw_spans JOIN label_of USING (kind, name_id) WHERE is_valid(start_ns, end_ns) GROUP BY ALL;
+
+-- Python frames, OS calls and the profiler's own work do not widen the trace, unless they are all it has.
+CREATE TABLE trace_bounds AS
+SELECT min(first_ns) AS origin_ns, max(last_ns)::HUGEINT - min(first_ns) AS length_ns
+FROM (
+    FROM (
+        SELECT first_ns, last_ns, kind IN ('python', 'os', 'overhead') OR role = 'profiler' AS minor
+        FROM span_counts JOIN labels USING (label_id)
+        UNION ALL
+        SELECT min(start_ns), max(end_ns), false FROM raw_activities WHERE is_valid(start_ns, end_ns)
+        HAVING count(*) > 0
+    ) QUALIFY minor = min(minor) OVER ()
+);
+CREATE VIEW origin AS SELECT origin_ns FROM trace_bounds;
+
+-- A process's main thread marks its steps; else it launches work and is not autograd's.
+CREATE TABLE threads AS
+SELECT (row_number() OVER (ORDER BY pid, tid) - 1)::INTEGER AS thread, pid, tid, name, weight,
+    row_number() OVER (
+        PARTITION BY pid
+        ORDER BY marks_steps DESC, is_autograd AND tid <> pid, has_frames AND weight > 0 DESC, launches DESC, weight > 0 DESC, tid = pid DESC,
+            weight DESC, spans DESC, tid
+    ) = 1 AS is_main
+FROM (
+    SELECT pid, tid, sum(spans) AS spans, bool_or(role = 'step') AS marks_steps,
+        bool_or(role = 'launch') AS launches, bool_or(kind = 'python') AS has_frames,
+        bool_or(role = 'backward') AND NOT bool_or(role IN ('optimizer', 'input')) AS is_autograd,
+        coalesce(sum(spans) FILTER (kind IN ('op', 'range', 'api')), 0)::BIGINT AS weight
+    FROM span_counts JOIN labels USING (label_id) WHERE pid IS NOT NULL AND tid IS NOT NULL GROUP BY ALL
+) LEFT JOIN (SELECT pid, tid, min(name) AS name FROM raw_threads GROUP BY ALL) USING (pid, tid);
+
+-- name: valid_spans
+-- Spans that name no thread are the profiler's, and hold up the main one.
+CREATE VIEW valid_spans AS
+SELECT coalesce(thread, (SELECT first(thread ORDER BY weight DESC, thread) FROM threads WHERE is_main)) AS thread,
+    label_id, start_ns - origin_ns() AS start_ns, end_ns - origin_ns() AS end_ns,
+    correlation, sequence, serial
+FROM raw_spans JOIN label_of USING (kind, name_id) LEFT JOIN threads USING (pid, tid)
+WHERE is_valid(start_ns, end_ns) AND EXISTS (FROM threads);
+
+-- name: length
+SELECT length_ns FROM trace_bounds;
+
+-- name: labels
+SELECT name, kind::VARCHAR AS kind, role FROM labels ORDER BY label_id;
+
+-- name: threads
+SELECT thread, pid, is_main FROM threads ORDER BY thread;
+
+-- name: spans
+-- By thread, with driver and OS calls after the program's own spans, and callers before callees.
+-- Step marks begin and end in the middle of other calls, so they are no part of a call stack.
+SELECT thread, label_id, start_ns, end_ns,
+    coalesce(CASE WHEN kind = 'api' THEN correlation ELSE sequence END, -1) AS link
+FROM valid_spans JOIN labels USING (label_id)
+WHERE role <> 'step'
+ORDER BY thread * 2 + (kind >= 'api'::span_kind)::INTEGER, start_ns, end_ns DESC, kind, serial, label_id, link;
+
+-- name: facts
+SELECT key, value FROM raw_facts ORDER BY rowid;
+
+-- name: notices
+SELECT DISTINCT code, message FROM notices ORDER BY ALL;

@@ -1,0 +1,103 @@
+-- Where the host was blocked on the device, and on which activity. A wait that happened to be free is
+-- listed too, with no length, because under another scenario it may not be.
+-- Needs: calls, work, work_names, queue_depth. Makes: copy_calls, waits, blocked.
+
+-- Host and device clocks disagree by a few microseconds.
+CREATE MACRO clock_tolerance_ns() AS 5_000;
+-- A read this small costs its round trip, not its bytes.
+CREATE MACRO small_read_bytes() AS 64 * 1024;
+-- The driver copies this much pageable memory to a buffer of its own, and returns at once.
+CREATE MACRO buffered_write_bytes() AS 64 * 1024;
+-- CUDA queues hold about a thousand launches; fewer when arguments are large.
+CREATE MACRO deep_queue() AS 256;
+-- A launch waited for room if it took this many times the usual: behind a deep queue, and behind any queue.
+CREATE MACRO throttled_deep() AS 4;
+CREATE MACRO throttled_any() AS 40;
+-- A launch with room in the queue takes 3 to 10 us, even if this trace has none such.
+CREATE MACRO unthrottled_launch_ns() AS 10_000;
+
+-- What had ended by each moment, in each process.
+CREATE TEMP TABLE finished AS
+SELECT pid, end_ns, max(activity_id) AS activity_id,
+    min(coalesce(launch_start_ns, start_ns)) AS issued_ns
+FROM work GROUP BY pid, end_ns;
+
+-- Of all that was launched by each moment, what ends last.
+CREATE TEMP TABLE issued AS
+SELECT pid, issued_ns, max(end_ns) OVER so_far AS end_ns, arg_max(activity_id, end_ns) OVER so_far AS activity_id
+FROM (
+    SELECT pid, least(launch_start_ns, start_ns) AS issued_ns, max(end_ns) AS end_ns,
+        arg_max(activity_id, end_ns) AS activity_id
+    FROM work GROUP BY ALL
+)
+WINDOW so_far AS (PARTITION BY pid ORDER BY issued_ns ROWS UNBOUNDED PRECEDING);
+
+-- A copy between host and device blocks if it ran during its call, unless it is asynchronous and pinned.
+CREATE TABLE copy_calls AS
+SELECT c.span_id, c.pid, c.start_ns, c.end_ns, w.activity_id, w.start_ns AS copy_start_ns, w.end_ns AS copy_end_ns,
+    w.start_ns < c.end_ns + clock_tolerance_ns() AND CASE
+        WHEN NOT contains(l.name, 'Async') OR to_host AND pageable THEN true
+        WHEN pageable THEN bytes > buffered_write_bytes()
+        ELSE pageable IS NULL AND w.end_ns <= c.end_ns END AS blocks,
+    CASE WHEN blocks AND to_host AND coalesce(bytes, 0) <= small_read_bytes() THEN 'sync'
+         ELSE 'transfer' END AS cause
+FROM work w JOIN work_names USING (kind, name_id) JOIN calls c ON c.span_id = launch_id JOIN labels l USING (label_id)
+WHERE (to_host OR to_device) AND c.role <> 'launch'
+QUALIFY row_number() OVER (PARTITION BY c.span_id ORDER BY w.end_ns DESC, activity_id) = 1;
+
+CREATE TABLE waits AS
+WITH usual AS (
+    SELECT label_id, greatest(quantile_disc(end_ns - start_ns, 0.1), 1000) AS call_ns,
+        least(call_ns, if(contains(name, 'Graph'), NULL, unthrottled_launch_ns())) AS with_room_ns
+    FROM calls JOIN labels USING (label_id) GROUP BY label_id, name
+),
+-- A launch that takes far longer than usual, and whose work still queues afterwards, waited for room.
+throttled AS (
+    SELECT span_id, pid, start_ns, end_ns FROM calls JOIN usual USING (label_id)
+    JOIN (SELECT launch_id AS span_id, min(depth) AS depth FROM queue_depth WHERE launch_id IS NOT NULL GROUP BY ALL)
+        USING (span_id)
+    WHERE depth > 1 AND span_id NOT IN (SELECT span_id FROM copy_calls WHERE blocks)
+        AND end_ns - start_ns > CASE WHEN depth >= deep_queue()
+            THEN with_room_ns * throttled_deep() ELSE call_ns * throttled_any() END
+),
+-- Each may wait from start_ns to end_ns, for work launched before covers_ns.
+candidates AS (
+    SELECT span_id, pid, start_ns, end_ns, start_ns AS covers_ns, if(role = 'free', 'memory', 'sync') AS reason
+    FROM calls WHERE role IN ('sync', 'free') AND outermost
+    UNION ALL   -- traces seldom say which event; the last one recorded is the usual case
+    SELECT c.span_id, c.pid, c.start_ns, c.end_ns, coalesce(r.start_ns, c.start_ns), 'sync'
+    FROM (FROM calls WHERE role = 'event_sync' AND outermost) c
+    ASOF LEFT JOIN (FROM calls WHERE role = 'event_record') r ON c.pid = r.pid AND c.start_ns >= r.start_ns
+    UNION ALL
+    SELECT span_id, pid, start_ns, greatest(least(copy_start_ns, end_ns), start_ns), start_ns, cause FROM copy_calls WHERE blocks
+    UNION ALL
+    SELECT span_id, pid, start_ns, end_ns, start_ns, 'queue' FROM throttled
+),
+resolved AS (
+    SELECT c.*,
+        i.end_ns <= c.end_ns + clock_tolerance_ns() AND reason <> 'queue' AS drained,
+        -- Else it waited for one stream or event: the last work to end before it returned.
+        CASE WHEN drained THEN i.activity_id WHEN f.issued_ns < c.start_ns THEN f.activity_id END AS awaited,
+        CASE WHEN drained THEN i.end_ns ELSE f.end_ns END AS done_ns
+    FROM candidates c
+    ASOF LEFT JOIN issued i ON c.pid = i.pid AND c.covers_ns > i.issued_ns
+    ASOF LEFT JOIN finished f ON c.pid = f.pid AND c.end_ns >= f.end_ns
+)
+SELECT span_id, pid, reason, start_ns, least(greatest(done_ns, start_ns), end_ns) AS end_ns, awaited,
+    coalesce(drained AND covers_ns = start_ns, false) AS awaits_all
+FROM resolved WHERE awaited IS NOT NULL AND (reason <> 'queue' OR done_ns > start_ns)
+UNION ALL   -- then the copy itself
+SELECT span_id, pid, cause, least(greatest(copy_start_ns, start_ns), end_ns), least(greatest(copy_end_ns, start_ns), end_ns),
+    activity_id, false
+FROM copy_calls WHERE blocks AND copy_end_ns <= end_ns + clock_tolerance_ns();
+
+DROP TABLE finished;
+DROP TABLE issued;
+
+-- A sync is blocked time from end to end, even when the trace lacks the work that it waited for.
+CREATE TABLE blocked AS
+SELECT span_id, max(ns)::BIGINT AS blocked_ns FROM (
+    SELECT span_id, sum(end_ns - start_ns) AS ns FROM waits GROUP BY span_id
+    UNION ALL SELECT span_id, end_ns - start_ns FROM calls WHERE role IN ('sync', 'event_sync') AND outermost
+    UNION ALL SELECT span_id, end_ns - start_ns FROM copy_calls WHERE blocks AND (cause = 'sync' OR copy_end_ns > end_ns)
+) GROUP BY span_id;

@@ -1,0 +1,103 @@
+"""The tree of distinct call stacks."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from whyidle.analyze.events import intervals
+from whyidle.analyze.events.spans import Label, Spans
+from whyidle.analyze.storage.database import Array
+
+CALL_CAUSES = {"sync": "sync", "event_sync": "sync", "free": "memory", "memory": "memory"}
+# Roles that hold for everything that is called within them.
+SCOPES = {"startup": "warmup", "input": "input", "profiler": "profiler"}
+MODEL_ROLES = ("module", "optimizer", "backward")
+
+
+@dataclass(slots=True, eq=False)
+class Stack:
+    id: int
+    label: Label
+    parent: "Stack | None" = None
+    forward: "Stack | None" = None  # on a backward op: where its forward op was called
+    scope: str | None = None  # a cause that overrides all others
+    op: int = -1  # the innermost op or API call
+    call_cause: str | None = None  # of the outermost API call
+    author: str = ""  # whose Python code runs: framework, foreign, ours, or "" for any other
+    in_model: bool = False
+    in_collective: bool = False
+
+    def path(self) -> Iterator["Stack"]:
+        """From here outwards."""
+        stack = self
+        while stack.parent is not None:
+            yield stack
+            stack = stack.parent
+
+    @property
+    def may_be_waiting(self) -> bool:
+        """Whether the thread may just be waiting for another."""
+        label = self.label
+        if self.scope or self.call_cause or self.in_collective:
+            return False
+        return label.role == "wait" or (label.kind in ("range", "") and self.op < 0)
+
+
+class Stacks:
+    """Stacks by id, callers before callees. The last, id -1, stands for time with no record."""
+
+    def __init__(self, spans: Spans) -> None:
+        self.root = Stack(-1, Label("(no record)", "", ""))
+        self.has_ops = any(label.kind == "op" for label in spans.labels)
+        self.parent: Array = np.append(spans.stack, np.int32(-1))[spans.parent[spans.example]]
+        self.label: Array = spans.label[spans.example]
+        self.all = [self.root] * (len(self.parent) + 1)
+        for number, (parent, label) in enumerate(zip(self.parent.tolist(), self.label.tolist(), strict=True)):
+            self.all[number] = _call(self.all[parent], spans.labels[label], number)
+        forward = np.full(len(self.parent), -1)
+        forward[spans.stack[spans.forward["backward"]]] = spans.stack[spans.forward["forward"]]
+        for number in np.flatnonzero(forward >= 0).tolist():
+            self.all[number].forward = self.all[forward[number]]
+        self.op = np.array([stack.op for stack in self.all], np.int32)
+        self.may_be_waiting = self.mask(lambda stack: stack.may_be_waiting)
+
+    def mask(self, test: Callable[[Stack], bool]) -> Array:
+        return np.array([test(stack) for stack in self.all], bool)
+
+    def within(self, test: Callable[[Stack], bool]) -> Array:
+        """The stacks that pass the test, and all that they call."""
+        passes = self.mask(test)[:-1].astype(np.int32)
+        return np.append(intervals.sum_over_ancestors(self.parent, passes) > 0, False)
+
+    def inclusive(self, own: Array) -> Array:
+        """Add each stack's figure to all of its callers'. The last becomes the total."""
+        total = own.tolist()
+        for number, parent in zip(
+            range(len(self.parent) - 1, -1, -1), self.parent[::-1].tolist(), strict=True
+        ):
+            total[parent] += total[number]
+        return np.array(total, np.int64)
+
+
+def _call(parent: Stack, label: Label, number: int) -> Stack:
+    role, kind = label.role, label.kind
+    author = parent.author
+    if kind == "python" and role not in ("builtin", "wait", "sleep", "io"):
+        if role in ("framework", "module", "torch_function", "collective"):
+            author = "framework"
+        elif role != "library" or author == "ours":  # a helper library works for whoever called it
+            author = role if role in ("foreign", "ours") else ""
+        elif author == "framework" and "/" in label.name:  # but a model's package is not the framework
+            author = ""
+    return Stack(
+        id=number,
+        label=label,
+        parent=parent,
+        scope="profiler" if role == "profiler" else parent.scope or SCOPES.get(role),
+        op=number if kind in ("op", "api") and not parent.call_cause else parent.op,
+        call_cause=parent.call_cause or (CALL_CAUSES.get(role, "dispatch") if kind == "api" else None),
+        author=author,
+        in_model=parent.in_model or role in MODEL_ROLES or (role == "framework" and kind == "range"),
+        in_collective=parent.in_collective or role == "collective",
+    )

@@ -1,0 +1,83 @@
+"""What the host was doing at every moment, and which cause that is."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from whyidle.analyze.events import intervals
+from whyidle.analyze.events.spans import Spans
+from whyidle.analyze.host.causes import CauseRules
+from whyidle.analyze.host.stacks import Stacks
+from whyidle.analyze.parts import CAUSE_CODE
+from whyidle.analyze.storage.database import Array, Database
+
+
+@dataclass
+class Timeline:
+    """Segment i lasts from times[i] to times[i + 1]; together they cover all time."""
+
+    times: Array
+    stack: Array
+    cause: Array
+
+
+class Timelines:
+    def __init__(self, db: Database, spans: Spans, stacks: Stacks, rules: CauseRules) -> None:
+        self._spans = spans
+        self._stacks = stacks
+        self._rules = rules
+        self._threads = db.dicts("events/valid.threads")
+        self._launching = {thread for (thread,) in db.ask("host/timeline.launching_threads").fetchall()}
+        self._stack_of = np.append(spans.stack, np.int32(-1))
+        special = db.columns("host/timeline.call_causes")
+        self._cause_of = np.full(len(spans.stack) + 1, -1, np.int8)
+        self._cause_of[special["span_id"]] = [CAUSE_CODE[cause] for cause in special["cause"]]
+        self._cause_of[:-1] = self._cause_of[spans.outermost_call]
+        self._foregrounds: dict[int | None, Timeline] = {}
+
+    def is_main(self, thread: int) -> bool:
+        return bool(self._threads[thread]["is_main"])
+
+    def thread(self, thread: int) -> Timeline:
+        return self._judge(*self._spans.leaves(thread))
+
+    def foreground(self, pid: int | None) -> Timeline:
+        """A process's main thread, or, while that waits, whichever launching thread is at work."""
+        if pid not in self._foregrounds:
+            own = [t["thread"] for t in self._threads if t["pid"] == pid]
+            main = next((t for t in own if self.is_main(t)), len(self._threads))
+            times, span = self._spans.leaves(main)
+            if helpers := [t for t in own if t != main and t in self._launching]:
+                helper_times, helper_span = self._at_work(helpers)
+                both = intervals.boundaries(times, helper_times)
+                span = span[intervals.last_until(times, both[:-1])]
+                helper_span = helper_span[intervals.last_until(helper_times, both[:-1])]
+                np.copyto(span, helper_span, where=(helper_span >= 0) & self._may_be_waiting(span))
+                times = both
+                del helper_times, helper_span
+            self._foregrounds[pid] = self._judge(times, span)
+        return self._foregrounds[pid]
+
+    def _may_be_waiting(self, span: Array) -> Array:
+        return self._stacks.may_be_waiting[self._stack_of[span]]
+
+    def _at_work(self, threads: list[int]) -> tuple[Array, Array]:
+        """Several threads as one; where they overlap, the segment that began first goes on."""
+        parts = []
+        for thread in threads:
+            times, span = self._spans.leaves(thread)
+            span[self._may_be_waiting(span)] = -1
+            if len(threads) == 1:
+                return times, span
+            parts.append((times[:-1][span >= 0], times[1:][span >= 0], span[span >= 0]))
+        starts, ends, span = map(np.concatenate, zip(*parts, strict=True))
+        order = np.argsort(starts, kind="stable")
+        reach = np.append(np.maximum.accumulate(ends[order]), intervals.NEVER)
+        times = intervals.boundaries(starts, ends)
+        first_open = np.searchsorted(reach, times[:-1], "right")
+        has_begun = np.append(starts[order], intervals.NEVER)[first_open] <= times[:-1]
+        return times, np.where(has_begun, np.append(span[order], np.int32(-1))[first_open], np.int32(-1))
+
+    def _judge(self, times: Array, span: Array) -> Timeline:
+        stack = self._stack_of[span]
+        return Timeline(times, stack, self._rules.judge(times, stack, self._cause_of[span]))

@@ -1,0 +1,1 @@
+"""Many traces at once: each in a line, and the ranks of one job side by side."""

@@ -1,0 +1,89 @@
+"""One trace in a line, as `whyidle batch` lists it."""
+
+from dataclasses import dataclass, field
+
+from whyidle.analyze import selection
+from whyidle.analyze.results import Report
+from whyidle.analyze.storage.database import Database
+
+
+@dataclass
+class Row:
+    """The columns of summary.csv and summary.parquet. Figures are of the busiest device, over the window."""
+
+    path: str
+    status: str  # ok or failed
+    verdict: str | None = None
+    headline: str | None = None
+    error: str | None = None
+    report: str | None = None  # relative to the output folder
+    format: str | None = None
+    simulated: bool | None = None
+    device: str | None = None
+    steps: int | None = None
+    step_ns: int | None = None
+    window_ns: int | None = None
+    busy_ns: int | None = None
+    idle_ns: int | None = None
+    busy_percent: float | None = None
+    finding: str | None = None  # the one with the largest gain
+    saving_ns: int | None = None
+    warnings: str | None = None
+    job: int | None = None
+    rank: int | None = None
+    world_size: int | None = None
+    waited_for: bool | None = None  # None unless its job clearly has a late rank
+
+
+@dataclass
+class Peer:
+    """What is kept of a rank, to set it beside the others."""
+
+    start_ns: int
+    end_ns: int
+    captured: bool
+    collectives: int
+    collective_ns: list[int]  # by step
+
+
+@dataclass
+class Summary:
+    row: Row
+    parts: dict[str, int] = field(default_factory=dict)
+    peer: Peer | None = None
+
+
+def failure(path: str, cause: str) -> Summary:
+    return Summary(Row(path, "failed", error=cause.encode(errors="replace").decode()))
+
+
+def summarise(db: Database, report: Report) -> Summary:
+    window = report.window
+    row = Row(
+        report.trace,
+        "ok",
+        verdict=report.verdict.label,
+        headline=report.verdict.headline,
+        format=report.format,
+        simulated=report.simulated,
+        steps=window.steps,
+        step_ns=window.step_ns,
+        window_ns=window.duration_ns,
+        warnings=" ".join(sorted({warning.code for warning in report.warnings})) or None,
+        rank=report.rank,
+        world_size=report.world_size,
+    )
+    if device := selection.busiest(report):
+        row.device, row.busy_ns, row.idle_ns = device.name, device.busy_ns, device.idle_ns
+        row.busy_percent = round(100 * device.busy_ns / max(window.duration_ns, 1), 1)
+    if report.findings:
+        row.finding, row.saving_ns = report.findings[0].id, report.findings[0].saving_ns
+    is_rank = report.rank is not None and (report.world_size or 1) > 1
+    return Summary(row, dict(selection.parts(report, device)), _peer(db, report) if is_rank else None)
+
+
+def _peer(db: Database, report: Report) -> Peer:
+    [(start, end)] = db.ask("jobs/ranks.recorded").fetchall()
+    steps = db.ask("jobs/ranks.collectives").fetchall()
+    captured = "engine" in report.profiler
+    return Peer(start, end, captured, sum(calls for calls, _ in steps), [ns for _, ns in steps])

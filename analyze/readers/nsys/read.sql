@@ -1,0 +1,115 @@
+-- From the staged tables of an Nsight Systems export to the common schema.
+-- An export holds the recorded program's whole environment: only names that events use are kept.
+-- Needs: the schema nsys, with the staged tables. Makes: rows of the raw_* tables.
+
+-- name: prepare
+CREATE SCHEMA nsys;
+-- A global id packs the process into bits 24 to 47 and the thread into bits 0 to 23.
+CREATE MACRO nsys.pid(id) AS (id >> 24) & 16777215;
+CREATE MACRO nsys.tid(id) AS id & 16777215;
+
+-- name: convert
+CREATE MACRO nsys.memory(kind) AS
+    coalesce(['Pageable', 'Pinned', 'Device', 'Array', 'Managed', 'Device', 'Managed'][kind + 1], 'Unknown');
+
+CREATE VIEW nsys.activities AS
+SELECT 'kernel' AS kind, coalesce(s.value, '(unnamed)') AS name, k.*
+FROM nsys.kernels k LEFT JOIN nsys.strings s ON s.id = coalesce(demangledName, shortName)
+UNION ALL BY NAME
+SELECT 'memcpy' AS kind, format('Memcpy {} ({} -> {})',
+    coalesce(['HtoD', 'DtoH', 'HtoA', 'AtoH', 'AtoA', 'AtoD', 'DtoA', 'DtoD', 'HtoH', 'PtoP',
+              'HtoD', 'DtoH', 'DtoD'][copyKind], '?'), nsys.memory(srcKind), nsys.memory(dstKind)) AS name, *
+FROM nsys.copies
+UNION ALL BY NAME SELECT 'memset' AS kind, 'Memset (Device)' AS name, * FROM nsys.memsets
+UNION ALL BY NAME SELECT 'graph' AS kind, 'CUDA graph' AS name, * FROM nsys.graphs;
+
+INSERT INTO raw_activities
+SELECT kind, hash(name), nsys.pid(globalPid), coalesce(TRY_CAST(deviceId AS INTEGER), 0), streamId, start, "end",
+    correlationId, bytes
+FROM nsys.activities;
+INSERT INTO raw_names SELECT hash(name), name FROM (SELECT DISTINCT name FROM nsys.activities);
+INSERT INTO raw_kernel_grids BY NAME
+SELECT streamId AS stream, start AS start_ns, correlationId AS correlation,
+    TRY_CAST(gridX AS INTEGER) AS grid_x, TRY_CAST(gridY AS INTEGER) AS grid_y, TRY_CAST(gridZ AS INTEGER) AS grid_z,
+    TRY_CAST(blockX AS INTEGER) AS block_x, TRY_CAST(blockY AS INTEGER) AS block_y, TRY_CAST(blockZ AS INTEGER) AS block_z
+FROM nsys.kernels WHERE gridX IS NOT NULL;
+
+-- API names end in a version: cudaLaunchKernel_v7000.
+CREATE TABLE nsys.call_names AS
+SELECT id, regexp_replace(value, '(_ptsz|_ptds)?(_v\d{4,5})?(_ptsz|_ptds)?$', '') AS name FROM nsys.strings
+WHERE id IN (SELECT nameId FROM nsys.calls UNION SELECT nameId FROM nsys.os_calls
+    UNION SELECT nameId FROM nsys.driver_overhead UNION SELECT nameId FROM nsys.profiler_overhead);
+INSERT INTO raw_names SELECT hash(name), name FROM nsys.call_names;
+INSERT INTO raw_spans BY NAME
+SELECT kind, name_id, nsys.pid(globalTid) AS pid, nsys.tid(globalTid) AS tid,
+    start AS start_ns, "end" AS end_ns, correlationId AS correlation
+FROM (
+    SELECT 'api' AS kind, * FROM nsys.calls
+    UNION ALL BY NAME SELECT 'os' AS kind, * FROM nsys.os_calls
+    UNION ALL BY NAME SELECT 'overhead' AS kind, * FROM nsys.driver_overhead
+    UNION ALL BY NAME SELECT 'overhead' AS kind, * FROM nsys.profiler_overhead
+) LEFT JOIN (SELECT id, hash(name) AS name_id FROM nsys.call_names) ON id = nameId;
+
+-- torch's emit_nvtx names a range `aten::mm, seq = 7, op_id = 12, sizes = ...`: those are ops.
+-- A range that was never closed has no end, or one long after the session's.
+CREATE TABLE nsys.named_ranges AS
+SELECT
+    split_part(split_part(split_part(split_part(label,
+        ', seq = ', 1), ', op_id = ', 1), ', sizes = ', 1), ', stashed seq = ', 1) AS name,
+    CASE WHEN name <> label OR starts_with(name, 'aten::') THEN 'op' ELSE 'range' END::span_kind AS kind,
+    TRY_CAST(split_part(split_part(label, ', seq = ', 2), ',', 1) AS BIGINT) AS sequence,
+    TRY_CAST(split_part(split_part(label, ', op_id = ', 2), ',', 1) AS BIGINT) AS serial,
+    CASE WHEN contains(label, ', sizes = ')
+         THEN nullif(replace(regexp_extract(label, ', sizes = (\[[\[\]\d, ]*\])', 1), ' ', ''), '') END AS shapes,
+    globalTid, start, "end",
+    "end" IS NULL OR coalesce("end" > (SELECT 2 * max(duration)::DOUBLE + 1e10 FROM nsys.session), false) AS open
+FROM (
+    SELECT coalesce(text, value, '(unnamed)') AS label, * FROM nsys.ranges LEFT JOIN nsys.strings ON id = textId
+    WHERE eventType IN (59, 60, 70, 71)
+);
+INSERT INTO raw_names SELECT hash(name), name FROM (SELECT DISTINCT name FROM nsys.named_ranges);
+INSERT INTO raw_spans BY NAME
+SELECT kind, hash(name) AS name_id, nsys.pid(globalTid) AS pid, nsys.tid(globalTid) AS tid,
+    start AS start_ns, "end" AS end_ns, sequence, serial
+FROM nsys.named_ranges WHERE NOT open;
+INSERT INTO raw_op_inputs BY NAME
+SELECT hash(name) AS name_id, nsys.pid(globalTid) AS pid, nsys.tid(globalTid) AS tid, start AS start_ns, hash(shapes) AS inputs_id
+FROM nsys.named_ranges WHERE shapes <> '[]' AND NOT open;
+INSERT INTO raw_inputs BY NAME SELECT DISTINCT hash(shapes) AS inputs_id, shapes FROM nsys.named_ranges WHERE shapes <> '[]';
+INSERT INTO raw_warnings
+SELECT 'unclosed_ranges', format('{:,} NVTX range(s) were never closed and were left out.', count(*))
+FROM nsys.named_ranges WHERE open HAVING count(*) > 0;
+
+INSERT INTO raw_samples
+SELECT nsys.pid(globalTid), nsys.tid(globalTid), start,
+    CASE WHEN NOT anonymous THEN symbol END, regexp_replace(module, '.*[/\\]', '')
+FROM nsys.samples JOIN (
+    SELECT f.id, s.value AS symbol, m.value AS module, coalesce(unresolved, 0) > 0 OR s.value = '' AS anonymous
+    FROM nsys.frames f JOIN nsys.strings s ON s.id = f.symbol JOIN nsys.strings m ON m.id = f.module
+    WHERE NOT starts_with(s.value, '[')   -- markers such as [Broken backtraces]
+    QUALIFY row_number() OVER (PARTITION BY f.id ORDER BY coalesce(kernelMode, 0), anonymous, stackDepth) = 1
+) USING (id);
+
+INSERT INTO raw_threads
+SELECT nsys.pid(globalTid), nsys.tid(globalTid), value FROM nsys.threads JOIN nsys.strings ON id = nameId
+WHERE (nsys.pid(globalTid), nsys.tid(globalTid)) IN (SELECT DISTINCT (pid, tid) FROM raw_spans);
+
+-- Windows lists display adapters too; they have no multiprocessors.
+INSERT INTO raw_devices SELECT TRY_CAST(id AS INTEGER), name FROM nsys.gpus WHERE coalesce(smCount, 1) > 0;
+INSERT INTO raw_device_properties BY NAME
+SELECT TRY_CAST(id AS INTEGER) AS device, TRY_CAST(computeMajor AS INTEGER) AS compute_major,
+    TRY_CAST(computeMinor AS INTEGER) AS compute_minor, TRY_CAST(smCount AS INTEGER) AS multiprocessors,
+    totalMemory AS memory_bytes
+FROM nsys.gpus WHERE smCount > 0;
+INSERT INTO raw_recording BY NAME SELECT min(utcEpochNs) AS clock_base_ns FROM nsys.clock;
+
+INSERT INTO raw_facts
+SELECT DISTINCT 'machine.' || key, value FROM nsys.system
+JOIN (VALUES ('CpuDescription', 'cpu'), ('CpuCores', 'cores'), ('OsDescription', 'os'),
+             ('NvDriverVersion', 'driver')) known(name, key) USING (name)
+WHERE value <> ''
+UNION ALL SELECT 'machine.nsys', value FROM nsys.export WHERE name = 'EXPORT_PRODUCT_VERSION'
+UNION ALL SELECT 'simulated', value FROM nsys.export WHERE name = 'SIMULATED'
+UNION ALL SELECT 'session_ns', max(duration)::VARCHAR FROM nsys.session HAVING count(duration) > 0;
+
+DROP SCHEMA nsys CASCADE;

@@ -1,0 +1,47 @@
+"""TensorFlow and JAX profiles. Both formats fill the staging tables that read.sql interprets."""
+
+import re
+
+from whyidle.analyze.readers.source import Source
+from whyidle.analyze.storage.database import Database
+
+# A plane's tag and length, perhaps its id, then its name's tag and length, and how the name begins.
+FIRST_PLANE = re.compile(
+    rb"\n[\x80-\xff]{0,9}[\x01-\x7f](?:\x08[\x80-\xff]{0,9}[\x00-\x7f])?"
+    rb"\x12[\x01-\x7f](?:/|#|Task Environment)"
+)
+# Only the framework's own events have these stats, which tells them from the user's annotations.
+FRAMEWORK_STATS = (
+    "_src", "_p", "_c", "eager_op", "hlo_op", "is_eager", "iter_num", "module_name", "tf_function_call",
+)  # fmt: skip
+# The exporter keeps exactly this many events, by its version, and drops later ones without a word.
+JSON_EVENT_CAPS = (1_000_000, 5_000_000)
+
+
+def looks_like_xplane(head: bytes) -> bool:
+    return FIRST_PLANE.match(head) is not None
+
+
+def read_xplane(db: Database, source: Source) -> None:
+    from whyidle.analyze.readers.xla import plane  # importing protobuf takes a while
+
+    db.ask("readers/xla/read.prepare")
+    plane.stage(db, source, FRAMEWORK_STATS)
+    db.ask("readers/xla/read.convert")
+    db.fact("format", "xplane")
+
+
+def read_events(db: Database) -> None:
+    """Read a trace.json.gz whose events are in the table chrome_events."""
+    db.ask("readers/xla/read.prepare")
+    db.ask("readers/xla/read.framework_stats", names=list(FRAMEWORK_STATS))
+    db.ask("readers/xla/read.stage_json")
+    count = db.ask("readers/xla/read.count").fetchall()[0][0]
+    if count in JSON_EVENT_CAPS:
+        db.warn(
+            "events_dropped",
+            f"The file has exactly {count:,} events, which is where the profiler stops writing JSON. "
+            "Later events are missing. Give whyidle the .xplane.pb file beside it.",
+        )
+    db.ask("readers/xla/read.convert")
+    db.fact("format", "xla-json")

@@ -1,0 +1,130 @@
+"""Turns the recording into a dependency graph that keeps costs and order, and no waiting time."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from whyidle.analyze.events import intervals
+from whyidle.analyze.host.timeline import Timeline
+from whyidle.analyze.storage.database import Array, Columns, Database
+
+# What the driver usually adds, for traces that never show it.
+USUAL_LATENCY_NS = 2_000
+USUAL_TURNAROUND_NS = 1_000
+# Work that starts this long after it could have is taken to have waited for another stream.
+LATE_START_NS = 10_000
+
+
+@dataclass
+class Activities:
+    """In stream order. An activity starts after its launch, its stream's previous one and its `awaited`."""
+
+    columns: Columns
+    order_key: Array  # the host time by which it was issued
+    anchor: Array  # the host time from which its latency counts
+    latency: Array
+    turnaround: Array  # the device's pause between two activities that are both ready
+    awaited: Array  # an activity on another stream, or -1
+
+
+@dataclass
+class Graph:
+    """All that a replay needs, as plain arrays."""
+
+    start_ns: int  # when the device enters the first step
+    host_start_ns: int  # and when the host does
+    step_ends: Array  # when the host leaves each step
+    host: Timeline
+    work: Activities
+    waits: (
+        Columns  # the host's: start_ns, end_ns, awaited (a row of work), awaits_all, and a mark for each kind
+    )
+    launch_ns: int  # what one launch costs the host
+
+
+def build(db: Database, foreground: Timeline) -> Graph:
+    periods = db.columns("steps/window.periods")
+    work = _activities(db)
+    return Graph(
+        start_ns=int(periods["start_ns"][0]),
+        host_start_ns=int(periods["host_start_ns"][0]),
+        step_ends=periods["host_end_ns"],
+        host=foreground,
+        work=work,
+        waits=_host_waits(db, work),
+        launch_ns=db.one("replay/graph.usual_launch"),
+    )
+
+
+def _activities(db: Database) -> Activities:
+    work = db.columns("replay/graph.activities")
+    start, end, stream = work["start_ns"], work["end_ns"], work["stream"]
+    first = intervals.changes(stream)
+    streams = np.split(np.arange(len(start)), np.flatnonzero(first)[1:])
+    issued = work["issued_ns"].copy()
+    for rows in streams:
+        issued[rows] = np.minimum.accumulate(issued[rows][::-1])[::-1]
+    previous_end = np.where(first, -intervals.NEVER, np.roll(end, 1))
+    unlinked = work["launch_id"] < 0
+    anchor = np.where(unlinked, issued, np.minimum(work["returned_ns"], start))
+    ready = np.maximum(anchor, previous_end)
+    awaited = _event_waits(db, work, issued, streams, start - ready > LATE_START_NS)
+    device_ready = np.maximum(previous_end, np.append(end, -intervals.NEVER)[awaited])
+    # Only the delay that came last was observed; the other is taken as usual. A delay longer than any
+    # driver's is a wait for something outside the trace, and is not copied.
+    queued = device_ready >= anchor
+    delay = start - np.maximum(anchor, device_ready)
+    plausible = delay <= db.one("replay/graph.driver_delay")
+    latency = _observed_or_usual(start - anchor, ~queued & plausible, USUAL_LATENCY_NS)
+    turnaround = _observed_or_usual(start - device_ready, queued & plausible, USUAL_TURNAROUND_NS)
+    # Nothing says when work with no launch was submitted, except its start.
+    latency = np.where(unlinked & ~queued, start - anchor, latency)
+    return Activities(work, issued, anchor, latency, turnaround, awaited)
+
+
+def _observed_or_usual(delays: Array, observed: Array, default: int) -> Array:
+    usual = max(int(np.median(delays[observed])), 0) if observed.any() else default
+    return np.where(observed, delays, np.minimum(delays, usual))
+
+
+def _event_waits(db: Database, work: Columns, issued: Array, streams: list[Array], is_late: Array) -> Array:
+    """Traces seldom say which event a stream waits for. An activity that follows a wait call, or starts late,
+    is taken to wait for the last one issued before it on another stream that ended before it started."""
+    start, end, stream = work["start_ns"], work["end_ns"], work["stream"]
+    awaited = np.full(len(start), -1)
+    if len(streams) < 2:
+        return awaited
+    by_issue = np.lexsort((start, issued))
+    position = np.argsort(by_issue)
+    following = np.searchsorted(issued[by_issue], db.columns("replay/graph.event_waits")["start_ns"])
+    waits = is_late.copy()
+    waits[by_issue[following[following < len(start)]]] = True
+    waiting = np.flatnonzero(waits)
+    latest = np.full(len(waiting), -intervals.NEVER)
+    for rows in streams:
+        ended = np.searchsorted(np.maximum.accumulate(end[rows]), start[waiting], "right")
+        count = np.minimum(ended, np.searchsorted(position[rows], position[waiting]))
+        other = rows[count - 1]
+        better = (count > 0) & (stream[other] != stream[waiting]) & (end[other] > latest)
+        latest[better] = end[other[better]]
+        awaited[waiting[better]] = other[better]
+    return awaited
+
+
+def _host_waits(db: Database, work: Activities) -> Columns:
+    """Blocking calls that hold up all launching, with `awaited` as a row of `work`."""
+    waits = db.columns("replay/graph.waits")
+    ids = work.columns["activity_id"]
+    row_of = np.full(max(ids.max(initial=0), waits["awaited"].max(initial=0)) + 1, -1)
+    row_of[ids] = np.arange(len(ids))
+    waits["awaited"] = row_of[waits["awaited"]]
+    launches = np.sort(work.columns["issued_ns"][work.columns["launch_id"] >= 0])
+    meanwhile = np.searchsorted(launches, waits["end_ns"], "left") - np.searchsorted(
+        launches, waits["start_ns"], "right"
+    )
+    keep = (waits["awaited"] >= 0) & (meanwhile <= 0)
+    waits = {key: column[keep] for key, column in waits.items()}
+    # Two threads may be blocked at once; the time counts once.
+    waits["end_ns"] = np.maximum.accumulate(waits["end_ns"])
+    waits["start_ns"][1:] = np.maximum(waits["start_ns"][1:], waits["end_ns"][:-1])
+    return waits

@@ -1,0 +1,32 @@
+-- The dependency graph of the process that feeds the busiest device.
+-- Needs: window_work, work_names, waits, calls, window_bounds, focus. Makes: nothing.
+
+-- name: activities
+-- In stream order. Work with no launch was issued no later than what follows it on its stream.
+WITH own AS (
+    SELECT activity_id, device, stream, kind, name_id, class, stack_id, launch_id, launch_start_ns, launch_end_ns,
+        greatest(start_ns, window_start()) AS start_ns, least(end_ns, window_end()) AS end_ns
+    FROM window_work WHERE pid = focus_pid()
+)
+SELECT activity_id, dense_rank() OVER (ORDER BY device, stream)::INTEGER - 1 AS stream, start_ns, end_ns,
+    coalesce(launch_id, -1) AS launch_id,
+    least(launch_start_ns, start_ns) AS issued_ns, coalesce(launch_end_ns, start_ns) AS returned_ns,
+    own.class = 'compute' AS computes, own.class = 'collective' AS communicates, to_host OR to_device AS transfers
+FROM own JOIN work_names USING (kind, name_id)
+ORDER BY device, own.stream, activity_id;
+
+-- name: waits
+SELECT greatest(start_ns, host_start()) AS start_ns, least(end_ns, host_end()) AS end_ns,
+    awaited, awaits_all, reason = 'sync' AS is_sync, reason = 'memory' AS is_free, reason = 'transfer' AS is_copy
+FROM waits
+WHERE pid = focus_pid() AND end_ns >= host_start() AND start_ns <= host_end()
+ORDER BY start_ns, end_ns, span_id, awaited;
+
+-- name: event_waits
+SELECT start_ns FROM calls WHERE role = 'event_wait' AND pid = focus_pid() ORDER BY start_ns;
+
+-- name: usual_launch
+SELECT coalesce(quantile_disc(launch_end_ns - launch_start_ns, 0.1), 0) FROM work;
+
+-- name: driver_delay
+SELECT driver_delay_ns();

@@ -1,0 +1,122 @@
+"""Chooses the steps and the window. Leaves them in the table `periods`: the steps, or the window as one."""
+
+import numpy as np
+
+from whyidle.analyze.errors import TraceError
+from whyidle.analyze.events import Events
+from whyidle.analyze.host import HostWork
+from whyidle.analyze.parts import CAUSE_CODE
+from whyidle.analyze.results import Window
+from whyidle.analyze.steps.unmarked import StepGuesser
+from whyidle.analyze.storage.database import Array, Database
+from whyidle.analyze.wording import count, duration
+
+# With no steps, start-up is set aside once it is more than this share of the trace.
+STARTUP_SHARE = 0.1
+# It ends where what is left of it is too small a share of the rest to matter.
+LEFT_OVER_SHARE = 0.05
+# The rest is a steady part only if it has most of the launches.
+STEADY_LAUNCH_SHARE = 0.5
+# An allocation from a pool that has stopped growing takes microseconds.
+POOL_GROWTH_NS = 10_000_000
+# Leading steps are start-up when each takes this many times the slowest later step.
+SLOW_START_FACTOR = 2
+
+FOUND_BY_CAPTURE = {
+    "optimizer": "from one optimizer step to the next",
+    "module": "from one call of the model to the next",
+    "cycle": "of the whole cycle: a pause and a burst of optimizer steps",
+}
+
+
+class WindowFinder:
+    def __init__(self, db: Database, events: Events, host: HostWork) -> None:
+        self.db, self.events, self.host = db, events, host
+        self.spans, self.foreground, self.length = events.spans, host.foreground, events.length_ns
+
+    def find(self, step: str | None, start: int | None, end: int | None) -> Window:
+        marked = self._marked(step)
+        if start is not None or end is not None:
+            return self._chosen(start or 0, self.length if end is None else min(end, self.length))
+        if marked is not None:
+            source = self.events.facts.get("capture.step_source", "")
+            how = f'from the range "{step}"' if step else FOUND_BY_CAPTURE.get(source, "from the step marks")
+            return self._stepped(marked, "range" if step else "marks", how, int(marked[0]))
+        start = self._end_of_startup()
+        if guess := StepGuesser(self.db, self.events, self.host.stacks, self.length - start).find():
+            return self._stepped(guess.boundaries, "repetition", guess.how, 0)
+        after = f", after {duration(start)} of start-up" if start else ""
+        return self._single(
+            start, self.length, "whole", f"the whole trace{after}; no steps were found", start
+        )
+
+    def _marked(self, name: str | None) -> Array | None:
+        """The host's entry into the first step, then its exit from each."""
+        marks = self.db.columns("steps/window.marks", name=name)
+        starts, ends = marks["start_ns"], marks["end_ns"]
+        if not len(starts):
+            if name is None:
+                return None
+            known = ", ".join(repr(known) for (known,) in self.db.ask("steps/window.range_names").fetchall())
+            raise TraceError(f"no range or function is named {name!r}. Its ranges: {known or 'none'}.")
+        # A profiler that is stopped just after a step leaves the stub of another.
+        last = (self.spans.start >= starts[-1]) & self.spans.where(kinds=("op",), roles=("launch", "copy"))
+        if len(starts) > 1 and not last.any() and ends[-1] - starts[-1] < np.median(ends - starts) / 2:
+            ends = ends[:-1]
+        return np.append(starts[0], ends)
+
+    def _end_of_startup(self) -> int:
+        """The end of the last warm-up that matters, if most of the work comes after it. Else 0."""
+        cause = self.foreground.cause
+        warm = np.flatnonzero((cause == CAUSE_CODE["warmup"]) | (cause == CAUSE_CODE["memory"]))
+        starts, ends = (np.clip(self.foreground.times[warm + side], 0, self.length) for side in (0, 1))
+        lengths, is_warmup = ends - starts, cause[warm] == CAUSE_CODE["warmup"]
+        if lengths[is_warmup].sum() <= STARTUP_SHARE * self.length:
+            return 0
+        # While allocations are this slow, the memory pool is still growing.
+        so_far = np.cumsum(lengths * (is_warmup | (lengths >= POOL_GROWTH_NS)))
+        left_over = so_far[-1] - so_far
+        end = int(ends[np.argmax(left_over <= LEFT_OVER_SHARE * (self.length - ends))])
+        [(share,)] = self.db.ask("steps/window.share_launched_after", time=end).fetchall()
+        return end if (share or 0) >= STEADY_LAUNCH_SHARE else 0
+
+    def _periods(self, boundaries: Array) -> dict[str, Array]:
+        positions = np.arange(len(boundaries))
+        self.db.connection.register("host_boundaries", {"position": positions, "host_ns": boundaries})
+        self.db.ask("steps/window.from_boundaries")
+        return self.db.columns("steps/window.periods")
+
+    def _stepped(self, boundaries: Array, source: str, how: str, since: int) -> Window:
+        """Slow leading steps are set aside, as is the time from `since` to the first step."""
+        periods = self._periods(boundaries)
+        if slow := _slow_start(periods["end_ns"] - periods["start_ns"]):
+            periods = self._periods(boundaries[slow:])
+            how += f", after {count(slow, 'slow first step')}"
+        start, durations = int(periods["start_ns"][0]), periods["end_ns"] - periods["start_ns"]
+        return Window(
+            start_ns=start,
+            duration_ns=int(durations.sum()),
+            steps=len(durations),
+            step_ns=round(float(np.median(durations))),
+            host_step_ns=round(float(np.median(periods["host_end_ns"] - periods["host_start_ns"]))),
+            source=source,
+            description=f"{count(len(durations), 'step')} {how}",
+            set_aside_ns=int(periods["host_start_ns"][0]) - since,
+        )
+
+    def _single(self, start: int, end: int, source: str, description: str, set_aside: int = 0) -> Window:
+        self.db.ask("steps/window.single", start=start, end=end)
+        return Window(start, end - start, None, None, None, source, description, set_aside)
+
+    def _chosen(self, start: int, end: int) -> Window:
+        if not 0 <= start < end:
+            raise TraceError(f"the chosen window is empty. The trace runs from 0 to {duration(self.length)}.")
+        return self._single(start, end, "chosen", f"from {duration(start)} to {duration(end)}, as chosen")
+
+
+def _slow_start(durations: Array) -> int:
+    """How many leading steps are each far slower than all that follow, if a steady part does follow."""
+    slowest_after = np.maximum.accumulate(durations[::-1])[::-1][1:]
+    quickest_before = np.minimum.accumulate(durations)[:-1]
+    apart = (quickest_before > SLOW_START_FACTOR * slowest_after)[: (len(durations) - 1) // 2]
+    return int(np.flatnonzero(apart)[-1]) + 1 if apart.any() else 0

@@ -1,0 +1,1 @@
+"""The private database, the limits on input, and the files that are written."""

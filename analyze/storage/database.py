@@ -1,0 +1,140 @@
+"""A private DuckDB database with a scratch folder, and the SQL files that run in it."""
+
+import contextlib
+import functools
+import os
+import re
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from importlib import resources
+from pathlib import Path
+from typing import Any, TypeVar
+
+import duckdb
+import numpy as np
+from numpy.typing import NDArray
+
+from whyidle.analyze.storage import limits
+
+Array = NDArray[Any]
+Columns = dict[str, Array]
+Row = TypeVar("Row")
+
+# More threads gain little here, and each needs its share of the memory limit.
+MAX_THREADS = 4
+
+
+def usable_cores() -> int:
+    affinity = getattr(os, "sched_getaffinity", None)
+    return len(affinity(0)) if affinity else os.cpu_count() or 1
+
+
+@functools.cache
+def script(topic: str) -> str:
+    """The text of an SQL file, named by its path in this package: `events/waits`."""
+    return resources.files("whyidle.analyze").joinpath(f"{topic}.sql").read_text(encoding="utf-8")
+
+
+@functools.cache
+def query(name: str) -> str:
+    """The statement under `-- name: part` in `topic.sql`, for the name `topic.part`."""
+    topic, part = name.split(".")
+    pieces = re.split(r"^-- name: (\w+)\n", script(topic), flags=re.MULTILINE)
+    return str(dict(zip(pieces[1::2], pieces[2::2], strict=True))[part])
+
+
+def literal(text: object) -> str:
+    """Quote text for the few statements that take no parameter."""
+    return "'" + str(text).replace("'", "''") + "'"
+
+
+class Database:
+    def __init__(self, threads: int | None = None) -> None:
+        self._folder = tempfile.TemporaryDirectory(prefix="whyidle-", ignore_cleanup_errors=True)
+        self.scratch = Path(self._folder.name)
+        self.threads = threads or min(usable_cores(), MAX_THREADS)
+        self.connection = duckdb.connect(
+            config={
+                "autoinstall_known_extensions": False,
+                "autoload_known_extensions": False,
+                "python_enable_replacements": False,
+                "threads": self.threads,
+                "memory_limit": f"{limits.MEMORY.value * max(self.threads, 2) // 2}B",
+                "temp_directory": str(self.scratch / "spill"),
+            }
+        )
+        self.connection.execute("SET enable_progress_bar = false")
+        self.run("storage/schema")
+
+    def close(self) -> None:
+        self.connection.close()
+        self._folder.cleanup()
+
+    @contextlib.contextmanager
+    def meanwhile(self, work: Callable[[], Row]) -> Iterator[Future[Row]]:
+        """Do array work beside the block's SQL, which seldom fills every core."""
+        with ThreadPoolExecutor(1) as pool:
+            future = pool.submit(work)
+            if self.threads == 1:
+                future.result()
+            yield future
+            future.result()
+
+    def run(self, topic: str) -> None:
+        """Run all of `<topic>.sql`."""
+        self.connection.execute(script(topic))
+
+    def ask(self, name: str, /, **parameters: object) -> duckdb.DuckDBPyConnection:
+        """Run one named statement."""
+        return self.connection.execute(query(name), parameters)
+
+    def columns(self, name: str, /, **parameters: object) -> Columns:
+        return dict(self.ask(name, **parameters).fetchnumpy())  # type: ignore[arg-type]
+
+    def dicts(self, name: str, /, **parameters: object) -> list[dict[str, Any]]:
+        cursor = self.ask(name, **parameters)
+        keys = [column[0] for column in cursor.description]
+        return [dict(zip(keys, row, strict=True)) for row in cursor.fetchall()]
+
+    def rows(self, kind: type[Row], name: str, /, **parameters: object) -> list[Row]:
+        return [kind(**row) for row in self.dicts(name, **parameters)]
+
+    def one(self, name: str, /, **parameters: object) -> Any:
+        """The only value of a statement that gives one."""
+        [(value,)] = self.ask(name, **parameters).fetchall()
+        return value
+
+    def publish(self, table: str) -> dict[str, Any]:
+        """Return a one-row table of integers, and let later SQL read each column as `column()`.
+
+        A subquery would do, but DuckDB plans far better with a constant. Using one too early is an error.
+        """
+        cursor = self.connection.execute(f"FROM {table}")
+        [values] = cursor.fetchall()
+        row = dict(zip((column[0] for column in cursor.description), values, strict=True))
+        for name, value in row.items():
+            number = "NULL" if value is None else int(value)
+            self.connection.execute(f"CREATE MACRO {name}() AS ({number})::BIGINT")
+        return row
+
+    def append(self, table: str, columns: Mapping[str, Array]) -> None:
+        """Add rows to a table by column name. Text columns have dtype object."""
+        if len(next(iter(columns.values()))):
+            self.connection.register("incoming", {k: np.ascontiguousarray(v) for k, v in columns.items()})
+            self.connection.execute(f"INSERT INTO {table} BY NAME FROM incoming")
+            self.connection.unregister("incoming")
+
+    def fact(self, key: str, value: object) -> None:
+        if value is not None and value != "":
+            self.connection.execute("INSERT INTO raw_facts VALUES (?, ?)", [key, _storable(value)])
+
+    def device(self, device: int, name: object) -> None:
+        self.connection.execute("INSERT INTO raw_devices VALUES (?, ?)", [device, _storable(name)])
+
+    def warn(self, code: str, message: str) -> None:
+        self.connection.execute("INSERT INTO raw_warnings VALUES (?, ?)", [code, _storable(message)])
+
+
+def _storable(value: object) -> str:
+    return str(value).encode(errors="replace").decode()  # DuckDB refuses lone surrogates

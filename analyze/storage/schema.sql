@@ -1,0 +1,91 @@
+-- What every reader fills, and all that a --db file needs to be analysed again.
+-- Times are integer nanoseconds on the trace's own clock. A change here needs a new format version.
+-- Needs: nothing. Makes: the raw_* tables.
+
+-- Names repeat millions of times, so events hold name_id = hash(name). A reader may add a name twice.
+CREATE TABLE raw_names (name_id UBIGINT, name VARCHAR);
+
+CREATE TYPE span_kind AS ENUM (
+    'python',    -- a Python frame, named `file(line): function`, or a module call, `nn.Module: Name`
+    'range',     -- a named range: NVTX, record_function, a step mark
+    'op',        -- a framework op
+    'api',       -- a CUDA or HIP runtime or driver call
+    'os',        -- an operating system call
+    'overhead'   -- work that the profiler reports of itself or of the driver
+);
+
+-- Everything that takes time on a host thread.
+CREATE TABLE raw_spans (
+    kind span_kind,
+    name_id UBIGINT,
+    pid BIGINT,          -- NULL, with tid, for overhead that names no thread
+    tid BIGINT,
+    start_ns BIGINT,
+    end_ns BIGINT,
+    correlation BIGINT,  -- api: shared with the activities that it launched
+    sequence BIGINT,     -- op: shared by a forward op and its backward op
+    serial BIGINT        -- grows in call order; tells caller from callee when their times are equal
+);
+
+CREATE TYPE activity_kind AS ENUM ('kernel', 'memcpy', 'memset', 'graph');
+
+-- Work on a device.
+CREATE TABLE raw_activities (
+    kind activity_kind,
+    name_id UBIGINT,     -- a copy is named like `Memcpy HtoD (Pageable -> Device)`
+    pid BIGINT,          -- the launching process; NULL where correlation ids are unique in the file
+    device INTEGER,
+    stream BIGINT,
+    start_ns BIGINT,
+    end_ns BIGINT,
+    correlation BIGINT,
+    bytes BIGINT
+);
+
+-- The devices that the trace lists and that this program could compute on.
+CREATE TABLE raw_devices (device INTEGER, name VARCHAR);
+
+CREATE TABLE raw_threads (pid BIGINT, tid BIGINT, name VARCHAR);
+
+-- CPU samples: the innermost native function that has a name, and its library.
+CREATE TABLE raw_samples (pid BIGINT, tid BIGINT, time_ns BIGINT, function VARCHAR, library VARCHAR);
+
+-- Facts about the recording, such as format, rank, world_size, simulated, and machine.* for the machine.
+CREATE TABLE raw_facts (key VARCHAR, value VARCHAR);
+
+CREATE TABLE raw_warnings (code VARCHAR, message VARCHAR);
+
+-- The tables below came with format 2. They hold what only some traces record, and may be empty.
+
+-- The framework where the file states it, and the time since 1970 at which the trace's clock reads 0.
+CREATE TABLE raw_recording (framework VARCHAR, clock_base_ns BIGINT);
+
+-- An op's inputs. The op is the span with this name, thread and start.
+CREATE TABLE raw_op_inputs (name_id UBIGINT, pid BIGINT, tid BIGINT, start_ns BIGINT, inputs_id UBIGINT);
+
+-- Lists in JSON, with an entry for each input. They repeat, so ops hold their hash. One may be added twice.
+CREATE TABLE raw_inputs (
+    inputs_id UBIGINT,
+    shapes VARCHAR,      -- [[64, 128], []]
+    types VARCHAR,       -- ["float", "Scalar"]
+    scalars VARCHAR      -- ["", "1"]: the inputs that are no tensors, as text
+);
+
+-- How a kernel was laid out. The kernel is the activity with this stream, start and correlation.
+CREATE TABLE raw_kernel_grids (
+    stream BIGINT, start_ns BIGINT, correlation BIGINT,
+    grid_x INTEGER, grid_y INTEGER, grid_z INTEGER, block_x INTEGER, block_y INTEGER, block_z INTEGER,
+    occupancy_percent FLOAT  -- the profiler's estimate
+);
+
+CREATE TABLE raw_device_properties (
+    device INTEGER, compute_major INTEGER, compute_minor INTEGER, multiprocessors INTEGER, memory_bytes BIGINT
+);
+
+-- A collective, as the host asked for it. The call is the span with this name, thread and start.
+CREATE TABLE raw_collectives (
+    name_id UBIGINT, pid BIGINT, tid BIGINT, start_ns BIGINT,
+    kind VARCHAR,        -- as the framework names it, such as allreduce
+    elements_in BIGINT, elements_out BIGINT, type VARCHAR,
+    group_name VARCHAR, group_size INTEGER
+);

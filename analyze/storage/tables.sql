@@ -1,0 +1,13 @@
+-- The remaining tables for users to query. docs/sql.md describes them all.
+-- Needs: host_spans, labels, threads, periods, work, busy. Makes: spans, steps.
+
+CREATE VIEW spans AS
+SELECT span_id, nullif(parent_id, -1) AS parent_id, pid, tid, kind, role, l.name, start_ns, end_ns,
+    end_ns - start_ns AS duration_ns, stack_id, CASE WHEN kind = 'api' THEN nullif(link, -1) END AS correlation
+FROM host_spans JOIN labels l USING (label_id) JOIN threads USING (thread);
+
+-- With no steps, the window is the only row. With no GPU, the device is -1.
+CREATE VIEW steps AS
+SELECT coalesce(device, -1) AS device, step, start_ns, end_ns, end_ns - start_ns AS duration_ns, host_start_ns, host_end_ns,
+    coalesce(b.busy_ns, 0) AS busy_ns, duration_ns - coalesce(b.busy_ns, 0) AS idle_ns
+FROM periods LEFT JOIN (SELECT DISTINCT device FROM work) ON true LEFT JOIN busy b USING (device, step);
