@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from whyidle.capture.checks import check_all
+from whyidle.capture.doctor.checks import check_all
 from whyidle.reports.text import printable
 
 

@@ -7,11 +7,12 @@ from typing import Any
 
 import click
 
-from whyidle.capture import launch, ssh
-from whyidle.capture.files import say
-from whyidle.capture.folder import DESCRIPTION, claim
+from whyidle.capture.folder.description import DESCRIPTION, claim
+from whyidle.capture.frameworks import FRAMEWORKS
+from whyidle.capture.launcher import launch
+from whyidle.capture.messages import command_line, say
 from whyidle.capture.options import Options
-from whyidle.capture.program import command_line
+from whyidle.capture.remote import client
 
 
 def _finite(ctx: click.Context, parameter: click.Parameter, value: float | None) -> float | None:
@@ -30,7 +31,7 @@ def _finite(ctx: click.Context, parameter: click.Parameter, value: float | None)
 )
 @click.option(
     "--engine",
-    type=click.Choice(["torch", "nsys", "tensorflow"]),
+    type=click.Choice([*FRAMEWORKS, "nsys"]),
     help="The profiler.  [default: the program's framework; nsys if it is not Python]",
 )
 @click.option(
@@ -113,7 +114,7 @@ def command(
         if host is None:
             code = launch.record(words, folder, options)
         else:
-            code = ssh.record(host, words, folder, options, ssh_dir, ssh_setup)
+            code = client.record(host, words, folder, options, ssh_dir, ssh_setup)
     finally:
         if not existed:
             with contextlib.suppress(OSError):

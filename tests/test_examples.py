@@ -7,9 +7,12 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 from tests import parts
 from tests.capture import runs
 
+pytestmark = pytest.mark.slow
 EXAMPLES = parts.ROOT / "examples"
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 

@@ -16,7 +16,7 @@ from multiprocessing.connection import Connection, wait
 
 from whyidle.analyze.database import MAX_THREADS, usable_cores
 from whyidle.analyze.summary import failure
-from whyidle.capture import machine
+from whyidle.capture.folder import machine
 from whyidle.cli.batching.store import RELEASE
 from whyidle.cli.batching.task import Outcome, process
 

@@ -53,6 +53,7 @@ def test_off_it_only_passes_values_and_errors_through():
         annotate_modules("model")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("old", [False, True])
 def test_marks_choose_the_steps_under_run(tmp_path, old):
     run(tmp_path, "--steps", 3, "--", parts.python_with("oldtorch") if old else sys.executable, ANNOTATED)
@@ -60,23 +61,27 @@ def test_marks_choose_the_steps_under_run(tmp_path, old):
     assert_nested(events(tmp_path), 3)
 
 
+@pytest.mark.slow
 def test_the_same_code_under_nsys(tmp_path):
     run(tmp_path, "--engine", "nsys", "--nsys", parts.nsys(), "--steps", 3, "--", sys.executable, ANNOTATED)
     assert_nested(events(tmp_path), 3)
 
 
+@pytest.mark.slow
 def test_profile_records_its_block(tmp_path):
     done = subprocess.run([sys.executable, ANNOTATED, tmp_path], capture_output=True, text=True, check=True)
     assert f"whyidle report {tmp_path}" in done.stderr
     assert_nested(events(tmp_path), 49)
 
 
+@pytest.mark.slow
 def test_under_run_the_block_goes_to_the_commands_folder(tmp_path):
     run(tmp_path / "run", "--", sys.executable, ANNOTATED, tmp_path / "own")
     assert_nested(events(tmp_path / "run"), 49)
     assert not (tmp_path / "own").exists()
 
 
+@pytest.mark.slow
 def test_profile_again_and_again_as_in_a_notebook(tmp_path):
     import torch
 
@@ -93,6 +98,7 @@ def test_profile_again_and_again_as_in_a_notebook(tmp_path):
         pass
 
 
+@pytest.mark.slow
 def test_ranges_reach_a_profiler_of_the_users_own():
     import torch
 

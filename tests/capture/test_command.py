@@ -9,13 +9,15 @@ import pytest
 
 from tests import parts
 from tests.capture.runs import TRAIN, description, run, script
-from whyidle.capture import launch, nsys, probe
+from whyidle.capture.frameworks import probe
+from whyidle.capture.launcher import launch, nsys
+from whyidle.capture.launcher.program import is_python
 from whyidle.capture.options import Options
-from whyidle.capture.program import is_python
 
 AWKWARD = ["a b", "it's", '"quoted"', "", "$HOME", "back\\slash", "*", "--stop", "%p", "é\n;"]
 
 
+@pytest.mark.slow
 def test_arguments_streams_path_and_sitecustomize_are_untouched(tmp_path):
     (tmp_path / "site").mkdir()
     script(tmp_path / "site", "VALUE = 42", "sitecustomize.py")
@@ -31,6 +33,7 @@ sys.exit(3)
     assert not (tmp_path / "capture").exists()
 
 
+@pytest.mark.slow
 def test_a_program_may_have_modules_named_like_the_standard_librarys(tmp_path):
     names = ("statistics", "random", "platform", "json", "token")
     for name in names:
@@ -40,6 +43,7 @@ def test_a_program_may_have_modules_named_like_the_standard_librarys(tmp_path):
     assert done.stdout == "True True True True True\n"
 
 
+@pytest.mark.slow
 def test_default_folder_keeps_only_harmless_variables(tmp_path):
     env = {**os.environ, "API_TOKEN": "planted-4f9a", "OMP_NUM_THREADS": "1"}
     done = parts.whyidle("run", sys.executable, TRAIN, "--steps", 3, cwd=tmp_path, env=env)
@@ -51,6 +55,7 @@ def test_default_folder_keeps_only_harmless_variables(tmp_path):
     assert "planted-4f9a" not in json.dumps(found)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "said"),
     [
@@ -72,12 +77,14 @@ def test_bad_usage_says_why_and_leaves_nothing(tmp_path, words, said):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_a_program_that_fails_at_once_is_not_called_too_short(tmp_path):
     done = run(tmp_path, "--", sys.executable, "-c", "raise SystemExit(3)", code=3)
     assert "exit code 3 before its first step" in done.stderr
     assert "--seconds" not in done.stderr
 
 
+@pytest.mark.slow
 def test_a_folder_in_use_is_refused(tmp_path):
     kept = script(tmp_path, "mine")
     assert "not empty" in run(tmp_path, "--", sys.executable, "-c", "", code=2).stderr

@@ -8,7 +8,9 @@ import pytest
 
 from tests import parts
 from tests.capture.runs import TRAIN, description, run, script
-from whyidle.capture import checks, machine
+from whyidle.capture.doctor import checks
+from whyidle.capture.folder import machine
+from whyidle.capture.frameworks.torch import TORCH
 
 # Stands in for nvidia-smi, which needs a GPU. Like the real one, it fails on a field that it does not know.
 SMI = """#!/bin/sh
@@ -22,6 +24,7 @@ esac
 """
 
 
+@pytest.mark.slow
 def test_what_nvidia_smi_shows_is_stored(tmp_path):
     script(tmp_path, SMI, "nvidia-smi").chmod(0o755)
     folder, env = tmp_path / "capture", {"PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}"}
@@ -65,6 +68,7 @@ def test_cpu_quota(tmp_path, files, cores):
     assert machine.cpu_quota(tmp_path) == cores
 
 
+@pytest.mark.slow
 def test_doctor_asks_the_programs_interpreter():
     done = parts.whyidle("doctor", "--python", parts.python_with("oldtorch"), "--nsys", parts.nsys())
     lines = {line.split()[1]: line for line in done.stdout.splitlines() if not line.startswith(" ")}
@@ -88,7 +92,9 @@ def test_doctor_asks_the_programs_interpreter():
     ],
 )
 def test_doctor_has_a_remedy_for_each_torch(change, state, said):
-    check = checks.check_torch({"version": "2.10.0", "cuda": "12.8", "gpu": True, "cupti": True} | change)
+    check = checks.check_framework(
+        TORCH, {"version": "2.10.0", "cuda": "12.8", "gpu": True, "cupti": True} | change
+    )
     assert check.state == state
     assert said in check.found + check.remedy
 

@@ -22,7 +22,7 @@ from tests.capture.runs import (
     started,
 )
 from tests.capture.test_command import AWKWARD
-from whyidle.capture import nsys
+from whyidle.capture.launcher import nsys
 
 SECRET = "planted-7c1e-secret"
 LOOP = "echo running; while :; do sleep 0.1; done"
@@ -33,6 +33,7 @@ def env():
     return {"WHYIDLE_NSYS": parts.nsys(), "API_TOKEN": SECRET}
 
 
+@pytest.mark.slow
 def test_steps_are_found_and_no_secret_is_kept(tmp_path, env):
     leaky = "import os, runpy; print(os.environ['API_TOKEN'])\n"
     leaky += f"runpy.run_path({str(TRAIN)!r}, run_name='__main__')"
@@ -56,6 +57,7 @@ def test_steps_are_found_and_no_secret_is_kept(tmp_path, env):
     assert "whyidle.step" in subprocess.check_output(stats, text=True)  # NVIDIA's tools still open it
 
 
+@pytest.mark.slow
 def test_it_is_the_default_for_other_programs_and_leaves_them_alone(tmp_path, env):
     shell = 'cat; printf "%s\\0" "$@"; echo own >&2; exit 5'
     done = run(tmp_path, "--", "sh", "-c", shell, "sh", *AWKWARD, env=env, input="piped\0", code=5)
@@ -64,6 +66,7 @@ def test_it_is_the_default_for_other_programs_and_leaves_them_alone(tmp_path, en
     assert description(tmp_path)["engine"] == "nsys"
 
 
+@pytest.mark.slow
 def test_ctrl_c_reaches_the_program_and_leaves_the_trace(tmp_path, env):
     with started(tmp_path, "--", "sh", "-c", f"trap 'exit 9' INT; {LOOP}", env=env) as process:
         assert process.stdout.readline() == "running\n"
@@ -72,6 +75,7 @@ def test_ctrl_c_reaches_the_program_and_leaves_the_trace(tmp_path, env):
     assert (tmp_path / only_trace(tmp_path)["file"]).exists()
 
 
+@pytest.mark.slow
 def test_waits_for_a_signal_records_for_a_time_and_stops(tmp_path, env):
     with started(
         tmp_path, "--on-signal", "--seconds", 1, "--stop", "--", "sh", "-c", LOOP, env=env
@@ -83,6 +87,7 @@ def test_waits_for_a_signal_records_for_a_time_and_stops(tmp_path, env):
     assert json.loads((tmp_path / "capture.json").read_text())["engine"] == "nsys"
 
 
+@pytest.mark.slow
 def test_python_after_a_delay(tmp_path, env):
     words = [sys.executable, TRAIN, "--until", tmp_path / "never"]
     run(tmp_path, "--engine", "nsys", "--delay", 1, "--stop", "--", *words, env=env)

@@ -8,7 +8,10 @@ import pytest
 
 from tests.capture.runs import PROGRAMS, only_trace, run, script
 
-pytestmark = pytest.mark.skipif(os.name != "posix", reason="the stand-in nvidia-smi is a shell script")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(os.name != "posix", reason="the stand-in nvidia-smi is a shell script"),
+]
 
 
 def record(tmp_path, *options, flags=()):

@@ -1,7 +1,7 @@
 """What whyidle says while the user waits."""
 
+from whyidle.capture.launcher.progress import Progress
 from whyidle.capture.options import Options
-from whyidle.capture.progress import Progress
 
 
 def test_only_a_long_stage_is_announced_and_only_once(capsys):

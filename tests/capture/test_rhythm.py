@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from whyidle.capture.rhythm import Rhythm
+from whyidle.capture.in_process.rhythm import Rhythm
 
 
 def boundaries(program, workers=0):

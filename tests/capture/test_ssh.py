@@ -28,6 +28,8 @@ from tests.capture.runs import (
 )
 from tests.capture.test_command import AWKWARD
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def server(tmp_path_factory):

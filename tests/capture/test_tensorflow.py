@@ -5,6 +5,7 @@ import pytest
 from tests import parts
 from tests.capture.runs import assert_blames, description, only_trace, report, run, script
 
+pytestmark = pytest.mark.slow
 START = """
 import time, keras, numpy as np, tensorflow as tf
 model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(2, name="head")])

@@ -23,6 +23,7 @@ from tests.capture.runs import (
     started,
 )
 
+pytestmark = pytest.mark.slow
 PYTHON = sys.executable
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 
@@ -296,7 +297,7 @@ def test_a_fault_of_ours_does_not_stop_the_job(tmp_path):
 @pytest.mark.skipif(sys.platform != "linux", reason="memory is measured on Linux")
 def test_a_take_ends_when_memory_runs_short(tmp_path):
     code = (
-        "import runpy, whyidle.capture.machine as machine\n"
+        "import runpy, whyidle.capture.folder.machine as machine\n"
         "machine.memory = lambda: (0, 1000)\n"
         f"runpy.run_path({str(TRAIN)!r}, run_name='__main__')"
     )

@@ -1,0 +1,1 @@
+"""`whyidle doctor`: what can be recorded on this machine."""

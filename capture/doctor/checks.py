@@ -1,0 +1,80 @@
+"""The checks behind `whyidle doctor`."""
+
+from __future__ import annotations
+
+import platform
+import re
+import shutil
+from typing import Any, Iterator
+
+from ..folder import smi
+from ..frameworks import FRAMEWORKS
+from ..frameworks.interface import Framework
+from ..frameworks.probe import LIMITED, MISSING, OK, Check, ask, is_older
+from ..launcher import nsys
+
+WSL = (
+    "Under WSL2 a profiler may record launches but no kernels. Update the Windows driver, and allow "
+    "access to the GPU performance counters in the NVIDIA Control Panel. For nsys, add the line "
+    "CuptiUseRawGpuTimestamps=false to the file that `nsys -z` names."
+)
+
+
+def check_all(python: str, given_nsys: str | None) -> Iterator[Check]:
+    gpus = smi.query("gpu", "driver_version", "name")
+    if gpus:
+        yield Check(OK, "GPU", f"{', '.join(name for _, name in gpus)}; driver {gpus[0][0]}")
+    else:
+        remedy = "If there is an NVIDIA GPU, install its driver; in a container, start it with --gpus all."
+        yield Check(MISSING, "GPU", "nvidia-smi shows none; the host's side can still be recorded", remedy)
+    if "microsoft" in platform.release().lower():
+        yield Check(LIMITED, "WSL2", platform.release(), WSL)
+    facts = ask(python, "platform", _probe_python)
+    if "error" in facts or is_older(facts["version"], (3, 8)):
+        found = f"{python}: {facts.get('error') or facts['version']}"
+        yield Check(
+            MISSING, "Python", found, "Recording needs Python 3.8 or later; --engine nsys works with any."
+        )
+    else:
+        yield Check(OK, "Python", f"{facts['version']} at {python}")
+        answers = {name: ask(python, name, framework.probe) for name, framework in FRAMEWORKS.items()}
+        for name, answer in answers.items():
+            yield check_framework(FRAMEWORKS[name], answer)
+        if not facts["nvtx"] and not answers["torch"].get("cuda"):
+            remedy = "Only --engine nsys needs it, for steps and ranges: pip install nvtx"
+            yield Check(MISSING, "nvtx", "not installed", remedy)
+    yield check_nsys(given_nsys)
+    ssh = shutil.which("ssh")
+    yield (
+        Check(OK, "ssh", ssh) if ssh else Check(MISSING, "ssh", "not on PATH", "For --ssh, install OpenSSH.")
+    )
+
+
+def _probe_python() -> dict[str, Any]:
+    import importlib.util
+    import platform
+
+    return {"version": platform.python_version(), "nvtx": importlib.util.find_spec("nvtx") is not None}
+
+
+def check_framework(framework: Framework, facts: dict[str, Any]) -> Check:
+    if not facts:
+        found = "not in this Python; if the program uses another, name it with --python"
+        return Check(MISSING, framework.title, found)
+    if "error" in facts:
+        remedy = "Mend or reinstall it in that interpreter."
+        return Check(MISSING, framework.title, f"fails: {facts['error']}", remedy)
+    return framework.check(facts)
+
+
+def check_nsys(given: str | None) -> Check:
+    program = nsys.find(given)
+    if program is None:
+        return Check(MISSING, "nsys", "not found; needed for programs that are not Python", nsys.WHERE)
+    try:
+        version = re.search(r"\d{4}\.[\d.]+", nsys.call(program, "--version")[1])
+    except OSError:
+        version = None
+    if version is None:
+        return Check(MISSING, "nsys", f"{program} does not answer as Nsight Systems does", nsys.WHERE)
+    return Check(OK, "nsys", f"{version.group()} at {program}")

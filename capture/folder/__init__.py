@@ -1,0 +1,1 @@
+"""The capture folder, and the facts about the machine that go into it."""

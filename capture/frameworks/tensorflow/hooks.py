@@ -1,0 +1,96 @@
+"""Finds the steps of a TensorFlow or Keras program.
+
+A compiled function that applied an optimizer while it was traced is a training step: that covers
+`fit`, `train_on_batch` and a loop of one's own. Any other compiled function, or a model called
+eagerly, is a model call.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+from typing import Any
+
+from ..interface import Listener
+
+
+class _State:
+    calling = False
+    applying = False
+    applied = False
+
+
+def install(tf: Any, listener: Listener) -> None:
+    _watch_calls(type(tf.function(lambda: None)), tf, listener)
+    listener.before(
+        sys.modules["tensorflow.python.profiler.profiler_v2"]._pywrap_profiler,
+        "ProfilerSession",
+        lambda *_, **__: listener.give_way(),
+    )
+
+
+def install_keras(keras: Any, listener: Listener) -> None:
+    tf = sys.modules.get("tensorflow")
+    if tf is None or keras.backend.backend() != "tensorflow":
+        return
+    _watch_calls(keras.Model, tf, listener)
+    optimizers = keras.optimizers
+    for base in {optimizers.Optimizer, getattr(getattr(optimizers, "legacy", None), "Optimizer", None)}:
+        if hasattr(base, "apply_gradients"):
+            _watch_optimizer(base, tf, listener)
+
+
+AFTER_IMPORT = {"tensorflow": install, "keras": install_keras, "tf_keras": install_keras}
+
+
+def _leave_unconverted(function: Any) -> Any:
+    function.autograph_info__ = None  # AutoGraph then calls it as it is
+    return function
+
+
+def _watch_calls(kind: Any, tf: Any, listener: Listener) -> None:
+    call = kind.__call__
+
+    @functools.wraps(call)
+    def watched(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if _State.calling or _State.applying or not tf.executing_eagerly():
+            return call(self, *args, **kwargs)
+        _State.calling, _State.applied = True, False
+        try:
+            result = call(self, *args, **kwargs)
+        finally:
+            _State.calling = False
+        if _State.applied:
+            object.__setattr__(self, "_whyidle_trains", True)
+        source = "optimizer" if self.__dict__.get("_whyidle_trains") else "module"
+        listener.boundary(source, id(self), "tensorflow")
+        return result
+
+    kind.__call__ = _leave_unconverted(watched)
+
+
+def _watch_optimizer(base: Any, tf: Any, listener: Listener) -> None:
+    name = "apply" if hasattr(base, "apply") else "apply_gradients"
+    apply = getattr(base, name)
+
+    @functools.wraps(apply)
+    def watched(self: Any, *args: Any, **kwargs: Any) -> Any:
+        outermost, _State.applying = not _State.applying, True
+        try:
+            result = apply(self, *args, **kwargs)
+        finally:
+            _State.applying = not outermost
+        _State.applied = True
+        if outermost and not _State.calling and tf.executing_eagerly():
+            listener.boundary("optimizer", id(self), "tensorflow")
+        return result
+
+    setattr(base, name, _leave_unconverted(watched))
+    init = base.__init__
+
+    @functools.wraps(init)
+    def watched_init(self: Any, *args: Any, **kwargs: Any) -> None:
+        listener.optimizer_made()
+        init(self, *args, **kwargs)
+
+    base.__init__ = watched_init

@@ -1,0 +1,1 @@
+"""Runs inside each Python process of the program: finds its steps, times them and records some."""

@@ -1,0 +1,1 @@
+"""Starts the command with our code in it, and looks after the capture until the command ends."""

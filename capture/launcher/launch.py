@@ -1,0 +1,188 @@
+"""Runs a command with our code in its Python processes, and looks after the capture until it ends."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import socket
+import sys
+import time
+from pathlib import Path
+from typing import Any, Iterator, Sequence
+
+from ..folder.description import Folder
+from ..folder.files import START
+from ..frameworks import probe
+from ..frameworks.torch import TORCH
+from ..frameworks.torch.profiler import NO_CUPTI
+from ..messages import command_line, note, say
+from ..options import Options
+from . import nsys
+from .program import WINDOWS, Program, has_terminal, interpreter, is_python, locate
+from .progress import Progress
+from .shipping import python_environment
+
+POLL = 0.1
+SAMPLE_EVERY = 0.3
+STOP_GRACE = 30.0  # between asking a program to stop and killing it
+_PASSED_ON = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
+
+
+def choose_engine(command: Sequence[str], options: Options, windows: bool = WINDOWS) -> str | None:
+    if options.engine is None and not is_python(command):
+        return "nsys"
+    python = interpreter(command) if windows and options.engine in (None, "torch") else None
+    torch = probe.ask(python, TORCH.name, TORCH.probe) if python else {}
+    if torch.get("gpu") and not torch.get("cupti"):
+        if options.engine is None and nsys.find(options.nsys):
+            say("this build of torch cannot record GPU kernels, so Nsight Systems will.")
+            return "nsys"
+        say(f"{NO_CUPTI} {nsys.WHERE}")
+    return options.engine
+
+
+def record(command: Sequence[str], path: Path, options: Options, remote: bool = False) -> int:
+    """Run the command and return its exit code. The folder has a capture.json if anything was recorded."""
+    locate(command)
+    options = options._replace(engine=choose_engine(command, options))
+    session = nsys.Session(options, is_python(command)) if options.engine == "nsys" else None
+    folder = Folder(path)
+    try:
+        run = _Run(folder, options, session, remote)
+        if session is not None and not session.python:
+            return run.run(command, dict(os.environ))
+        with python_environment(folder, options) as environment:
+            return run.run(command, environment)
+    finally:
+        folder.close()
+
+
+class _Run:
+    def __init__(self, folder: Folder, options: Options, session: nsys.Session | None, remote: bool) -> None:
+        self.folder, self.options, self.session, self.remote = folder, options, session, remote
+        self.started = not options.waits
+        self.signalled = False
+        self.recorded = False
+        self.stopped_at: float | None = None
+        self.began = self.sampled = time.monotonic()
+        self.signals: list[int] = []
+        self.progress = Progress(options)
+
+    def run(self, command: Sequence[str], environment: dict[str, str]) -> int:
+        with self._catching_signals():
+            if self.session is None:
+                self.program = Program(command, environment, apart=not has_terminal())
+            else:
+                self.program = self.session.launch(command, environment, self.folder)
+            if self.options.on_signal:
+                signal_line = (
+                    "" if WINDOWS else f"run `kill -USR1 {os.getpid()}` on {socket.gethostname()}, or "
+                )
+                say(f"waiting. To start recording, {signal_line}create the file {self.folder.path / START}")
+            while (code := self.program.exit_code()) is None:
+                time.sleep(POLL)
+                self._pass_signals_on()
+                try:
+                    self._tend()
+                except OSError as error:  # a full disk, say: the job matters more than its capture
+                    if not any(known["code"] == "capture_failed" for known in self.folder.notes):
+                        self.folder.notes.append(note("capture_failed", f"Recording failed: {error}"))
+                        say(f"recording failed, and the program goes on: {error}")
+            try:
+                if not self.folder.describe(self.session.finish() if self.session else None):
+                    say(f"nothing was recorded. {self._why_nothing(code)}")
+            except OSError as error:
+                say(f"the capture could not be saved: {error}")
+        return code if self.stopped_at is None else 0
+
+    @contextlib.contextmanager
+    def _catching_signals(self) -> Iterator[None]:
+        def catch(number: int, _: Any) -> None:
+            self.signals.append(number)
+
+        numbers = [getattr(signal, name) for name in _PASSED_ON if hasattr(signal, name)]
+        # One that is ignored, as under nohup, stays ignored for the program too.
+        earlier = {n: signal.signal(n, catch) for n in numbers if signal.getsignal(n) is not signal.SIG_IGN}
+        try:
+            yield
+        finally:
+            for number, handler in earlier.items():
+                signal.signal(number, handler)
+
+    def _pass_signals_on(self) -> None:
+        while self.signals:
+            number = self.signals.pop(0)
+            if not self.started and self.options.on_signal and number == getattr(signal, "SIGUSR1", None):
+                self.signalled = True
+            else:
+                self.program.send(number)
+
+    def _tend(self) -> None:
+        folder, options, now = self.folder, self.options, time.monotonic()
+        if not self.started:
+            due = self.signalled or (not options.on_signal and now - self.began >= options.delay)
+            if not (due or (folder.path / START).exists()) or (self.session and not self.session.start()):
+                return
+            (folder.path / START).touch()
+            self.started = True
+            say("the wait is over; recording begins.")
+        statuses = folder.statuses()
+        self.progress.tell(statuses, now)
+        recording = any(status.get("recording") for status in statuses)
+        if self.session is not None and not self.session.python:
+            recording = self.session.collecting
+        if recording and now - self.sampled >= SAMPLE_EVERY:
+            self.sampled = now
+            folder.gpus.sample()
+        done = bool(statuses) and all(status.get("done") for status in statuses)
+        whole = None
+        if self.session is not None:
+            done = self.session.tend(done, bool(statuses))
+            whole = self.session.trace
+        if folder.describe(whole) and done and not self.recorded:
+            self.recorded = True
+            if options.stop:
+                say("recorded; stopping the program.")
+                self.stopped_at = now
+                self.program.send(signal.SIGTERM, self._local_pids(statuses))
+            elif self.remote:  # where there may be no whyidle to make a report
+                say("recorded; the program goes on. The report follows when it ends, or after Ctrl-C.")
+            else:
+                report = command_line(["whyidle", "report", str(folder.path)])
+                say(f"recorded; the program goes on. For the report before it ends, run: {report}")
+        if self.stopped_at is not None and now - self.stopped_at > STOP_GRACE:
+            self.program.send(getattr(signal, "SIGKILL", signal.SIGTERM), self._local_pids(statuses))
+
+    def _local_pids(self, statuses: list[dict[str, Any]]) -> list[int]:
+        """Only our own descendants: a status may come from another node or a container, with its own ids."""
+        pids = [status["pid"] for status in statuses]
+        if sys.platform == "win32":
+            return []
+        own = []
+        for pid in pids:
+            with contextlib.suppress(OSError):
+                if pid != os.getpid() and os.getpgid(pid) == os.getpgrp():
+                    own.append(pid)
+        return own
+
+    def _why_nothing(self, code: int) -> str:
+        if not self.started:
+            return "The program ended while whyidle was still waiting to start."
+        notes = self.folder.notes + [
+            known for status in self.folder.all_statuses() for known in status["notes"]
+        ]
+        if notes:
+            return str(notes[0]["message"])
+        if code:
+            return f"The program ended with exit code {code} before its first step."
+        if self.options.seconds is not None:
+            return (
+                "The program ran no torch or TensorFlow in a Python that whyidle can enter, or never used "
+                "this machine's GPU. To record it on the CPU, set CUDA_VISIBLE_DEVICES=-1."
+            )
+        return (
+            "The program ended before its first step, or ran no torch or TensorFlow in a Python that "
+            "whyidle can enter (3.8 or later, outside a container, without -E, -I or -S). For a very "
+            "short program, add --seconds 10; for any other kind, --engine nsys."
+        )

@@ -1,0 +1,52 @@
+"""Copied to `sitecustomize.py` on the program's PYTHONPATH, so that Python runs it before the program.
+
+It must at least parse in any Python, since the command may start helpers in an old one.
+"""
+
+import os
+import sys
+
+
+def _beside_script():  # type: () -> list[str]
+    """The names of the modules and packages in the script's folder."""
+    script = (getattr(sys, "argv", None) or [""])[0]
+    try:
+        folder = os.path.dirname(script) or "."
+        return [
+            name.partition(".")[0]
+            for name in os.listdir(folder)
+            if name.endswith(".py") or os.path.exists(os.path.join(folder, name, "__init__.py"))
+        ]
+    except OSError:
+        return []
+
+
+def _start():  # type: () -> None
+    here = os.path.dirname(os.path.abspath(__file__))
+    loaded = set(sys.modules)
+    try:
+        if sys.version_info[:2] >= (3, 8):  # noqa: UP036
+            __import__("whyidle.capture.in_process.agent", fromlist=["install"]).install()
+    except Exception as error:
+        sys.stderr.write("whyidle: cannot record in this process: " + repr(error) + "\n")
+    # The script's folder is not on the path yet. Forget the standard modules that we loaded, or they
+    # would hide a random.py or a json.py of the program's.
+    own = _beside_script()
+    for name in set(sys.modules) - loaded:
+        if name.partition(".")[0] in own and not name.startswith("whyidle"):
+            del sys.modules[name]
+    sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != here]
+
+    # The program's own sitecustomize, which this one hid.
+    ours = sys.modules.pop("sitecustomize")
+    try:
+        __import__("sitecustomize")
+    except ImportError as error:
+        if getattr(error, "name", "sitecustomize") != "sitecustomize":
+            raise
+    finally:
+        sys.modules.setdefault("sitecustomize", ours)
+
+
+if __name__ == "sitecustomize":
+    _start()

@@ -1,0 +1,1 @@
+"""What a program can add by hand: named ranges and step marks."""

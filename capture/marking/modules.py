@@ -1,0 +1,61 @@
+"""Automatic ranges for the modules of a model."""
+
+from __future__ import annotations
+
+from typing import Any, Callable
+
+from .marks import annotate
+
+PREFIX = "nn.Module: "
+
+
+def annotate_modules(model: Any) -> Callable[[], None]:
+    """Give each module of a torch model, or each layer of a Keras model, a range. Returns what undoes it."""
+    if hasattr(model, "_flatten_layers"):
+        undo = [_wrap_layer(layer) for layer in model._flatten_layers()]
+    elif hasattr(model, "named_modules"):
+        undo = []
+        for path, module in model.named_modules():
+            if not hasattr(module, "_c"):  # TorchScript modules take no hooks
+                undo += _hook_module(module, path or type(module).__name__)
+    else:
+        raise TypeError(f"annotate_modules needs a torch module or a Keras model, not {type(model).__name__}")
+
+    def remove() -> None:
+        while undo:
+            undo.pop()()
+
+    return remove
+
+
+class _Hooks:
+    """A class, not closures, so that the model can still be copied and pickled."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.range = annotate(PREFIX + name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Hooks, (self.name,)
+
+    def before(self, *_: Any) -> None:
+        self.range.__enter__()
+
+    def after(self, *_: Any) -> None:
+        self.range.__exit__(None, None, None)
+
+
+def _hook_module(module: Any, name: str) -> list[Callable[[], None]]:
+    hooks = _Hooks(name)
+    before = module.register_forward_pre_hook(hooks.before)
+    try:
+        after = module.register_forward_hook(hooks.after, always_call=True)  # also when forward raises
+    except TypeError:  # before torch 2.1
+        after = module.register_forward_hook(hooks.after)
+    return [before.remove, after.remove]
+
+
+def _wrap_layer(layer: Any) -> Callable[[], None]:
+    call = layer.call
+    object.__setattr__(layer, "call", annotate(PREFIX + layer.name)(call))
+    return lambda: object.__setattr__(layer, "call", call)

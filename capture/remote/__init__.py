@@ -1,0 +1,1 @@
+"""`--ssh`: the launcher runs on a server, and the capture folder comes back."""

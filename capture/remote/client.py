@@ -1,0 +1,185 @@
+"""The user's side of --ssh: their own ssh carries our code to the server and the capture back."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from pathlib import Path
+from typing import IO, Any, Sequence
+
+from ..errors import CaptureError
+from ..folder.description import DESCRIPTION
+from ..launcher.program import WINDOWS
+from ..launcher.shipping import sources
+from ..messages import command_line
+from ..options import Options
+from . import channel as wire
+
+# The first thing that the server's Python runs. The command travels as data, so no shell ever reads it.
+_BOOT = """
+import os, shutil, sys, tempfile
+if sys.version_info < (3, 8):
+    sys.exit("whyidle: the server's Python is older than 3.8. Use --ssh-setup to put a newer one on PATH.")
+code = tempfile.mkdtemp(prefix="whyidle-code-")
+try:
+    for name, text in {sources!a}.items():
+        os.makedirs(os.path.dirname(os.path.join(code, name)), exist_ok=True)
+        with open(os.path.join(code, name), "wb") as file:
+            file.write(text)
+    sys.path[0] = code
+    from whyidle.capture.remote.server import serve
+    serve({request!a})
+finally:
+    shutil.rmtree(code, ignore_errors=True)
+os._exit(0)
+"""
+
+
+def server_line(size: int, directory: str | None, setup: str | None, program: str) -> str:
+    """What the login shell runs. It only has to start sh, or bash for a set-up line such as `source`."""
+    steps = []
+    if directory:
+        home, slash, rest = directory.partition("/")
+        steps.append("cd -- " + ("~" + slash + shlex.quote(rest) if home == "~" else shlex.quote(directory)))
+    if setup:
+        steps.append(f"eval {shlex.quote(setup)} </dev/null")
+    pythons = ["python3", "python"]
+    if os.path.basename(program).startswith("python"):
+        pythons.insert(0, program)
+    found = " || ".join(f"command -v {shlex.quote(name)}" for name in pythons)
+    read = shlex.quote(f"import sys;exec(sys.stdin.buffer.read({size}))")
+    missing = (
+        "echo whyidle: the server has no Python on PATH. Use --ssh-setup to put one there. >&2; exit 127"
+    )
+    steps += [f"{{ py=$({found}) || {{ {missing}; }}; }}", f'exec "$py" -c {read}']
+    return f"{'bash' if setup else 'sh'} -c {shlex.quote(' && '.join(steps))}"
+
+
+def record(
+    host: str,
+    command: Sequence[str],
+    folder: Path,
+    options: Options,
+    directory: str | None,
+    setup: str | None,
+) -> int:
+    ssh = shutil.which("ssh")
+    if ssh is None:
+        raise CaptureError("--ssh needs the ssh command, which is not on PATH. Install an OpenSSH client.")
+    request = {"command": list(command), "options": options._asdict(), "unbuffered": sys.stdout.isatty()}
+    boot = _BOOT.format(sources=sources(), request=request).encode()
+    line = [
+        ssh,
+        "-T",
+        "-o",
+        "ServerAliveInterval=15",
+        "--",
+        host,
+        server_line(len(boot), directory, setup, command[0]),
+    ]
+    # ssh must outlive a Ctrl-C, which is for the program: it inherits the ignoring, or has its own group.
+    earlier = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        own_group = getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)
+        process = subprocess.Popen(
+            line, stdin=subprocess.PIPE, stdout=subprocess.PIPE, creationflags=own_group
+        )
+    finally:
+        signal.signal(signal.SIGINT, earlier)
+    assert process.stdin and process.stdout
+    try:
+        threading.Thread(target=_send_boot, args=(process.stdin, boot), daemon=True).start()
+        for text in process.stdout:
+            if text == wire.HELLO:
+                return _converse(wire.Channel(process.stdout, process.stdin), host, folder, process)
+            if text.strip():
+                _write(sys.stderr, text)
+        raise CaptureError(
+            f"could not start on {host} (code {process.wait()}); the cause is above. "
+            f"Check that `{command_line(['ssh', host])}` works, and any --ssh-dir and --ssh-setup."
+        )
+    finally:
+        process.kill()
+        process.wait()
+
+
+def _send_boot(stream: IO[bytes], boot: bytes) -> None:
+    with contextlib.suppress(OSError):  # ssh has failed, and says why
+        stream.write(boot)
+        stream.flush()
+
+
+def _write(stream: Any, data: bytes) -> None:
+    with contextlib.suppress(OSError):
+        stream.buffer.write(data)
+        stream.buffer.flush()
+
+
+def _converse(channel: wire.Channel, host: str, folder: Path, process: subprocess.Popen[bytes]) -> int:
+    def in_background(target: Any, *args: Any) -> None:
+        threading.Thread(target=target, args=args, daemon=True).start()
+
+    def pass_on(number: int, _: Any) -> None:
+        in_background(channel.send, wire.SIGNAL, signal.Signals(number).name.encode())
+
+    def send_input() -> None:
+        try:
+            data = os.read(0, wire.CHUNK)
+        except OSError:
+            data = b""
+        channel.send(wire.STDIN, data)
+
+    numbers = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, name)]
+    earlier = {number: signal.signal(number, pass_on) for number in numbers}
+    if not WINDOWS:  # in the background, reading the terminal then fails and does not suspend us
+        earlier[signal.SIGTTIN] = signal.signal(signal.SIGTTIN, signal.SIG_IGN)
+    remote, file, cause = None, None, "the connection was lost"
+    try:
+        with tempfile.TemporaryDirectory(dir=folder, prefix=".") as arriving:
+            for kind, data in channel.receive():
+                if kind in (wire.STDOUT, wire.STDERR):
+                    _write(sys.stdout if kind == wire.STDOUT else sys.stderr, data)
+                elif kind == wire.STDIN:
+                    in_background(send_input)
+                elif kind == wire.FOLDER:
+                    remote = data.decode(errors="replace")
+                elif kind == wire.FILE:
+                    for number, handler in earlier.items():  # the program has ended: Ctrl-C is ours again
+                        signal.signal(number, handler)
+                    file = Path(arriving, Path(os.fsdecode(data)).name)
+                elif kind == wire.DATA and file is not None:
+                    with file.open("ab") as stream:
+                        stream.write(data)
+                elif kind in (wire.EXIT, wire.ERROR):
+                    for arrived in sorted(
+                        Path(arriving).iterdir(), key=lambda path: path.name == DESCRIPTION
+                    ):
+                        os.replace(arrived, folder / arrived.name)
+                    channel.send(wire.RECEIVED)
+                    with contextlib.suppress(subprocess.TimeoutExpired):
+                        process.wait(10)
+                    if kind == wire.ERROR:
+                        raise CaptureError(f"on {host}: {data.decode(errors='replace')}")
+                    return int(data)
+    except OSError as error:
+        cause = f"the capture could not be stored here ({error})"
+    except KeyboardInterrupt:
+        cause = "the download was interrupted"
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
+    if remote is None:
+        raise CaptureError(f"{cause} before the program started on {host}. Run the command again.")
+    source = f"scp{host[3:]}/{remote}" if host.startswith("ssh://") else f"{host}:{remote}"
+    raise CaptureError(
+        f"{cause}. A program that was still running goes on, and its capture stays on {host}. To fetch it:\n"
+        f"  {command_line(['scp', '-r', source, str(folder)])}\n"
+        f"  {command_line(['whyidle', 'report', str(folder)])}"
+    )
