@@ -12,7 +12,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 PARTS = Path(os.environ.get("WHYIDLE_TEST_PARTS", ROOT / ".parts"))
-CONDA_PARTS = {"nsys": ["nsight-compute"], "oldtorch": ["python=3.9", "pytorch-cpu<2"]}
+CONDA_PARTS = {"nsys": ["nsight-compute=2026.1.0"], "oldtorch": ["python=3.9", "pytorch-cpu<2"]}
 PACKAGES = ("analyze", "capture", "cli", "reports")
 
 
@@ -36,7 +36,7 @@ def main():
     # torch goes first and pinned, or another package would pull in a CUDA build of several gigabytes.
     python = environment("venv", ["torch==2.13.0"], [".[test]"])
     if sys.platform == "linux":
-        environment("tensorflow", ["tensorflow-cpu"])
+        environment("tensorflow", ["tensorflow-cpu==2.22.0"])
         for name, packages in CONDA_PARTS.items():
             if shutil.which("micromamba") and not (PARTS / name / "conda-meta" / "history").exists():
                 run(
