@@ -21,6 +21,7 @@ from whyidle.analyze import analyze
 from whyidle.cli.batching import store
 from whyidle.cli.batching.inputs import Inputs
 
+pytestmark = pytest.mark.slow
 TINY = parts.SAMPLES / "simulated_tiny_model.json.gz"
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and file names")
 

@@ -6,11 +6,13 @@ import subprocess
 import sys
 
 import distributed
+import pytest
 
 from tests import parts
 from tests.test_batch import TINY, copies, put, start, until  # noqa: F401
 from whyidle.cli.batching import store, task
 
+pytestmark = pytest.mark.slow
 # Without a dashboard Dask still serves HTTP, on every interface unless it is given an address.
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 DASK = [sys.executable, "-m", "dask"]

@@ -12,6 +12,8 @@ from tests.test_batch import rows
 from whyidle.analyze.jobs.ranks import find_jobs
 from whyidle.analyze.jobs.summary import Peer, Row, Summary
 
+pytestmark = pytest.mark.slow
+
 
 def rank(number, waits=(1, 1, 1), size=2, start=0, calls=1, **row):
     """A rank with steps of 100 ms, of which it spends `waits` ms in collectives."""

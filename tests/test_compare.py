@@ -15,6 +15,7 @@ from whyidle.analyze.comparison import names
 from whyidle.analyze.comparison import parts as arithmetic
 from whyidle.analyze.comparison.run import Cost
 
+pytestmark = pytest.mark.slow
 FAST, SLOW = (parts.SAMPLES / f"simulated_two_machines_{name}.json.gz" for name in ("fast", "slow"))
 OPS = [f"aten::{name}" for name in ("mm", "relu", "add", "mul", "tanh", "sum")]
 TABLES = ("ops", "modules", "functions", "ranges", "api_calls", "kernels")

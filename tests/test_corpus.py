@@ -8,6 +8,7 @@ import pytest
 from tests import parts
 from whyidle.analyze import TraceError, analyze
 
+pytestmark = pytest.mark.slow
 # This trace is labelled gpu_bound because its GPU is 99% busy. But two all-reduce kernels fill 15.6 ms of
 # each 19 ms step, and for 62% of the window nothing else runs.
 OUR_VERDICTS = {"corpus/torch/resnet_checkpoint_mi300.json.gz": ["communication_bound"]}

@@ -11,6 +11,7 @@ from tests.simulator import MS, US, Simulator
 from whyidle.analyze import Trace
 from whyidle.reports import html
 
+pytestmark = pytest.mark.slow
 # ruff: noqa: F811
 
 SAMPLE = parts.SAMPLES / "simulated_input_bound.json.gz"

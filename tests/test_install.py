@@ -12,6 +12,7 @@ import pytest
 
 from tests.parts import ROOT, SAMPLES, need
 
+pytestmark = pytest.mark.slow
 PACKAGED = ("analyze", "capture", "cli", "reports", "pyproject.toml", "README.md", "LICENSE")
 
 

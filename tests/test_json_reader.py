@@ -11,6 +11,7 @@ from tests.chrome import event, kernel, loop, text, write
 from whyidle.analyze import Trace, TraceError, analyze
 from whyidle.analyze.readers.chrome import stream
 
+pytestmark = pytest.mark.slow
 EVENTS = 300
 # What the profiler wrote in place of a name, and the name that it meant.
 RAW_NAMES = {

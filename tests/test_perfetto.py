@@ -9,6 +9,7 @@ from tests import parts
 from tests.simulator import MS, Simulator
 from whyidle.analyze import Trace, analyze
 
+pytestmark = pytest.mark.slow
 SAMPLE = parts.SAMPLES / "simulated_input_bound.json.gz"
 
 

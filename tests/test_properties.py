@@ -10,6 +10,7 @@ from tests.simulator import MS, US, Machine, Simulator, truth
 from tests.simulator.random_program import random_program
 from whyidle.analyze import analyze
 
+pytestmark = pytest.mark.slow
 pytestmark = pytest.mark.filterwarnings("error")
 seeds = pytest.mark.parametrize("seed", range(8))
 formats = pytest.mark.parametrize("suffix", ["json", "sqlite"])

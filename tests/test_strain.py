@@ -16,6 +16,7 @@ from tests.chrome import event, loop, text, write
 from tests.parts import SAMPLES, WHYIDLE, whyidle
 from whyidle.analyze import TraceError, analyze
 
+pytestmark = pytest.mark.slow
 MB = 1 << 20
 ROUNDS = int(os.environ.get("WHYIDLE_FUZZ_ROUNDS", "25"))
 linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's resource limits and signals")

@@ -67,7 +67,7 @@ def gather(db: Database, report: Report) -> Details:
     idle: list[dict[str, int]] = [{} for _ in range(0, length, width)]
     db.ask("details/details.prepare")
     for number, cause, ns in db.ask(
-        "details.idle_by_slice", device=device, start=start, width=width
+        "details/details.idle_by_slice", device=device, start=start, width=width
     ).fetchall():
         idle[number][cause] = ns
     by_length = sorted(report.steps, key=lambda step: step.duration_ns)

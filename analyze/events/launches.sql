@@ -18,7 +18,8 @@ launch AS (
     FROM calls, scoped WHERE correlation IS NOT NULL GROUP BY ALL
 ),
 linked AS (
-    SELECT a.kind, name_id, class, device, coalesce(stream, 0) AS stream, bytes, a.correlation,
+    SELECT a.kind, name_id, class, device, coalesce(stream, 0) AS stream, a.correlation,
+        CASE WHEN bytes BETWEEN 0 AND 1e13 THEN bytes END AS bytes,   -- more is damage, and sums of it would overflow
         a.start_ns - origin_ns() AS start_ns, a.end_ns - origin_ns() AS end_ns,
         coalesce(a.pid, c.pid) AS own_pid, c.span_id AS launch_id, c.thread, c.stack_id,
         c.start_ns AS launch_start_ns, c.end_ns AS launch_end_ns

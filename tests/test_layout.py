@@ -1,0 +1,53 @@
+"""The rules that keep the layout readable."""
+
+import re
+
+import duckdb
+import pytest
+
+from tests.chrome import call, kernel, loop, write
+from tests.parts import ROOT
+from whyidle.analyze import analyze, events
+from whyidle.analyze.storage.database import Database
+
+SQL_FILES = sorted(ROOT.glob("analyze/**/*.sql"))
+
+
+def files_with(pattern, *folders):
+    files = (file for folder in folders for file in (ROOT / folder).rglob("*.py"))
+    return [file.name for file in files if re.search(pattern, file.read_text(encoding="utf-8"))]
+
+
+def test_only_trace_touches_its_database():
+    assert files_with(r"\._db\b", "analyze", "reports", "cli") == ["trace.py"]
+    assert files_with(r"storage\.database|duckdb|\.sql\(", "reports") == []
+
+
+@pytest.mark.parametrize("file", SQL_FILES, ids=lambda file: file.name)
+def test_an_sql_file_says_what_it_needs_and_uses_no_session_variable(file):
+    text = file.read_text(encoding="utf-8")
+    head = text.split("\n\n")[0]
+    assert "Needs: " in head and "Makes: " in head
+    assert "getvariable" not in text
+
+
+def test_a_value_that_is_read_too_early_is_an_error():
+    db = Database()
+    with pytest.raises(duckdb.CatalogException):
+        db.connection.execute("SELECT window_start()")
+    db.connection.execute("CREATE TABLE bounds AS SELECT -5 AS window_start")
+    db.publish("bounds")
+    assert db.connection.execute("SELECT window_start()").fetchall() == [(-5,)]
+    db.close()
+
+
+def test_a_conversion_error_of_ours_is_not_blamed_on_the_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(events, "link", lambda db: db.connection.execute("SELECT 'x'::INTEGER"))
+    with pytest.raises(duckdb.ConversionException):
+        analyze(write(tmp_path, loop(3)))
+
+
+def test_copies_of_impossible_size_overflow_nothing(tmp_path):
+    copy = {"name": "Memcpy HtoD (Pageable -> Device)", "cat": "gpu_memcpy", "bytes": 2**63 - 1}
+    copies = [call(0, 5, 1), kernel(9, 5, 1, **copy), call(20, 5, 2), kernel(29, 5, 2, **copy)]
+    assert analyze(write(tmp_path, copies)).kernels[0].bytes is None
