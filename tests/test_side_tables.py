@@ -1,4 +1,4 @@
-"""What only some traces record: shapes, grids, device properties, collectives, the clock and the framework."""
+"""What only some traces record: shapes, grids, device properties, collectives, clock and framework."""
 
 import gzip
 
