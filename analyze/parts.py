@@ -149,7 +149,7 @@ CAUSES = _by_id(
     ),
     TimePart(
         "warmup",
-        "warm-up",
+        "loading or compiling",
         "First-time work: loading, compiling, tuning.",
         "#96663a",
         limit=Limit(
@@ -185,6 +185,19 @@ CAUSES = _by_id(
 PARTS = BUSY | CAUSES
 # Arrays hold a cause as its position.
 CAUSE_CODE = {cause: code for code, cause in enumerate(CAUSES)}
+
+# What a busy GPU does: the categories of kernels/classes.sql, and the phases of a step.
+WORK_CLASSES = {
+    "matmul": "matrix products",
+    "convolution": "convolutions",
+    "attention": "attention",
+    "elementwise": "elementwise ops",
+    "reduction": "reductions and norms",
+    "copy": "copies",
+    "collective": "collectives",
+    "other": "other kernels",
+}
+PHASES = {"forward": "forward pass", "backward": "backward pass", "optimizer": "optimizer", "other": "other"}
 
 VERDICTS = {
     limit.label: limit

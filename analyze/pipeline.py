@@ -1,39 +1,48 @@
 """From the readers' tables to a Report, stage by stage."""
 
+from dataclasses import dataclass
+
 from whyidle.analyze import attribution, diagnosis, events, host, kernels, replay, steps
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.readers.source import Progress
-from whyidle.analyze.replay import graph
+from whyidle.analyze.replay import graph, true_step
 from whyidle.analyze.results import Host, Report
 from whyidle.analyze.storage.database import Database
 
 SCHEMA = 1
 
 
-def run(
-    db: Database, name: str, step: str | None, start: int | None, end: int | None, progress: Progress
-) -> Report:
+@dataclass(frozen=True)
+class Request:
+    """What the user said about the trace. `Trace` explains each."""
+
+    step: str | None = None
+    start_ns: int | None = None
+    end_ns: int | None = None
+    step_time_ns: int | None = None
+
+
+def run(db: Database, name: str, request: Request, progress: Progress) -> Report:
     progress("Linking launches", 0, 0)
     linked = events.link(db)
 
     progress("Finding causes", 0, 0)
     host_work = host.follow(db, linked)
-    window = steps.choose(db, linked, host_work, step, start, end)
+    window = steps.choose(db, linked, host_work, request.step, request.start_ns, request.end_ns)
     attributed = attribution.attribute(db, linked, host_work, window)
+    busiest = next((each for each in attributed.devices if each.device == linked.device), None)
 
     progress("Replaying", 0, 0)
-    recording = graph.build(db, host_work.foreground)
-    has_steps, has_device, has_input = (
-        bool(window.steps),
-        linked.device is not None,
-        linked.spans.has("input"),
-    )
-    with db.meanwhile(lambda: replay.predict(recording, has_steps, has_device, has_input)) as predicting:
-        device_work = kernels.describe(db)
+    recording = graph.build(db, host_work)
+    true = true_step.find(request.step_time_ns, linked.facts, window)
+    has_input = linked.spans.has("input")
+    with db.meanwhile(lambda: replay.predict(recording, window, attributed, true, has_input)) as predicting:
+        device_work = kernels.describe(db, host_work.stacks, busiest)
     prediction = predicting.result()
-    found = diagnosis.diagnose(Evidence(db, linked, host_work, window, attributed, prediction))
 
-    names = [each.name for each in attributed.devices if each.device == linked.device and each.name != "GPU"]
+    evidence = Evidence(db, linked, host_work, window, attributed, device_work, prediction)
+    found = diagnosis.diagnose(evidence)
+    gpu = {"gpu": busiest.name} if busiest and busiest.name != "GPU" else {}
     return Report(
         schema=SCHEMA,
         trace=name,
@@ -50,10 +59,18 @@ def run(
         host=Host(attributed.host_causes),
         steps=attributed.steps,
         latency=device_work.latency,
-        **attributed.overhead,
+        ops=attributed.overhead["ops"],
+        ranges=attributed.overhead["ranges"],
+        modules=attributed.overhead["modules"],
+        functions=attributed.overhead["functions"],
+        api_calls=attributed.overhead["api_calls"],
         kernels=device_work.kernels,
-        machine=({"gpu": names[0]} if names else {}) | linked.facts_under("machine."),
+        machine=gpu | linked.facts_under("machine."),
         profiler=linked.facts_under("profiler.") | linked.facts_under("capture."),
         cannot_tell=found.cannot_tell,
         warnings=found.warnings,
+        framework=evidence.software.framework,
+        unprofiled=prediction.program.unprofiled,
+        gpu_work=device_work.gpu_work,
+        collectives=device_work.collectives,
     )

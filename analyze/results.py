@@ -111,6 +111,8 @@ class Kernel:
     latency_p50_ns: int | None
     latency_max_ns: int | None
     op: str | None  # the op that launched most of them
+    category: str | None = None  # a key of GpuWork.classes
+    source: str | None = None  # the module's type, or your function, that launched most of their time
 
 
 @dataclass
@@ -141,6 +143,9 @@ class Place:
     op: str | None = None
     innermost: str | None = None
     stack: list[str] = field(default_factory=list)  # outermost first
+    file: str | None = None  # these three are `code` in parts
+    line: int | None = None  # the line that runs if the trace has it, else where the function begins
+    function: str | None = None
 
 
 @dataclass
@@ -154,6 +159,7 @@ class Finding:
     saving_per_step_ns: int | None
     basis: str  # what the saving assumes
     place: Place
+    share: float = 0.0  # the part of the step that the fix would save
 
 
 @dataclass
@@ -170,9 +176,84 @@ class WhatIf:
     scenario: str
     duration_ns: int
     step_ns: int | None
-    saving_ns: int  # against as_recorded
+    saving_ns: int  # against the unprofiled program if that is known, else against as_recorded
     title: str
     assumes: str
+    share: float = 0.0
+
+
+@dataclass
+class Unprofiled:
+    """A mean step of the program with no profiler. With no GPU, the causes are the main thread's."""
+
+    step_ns: int
+    busy_ns: int
+    idle_ns: int
+    compute_ns: int
+    copy_ns: int
+    collective_ns: int
+    causes: dict[str, int]
+    source: str  # of the true step time: given or capture
+    rough: bool  # timed after a profiler had run, and so perhaps too long
+
+
+@dataclass
+class Arithmetic:
+    """The matrix products or convolutions of one shape in the window."""
+
+    op: str
+    shapes: str
+    precision: str  # float64, float32, tf32, float16 or bfloat16
+    calls: int
+    device_ns: int
+    tflops: float  # achieved, in TFLOP/s
+    peak_tflops: float | None  # the datasheet's, for that precision
+
+
+@dataclass
+class GpuWork:
+    """What the busiest device was busy with in the window."""
+
+    classes: dict[str, int]  # they add up to its busy time
+    phases: dict[str, int]  # they add up to its compute time; empty if the trace does not tell them apart
+    arithmetic: list[Arithmetic]  # empty unless shapes were recorded
+    tflops: float | None  # all of that arithmetic, over the whole step
+    peak_tflops: float | None  # for the precision that takes most of the time
+
+
+@dataclass
+class Collective:
+    """The collectives of one kind on the busiest device, in the window."""
+
+    kind: str
+    calls: int
+    device_ns: int
+    hidden_ns: int  # while the device also computed
+    bytes: int | None
+    bytes_per_second: int | None  # a collective's time includes its wait for the last rank
+    group_size: int | None
+
+
+@dataclass
+class RankTimes:
+    """Times are of one step; with no steps, of the window."""
+
+    rank: int
+    trace: str
+    verdict: str
+    step_ns: int
+    collective_ns: int
+    waited_for: bool
+    function: str | None  # where a late rank spends its extra time
+
+
+@dataclass
+class Job:
+    headline: str
+    world_size: int | None
+    late_ranks: list[int]
+    delay_ns: int  # how long the others wait for those, in each step
+    ranks: list[RankTimes]
 
 
 @dataclass
@@ -208,3 +289,8 @@ class Report:
     profiler: dict[str, str]
     cannot_tell: list[str]
     warnings: list[Notice]
+    framework: str | None = None  # torch, tensorflow or jax
+    unprofiled: Unprofiled | None = None
+    gpu_work: GpuWork | None = None
+    collectives: list[Collective] = field(default_factory=list)
+    job: Job | None = None  # for a folder of ranks; all else is then about the first of them

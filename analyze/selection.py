@@ -1,6 +1,6 @@
 """Picks out of a Report what the verdict speaks of."""
 
-from whyidle.analyze.results import Device, Report
+from whyidle.analyze.results import Device, Report, Unprofiled
 
 
 def busiest(report: Report) -> Device | None:
@@ -16,3 +16,15 @@ def parts(report: Report, device: Device | None) -> dict[str, int]:
         "copy": device.copy_ns,
         "collective": device.collective_ns,
     } | device.causes
+
+
+def program_parts(report: Report) -> dict[str, int]:
+    """The window by part as the verdict sees it: without the profiler, if the true step is known."""
+    step = report.unprofiled
+    if step is None:
+        return parts(report, busiest(report))
+    return {part: ns * (report.window.steps or 1) for part, ns in step_parts(step).items()}
+
+
+def step_parts(step: Unprofiled) -> dict[str, int]:
+    return {"compute": step.compute_ns, "copy": step.copy_ns, "collective": step.collective_ns} | step.causes

@@ -8,27 +8,31 @@ from typing import TYPE_CHECKING, Any, Self
 
 import duckdb
 
-from whyidle.analyze import comparison, details, pipeline, readers
+from whyidle.analyze import comparison, details, pipeline
 from whyidle.analyze.details import perfetto
 from whyidle.analyze.errors import TraceError
 from whyidle.analyze.jobs import summary
+from whyidle.analyze.opening import Opener, text_of
 from whyidle.analyze.readers.source import Progress
 from whyidle.analyze.results import Report
 from whyidle.analyze.storage import stored
-from whyidle.analyze.storage.database import Database
 from whyidle.analyze.storage.files import replacing
 
 if TYPE_CHECKING:
     import pandas
 
+MAX_STEP_NS = 24 * 3600 * 10**9
 TABLES = (
     "activities",
     "api_calls",
+    "collectives",
     "functions",
     "gaps",
+    "grids",
     "idle_causes",
     "kernels",
     "modules",
+    "op_inputs",
     "ops",
     "queue_depth",
     "ranges",
@@ -43,7 +47,7 @@ class Trace:
     """Holds a private database: close it, or use it in a `with` block.
 
     `step` names the range that is one step. `start_ns` and `end_ns`, counted from the trace's first event,
-    choose the window instead.
+    choose the window instead. `step_time_ns` is how long a step takes with no profiler.
     """
 
     def __init__(
@@ -53,22 +57,20 @@ class Trace:
         step: str | None = None,
         start_ns: int | None = None,
         end_ns: int | None = None,
+        step_time_ns: int | None = None,
         threads: int | None = None,
         progress: Progress | None = None,
     ) -> None:
+        if step_time_ns is not None and not 1 <= step_time_ns <= MAX_STEP_NS:
+            raise TraceError("a step time must be above 0, and at most a day.")
+        request = pipeline.Request(step, start_ns, end_ns, step_time_ns and round(step_time_ns))
         self.path = Path(path)
-        self._db = Database(threads)
-        name = str(path).encode(errors="replace").decode()
         try:
-            readers.load(self._db, self.path, progress)
-            self.report: Report = pipeline.run(
-                self._db, name, step, start_ns, end_ns, progress or (lambda *_: None)
-            )
-        except BaseException as error:
-            self.close()
-            if isinstance(error, TraceError):
-                raise TraceError(f"{name}: {error}") from None
-            raise
+            self._db, report = Opener(request, threads, progress).open(self.path)
+        except TraceError as error:
+            raise TraceError(f"{text_of(path)}: {error}") from None
+        report.trace = text_of(path)
+        self.report: Report = report
 
     def sql(self, query: str) -> "pandas.DataFrame":
         """Run a query; docs/sql.md lists the tables."""
@@ -131,18 +133,24 @@ def analyze(
     step: str | None = None,
     start_ns: int | None = None,
     end_ns: int | None = None,
+    step_time_ns: int | None = None,
 ) -> Report:
     """The report on a trace file or a capture folder."""
-    with Trace(path, step=step, start_ns=start_ns, end_ns=end_ns) as trace:
+    with Trace(path, step=step, start_ns=start_ns, end_ns=end_ns, step_time_ns=step_time_ns) as trace:
         return trace.report
 
 
 def compare(
-    a: str | os.PathLike[str], b: str | os.PathLike[str], *, step: str | None = None
+    a: str | os.PathLike[str],
+    b: str | os.PathLike[str],
+    *,
+    step: str | None = None,
+    step_time_a_ns: int | None = None,
+    step_time_b_ns: int | None = None,
 ) -> comparison.Comparison:
     """Compare two trace files or capture folders. `step` names the range that is one step in both."""
     runs = []
-    for path in (a, b):
-        with Trace(path, step=step) as trace:
+    for path, step_time_ns in ((a, step_time_a_ns), (b, step_time_b_ns)):
+        with Trace(path, step=step, step_time_ns=step_time_ns) as trace:
             runs.append(trace._for_comparison())
     return comparison.between(*runs)

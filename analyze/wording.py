@@ -28,3 +28,10 @@ def size(number: float) -> str:
 def brief(name: str, limit: int = 100) -> str:
     """A name cut in the middle, since a frame's file and function come last."""
     return name if len(name) <= limit else f"{name[: limit // 3]}...{name[-2 * limit // 3 :]}"
+
+
+def listing(names: list[str], limit: int = 8) -> str:
+    """Like "1, 2 and 3"."""
+    if len(names) > limit:
+        names = [*names[: limit - 1], f"{len(names) - limit + 1:,} more"]
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))

@@ -6,7 +6,7 @@ import click
 from whyidle.analyze import Trace, TraceError
 from whyidle.analyze.comparison import Comparison, Run, between
 from whyidle.analyze.storage.files import replacing
-from whyidle.cli.shared import PATH, default_html, protect, showing_progress, step_option
+from whyidle.cli.shared import PATH, default_html, protect, showing_progress, step_option, step_time_option
 from whyidle.reports import as_json
 from whyidle.reports.text import printable
 
@@ -39,8 +39,17 @@ def _percent(_context: click.Context, _option: click.Parameter, text: str | None
     help="Exit with code 1 if B takes over PERCENT more time than A.",
 )
 @step_option
+@step_time_option("--step-time-a", "a_ns", "a step of A")
+@step_time_option("--step-time-b", "b_ns", "a step of B")
 def command(
-    a: Path, b: Path, html: Path | None, json_only: bool, allowed: float | None, step: str | None
+    a: Path,
+    b: Path,
+    html: Path | None,
+    json_only: bool,
+    allowed: float | None,
+    step: str | None,
+    a_ns: int | None,
+    b_ns: int | None,
 ) -> int:
     """Explain why B is slower, or faster, than A.
 
@@ -50,7 +59,7 @@ def command(
     protect([a, b], [html])
     if not b.exists():  # known before the wait for A
         raise TraceError(f"{b}: there is no such file or folder.")
-    result = between(_load(a, step), _load(b, step))
+    result = between(_load(a, step, a_ns), _load(b, step, b_ns))
     for warning in result.warnings:
         click.echo(f"warning: {printable(warning.message)}", err=True)
     if not json_only:
@@ -68,19 +77,23 @@ def command(
     return 0 if allowed is None else _gate(result, allowed)
 
 
-def _load(path: Path, step: str | None) -> Run:
-    with showing_progress() as progress, Trace(path, step=step, progress=progress) as trace:
+def _load(path: Path, step: str | None, step_time_ns: int | None) -> Run:
+    with (
+        showing_progress() as progress,
+        Trace(path, step=step, step_time_ns=step_time_ns, progress=progress) as trace,
+    ):
         return trace._for_comparison()
 
 
 def _gate(result: Comparison, allowed: float) -> int:
     """By the two times alone: a gate that excused noise would pass any slowdown of a noisy run."""
-    extra = 100 * (result.b_ns - result.a_ns) / max(result.a_ns, 1)
+    times = result.unprofiled or result
+    extra = 100 * (times.b_ns - times.a_ns) / max(times.a_ns, 1)
     way = "less" if extra < 0 else "more"
     message = f"B takes {abs(extra):.1f}% {way} time than A, and {allowed:g}% more is allowed."
     if not result.comparable:
         message += " The two may not be comparable; see the warnings."
-    elif result.within_noise and extra > allowed:
+    elif times.within_noise and extra > allowed:
         message += " That is within the noise; record more steps."
     click.echo(f"Gate {'failed' if extra > allowed else 'passed'}: {message}", err=True)
     return int(extra > allowed)

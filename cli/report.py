@@ -5,7 +5,7 @@ import click
 
 from whyidle.analyze import Trace
 from whyidle.analyze.storage.files import replacing
-from whyidle.cli.shared import PATH, default_html, open_trace, protect, window_options
+from whyidle.cli.shared import PATH, default_html, open_trace, protect, step_time_option, window_options
 from whyidle.reports import as_json
 from whyidle.reports.text import printable
 
@@ -25,6 +25,7 @@ from whyidle.reports.text import printable
     "--perfetto", type=PATH, metavar="FILE", help="Also write a Chrome trace with a track of idle causes."
 )
 @window_options
+@step_time_option("--step-time", "step_time_ns", "a step")
 def command(
     path: Path, html: Path | None, json_only: bool, db: Path | None, perfetto: Path | None, **window: Any
 ) -> None:

@@ -34,6 +34,11 @@ def _time(_context: click.Context, _option: click.Parameter, text: str | None) -
 step_option = click.option("--step", metavar="NAME", help="The range or function that is one step.")
 
 
+def step_time_option(flag: str, name: str, whose: str) -> Callable[[Command], Command]:
+    explanation = f"How long {whose} takes with no profiler, such as 26ms. The figures are then corrected."
+    return click.option(flag, name, metavar="TIME", callback=_time, help=explanation)
+
+
 def window_options(command: Command) -> Command:
     command = click.option("--to", "end_ns", metavar="TIME", callback=_time, help="End the window here.")(
         command

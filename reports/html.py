@@ -26,7 +26,7 @@ def render(trace: Trace) -> str:
         report=report,
         window=report.window,
         device=device,
-        parts=selection.parts(report, device),
+        parts=selection.program_parts(report),
         parts_of=selection.parts,
         details=more,
         need_a_device=NEED_A_DEVICE,

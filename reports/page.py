@@ -8,7 +8,7 @@ A page extends base.html, imports macros.html, and may name more assets:
 
 Every value is escaped. Filters: `ns|duration`, `part|percent(whole)`, `n|count("step")`, `n|number`,
 `bytes|size`, `name|brief(limit)`, `text|prose`, `parts|in_order`.
-Globals: PARTS, BUSY, CAUSES, VERDICTS, VERDICT_COLOURS and FORMATS.
+Globals: PARTS, BUSY, CAUSES, VERDICTS, VERDICT_COLOURS, WORK_CLASSES, PHASES and FORMATS.
 Only the named scripts run: the page's policy forbids inline handlers, and every request.
 """
 
@@ -57,7 +57,10 @@ def _environment() -> jinja2.Environment:
         sha256=lambda text: Markup(base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()),
     )
     environment.globals.update(
-        {name: getattr(parts, name) for name in ("PARTS", "BUSY", "CAUSES", "VERDICTS")},
+        {
+            name: getattr(parts, name)
+            for name in ("PARTS", "BUSY", "CAUSES", "VERDICTS", "WORK_CLASSES", "PHASES")
+        },
         VERDICT_COLOURS=vocabulary.VERDICT_COLOURS,
         FORMATS=formats.TITLES,
         assets=lambda names: Markup("\n".join(map(_read, names))),

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from whyidle.analyze import selection
-from whyidle.analyze.parts import BUSY, PARTS, in_order
+from whyidle.analyze.parts import BUSY, PARTS, PHASES, WORK_CLASSES, in_order
 from whyidle.analyze.results import Finding, Report
-from whyidle.analyze.wording import brief, duration, percent
+from whyidle.analyze.wording import brief, duration, percent, size
 from whyidle.reports.text import printable, wrap
 
 SCREEN = 38
@@ -16,8 +16,9 @@ MAX_OPS = 3
 
 def summary(report: Report) -> str:
     """Findings after the first shrink to a line each, last first, until the whole fits a screen."""
+    closing = _gpu_work if report.verdict.label == "gpu_bound" else _figures
     for in_full in (3, 2, 1):
-        sections = (_verdict(report), _parts(report), _findings(report, in_full), _figures(report))
+        sections = (_verdict(report), _parts(report), _findings(report, in_full), closing(report))
         text = "\n\n".join(filter(None, map("\n".join, sections)))
         if text.count("\n") < SCREEN:
             break
@@ -29,7 +30,9 @@ def _verdict(report: Report) -> Iterator[str]:
     if report.simulated:
         yield "SIMULATED trace: no figure here was measured on a GPU."
     yield wrap(verdict.headline, "Verdict: ")
-    step = f"; the median step takes {duration(window.step_ns or 0)}" if (window.steps or 0) > 1 else ""
+    step = (
+        f"; the median recorded step takes {duration(window.step_ns or 0)}" if (window.steps or 0) > 1 else ""
+    )
     yield wrap(f"{duration(window.duration_ns)}, {window.description}{step}.", "Window:  ")
     for note in verdict.notes:
         yield wrap(note, "Note:    ")
@@ -37,16 +40,20 @@ def _verdict(report: Report) -> Iterator[str]:
 
 def _parts(report: Report) -> Iterator[str]:
     window, device = report.window, selection.busiest(report)
-    parts = in_order(selection.parts(report, device))
+    parts = in_order(selection.program_parts(report))
+    whole = sum(ns for _, ns in parts)
     if not parts:
         return
     whose = f"GPU {device.device}" if device else "the main thread"
     if device and device.name != "GPU":
         whose += f" ({brief(device.name, 40)})"
-    yield wrap(f"Where {'an average step' if (window.steps or 0) > 1 else 'the time'} goes, on {whose}:")
+    without = " without the profiler" if report.unprofiled else ""
+    yield wrap(
+        f"Where {'an average step' if (window.steps or 0) > 1 else 'the time'} goes{without}, on {whose}:"
+    )
     # Parts too small to matter share a line, so that the lines still add up.
     largest = sorted((ns for _, ns in parts), reverse=True)[:MAX_PARTS]
-    rest = [(part, ns) for part, ns in parts if ns < max(largest[-1], window.duration_ns / 200)]
+    rest = [(part, ns) for part, ns in parts if ns < max(largest[-1], whole / 200)]
     rest = rest if len(rest) > 1 else []
     rows = [
         ("" if not device else "busy" if part in BUSY else "idle", PARTS[part].title, ns)
@@ -56,14 +63,14 @@ def _parts(report: Report) -> Iterator[str]:
     if rest:
         rows.append(("", f"{len(rest)} smaller parts", sum(ns for _, ns in rest)))
     for state, title, ns in rows:
-        figures = f"{duration(ns / (window.steps or 1)):>9} {percent(ns, window.duration_ns):>9}"
-        bar = "#" * round(BAR * ns / (window.duration_ns or 1))
+        figures = f"{duration(ns / (window.steps or 1)):>9} {percent(ns, whole):>9}"
+        bar = "#" * round(BAR * ns / whole)
         yield f"  {state + '  ' if state else ' ' * 6 * bool(device)}{title:<20}{figures}  {bar}".rstrip()
 
 
 def _findings(report: Report, in_full: int) -> Iterator[str]:
     for number, finding in enumerate(report.findings, 1):
-        title = f"{finding.title}{_gain(finding, report)}"
+        title = f"{finding.title}{_gain(finding)}"
         if number > in_full:
             yield wrap(f"{title} (more in the HTML report)", f"{number}. ")
             continue
@@ -76,12 +83,12 @@ def _findings(report: Report, in_full: int) -> Iterator[str]:
         yield wrap(" ".join(report.verdict.will_not_help), "Will not help: ")
 
 
-def _gain(finding: Finding, report: Report) -> str:
+def _gain(finding: Finding) -> str:
     if not finding.saving_ns:
         return ""
     step = finding.saving_per_step_ns
     amount = duration(finding.saving_ns) if step is None else f"{duration(step)} a step"
-    return f": could save {amount} ({percent(finding.saving_ns, report.window.duration_ns)} of the time)"
+    return f": could save {amount} ({percent(finding.share, 1)} of the time)"
 
 
 def _figures(report: Report) -> Iterator[str]:
@@ -96,12 +103,44 @@ def _figures(report: Report) -> Iterator[str]:
             f"Launch to execution: median {duration(latency.p50_ns)}, p99 {duration(latency.p99_ns)}; "
             f"{percent(latency.behind_work_ns, latency.total_ns)} of it behind earlier GPU work"
         )
+    for each in report.collectives[:2]:
+        speed = f", {size(each.bytes)} at {size(each.bytes_per_second or 0)}/s" if each.bytes else ""
+        yield (
+            f"Collective {brief(printable(each.kind), 30)}: {duration(each.device_ns)}{speed}; "
+            f"{percent(each.hidden_ns, each.device_ns)} of it behind computing"
+        )
     columns = ("own CPU", "GPU work", "GPU idle")[: 3 if device else 1]
     if report.ops:
         yield _row("Ops with the most CPU overhead in the window:", "calls", *columns)
     for op in report.ops[:MAX_OPS]:
         times = (op.self_host_ns, op.device_ns, op.idle_ns)[: len(columns)]
         yield _row(f"  {brief(printable(op.name), 48)}", f"{op.calls:,}", *map(duration, times))
+
+
+def _gpu_work(report: Report) -> Iterator[str]:
+    work, steps = report.gpu_work, report.window.steps or 1
+    if work is None:
+        return
+
+    def shares(times: dict[str, int], names: dict[str, str]) -> str:
+        whole = sum(times.values())
+        return ", ".join(
+            f"{names[key]} {percent(ns, whole)}" for key, ns in times.items() if 100 * ns >= whole
+        )
+
+    yield wrap(shares(work.classes, WORK_CLASSES), "Busy with: ")
+    if work.phases:
+        yield wrap(shares(work.phases, PHASES), "By phase:  ")
+    if work.tflops is not None:
+        peak = f", {percent(work.tflops, work.peak_tflops)} of the GPU's peak" if work.peak_tflops else ""
+        yield wrap(
+            f"{work.tflops:.3g} TFLOP/s of matrix products and convolutions, over the whole step{peak}",
+            "Speed:     ",
+        )
+    yield f"{'Top kernels:':<50}{'launched from':<30}{'a step' if report.window.steps else 'in all':>10}"
+    for kernel in report.kernels[:MAX_OPS]:
+        name, source = (printable(text or "") for text in (kernel.short_name, kernel.source or kernel.op))
+        yield f"  {brief(name, 43):<48}{brief(source, 26):<30}{duration(kernel.device_ns / steps):>10}"
 
 
 def _row(name: str, *cells: str) -> str:

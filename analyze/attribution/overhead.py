@@ -18,8 +18,8 @@ def measure(db: Database, stacks: Stacks, idle: Array) -> None:
     total["host_ns"] = np.maximum(own["ns"] - total["blocked_ns"], 0)
     parent = np.append(stacks.parent, -1)
     forward = np.array([stack.forward.id if stack.forward else -1 for stack in stacks.all])
-    op = _nearest(stacks, stacks.mask(lambda stack: stack.label.kind == "op"))
-    op = np.where(op >= 0, op, _nearest(stacks, stacks.mask(lambda stack: stack.label.kind == "range")))
+    op = stacks.nearest(stacks.mask(lambda stack: stack.label.kind == "op"))
+    op = np.where(op >= 0, op, stacks.nearest(stacks.mask(lambda stack: stack.label.kind == "range")))
     shared = {
         "stack_id": np.arange(size),
         "parent_id": parent,
@@ -43,21 +43,13 @@ def measure(db: Database, stacks: Stacks, idle: Array) -> None:
     register("stack_figures", total, parent, is_call == is_call[parent])
     # A module also answers for its ops' backward pass, and its own time is all that is not in its submodules.
     is_module = stacks.mask(lambda stack: stack.label.role == "module")
-    module = _nearest(stacks, is_module)
+    module = stacks.nearest(is_module)
     owner = np.where(module < 0, forward, -1)
     with_backward = {
         key: ns + stacks.inclusive(intervals.totals(owner, ns, size)) for key, ns in total.items()
     }
     register("module_figures", with_backward, module[parent], is_module)
     db.ask("attribution/overhead.prepare")
-
-
-def _nearest(stacks: Stacks, wanted: Array) -> Array:
-    """For each stack, the innermost wanted one among itself and its callers, or -1."""
-    found = np.append(np.where(wanted[:-1], np.arange(len(stacks.parent)), stacks.parent), -1)
-    while ((further := found[found]) != found).any():
-        found = further
-    return found
 
 
 def _is_recursive(stacks: Stacks) -> Array:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from whyidle.analyze.comparison import caveats, environment, names, parts, story
+from whyidle.analyze.comparison import caveats, environment, names, parts, story, unprofiled
 from whyidle.analyze.comparison.results import Comparison, Side
 from whyidle.analyze.comparison.run import Run
 from whyidle.analyze.parts import BUSY
@@ -51,11 +51,17 @@ def between(a: Run, b: Run) -> Comparison:
         a=_side(a, sum(part.a_ns for part in split if part.part in BUSY)),
         b=_side(b, sum(part.b_ns for part in split if part.part in BUSY)),
         kernels=names.kernel_changes(a, b),
-        **tables,
+        ops=tables["ops"],
+        modules=tables["modules"],
+        functions=tables["functions"],
+        ranges=tables["ranges"],
+        api_calls=tables["api_calls"],
     )
-    places = parts.places(split, a, b)
+    judged = unprofiled.restate(result, a, b) or result
+    result.unprofiled = judged.unprofiled
+    places = parts.places(judged.parts, a, b)
     result.environment = environment.machine_differences(a, b, gpu_first=places[:1] != ["host"]) + settings
-    result.headline = story.headline(result, places, doubt)
+    result.headline = story.headline(judged, places, doubt)
     result.notes = story.notes(result, a, b)
     for table in (*HOST_TABLES, "kernels"):
         del getattr(result, table)[MAX_ROWS:]

@@ -63,6 +63,16 @@ class Setting:
 
 
 @dataclass
+class TrueTimes:
+    """The mean time of a step with no profiler, pauses included."""
+
+    a_ns: int
+    b_ns: int
+    within_noise: bool
+    rough: bool  # a capture of format 1 timed its steps too long
+
+
+@dataclass
 class Comparison:
     schema: int
     unit: str
@@ -85,3 +95,4 @@ class Comparison:
     ranges: list[Change]
     api_calls: list[Change]
     kernels: list[KernelChange]  # device time
+    unprofiled: TrueTimes | None = None  # if both are known; the headline is then about these

@@ -23,7 +23,7 @@ PLACES = {
 
 
 def headline(c: Comparison, places: list[str], doubt: str | None) -> str:
-    each = _each(c) or " over its whole window"
+    each = " a step with no profiler" if c.unprofiled else _each(c) or " over its whole window"
     times = f"{duration(c.b_ns)}{each} against A's {duration(c.a_ns)}"
     if doubt and any(part.a_ns != part.b_ns for part in c.parts):
         return f"Cannot tell which is faster, as {doubt}: B takes {times}."
@@ -68,12 +68,21 @@ def _certainty(c: Comparison, a: Run, b: Run) -> Iterator[tuple[str, str]]:
             else "Each side is one sample"
         )
         yield "few_steps", f"{has}, too few to tell a difference from noise. Record five steps or more."
-    plain = [run.report.profiler.get("unprofiled_step_ns", "") for run in (a, b)]
-    if c.unit == "step" and any(w.code == "profiler_overhead" for run in (a, b) for w in run.report.warnings):
-        before = " and ".join(
-            f"{duration(int(ns))} in {name}" for name, ns in zip("AB", plain, strict=True) if ns.isdecimal()
+    known = {name: run.report.unprofiled for name, run in (("A", a), ("B", b)) if run.report.unprofiled}
+    if c.unprofiled:
+        message = (
+            "The headline is about the steps with no profiler. The other figures are as recorded, when a "
+            f"step took {duration(c.a_ns)} in A and {duration(c.b_ns)} in B."
         )
-        yield "profiler_overhead", f"The profiler slowed the program. Before it was on, a step took {before}."
+        if c.unprofiled.rough:
+            message += " The true times are rough: version 0.1 timed steps up to 55% too long."
+        yield "profiler_overhead", message
+    elif known or any(w.code == "profiler_overhead" for run in (a, b) for w in run.report.warnings):
+        yield (
+            "profiler_overhead",
+            "These times include the profiler's cost, which may differ between the two. Give both true step "
+            "times with --step-time-a and --step-time-b.",
+        )
 
 
 def _one_sided(c: Comparison) -> Iterator[tuple[str, str]]:

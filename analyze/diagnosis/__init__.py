@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from whyidle.analyze.diagnosis import caveats, findings, verdict
+from whyidle.analyze.diagnosis import caveats, findings, ranking, verdict
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.results import Finding, Notice, Verdict
 
@@ -16,11 +16,11 @@ class Diagnosis:
 
 
 def diagnose(evidence: Evidence) -> Diagnosis:
-    label, reason = verdict.limit(evidence)
-    found = findings.find(evidence, alarm=label not in ("gpu_bound", "inconclusive"))
+    by_figures = verdict.limit(evidence)
+    ranked = ranking.rank(evidence, findings.find(evidence, by_figures.label), by_figures.part)
     return Diagnosis(
-        verdict.judge(evidence, label, reason, found),
-        found,
+        verdict.judge(evidence, by_figures, ranked),
+        [each.finding for each in ranked],
         caveats.cannot_tell(evidence),
-        caveats.warnings(evidence),
+        caveats.warnings(evidence, by_figures.label),
     )

@@ -1,6 +1,7 @@
 """What is wrong with a trace, and what it cannot tell."""
 
 from whyidle.analyze.diagnosis.evidence import Evidence
+from whyidle.analyze.replay.program import MOST_STRETCH
 from whyidle.analyze.results import Notice
 from whyidle.analyze.wording import count, duration, percent
 
@@ -10,7 +11,7 @@ MISSING_WARNING_SHARE = 0.05
 TYPICAL_STEPS = 3
 
 
-def warnings(evidence: Evidence) -> list[Notice]:
+def warnings(evidence: Evidence, label: str) -> list[Notice]:
     found = evidence.db.rows(Notice, "events/valid.notices")
     if early := sum(device.extent.early_kernels for device in evidence.devices):
         message = (
@@ -26,11 +27,37 @@ def warnings(evidence: Evidence) -> list[Notice]:
             "overstated."
         )
         found.append(Notice("device_events_missing", message))
-    if evidence.profiler_distorts:
-        found.append(
-            Notice("profiler_overhead", "The profiler slowed the host, so host times and gains are too high.")
+    if evidence.profiler_may_explain_idle and label not in ("gpu_bound", "inconclusive"):
+        message = (
+            "The profiler's own cost could explain most of the idle time, so host times and gains may be "
+            "too high. Time a step with no profiler and pass `--step-time`, or record with `whyidle run`."
         )
+        found.append(Notice("profiler_overhead", message))
+    if mismatch := _step_time_mismatch(evidence):
+        found.append(Notice("step_time_mismatch", mismatch))
     return found
+
+
+def _step_time_mismatch(evidence: Evidence) -> str | None:
+    true, window = evidence.true_step, evidence.window
+    if true is None:
+        return None
+    if not window.steps:
+        return (
+            "The step time was not used, as the window has no steps. Name the range that is one with --step."
+        )
+    recorded = window.duration_ns / window.steps
+    if evidence.unprofiled is None:
+        return (
+            f"The step time of {duration(true.ns)} was not used: the GPU's work in a recorded step does not "
+            "fit in it. Is it the time of the same kind of step, and did its timer wait for the GPU?"
+        )
+    if true.ns > MOST_STRETCH * recorded:
+        return (
+            f"The true step of {duration(true.ns)} is longer than a recorded one, of {duration(recorded)}. "
+            "The trace does not show what the rest is, and counts it as unexplained."
+        )
+    return None
 
 
 def cannot_tell(evidence: Evidence) -> list[str]:
@@ -44,10 +71,9 @@ def cannot_tell(evidence: Evidence) -> list[str]:
         )
     if "python" not in kinds:
         limits.append("The line of code: it has no Python stacks. `whyidle run` records them.")
-    elif not evidence.profiler_slowdown:
+    if not evidence.unprofiled:
         limits.append(
-            "How much the profiler slowed the host. Recording stacks can make per-op costs look much larger; "
-            "`whyidle run` measures that."
+            "How much the profiler slowed the CPU. `whyidle run` measures that, and `--step-time` gives it."
         )
     if "op" not in kinds:
         limits.append(
@@ -76,8 +102,9 @@ def cannot_tell(evidence: Evidence) -> list[str]:
         limits.append(
             "What the GPU's long waits were for. The replay leaves them out, so its figures are rough."
         )
-    if evidence.has_device:
+    if evidence.gpu_work and not evidence.gpu_work.arithmetic:
         limits.append(
-            "How well each kernel uses the GPU. Busy means that something was running, however small."
+            "How near its peak the GPU computes: that takes the ops' shapes, which `whyidle run` records "
+            "for torch. Busy means that something was running, however small."
         )
     return limits

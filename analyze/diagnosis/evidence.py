@@ -3,13 +3,19 @@
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from whyidle.analyze.attribution import Attribution
+from whyidle.analyze.diagnosis import software
 from whyidle.analyze.diagnosis.places import TimeByStack
 from whyidle.analyze.events import Events, intervals
 from whyidle.analyze.host import HostWork
-from whyidle.analyze.parts import CAUSE_CODE, CAUSES
+from whyidle.analyze.kernels import DeviceWork
+from whyidle.analyze.parts import BUSY, CAUSE_CODE, CAUSES
 from whyidle.analyze.replay import Prediction
-from whyidle.analyze.replay.engine import Edit
+from whyidle.analyze.replay.clock import segment_lengths
+from whyidle.analyze.replay.edit import Edit
+from whyidle.analyze.replay.program import Program, with_usual_cost_removed
 from whyidle.analyze.results import Window
 from whyidle.analyze.storage.database import Array, Columns, Database
 
@@ -17,12 +23,15 @@ from whyidle.analyze.storage.database import Array, Columns, Database
 WORTHWHILE_SHARE = 0.05
 # A replay further than this from the recording has waits that it cannot explain.
 REPLAY_TOLERANCE = 0.03
-# Step times vary by a few percent between runs anyway.
-PROFILER_SLOWDOWN = 1.1
+# The upper end of what profilers usually cost, in times their usual cost. See docs/accuracy.md.
+HIGH_PROFILER_COST = 1.5
 
 
 class Evidence:
-    """All figures are of the busiest device; with no device, of the main thread."""
+    """Figures are of the busiest device, or with none of the main thread.
+
+    They are those of the unprofiled program where its step time is known. `window` is always as recorded.
+    """
 
     def __init__(
         self,
@@ -31,20 +40,32 @@ class Evidence:
         host: HostWork,
         window: Window,
         attributed: Attribution,
+        device_work: DeviceWork,
         prediction: Prediction,
     ) -> None:
         self.db, self.window = db, window
         self.spans, self.facts, self.length_ns = events.spans, events.facts, events.length_ns
         self.device, self.has_device = events.device, events.device is not None
         self.stacks, self.foreground = host.stacks, host.foreground
-        self.parts, self.idle, self.steps = attributed.parts, attributed.idle, attributed.steps
+        self.steps, self.gpu_work = attributed.steps, device_work.gpu_work
         self.devices, self.unused_devices = attributed.devices, attributed.unused_devices
-        self.replay, self.what_if = prediction.replay, prediction.what_if
-        self._gains: dict[str, int] = {}
-        self._gains["input"] = self.what_if["no_input_wait"].saving_ns
+        self.recorded, self.true_step, self.what_if = (
+            prediction.recorded,
+            prediction.true_step,
+            prediction.what_if,
+        )
+        self.program = program = prediction.program
+        self.duration_ns, self.parts, self.idle = program.duration_ns, program.parts, program.idle
+        self.graph, self.unprofiled = program.replay.graph, program.unprofiled
+        self.software = software.recognise(db)
+        self._gains = {"input": self.what_if["no_input_wait"].saving_ns}
         if self.has_device:
             self._gains["sync"] = self.what_if["no_syncs"].saving_ns
             self._gains["dispatch"] = self.what_if["cuda_graphs"].saving_ns
+
+    @property
+    def busy_ns(self) -> int:
+        return sum(self.parts.get(part, 0) for part in BUSY)
 
     @cached_property
     def losses(self) -> dict[str, int]:
@@ -81,53 +102,100 @@ class Evidence:
     def device_waits(self) -> dict[str, Any]:
         return self.db.dicts("diagnosis/evidence.device_waits")[0]
 
+    @cached_property
+    def compute_capability(self) -> int:
+        """NVIDIA's major number for the device's generation, or 0."""
+        return int(self.db.one("diagnosis/evidence.compute_capability") or 0)
+
     @property
     def replay_is_rough(self) -> bool:
         """Whether the recording has waits that the replay cannot explain."""
-        off = self.what_if["as_recorded"].duration_ns - self.window.duration_ns
-        unexplained = self.losses["device_wait"] - self.device_waits["short_ns"]
-        return abs(self.share(off)) > REPLAY_TOLERANCE or self.worthwhile(unexplained)
+        recorded = self.recorded
+        off = abs(recorded.replayed_ns - recorded.duration_ns)
+        unexplained = recorded.parts.get("device_wait", 0) - self.device_waits["short_ns"]
+        whole = recorded.duration_ns
+        return bool(off > REPLAY_TOLERANCE * whole or unexplained >= WORTHWHILE_SHARE * whole > 0)
 
     @cached_property
-    def profiler_slowdown(self) -> tuple[int, int] | None:
-        """A step's time before and during the recording, if the capture knows both."""
-        before, during = (self.facts.get(f"capture.{key}_step_ns") for key in ("unprofiled", "profiled"))
-        during = during or str(self.window.step_ns or "")
-        return (int(before), int(during)) if before and during and int(before) else None
+    def lightest(self) -> Program:
+        """The program with as little host work as it may truly have."""
+        if self.unprofiled and not self.unprofiled.rough:
+            return self.program
+        guess = with_usual_cost_removed(self.recorded, HIGH_PROFILER_COST)
+        return min(guess, self.program, key=lambda program: program.duration_ns)
 
     @property
-    def profiler_distorts(self) -> bool:
-        times = self.profiler_slowdown
-        return times is not None and times[1] > PROFILER_SLOWDOWN * times[0]
+    def profiler_may_explain_idle(self) -> bool:
+        """Whether the true step is unknown, and a usual profiler's cost would be most of the idle time."""
+        if self.unprofiled or not self.has_device:
+            return False
+        idle = self.duration_ns - self.busy_ns
+        return self.worthwhile(idle) and self.duration_ns - self.lightest.duration_ns > idle / 2
+
+    @cached_property
+    def segment_ns(self) -> Array:
+        """How long each segment of the host's timeline lasts within the steps, its waits included."""
+        lengths = segment_lengths(self.graph, slice(0, len(self.foreground.cause))).astype(np.float32)
+        correction = self.program.replay.base.segments
+        return lengths if correction is None else lengths * correction
+
+    @cached_property
+    def host_by_stack(self) -> Array:
+        """The host's time with each stack innermost."""
+        size = len(self.stacks.all)
+        return np.bincount(self.foreground.stack % size, self.segment_ns, size).astype(np.int64)
+
+    @cached_property
+    def activity_ns(self) -> Array:
+        """The length of each of the replay's activities, or 0 if it is not on the busiest device."""
+        work = self.graph.work.columns
+        return np.asarray((work["end_ns"] - work["start_ns"]) * work["on_busiest"])
+
+    def for_activities(self, rows: Columns) -> Columns:
+        """Lay rows with an activity_id over the replay's activities. Those with no row get zeros."""
+        ids = self.graph.work.columns["activity_id"]
+        row_of = np.full(max(ids.max(initial=0), rows["activity_id"].max(initial=0)) + 1, -1)
+        row_of[rows["activity_id"]] = np.arange(len(rows["activity_id"]))
+        return {key: np.append(column, column.dtype.type(0))[row_of[ids]] for key, column in rows.items()}
+
+    @cached_property
+    def activity_kinds(self) -> Columns:
+        return self.for_activities(self.db.columns("kernels/classes.by_activity"))
+
+    @cached_property
+    def calls_by_stack(self) -> Array:
+        """In the window."""
+        rows = self.db.columns("diagnosis/evidence.calls_by_stack")
+        return intervals.totals(rows["stack_id"], rows["calls"], len(self.stacks.all))
+
+    def calls(self, marked: Array) -> int:
+        return int(self.calls_by_stack[marked].sum())
 
     def share(self, ns: float) -> float:
-        return ns / max(self.window.duration_ns, 1)
+        return ns / max(self.duration_ns, 1)
 
     def worthwhile(self, ns: float) -> bool:
         return self.share(ns) >= WORTHWHILE_SHARE
 
     def saving(self, edit: Edit) -> int:
-        return max(self.what_if["as_recorded"].duration_ns - self.replay.run(edit).duration_ns, 0)
+        return self.program.saving(edit)
 
-    def gain(self, limit: str) -> int:
-        if limit not in self._gains:
-            self._gains[limit] = self.saving(Edit.without(limit))
-        return self._gains[limit]
+    def gain(self, cause: str) -> int:
+        """What being rid of a cause would save."""
+        if cause not in self._gains:
+            self._gains[cause] = self.saving(Edit.without(cause))
+        return self._gains[cause]
 
-    def matters(self, limit: str) -> bool:
-        return self.worthwhile(self.losses[limit]) and self.worthwhile(self.gain(limit))
+    def matters(self, cause: str) -> bool:
+        return self.worthwhile(self.losses[cause]) and self.worthwhile(self.gain(cause))
 
     def idle_in(self, *causes: str) -> TimeByStack:
         return TimeByStack.of(self.stacks, self.idle[[CAUSE_CODE[cause] for cause in causes]].sum(axis=0))
 
-    def by_stack(self, rows: Columns) -> TimeByStack:
+    def by_stack(self, stack_ids: Array, ns: Array) -> TimeByStack:
         return TimeByStack.of(
-            self.stacks, intervals.totals(rows["stack_id"], rows["ns"], len(self.stacks.all))
+            self.stacks, intervals.totals(stack_ids, ns.astype(np.int64), len(self.stacks.all))
         )
 
-    def host_time(self, start: int, end: int) -> tuple[Array, Array, Array]:
-        """The stack, cause and length of each segment of the host's timeline between two moments."""
-        timeline = self.foreground
-        first, last = timeline.times.searchsorted([start, end], "right")
-        times = timeline.times[first - 1 : last + 1].clip(start, end)
-        return timeline.stack[first - 1 : last], timeline.cause[first - 1 : last], times[1:] - times[:-1]
+    def host_time_in(self, marked: Array) -> TimeByStack:
+        return TimeByStack.of(self.stacks, self.host_by_stack * marked)

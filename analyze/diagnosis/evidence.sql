@@ -24,8 +24,11 @@ WHERE (to_host OR to_device) AND device = focus_device()
     AND activity_id NOT IN (SELECT activity_id FROM copy_calls WHERE cause = 'sync')
 GROUP BY ALL;
 
--- name: calls_with_role
-SELECT coalesce(sum(calls), 0) FROM stacks WHERE list_contains($roles, role);
+-- name: calls_by_stack
+SELECT stack_id, calls FROM stacks WHERE calls > 0;
+
+-- name: compute_capability
+SELECT max(compute_major) FROM raw_device_properties WHERE device = focus_device();
 
 -- name: device_waits
 SELECT count(*) AS gaps, coalesce(sum(end_ns - start_ns) FILTER (end_ns - start_ns <= driver_delay_ns()), 0) AS short_ns,

@@ -19,17 +19,20 @@ def collect(evidence: Evidence) -> list[str]:
 
 
 def _profiler(evidence: Evidence) -> list[str]:
-    if not evidence.profiler_slowdown:
+    step, window = evidence.unprofiled, evidence.window
+    if step is None or not window.steps:
         return []
-    before, during = evidence.profiler_slowdown
-    times = f"An average step took {duration(before)} before the recording and {duration(during)} during it"
-    if not evidence.profiler_distorts:
-        return [f"{times}, so the profiler did not slow it much."]
-    advice = " Record with --no-stacks to lessen that." if "profiler.with_stack" in evidence.facts else ""
-    return [
-        f"{times}. The profiler added {percent(during - before, before)}, on the host: host times and gains "
-        f"here are overstated by up to {duration(during - before)} a step.{advice}"
-    ]
+    source = "as given" if step.source == "given" else "as the capture timed it"
+    note = (
+        "The figures are corrected for the profiler, from a recorded step of "
+        f"{duration(window.duration_ns / window.steps)} to a true one of {duration(step.step_ns)}, {source}."
+    )
+    if step.rough:
+        note += (
+            " That time is rough: version 0.1 timed steps up to 55% too long. If you know it, pass "
+            "`--step-time`."
+        )
+    return [note]
 
 
 def _other_devices(busiest: int | None, devices: list[Device]) -> list[str]:
@@ -80,6 +83,7 @@ def _nvidia_smi(evidence: Evidence) -> list[str]:
         notes.append(f"The GPU lowered its clock during the recording: {seen['throttled_by']}.")
     if "other_processes" in seen:
         notes.append(
-            f"{seen['other_processes']} other process(es) used a GPU; their work is not in this trace."
+            f"{seen['other_processes']} other process(es) were on a GPU. Their work is not in this trace, "
+            "but it can lengthen this program's kernels."
         )
     return notes

@@ -20,6 +20,8 @@ RUNNER_UP_SHARE = 0.05
 
 # The rest of a long tail cannot change which names hold a large share.
 MAX_STACKS = 3000
+FRAME = re.compile(r"(?P<file>.*)\((?P<line>\d{1,9})\): (?:.*\.)?(?P<function>.+)")
+FRAMEWORK_BUILTIN = re.compile(r"torch|Tensor|pybind11|of type object|_cuda_")
 
 
 def _path(stack: Stack) -> list[Label]:
@@ -39,6 +41,28 @@ def _path(stack: Stack) -> list[Label]:
 def _is_code(label: Label) -> bool:
     """A range such as "forward" names a phase, which the backward pass is no part of."""
     return label.kind == "python" or label.role == "module"
+
+
+def _is_plumbing(label: Label) -> bool:
+    """The framework's own Python frames are never the place to change."""
+    if label.kind != "python":
+        return False
+    is_builtin = label.name.startswith("<built-in")
+    return (
+        label.role == "framework"
+        or (label.role == "wait" and not is_builtin)
+        or (is_builtin and FRAMEWORK_BUILTIN.search(label.name) is not None)
+    )
+
+
+def function_of(name: str) -> str:
+    """`step`, of `train.py(12): step`."""
+    return name.rpartition("): ")[2]
+
+
+def is_named_function(label: Label) -> bool:
+    """A function of the user's, and not a script's top level, a lambda or a comprehension."""
+    return label.role == "user" and not label.name.endswith(">")
 
 
 def _tidy(name: str) -> str:
@@ -71,6 +95,9 @@ class TimeByStack:
         top = totals.most_common(3)
         return top[:1] + [(name, ns) for name, ns in top[1:] if ns >= RUNNER_UP_SHARE * self.total]
 
+    def mostly(self, test: Callable[[Label], bool]) -> bool:
+        return self.share(test) > 0.5
+
     def listed(self, top: list[tuple[str, int]]) -> str:
         return ", ".join(f"{brief(name, 70)} ({percent(ns, self.total)})" for name, ns in top)
 
@@ -81,7 +108,7 @@ class TimeByStack:
             for label in set(path):
                 within[label] += weight
         enough = PLACE_SHARE * self.total
-        large = {label for label, ns in within.items() if ns >= enough}
+        large = {label for label, ns in within.items() if ns >= enough and not _is_plumbing(label)}
         paths = [([label for label in path if label in large], weight) for path, weight in self.paths]
         common: list[Label] = []
         while paths := [(path, weight) for path, weight in paths if len(path) > len(common)]:
@@ -95,8 +122,11 @@ class TimeByStack:
             common.append(label)
         return common
 
-    def place(self) -> tuple[Place, str]:
-        """The place, and the same in a line."""
+    def place(self, exact_lines: bool = False) -> tuple[Place, str]:
+        """The place, and the same in a line.
+
+        Unless the trace has `exact_lines`, a top level's line is only where it was as the profiler started.
+        """
         path = self.common_path()
 
         def last(test: Callable[[Label], bool], among: list[Label]) -> str | None:
@@ -106,7 +136,7 @@ class TimeByStack:
             return sum(ns for _, ns in top) >= PLACE_SHARE / 2 * self.total > 0
 
         place = Place(
-            code=last(lambda label: label.role == "user", path),
+            code=last(is_named_function, path) or last(lambda label: label.role == "user", path),
             module=last(lambda label: label.role == "module", path),
             range=last(lambda label: label.kind == "range" and label.role != "module", path),
             op=last(lambda label: label.kind == "op", path[::-1]),
@@ -114,15 +144,22 @@ class TimeByStack:
             or last(lambda label: True, path),
             stack=[_tidy(label.name) for label in path],
         )
+        shown = {}
+        if frame := FRAME.fullmatch(place.code or ""):
+            place.file, place.line, place.function = frame["file"], int(frame["line"]), frame["function"]
+            if place.function == "<module>" and not exact_lines:
+                place.line, shown = None, {place.code: f"the top level of {place.file}"}
         named = {place.code, place.module, place.range, place.op}
         if not place.op and not place.module:
             named |= {place.innermost, *place.stack[-1:]}
-        line = " > ".join(brief(name) for name in dict.fromkeys(place.stack) if name in named)
+        line = " > ".join(
+            brief(shown.get(name, name)) for name in dict.fromkeys(place.stack) if name in named
+        )
         if not place.code and telling(callers := self.top(lambda label: label.role == "user")):
             line += f"{'; ' if line else ''}from {self.listed(callers[:2])}"
         if path and path[0].kind == "os":
             line += " (the trace does not record its caller)"
-        top = self.top(lambda label: label.kind != "os", outermost=True)
+        top = self.top(lambda label: label.kind != "os" and not _is_plumbing(label), outermost=True)
         if not line and telling(top):
             line = f"spread out; most in {self.listed(top)}"
         return place, line or "no one place that this trace records"

@@ -1,10 +1,15 @@
 """What limits the run, in a sentence, and what to bear in mind about that."""
 
+from dataclasses import dataclass
+
 from whyidle.analyze.diagnosis import notes
 from whyidle.analyze.diagnosis.evidence import Evidence
-from whyidle.analyze.parts import BUSY, CAUSES, PARTS, Limit
+from whyidle.analyze.diagnosis.findings.candidate import Aim
+from whyidle.analyze.diagnosis.ranking import Ranked
+from whyidle.analyze.parts import PARTS, WORK_CLASSES, Limit
+from whyidle.analyze.replay.what_if import SCENARIOS
 from whyidle.analyze.results import Finding, Verdict
-from whyidle.analyze.wording import brief, count, duration, percent
+from whyidle.analyze.wording import brief, count, percent
 
 # At this share of time computing, no fix on the host is worth an alarm.
 HEALTHY_SHARE = 0.85
@@ -24,30 +29,39 @@ NO_HELP_SHARE = 0.1
 RECORD_AGAIN = "Record a few steady steps with `whyidle run -- COMMAND`."
 
 
-def limit(evidence: Evidence) -> tuple[str, str]:
-    """The verdict's label, and the limit or the reason that it stands for."""
+@dataclass
+class Judgement:
+    """What the figures alone say."""
+
+    label: str
+    part: str = ""  # the one that limits the run
+    weakness: str = ""  # why the trace is inconclusive
+
+
+def limit(evidence: Evidence) -> Judgement:
     if not evidence.has_device:
-        return "no_gpu_activity", ""
+        return Judgement("no_gpu_activity")
     losses = evidence.losses
     largest = max(losses, key=lambda name: losses[name])
-    computing = evidence.share(evidence.window.duration_ns - sum(losses.values()))
+    computing = evidence.share(evidence.duration_ns - sum(losses.values()))
     if computing >= HEALTHY_SHARE or (
         computing >= MOSTLY_COMPUTING_SHARE and evidence.share(losses[largest]) < LIMITING_SHARE
     ):
-        return "gpu_bound", ""
-    if reason := _weakness(evidence, largest):
-        return "inconclusive", reason
+        return Judgement("gpu_bound", "compute")
+    if weakness := _weakness(evidence, largest):
+        return Judgement("inconclusive", weakness=weakness)
     # Host work that the device could have overlapped is exposed by whatever drains its queue.
     if largest in ("dispatch", "host_code"):
         drains = max(["sync", "memory"] if evidence.spans.has("free") else ["sync"], key=evidence.gain)
-        needed = SYNC_RECOVERY * evidence.gain(largest)
-        if evidence.gain(drains) >= max(needed, LIMITING_SHARE * evidence.window.duration_ns):
+        if evidence.gain(drains) >= max(
+            SYNC_RECOVERY * evidence.gain(largest), LIMITING_SHARE * evidence.duration_ns
+        ):
             largest = drains
-    return _limit(largest).label, largest
+    return Judgement(_limit(largest).label, largest)
 
 
-def _limit(cause: str) -> Limit:
-    limit = CAUSES[cause].limit
+def _limit(part: str) -> Limit:
+    limit = PARTS[part].limit
     assert limit, "a trace that is mostly the profiler's work, or unexplained, is inconclusive"
     return limit
 
@@ -56,8 +70,7 @@ def _weakness(evidence: Evidence, largest: str) -> str | None:
     missing, launches = evidence.missing_launches
     [(activities,)] = evidence.db.ask("diagnosis/evidence.activities").fetchall()
     steps = evidence.window.steps or 0
-    busy = sum(evidence.parts.get(part, 0) for part in BUSY)
-    if missing >= MISSING_SHARE * launches > 0 and evidence.share(busy) < HEALTHY_SHARE:
+    if missing >= MISSING_SHARE * launches > 0 and evidence.share(evidence.busy_ns) < HEALTHY_SHARE:
         return (
             f"{percent(missing, launches)} of the launches have no kernel in it. Run `whyidle doctor` where "
             "you record."
@@ -67,98 +80,138 @@ def _weakness(evidence: Evidence, largest: str) -> str | None:
             f"its window has too little GPU work ({count(activities, 'activity', 'activities')}). "
             f"{RECORD_AGAIN}"
         )
+    if largest == "unknown" and evidence.duration_ns > evidence.window.duration_ns:
+        return "its steps are much shorter than the true step. Record more of them, or check `--step-time`."
     if largest == "unknown":
         return f"it lacks the host calls that launched the GPU's work. {RECORD_AGAIN}"
     if largest == "profiler":
         return "most of the idle time is the profiler's own work. Record more steps, with stacks off."
-    if evidence.profiler_distorts and evidence.profiler_slowdown and steps:
-        before, during = evidence.profiler_slowdown
-        if evidence.parts.get("compute", 0) / steps >= HEALTHY_SHARE * before:
-            return (
-                f"the profiler slowed a step from {duration(before)} to {duration(during)}, and without it "
-                "the GPU would be nearly always busy. Record again with stacks off."
-            )
     return None
 
 
-def judge(evidence: Evidence, label: str, reason: str, findings: list[Finding]) -> Verdict:
-    return Verdict(
-        label=label,
-        headline=_headline(evidence, label, reason, findings),
-        device=evidence.device,
-        will_not_help=_will_not_help(evidence, label),
-        notes=notes.collect(evidence),
+def judge(evidence: Evidence, by_figures: Judgement, ranked: list[Ranked]) -> Verdict:
+    """If the first finding is about another part than the figures alone blame, the verdict follows it."""
+    first = ranked[0] if ranked and ranked[0].finding.saving_ns and ranked[0].part else None
+    label, part = by_figures.label, by_figures.part
+    if part and first and first.part and first.part != "compute":
+        label, part = _limit(first.part).label, first.part
+    if label == "inconclusive":
+        headline = f"This trace cannot say why the GPU is idle: {by_figures.weakness}"
+    elif label == "no_gpu_activity":
+        headline = _without_gpu(evidence, ranked)
+    elif label == "gpu_bound":
+        headline = _busy(evidence, first)
+    else:
+        headline = _idle(evidence, part, by_figures.part, first if first and first.part == part else None)
+    return Verdict(label, headline, evidence.device, _will_not_help(evidence, label), notes.collect(evidence))
+
+
+def _busy(evidence: Evidence, first: Ranked | None) -> str:
+    total, compute = evidence.duration_ns, evidence.parts.get("compute", 0)
+    working = total - sum(evidence.losses.values())
+    doing = f"computes {percent(compute, total)}"
+    if evidence.worthwhile(working - compute):
+        doing = f"computes, or copies within its own memory, {percent(working, total)}"
+    opening = f"The GPU is the limit: it {doing} of the time"
+    if first and first.candidate.because:
+        return f"{opening}, but much of that is {first.candidate.because}."
+    classes = evidence.gpu_work.classes if evidence.gpu_work else {}
+    largest = next(iter(classes), "other")
+    if largest == "other":
+        return f"{opening}."
+    return (
+        f"{opening}, and {percent(classes[largest], sum(classes.values()))} of its work is "
+        f"{WORK_CLASSES[largest]}."
     )
 
 
-def _headline(evidence: Evidence, label: str, reason: str, findings: list[Finding]) -> str:
-    total, parts = evidence.window.duration_ns, evidence.parts
-    if label == "inconclusive":
-        return f"This trace cannot say why the GPU is idle: {reason}"
-    if label == "gpu_bound":
-        compute, working = parts.get("compute", 0), total - sum(evidence.losses.values())
-        doing = f"computes {percent(compute, total)}"
-        if evidence.worthwhile(working - compute):
-            doing = f"computes, or copies within its own memory, {percent(working, total)}"
-        return f"The GPU is the limit, as it should be: it {doing} of the time."
-    if label == "no_gpu_activity":
-        opening = (
-            "The GPU was used, but its events are missing from this trace"
-            if evidence.lost_device_events
-            else "This trace has no GPU activity"
-        )
-        if not parts:
-            return f"{opening}."
-        reason = max(parts, key=lambda name: parts[name])
+def _without_gpu(evidence: Evidence, ranked: list[Ranked]) -> str:
+    if ranked and ranked[0].finding.id == "model_on_cpu":
+        return f"The GPU does nothing: {ranked[0].candidate.because}."
+    opening = "This trace has no GPU activity"
+    if evidence.lost_device_events:
+        opening = "The GPU was used, but its events are missing from this trace"
+    if not (parts := evidence.parts):
+        return f"{opening}."
+    if ranked and ranked[0].candidate.aim == Aim.KNOWN_FAULT and ranked[0].candidate.because:
+        return f"{opening}. On the CPU, it is slow because {ranked[0].candidate.because}."
+    largest = max(parts, key=lambda name: parts[name])
+    share = percent(parts[largest], evidence.duration_ns)
+    found = next((each.finding for each in ranked if each.finding.id == largest), None)
+    return f"{opening}; {share} of the main thread's time goes to {PARTS[largest].name}{_at(found)}."
+
+
+def _idle(evidence: Evidence, part: str, largest: str, first: Ranked | None) -> str:
+    total, busy = evidence.duration_ns, evidence.busy_ns
+    because = first.candidate.because if first else ""
+    because = because or f"{_limit(part).because}{_at(first.finding if first else None)}"
+    if largest == "compute" and first:
         return (
-            f"{opening}; {percent(parts[reason], total)} of the main thread's time goes to "
-            f"{PARTS[reason].name}{_at(reason, findings)}."
+            f"The GPU looks busy, but this program loses {percent(first.finding.share, 1)} of its time "
+            f"because {because}."
         )
-    if reason in ("transfer", "communication"):
-        state = f"computes only {percent(parts.get('compute', 0), total)}"
+    is_main = (
+        not first or part == largest or first.finding.saving_ns >= SYNC_RECOVERY * evidence.losses[largest]
+    )
+    reason = f"{'mainly' if is_main else 'in good part'} because {because}"
+    if part in ("transfer", "communication"):
+        state = f"computes only {percent(evidence.parts.get('compute', 0), total)}"
     else:
-        state = f"is idle {percent(total - sum(parts.get(part, 0) for part in BUSY), total)}"
-    return f"The GPU {state} of the time, mainly because {_limit(reason).because}{_at(reason, findings)}."
+        state = f"is idle {percent(total - busy, total)}"
+    if not evidence.profiler_may_explain_idle:
+        return f"The GPU {state} of the time, {reason}."
+    least = evidence.lightest.duration_ns
+    return (
+        f"Under the profiler the GPU {state} of the time, {reason}. But the profiler's own cost could be "
+        "most of that idle time: without it, the GPU is idle between "
+        f"{percent(max(least - busy, 0), least)} and {percent(total - busy, total)}. To settle it, give the "
+        "true step time with --step-time."
+    )
 
 
-def _at(reason: str, findings: list[Finding]) -> str:
-    place = next((finding.place for finding in findings if finding.id == reason), None)
-    if not place or reason not in ("input", "host_code", "sync"):
+def _at(finding: Finding | None) -> str:
+    if not finding or finding.id not in ("input", "host_code", "sync"):
         return ""
+    place = finding.place
     # A script's top level says nothing, nor does an optimizer's closure; the sentence names the loader.
     names = (place.code, place.range, place.op, place.innermost if place.code else None)
-    name = next(
-        (
-            n
-            for n in names
-            if n and not n.endswith("<module>") and not n.startswith(("enumerate(", "Optimizer."))
-        ),
-        None,
+    telling = (
+        n
+        for n in names
+        if n and not n.endswith("<module>") and not n.startswith(("enumerate(", "Optimizer."))
     )
+    name = next(telling, None)
     return f" (in {brief(name, 70)})" if name else ""
 
 
 def _will_not_help(evidence: Evidence, label: str) -> list[str]:
     if label in ("no_gpu_activity", "inconclusive", "warmup") or evidence.replay_is_rough:
         return []
-    total = evidence.window.duration_ns
-    sentences = {
-        "gpu_2x": (
-            "Kernels twice as fast would gain {}: not TF32, not mixed precision, not a newer CUDA or GPU."
-        ),
-        "host_2x": "A CPU twice as fast would gain {}: not more loader workers, not faster Python.",
-        "no_input_wait": "Faster data loading would gain {}.",
-    }
-    small = [name for name in sentences if evidence.share(evidence.what_if[name].saving_ns) < NO_HELP_SHARE]
-    if label == "gpu_bound":
-        sentences["gpu_2x"] = (
-            "The host is close behind: kernels twice as fast would gain only {} before it is the limit."
+
+    def at_most(share: float) -> str:
+        return f"at most {percent(max(share, 0.01), 1)}"
+
+    sentences = []
+    # The profiler makes any GPU look underused, so this must hold with as little host work as there may truly
+    # be.
+    faster_gpu = evidence.what_if["gpu_2x"].share
+    if faster_gpu < NO_HELP_SHARE:
+        lightest = evidence.lightest
+        faster_gpu = lightest.saving(SCENARIOS["gpu_2x"].edit) / max(lightest.duration_ns, 1)
+    if faster_gpu < NO_HELP_SHARE and label == "gpu_bound":
+        sentences.append(f"The CPU is close behind: kernels twice as fast would gain {at_most(faster_gpu)}.")
+    elif faster_gpu < NO_HELP_SHARE:
+        sentences.append(
+            f"Kernels twice as fast would gain {at_most(faster_gpu)}, so TF32, mixed precision or a faster "
+            "GPU will not help."
+        )
+    faster_cpu, faster_input = (evidence.what_if[name] for name in ("host_2x", "no_input_wait"))
+    if faster_cpu.share < NO_HELP_SHARE:
+        sentences.append(
+            f"A CPU twice as fast would gain {at_most(faster_cpu.share)}, so more loader workers or faster "
+            "Python will not help."
         )
     # Unless the loader is in the trace, time spent in it would pass for other code.
-    sees_input = evidence.spans.has("input")
-    if "no_input_wait" in small and (
-        "host_2x" in small or not sees_input or evidence.worthwhile(evidence.gain("input"))
-    ):
-        small.remove("no_input_wait")
-    savings = {name: evidence.what_if[name].saving_ns for name in small}
-    return [sentences[name].format(percent(ns, total) if ns else "nothing") for name, ns in savings.items()]
+    elif evidence.spans.has("input") and not evidence.worthwhile(faster_input.saving_ns):
+        sentences.append(f"Faster data loading would gain {at_most(faster_input.share)}.")
+    return sentences

@@ -1,5 +1,5 @@
 -- First calls that take far longer than later ones, whatever their name: they load, compile or tune.
--- Needs: host_spans, labels, blocked, work, copy_calls. Makes: first_calls, call_causes.
+-- Needs: host_spans, labels, blocked, work, copy_calls. Makes: first_calls, tuning_ops, call_causes.
 
 -- A first call counts when it is this many times its later ones, and long enough to matter.
 CREATE MACRO first_call_factor() AS 10;
@@ -39,8 +39,19 @@ WHERE CASE
         AND (role = 'launch' AND namesake_ns IS NOT NULL OR ns >= lone_first_call_ns())
 END;
 
+-- cuDNN tunes a convolution by timing each algorithm, so it waits for events. Running one never does.
+CREATE TABLE tuning_ops AS
+SELECT span_id, stack_id, start_ns, end_ns FROM host_spans JOIN labels USING (label_id)
+WHERE kind = 'op' AND like_(name, '(?i)convolution|conv[123]d')
+    AND span_id IN (SELECT parent_id FROM host_spans JOIN labels USING (label_id) WHERE role = 'event_sync');
+
 -- Calls whose cause depends on more than their name.
 CREATE TABLE call_causes AS
-SELECT span_id, 'warmup' AS cause FROM first_calls
+WITH first_time AS (
+    FROM first_calls
+    UNION SELECT span_id FROM tuning_ops
+    UNION SELECT span_id FROM host_spans WHERE parent_id IN (SELECT span_id FROM tuning_ops)
+)
+SELECT span_id, 'warmup' AS cause FROM first_time
 UNION ALL
-SELECT span_id, cause FROM copy_calls ANTI JOIN first_calls USING (span_id);
+SELECT span_id, cause FROM copy_calls ANTI JOIN first_time USING (span_id);

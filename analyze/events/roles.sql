@@ -57,7 +57,15 @@ CREATE MACRO op_role(name) AS CASE
 CREATE MACRO package_path(name) AS
     regexp_replace(replace(name, '\', '/'), '^.*/((site|dist)-packages|lib/python[0-9.]*|Lib)/', '');
 
-CREATE MACRO python_role(name, path) AS CASE
+-- JAX's own tracer gives only a file's name. These are JAX's, in a trace that has such frames.
+CREATE TABLE jax_files AS
+SELECT EXISTS (FROM names WHERE like_(name, '^(pxla|pjit|traceback_util|tree_util|xla_bridge)\.py\(')) AS are_bare;
+CREATE MACRO is_jax_file(path) AS like_(path, '^(' || concat_ws('|',
+    'ad|api|api_util|array|array_methods|compiler|config|core|dispatch|dtypes|lax|lax_numpy|linear_util|mesh|mlir',
+    'named_sharding|partial_eval|pjit|profiler|pxla|sharding|sharding_impls|source_info_util|stages',
+    'traceback_util|tree_util|util|xla_bridge') || ')\.py\(');
+
+CREATE MACRO python_role(name, path, bare_jax_files) AS CASE
     WHEN starts_with(name, 'nn.Module: ') THEN 'module'
     WHEN like_(path, '^torch/utils/data/dataloader\.py.*: (__next__|_next_data|__iter__)$') THEN 'input'
     WHEN like_(path, '^<frozen importlib.*: _find_and_load$|^torch/cuda/__init__.*: _init$')
@@ -70,12 +78,14 @@ CREATE MACRO python_role(name, path) AS CASE
     WHEN ends_with(name, ': __torch_function__') THEN 'torch_function'
     WHEN like_(name, '^<built-in \w+ sleep\b') THEN 'sleep'
     WHEN like_(name, '^<built-in \w+ (run_backward|acquire|poll|select|wait|waitpid)\b') THEN 'wait'
+    WHEN like_(path, '^(jax/.*)?(api|array)\.py.*: (try_to_block|block_until_ready)$') THEN 'wait'
     WHEN like_(name, '^<built-in \w+ (print|open|read|readinto|readline|write|flush|fsync)\b') THEN 'io'
     WHEN starts_with(name, '<built-in') THEN 'builtin'
     WHEN like_(path, '^torch/distributed/distributed_c10d') THEN 'collective'
     WHEN like_(path, '^(numpy|scipy|pandas|PIL|cv2|sklearn|skimage|matplotlib|gym|gymnasium|h5py|tqdm|wandb)/')
         OR like_(path, '^(logging|tensorboard\w*)/|^torch/(serialization|utils/tensorboard)') THEN 'foreign'
     WHEN like_(path, '^(torch|triton|tensorflow|keras|tf_keras|jax)/|torchinductor_|^<eval_with_key>')
+        OR bare_jax_files AND is_jax_file(path)
         THEN 'framework'
     WHEN path <> replace(name, '\', '/')
         OR like_(path, '^<(frozen|string|__array)')
@@ -84,7 +94,6 @@ CREATE MACRO python_role(name, path) AS CASE
         OR like_(path, '^(lightning\w*|pytorch_lightning|deepspeed|vllm|sglang|flash\w+|einops|peft|flax)/')
         OR like_(path, '^(stable_baselines3|deepxde|mlagents\w*|ray|hydra|click|absl|IPython|ipykernel)/')
         OR like_(path, '^(tornado|zmq|traitlets|tokenizers|pyarrow)/|^typing_extensions')
-        OR like_(path, '^(pxla|pjit|traceback_util|tree_util|xla_bridge)\.py')   -- JAX gives only file names
         THEN 'library'
     ELSE 'user' END;
 
@@ -109,12 +118,12 @@ SELECT label_id, name, role,
          ELSE kind END::span_kind AS kind
 FROM (
     SELECT *, kind = 'python' OR kind IN ('op', 'range') AND like_(name, '(\.py|>)\(\d+\): \S+$') AS is_frame,
-        CASE WHEN is_frame THEN python_role(name, package_path(name))
+        CASE WHEN is_frame THEN python_role(name, package_path(name), are_bare)
              WHEN kind = 'api' THEN api_role(name)
              WHEN kind = 'os' THEN os_role(name)
              WHEN kind = 'overhead' THEN overhead_role(name)
              ELSE op_role(name) END AS role
-    FROM (SELECT DISTINCT label_id, kind, name FROM label_of)
+    FROM (SELECT DISTINCT label_id, kind, name FROM label_of), jax_files
 )
 ORDER BY label_id;
 

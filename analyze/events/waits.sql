@@ -1,6 +1,6 @@
 -- Where the host was blocked on the device, and on which activity. A wait that happened to be free is
 -- listed too, with no length, because under another scenario it may not be.
--- Needs: calls, work, work_names, queue_depth. Makes: copy_calls, waits, blocked.
+-- Needs: calls, work, work_names, queue_depth. Makes: copy_calls, blocking_launches, waits, blocked.
 
 -- Host and device clocks disagree by a few microseconds.
 CREATE MACRO clock_tolerance_ns() AS 5_000;
@@ -44,6 +44,22 @@ SELECT c.span_id, c.pid, c.start_ns, c.end_ns, w.activity_id, w.start_ns AS copy
 FROM work w JOIN work_names USING (kind, name_id) JOIN calls c ON c.span_id = launch_id JOIN labels l USING (label_id)
 WHERE (to_host OR to_device) AND c.role <> 'launch'
 QUALIFY row_number() OVER (PARTITION BY c.span_id ORDER BY w.end_ns DESC, activity_id) = 1;
+
+-- With CUDA_LAUNCH_BLOCKING, a launch returns only once its kernel has ended. A short kernel may end that soon by
+-- chance, so either nearly all do, long ones among them, or the capture saw the setting.
+CREATE TABLE blocking_launches AS
+WITH kernels AS NOT MATERIALIZED (
+    SELECT *, end_ns <= launch_end_ns AND start_ns >= launch_start_ns AS within_call FROM work
+    WHERE kind = 'kernel' AND launch_id IS NOT NULL
+),
+blocking AS (
+    SELECT pid FROM kernels GROUP BY pid
+    HAVING avg(within_call::INTEGER) >= 0.9 AND (
+        count(*) FILTER (within_call AND end_ns - start_ns > 2 * unthrottled_launch_ns()) >= 10
+        OR EXISTS (FROM raw_facts WHERE key = 'machine.env.CUDA_LAUNCH_BLOCKING' AND value = '1'))
+)
+SELECT launch_id AS span_id, pid, min(start_ns) AS start_ns, max(end_ns) AS end_ns, arg_max(activity_id, end_ns) AS activity_id
+FROM kernels SEMI JOIN blocking USING (pid) WHERE within_call GROUP BY ALL;
 
 CREATE TABLE waits AS
 WITH usual AS (
@@ -89,7 +105,9 @@ FROM resolved WHERE awaited IS NOT NULL AND (reason <> 'queue' OR done_ns > star
 UNION ALL   -- then the copy itself
 SELECT span_id, pid, cause, least(greatest(copy_start_ns, start_ns), end_ns), least(greatest(copy_end_ns, start_ns), end_ns),
     activity_id, false
-FROM copy_calls WHERE blocks AND copy_end_ns <= end_ns + clock_tolerance_ns();
+FROM copy_calls WHERE blocks AND copy_end_ns <= end_ns + clock_tolerance_ns()
+UNION ALL
+SELECT span_id, pid, 'launch', start_ns, end_ns, activity_id, false FROM blocking_launches;
 
 DROP TABLE finished;
 DROP TABLE issued;

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -49,6 +50,7 @@ class Stacks:
 
     def __init__(self, spans: Spans) -> None:
         self.root = Stack(-1, Label("(no record)", "", ""))
+        self._labels = spans.labels
         self.has_ops = any(label.kind == "op" for label in spans.labels)
         self.parent: Array = np.append(spans.stack, np.int32(-1))[spans.parent[spans.example]]
         self.label: Array = spans.label[spans.example]
@@ -67,8 +69,34 @@ class Stacks:
 
     def within(self, test: Callable[[Stack], bool]) -> Array:
         """The stacks that pass the test, and all that they call."""
-        passes = self.mask(test)[:-1].astype(np.int32)
-        return np.append(intervals.sum_over_ancestors(self.parent, passes) > 0, False)
+        return self.under(self.mask(test))
+
+    def labelled(self, test: Callable[[Label], object]) -> Array:
+        """The stacks whose innermost call passes the test. Much quicker than `mask`."""
+        passes = np.array([bool(test(label)) for label in self._labels], bool)
+        return np.append(passes[self.label], False)
+
+    def under(self, marked: Array) -> Array:
+        """The marked stacks, and all that they call."""
+        return np.append(intervals.sum_over_ancestors(self.parent, marked[:-1].astype(np.int32)) > 0, False)
+
+    def nearest(self, wanted: Array) -> Array:
+        """For each stack, the innermost wanted one among itself and its callers, or -1."""
+        found = np.append(np.where(wanted[:-1], np.arange(len(self.parent)), self.parent), -1)
+        while ((further := found[found]) != found).any():
+            found = further
+        return found
+
+    @cached_property
+    def forward_op(self) -> Array:
+        """For each stack within a backward op, the stack of its forward op; else -1."""
+        own = np.array([stack.forward.id if stack.forward else -1 for stack in self.all])
+        return np.asarray(own[self.nearest(own >= 0)])
+
+    def with_backward(self, marked: Array) -> Array:
+        """The marked stacks, all that they call, and the backward pass of those ops."""
+        inside = self.under(marked)
+        return np.asarray(inside | inside[self.forward_op])
 
     def inclusive(self, own: Array) -> Array:
         """Add each stack's figure to all of its callers'. The last becomes the total."""

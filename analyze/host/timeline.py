@@ -33,13 +33,15 @@ class Timelines:
         self._cause_of = np.full(len(spans.stack) + 1, -1, np.int8)
         self._cause_of[special["span_id"]] = [CAUSE_CODE[cause] for cause in special["cause"]]
         self._cause_of[:-1] = self._cause_of[spans.outermost_call]
+        is_compiler = np.array([label.name.endswith("(dynamo_timed)") for label in spans.labels], bool)
+        self._compiling = np.flatnonzero(is_compiler[spans.label])
         self._foregrounds: dict[int | None, Timeline] = {}
 
     def is_main(self, thread: int) -> bool:
         return bool(self._threads[thread]["is_main"])
 
     def thread(self, thread: int) -> Timeline:
-        return self._judge(*self._spans.leaves(thread))
+        return self._judge(thread, *self._spans.leaves(thread))
 
     def foreground(self, pid: int | None) -> Timeline:
         """A process's main thread, or, while that waits, whichever launching thread is at work."""
@@ -55,7 +57,7 @@ class Timelines:
                 np.copyto(span, helper_span, where=(helper_span >= 0) & self._may_be_waiting(span))
                 times = both
                 del helper_times, helper_span
-            self._foregrounds[pid] = self._judge(times, span)
+            self._foregrounds[pid] = self._judge(main, times, span)
         return self._foregrounds[pid]
 
     def _may_be_waiting(self, span: Array) -> Array:
@@ -78,6 +80,12 @@ class Timelines:
         has_begun = np.append(starts[order], intervals.NEVER)[first_open] <= times[:-1]
         return times, np.where(has_begun, np.append(span[order], np.int32(-1))[first_open], np.int32(-1))
 
-    def _judge(self, times: Array, span: Array) -> Timeline:
-        stack = self._stack_of[span]
-        return Timeline(times, stack, self._rules.judge(times, stack, self._cause_of[span]))
+    def _judge(self, thread: int, times: Array, span: Array) -> Timeline:
+        spans, stack = self._spans, self._stack_of[span]
+        cause = self._rules.judge(times, stack, self._cause_of[span])
+        # Python frames that are recorded while torch compiles may end too late, and so hide its range from
+        # the stacks within. Time says what nesting does not.
+        for row in self._compiling[spans.thread[self._compiling] == thread].tolist():
+            first, last = times.searchsorted([spans.start[row], spans.end[row]])
+            cause[first:last] = CAUSE_CODE["warmup"]
+        return Timeline(times, stack, cause)

@@ -1,5 +1,5 @@
 -- What shows that traces are ranks of one job, and which rank is late.
--- Needs: trace_bounds, work, host_spans, labels, periods, focus. Makes: nothing.
+-- Needs: trace_bounds, work, host_spans, labels, periods, focus, functions, ranges. Makes: nothing.
 
 -- name: recorded
 -- On the trace's own clock, which the ranks of one torch job share.
@@ -20,3 +20,12 @@ collectives AS (
 SELECT count(c.start_ns) AS calls, coalesce(sum(c.end_ns - c.start_ns), 0) AS ns
 FROM periods p LEFT JOIN collectives c ON c.start_ns >= p.start_ns AND c.start_ns < p.end_ns
 GROUP BY step ORDER BY step;
+
+-- name: costs
+-- The user's own functions; in a trace with none, its ranges. A late rank spends longer in one of them.
+WITH functions_of_the_user AS (
+    SELECT name, host_ns FROM functions
+    WHERE name IN (SELECT name FROM labels WHERE role = 'user') AND NOT ends_with(name, '>')
+)
+FROM (FROM functions_of_the_user UNION ALL SELECT name, host_ns FROM ranges WHERE NOT EXISTS (FROM functions_of_the_user))
+ORDER BY host_ns DESC, name LIMIT 200;

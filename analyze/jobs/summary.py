@@ -26,13 +26,14 @@ class Row:
     busy_ns: int | None = None
     idle_ns: int | None = None
     busy_percent: float | None = None
-    finding: str | None = None  # the one with the largest gain
+    finding: str | None = None  # the first
     saving_ns: int | None = None
     warnings: str | None = None
     job: int | None = None
     rank: int | None = None
     world_size: int | None = None
     waited_for: bool | None = None  # None unless its job clearly has a late rank
+    share: float | None = None  # of the step, which the first finding would save
 
 
 @dataclass
@@ -44,6 +45,7 @@ class Peer:
     captured: bool
     collectives: int
     collective_ns: list[int]  # by step
+    costs: dict[str, int] = field(default_factory=dict)  # of the user's functions and ranges, over the window
 
 
 @dataclass
@@ -77,7 +79,8 @@ def summarise(db: Database, report: Report) -> Summary:
         row.device, row.busy_ns, row.idle_ns = device.name, device.busy_ns, device.idle_ns
         row.busy_percent = round(100 * device.busy_ns / max(window.duration_ns, 1), 1)
     if report.findings:
-        row.finding, row.saving_ns = report.findings[0].id, report.findings[0].saving_ns
+        first = report.findings[0]
+        row.finding, row.saving_ns, row.share = first.id, first.saving_ns, first.share
     is_rank = report.rank is not None and (report.world_size or 1) > 1
     return Summary(row, dict(selection.parts(report, device)), _peer(db, report) if is_rank else None)
 
@@ -85,5 +88,6 @@ def summarise(db: Database, report: Report) -> Summary:
 def _peer(db: Database, report: Report) -> Peer:
     [(start, end)] = db.ask("jobs/ranks.recorded").fetchall()
     steps = db.ask("jobs/ranks.collectives").fetchall()
+    costs = dict(db.ask("jobs/ranks.costs").fetchall())
     captured = "engine" in report.profiler
-    return Peer(start, end, captured, sum(calls for calls, _ in steps), [ns for _, ns in steps])
+    return Peer(start, end, captured, sum(calls for calls, _ in steps), [ns for _, ns in steps], costs)

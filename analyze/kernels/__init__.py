@@ -1,8 +1,11 @@
-"""What the device ran in the window, and how long that had waited since its launch."""
+"""What the device ran in the window: its kinds of work, their speed, and their wait since their launch."""
 
+from collections import Counter
 from dataclasses import dataclass
 
-from whyidle.analyze.results import MAX_ROWS, Kernel, Latency
+from whyidle.analyze.host.stacks import Stacks
+from whyidle.analyze.kernels import arithmetic, owners, peaks
+from whyidle.analyze.results import MAX_ROWS, Arithmetic, Collective, Device, GpuWork, Kernel, Latency
 from whyidle.analyze.storage.database import Database
 
 
@@ -10,9 +13,47 @@ from whyidle.analyze.storage.database import Database
 class DeviceWork:
     kernels: list[Kernel]
     latency: Latency | None
+    gpu_work: GpuWork | None
+    collectives: list[Collective]
 
 
-def describe(db: Database) -> DeviceWork:
-    db.ask("kernels/totals.prepare")
+def describe(db: Database, stacks: Stacks, device: Device | None) -> DeviceWork:
+    """`device` is the busiest."""
+    db.connection.register("stack_owners", owners.by_stack(stacks))
+    for topic in ("totals", "classes", "inputs"):
+        db.ask(f"kernels/{topic}.prepare")
+    if device is None:
+        return DeviceWork([], None, None, [])
+    kernels = db.rows(Kernel, "kernels/totals.top", limit=MAX_ROWS)
+    known = {name: rest for name, *rest in db.ask("kernels/classes.by_name").fetchall()}
+    for kernel in kernels:
+        kernel.category, kernel.source = known.get(kernel.name, (None, None))
     latency = next((Latency(**row.pop("depth"), **row) for row in db.dicts("kernels/totals.latency")), None)
-    return DeviceWork(db.rows(Kernel, "kernels/totals.top", limit=MAX_ROWS), latency)
+    has_collectives = db.one("kernels/totals.has_collectives")
+    collectives = db.rows(Collective, "kernels/inputs.collective_totals") if has_collectives else []
+    return DeviceWork(kernels, latency, _gpu_work(db, device), collectives)
+
+
+def _gpu_work(db: Database, device: Device) -> GpuWork:
+    classes = Counter({"copy": device.copy_ns, "collective": device.collective_ns})
+    phases: Counter[str] = Counter()
+    for category, phase, ns in db.ask("kernels/classes.by_class_and_phase").fetchall():
+        classes[category] += ns
+        phases[phase] += ns
+    has_shapes = db.one("kernels/totals.has_shapes")
+    rows = arithmetic.measure(db, peaks.find(device.name)) if has_shapes else []
+    window_ns = max(device.busy_ns + device.idle_ns, 1)
+    return GpuWork(
+        classes=dict((+classes).most_common()),
+        phases=dict(phases.most_common()) if phases["backward"] else {},
+        arithmetic=rows[:MAX_ROWS],
+        tflops=sum(row.tflops * row.device_ns for row in rows) / window_ns if rows else None,
+        peak_tflops=_main_peak(rows),
+    )
+
+
+def _main_peak(rows: list[Arithmetic]) -> float | None:
+    times: Counter[float | None] = Counter()
+    for row in rows:
+        times[row.peak_tflops] += row.device_ns
+    return times.most_common(1)[0][0] if rows else None

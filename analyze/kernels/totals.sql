@@ -45,3 +45,9 @@ SELECT count(*) AS kernels,
         AND time_ns BETWEEN host_start() AND host_end()) AS depth
 FROM activities WHERE in_window AND kind = 'kernel' AND device = focus_device() AND latency_ns IS NOT NULL
 HAVING count(*) > 0;
+
+-- name: has_collectives
+SELECT EXISTS (FROM work_names WHERE class = 'collective');
+
+-- name: has_shapes
+SELECT EXISTS (FROM raw_inputs);

@@ -11,10 +11,6 @@ from whyidle.analyze.storage.database import Database
 
 
 def load(db: Database, path: Path, progress: Progress | None = None) -> None:
-    if not path.exists():
-        raise TraceError("there is no such file or folder.")
-    if path.is_dir():
-        path = folder.choose(db, path)
     if not path.is_file():
         raise TraceError(f"{path.name} is missing or is not a regular file. Save the trace to a file first.")
     found = formats.recognise(Source(path).head())

@@ -1,6 +1,7 @@
 """Folders: a capture of `whyidle run`, or a profiler's log folder."""
 
 import json
+import re
 import statistics
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,12 +9,14 @@ from typing import Annotated, Any
 import msgspec
 
 from whyidle.analyze.errors import TraceError
+from whyidle.analyze.readers.source import Source
 from whyidle.analyze.storage.database import Database
 
 MANIFEST = "capture.json"
 VERSIONS = (1, 2)  # each is a superset of the one before
 # In order of preference: JAX writes both, and cuts the JSON short.
 LOG_PATTERNS = ("*.xplane.pb", "*.trace.json*")
+EVENT_LIST = re.compile(rb'"traceEvents"\s*:')
 
 Number = float | None
 Durations = list[Annotated[float, msgspec.Meta(ge=0, le=1e18)]]
@@ -52,6 +55,7 @@ class Note(msgspec.Struct):
 
 class Capture(msgspec.Struct):
     traces: list[Recording]
+    version: int = 1
     engine: str | None = None
     machine: dict[str, Any] | None = None
     gpu_samples: list[GpuSample] | None = None
@@ -70,26 +74,26 @@ def traces_in(folder: Path) -> list[Path]:
     for pattern in LOG_PATTERNS:
         if found := sorted(folder.rglob(pattern)):
             return found
-    return []
+    # The ranks of a job are often saved as rank0.json and so on.
+    return sorted(filter(_has_events, folder.glob("*.json*")))
 
 
-def choose(db: Database, folder: Path) -> Path:
-    """The one file to analyse."""
+def choose(folder: Path) -> list[Path]:
+    """The files to analyse: one trace, or perhaps the ranks of a job."""
     found = traces_in(folder)
-    if is_capture(folder):
-        if not found:
-            notes = " ".join(note.message for note in _manifest(folder).notes or [])
-            raise TraceError(f"nothing was recorded in this capture. {notes}")
-        if len(found) > 1:
-            db.warn(
-                "several_traces",
-                f"This capture has {len(found)} traces, and the report is about the first, {found[0].name}. "
-                "`whyidle batch FOLDER -o DIR` reports on all, and names the rank that the others wait for.",
-            )
-    elif len(found) != 1:
-        holds = f"{len(found)} traces, such as {found[-1].relative_to(folder)}" if found else "no capture"
-        raise TraceError(f"this folder holds {holds}. Name one trace file, or use `whyidle batch` for all.")
-    return found[0]
+    if is_capture(folder) and not found:
+        notes = " ".join(note.message for note in _manifest(folder).notes or [])
+        raise TraceError(f"nothing was recorded in this capture. {notes}")
+    if not found:
+        raise TraceError("this folder holds no capture. Name one trace file, or use `whyidle batch` for all.")
+    return found
+
+
+def _has_events(file: Path) -> bool:
+    try:
+        return file.is_file() and EVENT_LIST.search(Source(file).head()) is not None
+    except (TraceError, OSError):
+        return False
 
 
 def describe(db: Database, file: Path) -> None:
@@ -103,8 +107,10 @@ def describe(db: Database, file: Path) -> None:
     for key, value in ((capture.machine or {}) | (recording.machine or {})).items():
         db.fact(f"machine.{key}", None if value == "unknown" else value)
     if len(capture.traces) > 1:
-        db.fact("rank", recording.rank)
-        db.fact("world_size", len(capture.traces))
+        db.fact_if_absent("rank", recording.rank)
+        db.fact_if_absent("world_size", max(len(capture.traces), (capture.traces[-1].rank or 0) + 1))
+    # Format 1 timed its steps after a first short profile, which leaves a process slower.
+    db.fact("timed_before_profiling", "true" if capture.version > 1 else None)
     db.fact("profiler.engine", capture.engine)
     db.fact("profiler.with_stack", "on" if recording.stacks else None)
     db.fact("capture.step_source", recording.step_source)

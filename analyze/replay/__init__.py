@@ -1,19 +1,33 @@
-"""Replays the recording with changes, to tell what each would gain."""
+"""Replays the recording: with the profiler taken out, and with each of the usual changes."""
 
 from dataclasses import dataclass
 
-from whyidle.analyze.replay import what_if
+from whyidle.analyze.attribution import Attribution
+from whyidle.analyze.replay import program, what_if
+from whyidle.analyze.replay.edit import Edit
 from whyidle.analyze.replay.engine import Replay
 from whyidle.analyze.replay.graph import Graph
-from whyidle.analyze.results import WhatIf
+from whyidle.analyze.replay.program import Program
+from whyidle.analyze.replay.true_step import TrueStep
+from whyidle.analyze.results import WhatIf, Window
 
 
 @dataclass
 class Prediction:
-    replay: Replay
+    recorded: Program
+    program: Program  # the unprofiled one if the true step is known and fits the trace, else the recorded one
+    true_step: TrueStep | None
     what_if: dict[str, WhatIf]
 
 
-def predict(graph: Graph, has_steps: bool, has_device: bool, has_input: bool) -> Prediction:
+def predict(
+    graph: Graph, window: Window, attributed: Attribution, true_step: TrueStep | None, has_input: bool
+) -> Prediction:
     replay = Replay(graph)
-    return Prediction(replay, what_if.run(replay, has_steps, has_device, has_input))
+    as_recorded = replay.run(Edit())
+    recorded = Program(replay, as_recorded.duration_ns, window.duration_ns, attributed.parts, attributed.idle)
+    chosen = recorded
+    if true_step and window.steps:
+        chosen = program.without_profiler(recorded, true_step, window.steps) or recorded
+    rows = what_if.run(as_recorded, chosen, bool(window.steps), bool(attributed.devices), has_input)
+    return Prediction(recorded, chosen, true_step, rows)

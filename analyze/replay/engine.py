@@ -1,66 +1,97 @@
 """Replays the dependency graph with changed costs. Every wait, of host or device, comes out of the replay.
 
-The host is one chain of work: its clock at any recorded moment is the work done so far plus the waits so far.
 Activities that follow each other on one stream, with nothing between them that waits or is waited for, form a
 block. A block's end follows from two numbers, so the loop runs over blocks and not over kernels.
 """
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+import copy
+from dataclasses import dataclass
 
 import numpy as np
 
 from whyidle.analyze.events import intervals
-from whyidle.analyze.host.timeline import Timeline
-from whyidle.analyze.parts import CAUSES
+from whyidle.analyze.replay.clock import HostClock
+from whyidle.analyze.replay.edit import Edit
 from whyidle.analyze.replay.graph import USUAL_TURNAROUND_NS, Graph
 from whyidle.analyze.storage.database import Array
 
-RUN, WAIT, WAIT_FOR_ALL, END_STEP = range(4)
+RUN, WAIT, WAIT_FOR_ALL, END_STEP, SKIPPED = range(5)
 LONG_AGO = -1e30
-
-
-@dataclass(frozen=True)
-class Edit:
-    """What a replay changes."""
-
-    host: Mapping[str, float] = field(default_factory=dict)  # a factor on host time, by cause
-    device: Mapping[str, float] = field(default_factory=dict)  # on computes, communicates or transfers
-    skip: tuple[str, ...] = ()  # waits that go away: is_sync, is_free, is_copy
-    segments: Callable[[Timeline], Array] | None = None  # a further factor per segment of host time
-    graphs: bool = False  # one launch per step
-
-    @classmethod
-    def without(cls, cause: str) -> "Edit":
-        part = CAUSES[cause]
-        return cls(
-            host={cause: 0},
-            device={part.removes_work: 0} if part.removes_work else {},
-            skip=(part.removes_wait,) if part.removes_wait else (),
-            graphs=part.replaced_by_graph,
-        )
 
 
 @dataclass
 class Outcome:
     duration_ns: int
-    step_ns: int
+    step_ns: int  # the median
+
+
+@dataclass
+class Schedule:
+    """When everything happens in one replay."""
+
+    starts: Array  # of the graph's activities
+    ends: Array
+    waited: Array  # by the host in all, after each of the graph's waits
+    end: float  # of the last step
+
+
+@dataclass
+class _Played:
+    """The activities' figures are in the order of the blocks."""
+
+    duration: Array
+    elapsed: Array  # the running sum of durations and pauses
+    ready: Array  # when each could start, had the host never waited
+    free_at: list[float]  # for each block, when its stream was free
+    waited: list[float]  # and how long the host had waited by then
+    step_ends: list[float]
 
 
 class Replay:
     def __init__(self, graph: Graph) -> None:
-        self._start, self._host_start, self._step_ends = graph.start_ns, graph.host_start_ns, graph.step_ends
-        self._foreground, self._work, self._waits = graph.host, graph.work, graph.waits
-        self._launch_ns = graph.launch_ns
+        self.graph = graph
+        self.base = Edit()  # made in every run, before the run's own edit
+        self.stretch = 1.0  # on every result
         self._arrange_blocks()
-        self._prepare_clock()
+        self._moments = np.append(graph.work.anchor[self._runs], graph.step_ends)
+        self._clock = HostClock(graph, self._moments)
+
+    def on_top_of(self, base: Edit, stretch: float = 1.0) -> "Replay":
+        """The replay of another program, such as this one without its profiler."""
+        other = copy.copy(self)
+        other.base, other.stretch = base, stretch
+        return other
+
+    def run(self, edit: Edit) -> Outcome:
+        steps = np.diff(self._play(edit).step_ends, prepend=self.graph.start_ns) * self.stretch
+        return Outcome(round(steps.sum()), round(float(np.median(steps))))
+
+    def schedule(self) -> Schedule:
+        """With no edit but the base, and not stretched."""
+        played = self._play(Edit())
+        ends = np.empty(len(self._runs))
+        slack = played.ready + played.duration - played.elapsed
+        bounds = [*self._block_starts.tolist(), len(ends)]
+        for number, block in enumerate(np.flatnonzero(self._kind == RUN).tolist()):
+            rows = slice(bounds[number], bounds[number + 1])
+            before = played.elapsed[rows.start - 1] if rows.start else 0
+            launched = np.maximum.accumulate(slack[rows]) + played.waited[block]
+            ends[rows] = np.maximum(played.free_at[block] - before, launched) + played.elapsed[rows]
+        is_wait = (self._kind == WAIT) | (self._kind == WAIT_FOR_ALL)
+        waited = np.zeros(len(self.graph.waits["start_ns"]))
+        waited[self._row[is_wait]] = np.array(played.waited)[is_wait]
+        rows_in_graph = np.argsort(self._runs)
+        starts = ends - played.duration
+        return Schedule(
+            starts[rows_in_graph], ends[rows_in_graph], np.maximum.accumulate(waited), played.step_ends[-1]
+        )
 
     def _arrange_blocks(self) -> None:
-        work, waits = self._work, self._waits
-        count, steps = len(work.anchor), len(self._step_ends)
+        work, waits = self.graph.work, self.graph.waits
+        count, steps = len(work.anchor), len(self.graph.step_ends)
         # A step ends before what is issued at that instant; a wait comes after what it waits for.
         wait_key = np.maximum(waits["start_ns"] - 1, work.order_key[waits["awaited"]])
-        keys = np.concatenate([self._step_ends, work.order_key, wait_key])
+        keys = np.concatenate([self.graph.step_ends, work.order_key, wait_key])
         kind = np.repeat([END_STEP, RUN, WAIT], [steps, count, len(wait_key)])
         kind[steps + count :][waits["awaits_all"]] = WAIT_FOR_ALL
         tie = np.concatenate(
@@ -89,53 +120,36 @@ class Replay:
         self._stream, self._awaited = stream[begins].tolist(), block_of[awaited[begins]].tolist()
         self._block_starts = np.flatnonzero(begins[is_run])
 
-    def _prepare_clock(self) -> None:
-        """Find once where the moments that matter fall in the host's timeline."""
-        waits, times = self._waits, self._foreground.times
-        moments = [self._work.anchor[self._runs], waits["start_ns"], waits["end_ns"], self._step_ends]
-        self._sizes = np.cumsum([len(part) for part in moments])[:-1]
-        self._moments = np.clip(np.concatenate(moments), self._host_start, self._step_ends[-1])
-        self._segment = intervals.last_until(times, self._moments)
-        self._into_segment = self._moments - np.maximum(times[self._segment], self._host_start)
-        self._waits_before = np.searchsorted(waits["end_ns"], self._moments, "right")
-
-    def _work_before_segments(self, factor: Array) -> Array:
-        times = self._foreground.times
-        done = np.zeros(len(times))
-        for part in intervals.batches(len(factor)):
-            lengths = np.diff(times[part.start : part.stop + 1].clip(self._host_start, self._step_ends[-1]))
-            done[part.start + 1 : part.stop + 1] = done[part.start] + np.cumsum(lengths * factor[part])
-        return done
-
-    def _clock(self, edit: Edit) -> list[Array]:
-        """Host work done by each anchor, wait start, wait end and step end."""
-        factors = np.array([edit.host.get(cause, 1.0) for cause in CAUSES], np.float32)
-        factor = factors[self._foreground.cause]
-        if edit.segments:
-            factor *= edit.segments(self._foreground)
-        done = self._work_before_segments(factor)[self._segment]
-        clock = done + self._into_segment * factor[self._segment]
-        _, wait_start, wait_end, _ = np.split(clock, self._sizes)
-        clock = np.minimum(clock, np.append(wait_start, np.inf)[self._waits_before])
-        clock -= np.append(0, np.cumsum(wait_end - wait_start))[self._waits_before]
+    def _host_times(self, edit: Edit) -> tuple[Array, Array, Array]:
+        """The host's work so far at each launch, each wait and each step's end."""
+        graph = self.graph
+        factor = edit.host_factor(graph)
+        if self.base.segments is not None:
+            factor *= self.base.segments
+        clock, at_waits = self._clock.read(factor)
         if edit.graphs and len(self._runs):
-            steps_begun = np.searchsorted(self._step_ends, self._moments, "left") + 1
-            clock += self._launch_ns * steps_begun
-        return np.split(clock + self._host_start, self._sizes)
+            clock += graph.launch_ns * self._steps_begun(self._moments)
+            at_waits += graph.launch_ns * self._steps_begun(graph.waits["end_ns"])
+        return clock[: len(self._runs)], at_waits, clock[len(self._runs) :]
 
-    def run(self, edit: Edit) -> Outcome:
-        work, runs, starts = self._work, self._runs, self._block_starts
-        anchors, _, wait_ends, step_ends = self._clock(edit)
-        duration = (work.columns["end_ns"] - work.columns["start_ns"]).astype(float)
-        for which, factor in edit.device.items():
-            duration[work.columns[which]] *= factor
+    def _steps_begun(self, moments: Array) -> Array:
+        return np.searchsorted(self.graph.step_ends[:-1], moments, "left") + 1
+
+    def _play(self, edit: Edit) -> _Played:
+        graph, work, runs, starts = self.graph, self.graph.work, self._runs, self._block_starts
+        anchors, at_waits, step_ends = self._host_times(edit)
+        duration = work.columns["end_ns"] - work.columns["start_ns"]
+        duration = duration * edit.device_factor(graph) * self.base.device_factor(graph)
         turnaround = work.turnaround
         if edit.graphs and len(runs):
             turnaround = np.minimum(turnaround, min(np.median(turnaround), USUAL_TURNAROUND_NS))
         duration, turnaround = duration[runs], np.maximum(turnaround[runs], -np.roll(duration, 1)[runs])
         # Work issued before the host's first step is ready from the window's start.
-        earlier = work.order_key[runs] < self._host_start
-        ready = np.where(earlier, self._start, anchors + work.latency[runs])
+        earlier = work.order_key[runs] < graph.host_start_ns
+        ready = np.where(earlier, graph.start_ns, anchors + work.latency[runs])
+        if edit.activities is not None:
+            never_launched = edit.activities[runs] == 0
+            ready[never_launched], turnaround[never_launched] = LONG_AGO, 0
         elapsed = np.cumsum(duration + turnaround)
 
         # A block ends `length` after its stream is free, and no sooner than `due` plus the host's waits.
@@ -146,33 +160,33 @@ class Replay:
             length[is_block] = np.diff(at_end, prepend=0)
             due[is_block] = np.maximum.reduceat(ready + duration - elapsed, starts) + at_end
         kind = self._kind.copy()
-        is_wait = (kind == WAIT) | (kind == WAIT_FOR_ALL)
-        due[is_wait] = wait_ends[self._row[is_wait]]
+        waits = np.flatnonzero((kind == WAIT) | (kind == WAIT_FOR_ALL))
+        due[waits] = at_waits[self._row[waits]]
         due[kind == END_STEP] = step_ends
-        for which in edit.skip:
-            kind[np.flatnonzero(is_wait)[self._waits[which][self._row[is_wait]]]] = -1
-        steps = np.diff(self._step_through(kind.tolist(), length.tolist(), due.tolist()), prepend=self._start)
-        return Outcome(round(steps.sum()), round(float(np.median(steps))))
+        kind[waits[edit.skips(graph)[self._row[waits]]]] = SKIPPED
+        played = _Played(duration, elapsed, ready, [], [], [])
+        self._step_through(kind.tolist(), length.tolist(), due.tolist(), played)
+        return played
 
-    def _step_through(self, kinds: list[int], lengths: list[float], dues: list[float]) -> list[float]:
-        """When each step ends."""
+    def _step_through(
+        self, kinds: list[int], lengths: list[float], dues: list[float], played: _Played
+    ) -> None:
         ends = [LONG_AGO] * (len(kinds) + 1)
-        free = [float(self._start)] * (max(self._stream) + 1)
-        latest = float(self._start)
+        latest = free_at = float(self.graph.start_ns)
+        free = [latest] * (max(self._stream) + 1)
         waited = 0.0
-        step_ends = []
         for block, (kind, length, due, stream, awaited) in enumerate(
             zip(kinds, lengths, dues, self._stream, self._awaited, strict=True)
         ):
             if kind == RUN:
-                ends[block] = free[stream] = end = max(
-                    max(free[stream], ends[awaited]) + length, due + waited
-                )
-                latest = max(latest, end)
+                free_at = max(free[stream], ends[awaited])
+                ends[block] = free[stream] = max(free_at + length, due + waited)
+                latest = max(latest, ends[block])
             elif kind == WAIT:
                 waited = max(waited, ends[awaited] - due)
             elif kind == WAIT_FOR_ALL:
                 waited = max(waited, latest - due)
             elif kind == END_STEP:
-                step_ends.append(max(latest, due + waited))
-        return step_ends
+                played.step_ends.append(max(latest, due + waited))
+            played.free_at.append(free_at)
+            played.waited.append(waited)

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from whyidle.analyze.events import intervals
+from whyidle.analyze.host import HostWork
 from whyidle.analyze.host.timeline import Timeline
+from whyidle.analyze.replay import profiler_cost
 from whyidle.analyze.storage.database import Array, Columns, Database
 
 # What the driver usually adds, for traces that never show it.
@@ -40,19 +42,23 @@ class Graph:
         Columns  # the host's: start_ns, end_ns, awaited (a row of work), awaits_all, and a mark for each kind
     )
     launch_ns: int  # what one launch costs the host
+    recording_cost: (
+        Array  # what a usual profiler adds to each of the host's segments, in profiler_cost.UNIT_NS
+    )
 
 
-def build(db: Database, foreground: Timeline) -> Graph:
+def build(db: Database, host: HostWork) -> Graph:
     periods = db.columns("steps/window.periods")
     work = _activities(db)
     return Graph(
         start_ns=int(periods["start_ns"][0]),
         host_start_ns=int(periods["host_start_ns"][0]),
         step_ends=periods["host_end_ns"],
-        host=foreground,
+        host=host.foreground,
         work=work,
         waits=_host_waits(db, work),
         launch_ns=db.one("replay/graph.usual_launch"),
+        recording_cost=profiler_cost.by_segment(host.stacks, host.foreground),
     )
 
 

@@ -9,7 +9,7 @@ WITH own AS (
     FROM window_work WHERE pid = focus_pid()
 )
 SELECT activity_id, dense_rank() OVER (ORDER BY device, stream)::INTEGER - 1 AS stream, start_ns, end_ns,
-    coalesce(launch_id, -1) AS launch_id,
+    coalesce(launch_id, -1) AS launch_id, coalesce(stack_id, -1) AS stack_id, device = focus_device() AS on_busiest,
     least(launch_start_ns, start_ns) AS issued_ns, coalesce(launch_end_ns, start_ns) AS returned_ns,
     own.class = 'compute' AS computes, own.class = 'collective' AS communicates, to_host OR to_device AS transfers
 FROM own JOIN work_names USING (kind, name_id)
@@ -17,8 +17,9 @@ ORDER BY device, own.stream, activity_id;
 
 -- name: waits
 SELECT greatest(start_ns, host_start()) AS start_ns, least(end_ns, host_end()) AS end_ns,
-    awaited, awaits_all, reason = 'sync' AS is_sync, reason = 'memory' AS is_free, reason = 'transfer' AS is_copy
-FROM waits
+    awaited, awaits_all, reason = 'sync' AS is_sync, reason = 'memory' AS is_free, reason = 'transfer' AS is_copy,
+    reason = 'launch' AS is_launch, stack_id
+FROM waits JOIN (SELECT span_id, stack_id FROM calls) USING (span_id)
 WHERE pid = focus_pid() AND end_ns >= host_start() AND start_ns <= host_end()
 ORDER BY start_ns, end_ns, span_id, awaited;
 

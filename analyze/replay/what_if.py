@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 
 from whyidle.analyze.parts import CAUSES
-from whyidle.analyze.replay.engine import Edit, Outcome, Replay
+from whyidle.analyze.replay.edit import Edit
+from whyidle.analyze.replay.engine import Outcome
+from whyidle.analyze.replay.program import Program
 from whyidle.analyze.results import WhatIf
 
 
@@ -50,22 +52,32 @@ SCENARIOS = {
 NEED_A_DEVICE = ("no_syncs", "cuda_graphs", "gpu_2x")
 
 
-def run(replay: Replay, has_steps: bool, has_device: bool, has_input: bool) -> dict[str, WhatIf]:
-    outcomes: dict[str, Outcome] = {}
+def run(
+    as_recorded: Outcome, program: Program, has_steps: bool, has_device: bool, has_input: bool
+) -> dict[str, WhatIf]:
+    unchanged = program.replay.run(Edit()) if program.unprofiled else as_recorded
     rows = {}
     for name, scenario in SCENARIOS.items():
-        applies = has_device or name not in NEED_A_DEVICE
-        outcome = outcomes[name] = replay.run(scenario.edit) if applies else outcomes["as_recorded"]
+        assumes = scenario.assumes
+        if name == "as_recorded":
+            outcome = as_recorded
+        elif name in NEED_A_DEVICE and not has_device:
+            outcome, assumes = unchanged, "No change: this trace has no GPU activity."
+        elif name == "no_input_wait" and not has_input:
+            outcome = unchanged
+            assumes = (
+                "No change, but this trace marks no data loading: any that there is counts as other code."
+            )
+        else:
+            outcome = program.replay.run(scenario.edit)
+        saving = 0 if name == "as_recorded" else max(unchanged.duration_ns - outcome.duration_ns, 0)
         rows[name] = WhatIf(
             scenario=name,
             duration_ns=outcome.duration_ns,
             step_ns=outcome.step_ns if has_steps else None,
-            saving_ns=max(outcomes["as_recorded"].duration_ns - outcome.duration_ns, 0),
+            saving_ns=saving,
             title=scenario.title,
-            assumes=scenario.assumes if applies else "No change: this trace has no GPU activity.",
+            assumes=assumes,
+            share=round(min(saving / max(program.duration_ns, 1), 1), 4),
         )
-    if not has_input:
-        rows[
-            "no_input_wait"
-        ].assumes = "No change, but this trace marks no data loading: any that there is counts as other code."
     return rows

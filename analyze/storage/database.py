@@ -129,6 +129,10 @@ class Database:
         if value is not None and value != "":
             self.connection.execute("INSERT INTO raw_facts VALUES (?, ?)", [key, _storable(value)])
 
+    def fact_if_absent(self, key: str, value: object) -> None:
+        if not self.connection.execute("FROM raw_facts WHERE key = ?", [key]).fetchall():
+            self.fact(key, value)
+
     def device(self, device: int, name: object) -> None:
         self.connection.execute("INSERT INTO raw_devices VALUES (?, ?)", [device, _storable(name)])
 

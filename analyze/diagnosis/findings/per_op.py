@@ -1,73 +1,59 @@
 """The framework's cost for each op is more than the op's work."""
 
+import re
+
 import numpy as np
 
+from whyidle.analyze.diagnosis import advice
 from whyidle.analyze.diagnosis.evidence import Evidence
-from whyidle.analyze.diagnosis.findings.phrases import amount, finding, rate, waits
-from whyidle.analyze.diagnosis.places import TimeByStack
+from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, amount, rate, waits
 from whyidle.analyze.events import intervals
-from whyidle.analyze.host.stacks import Stack
-from whyidle.analyze.host.timeline import Timeline
 from whyidle.analyze.parts import CAUSE_CODE
-from whyidle.analyze.replay.engine import Edit
-from whyidle.analyze.results import Finding
+from whyidle.analyze.replay.edit import Edit
 from whyidle.analyze.storage.database import Array
-from whyidle.analyze.wording import brief, duration, percent
+from whyidle.analyze.wording import brief, duration
 
-# Its frames show only part of a mode's cost, and the fix is one line.
-TORCH_FUNCTION_SHARE = 0.02
+# A model is tiny when a whole step's kernels take no longer than this: about what a CPU needs for a few dozen
+# small ops. A deeper model of small kernels does better with a CUDA graph.
+TINY_STEP_NS = 300_000
 # A fused or foreach optimizer needs a handful of ops, whatever the number of parameters.
 PER_PARAMETER_OPS = 16
-
-GRAPH_FIXES = {
-    "torch": (
-        'Launch fewer, larger kernels: try torch.compile(model, mode="reduce-overhead"), which fuses ops and '
-        "uses CUDA graphs, or a larger batch."
-    ),
-    "xla": (
-        "Launch fewer, larger kernels: compile the whole step with tf.function(jit_compile=True) or "
-        "jax.jit, or use a larger batch."
-    ),
-    "any": (
-        "Launch fewer, larger kernels: capture the step in a CUDA graph and replay it, fuse small kernels "
-        "(torch.compile does both from Python), or use a larger batch."
-    ),
-}
+# Each of torch's optimizers has the quickest of these forms that it offers. Others have neither.
+FUSED = ("Adam", "AdamW", "SGD")
+FOREACH = ("Adadelta", "Adafactor", "Adagrad", "Adamax", "ASGD", "NAdam", "RAdam", "RMSprop", "Rprop")
 
 
-def dispatch(evidence: Evidence) -> Finding | None:
+def dispatch(evidence: Evidence) -> Candidate | None:
     # Without the GPU's events, a launch that waited for the GPU cannot be told from a slow one.
     if not evidence.matters("dispatch") or evidence.lost_device_events:
         return None
     time = evidence.idle_in("dispatch", "launch_latency")
-    source = evidence.facts.get("format", "")
     summary = f"{waits(evidence, evidence.losses['dispatch'])} on the fixed cost of calling each op."
-    fix = GRAPH_FIXES["torch" if source == "torch" else "any" if source == "nsys" else "xla"]
-    basis = "If one CUDA graph a step replaced the per-op work."
+    fixes, basis = advice.FEWER_LAUNCHES, "If one CUDA graph a step replaced the per-op work."
     sizes = evidence.kernel_sizes
     if not evidence.has_device:
-        fix = (
-            "Call fewer, larger ops: use a larger batch, replace Python loops with tensor ops, or compile "
-            "the model."
+        fixes, basis = (
+            advice.FEWER_OPS_ON_THE_CPU,
+            "At most: on a CPU this time includes the small ops' own arithmetic.",
         )
-        basis = "At most: on a CPU this time includes the small ops' own arithmetic."
     elif sizes["launches"]:
-        start = evidence.window.start_ns
-        _, cause, length = evidence.host_time(start, start + evidence.window.duration_ns)
-        each = length[cause == CAUSE_CODE["dispatch"]].sum() / sizes["launches"]
+        each = (
+            evidence.segment_ns[evidence.foreground.cause == CAUSE_CODE["dispatch"]].sum() / sizes["launches"]
+        )
         summary += (
             f" One thread makes {rate(evidence, sizes['launches'], 'launch', 'launches')} at "
-            f"{duration(each)} of host time each, and the median kernel runs for "
+            f"{duration(each)} of CPU time each, and the median kernel runs for "
             f"{duration(sizes['median_ns'])}."
         )
     if top := time.top(lambda label: label.kind == "op", outermost=True):
         summary += f" Costliest ops: {time.listed(top)}."
-    return finding(
-        evidence, "dispatch", "Many small ops", summary, fix, time, evidence.gain("dispatch"), basis
+    fix, gain = advice.choose(fixes, evidence.software), evidence.gain("dispatch")
+    return Candidate(
+        "dispatch", "Many small ops", summary, fix, time, gain, basis, Edit.without("dispatch"), Aim.GENERAL
     )
 
 
-def too_small_for_gpu(evidence: Evidence) -> Finding | None:
+def too_small_for_gpu(evidence: Evidence) -> Candidate | None:
     sizes = evidence.kernel_sizes
     if (
         sizes["launch_ns"] is None
@@ -77,111 +63,124 @@ def too_small_for_gpu(evidence: Evidence) -> Finding | None:
         return None
     if evidence.share(evidence.losses["dispatch"] + evidence.losses["sync"]) < 0.5:
         return None
-    compute = evidence.parts.get("compute", 0)
-    return finding(
-        evidence,
+    if evidence.parts.get("compute", 0) > TINY_STEP_NS * (evidence.window.steps or 1):
+        return None
+    return Candidate(
         "too_small_for_gpu",
         "Work too small for a GPU",
         f"The average kernel runs for {duration(sizes['mean_ns'])}, less than the "
         f"{duration(sizes['launch_ns'])} that the call to launch it takes. The GPU computes for only "
-        f"{amount(evidence, compute)}. This is another way to win the time lost to many small ops, not a "
-        "further gain.",
-        "Give each op far more data, with a much larger batch, or try the CPU, where an op needs no launch.",
+        f"{amount(evidence, evidence.parts.get('compute', 0))}.",
+        f"{advice.choose(advice.USE_THE_CPU, evidence.software)} Or give each op far more data, with a "
+        "batch 100 times as large, which takes the GPU hardly longer.",
         evidence.idle_in("dispatch", "launch_latency", "sync"),
         evidence.gain("dispatch"),
-        "The per-op cost, which a much larger batch spreads thin.",
+        "The per-op cost, which a far larger batch spreads thin. The CPU keeps a part of it, so it gains "
+        "less.",
+        Edit.without("dispatch"),
+        part="dispatch",
+        because="the work is too small for a GPU: each kernel is shorter than its launch",
     )
 
 
-def per_parameter_optimizer(evidence: Evidence) -> Finding | None:
-    stacks, spans = evidence.stacks, evidence.spans
+def per_parameter_optimizer(evidence: Evidence) -> Candidate | None:
+    stacks, spans, timeline = evidence.stacks, evidence.spans, evidence.foreground
     if not evidence.worthwhile(evidence.losses["dispatch"]) or not spans.has("optimizer"):
         return None
     updates = evidence.db.columns("diagnosis/findings/per_op.optimizer_updates")
 
     def in_update(times: Array) -> Array:
-        return (
-            times
-            < np.append(updates["end_ns"], -intervals.NEVER)[
-                np.searchsorted(updates["start_ns"], times, "right") - 1
-            ]
-        )
+        ends = np.append(updates["end_ns"], -intervals.NEVER)
+        return np.asarray(times < ends[np.searchsorted(updates["start_ns"], times, "right") - 1])
 
-    inside = stacks.within(lambda stack: stack.label.role == "optimizer")
-    outermost_op = inside & stacks.mask(
-        lambda s: s.label.kind == "op" and s.parent is not None and s.parent.op < 0
+    inside = stacks.under(stacks.labelled(lambda label: label.role == "optimizer"))
+    outermost_op = stacks.labelled(lambda label: label.kind == "op") & (
+        stacks.op[np.append(stacks.parent, -1)] < 0
     )
-    ops = np.flatnonzero(outermost_op[spans.stack])
+    ops = np.flatnonzero((inside & outermost_op)[spans.stack])
     ops = ops[in_update(spans.start[ops])]
     # An update changes tensors in place; torch's grouped forms take many tensors in one call.
-    in_place = stacks.mask(
-        lambda s: s.label.name.endswith("_") and not s.label.name.startswith(("aten::_f", "aten::detach"))
-    )
-    grouped = stacks.mask(lambda s: s.label.name.startswith(("aten::_foreach", "aten::_fused")))
-    single = int(in_place[spans.stack[ops]].sum())
+    in_place = stacks.labelled(lambda label: re.fullmatch(r"(?!aten::_f|aten::detach).*_", label.name))
+    grouped = stacks.labelled(lambda label: label.name.startswith(("aten::_foreach", "aten::_fused")))
+    single = in_place[spans.stack[ops]].sum()
     if grouped[spans.stack[ops]].any() or single < PER_PARAMETER_OPS * max(len(updates["end_ns"]), 1):
         return None
-
-    def without_update(timeline: Timeline) -> Array:
-        stays: Array = ~inside[timeline.stack] | (timeline.cause != CAUSE_CODE["dispatch"])
-        stays[~stays] = ~in_update(timeline.times[:-1][~stays])
-        return stays
-
-    saving = evidence.saving(Edit(segments=without_update))
-    if not evidence.worthwhile(saving):
+    stays = ~inside[timeline.stack] | (timeline.cause != CAUSE_CODE["dispatch"])
+    stays[~stays] = ~in_update(timeline.times[:-1][~stays])
+    edit = Edit(segments=stays)
+    if not evidence.worthwhile(saving := evidence.saving(edit)):
         return None
-    return finding(
-        evidence,
+    time = evidence.by_stack(spans.stack[ops], spans.end[ops] - spans.start[ops])
+    [(name, _), *_] = time.top(lambda label: label.role == "optimizer") or [("", 0)]
+    return Candidate(
         "per_parameter_optimizer",
         "The optimizer updates one parameter at a time",
         f"Each optimizer step calls {len(ops) / len(updates['end_ns']):,.0f} small ops, where a grouped "
         "optimizer needs a handful.",
-        "Create the optimizer with fused=True or foreach=True (torch 1.12 or later).",
-        TimeByStack.of(
-            stacks, intervals.totals(spans.stack[ops], spans.end[ops] - spans.start[ops], len(stacks.all))
-        ),
-        saving,
-        "If the update cost the host nothing. This is part of the time under “Many small ops”.",
-    )
-
-
-def torch_function_mode(evidence: Evidence) -> Finding | None:
-    stacks = evidence.stacks
-    frames = [stack for stack in stacks.all if stack.label.role == "torch_function"]
-    if not frames:
-        return None
-
-    def is_detour(stack: Stack) -> bool:
-        return stack.label.role == "torch_function" or "torch/utils/_device.py" in stack.label.name.replace(
-            "\\", "/"
-        )
-
-    detour = stacks.mask(is_detour)
-    # The call is parsed once before the detour and once more within it.
-    detour[[frame.parent.id for frame in frames if frame.parent and frame.parent.label.role == "builtin"]] = (
-        True
-    )
-    saving = evidence.saving(Edit(segments=lambda timeline: ~detour[timeline.stack]))
-    if evidence.share(saving) < TORCH_FUNCTION_SHARE:
-        return None
-    [(calls,)] = evidence.db.ask("diagnosis/evidence.calls_with_role", roles=["torch_function"]).fetchall()
-    time = TimeByStack.of(stacks, evidence.idle.sum(axis=0) * detour)
-    top = time.top(lambda label: label.role == "torch_function")
-    name = top[0][0] if top else frames[0].label.name
-    fix = "Leave the TorchFunctionMode, or unwrap the tensor subclass, before the hot loop."
-    if "_device.py" in name:
-        fix = (
-            "This is torch.set_default_device or `with torch.device(...)`, perhaps in a library. Call "
-            "torch.set_default_device(None) once the model is built, and pass device= where tensors are made."
-        )
-    return finding(
-        evidence,
-        "torch_function_mode",
-        "Every torch call takes a detour through Python",
-        f"{rate(evidence, calls, 'call')} go through {brief(name)}, which adds "
-        f"{percent(saving, evidence.window.duration_ns)} to the time.",
-        fix,
+        _grouped_form(name.removeprefix("Optimizer.step#").removesuffix(".step"), evidence),
         time,
         saving,
-        "If the detour's own time went away. Recording Python stacks overstates it.",
+        "If the update cost the CPU nothing.",
+        edit,
+        Aim.KNOWN_FAULT,
+        "dispatch",
+        "the optimizer launches its ops for one parameter at a time",
+    )
+
+
+def _grouped_form(optimizer: str, evidence: Evidence) -> str:
+    if optimizer == "AdamW" and "hf_trainer" in evidence.software.audiences:
+        return 'Use the fused form: `TrainingArguments(..., optim="adamw_torch_fused")`.'
+    if optimizer in FUSED:
+        return (
+            f"Use the fused form: `torch.optim.{optimizer}(model.parameters(), ..., fused=True)`. Where an "
+            "older torch lacks it, use `foreach=True`."
+        )
+    if optimizer in FOREACH:
+        return f"Use the grouped form: `torch.optim.{optimizer}(model.parameters(), ..., foreach=True)`."
+    return (
+        f"torch has no grouped form of {brief(optimizer, 40) or 'this optimizer'}. Give it fewer, larger "
+        "tensors; or, if its code is yours, update all tensors at once with list ops such as "
+        "`torch._foreach_add_`."
+    )
+
+
+def tiny_accumulated_batches(evidence: Evidence) -> Candidate | None:
+    stacks = evidence.stacks
+    is_optimizer = stacks.labelled(lambda label: label.role == "optimizer")
+    stores = stacks.labelled(lambda label: label.name == "torch::autograd::AccumulateGrad")
+    adds = stacks.labelled(lambda label: label.name == "aten::add_") & stores[np.append(stacks.parent, -1)]
+    # From the second batch on, a gradient is added to the one that is there.
+    updates, adding = evidence.calls(is_optimizer), evidence.calls(adds)
+    if not (evidence.has_device and updates and adding >= 0.45 * evidence.calls(stores) > 0):
+        return None
+    # Checkpointing runs backward passes within a backward op.
+    in_backward = stacks.under(stacks.labelled(lambda label: label.role == "backward"))
+    twice = stacks.under(
+        stacks.labelled(lambda label: "evaluate_function" in label.name)
+        & in_backward[np.append(stacks.parent, -1)]
+    )
+    evidence.db.connection.register("nested_backward", {"stack_id": np.flatnonzero(twice)})
+    passes = evidence.db.one("diagnosis/findings/per_op.backward_passes") // updates
+    if passes < 2:
+        return None
+    timeline = evidence.foreground
+    repeated = (timeline.cause == CAUSE_CODE["dispatch"]) & ~stacks.under(is_optimizer)[timeline.stack]
+    edit = Edit(segments=np.where(repeated, np.float32(1 / passes), np.float32(1)))
+    if not evidence.worthwhile(saving := evidence.saving(edit)):
+        return None
+    return Candidate(
+        "tiny_accumulated_batches",
+        "Gradients are accumulated over tiny batches",
+        f"Each optimizer step runs the model {passes} times, on batches so small that the CPU takes longer "
+        "to launch the ops than the GPU takes to run them.",
+        f"{advice.choose(advice.LARGER_MICRO_BATCH, evidence.software)} That needs more GPU memory, and "
+        "changes the statistics of any batch norm.",
+        evidence.idle_in("dispatch", "launch_latency"),
+        saving,
+        f"If the {passes} batches were one, which took the GPU as long as they do together.",
+        edit,
+        Aim.KNOWN_FAULT,
+        "dispatch",
+        f"each step launches the model {passes} times, on tiny batches",
     )

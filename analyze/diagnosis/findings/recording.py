@@ -1,10 +1,12 @@
 """What the recording holds besides steady work, what it lacks, and what a timer would get wrong."""
 
+import numpy as np
+
+from whyidle.analyze.diagnosis import advice
 from whyidle.analyze.diagnosis.evidence import Evidence
-from whyidle.analyze.diagnosis.findings.phrases import finding, waits
+from whyidle.analyze.diagnosis.findings.candidate import Candidate, waits
 from whyidle.analyze.diagnosis.places import TimeByStack
-from whyidle.analyze.events import intervals
-from whyidle.analyze.results import Finding
+from whyidle.analyze.replay.edit import Edit
 from whyidle.analyze.wording import count, duration
 
 # With this share of launches lacking their kernel, the recording needs mending.
@@ -17,12 +19,11 @@ HOST_TIMING_RATIO = 0.8
 SKIP_IT = "It happens once a run, so leave the first steps out of any timing or recording."
 
 
-def missing_device_events(evidence: Evidence) -> Finding | None:
+def missing_device_events(evidence: Evidence) -> Candidate | None:
     missing, launches = evidence.missing_launches
     if not missing or missing < LOST_KERNEL_SHARE * launches:
         return None
-    return finding(
-        evidence,
+    return Candidate(
         "device_events_missing",
         "GPU events are missing",
         f"{missing:,} of {count(launches, 'kernel launch', 'kernel launches')} have no kernel in the trace. "
@@ -33,7 +34,7 @@ def missing_device_events(evidence: Evidence) -> Finding | None:
     )
 
 
-def warmup(evidence: Evidence) -> Finding | None:
+def warmup(evidence: Evidence) -> Candidate | None:
     window = evidence.window
     before = _startup(evidence)
     if evidence.share(evidence.parts.get("compute", 0)) < UNDISTURBED_SHARE and evidence.matters("warmup"):
@@ -45,22 +46,19 @@ def warmup(evidence: Evidence) -> Finding | None:
         later = sum(step.parts.get("warmup", 0) for step in evidence.steps[1:])
         if evidence.worthwhile(later):
             summary += " It comes back after the first step, so something is compiled or tuned again."
-            fix = (
-                "Keep input shapes fixed, or pad them to a few sizes. TORCH_LOGS=recompiles says why "
-                "torch.compile recompiles; with varying shapes, turn cudnn.benchmark off."
-            )
+            fix = advice.choose(advice.STOP_RECOMPILING, evidence.software)
         if before:
             summary += f" Another {duration(window.set_aside_ns)} before the window was set aside."
         time, basis = evidence.idle_in("warmup"), "If all were loaded and compiled already."
-        return finding(evidence, "warmup", "Warm-up", summary, fix, time, evidence.gain("warmup"), basis)
+        return Candidate(
+            "warmup", "Warm-up", summary, fix, time, evidence.gain("warmup"), basis, Edit.without("warmup")
+        )
     if before:
         summary = (
             f"The {duration(window.set_aside_ns)} before the steady part were set aside as start-up, and "
             "are in no other figure here."
         )
-        return finding(
-            evidence, "warmup", "Start-up", summary, f"Nothing to fix in a long run. {SKIP_IT}", before
-        )
+        return Candidate("warmup", "Start-up", summary, f"Nothing to fix in a long run. {SKIP_IT}", before)
     return None
 
 
@@ -74,20 +72,21 @@ def _startup(evidence: Evidence) -> TimeByStack | None:
     lost = window.set_aside_ns if window.source in ("marks", "range") else idle * (idle >= busy)
     if not evidence.worthwhile(lost) or lost < (window.step_ns or 0):
         return None
-    stack, _, length = evidence.host_time(since, window.start_ns)
-    return TimeByStack.of(evidence.stacks, intervals.totals(stack, length, len(evidence.stacks.all)))
+    timeline = evidence.foreground
+    first, last = timeline.times.searchsorted([since, window.start_ns], "right")
+    lengths = np.diff(timeline.times[first - 1 : last + 1].clip(since, window.start_ns))
+    return evidence.by_stack(timeline.stack[first - 1 : last], lengths)
 
 
-def host_timing(evidence: Evidence) -> Finding | None:
+def host_timing(evidence: Evidence) -> Candidate | None:
     host, real = evidence.window.host_step_ns, evidence.window.step_ns
     if host is None or real is None or host >= HOST_TIMING_RATIO * real:
         return None
-    return finding(
-        evidence,
+    return Candidate(
         "host_timing",
         "A timer would miss the GPU's work",
-        f"The host leaves a step after {duration(host)}, but the step really takes {duration(real)}: the GPU "
+        f"The CPU leaves a step after {duration(host)}, but the step really takes {duration(real)}: the GPU "
         "finishes it later. That is healthy, but misleads a timer.",
-        "Call torch.cuda.synchronize() before reading the clock, or time with CUDA events.",
+        advice.choose(advice.TIME_CORRECTLY, evidence.software),
         "any timing of a step",
     )

@@ -1,4 +1,4 @@
--- The figures that the findings of recording.py quote.
+-- The figures that the findings of recording.py go by.
 -- Needs: the tables of every earlier stage. Makes: nothing.
 
 -- name: busy_before

@@ -102,7 +102,9 @@ WHERE span IS NULL AND activity IS NULL
     AND coalesce(category, '') NOT IN
         ('gpu_user_annotation', 'cuda_sync', 'cuda_event', 'cuda_profiler_range', 'Trace', 'whyidle_idle')
 UNION ALL
-SELECT 'stack', NULL, call_stack, pid, tid, start_ns, end_ns FROM piece WHERE call_stack <> '' AND span = 'op';
+SELECT 'stack', NULL, call_stack, pid, tid, start_ns, end_ns FROM piece
+-- A step mark or a range has the line that opened it, which says nothing of the ops inside.
+WHERE call_stack <> '' AND span = 'op' AND regexp_matches(name, '^(\w+::|enumerate\(|Optimizer\.)');
 
 -- name: inputs
 INSERT INTO raw_op_inputs BY NAME
@@ -152,6 +154,7 @@ FROM (
 INSERT INTO raw_names SELECT DISTINCT hash(name), name FROM call_sites WHERE name IS NOT NULL;
 INSERT INTO raw_spans BY NAME
 SELECT 'python' AS kind, hash(name) AS name_id, * EXCLUDE (name) FROM call_sites WHERE name IS NOT NULL;
+INSERT INTO raw_facts SELECT 'frames_are_call_sites', 'true' WHERE EXISTS (FROM call_sites);
 DROP TABLE call_sites;
 
 -- A host event at time 0, in a trace that begins hours later, has lost its time too.

@@ -1,4 +1,4 @@
--- The figures that the findings of host_side.py quote.
+-- The figures that the findings of syncs.py go by.
 -- Needs: the tables of every earlier stage. Makes: nothing.
 
 -- name: syncs
@@ -14,13 +14,7 @@ FROM (
     ASOF LEFT JOIN (FROM gaps WHERE device = focus_device()) g ON w.end_ns >= g.start_ns
 ) GROUP BY ALL;
 
--- name: samples
--- What the main thread was computing, by CPU samples, while it kept the device waiting.
-SELECT coalesce(function || ' in ', '') || library AS name, count(*) / sum(count(*)) OVER () AS share
-FROM (
-    SELECT time_ns - origin_ns() AS time_ns, function, library FROM raw_samples JOIN threads USING (pid, tid)
-    WHERE thread = main_thread()
-) s
-ASOF JOIN (FROM idle_causes WHERE cause = 'host_code' AND device = coalesce(focus_device(), -1)) i
-    ON s.time_ns >= i.start_ns
-WHERE s.time_ns < i.end_ns GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT 2;
+-- name: uploading_stacks
+-- The ops whose small copies go mostly to the device. Their names are the same in both directions.
+SELECT s.parent_id AS stack_id FROM window_work JOIN work_names USING (kind, name_id) JOIN stacks s USING (stack_id)
+WHERE (to_host OR to_device) AND s.parent_id IS NOT NULL GROUP BY ALL HAVING avg(to_device::INTEGER) > 0.5;

@@ -1,0 +1,56 @@
+"""What a rule returns, and how every rule words its figures."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+from whyidle.analyze.diagnosis.evidence import Evidence
+from whyidle.analyze.diagnosis.places import TimeByStack
+from whyidle.analyze.replay.edit import Edit
+from whyidle.analyze.wording import count, duration, percent
+
+
+class Aim(IntEnum):
+    """How closely a finding points at what to change. A closer one explains the time that both claim."""
+
+    GENERAL = 0  # many small ops
+    CAUSE = 1  # a kind of cost, with its place
+    FUNCTION = 2  # one function of the user's
+    KNOWN_FAULT = 3  # one setting or call, with its own fix
+
+
+@dataclass
+class Candidate:
+    id: str
+    title: str
+    summary: str
+    fix: str
+    where: TimeByStack | str
+    saving_ns: int = 0
+    basis: str = ""  # what the saving assumes
+    edit: Edit | None = None  # the replay that gave it
+    aim: Aim = Aim.CAUSE
+    part: str | None = None  # what limits the run if this comes first; by default the cause that `id` names
+    because: str = ""  # ends "The GPU is idle mainly because ...", in place of that part's words
+
+
+def amount(evidence: Evidence, ns: float) -> str:
+    """Like "12 ms a step (40% of the time)"."""
+    steps = evidence.window.steps
+    each = f"{duration(ns / steps)} a step" if steps else duration(ns)
+    return f"{each} ({percent(ns, evidence.duration_ns)} of the time)"
+
+
+def rate(evidence: Evidence, number: float, one: str, many: str = "") -> str:
+    """Like "3 calls a step"."""
+    steps = evidence.window.steps
+    text = (
+        f"{count(number / steps, one, many)} a step"
+        if steps and number >= steps
+        else count(number, one, many)
+    )
+    return "once" + text.removeprefix("1 time") if text.split(" a step")[0] == "1 time" else text
+
+
+def waits(evidence: Evidence, ns: float) -> str:
+    subject = "The GPU waits" if evidence.has_device else "The main thread spends"
+    return f"{subject} {amount(evidence, ns)}"

@@ -1,0 +1,111 @@
+"""Compiling or tuning that does not end with the first steps, and a compiled model that is in many pieces."""
+
+import re
+
+import numpy as np
+
+from whyidle.analyze.diagnosis import advice
+from whyidle.analyze.diagnosis.evidence import Evidence
+from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, rate, waits
+from whyidle.analyze.parts import CAUSE_CODE
+from whyidle.analyze.replay.edit import Edit
+
+COMPILES = re.compile(
+    r"^(_compile\.compile_inner|entire_frame_compile|Xla\w*Compile|tf\.function-graph_building)"
+    r"|convert_frame\.py.*: _compile$|triton.compiler.*: compile$"
+    r"|: (_create_concrete_function|backend_compile\w*)$"
+)
+TRITON_TUNES = re.compile(r"autotuner\.py.*: _bench$")
+# One step that compiles may be the last of the start-up. It recurs if this many do, and a third of all.
+RECURRING_STEPS = 2
+# A model in fewer pieces than this loses little at its breaks.
+MANY_GRAPHS = 4
+
+
+def repeated_first_time_work(evidence: Evidence) -> Candidate | None:
+    if not evidence.matters("warmup"):
+        return None
+    db, labels = evidence.db, evidence.spans.labels
+
+    def recurring(query: str, **parameters: object) -> int:
+        [(times, steps)] = db.ask(f"diagnosis/findings/compiling.{query}", **parameters).fetchall()
+        return int(times) if steps >= max(RECURRING_STEPS, (evidence.window.steps or 0) / 3) else 0
+
+    def labelled(pattern: re.Pattern[str]) -> list[int]:
+        return [
+            number
+            for number, label in enumerate(labels)
+            if label.role == "startup" and pattern.search(label.name)
+        ]
+
+    edit = Edit.without("warmup")
+    if times := recurring("tuned_convolutions"):
+        id, doing = "autotuning", "cuDNN times its algorithms for a convolution of a new shape"
+        fix = "Set `torch.backends.cudnn.benchmark = False`, or pad the inputs to a few fixed shapes."
+        trials = evidence.for_activities(db.columns("diagnosis/findings/compiling.tuning_activities"))[
+            "is_trial"
+        ]
+        edit = Edit(host={"warmup": 0}, activities=~trials)
+    elif times := recurring("recurring", labels=labelled(TRITON_TUNES)):
+        id, doing = "autotuning", "Triton tunes a kernel for a new size"
+        fix = (
+            "Pad the inputs to a few fixed sizes, or take the size that varies out of the autotuner's `key`."
+        )
+    elif times := recurring("recurring", labels=labelled(COMPILES)):
+        id, doing = "recompiling", "the program compiles again"
+        fix = advice.choose(advice.STOP_RECOMPILING, evidence.software)
+    else:
+        return None
+    return Candidate(
+        id,
+        f"{id.capitalize()}, step after step",
+        f"{doing[0].upper() if id == 'recompiling' else doing[0]}{doing[1:]} "
+        f"{rate(evidence, times, 'time')}, and that has not stopped after the first steps. "
+        f"{waits(evidence, evidence.losses['warmup'])} on it.",
+        fix,
+        evidence.idle_in("warmup"),
+        evidence.saving(edit),
+        "If it happened only once.",
+        edit,
+        Aim.KNOWN_FAULT,
+        "warmup",
+        f"{doing} {rate(evidence, times, 'time')}",
+    )
+
+
+def graph_breaks(evidence: Evidence) -> Candidate | None:
+    if "compiled" not in evidence.software.audiences or not evidence.worthwhile(evidence.losses["dispatch"]):
+        return None
+    stacks = evidence.stacks
+    regions = stacks.labelled(lambda label: label.name.startswith("Torch-Compiled Region"))
+    # After a break, compiled code resumes in a region within the first.
+    resumed = regions & stacks.under(regions)[np.append(stacks.parent, -1)]
+    if evidence.calls(resumed) < MANY_GRAPHS * (evidence.window.steps or 1):
+        return None
+    is_backward = stacks.labelled(lambda label: "CompiledFunctionBackward" in label.name)
+    is_work = stacks.labelled(
+        lambda label: label.kind == "api" or label.name.startswith(("aten::", "triton_"))
+    )
+    # What each piece costs besides its ops: its guards, its wrappers and its node in the backward pass.
+    between = stacks.under(regions | is_backward) & ~stacks.under(is_work)
+    timeline = evidence.foreground
+    edit = Edit(segments=~(between[timeline.stack] & (timeline.cause == CAUSE_CODE["dispatch"])))
+    if not evidence.worthwhile(saving := evidence.saving(edit)):
+        return None
+    return Candidate(
+        "graph_breaks",
+        "Graph breaks cut the compiled model into pieces",
+        "The compiler had to break the model up, so it is entered again "
+        f"{rate(evidence, evidence.calls(resumed), 'time')}. Each piece has a fixed cost on the CPU, and "
+        "nothing is fused across a break.",
+        "Run once with `TORCH_LOGS=graph_breaks` to see the lines. The usual ones are `print`, `.item()` "
+        "and an `if` on a tensor: move them out of the model. Then `fullgraph=True` makes any new break an "
+        "error.",
+        evidence.host_time_in(between & stacks.under(resumed)),
+        saving,
+        "If the model were one graph with the same kernels.",
+        edit,
+        Aim.KNOWN_FAULT,
+        "dispatch",
+        "graph breaks cut the compiled model into many small pieces",
+    )

@@ -1,0 +1,189 @@
+"""The device is held up by copies or by something outside the trace, or is not used at all."""
+
+import re
+
+import numpy as np
+
+from whyidle.analyze.diagnosis import advice
+from whyidle.analyze.diagnosis.evidence import Evidence
+from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, amount, rate
+from whyidle.analyze.diagnosis.places import TimeByStack
+from whyidle.analyze.parts import CAUSE_CODE
+from whyidle.analyze.replay.edit import Edit
+from whyidle.analyze.wording import count, duration, size
+
+# Bytes a nanosecond from pinned memory, by compute capability: PCIe 5 came with Hopper, and 4 with Ampere.
+PINNED_RATES = {9: 50, 8: 24, 0: 12}
+# The driver gives each process the GPU for one to a few milliseconds at a time.
+SHORTEST_SLICE_NS = 500_000
+# Slices fall on any kernel and are all about as long. Inputs of varying size lengthen kernels by varying
+# amounts.
+MIN_SLICES = 8
+MIN_KERNEL_NAMES = 3
+SLICE_SPREAD = 1.25
+# With this share of the time in its layers' arithmetic, a model is computing on the CPU.
+CPU_ARITHMETIC_SHARE = 0.2
+
+
+def transfers(evidence: Evidence) -> Candidate | None:
+    rows = evidence.transfers
+    if not evidence.matters("transfer"):
+        return None
+    moved, calls = int(rows["bytes"].sum()), int(rows["calls"].sum())
+    is_download = rows["to_host_bytes"].sum() > moved / 2
+    summary = (
+        f"Copies between CPU and GPU take {amount(evidence, evidence.losses['transfer'])} with nothing "
+        "computing"
+    )
+    if moved:
+        summary += (
+            f": {rate(evidence, calls, 'copy', 'copies')} of {size(moved / calls)} on average, mostly "
+            f"{'from' if is_download else 'to'} the GPU, at {size(moved * 1e9 / max(rows['ns'].sum(), 1))}/s"
+        )
+    found = Candidate(
+        "transfer",
+        "Copying data",
+        f"{summary}.",
+        "Copy less: keep data and weights on the GPU, send smaller types (uint8) and convert there, or copy "
+        "the next batch while this one computes.",
+        evidence.by_stack(rows["stack_id"], rows["ns"]) if calls else evidence.idle_in("transfer"),
+        evidence.gain("transfer"),
+        "If the copies were gone or fully overlapped.",
+        Edit.without("transfer"),
+    )
+    if rows["pageable_bytes"].sum() > moved / 2:
+        found.summary += (
+            " The memory is pageable, so the driver first copies it to a buffer while the CPU waits."
+        )
+        pin = advice.choose(advice.PIN_DOWNLOADS if is_download else advice.PIN_UPLOADS, evidence.software)
+        edit, bytes_per_ns = _pinned(evidence)
+        if (saving := evidence.saving(edit)) >= found.saving_ns / 2:
+            found.fix, found.saving_ns, found.edit = pin, saving, edit
+            found.basis = f"If the copies ran at {bytes_per_ns} GB/s, and the CPU did not wait for them."
+        else:
+            found.fix = f"{found.fix} For a part of the gain: {pin}"
+    return found
+
+
+def _pinned(evidence: Evidence) -> tuple[Edit, int]:
+    bytes_per_ns = next(each for major, each in PINNED_RATES.items() if evidence.compute_capability >= major)
+    copied = evidence.for_activities(evidence.db.columns("diagnosis/findings/device.pageable_copies"))[
+        "bytes"
+    ]
+    factor = np.where(copied > 0, np.minimum(copied / bytes_per_ns / evidence.activity_ns.clip(1), 1), 1)
+    return Edit(host={"transfer": 0}, activities=factor, skip=("is_copy",)), bytes_per_ns
+
+
+def shared_gpu(evidence: Evidence) -> Candidate | None:
+    if not evidence.has_device or (evidence.window.steps or 0) < 2:
+        return None
+    rows = evidence.db.columns("diagnosis/findings/device.stretched_kernels", least_ns=SHORTEST_SLICE_NS)
+    if len(rows["name"]) < MIN_SLICES or len(set(rows["name"].tolist())) < MIN_KERNEL_NAMES:
+        return None
+    low, usual, high = np.quantile(rows["extra_ns"], [0.25, 0.5, 0.75])
+    edit = Edit(activities=1 - evidence.for_activities(rows)["extra_ns"] / evidence.activity_ns.clip(1))
+    if high > SLICE_SPREAD * low or not evidence.worthwhile(saving := evidence.saving(edit)):
+        return None
+    others = evidence.facts.get("machine.nvidia_smi.other_processes")
+    witness = (
+        "nvidia-smi did show another process." if others else "This trace cannot see that process itself."
+    )
+    return Candidate(
+        "shared_gpu",
+        "Another process uses this GPU",
+        f"{rate(evidence, len(rows['name']), 'kernel')} last about {duration(usual)} longer than they do in "
+        f"other steps. That is how it looks when the GPU is handed to another process by turns. {witness}",
+        "Run `nvidia-smi` to see who else is on this GPU. Stop that job, or choose a free GPU, as with "
+        "`CUDA_VISIBLE_DEVICES=1`.",
+        "outside this program",
+        saving,
+        "If every kernel ran undisturbed.",
+        edit,
+        Aim.KNOWN_FAULT,
+        "device_wait",
+        f"another process {'takes' if others else 'seems to take'} turns with it on this GPU",
+    )
+
+
+def device_wait(evidence: Evidence) -> Candidate | None:
+    lost = evidence.losses["device_wait"]
+    if lost < max(evidence.losses.values()) / 2 or not evidence.worthwhile(lost):
+        return None
+    gaps = evidence.device_waits
+    summary = f"The GPU is idle for {amount(evidence, lost)} although its next work is already launched"
+    if lost - evidence.recorded.parts.get("device_wait", 0) + gaps["short_ns"] > lost / 2:
+        summary += ", in short pauses between kernels."
+        fix = (
+            "Each kernel costs the GPU a pause of its own, so run fewer: fuse small ones, or use a larger "
+            "batch."
+        )
+    else:
+        summary += (
+            f", for up to {duration(gaps['longest_ns'])} at a time. The trace does not show what it waits "
+            "for."
+        )
+        fix = (
+            "Look outside this program's host code: another process on this GPU (see nvidia-smi), an event "
+            "from another GPU, work missing from the trace, or on Windows the driver's batching of launches."
+        )
+    basis = "The length of those pauses; an upper bound, not a replay."
+    return Candidate(
+        "device_wait", "Idle with work queued", summary, fix, evidence.idle_in("device_wait"), lost, basis
+    )
+
+
+def left_on_cpu(evidence: Evidence) -> Candidate | None:
+    """A trace may just not have recorded the GPU, so the arithmetic must be seen on the CPU."""
+    gpus = len(evidence.unused_devices) or "machine.gpu" in evidence.facts
+    if (
+        evidence.has_device
+        or evidence.lost_device_events
+        or not gpus
+        or "torch" not in evidence.software.audiences
+    ):
+        return None
+    stacks = evidence.stacks
+    layers = stacks.labelled(
+        lambda label: re.match(r"aten::(linear|matmul|b?mm|addmm|\w*conv|lstm|gru)", label.name)
+    )
+    arithmetic = evidence.idle[CAUSE_CODE["host_code"]] * stacks.under(layers)
+    if evidence.share(arithmetic.sum()) < CPU_ARITHMETIC_SHARE:
+        return None
+    return Candidate(
+        "model_on_cpu",
+        "The model runs on the CPU",
+        f"The machine has a GPU, but the model's matrix products and convolutions run on the CPU, for "
+        f"{amount(evidence, arithmetic.sum())}.",
+        'Move the model, before making its optimizer, and then each batch: `model.to("cuda")` and '
+        '`batch = batch.to("cuda")`. If `torch.cuda.is_available()` is false, run `whyidle doctor`.',
+        TimeByStack.of(stacks, arithmetic),
+        evidence.gain("host_code"),
+        "At most: if the GPU did the long ops in no time.",
+        Edit.without("host_code"),
+        Aim.KNOWN_FAULT,
+        "host_code",
+        "the model was never moved to it, and computes on the CPU",
+    )
+
+
+def unused_devices(evidence: Evidence) -> Candidate | None:
+    if not (unused := evidence.unused_devices):
+        return None
+    where = ", ".join(f"GPU {device.device}" for device in unused)
+    if not evidence.has_device:
+        summary = f"The machine has {count(len(unused), 'GPU')}, but this trace shows no work there."
+        fix = (
+            "Check that the model and its data are on the GPU, and with `whyidle doctor` that GPU work can "
+            "be recorded."
+        )
+        return Candidate("unused_device", "No work on the GPU", summary, fix, where)
+    return Candidate(
+        "unused_device",
+        "Unused GPUs",
+        f"This program ran nothing on {count(len(unused), 'GPU')} that it could see. Memory reserved on a "
+        "GPU is not work.",
+        f"A program uses one GPU unless told otherwise{advice.choose(advice.MORE_GPUS, evidence.software)}. "
+        "More GPUs help only once the first is busy; until then, run separate jobs on them with "
+        "CUDA_VISIBLE_DEVICES.",
+        where,
+    )

@@ -1,0 +1,182 @@
+"""Which of the user's own functions and hooks cost more than their work is worth.
+
+Each heavy one is replayed away: its host time, its waits, its kernels and its backward pass. No name is known
+beforehand. What tells a costly helper from the model itself is that it does little of the GPU's work.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from whyidle.analyze.diagnosis.evidence import Evidence
+from whyidle.analyze.diagnosis.findings import host_code, syncs
+from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, rate
+from whyidle.analyze.diagnosis.places import TimeByStack, function_of, is_named_function
+from whyidle.analyze.events import intervals
+from whyidle.analyze.events.spans import Label
+from whyidle.analyze.parts import CAUSE_CODE, CAUSES
+from whyidle.analyze.replay.edit import Edit
+from whyidle.analyze.storage.database import Array
+from whyidle.analyze.wording import brief
+
+# Each costs a replay.
+MAX_TRIED = 8
+# A function that launches more of the GPU's work than this is the model, and removing it is no fix.
+MODEL_SHARE = 0.35
+# In a run that is bound by launches, every function costs about its share of the GPU's work. One stands out
+# when it costs this many times that, or when it makes the CPU wait.
+OUT_OF_PROPORTION = 1.5
+# A function is to blame, and not its caller, if it has this much of the caller's gain.
+OWN_SHARE = 0.75
+# Removing a function is an upper bound on any fix, so a small gain is not worth the reader's time.
+LEAST_SHARE = 0.1
+# With this many syncs in each call, they are in a loop, and the loop is what to mend.
+LOOP_SYNCS = 4
+
+
+@dataclass
+class Suspect:
+    label: Label
+    entries: Array  # the stacks that are calls of it
+    gone: Array  # and all that would go with it
+    edit: Edit
+    saving_ns: int
+
+
+def costly_functions(evidence: Evidence) -> list[Candidate]:
+    suspects = [suspect for label in _heaviest(evidence) if (suspect := _try_without(evidence, label))]
+    blamed: list[Suspect] = []
+    for suspect in sorted(suspects, key=lambda suspect: -suspect.saving_ns):
+        callees = (other for other in suspects if other is not suspect and _is_within(other, suspect))
+        if any(callee.saving_ns >= OWN_SHARE * suspect.saving_ns for callee in callees):
+            continue
+        if not any(_is_within(suspect, caller) for caller in blamed):
+            blamed.append(suspect)
+    return [_describe(evidence, suspect) for suspect in blamed]
+
+
+def _is_within(inner: Suspect, outer: Suspect) -> bool:
+    return bool(outer.gone[inner.entries].all())
+
+
+def _heaviest(evidence: Evidence) -> list[Label]:
+    """By the host's time, of those that are not the model, the step or the data loader's."""
+    stacks, labels = evidence.stacks, evidence.spans.labels
+    is_function = stacks.labelled(is_named_function)
+    if not is_function.any():
+        return []
+    numbers = np.flatnonzero(is_function)
+
+    def by_label(own: Array) -> Array:
+        return intervals.totals(stacks.label[numbers], stacks.inclusive(own)[numbers], len(labels))
+
+    has_cause_of_its_own = stacks.mask(lambda stack: stack.scope is not None)
+    host = by_label(evidence.host_by_stack * ~has_cause_of_its_own)
+    # With no GPU to show what the model is, modules show it.
+    roles = ("optimizer", "backward") if evidence.has_device else ("optimizer", "backward", "module")
+    trains = by_label(
+        stacks.labelled(lambda label: label.role in roles or "run_backward" in label.name).astype(int)
+    )
+    work = intervals.totals(evidence.graph.work.columns["stack_id"], evidence.activity_ns, len(stacks.all))
+    host[(trains > 0) | (by_label(work) > MODEL_SHARE * work.sum())] = 0
+    heaviest = np.argsort(-host, kind="stable")[:MAX_TRIED].tolist()
+    return [labels[number] for number in heaviest if evidence.worthwhile(host[number])]
+
+
+def _try_without(evidence: Evidence, label: Label) -> Suspect | None:
+    stacks, graph = evidence.stacks, evidence.graph
+    entries = stacks.labelled(lambda other: other is label)
+    gone = stacks.with_backward(entries)
+    work = evidence.activity_ns[gone[graph.work.columns["stack_id"]]].sum() / max(
+        evidence.activity_ns.sum(), 1
+    )
+    if work > MODEL_SHARE or not (evidence.has_device or _main_cause(evidence, gone) == "host_code"):
+        return None
+    if not evidence.has_device and stacks.mask(lambda stack: stack.in_model)[entries].any():
+        return None
+    edit = Edit.without_stacks(graph, gone)
+    saving = evidence.saving(edit)
+    stands_out = _syncs_in(evidence, gone).any() or evidence.share(saving) >= OUT_OF_PROPORTION * work
+    return (
+        Suspect(label, entries, gone, edit, saving)
+        if stands_out and evidence.share(saving) >= LEAST_SHARE
+        else None
+    )
+
+
+def _syncs_in(evidence: Evidence, gone: Array) -> Array:
+    """For each of the replay's waits."""
+    return np.asarray(evidence.graph.waits["is_sync"] & gone[evidence.graph.waits["stack_id"]])
+
+
+def _main_cause(evidence: Evidence, gone: Array) -> str:
+    timeline = evidence.foreground
+    ns = np.bincount(timeline.cause, evidence.segment_ns * gone[timeline.stack], len(CAUSES))
+    return max(
+        ("dispatch", "host_code", "sync", "transfer", "memory"), key=lambda cause: ns[CAUSE_CODE[cause]]
+    )
+
+
+def _describe(evidence: Evidence, suspect: Suspect) -> Candidate:
+    stacks, name = evidence.stacks, brief(function_of(suspect.label.name), 60)
+    sync_stacks = evidence.graph.waits["stack_id"][_syncs_in(evidence, suspect.gone)]
+    launches = int(suspect.gone[evidence.graph.work.columns["stack_id"]].sum())
+    cause, is_hook = _main_cause(evidence, suspect.gone), _is_hook(evidence, suspect)
+    calls = max(evidence.calls(suspect.entries), 1)
+    summary = f"{'The hook ' * is_hook}{name}() runs {rate(evidence, calls, 'time')}"
+    if cause == "host_code":
+        idle = evidence.idle[CAUSE_CODE["host_code"]] * suspect.gone
+        what, fix = host_code.doing(
+            evidence, TimeByStack.of(stacks, idle if idle.any() else evidence.host_by_stack * suspect.gone)
+        )
+        summary += f", and is {what}."
+    else:
+        summary += (
+            f", and launches {rate(evidence, launches, 'small kernel or copy', 'small kernels or copies')}."
+        )
+        fix = _fix_for_small_ops(evidence)
+    if len(sync_stacks) and cause != "host_code":
+        cause, form = "sync", syncs.usual_form(evidence, sync_stacks, np.ones(len(sync_stacks)))
+        times = evidence.calls(
+            suspect.gone & stacks.labelled(lambda label: label.role in ("sync", "event_sync"))
+        )
+        summary += f" It makes the CPU wait for the GPU {rate(evidence, times or calls, 'time')}"
+        summary += f", for {form.wrote}." if form else "."
+        if times >= LOOP_SYNCS * calls and (form is None or ".item()" in form.wrote):
+            fix += " Then read the result once, if at all."
+        elif form:
+            fix = form.fix
+    if cause != "host_code":
+        less_often = "remove the hook (`handle.remove()`)" if is_hook else "call it less often"
+        fix += f" If it only checks or logs, {less_often}."
+    return Candidate(
+        "host_code" if cause == "host_code" else "costly_function",
+        f"Your {'hook' if is_hook else 'function'} {name}()",
+        summary,
+        fix,
+        TimeByStack.of(stacks, evidence.calls_by_stack * suspect.entries + suspect.entries),
+        suspect.saving_ns,
+        "If the function were gone, with its waits and its kernels. A cheaper form of it gains a little "
+        "less.",
+        suspect.edit,
+        Aim.FUNCTION,
+        cause,
+        f"{name}() {'keeps making the CPU wait for it' if cause == 'sync' else 'holds up the CPU'}",
+    )
+
+
+def _fix_for_small_ops(evidence: Evidence) -> str:
+    fix = "Work on all its tensors at once, with no Python loop"
+    if "torch" not in evidence.software.audiences:
+        return f"{fix}."
+    return (
+        f"{fix}: stack them, or use list ops such as `torch._foreach_norm(tensors)` and "
+        "`torch._foreach_lerp_`."
+    )
+
+
+def _is_hook(evidence: Evidence, suspect: Suspect) -> bool:
+    """A module calls its forward() and its hooks, and nothing else."""
+    caller = evidence.stacks.all[evidence.stacks.parent[np.argmax(suspect.entries)]].label
+    by_module = caller.role == "module" or "nn/modules/module.py" in caller.name.replace("\\", "/")
+    return by_module and "forward" not in function_of(suspect.label.name)

@@ -1,0 +1,182 @@
+"""The device is busy, but with work that it need not do, or need not do so slowly."""
+
+import re
+
+import numpy as np
+
+from whyidle.analyze.diagnosis import advice
+from whyidle.analyze.diagnosis.evidence import Evidence
+from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, amount
+from whyidle.analyze.events import intervals
+from whyidle.analyze.kernels import owners, peaks
+from whyidle.analyze.replay.edit import Edit
+from whyidle.analyze.storage.database import Columns
+from whyidle.analyze.wording import percent
+
+# These fixes change results or take some work, so they must gain more than others.
+LEAST_SHARE = 0.1
+# Tensor cores reach a smaller part of their peak than plain float32 units reach of theirs. See
+# docs/accuracy.md.
+TENSOR_EFFICIENCY = 0.8
+# For a GPU with tensor cores that the table of peaks lacks: the least that any gains, as on a GeForce.
+LEAST_HALF_SPEED_UP = 2.0
+# Fused attention does the same products, but they no longer write the scores out, which is half their time.
+FUSED_ATTENTION = 0.5
+# The most kernels between a softmax and the products on either side of it: scaling, masking, dropout, casts.
+ATTENTION_REACH = 10
+SHORTEST_CHAIN = 3
+
+
+def float32_products(evidence: Evidence) -> Candidate | None:
+    kinds = evidence.activity_kinds
+    plain, tf32 = (evidence.activity_ns[kinds[key]].sum() for key in ("is_float32", "is_tf32"))
+    if evidence.share(plain + tf32) < LEAST_SHARE or not (speed_ups := _speed_ups(evidence)):
+        return None
+    with_tf32, with_half = speed_ups
+    to_tf32 = Edit(activities=np.where(kinds["is_float32"] & ~kinds["is_attention"], 1 / with_tf32, 1))
+    # In 16 bits there is also half as much to read and write, though not for all: weights and norms stay
+    # float32.
+    to_half = np.select(
+        [
+            kinds["is_float32"],
+            kinds["is_tf32"],
+            kinds["moves_memory"] & (plain + tf32 > evidence.activity_ns.sum() / 3),
+        ],
+        [1 / with_half, with_tf32 / with_half if with_tf32 > 1 else 1 / with_half, 0.75],
+        1,
+    )
+    tf32_saving, half_saving = evidence.saving(to_tf32), evidence.saving(Edit(activities=to_half))
+    if evidence.share(max(tf32_saving, half_saving)) < LEAST_SHARE:
+        return None
+
+    software, whole = evidence.software, evidence.duration_ns
+    has_bfloat16 = evidence.compute_capability >= 8 or with_tf32 > 1
+    half = advice.choose(advice.USE_BFLOAT16 if has_bfloat16 else advice.USE_FLOAT16, software)
+    found = Candidate(
+        "float32_products",
+        "Matrix products in float32",
+        f"Matrix products and convolutions in float32 take {amount(evidence, plain + tf32)}"
+        + (
+            ", and leave the GPU's tensor cores unused."
+            if plain > tf32
+            else ". They use TF32; 16 bits are quicker still."
+        ),
+        f"Use mixed precision: {half}. That changes precision, so check that the loss falls as before.",
+        evidence.by_stack(
+            evidence.graph.work.columns["stack_id"],
+            evidence.activity_ns * (kinds["is_float32"] | kinds["is_tf32"]),
+        ),
+        half_saving,
+        f"If float32 products ran {with_half:.2g} times as fast, as this GPU's tensor cores allow.",
+        Edit(activities=to_half),
+        part="compute",
+        because="float32 arithmetic that could be quicker",
+    )
+    if tf32_saving >= half_saving / 2:
+        found.fix = (
+            f"Allow TF32, with one line at the start: {advice.choose(advice.USE_TF32, software)}. Mixed "
+            f"precision would gain {percent(half_saving, whole)}: {half}. Both change precision, as "
+            "products keep fewer digits."
+        )
+        found.saving_ns, found.edit = tf32_saving, to_tf32
+        found.basis = (
+            f"If TF32 made those products {with_tf32:.2g} times as fast, as this GPU's datasheet suggests."
+        )
+    elif plain > tf32 and has_bfloat16:
+        found.fix += " TF32 gains little on this GPU."
+    return found
+
+
+def _speed_ups(evidence: Evidence) -> tuple[float, float] | None:
+    """Of a float32 product with TF32, and with 16 bits. None unless the GPU is known to have tensor cores."""
+    name = next(device.name for device in evidence.devices if device.device == evidence.device)
+    if peak := peaks.find(name):
+        with_tf32 = TENSOR_EFFICIENCY * (peak.tf32 or 0) / peak.float32
+        return max(with_tf32, 1), max(TENSOR_EFFICIENCY * peak.half / peak.float32, LEAST_HALF_SPEED_UP)
+    is_nvidia = re.search(r"NVIDIA|Tesla|Quadro|RTX", name)
+    # The GTX 16 series is of a generation with tensor cores, and has none.
+    has_tensor_cores = (
+        is_nvidia and evidence.compute_capability >= 7 and not re.search(r"GTX|\bMX|\bT\d{3,4}\b", name)
+    )
+    return (1, LEAST_HALF_SPEED_UP) if has_tensor_cores else None
+
+
+def unfused_attention(evidence: Evidence) -> Candidate | None:
+    kinds = evidence.activity_kinds
+    inside = np.zeros(len(evidence.activity_ns), bool)
+    blocks = 0
+    for softmax in np.flatnonzero(kinds["is_softmax"]).tolist():
+        first, last = _product_beside(kinds, softmax, -1), _product_beside(kinds, softmax, 1)
+        if first is not None and last is not None:
+            inside[first : last + 1] = True
+            blocks += 1
+    if not blocks:
+        return None
+    edit = Edit(activities=np.where(inside, FUSED_ATTENTION * kinds["is_matmul"], 1))
+    if evidence.share(saving := evidence.saving(edit)) < LEAST_SHARE:
+        return None
+    time = evidence.by_stack(evidence.graph.work.columns["stack_id"], evidence.activity_ns * inside)
+    fix = advice.choose(advice.FUSE_ATTENTION, evidence.software)
+    if time.share(lambda label: "scaled_dot_product_attention" in label.name) > 0.1:
+        fix = (
+            "scaled_dot_product_attention fell back to separate ops here. Call it under "
+            "`torch.nn.attention.sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION)`, which then says why it "
+            "cannot fuse."
+        )
+    return Candidate(
+        "unfused_attention",
+        "Attention is written as separate ops",
+        f"A product, a softmax and another product take {amount(evidence, time.total)}. Each writes the "
+        "whole matrix of scores to memory for the next to read, which a fused kernel never does.",
+        f"{fix} Results change only by rounding, but the matrix of scores is no longer there to look at.",
+        time,
+        saving,
+        "If only the products were left, and took half as long.",
+        edit,
+        Aim.KNOWN_FAULT,
+        "compute",
+        "attention that is written as separate ops",
+    )
+
+
+def _product_beside(kinds: Columns, softmax: int, direction: int) -> int | None:
+    """The furthest batched product of a run of them, with only small kernels between it and the softmax."""
+    found = None
+    for row in range(softmax + direction, softmax + direction * ATTENTION_REACH, direction):
+        if not 0 <= row < len(kinds["is_matmul"]) or kinds["is_softmax"][row]:
+            break
+        if kinds["may_be_batched"][row] and (found is None or kinds["is_batched"][row]):
+            found = row
+        elif not kinds["moves_memory"][row]:
+            break
+    return found
+
+
+def elementwise_chains(evidence: Evidence) -> Candidate | None:
+    work, ns = evidence.graph.work.columns, evidence.activity_ns
+    # An optimizer's chains have a finding of their own, whose fix is simpler.
+    in_optimizer = owners.phases(evidence.stacks)[work["stack_id"]] == "optimizer"
+    links = evidence.activity_kinds["is_elementwise"] & ~in_optimizer
+    if evidence.share(ns[links].sum()) < LEAST_SHARE:
+        return None
+    begins = intervals.changes(links) | intervals.changes(work["stream"])
+    chain, starts = np.cumsum(begins) - 1, np.flatnonzero(begins)
+    in_chain = links & (np.bincount(chain)[chain] >= SHORTEST_CHAIN)
+    # A fused kernel reads and writes the data once, as the longest of the chain does.
+    fused = np.maximum.reduceat(ns, starts) / np.add.reduceat(ns, starts).clip(1)
+    edit = Edit(activities=np.where(in_chain, fused[chain].clip(0.01), 1))
+    if evidence.share(saving := evidence.saving(edit)) < LEAST_SHARE:
+        return None
+    return Candidate(
+        "elementwise_chains",
+        "Chains of elementwise kernels",
+        f"Runs of {in_chain.sum() / in_chain[starts].sum():.0f} elementwise kernels on average take "
+        f"{amount(evidence, ns[in_chain].sum())}. Each does little but read and write whole tensors.",
+        f"{advice.choose(advice.FUSE_KERNELS, evidence.software)} Results change only by rounding.",
+        evidence.by_stack(work["stack_id"], ns * in_chain),
+        saving,
+        "If each chain took as long as its longest kernel.",
+        edit,
+        part="compute",
+        because="elementwise kernels that could be fused",
+    )

@@ -1,0 +1,70 @@
+"""The device waits on the other ranks of its job, or on what the framework does to keep them alike."""
+
+import numpy as np
+
+from whyidle.analyze.diagnosis import advice
+from whyidle.analyze.diagnosis.evidence import Evidence
+from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, amount, rate
+from whyidle.analyze.events import intervals
+from whyidle.analyze.replay.edit import Edit
+from whyidle.analyze.storage.database import Array
+
+
+def communication(evidence: Evidence) -> Candidate | None:
+    if not evidence.matters("communication"):
+        return None
+    rows = evidence.db.columns("diagnosis/findings/ranks.collectives")
+    on_device = evidence.parts.get("collective", 0) > evidence.parts.get("communication", 0)
+    summary = (
+        f"Exchanging data with other ranks takes {amount(evidence, evidence.losses['communication'])} with "
+        "nothing computing"
+    )
+    summary += f", in {rate(evidence, rows['calls'].sum(), 'collective')}." if on_device else "."
+    return Candidate(
+        "communication",
+        "Waiting for other ranks",
+        summary + " A collective also lasts as long as the slowest rank takes to arrive.",
+        f"{advice.choose(advice.EXCHANGE_LESS, evidence.software)} First see whether a rank is late: "
+        "`whyidle report` on a folder with every rank's trace says so.",
+        evidence.by_stack(rows["stack_id"], rows["ns"]) if on_device else evidence.idle_in("communication"),
+        evidence.gain("communication"),
+        "If communication took no time, or was fully overlapped.",
+        Edit.without("communication"),
+    )
+
+
+def buffer_broadcast(evidence: Evidence) -> Candidate | None:
+    stacks, timeline = evidence.stacks, evidence.foreground
+    ddp = stacks.labelled(lambda label: label.name == "DistributedDataParallel.forward")
+    if not ddp.any():
+        return None
+    outermost = stacks.under(ddp) & (stacks.op[np.append(stacks.parent, -1)] < 0)
+    evidence.db.connection.register("outermost_in_ddp", {"stack_id": np.flatnonzero(outermost)})
+    rows = evidence.db.columns("diagnosis/findings/ranks.buffer_broadcasts")
+    if not len(rows["start_ns"]):
+        return None
+
+    def within(times: Array) -> Array:
+        ends = np.append(rows["end_ns"], -intervals.NEVER)
+        return np.asarray(times < ends[np.searchsorted(rows["start_ns"], times, "right") - 1])
+
+    gone = within(timeline.times[:-1])
+    edit = Edit(segments=~gone, activities=~within(evidence.graph.work.columns["issued_ns"]))
+    if not evidence.worthwhile(saving := evidence.saving(edit)):
+        return None
+    return Candidate(
+        "buffer_broadcast",
+        "DDP broadcasts the model's buffers in every step",
+        "Before each forward pass, DistributedDataParallel packs the model's buffers, such as batch norm's "
+        "statistics, sends them from rank 0 and copies them back one by one. That takes the CPU "
+        f"{amount(evidence, evidence.segment_ns[gone].sum())}.",
+        "Wrap the model with `DistributedDataParallel(model, broadcast_buffers=False)`; from torch 2.13, "
+        "`forward_sync_buffers=False`. Each rank then keeps running statistics of its own, which changes its "
+        "results in evaluation.",
+        evidence.by_stack(timeline.stack[gone], evidence.segment_ns[gone]),
+        saving,
+        "If the buffers were not broadcast.",
+        edit,
+        Aim.KNOWN_FAULT,
+        "dispatch",
+    )

@@ -1,0 +1,121 @@
+"""A setting that was left on slows every op."""
+
+import re
+
+import numpy as np
+
+from whyidle.analyze.diagnosis.evidence import Evidence
+from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, rate
+from whyidle.analyze.replay.edit import Edit
+from whyidle.analyze.wording import brief, percent
+
+# Its frames show only part of a mode's cost, and the fix is one line.
+TORCH_FUNCTION_SHARE = 0.02
+# Anomaly detection tests each gradient, so at least this share of the backward ops is followed by a test.
+TESTED_SHARE = 0.3
+
+
+def launch_blocking(evidence: Evidence) -> Candidate | None:
+    blocks = evidence.graph.waits["is_launch"]
+    if not blocks.any():
+        return None
+    # What follows the kernel within such a call is the sync's, but the launch itself stays.
+    launches = np.zeros(len(evidence.stacks.all), bool)
+    launches[evidence.graph.waits["stack_id"][blocks]] = True
+    edit = Edit(
+        skip=("is_launch",), segments=np.where(launches, 0.5, 1).astype(np.float32)[evidence.foreground.stack]
+    )
+    if not evidence.worthwhile(saving := evidence.saving(edit)):
+        return None
+    is_set = evidence.facts.get("machine.env.CUDA_LAUNCH_BLOCKING") == "1"
+    on_amd = any(label.name.startswith("hip") for label in evidence.spans.labels if label.kind == "api")
+    variable = "AMD_SERIALIZE_KERNEL or HIP_LAUNCH_BLOCKING" if on_amd else "CUDA_LAUNCH_BLOCKING"
+    return Candidate(
+        "launch_blocking",
+        "Every launch waits for its kernel",
+        f"{rate(evidence, blocks.sum(), 'launch', 'launches')} return only once their kernel has ended, so "
+        f"the CPU and the GPU take turns. {'The capture shows' if is_set else 'That is what comes of'} "
+        f"{variable}=1, a setting for debugging.",
+        f"Remove {variable} from the environment and from the script (`os.environ`). CUDA errors are then "
+        "reported at a later call than the one that caused them.",
+        f"the environment variable {variable}",
+        saving,
+        "If launches returned at once.",
+        edit,
+        Aim.KNOWN_FAULT,
+        "sync",
+        f"{variable} makes the CPU wait for every kernel",
+    )
+
+
+def anomaly_detection(evidence: Evidence) -> Candidate | None:
+    stacks = evidence.stacks
+    engine = stacks.labelled(lambda label: label.name.startswith("autograd::engine::evaluate_function"))
+    # The engine tests a gradient itself, outside the backward op that made it.
+    in_engine = engine[np.append(stacks.parent, -1)]
+    tests = in_engine & stacks.labelled(
+        lambda label: re.fullmatch(r"aten::(isnan|_is_any_true|any|item)", label.name)
+    )
+    reads = evidence.calls(tests & stacks.labelled(lambda label: label.name == "aten::item"))
+    if evidence.facts.get("machine.torch.anomaly_detection") != "True" and not (
+        reads and reads >= TESTED_SHARE * evidence.calls(engine)
+    ):
+        return None
+    # It also stores the Python stack of each forward op.
+    tracebacks = stacks.labelled(lambda label: re.search(r"traceback\.py\(\d+\): format_stack$", label.name))
+    edit = Edit.without_stacks(evidence.graph, stacks.under(tests | tracebacks))
+    if not evidence.worthwhile(saving := evidence.saving(edit)):
+        return None
+    lightning = "lightning" in evidence.software.audiences
+    return Candidate(
+        "anomaly_detection",
+        "Anomaly detection is on",
+        "Autograd's anomaly detection stores a Python stack for every op, and makes the CPU wait for the GPU "
+        f"{rate(evidence, reads, 'time')} to test gradients for NaN. It is meant for debugging.",
+        "Turn it off: "
+        f"`{'Trainer(detect_anomaly=False)' if lightning else 'torch.autograd.set_detect_anomaly(False)'}`, "
+        "and remove any `with torch.autograd.detect_anomaly():`.",
+        "the call that turns anomaly detection on",
+        saving,
+        "If those tests and stacks were gone."
+        + " With no Python frames, only the tests count." * (not tracebacks.any()),
+        edit,
+        Aim.KNOWN_FAULT,
+        "sync",
+        "autograd's anomaly detection is on",
+    )
+
+
+def torch_function_mode(evidence: Evidence) -> Candidate | None:
+    stacks = evidence.stacks
+    frames = stacks.labelled(lambda label: label.role == "torch_function")
+    if not frames.any():
+        return None
+    detour = frames | stacks.labelled(lambda label: "torch/utils/_device.py" in label.name.replace("\\", "/"))
+    # The call is parsed once before the detour and once more within it.
+    callers = stacks.parent[frames[:-1]]
+    detour[callers] |= stacks.labelled(lambda label: label.role == "builtin")[callers]
+    edit = Edit(segments=~detour[evidence.foreground.stack])
+    if evidence.share(saving := evidence.saving(edit)) < TORCH_FUNCTION_SHARE:
+        return None
+    name = stacks.all[np.argmax(evidence.calls_by_stack * frames + frames)].label.name
+    fix = "Leave the TorchFunctionMode, or unwrap the tensor subclass, before the hot loop."
+    if "_device.py" in name:
+        fix = (
+            "This is torch.set_default_device or `with torch.device(...)`, perhaps in a library. Call "
+            "`torch.set_default_device(None)` once the model is built, and pass `device=` where tensors are "
+            "made."
+        )
+    return Candidate(
+        "torch_function_mode",
+        "Every torch call takes a detour through Python",
+        f"{rate(evidence, evidence.calls(frames), 'call')} go through {brief(name)}, which takes "
+        f"{percent(saving, evidence.duration_ns)} of the time.",
+        fix,
+        evidence.host_time_in(detour),
+        saving,
+        "If the detour's own time went away.",
+        edit,
+        Aim.KNOWN_FAULT,
+        "dispatch",
+    )

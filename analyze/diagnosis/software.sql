@@ -1,0 +1,26 @@
+-- Which framework and which trainer the program uses, as far as the trace shows.
+-- Needs: labels, work_names, threads, raw_recording, raw_facts, package_path(). Makes: nothing.
+
+-- name: recognise
+WITH seen AS (
+    SELECT package_path(name) AS name FROM labels
+    UNION ALL SELECT name FROM work_names
+    UNION ALL SELECT 'thread ' || name FROM threads
+    UNION ALL SELECT 'framework ' || framework FROM raw_recording
+    UNION ALL SELECT 'framework ' || value FROM raw_facts WHERE key = 'machine.framework'
+    UNION ALL SELECT 'format ' || value FROM raw_facts WHERE key = 'format'
+),
+signs (name, pattern) AS (VALUES
+    ('torch', '^(framework|format) torch|^aten::|at::native::'),
+    ('jax', '^framework jax|^PjitFunction\(|^PJRT_|^jax/|^(pxla|pjit)\.py\(|^TSL:Pjit|XlaModule:#hlo_module=jit'),
+    ('tensorflow', '^framework tensorflow|^format (xplane|xla-json)|^tensorflow/|tensorflow::'),
+    -- libtorch has the same ops and kernels as torch, so it takes more to show that there is Python.
+    ('python', '^(framework|format) |^thread (python|pt_main|pt_data)|\.py\(\d+\): |^(Optimizer\.|nn\.Module: |enumerate\(|ProfilerStep#)'),
+    ('vllm', '^vllm/|\bvllm::|^execute_(context|new)_'),
+    ('generate', '^transformers/generation/utils\.py.*: (generate|_sample|_beam_search|greedy_search|sample)$'),
+    ('hf_trainer', '^transformers/trainer\.py'),
+    ('lightning', '^(lightning/pytorch|pytorch_lightning)/|^\[pl\]\[|^\[Strategy\]'),
+    ('compiled', '^Torch-Compiled Region|^CompiledFunction|^## Call Compiled|^triton_(poi|red|per)_'),
+    ('graphed', '^(cuda|hip|cu)GraphLaunch')
+)
+SELECT s.name FROM signs s, (SELECT string_agg(name, chr(10)) AS lines FROM seen) WHERE regexp_matches(lines, '(?m)' || pattern);

@@ -1,0 +1,163 @@
+"""Which ranks the others wait for, and where those spend the time.
+
+A collective ends for all ranks at once, so the ones that join it last spend least time in it.
+"""
+
+import statistics
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from whyidle.analyze.comparison.caveats import DAMAGE
+from whyidle.analyze.jobs.summary import Peer, Row
+from whyidle.analyze.parts import PARTS
+from whyidle.analyze.wording import brief, duration, listing
+
+# Late ranks must be the last to arrive in this share of the steps; ranks that take turns have no culprit.
+USUALLY = 2 / 3
+# Ranks whose collectives per step differ by more play different roles, as pipeline stages do.
+SAME_COLLECTIVES = 0.9
+# Ranks that do the same work still arrive this share of a step apart.
+LATE_SHARE = 0.05
+# A function explains a delay if it is longer by this much of it.
+EXPLAINING_SHARE = 0.5
+# Its callers are longer too. The innermost with this much of the largest excess is to blame.
+OWN_SHARE = 0.8
+CANNOT = "Cannot tell which rank the others wait for"
+
+
+@dataclass(eq=False)
+class Rank:
+    file: Path
+    row: Row
+    parts: dict[str, int]
+    peer: Peer
+
+    @property
+    def steps(self) -> int:
+        return len(self.peer.collective_ns)
+
+    @property
+    def collective_ns(self) -> int:
+        """In the median step, so that one stall makes no late rank."""
+        return round(statistics.median(self.peer.collective_ns))
+
+    @property
+    def step_ns(self) -> int:
+        return self.row.step_ns or self.row.window_ns or 0
+
+
+@dataclass
+class Excess:
+    """What a late rank spends longer on than the others, in each step."""
+
+    name: str  # of a function or a range; or, with `is_part`, of a part of the time
+    ns: float
+    is_part: bool = False
+
+
+@dataclass
+class Lateness:
+    headline: str
+    causes: dict[Rank, Excess | None] = field(default_factory=dict)  # its keys are the late ranks
+    delay_ns: int = 0
+
+
+def find_late_ranks(ranks: list[Rank]) -> Lateness:
+    if obstacle := _obstacle(ranks):
+        return Lateness(f"{CANNOT}: {obstacle}.")
+    ordered = sorted(ranks, key=lambda rank: rank.collective_ns)
+    waits = [rank.collective_ns for rank in ordered]
+    split = max(range(1, len(waits)), key=lambda at: waits[at] - waits[at - 1])
+    late, others = ordered[:split], ordered[split:]
+    each, least = " a step" if late[0].row.steps else "", LATE_SHARE * late[0].step_ns
+    extremes = f"between {duration(waits[0])} and {duration(waits[-1])}{each} in collectives"
+    if waits[-1] - waits[0] <= least and not _take_turns(ranks, least):
+        return Lateness(f"These ranks are balanced: none waits for another, and each spends {extremes}.")
+    if not _usually_last(late, others) or waits[-1] - waits[0] <= least:
+        return Lateness(f"{CANNOT}: it is another rank from step to step.")
+    if waits[split] - waits[split - 1] <= least:
+        return Lateness(f"{CANNOT}: none stands out. They spend {extremes}.")
+
+    delay = round(statistics.median(waits[split:])) - waits[0]
+    usual = _Usual(others)
+    causes = {rank: usual.excess_of(rank, waits[split] - rank.collective_ns) for rank in late}
+    causes = dict(sorted(causes.items(), key=lambda item: item[0].row.rank or 0))
+    # Collectives that run side by side count one wait twice, so a function's own time says more.
+    if all(cause and not cause.is_part for cause in causes.values()):
+        delay = min(delay, round(max(cause.ns for cause in causes.values() if cause)))
+    spend = (
+        f"it spends {duration(waits[0])}"
+        if split == 1
+        else f"they spend at most {duration(waits[split - 1])}"
+    )
+    against = "or more for the others" if others[1:] else f"for rank {others[0].row.rank}"
+    headline = (
+        f"The others wait for {name_ranks(list(causes))}: {spend}{each} in collectives, against "
+        f"{duration(waits[split])} {against}."
+    )
+    return Lateness(" ".join([headline, *_explain(causes, each)]), causes, delay)
+
+
+def name_ranks(ranks: list[Rank]) -> str:
+    return f"{'ranks' if ranks[1:] else 'rank'} {listing([str(rank.row.rank) for rank in ranks])}"
+
+
+def _obstacle(ranks: list[Rank]) -> str | None:
+    rates = [rank.peer.collectives / rank.steps for rank in ranks]
+    if not max(rates):
+        return "these traces record no collectives"
+    if any(code in DAMAGE for rank in ranks for code in (rank.row.warnings or "").split()):
+        return "a trace has lost events"
+    return "they do not make the same collectives" if min(rates) < SAME_COLLECTIVES * max(rates) else None
+
+
+def _by_step(ranks: list[Rank]) -> list[tuple[int, ...]]:
+    """From the last step back, as ranks may have set aside different numbers of slow first steps."""
+    return list(zip(*(reversed(rank.peer.collective_ns) for rank in ranks), strict=False))
+
+
+def _usually_last(late: list[Rank], others: list[Rank]) -> bool:
+    steps = _by_step(late + others)
+    return sum(max(step[: len(late)]) < min(step[len(late) :]) for step in steps) >= USUALLY * len(steps)
+
+
+def _take_turns(ranks: list[Rank], least_ns: float) -> bool:
+    return statistics.median(max(step) - min(step) for step in _by_step(ranks)) > 2 * least_ns
+
+
+class _Usual:
+    """What the ranks that are on time spend in a step. Each median is taken once, however many are late."""
+
+    def __init__(self, others: list[Rank]) -> None:
+        self._others = others
+        self._medians: dict[str, float] = {}
+
+    def _median(self, name: str) -> float:
+        if name not in self._medians:
+            times = (rank.peer.costs.get(name, rank.parts.get(name, 0)) / rank.steps for rank in self._others)
+            self._medians[name] = statistics.median(times)
+        return self._medians[name]
+
+    def excess_of(self, rank: Rank, delay_ns: int) -> Excess | None:
+        parts = {part: ns for part, ns in rank.parts.items() if part not in ("collective", "communication")}
+        for times in (rank.peer.costs, parts):
+            extra = {name: ns / rank.steps - self._median(name) for name, ns in times.items()}
+            most = max(extra.values(), default=0)
+            if most > EXPLAINING_SHARE * delay_ns:
+                name = min((name for name in times if extra[name] >= OWN_SHARE * most), key=times.__getitem__)
+                return Excess(name, extra[name], is_part=times is parts)
+        return None
+
+
+def _explain(causes: dict[Rank, Excess | None], each: str) -> list[str]:
+    by_name: dict[str, dict[Rank, float]] = {}
+    for rank, cause in causes.items():
+        if cause:
+            by_name.setdefault(PARTS[cause.name].name if cause.is_part else brief(cause.name), {})[rank] = (
+                cause.ns
+            )
+    return [
+        f"{'There' if len(late) == len(causes) else 'On ' + name_ranks(list(late))}, the time in {name} is "
+        f"{duration(statistics.median(late.values()))}{each} longer."
+        for name, late in list(by_name.items())[:3]
+    ]

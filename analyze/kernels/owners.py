@@ -1,0 +1,35 @@
+"""Which phase of a step, and which part of the program, each call stack's GPU work belongs to."""
+
+import numpy as np
+
+from whyidle.analyze.host.stacks import Stacks
+from whyidle.analyze.storage.database import Array, Columns
+
+
+def by_stack(stacks: Stacks) -> Columns:
+    """`source_id` is the label of the innermost module or function of the user's."""
+    # A module's forward() is named better by its module.
+    is_source = stacks.labelled(
+        lambda label: (
+            label.role == "module" or (label.role == "user" and not label.name.endswith(("forward", ">")))
+        )
+    )
+    source = stacks.nearest(is_source)
+    source = np.where(stacks.forward_op >= 0, source[stacks.forward_op], source)
+    return {
+        "stack_id": np.append(np.arange(len(stacks.parent)), -1),
+        "phase": phases(stacks),
+        "source_id": np.append(stacks.label, -1)[source],
+    }
+
+
+def phases(stacks: Stacks) -> Array:
+    def within(role: str) -> Array:
+        return stacks.under(stacks.labelled(lambda label: label.role == role))
+
+    backward, in_module, optimizer = within("backward"), within("module"), within("optimizer")
+    # An optimizer step may run the forward pass, as a closure. Outside all of these, an op computes the loss.
+    forward = in_module | (~optimizer & (stacks.op >= 0))
+    return np.select([backward, forward, optimizer], ["backward", "forward", "optimizer"], "other").astype(
+        object
+    )

@@ -1,0 +1,41 @@
+"""The host as one chain of work. Its clock counts the work done so far, and none of its waits."""
+
+import numpy as np
+
+from whyidle.analyze.events import intervals
+from whyidle.analyze.replay.graph import Graph
+from whyidle.analyze.storage.database import Array
+
+
+def segment_lengths(graph: Graph, part: slice) -> Array:
+    """Within the steps."""
+    return np.diff(
+        graph.host.times[part.start : part.stop + 1].clip(graph.host_start_ns, graph.step_ends[-1])
+    )
+
+
+class HostClock:
+    """Finds once where some recorded moments fall in the host's timeline, and then reads them many times."""
+
+    def __init__(self, graph: Graph, moments: Array) -> None:
+        self._graph = graph
+        waits, times = graph.waits, graph.host.times
+        self._sizes = np.cumsum([len(moments), len(waits["start_ns"])])
+        moments = np.concatenate([moments, waits["start_ns"], waits["end_ns"]])
+        moments = moments.clip(graph.host_start_ns, graph.step_ends[-1])
+        self._segment = intervals.last_until(times, moments)
+        self._into_segment = moments - np.maximum(times[self._segment], graph.host_start_ns)
+        self._waits_before = np.searchsorted(waits["end_ns"], moments, "right")
+
+    def read(self, factor: Array) -> tuple[Array, Array]:
+        """The clock at each moment and at each wait, when each segment takes `factor` times as long."""
+        done = np.zeros(len(factor) + 1)
+        for part in intervals.batches(len(factor)):
+            lengths = segment_lengths(self._graph, part) * factor[part]
+            done[part.start + 1 : part.stop + 1] = done[part.start] + np.cumsum(lengths)
+        clock = done[self._segment] + self._into_segment * factor[self._segment]
+        _, wait_start, wait_end = np.split(clock, self._sizes)
+        clock = np.minimum(clock, np.append(wait_start, np.inf)[self._waits_before])
+        clock -= np.append(0, np.cumsum(wait_end - wait_start))[self._waits_before]
+        at_moments, _, at_waits = np.split(clock + self._graph.host_start_ns, self._sizes)
+        return at_moments, at_waits

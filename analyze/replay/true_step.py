@@ -1,0 +1,24 @@
+"""How long a step takes with no profiler, if anything says."""
+
+from dataclasses import dataclass
+
+from whyidle.analyze.results import Window
+
+
+@dataclass(frozen=True)
+class TrueStep:
+    ns: int
+    source: str  # given or capture
+    rough: bool = False
+
+
+def find(given_ns: int | None, facts: dict[str, str], window: Window) -> TrueStep | None:
+    if given_ns is not None:
+        return TrueStep(given_ns, "given")
+    timed = facts.get("capture.unprofiled_step_ns", "")
+    # A capture timed its own steps, and not a range that was chosen later.
+    if not (timed.isdecimal() and int(timed) and window.source == "marks" and window.steps):
+        return None
+    if facts.get("timed_before_profiling"):
+        return TrueStep(int(timed), "capture")
+    return TrueStep(max(min(int(timed), window.duration_ns // window.steps), 1), "capture", rough=True)
