@@ -49,9 +49,11 @@ def test_ranks_are_grouped_only_on_evidence(files, groups):
     [
         ([rank(0, (30, 31, 29)), rank(1, (2, 2, 2))], "wait for rank 1:"),
         ([rank(0, (2, 2, 2), size=8), rank(5, (30, 31, 29), size=8)], "Only 2 of the job's 8 ranks"),
-        ([rank(0, (30, 31, 29)), rank(1, (28, 29, 27))], "none stands out"),
-        ([rank(0, (2, 90, 2)), rank(1, (2, 2, 2))], "none stands out"),
-        ([rank(0, (30,) * 3, size=3), rank(1, size=3), rank(2, size=3)], "none stands out"),
+        ([rank(0, (30, 31, 29)), rank(1, (28, 29, 27))], "are balanced"),
+        ([rank(0, (2, 90, 2)), rank(1, (2, 2, 2))], "are balanced"),
+        ([rank(0, (30,) * 3, size=3), rank(1, size=3), rank(2, size=3)], "wait for ranks 1 and 2:"),
+        ([rank(n, (ms,) * 3, size=4) for n, ms in enumerate((22, 22, 2, 2))], "wait for ranks 2 and 3:"),
+        ([rank(n, (2 + 3 * n,) * 3, size=4) for n in range(4)], "none stands out"),
         ([rank(0, (30, 30, 30, 1, 1)), rank(1, (1, 1, 1, 30, 30))], "from step to step"),
         ([rank(0, (30, 30, 30), calls=2), rank(1)], "the same collectives"),
         ([rank(0, (0,), calls=0), rank(1, (0,), calls=0)], "no collectives"),
@@ -61,9 +63,7 @@ def test_ranks_are_grouped_only_on_evidence(files, groups):
 def test_a_rank_is_named_only_when_it_is_clear(ranks, says):
     [job] = find_jobs({Path(str(number)): summary for number, summary in enumerate(ranks)})
     assert says in job.headline
-    assert sum(bool(summary.row.waited_for) for summary in ranks) == (
-        not job.headline.startswith("Cannot tell")
-    )
+    assert any(summary.row.waited_for for summary in ranks) == job.headline.startswith("The others wait")
 
 
 def test_a_capture_whose_rank_loads_slowly(tmp_path, visit):  # noqa: F811
@@ -85,5 +85,5 @@ def test_a_capture_whose_rank_loads_slowly(tmp_path, visit):  # noqa: F811
     found = [(row["job"], row["rank"], row["waited_for"]) for row in rows(tmp_path / "out").values()]
     assert found == [("1", "0", "False"), ("1", "1", "True"), ("1", "2", "False")]
     page = visit(tmp_path / "out/index.html")
-    assert "the wait for input" in page.inner_text(".job p")
+    assert "data loading" in page.inner_text(".job p")
     assert "1.json" in page.inner_text(".job tr:has(.late)")

@@ -80,7 +80,7 @@ def test_every_table_is_a_data_frame_and_is_documented():
         for name in TABLES:
             table = trace.table(name)
             assert isinstance(table, pandas.DataFrame)
-            assert len(table)
+            assert len(table) or name in ("collectives", "op_inputs")  # this sample has neither
             assert [word for word in [name, *table.columns] if f"`{word}`" not in manual] == []
         assert not trace.sql("SELECT current_setting('autoinstall_known_extensions') AS on_")["on_"][0]
 
@@ -125,13 +125,13 @@ def test_a_capture_says_what_the_profiler_cost(tmp_path):
         capture(tmp_path, unprofiled_step_ns=[100_000], profiled_step_ns=[200_000], machine={"cpu": "C"})
     )
     assert (slowed.verdict.label, slowed.machine["cpu"]) == ("launch_bound", "C")
-    assert "100 us before the recording and 200 us during" in slowed.verdict.notes[0]
-    assert "profiler slowed" in slowed.findings[0].basis
+    assert "a recorded step of 200 us to a true one of 100 us" in slowed.verdict.notes[0]
+    assert slowed.unprofiled.rough and "rough" in slowed.verdict.notes[0]
     assert analyze(capture(tmp_path, unprofiled_step_ns=[195_000], profiled_step_ns=[200_000])).warnings == []
     # Without the profiler, the 16 us of kernels would fill the step.
     assert (
         analyze(capture(tmp_path, unprofiled_step_ns=[17_000], profiled_step_ns=[200_000])).verdict.label
-        == "inconclusive"
+        == "gpu_bound"
     )
 
 

@@ -7,11 +7,9 @@ import pytest
 
 from tests import parts
 from whyidle.analyze import TraceError, analyze
+from whyidle.analyze.parts import CAUSES
 
 pytestmark = pytest.mark.slow
-# This trace is labelled gpu_bound because its GPU is 99% busy. But two all-reduce kernels fill 15.6 ms of
-# each 19 ms step, and for 62% of the window nothing else runs.
-OUR_VERDICTS = {"corpus/torch/resnet_checkpoint_mi300.json.gz": ["communication_bound"]}
 
 
 def cases(folder):
@@ -45,13 +43,22 @@ def test_figures_and_diagnosis(name, want):
     if "unused_devices" in want:
         assert len(report.unused_devices) == want["unused_devices"]
     if "verdict" in want:
-        assert report.verdict.label in OUR_VERDICTS.get(name, want["verdict"])
+        assert report.verdict.label in want["verdict"]
     found = {finding.id for finding in report.findings}
     assert found.isdisjoint(want.get("not_finding", []))
     if "finding" in want:
         assert want["finding"] in found
     if "mentions" in want:
         assert want["mentions"] in repr([report.verdict, report.findings])
+    if (
+        report.findings
+        and report.findings[0].saving_ns
+        and report.findings[0].id in CAUSES
+        and report.devices
+    ):
+        assert report.verdict.label == CAUSES[report.findings[0].id].limit.label
+    for finding in report.findings:
+        assert "_call_impl" not in repr([finding.where, finding.place])
     if report.devices and report.verdict.label not in ("device_wait", "warmup"):
         assert report.what_if[0].duration_ns == pytest.approx(report.window.duration_ns, rel=0.03)
 
@@ -83,3 +90,33 @@ def test_a_full_launch_queue_is_blocked_time_and_not_overhead():
 
 def test_an_export_with_no_annotation_says_what_the_thread_was_doing():
     assert "waiting in poll" in report_on("corpus/nsys/mnist_no_nvtx_a100.sqlite").findings[0].summary
+
+
+def test_an_old_trace_gives_the_line_of_the_op_and_not_of_the_step_mark():
+    place = report_on("corpus/torch/resnet50_workers0.json.gz").findings[0].place
+    assert (place.file, place.line) == ("resnet50_profiler_api.py", 42)
+
+
+def test_jax_is_not_the_users_code():
+    report = report_on("corpus/xla/jax_8xmi300.xplane.pb")
+    assert (report.framework, [finding.place.code for finding in report.findings[:2]]) == (
+        "jax",
+        [None, None],
+    )
+    assert "block_until_ready" not in repr([(each.where, each.place) for each in report.findings])
+    assert "torch" not in repr(report.findings)
+
+
+def test_a_compiled_model_in_float32_on_a_gpu_with_slow_tf32():
+    report = report_on("corpus/torch/lm_compiled_rtx30.json.gz")
+    assert "autocast" in report.findings[0].fix and "TF32 gains little" in report.findings[0].fix
+    assert "torch.compile" not in repr(report.findings)
+
+
+def test_ddp_broadcasts_buffers_and_exchanges_its_gradients():
+    report = report_on("corpus/torch/ddp_nccl_a100.json.gz")
+    [broadcast] = [finding for finding in report.findings if finding.id == "buffer_broadcast"]
+    assert "broadcast_buffers=False" in broadcast.fix and 0.1 < broadcast.share < 0.25
+    # ResNet-50 has 25,557,032 parameters of four bytes.
+    reduced = report.collectives[0]
+    assert (reduced.kind, reduced.group_size, reduced.bytes) == ("allreduce", 2, 3 * 25_557_032 * 4)

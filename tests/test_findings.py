@@ -262,7 +262,8 @@ def test_recompilation(diagnose):
 
     report = diagnose(loop(cached, compile_again, model()))
     assert report.verdict.label == "warmup"
-    assert "compil" in finding(report, "warmup").fix
+    assert "compiles again once a step" in finding(report, "recompiling").summary
+    assert "warm-up" not in repr([report.verdict, report.findings])
     assert_healthy(diagnose(loop(cached, model())))
 
 
@@ -452,7 +453,7 @@ def test_an_outlier_step_is_pointed_out(diagnose):
 
 def costly_backward(sim):
     with sim.module("Plain_0"):
-        sim.op("aten::mm", 50 * US, grad=("MmBackward0", [("aten::mm", 50 * US)]))
+        sim.op("aten::mm", 150 * US, grad=("MmBackward0", [("aten::mm", 150 * US)]))
     with sim.module("Costly_0"):
         sim.op("aten::index", 50 * US, grad=("IndexBackward0", [("aten::add_", 1 * US)] * 100))
     sim.backward()

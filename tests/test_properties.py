@@ -9,6 +9,7 @@ import pytest
 from tests.simulator import MS, US, Machine, Simulator, truth
 from tests.simulator.random_program import random_program
 from whyidle.analyze import analyze
+from whyidle.analyze.parts import CAUSES
 
 pytestmark = pytest.mark.slow
 pytestmark = pytest.mark.filterwarnings("error")
@@ -75,8 +76,13 @@ def test_parts_add_up(run, seed, suffix):
             extent.host_late_ns + extent.launch_ns + extent.queued_ns + extent.unlinked_ns == extent.idle_ns
         )
     assert all(0 <= op.self_host_ns <= op.host_ns for op in report.ops)
-    savings = [finding.saving_ns or 0 for finding in report.findings]
-    assert savings == sorted(savings, reverse=True)
+    savings = [finding.saving_ns for finding in report.findings]
+    assert not savings or savings[0] >= 0.3 * max(savings)
+    if savings and savings[0] and report.findings[0].id in CAUSES:
+        assert report.verdict.label == CAUSES[report.findings[0].id].limit.label
+    if report.gpu_work:
+        [busiest] = [device for device in report.devices if device.device == report.verdict.device]
+        assert sum(report.gpu_work.classes.values()) == busiest.busy_ns
     assert all(0 <= saving <= report.window.duration_ns for saving in savings)
 
 

@@ -12,7 +12,8 @@ import pytest
 from whyidle.analyze.events.intervals import NEVER
 from whyidle.analyze.host.timeline import Timeline
 from whyidle.analyze.parts import CAUSE_CODE, CAUSES
-from whyidle.analyze.replay.engine import Edit, Replay
+from whyidle.analyze.replay.edit import Edit
+from whyidle.analyze.replay.engine import Replay
 from whyidle.analyze.replay.graph import Activities, Graph
 
 
@@ -24,6 +25,7 @@ def five_kernels():
         "end_ns": np.array([62, 82, 102, 119, 129]),
         "stream": nothing,
         "computes": nothing == 0,
+        "communicates": nothing == 1,
     }
     causes = ["host_code", "input", "dispatch", "sync", "dispatch", "host_code"]
     return Graph(
@@ -46,6 +48,7 @@ def five_kernels():
             "is_sync": np.array([True]),
         },
         launch_ns=4,
+        recording_cost=np.zeros(len(causes), np.uint8),
     )
 
 
@@ -67,3 +70,15 @@ def five_kernels():
 )
 def test_five_kernels(edit, duration):
     assert Replay(five_kernels()).run(edit).duration_ns == pytest.approx(duration, abs=0.5)
+
+
+def test_the_schedule_of_five_kernels():
+    recorded = Replay(five_kernels())
+    assert recorded.schedule().starts.tolist() == [42, 62, 82, 114, 124]
+    quicker = recorded.on_top_of(Edit(segments=np.full(6, 0.5))).schedule()
+    assert (quicker.starts.tolist(), quicker.waited.tolist()) == ([22, 42, 62, 89, 94], [52])
+
+
+def test_a_kernel_that_is_never_launched():
+    # Without C, the sync ends with B at 82, and E runs from 104.
+    assert Replay(five_kernels()).run(Edit(activities=np.array([1, 1, 0, 1, 1]))).duration_ns == 109

@@ -77,7 +77,9 @@ def _certainty(c: Comparison, a: Run, b: Run) -> Iterator[tuple[str, str]]:
         if c.unprofiled.rough:
             message += " The true times are rough: version 0.1 timed steps up to 55% too long."
         yield "profiler_overhead", message
-    elif known or any(w.code == "profiler_overhead" for run in (a, b) for w in run.report.warnings):
+    elif c.a_ns != c.b_ns and (
+        known or any(w.code == "profiler_overhead" for run in (a, b) for w in run.report.warnings)
+    ):
         yield (
             "profiler_overhead",
             "These times include the profiler's cost, which may differ between the two. Give both true step "

@@ -44,11 +44,13 @@ def rank(evidence: Evidence, candidates: list[Candidate], limit: str) -> list[Ra
     distinct = [
         each
         for each in gaining
-        if each.candidate.aim != Aim.FUNCTION or not any(_says_as_much(cause, each) for cause in causes)
+        if each.candidate.aim != Aim.FUNCTION or not any(_repeats(each, cause) for cause in causes)
     ]
 
     def usefulness(each: Ranked) -> float:
-        weight = GENERAL_WEIGHT if each.candidate.aim == Aim.GENERAL else 1
+        # Code with no place is no more specific than small ops, and may well be the framework's own.
+        is_general = each.candidate.aim == Aim.GENERAL and (each.part == "dispatch" or limit == "dispatch")
+        weight = GENERAL_WEIGHT if is_general else 1
         if each.part == limit and limit in ("sync", "memory"):
             weight = DRAIN_WEIGHT
         return weight * each.finding.saving_ns

@@ -195,7 +195,9 @@ def _will_not_help(evidence: Evidence, label: str) -> list[str]:
     # The profiler makes any GPU look underused, so this must hold with as little host work as there may truly
     # be.
     faster_gpu = evidence.what_if["gpu_2x"].share
-    if faster_gpu < NO_HELP_SHARE:
+    if evidence.profiler_may_explain_idle:
+        faster_gpu = 1
+    elif faster_gpu < NO_HELP_SHARE:
         lightest = evidence.lightest
         faster_gpu = lightest.saving(SCENARIOS["gpu_2x"].edit) / max(lightest.duration_ns, 1)
     if faster_gpu < NO_HELP_SHARE and label == "gpu_bound":

@@ -71,6 +71,8 @@ def find_late_ranks(ranks: list[Rank]) -> Lateness:
     late, others = ordered[:split], ordered[split:]
     each, least = " a step" if late[0].row.steps else "", LATE_SHARE * late[0].step_ns
     extremes = f"between {duration(waits[0])} and {duration(waits[-1])}{each} in collectives"
+    if duration(waits[0]) == duration(waits[-1]):
+        extremes = f"{duration(waits[0])}{each} in collectives"
     if waits[-1] - waits[0] <= least and not _take_turns(ranks, least):
         return Lateness(f"These ranks are balanced: none waits for another, and each spends {extremes}.")
     if not _usually_last(late, others) or waits[-1] - waits[0] <= least:

@@ -27,5 +27,10 @@ WITH functions_of_the_user AS (
     SELECT name, host_ns FROM functions
     WHERE name IN (SELECT name FROM labels WHERE role = 'user') AND NOT ends_with(name, '>')
 )
-FROM (FROM functions_of_the_user UNION ALL SELECT name, host_ns FROM ranges WHERE NOT EXISTS (FROM functions_of_the_user))
+FROM (
+    FROM functions_of_the_user
+    UNION ALL
+    SELECT name, host_ns FROM ranges
+    WHERE name IN (SELECT name FROM labels WHERE role = 'plain') AND NOT EXISTS (FROM functions_of_the_user)
+)
 ORDER BY host_ns DESC, name LIMIT 200;

@@ -75,7 +75,8 @@ def traces_in(folder: Path) -> list[Path]:
         if found := sorted(folder.rglob(pattern)):
             return found
     # The ranks of a job are often saved as rank0.json and so on.
-    return sorted(filter(_has_events, folder.glob("*.json*")))
+    ranks = sorted(filter(_has_events, folder.glob("*.json*")))
+    return ranks if ranks[1:] else []
 
 
 def choose(folder: Path) -> list[Path]:

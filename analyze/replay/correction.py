@@ -9,9 +9,10 @@ from whyidle.analyze.replay.clock import segment_lengths
 from whyidle.analyze.replay.edit import Edit
 from whyidle.analyze.replay.engine import Replay
 
-# No profiler was seen to cost more than this many times the usual. What is left then is another kind of
-# difference, such as a busier machine, and is taken from all host time alike.
-MOST_TIMES_USUAL = 4.0
+# Events were not seen to cost more than this many times the usual. What is left then is another kind of
+# difference, such as a busier machine or Python calls that were traced but not recorded, and is taken from
+# all host time alike.
+MOST_TIMES_USUAL = 2.0
 # A true step varies by this much. A busy GPU hides the host, so there any cost fits, and the usual one is
 # kept.
 CLOSE_ENOUGH = 0.02

@@ -14,6 +14,7 @@ from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, rate
 from whyidle.analyze.diagnosis.places import TimeByStack, function_of, is_named_function
 from whyidle.analyze.events import intervals
 from whyidle.analyze.events.spans import Label
+from whyidle.analyze.host.stacks import SCOPES
 from whyidle.analyze.parts import CAUSE_CODE, CAUSES
 from whyidle.analyze.replay.edit import Edit
 from whyidle.analyze.storage.database import Array
@@ -23,6 +24,8 @@ from whyidle.analyze.wording import brief
 MAX_TRIED = 8
 # A function that launches more of the GPU's work than this is the model, and removing it is no fix.
 MODEL_SHARE = 0.35
+# One that holds nearly all of the host's time is the step. If it is slow by itself, its cause names it.
+WHOLE_STEP_SHARE = 0.95
 # In a run that is bound by launches, every function costs about its share of the GPU's work. One stands out
 # when it costs this many times that, or when it makes the CPU wait.
 OUT_OF_PROPORTION = 1.5
@@ -60,7 +63,7 @@ def _is_within(inner: Suspect, outer: Suspect) -> bool:
 
 
 def _heaviest(evidence: Evidence) -> list[Label]:
-    """By the host's time, of those that are not the model, the step or the data loader's."""
+    """By their time on host and device, of those that are not the model, the step or the data loader's."""
     stacks, labels = evidence.stacks, evidence.spans.labels
     is_function = stacks.labelled(is_named_function)
     if not is_function.any():
@@ -70,23 +73,30 @@ def _heaviest(evidence: Evidence) -> list[Label]:
     def by_label(own: Array) -> Array:
         return intervals.totals(stacks.label[numbers], stacks.inclusive(own)[numbers], len(labels))
 
-    has_cause_of_its_own = stacks.mask(lambda stack: stack.scope is not None)
-    host = by_label(evidence.host_by_stack * ~has_cause_of_its_own)
+    host = by_label(evidence.host_by_stack * ~_have_their_own_cause(evidence))
     # With no GPU to show what the model is, modules show it.
     roles = ("optimizer", "backward") if evidence.has_device else ("optimizer", "backward", "module")
     trains = by_label(
         stacks.labelled(lambda label: label.role in roles or "run_backward" in label.name).astype(int)
     )
     work = intervals.totals(evidence.graph.work.columns["stack_id"], evidence.activity_ns, len(stacks.all))
-    host[(trains > 0) | (by_label(work) > MODEL_SHARE * work.sum())] = 0
-    heaviest = np.argsort(-host, kind="stable")[:MAX_TRIED].tolist()
-    return [labels[number] for number in heaviest if evidence.worthwhile(host[number])]
+    is_the_step = by_label(evidence.host_by_stack) > WHOLE_STEP_SHARE * evidence.host_by_stack.sum()
+    weight = (host + by_label(work)) * ~(
+        (trains > 0) | is_the_step | (by_label(work) > MODEL_SHARE * work.sum())
+    )
+    heaviest = np.argsort(-weight, kind="stable")[:MAX_TRIED].tolist()
+    return [labels[number] for number in heaviest if evidence.worthwhile(weight[number])]
+
+
+def _have_their_own_cause(evidence: Evidence) -> Array:
+    """Data loading and compiling have findings of their own, whichever function calls them."""
+    return evidence.stacks.under(evidence.stacks.labelled(lambda label: label.role in SCOPES))
 
 
 def _try_without(evidence: Evidence, label: Label) -> Suspect | None:
     stacks, graph = evidence.stacks, evidence.graph
     entries = stacks.labelled(lambda other: other is label)
-    gone = stacks.with_backward(entries)
+    gone = stacks.with_backward(entries) & (entries | ~_have_their_own_cause(evidence))
     work = evidence.activity_ns[gone[graph.work.columns["stack_id"]]].sum() / max(
         evidence.activity_ns.sum(), 1
     )

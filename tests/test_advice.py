@@ -1,0 +1,105 @@
+"""A fix suits the framework, the trainer and the direction of a copy, and its code exists."""
+
+import ast
+import inspect
+import re
+
+import pytest
+
+from tests.simulator import MS, US
+from tests.simulator.programs import MB
+from tests.test_findings import diagnose, finding, load, loop, model  # noqa: F401
+from whyidle.analyze.diagnosis import advice
+from whyidle.analyze.diagnosis.findings import per_op, syncs
+
+# ruff: noqa: F811
+
+TABLES = {name: table for name, table in vars(advice).items() if name.isupper()}
+SMALL_OPS = model(12 * US, layers=100, host=25 * US)
+
+
+def under(frame, part):
+    def wrapped(sim):
+        with sim.frame(frame):
+            part(sim)
+
+    return wrapped
+
+
+# Advice on workers is given only for a DataLoader.
+@pytest.mark.parametrize("name", sorted(TABLES.keys() - {"START_WORKERS"}))
+def test_every_audience_gets_advice_and_only_torch_users_get_torchs(name):
+    table = TABLES[name]
+    for audience in ("jax", "tensorflow", "any"):
+        text = table.get(audience, table["any"])
+        assert not re.search(r"torch[.(]|pin_memory|non_blocking|PYTORCH", text), audience
+
+
+@pytest.mark.parametrize(
+    ("frame", "words"),
+    [
+        ("train.py(3): step", 'mode="reduce-overhead"'),
+        ("transformers/trainer.py(3): train", "TrainingArguments"),
+        ("transformers/generation/utils.py(3): generate", 'cache_implementation="static"'),
+        ("vllm/v1/worker/gpu_model_runner.py(3): execute_model", "enforce_eager"),
+    ],
+)
+def test_small_ops_by_trainer(diagnose, frame, words):
+    assert words in finding(diagnose(loop(under(frame, SMALL_OPS))), "dispatch").fix
+
+
+def test_a_compiled_model_is_not_told_to_compile(diagnose):
+    def compiled(sim):
+        with sim.scope("op", "Torch-Compiled Region: 0/0"):
+            SMALL_OPS(sim)
+
+    fix = finding(diagnose(loop(compiled)), "dispatch").fix
+    assert "reduce-overhead" in fix and "torch.compile(" not in fix
+
+
+def test_the_trainers_own_setting_for_workers(diagnose):
+    report = diagnose(loop(under("transformers/trainer.py(3): train", load(15 * MS)), model()))
+    assert "dataloader_num_workers" in report.findings[0].fix
+
+
+def test_a_copy_from_the_gpu_is_never_made_asynchronous_without_a_warning(diagnose):
+    fix = finding(diagnose(loop(model(), lambda sim: sim.to_host(60 * MB))), "transfer").fix
+    assert "non_blocking" in fix and "wrong until the copy has ended" in fix
+
+
+@pytest.mark.parametrize(
+    ("name", "form"),
+    [("AdamW", "fused"), ("RMSprop", "foreach"), ("Muon", None), ("LBFGS", None), ("SparseAdam", None)],
+)
+def test_an_optimizer_is_offered_only_a_form_that_it_has(diagnose, name, form):
+    def update(sim):
+        with sim.optimizer(name):
+            for _ in range(200):
+                sim.op("aten::mul_", 3 * US, host=12 * US)
+
+    fix = finding(diagnose(loop(model(100 * US), update, steps=4)), "per_parameter_optimizer").fix
+    assert re.findall(r"(fused|foreach)=True", fix)[:1] == ([form] if form else [])
+
+
+@pytest.mark.slow
+def test_the_names_in_the_advice_exist():
+    torch, transformers, jax = map(pytest.importorskip, ("torch", "transformers", "jax"))
+    for names, argument in ((per_op.FUSED, "fused"), (per_op.FOREACH, "foreach")):
+        assert all(argument in inspect.signature(getattr(torch.optim, name)).parameters for name in names)
+    texts = [text for table in TABLES.values() for text in table.values()] + [
+        form.fix for form in syncs.FORMS
+    ]
+    code = " ".join(re.findall("`([^`]+)`", " ".join(texts)))
+    modules = {"torch": torch, "jax": jax}
+    import torch._dynamo
+
+    dotted = set(re.findall(r"\b(?:torch|jax)(?:\.\w+)+", code))
+    assert len(dotted) > 15
+    for name in dotted:
+        root, *attributes = name.split(".")
+        found = modules[root]
+        for attribute in attributes:
+            found = getattr(found, attribute)
+    settings = re.findall(r"TrainingArguments\([^)]*\)", code)
+    given = {keyword.arg for text in settings for keyword in ast.parse(text, mode="eval").body.keywords}
+    assert len(given) > 5 and given <= set(inspect.signature(transformers.TrainingArguments).parameters)
