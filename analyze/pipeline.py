@@ -73,4 +73,5 @@ def run(db: Database, name: str, request: Request, progress: Progress) -> Report
         unprofiled=prediction.program.unprofiled,
         gpu_work=device_work.gpu_work,
         collectives=device_work.collectives,
+        run=found.run,
     )

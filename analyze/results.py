@@ -3,7 +3,8 @@
 Times are integer nanoseconds; points in time count from the trace's first event.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
 # A result's tables are cut here; SQL has every row.
 MAX_ROWS = 1000
@@ -146,6 +147,9 @@ class Place:
     file: str | None = None  # these three are `code` in parts
     line: int | None = None  # the line that runs if the trace has it, else where the function begins
     function: str | None = None
+    class_name: str | None = None  # these three come from a capture's samples
+    text: str | None = None  # of the line
+    cell: str | None = None  # in a notebook
 
 
 @dataclass
@@ -257,12 +261,32 @@ class Job:
 
 
 @dataclass
+class RunPart:
+    part: str  # start_up, steps, pause, profiler or shut_down
+    ns: int
+    place: Place | None
+    kind: str | None  # of a pause: validation, checkpoint, waiting or other
+    count: int | None  # of steps or pauses
+
+
+@dataclass
+class WholeRun:
+    """The program from its start to its end, as its capture timed it. The parts add up to the duration."""
+
+    duration_ns: int
+    steps: int
+    mean_step_ns: int | None  # pauses included
+    complete: bool  # False if the program was still running, or was killed
+    parts: list[RunPart]
+
+
+@dataclass
 class Notice:
     code: str
     message: str
 
 
-@dataclass
+@dataclass(repr=False)
 class Report:
     schema: int
     trace: str
@@ -294,3 +318,30 @@ class Report:
     gpu_work: GpuWork | None = None
     collectives: list[Collective] = field(default_factory=list)
     job: Job | None = None  # for a folder of ranks; all else is then about the first of them
+    run: WholeRun | None = None  # only a capture knows it
+
+    def __post_init__(self) -> None:
+        self._origin: dict[str, Any] = {}  # the arguments with which `Trace` made it
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `whyidle report --json` prints."""
+        return asdict(self)
+
+    # These are the only ways from the analysis to `reports`, which imports this module and so is imported
+    # late.
+
+    def to_html(self) -> str:
+        """The page that `whyidle report` writes. A Report has no timeline, so the trace is read again."""
+        from whyidle.reports import notebook
+
+        return notebook.page(self)
+
+    def __repr__(self) -> str:
+        from whyidle.reports import terminal
+
+        return terminal.summary(self)
+
+    def _repr_html_(self) -> str:
+        from whyidle.reports import notebook
+
+        return notebook.cell(self)

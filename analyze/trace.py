@@ -70,6 +70,7 @@ class Trace:
         except TraceError as error:
             raise TraceError(f"{text_of(path)}: {error}") from None
         report.trace = text_of(path)
+        report._origin = {"path": self.path.absolute(), **vars(request)}
         self.report: Report = report
 
     def sql(self, query: str) -> "pandas.DataFrame":

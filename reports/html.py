@@ -11,7 +11,7 @@ from whyidle.analyze.parts import PARTS
 from whyidle.analyze.replay.what_if import NEED_A_DEVICE
 from whyidle.analyze.results import Report
 from whyidle.reports import charts, page
-from whyidle.reports.vocabulary import FRAMES, HOST_MEANINGS
+from whyidle.reports.vocabulary import FRAMES, HOST_MEANINGS, RUN_PARTS
 
 # With the bounds on the details and on the tables, this keeps any page under 5 MB.
 BYTES_FOR_NAMES = 300_000
@@ -30,7 +30,9 @@ def render(trace: Trace) -> str:
         parts_of=selection.parts,
         details=more,
         need_a_device=NEED_A_DEVICE,
+        measured_against=selection.measured_against,
         FRAMES=FRAMES,
+        RUN_PARTS=RUN_PARTS,
         HOST_MEANINGS=HOST_MEANINGS,
         charts=charts.draw(more),
         data={

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from whyidle.analyze import selection
 from whyidle.analyze.parts import BUSY, PARTS, PHASES, WORK_CLASSES, in_order
 from whyidle.analyze.results import Finding, Report
-from whyidle.analyze.wording import brief, duration, percent, size
+from whyidle.analyze.wording import brief, count, duration, percent, size
 from whyidle.reports.text import printable, wrap
+from whyidle.reports.vocabulary import RUN_PARTS
 
 SCREEN = 38
 BAR = 32
@@ -34,6 +35,18 @@ def _verdict(report: Report) -> Iterator[str]:
         f"; the median recorded step takes {duration(window.step_ns or 0)}" if (window.steps or 0) > 1 else ""
     )
     yield wrap(f"{duration(window.duration_ns)}, {window.description}{step}.", "Window:  ")
+    if run := report.run:
+        times = selection.run_parts(run)
+        split = ", ".join(
+            f"{RUN_PARTS.get(part, part)} {percent(ns, run.duration_ns)}"
+            for part, ns in times.items()
+            if 200 * ns >= run.duration_ns
+        )
+        yield wrap(
+            f"{duration(run.duration_ns)} and {count(run.steps, 'step')}{' so far' * (not run.complete)}: "
+            f"{split}. The window is {percent(window.duration_ns, run.duration_ns)} of it.",
+            "Run:     ",
+        )
     for note in verdict.notes:
         yield wrap(note, "Note:    ")
 
@@ -70,7 +83,7 @@ def _parts(report: Report) -> Iterator[str]:
 
 def _findings(report: Report, in_full: int) -> Iterator[str]:
     for number, finding in enumerate(report.findings, 1):
-        title = f"{finding.title}{_gain(finding)}"
+        title = f"{finding.title}{_gain(finding, report)}"
         if number > in_full:
             yield wrap(f"{title} (more in the HTML report)", f"{number}. ")
             continue
@@ -83,12 +96,15 @@ def _findings(report: Report, in_full: int) -> Iterator[str]:
         yield wrap(" ".join(report.verdict.will_not_help), "Will not help: ")
 
 
-def _gain(finding: Finding) -> str:
+def _gain(finding: Finding, report: Report) -> str:
     if not finding.saving_ns:
         return ""
     step = finding.saving_per_step_ns
     amount = duration(finding.saving_ns) if step is None else f"{duration(step)} a step"
-    return f": could save {amount} ({percent(finding.share, 1)} of the time)"
+    return (
+        f": could save {amount} ({percent(finding.share, 1)} of "
+        f"{selection.measured_against(report, finding)})"
+    )
 
 
 def _figures(report: Report) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """Keeps text from a trace harmless on a terminal and in a spreadsheet."""
 
+import re
 import textwrap
 from collections.abc import Sequence
 
@@ -12,16 +13,16 @@ def printable(text: str, lines: bool = False) -> str:
 
 
 def wrap(text: str, label: str = "") -> str:
-    """A paragraph that hangs under its label."""
+    """A paragraph that hangs under its label. A time stays on one line with its unit."""
     return textwrap.fill(
-        printable(text),
+        re.sub(r"(?<=\d) (?=[nmu]?s\b)", "\N{NO-BREAK SPACE}", printable(text)),
         WIDTH,
         initial_indent=label,
         subsequent_indent=" " * len(label),
         break_on_hyphens=False,
         max_lines=8,
         placeholder=" ...",
-    )
+    ).replace("\N{NO-BREAK SPACE}", " ")
 
 
 def spreadsheet_cell(text: str) -> str:

@@ -8,6 +8,18 @@ HOST_MEANINGS = {
     "host_code": "Other code, or long tensor operations: maths, NumPy, a simulator, I/O.",
 }
 
+# The parts of a whole run. A pause goes by its kind.
+RUN_PARTS = {
+    "start_up": "start-up",
+    "steps": "steps",
+    "validation": "validation",
+    "checkpoint": "checkpoints",
+    "waiting": "waiting for work",
+    "other": "other pauses",
+    "profiler": "whyidle's profiling",
+    "shut_down": "shut-down",
+}
+
 FRAMES = {
     "user": "Your code",
     "library": "Library code",

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from whyidle.analyze.diagnosis import caveats, findings, ranking, verdict
+from whyidle.analyze.diagnosis import caveats, findings, pauses, ranking, verdict
 from whyidle.analyze.diagnosis.evidence import Evidence
-from whyidle.analyze.results import Finding, Notice, Verdict
+from whyidle.analyze.results import Finding, Notice, Verdict, WholeRun
 
 
 @dataclass
@@ -13,14 +13,17 @@ class Diagnosis:
     findings: list[Finding]
     cannot_tell: list[str]
     warnings: list[Notice]
+    run: WholeRun | None
 
 
 def diagnose(evidence: Evidence) -> Diagnosis:
     by_figures = verdict.limit(evidence)
     ranked = ranking.rank(evidence, findings.find(evidence, by_figures.label), by_figures.part)
+    judged = verdict.judge(evidence, by_figures, ranked)
     return Diagnosis(
-        verdict.judge(evidence, by_figures, ranked),
-        [each.finding for each in ranked],
+        judged,
+        pauses.add_pauses(evidence, judged, [each.finding for each in ranked]),
         caveats.cannot_tell(evidence),
         caveats.warnings(evidence, by_figures.label),
+        pauses.whole_run(evidence),
     )

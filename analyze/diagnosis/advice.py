@@ -223,3 +223,37 @@ FUSE_KERNELS: Advice = {
     "tensorflow": "Let the compiler fuse them: put `@tf.function(jit_compile=True)` on the step.",
     "any": "Fuse each chain into one kernel, which reads and writes the data once.",
 }
+VALIDATE_LESS: Advice = {
+    "hf_trainer": (
+        "Validate less often or in larger batches: raise `eval_steps` or `per_device_eval_batch_size`."
+    ),
+    "lightning": (
+        "Validate less often, or on less: `Trainer(check_val_every_n_epoch=5)` or `limit_val_batches=0.25`. "
+        "You then see fewer, or noisier, validation scores."
+    ),
+    "torch": (
+        "Validate less often or on a sample, in larger batches and under `with torch.inference_mode():`."
+    ),
+    "any": "Validate less often or on a sample, and in larger batches.",
+}
+SAVE_LESS: Advice = {
+    "hf_trainer": "Save less often: raise `save_steps`. A crash then loses more steps.",
+    "lightning": (
+        "Save less often, with `ModelCheckpoint(every_n_epochs=5)`, after which a crash loses more. Or save "
+        "in the background: `Trainer(plugins=[AsyncCheckpointIO()])`."
+    ),
+    "any": (
+        "Save less often, after which a crash loses more steps. Or copy the state to the CPU, and write "
+        "that copy from another thread while training goes on."
+    ),
+}
+EVEN_OUT_LOADING: Advice = {
+    "hf_trainer": START_WORKERS["hf_trainer"],
+    "any": (
+        "Keep the loader's workers from one epoch to the next, and let them work further ahead: "
+        "`DataLoader(..., num_workers=8, persistent_workers=True, prefetch_factor=4)`."
+    ),
+}
+SHORTEN_PAUSES: Advice = {
+    "any": "Make this code cheaper, by working on whole arrays; or run it less often, or in other processes.",
+}

@@ -79,6 +79,11 @@ def cannot_tell(evidence: Evidence) -> list[str]:
         limits.append(
             "Which framework op launched what: it has no op ranges. Data loading may pass for other code."
         )
+    if evidence.run is None:
+        limits.append(
+            "What the rest of the run does, such as validation and checkpoints: it covers only "
+            f"{duration(length)}. `whyidle run` times the whole run."
+        )
     if window.steps is None:
         limits.append("The time of one step. If a range marks your steps, name it with --step.")
     elif window.steps < TYPICAL_STEPS:

@@ -12,6 +12,7 @@ from whyidle.analyze.events import Events, intervals
 from whyidle.analyze.host import HostWork
 from whyidle.analyze.kernels import DeviceWork
 from whyidle.analyze.parts import BUSY, CAUSE_CODE, CAUSES
+from whyidle.analyze.readers import whole_run
 from whyidle.analyze.replay import Prediction
 from whyidle.analyze.replay.clock import segment_lengths
 from whyidle.analyze.replay.edit import Edit
@@ -57,6 +58,7 @@ class Evidence:
         self.program = program = prediction.program
         self.duration_ns, self.parts, self.idle = program.duration_ns, program.parts, program.idle
         self.graph, self.unprofiled = program.replay.graph, program.unprofiled
+        self.run, self.sampled_functions = whole_run.run_in(self.facts), whole_run.functions_in(self.facts)
         self.software = software.recognise(db)
         self._gains = {"input": self.what_if["no_input_wait"].saving_ns}
         if self.has_device:

@@ -101,6 +101,16 @@ class TimeByStack:
     def listed(self, top: list[tuple[str, int]]) -> str:
         return ", ".join(f"{brief(name, 70)} ({percent(ns, self.total)})" for name, ns in top)
 
+    def callee_of(self, name: str) -> str | None:
+        """What the function of this name is mostly inside: "" for its own code, None for no one thing."""
+        callees: Counter[str] = Counter()
+        for path, weight in self.paths:
+            names = [_tidy(label.name) for label in reversed(path) if label.kind != "range"]
+            if name in names:
+                at = names.index(name)
+                callees[names[at - 1] if at else ""] += weight
+        return next((callee for callee, ns in callees.most_common(1) if ns >= PLACE_SHARE * self.total), None)
+
     def common_path(self) -> list[Label]:
         """The calls that each hold a large share of the time."""
         within: Counter[Label] = Counter()

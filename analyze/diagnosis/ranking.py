@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from whyidle.analyze.diagnosis import lines
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate
 from whyidle.analyze.parts import CAUSES
@@ -75,7 +76,9 @@ def _says_as_much(one: Ranked, other: Ranked) -> bool:
     first, second = one.finding, other.finding
     in_one_function = first.place.function not in (None, "<module>") and first.place.code == second.place.code
     is_function = Aim.FUNCTION in (one.candidate.aim, other.candidate.aim)
-    same_place = first.where == second.where or (is_function and in_one_function)
+    same_place = (first.where, first.place.stack) == (second.where, second.place.stack) or (
+        is_function and in_one_function
+    )
     return same_place and first.saving_ns >= SAME_GAIN * second.saving_ns
 
 
@@ -110,6 +113,8 @@ def _finding(evidence: Evidence, candidate: Candidate) -> Finding:
     where, saving, basis = candidate.where, candidate.saving_ns, candidate.basis
     exact_lines = "frames_are_call_sites" in evidence.facts
     place, line = (Place(), where) if isinstance(where, str) else where.place(exact_lines)
+    if not isinstance(where, str) and lines.add_line(place, where, evidence.sampled_functions):
+        line = lines.describe(place)
     loss = evidence.losses.get(candidate.id, saving)
     if saving and candidate.edit and evidence.replay_is_rough:
         # The replay has dropped waits that the program has, so it finds gains that the program would not.

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import msgspec
 
 from whyidle.analyze.errors import TraceError
+from whyidle.analyze.readers import whole_run
 from whyidle.analyze.readers.source import Source
 from whyidle.analyze.storage.database import Database
 
@@ -35,6 +36,8 @@ class Recording(msgspec.Struct):
     unprofiled_step_ns: Durations | None = None
     profiled_step_ns: Durations | None = None
     threads: list[Thread] | None = None
+    run: whole_run.Run | None = None
+    lines: list[whole_run.Function] | None = None
     machine: dict[str, Any] | None = None
 
 
@@ -112,6 +115,9 @@ def describe(db: Database, file: Path) -> None:
         db.fact_if_absent("world_size", max(len(capture.traces), (capture.traces[-1].rank or 0) + 1))
     # Format 1 timed its steps after a first short profile, which leaves a process slower.
     db.fact("timed_before_profiling", "true" if capture.version > 1 else None)
+    for key in ("run", "lines"):
+        if known := getattr(recording, key):
+            db.fact(key, json.dumps(msgspec.to_builtins(known), ensure_ascii=False))
     db.fact("profiler.engine", capture.engine)
     db.fact("profiler.with_stack", "on" if recording.stacks else None)
     db.fact("capture.step_source", recording.step_source)

@@ -1,0 +1,133 @@
+"""What a capture knows beyond its trace: the run's parts, its pauses, and the lines that ran."""
+
+import json
+import pickle
+
+import pytest
+
+from tests.parts import SAMPLES
+from tests.simulator import MS, Simulator
+from tests.test_findings import ids, loop, model
+from whyidle.analyze import Trace, TraceError, analyze, compare
+from whyidle.reports import terminal
+
+S = 1000 * MS
+
+
+def pause(kind, seconds, function, stack=(), share=1.0):
+    place = {
+        "file": "train.py",
+        "function": function,
+        "line": 8,
+        "text": "work()",
+        "class": "Loop",
+        "share": share,
+    }
+    return {
+        "part": "pause",
+        "kind": kind,
+        "ns": round(seconds * S),
+        "count": 3,
+        "place": place,
+        "stack": list(stack),
+    }
+
+
+def capture(folder, *pauses, sim=None, **more):
+    """2,000 steps of 5 ms that keep the GPU busy, after 2 s of start-up."""
+    folder.mkdir(exist_ok=True)
+    (sim or loop(model())).save(folder / "trace.json")
+    parts = [{"part": "start_up", "ns": 2 * S}, {"part": "steps", "ns": 10 * S}, *pauses]
+    whole = sum(part["ns"] for part in parts)
+    run = {"duration_ns": whole, "steps": 2001, "mean_step_ns": (whole - 2 * S) // 2000, "parts": parts}
+    trace = {"file": "trace.json", "unprofiled_step_ns": [5 * MS], "run": run, **more}
+    (folder / "capture.json").write_text(json.dumps({"version": 2, "engine": "torch", "traces": [trace]}))
+    return folder
+
+
+def test_a_pause_that_the_recorded_steps_missed(tmp_path):
+    report = analyze(capture(tmp_path, pause("checkpoint", 6, "save"), pause("validation", 4, "score")))
+    assert [(each.id, each.share, each.place.function) for each in report.findings[:2]] == [
+        ("checkpoints", 0.3, "save"),
+        ("validation", 0.2, "score"),
+    ]
+    assert report.findings[0].where == "train.py, line 8, in Loop.save: work()"
+    assert (report.verdict.label, report.unprofiled.rough) == ("host_code_bound", False)
+    assert sum(part.ns for part in report.run.parts) == report.run.duration_ns == 22 * S
+    assert "checkpoints 27%" in " ".join(terminal.summary(report).split())
+
+
+@pytest.mark.parametrize(
+    ("part", "first", "label"),
+    [
+        (pause("checkpoint", 0.4, "save"), None, "gpu_bound"),
+        (pause("validation", 5, "score"), "validation", "gpu_bound"),
+        (pause("other", 5, "sample", ["torch/nn/modules/module.py(1): _call_impl"]), "pause", "gpu_bound"),
+        (
+            pause("other", 5, "load", ["torch/utils/data/dataloader.py(1): __next__"]),
+            "slow_batches",
+            "input_bound",
+        ),
+        (pause("waiting", 30, "serve"), None, "gpu_bound"),
+    ],
+)
+def test_what_a_pause_makes_of_the_verdict(tmp_path, part, first, label):
+    report = analyze(capture(tmp_path, part))
+    assert (next((each.id for each in report.findings if each.share), None), report.verdict.label) == (
+        first,
+        label,
+    )
+    assert (
+        ("waiting_for_work" in ids(report))
+        == (part["kind"] == "waiting")
+        == ("waits for" in report.verdict.headline)
+    )
+
+
+def test_compare_counts_the_pauses(tmp_path):
+    result = compare(capture(tmp_path / "a"), capture(tmp_path / "b", pause("checkpoint", 10, "save")))
+    assert (result.unprofiled.a_ns, result.unprofiled.b_ns) == (5 * MS, 10 * MS)
+    assert "2.0 times slower" in result.headline
+
+
+def test_a_db_file_keeps_the_run(tmp_path):
+    with Trace(capture(tmp_path / "a", pause("checkpoint", 6, "save"))) as trace:
+        trace.save(tmp_path / "a.db")
+    again = analyze(tmp_path / "a.db")
+    assert (again.run, again.findings) == (trace.report.run, trace.report.findings)
+
+
+def test_a_damaged_run_is_refused(tmp_path):
+    with pytest.raises(TraceError, match=r"capture\.json is damaged"):
+        analyze(capture(tmp_path, run={"duration_ns": -1, "parts": []}))
+
+
+@pytest.mark.parametrize(("texts", "line"), [(("busy()", "time.sleep(0.02)"), 23), ((None, None), None)])
+def test_the_line_that_runs_and_never_a_wrong_one(tmp_path, texts, line):
+    def sleep(sim):
+        with sim.frame("<built-in function sleep>"):
+            sim.work(20 * MS)
+
+    lines = [
+        {"line": number, "text": text, "samples": 50} for number, text in zip((21, 23), texts, strict=True)
+    ]
+    function = {"frame": "train.py(20): main", "file": "train.py", "function": "main", "lines": lines}
+    sim = loop(sleep, model(), Simulator.item)
+    place = (
+        analyze(capture(tmp_path, sim=sim, lines=[function], unprofiled_step_ns=[25 * MS])).findings[0].place
+    )
+    assert (place.function, place.line, place.text) == ("main", line or 20, texts[1])
+
+
+@pytest.mark.slow
+def test_a_report_in_a_notebook(tmp_path):
+    copy = tmp_path / "<b>.json.gz"
+    copy.write_bytes((SAMPLES / "simulated_input_bound.json.gz").read_bytes())
+    report = analyze(copy)
+    assert repr(report) == terminal.summary(report)
+    assert json.loads(json.dumps(report.to_dict()))["verdict"]["label"] == "input_bound"
+    assert pickle.loads(pickle.dumps(report)).to_html().lower().startswith("<!doctype html>")
+    cell = report._repr_html_()
+    assert "<iframe sandbox" in cell and "<b>" not in cell and "<script" not in cell
+    copy.unlink()
+    assert "Verdict" in report._repr_html_() and "<iframe" not in report._repr_html_()
