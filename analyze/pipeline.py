@@ -39,6 +39,7 @@ def run(db: Database, name: str, request: Request, progress: Progress) -> Report
     with db.meanwhile(lambda: replay.predict(recording, window, attributed, true, has_input)) as predicting:
         device_work = kernels.describe(db, host_work.stacks, busiest)
     prediction = predicting.result()
+    device_work.spread_over(prediction.program.duration_ns)
 
     evidence = Evidence(db, linked, host_work, window, attributed, device_work, prediction)
     found = diagnosis.diagnose(evidence)

@@ -1,6 +1,7 @@
 """Long traces, made by repeating real ones end to end."""
 
 import gzip
+import json
 import shutil
 import sqlite3
 import subprocess
@@ -81,6 +82,18 @@ class Inputs:
                 )
 
         return self._kept("batch", make)
+
+    def job(self, ranks: int) -> Path:
+        """One small trace as every rank of a job."""
+
+        def make(out: Path) -> None:
+            out.mkdir(exist_ok=True)
+            trace = json.loads(gzip.decompress(self.real("torch/mlp_eager_rtx5080.json.gz").read_bytes()))
+            for rank in range(ranks):
+                job = {"distributedInfo": {"rank": rank, "world_size": ranks}}
+                (out / f"rank{rank}.json").write_text(json.dumps(trace | job), encoding="utf-8")
+
+        return self._kept(f"job-{ranks}", make)
 
 
 def _tile_export(source: Path, out: Path) -> None:

@@ -175,8 +175,12 @@ class Benchmarks:
         )
         self.target("times faster", one.seconds / two.seconds, at_least=1.7)
 
+    def ranks(self) -> None:
+        few, many = (self.report(f"a job of {n} small ranks", self.inputs.job(n), runs=1) for n in (32, 256))
+        self.target("times the time, for 8 times the ranks", many.seconds / few.seconds, at_most=9)
 
-CASES = ("peers", "html", "large", "stacks", "damaged", "nsys", "xplane", "startup", "batch")
+
+CASES = ("peers", "html", "large", "stacks", "damaged", "nsys", "xplane", "startup", "batch", "ranks")
 
 
 def main() -> int:

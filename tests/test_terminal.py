@@ -9,7 +9,7 @@ from whyidle.analyze.wording import duration
 from whyidle.reports import terminal
 from whyidle.reports.text import WIDTH
 
-SAMPLES = sorted(path for path in parts.SAMPLES.iterdir() if path.suffix != ".md")
+SAMPLES = sorted(parts.SAMPLES.glob("simulated_*"))
 
 
 @pytest.fixture(scope="module")

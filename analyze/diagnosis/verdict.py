@@ -131,6 +131,8 @@ def _without_gpu(evidence: Evidence, ranked: list[Ranked]) -> str:
     opening = "This trace has no GPU activity"
     if evidence.lost_device_events:
         opening = "The GPU was used, but its events are missing from this trace"
+    elif evidence.facts.get("profiler.engine") == "samples":
+        opening = "No profiler ran, so this capture does not show the GPU"
     if not (parts := evidence.parts):
         return f"{opening}."
     if ranked and ranked[0].candidate.aim == Aim.KNOWN_FAULT and ranked[0].candidate.because:

@@ -16,6 +16,11 @@ class DeviceWork:
     gpu_work: GpuWork | None
     collectives: list[Collective]
 
+    def spread_over(self, duration_ns: int) -> None:
+        """Work out the speed of the whole step, once its length without the profiler is known."""
+        if (work := self.gpu_work) and work.arithmetic:
+            work.tflops = sum(row.tflops * row.device_ns for row in work.arithmetic) / max(duration_ns, 1)
+
 
 def describe(db: Database, stacks: Stacks, device: Device | None) -> DeviceWork:
     """`device` is the busiest."""
@@ -42,12 +47,11 @@ def _gpu_work(db: Database, device: Device) -> GpuWork:
         phases[phase] += ns
     has_shapes = db.one("kernels/totals.has_shapes")
     rows = arithmetic.measure(db, peaks.find(device.name)) if has_shapes else []
-    window_ns = max(device.busy_ns + device.idle_ns, 1)
     return GpuWork(
         classes=dict((+classes).most_common()),
         phases=dict(phases.most_common()) if phases["backward"] else {},
         arithmetic=rows[:MAX_ROWS],
-        tflops=sum(row.tflops * row.device_ns for row in rows) / window_ns if rows else None,
+        tflops=None,
         peak_tflops=_main_peak(rows),
     )
 

@@ -171,7 +171,7 @@ def _describe(evidence: Evidence, suspect: Suspect) -> Candidate:
         suspect.edit,
         Aim.FUNCTION,
         cause,
-        f"{name}() {'keeps making the CPU wait for it' if cause == 'sync' else 'holds up the CPU'}",
+        f"{name}() {'keeps the CPU waiting for results' if cause == 'sync' else 'holds up the CPU'}",
     )
 
 
