@@ -18,8 +18,10 @@ if TYPE_CHECKING:
 __all__ = ["annotate", "annotate_modules", "profile", "step"]
 
 
-def profile(folder: str | os.PathLike[str] | None = None, *, stacks: bool = True) -> ContextManager[Path]:
+def profile(
+    folder: str | os.PathLike[str] | None = None, *, stacks: bool = True, source: bool = True
+) -> ContextManager[Path]:
     """Record the block into a capture folder, and give that folder's path."""
     from .in_process.block import record_block  # a program that only annotates need not load it
 
-    return record_block(folder, stacks)
+    return record_block(folder, stacks, source)

@@ -9,10 +9,12 @@ VARIABLE = "WHYIDLE_CAPTURE"  # holds the options and the folder, in the recorde
 
 class Options(NamedTuple):
     engine: str | None = None  # None: chosen from the command and from the framework that steps
-    steps: int | None = None  # None: about ten, or one cycle
+    steps: int | None = None  # None: about ten
     warmup: int = 3
     seconds: float | None = None  # record a time window and look for no steps
     stacks: bool = True
+    source: bool = True  # store the text of the lines that were seen running
+    watch: float = 10.0  # with `stop`: seconds from the first step in which to look for pauses
     delay: float = 0.0
     on_signal: bool = False
     stop: bool = False

@@ -38,7 +38,7 @@ def _finite(ctx: click.Context, parameter: click.Parameter, value: float | None)
     "--steps",
     type=click.IntRange(min=1),
     metavar="N",
-    help="Steps to record.  [default: about 10, or one cycle]",
+    help="Steps to record.  [default: about 10]",
 )
 @click.option(
     "--warmup",
@@ -67,8 +67,15 @@ def _finite(ctx: click.Context, parameter: click.Parameter, value: float | None)
 )
 @click.option("--stop", is_flag=True, help="Stop the program once it is recorded.")
 @click.option(
-    "--no-stacks", is_flag=True, help="Record no Python frames: truer times, but no function names."
+    "--watch",
+    type=click.FloatRange(min=0),
+    callback=_finite,
+    default=Options().watch,
+    metavar="S",
+    help="With --stop: first let the steps run this long, to see their pauses.  [default: 10]",
 )
+@click.option("--no-source", is_flag=True, help="Store no text of the program's lines in the capture.")
+@click.option("--no-stacks", is_flag=True, help="Record no Python frames: a smaller trace, with fewer names.")
 @click.option(
     "--nsys",
     envvar="WHYIDLE_NSYS",
@@ -87,6 +94,7 @@ def command(
     words: tuple[str, ...],
     output: Path | None,
     no_stacks: bool,
+    no_source: bool,
     host: str | None,
     ssh_dir: str | None,
     ssh_setup: str | None,
@@ -101,7 +109,7 @@ def command(
 
     The program keeps its own output and exit code; the summary goes to standard error.
     """
-    options = Options(stacks=not no_stacks, **chosen)
+    options = Options(stacks=not no_stacks, source=not no_source, **chosen)
     if host is None and (ssh_dir or ssh_setup):
         raise click.UsageError("--ssh-dir and --ssh-setup need --ssh HOST.")
     if options.seconds and options.steps:

@@ -4,14 +4,27 @@ from __future__ import annotations
 
 import json
 import os
+import time
 from pathlib import Path
 from typing import Any
 
-WORK = ".work"  # inside the capture folder while the program runs: our code, and each process's part
+WORK = ".work"  # inside the capture folder while the program runs: our code, and each process's status
 START = "start"  # a file of this name in the capture folder ends the wait
+STOP = "stop"  # one in the work folder asks each process to end itself
+TRIES, BETWEEN_TRIES = 50, 0.02
 
 
 def write_json(path: Path, value: Any, indent: int | None = None) -> None:
     partial = path.with_name(f".{path.name}.{os.getpid()}.tmp")
     partial.write_text(json.dumps(value, indent=indent) + "\n", encoding="ascii")
-    os.replace(partial, path)
+    replace(partial, path)
+
+
+def replace(source: Path, target: Path) -> None:
+    """Windows refuses to replace a file for as long as another process has it open."""
+    for _ in range(TRIES):
+        try:
+            return os.replace(source, target)
+        except PermissionError:
+            time.sleep(BETWEEN_TRIES)
+    return os.replace(source, target)

@@ -20,10 +20,13 @@ HARMLESS = (
     "MKL_NUM_THREADS",
     "OMP_NUM_THREADS",
     "OPENBLAS_NUM_THREADS",
+    "PYTORCH_ALLOC_CONF",
     "PYTORCH_CUDA_ALLOC_CONF",
     "TF_FORCE_GPU_ALLOW_GROWTH",
     "TF_NUM_INTEROP_THREADS",
     "TF_NUM_INTRAOP_THREADS",
+    "XLA_PYTHON_CLIENT_MEM_FRACTION",
+    "XLA_PYTHON_CLIENT_PREALLOCATE",
 )
 
 
@@ -92,6 +95,14 @@ def _own_groups(root: Path) -> list[Path]:
     own = [line[4:] for line in _read(root / "proc/self/cgroup").splitlines() if line.startswith("0::/")]
     group = Path(own[0] if own else "")
     return [root / "sys/fs/cgroup" / folder for folder in (group, *group.parents)]
+
+
+def is_own_process(pid: int) -> bool:
+    """This process, or one that it started. Outside Linux, only this one is known."""
+    while pid > 1 and pid != os.getpid():
+        fields = _read(f"/proc/{pid}/stat").rpartition(")")[2].split()
+        pid = int(fields[1]) if fields else 0
+    return pid == os.getpid()
 
 
 def thread_times(pid: int | None = None) -> dict[int, tuple[str, float]]:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 import subprocess
-import time
-from typing import Any
+from typing import Any, Collection, Mapping, NamedTuple
+
+from . import cuda, machine
 
 _NUMBERS = {
     "utilization.gpu": "utilization_percent",
@@ -46,36 +48,90 @@ def _number(text: str) -> int | None:
     return int(text) if text.isdigit() else None  # else "[N/A]" or "[Not Supported]"
 
 
+class _Gpu(NamedTuple):
+    number: str
+    uuid: str
+    driver: str
+    name: str
+
+
 class Gpus:
+    """nvidia-smi shows every GPU of the machine. On a shared one, most are other people's."""
+
     def __init__(self) -> None:
-        rows = query("gpu", "driver_version", "name")
-        self.facts: dict[str, Any] = {}
-        if rows:
-            names = ", ".join(dict.fromkeys(name for _, name in rows))
-            self.facts = {"gpu": names, "gpu_count": len(rows), "driver": rows[0][0]}
+        self._all = [_Gpu(*row) for row in query("gpu", "index", "uuid", "driver_version", "name")]
+        self._visible = _visible(self._all, os.environ)
         self._throttle = next(
-            ([field] for field in _THROTTLE_FIELDS if rows and query("gpu", "index", field)), []
+            ([field] for field in _THROTTLE_FIELDS if self._all and query("gpu", "index", field)), []
         )
-        self._samples: list[tuple[float, dict[str, Any]]] = []
+        self._samples: list[tuple[str, dict[str, Any]]] = []
         # Asked before the program starts: in a container, nvidia-smi's process ids are not the ones we see.
-        processes = query("compute-apps", "pid", "used_memory") if rows else []
-        self.others = [{"pid": _number(pid), "memory_mib": _number(memory)} for pid, memory in processes]
+        rows = query("compute-apps", "pid", "used_memory", "gpu_uuid") if self._all else []
+        self._others = _without_own(rows)
+
+    def are_present(self) -> bool:
+        return bool(self._all)
 
     def sample(self) -> None:
-        if not self.facts:
-            return
-        began = time.time()
-        rows = query("gpu", "index", *_NUMBERS, *self._throttle, "name")
-        for row in rows:
+        for row in query("gpu", "uuid", "index", *_NUMBERS, *self._throttle, "name") if self._all else ():
             bits = int(row[-2], 16) if self._throttle and row[-2].startswith("0x") else 0
             sample = {
-                "index": _number(row[0]),
+                "index": _number(row[1]),
                 "name": row[-1],
-                **dict(zip(_NUMBERS.values(), map(_number, row[1:]))),
+                **dict(zip(_NUMBERS.values(), map(_number, row[2:]))),
                 "throttled_by": [reason for bit, reason in _THROTTLES.items() if bits & bit],
             }
-            self._samples.append(((began + time.time()) / 2, sample))
+            self._samples.append((row[0], sample))
         del self._samples[:-MOST_SAMPLES]
 
-    def samples(self, spans: list[list[float]]) -> list[dict[str, Any]]:
-        return [sample for at, sample in self._samples if any(began <= at <= ended for began, ended in spans)]
+    def forget_samples(self) -> None:
+        self._samples.clear()
+
+    def facts(self, in_use: Collection[str]) -> dict[str, Any]:
+        gpus = self._programs(in_use)
+        if not gpus:
+            return {}
+        names = ", ".join(dict.fromkeys(gpu.name for gpu in gpus))
+        return {"gpu": names, "gpu_count": max(len(gpus), len(self._visible)), "driver": gpus[0].driver}
+
+    def samples(self, in_use: Collection[str]) -> list[dict[str, Any]]:
+        uuids = {gpu.uuid for gpu in self._programs(in_use)}
+        return [sample for uuid, sample in self._samples if uuid in uuids]
+
+    def others(self, in_use: Collection[str]) -> list[dict[str, Any]]:
+        uuids = {gpu.uuid for gpu in self._programs(in_use)}
+        return [
+            {"pid": _number(pid), "memory_mib": _number(memory)}
+            for pid, memory, uuid in self._others
+            if uuid in uuids
+        ]
+
+    def _programs(self, in_use: Collection[str]) -> list[_Gpu]:
+        """Those that its processes said that they use; else, those that it can see."""
+        return [gpu for gpu in self._all if gpu.uuid in in_use] if in_use else self._visible
+
+
+def _visible(gpus: list[_Gpu], environment: Mapping[str, str]) -> list[_Gpu]:
+    listed = environment.get("CUDA_VISIBLE_DEVICES")
+    if listed is None:
+        return gpus
+    # CUDA numbers the fastest first, and nvidia-smi by their slots. With two models, we cannot tell.
+    same_order = environment.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID" or len({gpu.name for gpu in gpus}) == 1
+    found = []
+    for word in map(str.strip, listed.split(",")):
+        by_uuid = [gpu for gpu in gpus if word.startswith("GPU-") and gpu.uuid.startswith(word)]
+        matches = by_uuid or [gpu for gpu in gpus if same_order and gpu.number == word]
+        if len(matches) != 1:
+            break  # as CUDA does
+        found += matches
+    return found
+
+
+def _without_own(rows: list[list[str]]) -> list[list[str]]:
+    """Under `profile()`, the program is already on its GPU."""
+    others = [row for row in rows if not machine.is_own_process(_number(row[0]) or 0)]
+    if len(others) == len(rows):
+        for uuid in cuda.gpus_in_use():  # we are there under another id: one of its processes is this one
+            sharing = [row for row in others if row[2] == uuid]
+            others = [row for row in others if row[2] != uuid] + [["", "", uuid] for _ in sharing[1:]]
+    return others

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
-import sys
+from typing import Sequence
 
-from .interface import Framework
+from .jax import JAX
 from .tensorflow import TENSORFLOW
 from .torch import TORCH
 
-# A program may import several. Until its steps say which one it runs on, the earlier is taken:
-# a torch program may import TensorFlow for its logs, and the other way round is rare.
-FRAMEWORKS = {framework.name: framework for framework in (TORCH, TENSORFLOW)}
+FRAMEWORKS = {framework.name: framework for framework in (JAX, TORCH, TENSORFLOW)}
+# Modules that use a GPU with no profiler of their own, so that only nsys can record them.
+OTHER_GPU_LIBRARIES = ("cupy", "numba.cuda", "pycuda", "cudf", "cuml", "warp", "taichi")
 
 
-def imported() -> Framework | None:
-    """The framework that this process most likely runs on."""
-    return next((framework for name, framework in FRAMEWORKS.items() if name in sys.modules), None)
+def likeliest(imported: Sequence[str]) -> str | None:
+    """The framework that a program runs on, until its steps show it.
+
+    A JAX program may import torch for its data, and a torch program TensorFlow for its logs. The other
+    way round is rare, so the order of the list decides.
+    """
+    names = [name for name in FRAMEWORKS if name in imported]
+    return next((name for name in names if FRAMEWORKS[name].is_in_use()), names[0] if names else None)

@@ -1,65 +1,87 @@
-"""Python frames as ranges: for nsys, TensorFlow, and torch before 1.12 or without Kineto."""
+"""Python frames as ranges, for a profiler or a thread that has no Python tracer."""
 
 from __future__ import annotations
 
-import os
+import contextlib
 import sys
-from types import CodeType, FrameType
+import threading
+from types import FrameType
 from typing import Any, Callable
 
-from .interface import End
-
-
-def _folders(*names: str) -> tuple[str, ...]:
-    return tuple(f"{os.sep}{name}{os.sep}" for name in names)
-
-
-_OURS = (os.path.dirname(os.path.dirname(__file__)) + os.sep, *_folders("nvtx"))
-# A framework's own frames are most of the calls. The outermost is enough to tell its time from the user's.
-_FRAMEWORKS = _folders("torch", "tensorflow", "keras", "tf_keras")
-_ALWAYS = os.path.join("torch", "utils", "_device.py")  # a finding of its own
+from ..functions import OURS, Function, function_of
+from .interface import End, Profiler
 
 
 class Frames:
-    def __init__(self, begin: Callable[[str], End]) -> None:
-        self._begin = begin
-        self._known: dict[CodeType, tuple[str, bool]] = {}
-        self._open: list[tuple[FrameType, End, bool]] = []
-        self._ours = sys.getprofile() is None  # leave the program's own Python profiler in place
-        if self._ours:
-            running = []
-            frame: FrameType | None = sys._getframe()
-            while frame is not None:
-                running.append(frame)
-                frame = frame.f_back
-            for frame in reversed(running):
-                self._event(frame, "call", None)
+    """Records the calling thread; with `all_threads`, any that Python lets us enter."""
+
+    def __init__(self, begin: Callable[[str], End], profiler: Profiler, all_threads: bool) -> None:
+        self._begin, self._profiler = begin, profiler
+        self._known: dict[Function, tuple[str, bool]] = {}
+        self._open: dict[int, list[tuple[FrameType, End, bool]]] = {}  # by thread
+        self._stopped = False
+        if sys.getprofile() is None:  # else the profiler's own tracer has the threads that exist
+            if all_threads and hasattr(threading, "setprofile_all_threads"):  # from Python 3.12
+                threading.setprofile_all_threads(self._event)
             sys.setprofile(self._event)
+        if all_threads:
+            threading.setprofile(self._event)
 
     def stop(self) -> None:
-        if self._ours:
+        """Other threads leave at their next call."""
+        self._stopped = True
+        if is_our_hook(sys.getprofile()):
             sys.setprofile(None)
-        while self._open:
-            self._open.pop()[1]()
+        if is_our_hook(getattr(threading, "_profile_hook", None)):
+            threading.setprofile(None)
+        for frames in list(self._open.values()):
+            while frames:
+                self._close(frames)
 
     def _event(self, frame: FrameType, event: str, _: Any) -> None:
+        if self._stopped:
+            sys.setprofile(None)
+            return
+        frames = self._open.get(threading.get_ident())
+        if frames is None:
+            frames = self._open[threading.get_ident()] = []
+            for running in _callers(frame.f_back if event == "call" else frame):
+                self._enter(running, frames)
         if event == "call":
-            known = self._known.get(frame.f_code)
-            if known is None:
-                known = self._known[frame.f_code] = _describe(frame.f_code)
-            name, framework = known
-            if name and not (framework and self._open and self._open[-1][2]):
-                self._open.append((frame, self._begin(name), framework))
-        elif event == "return" and self._open and self._open[-1][0] is frame:
-            self._open.pop()[1]()
+            self._enter(frame, frames)
+        elif event == "return" and frames[-1:] and frames[-1][0] is frame:
+            self._close(frames)
+
+    def _enter(self, frame: FrameType, frames: list[tuple[FrameType, End, bool]]) -> None:
+        function = function_of(frame.f_code)
+        known = self._known.get(function)
+        if known is None:
+            known = self._known[function] = self._describe(function)
+        name, in_framework = known
+        # A framework's own frames are most of the calls. The outermost tells its time from the user's.
+        if name and not (in_framework and frames[-1:] and frames[-1][2]):
+            frames.append((frame, self._begin(name), in_framework))
+
+    def _close(self, frames: list[tuple[FrameType, End, bool]]) -> None:
+        with contextlib.suppress(IndexError):  # its thread and the one that stops may both get here
+            frames.pop()[1]()
+
+    def _describe(self, function: Function) -> tuple[str, bool]:
+        if function.owner == OURS or function.is_in(("nvtx",)):
+            return "", False
+        telling = f"{function.path}:{function.name}"
+        is_telling = any(mark in telling for mark in self._profiler.telling_frames)
+        return function.label(), function.is_in(self._profiler.packages) and not is_telling
 
 
-def _describe(code: CodeType) -> tuple[str, bool]:
-    """The name that torch would give the frame (none for ours), and whether it is a framework's."""
-    path = code.co_filename
-    if any(folder in path for folder in _OURS):
-        return "", False
-    roots = [root + os.sep for root in sys.path if root and path.startswith(root + os.sep)]
-    path = path[len(max(roots, key=len, default="")) :]
-    framework = (os.sep + path).startswith(_FRAMEWORKS) and path != _ALWAYS
-    return f"{path.replace(os.sep, '/')}({code.co_firstlineno}): {code.co_name}", framework
+def is_our_hook(hook: Any) -> bool:
+    """Ours, or the one that torch's profiler sets for us."""
+    return isinstance(getattr(hook, "__self__", None), Frames) or type(hook).__name__ == "TraceContext"
+
+
+def _callers(frame: FrameType | None) -> list[FrameType]:
+    found = []
+    while frame is not None:
+        found.append(frame)
+        frame = frame.f_back
+    return found[::-1]

@@ -12,20 +12,31 @@ End = Callable[[], Any]  # closes a range
 
 
 class Profiler:
-    """A framework's profiler inside this process. It starts and stops on the thread that it records."""
+    """A framework's profiler inside this process, and what it knows of the GPU."""
 
     name = ""
     has_frames = True
+    packages: tuple[str, ...] = ()  # the framework's own
+    telling_frames: tuple[str, ...] = ()  # parts of `path:function` that are worth a range even inside those
+    compilers: tuple[str, ...] = ()  # packages under whose frames none of our code may run
 
-    def start(self, stacks: bool, work: Path) -> None:
+    def prepare(self, stacks: bool, all_threads: bool, work: Path) -> None:
+        """Do the slow part of starting. Unless `all_threads`, every later call comes from this thread."""
+        raise NotImplementedError
+
+    def start(self) -> None:
         raise NotImplementedError
 
     def stop(self) -> None:
+        """It may have been only prepared."""
         raise NotImplementedError
 
     def export(self, stem: Path, unfinished_step: str | None) -> Path | None:
         """Write the trace beside `stem`. The unfinished step must not pass for a step in it."""
         raise NotImplementedError
+
+    def sees_all_threads(self) -> bool:
+        return False
 
     def ops_as_nvtx(self) -> ContextManager[Any] | None:
         """For nsys: while this is open, the framework sends its ops and our ranges to NVTX."""
@@ -34,6 +45,9 @@ class Profiler:
     def is_safe_here(self) -> bool:
         """Whether a profiler can start or stop at this point of the calling thread."""
         return True
+
+    def before_dying(self) -> None:
+        """A signal is ending the process, wherever it is. Let our last words run as plain Python."""
 
     def after_fork(self) -> None:
         """In a child that inherited a running profiler: keep its events from piling up."""
@@ -73,6 +87,12 @@ class Listener(Protocol):
 
     def loader_started(self, workers: int, prefetched: int) -> None: ...
 
+    def compiled(self, ns: int) -> None:
+        """The framework has compiled a function."""
+
+    def make_room(self) -> None:
+        """The program is about to do what a running profiler could break."""
+
     def only_helps(self) -> None:
         """This process starts ranks or loads data, and is not to be recorded for that."""
 
@@ -80,10 +100,13 @@ class Listener(Protocol):
         """The program is about to start the framework's profiler itself."""
 
     def patch(self, owner: Any, name: str, replacement: Any, source: str | None = None) -> None:
-        """Set an attribute for as long as it is needed. `source` names the steps that it finds."""
+        """Set an attribute until the recording is over; or, with `source`, while such steps may lead."""
 
-    def before(self, owner: Any, name: str, action: Callable[..., None]) -> None:
+    def before(self, owner: Any, name: str, action: Callable[..., None], source: str | None = None) -> None:
         """Run `action`, with the same arguments, before each call of `owner.name` by the program."""
+
+    def when_recorded(self, framework: str, narrow: Callable[[Hashable], None]) -> None:
+        """Once model calls are recorded, their patches go. `narrow` sets one for that model alone."""
 
 
 class Framework(NamedTuple):
@@ -95,3 +118,4 @@ class Framework(NamedTuple):
     begin_range: Callable[[str], End]
     probe: Callable[[], dict[str, Any]]  # runs alone in the program's Python, so it does its own imports
     check: Callable[[dict[str, Any]], Check]  # what the probe's answer means
+    is_in_use: Callable[[], bool] = lambda: True  # False if it may have been imported only in passing

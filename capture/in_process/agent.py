@@ -1,4 +1,4 @@
-"""Starts in every Python process of the recorded command, and sleeps until a framework is imported."""
+"""Starts in every Python process of the command. It hooks each framework as that is imported."""
 
 from __future__ import annotations
 
@@ -7,18 +7,21 @@ import json
 import os
 import sys
 from pathlib import Path
-from threading import get_ident
-from typing import Any, Callable, Hashable, Sequence
+from typing import Any, Callable, Hashable
 
-from ..frameworks import FRAMEWORKS
+from ..frameworks import FRAMEWORKS, OTHER_GPU_LIBRARIES, likeliest
 from ..frameworks.interface import Profiler
 from ..marking import marks
 from ..options import VARIABLE, Options
-from . import exits
+from . import caveats, exits, other_tools
+from .lead import SOURCES, TAKEOVER
 from .nsys_profiler import NsysProfiler
-from .recorder import Recorder
+from .observer import Observer
+from .patches import ImportHook, Patches
+from .recorder import State
 
 current: Agent | None = None
+_inherited: list[Observer] = []
 
 
 def install() -> None:
@@ -27,164 +30,131 @@ def install() -> None:
     current = Agent(Path(request["folder"]), Options(**request["options"]))
 
 
-def make_profiler(framework: str, nsys: bool) -> Profiler:
-    profiler = FRAMEWORKS[framework].profiler() if framework else None
-    if nsys:
-        return NsysProfiler(profiler)
-    if profiler is None:
-        raise RuntimeError(
-            "neither torch nor TensorFlow has been imported, and one of them does the recording"
-        )
-    return profiler
-
-
 class Agent:
+    """The `Listener` of the frameworks' hooks."""
+
     def __init__(self, folder: Path, options: Options) -> None:
         self.folder, self.options = folder, options
-        self.when_done: list[Callable[[], None]] = []
-        self._frameworks: list[str] = []
-        self._watcher: Any = None
-        self.recorder = self._new_recorder()
+        self.blocks = 0  # of `profile()`, so far
+        self._imported: list[str] = []
+        self._profilers: dict[str | None, Profiler] = {}
+        self._patches = Patches()
+        self._narrow: dict[str | None, Callable[[Hashable], None]] = {}
+        self.observer = Observer(folder, options, self._profiler, self._take_hooks_out)
         chosen = [FRAMEWORKS[options.engine]] if options.engine in FRAMEWORKS else FRAMEWORKS.values()
-        hooks = {module: hook for framework in chosen for module, hook in framework.hooks.items()}
-        sys.meta_path.insert(0, _AfterImport(list(hooks), lambda module: self._hook(module, hooks)))
-        marks.on_step = self._mark
+        self._hooks = {module: hook for framework in chosen for module, hook in framework.hooks.items()}
+        self._import_hook = ImportHook(
+            [*self._hooks, *OTHER_GPU_LIBRARIES, "cProfile"], self._before_import, self._after_import
+        )
+        marks.on_step = lambda: self.boundary("marks", None, None)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._after_fork)
 
-    def boundary(self, source: str, key: Hashable, framework: str) -> None:
-        self.recorder.guarded(self.recorder.event, source, key, framework)
+    def boundary(self, source: str, key: Hashable, framework: str | None) -> None:
+        # Hooks know where they are; a mark may be anywhere.
+        if source != "marks" or self.observer.tracer.profiler.is_safe_here():
+            self.observer.boundary(source, key, framework)
 
     def optimizer_made(self) -> None:
-        self.recorder.guarded(self.leave_start_up)
-        self.recorder.new_optimizer()
+        self.observer.recorder.optimizer_made()
 
     def loader_started(self, workers: int, prefetched: int) -> None:
-        self.recorder.rhythm.workers, self.recorder.prefetched = workers, prefetched
+        self.observer.loader_started(workers, prefetched)
+
+    def compiled(self, ns: int) -> None:
+        self.observer.run.add_compilation(ns)
+
+    def only_helps(self) -> None:
+        self.observer.only_helps()
+
+    def make_room(self) -> None:
+        self.observer.guarded(self.observer.recorder.make_room)
+
+    def give_way(self) -> None:
+        self.observer.stand_aside(caveats.OWN_PROFILER)
 
     def patch(self, owner: Any, name: str, replacement: Any, source: str | None = None) -> None:
-        original = getattr(owner, name)
-        setattr(owner, name, replacement)
+        if not self.observer.has_ended() and source not in self.observer.lead.overruled():
+            self._patches.add(owner, name, replacement, source)
 
-        def remove() -> None:
-            if getattr(owner, name) is replacement:
-                setattr(owner, name, original)
-
-        self.when_done.append(remove)
-
-    def before(self, owner: Any, name: str, action: Callable[..., None]) -> None:
-        """Run `action` with the same arguments, before each call of `owner.name` by the program."""
+    def before(self, owner: Any, name: str, action: Callable[..., None], source: str | None = None) -> None:
         original = getattr(owner, name)
 
         @functools.wraps(original, updated=())
         def watched(*args: Any, **kwargs: Any) -> Any:
-            self.recorder.guarded(lambda: action(*args, **kwargs))
+            try:
+                action(*args, **kwargs)
+            except Exception as error:
+                self.observer.fail(error)
             return original(*args, **kwargs)
 
-        setattr(owner, name, watched)
+        self.patch(owner, name, watched, source)
 
-    def give_way(self, *_: Any) -> None:
-        """A thread can have one profiler, and the program's own would fail beside ours."""
-        recorder = self.recorder
-        if not recorder.status.fields.get("done"):
-            recorder.end_early("The program started its own profiler")
-            recorder.status.add_note(
-                "own_profiler",
-                "The program started a profiler of its own, so whyidle stopped recording. "
-                "`whyidle report` reads that profiler's trace too.",
-            )
-            recorder.finish()
-        recorder.off = True
+    def when_recorded(self, framework: str, narrow: Callable[[Hashable], None]) -> None:
+        self._narrow[framework] = narrow
 
-    def leave_start_up(self) -> None:
-        """An optimizer is being made, so steps will come: a window over the start-up is of no use."""
-        recording = self.recorder.recording
-        if (
-            recording is not None
-            and recording.source == "time"
-            and recording.draft
-            and recording.thread == get_ident()
-        ):
-            self.recorder.discard()
+    def withdraw(self) -> None:
+        self.observer.withdraw()
+        self._take_hooks_out()
 
-    def only_helps(self, *_: Any) -> None:
-        """This process starts ranks or loads data, so a time window of it would show only waiting."""
-        recorder = self.recorder
-        if recorder.source == "time":
-            recorder.discard()
-            recorder.source = None
-            recorder.status.update(source=None, done=False)
+    def _profiler(self, framework: str | None) -> Profiler | None:
+        """For the framework that makes the steps, or else for the likeliest one."""
+        framework = framework or likeliest(self._imported)
+        if framework not in self._profilers:
+            own = FRAMEWORKS[framework].profiler() if framework else None
+            profiler = NsysProfiler(own) if self.options.engine == "nsys" else own
+            if profiler is None:
+                return None
+            self._profilers[framework] = profiler
+        return self._profilers[framework]
 
-    def _new_recorder(self) -> Recorder:
-        nsys = self.options.engine == "nsys"
-        recorder = Recorder(self.folder, self.options, lambda framework: make_profiler(framework, nsys))
-        recorder.on_done = self._done
-        return recorder
+    def _before_import(self, name: str) -> None:
+        if name in FRAMEWORKS or name in OTHER_GPU_LIBRARIES:
+            self.observer.watch()
 
-    def _framework(self) -> str:
-        return next((name for name in FRAMEWORKS if name in self._frameworks), "")
+    def _after_import(self, module: Any) -> None:
+        name = module.__name__
+        try:
+            if name == "cProfile":
+                self.before(module.Profile, "enable", other_tools.note_cprofile)
+            elif name in self._hooks:
+                self._hooks[name](module, self)
+            elif self.options.engine != "nsys":
+                self.observer.status.fields["unrecorded_note"] = caveats.NEEDS_NSYS
+        except Exception as error:
+            self.observer.fail(error)
+        if name in FRAMEWORKS:
+            self._imported.append(name)
+            if self.options.seconds is not None:
+                self.observer.take_turn()
 
-    def _hook(self, module: Any, hooks: dict[str, Any]) -> None:
-        def hook() -> None:
-            hooks[module.__name__](module, self)
-            if module.__name__ in FRAMEWORKS:
-                self._frameworks.append(module.__name__)
-            if self._watcher is None:
-                from .watcher import Watcher
-
-                self._watcher = Watcher(self.recorder, self._framework)
-                self._watcher.watch()
-            if self.options.seconds is not None and self.recorder.recording is None:
-                self._watcher.begin()
-
-        self.recorder.guarded(hook)
-
-    def _mark(self) -> None:
-        self.recorder.guarded(self.recorder.event, "marks", None, self._framework())
-
-    def _done(self) -> None:
-        recorder = self.recorder
-        may_train_later = recorder.source == "module" and recorder.optimizer_made is not None
-        if recorder.source != "time" and not may_train_later:
-            while self.when_done:
-                self.when_done.pop()()
+    def _take_hooks_out(self) -> None:
+        """Only the hook that times the steps stays until the program ends."""
+        observer = self.observer
+        self._patches.remove(SOURCES if observer.has_ended() else observer.lead.overruled())
+        over = observer.recorder.state in (State.DONE, State.ASIDE)
+        if over and observer.lead.source == "module" and observer.run.steps > TAKEOVER:
+            narrow = self._narrow.pop(observer.framework, None)
+            if narrow is not None and not observer.has_ended():
+                self._patches.remove(["module"])
+                narrow(observer.lead.key)
+        if observer.recorder.is_final() or observer.has_ended():
+            self._patches.remove([None])
+            self._import_hook.remove()
+            exits.release_os_exit()
 
     def _after_fork(self) -> None:
         """A child may be a rank, and starts afresh; but it can do nothing with its parent's profiler."""
-        parent = self.recorder
-        exits.release()
-        self.recorder = self._new_recorder()
-        self.recorder.off = parent.off or parent.recording is not None
-        if parent.recording is not None:
-            _inherited.append(parent)  # its destructors would wait for threads that were not forked
+        parent = self.observer
+        parent.abandon()
+        _inherited.append(parent)  # its destructors would wait for threads that were not forked
+        exits.on_end(None)
+        exits.release_signals()
+        self._profilers = {}
+        self.observer = Observer(self.folder, self.options, self._profiler, self._take_hooks_out)
+        if parent.tracer.is_running():
             sys.setprofile(None)
-            parent.recording.profiler.after_fork()
-
-
-_inherited: list[Recorder] = []
-
-
-class _AfterImport:
-    """An import hook that finds nothing itself, and calls back once a named module has been run."""
-
-    def __init__(self, names: list[str], callback: Callable[[Any], None]) -> None:
-        self._names, self._callback = names, callback
-
-    def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> Any:
-        if name not in self._names:
-            return None
-        others = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
-        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
-        loader: Any = spec and spec.loader
-        if not hasattr(loader, "exec_module") or not hasattr(loader, "__dict__"):
-            return spec
-        run = loader.exec_module
-
-        def exec_module(module: Any) -> None:
-            run(module)
-            if module.__name__ == name and name in self._names:
-                self._names.remove(name)
-                self._callback(sys.modules[name])
-
-        loader.exec_module = exec_module
-        return spec
+            parent.tracer.profiler.after_fork()
+        if parent.tracer.is_running() or parent.recorder.is_final():
+            self.observer.abandon()
+            self._take_hooks_out()

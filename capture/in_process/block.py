@@ -4,45 +4,59 @@ from __future__ import annotations
 
 import contextlib
 import os
+import sys
 import threading
+import time
 from pathlib import Path
-from typing import Iterator
+from typing import Callable, Iterator
 
-from .. import frameworks
 from ..errors import CaptureError
 from ..folder.description import Folder, claim
 from ..folder.status import Status
+from ..frameworks import FRAMEWORKS, likeliest
 from ..frameworks.interface import Profiler
-from ..marking import marks, nvtx, ranges
+from ..marking import marks, nvtx
 from ..messages import command_line, say
-from . import agent, exits
-from .recording import Recording
+from . import agent, caveats, exits
+from .guard import Guard
+from .nsys_profiler import NsysProfiler
+from .observer import callers, describe_run
+from .tracer import Tracer
+from .watcher import Watcher
+from .whole_run.run import Run
+from .whole_run.sampler import ThreadSample
 
-SAMPLE_EVERY = 0.3
+SAMPLE_GPUS_EVERY = 0.3
 _active = threading.Lock()
 
 
 @contextlib.contextmanager
-def record_block(path: str | os.PathLike[str] | None, stacks: bool) -> Iterator[Path]:
-    imported = frameworks.imported()
-    framework = imported.name if imported else ""
-    if not framework and not nvtx.UNDER_NSYS:
-        raise CaptureError("profile() records with torch or TensorFlow. Import one of them before the block.")
+def record_block(path: str | os.PathLike[str] | None, stacks: bool, source: bool) -> Iterator[Path]:
+    framework = likeliest([name for name in FRAMEWORKS if name in sys.modules])
+    if framework is None and not nvtx.UNDER_NSYS:
+        titles = ", ".join(each.title for each in FRAMEWORKS.values())
+        raise CaptureError(f"profile() records with one of {titles}. Import it before the block.")
     if not _active.acquire(blocking=False):
         raise CaptureError("profile() is already recording. End that block before starting another.")
     try:
-        run = agent.current
-        if run is not None:  # under `whyidle run`, the block says what to record and the command says where
-            run.recorder.guarded(run.recorder.discard)
-            run.recorder.off = True
-            profiler = agent.make_profiler(framework, run.options.engine == "nsys")
-            with _recording(profiler, run.recorder.status, stacks and run.options.stacks):
-                yield run.folder
-        else:
-            with _own_folder(path) as folder, _recording(
-                agent.make_profiler(framework, not framework), Status(folder), stacks
-            ):
-                yield folder
+        own = FRAMEWORKS[framework].profiler() if framework else None
+        with contextlib.ExitStack() as stack:
+            profiler = own or NsysProfiler(None)
+            command = agent.current
+            if command is not None:
+                command.blocks += 1
+                stacks, source = stacks and command.options.stacks, source and command.options.source
+            if command is not None and command.blocks == 1:
+                # Under `whyidle run`, the block says what to record and the command says where.
+                command.withdraw()
+                folder = command.folder
+                profiler = NsysProfiler(own) if command.options.engine == "nsys" else profiler
+            else:
+                folder = stack.enter_context(_own_folder(path))
+                if command is not None:
+                    say(f"the first profile() block is in {command.folder}; this one goes to {folder}.")
+            stack.enter_context(_Block(profiler, Status(folder), stacks, source).recording())
+            yield folder
     finally:
         _active.release()
 
@@ -53,10 +67,10 @@ def _own_folder(path: str | os.PathLike[str] | None) -> Iterator[Path]:
     ended = threading.Event()
 
     def sample() -> None:
-        while not ended.wait(SAMPLE_EVERY):
+        while not ended.wait(SAMPLE_GPUS_EVERY):
             folder.gpus.sample()
 
-    if folder.gpus.facts:
+    if folder.gpus.are_present():
         threading.Thread(target=sample, name="whyidle", daemon=True).start()
     try:
         yield folder.path
@@ -67,35 +81,63 @@ def _own_folder(path: str | os.PathLike[str] | None) -> Iterator[Path]:
         folder.close()
 
 
-@contextlib.contextmanager
-def _recording(profiler: Profiler, status: Status, stacks: bool) -> Iterator[None]:
-    try:
-        recording = Recording(profiler, status, "marks", stacks)
-    except RuntimeError as error:
-        raise CaptureError(f"profile() cannot start: {error}.") from error
-    saved = False
+class _Block:
+    def __init__(self, profiler: Profiler, status: Status, stacks: bool, source: bool) -> None:
+        self._status, self._source = status, source
+        self._run = Run(time.perf_counter_ns)
+        self._run.loop = callers()
+        self._tracer = Tracer(lambda: profiler, status, self._run, stacks)
+        self._thread = threading.get_ident()
+        self._notes: list[dict[str, str]] = []
+        self._guard = Guard(self._report_fault)
 
-    def mark() -> None:
-        if threading.get_ident() == recording.thread and ranges.listening():
-            recording.end_step()
-            recording.begin_step()
-
-    def save() -> None:
-        nonlocal saved
-        if saved or threading.get_ident() != recording.thread:
-            return
-        saved = True
-        recording.source = "marks" if recording.steps else "time"
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[None]:
         try:
-            recording.save([], [])
-            status.update(done=True)
-        except Exception as error:  # the block's own result, or its own error, matters more
-            say(f"the recording could not be saved: {type(error).__name__}: {error}")
+            self._tracer.prepare("marks")
+            self._tracer.start()
+        except RuntimeError as error:
+            raise CaptureError(f"profile() cannot start: {error}.") from error
+        watcher = Watcher(lambda samples: self._guard.run(self._add_sample, samples))
+        earlier_mark, marks.on_step = marks.on_step, lambda: self._enter(self._mark)
+        earlier_end = exits.on_end(lambda _: self._enter(self._save))
+        exits.catch_os_exit()
+        try:
+            yield
+        finally:
+            watcher.stop()
+            marks.on_step = earlier_mark
+            self._enter(self._save)
+            exits.release_os_exit()
+            exits.on_end(earlier_end)
 
-    earlier, marks.on_step = marks.on_step, mark
-    exits.guard(save)
-    try:
-        yield
-    finally:
-        marks.on_step = earlier
-        save()
+    def _enter(self, action: Callable[[], None]) -> None:
+        """A forked child inherits the block, but not its recording."""
+        ours = os.getpid() == self._status.fields["pid"] and threading.get_ident() == self._thread
+        if ours and self._tracer.is_running():
+            self._guard.run(action)
+
+    def _add_sample(self, samples: list[ThreadSample]) -> None:
+        own = [sample.stack for sample in samples if sample.ident == self._thread]
+        self._run.add_sample(own, [sample.stack for sample in samples])
+        packages = self._tracer.profiler.packages
+        for sample in samples:
+            runs_model = any(f.name == "forward" and f.is_in(packages) for f, _ in sample.stack)
+            if runs_model and sample.ident != self._thread:
+                self._notes = [caveats.BLOCK_THREAD]
+
+    def _mark(self) -> None:
+        if self._tracer.profiler.is_safe_here():
+            self._tracer.end_step()
+            self._run.end_step(callers)
+            self._tracer.begin_step()
+
+    def _save(self) -> None:
+        self._tracer.save(self._notes)
+        described = describe_run(self._run, True, self._source)
+        del described["run"]  # a block is no whole run, and all its steps are profiled
+        self._status.close(whole_run=described, stage="done", done=True, watched=True)
+
+    def _report_fault(self, error: Exception) -> None:
+        """The block's own result, or its own error, matters more."""
+        say(f"the recording could not be saved: {type(error).__name__}: {error}")

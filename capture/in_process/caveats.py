@@ -3,29 +3,54 @@
 from __future__ import annotations
 
 from ..messages import note
-from .recording import Recording
 
 NO_STEPS = note(
     "no_steps",
     "No steps were found, so this is a time window. If the program was still starting, use --delay; "
     "to mark its steps, call whyidle.capture.step().",
 )
-NO_BURST = note(
-    "burst_not_recorded",
-    "Most of the time went into a stretch with no optimizer step, and only part of that was recorded. "
-    "To include the optimizer's steps, let the program run for more cycles.",
+PAUSE_RECORDED = note(
+    "pause_recorded",
+    "One of the recorded steps holds a pause, such as a checkpoint, so it is far longer than a usual step.",
 )
-NO_PAUSE = note(
-    "pause_not_recorded",
-    "The program spends long stretches with no optimizer step, and none of them was recorded. Let it run for "
-    "more cycles, or record a time window with --seconds.",
+NOT_TIMED = note(
+    "not_timed",
+    "An earlier recording had slowed the process before these steps began, so their true time is not known. "
+    "To skip the program's first phase, use --delay.",
+)
+ONE_THREAD = note(
+    "threads_not_recorded",
+    "The program runs on several threads, and this profiler records the ops of only one. "
+    "Upgrade torch, or use --engine nsys.",
+)
+BLOCK_THREAD = note(
+    "threads_not_recorded",
+    "Another thread ran a model, and profile() records the ops of its own thread only. "
+    "Use `whyidle run` without the block.",
+)
+OWN_PROFILER = note(
+    "own_profiler",
+    "The program started a profiler of its own, so whyidle stopped recording. "
+    "`whyidle report` reads that profiler's trace too.",
+)
+PYTHON_PROFILER = note(
+    "python_profiler",
+    "The program runs a Python profiler, such as cProfile, and only one can. So the trace lacks Python "
+    "frames. For those, run the program without its profiler.",
+)
+DEBUGGER = note(
+    "debugger",
+    "The program stopped in a debugger, so whyidle stopped recording: its times would mean little.",
+)
+NEEDS_NSYS = note(
+    "needs_nsys",
+    "The program uses its GPU through a library that only Nsight Systems can record. Use --engine nsys.",
 )
 
 
-def for_draft(recording: Recording) -> dict[str, str]:
-    if recording.source == "time":
-        what, remedy = "No steps were found, so this is a short stretch of its start", "use --seconds"
-    else:
-        what, remedy = "These are warm-up steps, which may be slower than later ones", "use --warmup 0"
-    message = f"The program ended before the usual recording. {what}. Let it run longer, or {remedy}."
-    return note("short_program", message)
+def cut_short(why: str) -> dict[str, str]:
+    return note("cut_short", f"{why}, so the recording ended early.")
+
+
+def partial_step(why: str) -> dict[str, str]:
+    return note("partial_step", f"{why} before a whole step was recorded, so this is part of one.")

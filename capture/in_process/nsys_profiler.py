@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from pathlib import Path
 from typing import Any
 
@@ -21,29 +22,36 @@ class NsysProfiler(Profiler):
 
     def __init__(self, framework: Profiler | None) -> None:
         self._framework = framework or Profiler()
-        self._ops: Any = None
-        self._frames: Frames | None = None
+        self.packages = (*self._framework.packages, "nvtx")
+        self.compilers, self.telling_frames = self._framework.compilers, self._framework.telling_frames
+        self._running = contextlib.ExitStack()
+        self._stacks = self._all_threads = False
 
-    def start(self, stacks: bool, work: Path) -> None:
+    def prepare(self, stacks: bool, all_threads: bool, work: Path) -> None:
         self.has_frames = nvtx.calls() is not None
-        self._ops = self._framework.ops_as_nvtx()
-        if self._ops is not None:
-            self._ops.__enter__()
-        if stacks and self.has_frames:
-            self._frames = Frames(nvtx.begin)
+        self._stacks, self._all_threads = stacks and self.has_frames, all_threads
+
+    def start(self) -> None:
+        ops = self._framework.ops_as_nvtx()
+        if ops is not None:
+            self._running.enter_context(ops)
+        if self._stacks:
+            self._running.callback(Frames(nvtx.begin, self, self._all_threads).stop)
 
     def stop(self) -> None:
-        if self._frames is not None:
-            self._frames.stop()
-        if self._ops is not None:
-            self._ops.__exit__(None, None, None)
-        self._frames = self._ops = None
+        self._running.close()
 
     def export(self, stem: Path, unfinished_step: str | None) -> None:
         return None
 
+    def sees_all_threads(self) -> bool:
+        return self._framework.ops_as_nvtx() is None
+
     def is_safe_here(self) -> bool:
         return self._framework.is_safe_here()
+
+    def before_dying(self) -> None:
+        self._framework.before_dying()
 
     def after_fork(self) -> None:
         self._framework.after_fork()
@@ -51,11 +59,11 @@ class NsysProfiler(Profiler):
     def has_gpu(self) -> bool:
         return self._framework.has_gpu()
 
-    def wait_for_gpu(self) -> None:
-        self._framework.wait_for_gpu()
-
     def gpu_progress(self) -> int | None:
         return self._framework.gpu_progress()
+
+    def rank(self) -> int | None:
+        return self._framework.rank()
 
     def facts(self) -> dict[str, Any]:
         return self._framework.facts()

@@ -1,310 +1,339 @@
-"""Decides, inside the user's process, which steps to time and which to record."""
+"""The state machine that decides, inside the program, when to time and when to record.
+
+    LOOKING -> WARMING_UP -> TIMING -> PRIMING -> SETTLING -> RECORDING -> DONE
+       |                                  ^-- PAUSED <-- a pause cut it short
+       '-> WINDOW -> DONE                 when no steps come
+
+It reads no clock and touches no profiler but those that it is given.
+"""
 
 from __future__ import annotations
 
-import contextlib
-import os
-import threading
-import time
-from collections import Counter
-from pathlib import Path
-from typing import Any, Callable, Hashable, Iterable, Iterator
+import enum
+from typing import Callable, Hashable, NamedTuple
 
-from ..folder.files import START
-from ..folder.status import Status
-from ..frameworks.interface import Profiler
-from ..messages import note, say
 from ..options import Options
-from . import caveats, exits
-from .recording import Recording
-from .rhythm import Rhythm
+from . import caveats
+from .stopwatch import Stopwatch
+from .tracer import Tracer
+from .whole_run.pace import SECOND, Pace
 
-SOURCES = ("time", "module", "optimizer", "cycle", "marks")  # of steps; a later one overrules an earlier
-DRAFT_STEPS = 2
-TIMED_STEPS = 5
-FAST_ROUNDS, FAST_SECONDS = 4, 0.025  # very short steps are timed again, as they take longer to reach speed
-BACKLOG = 0.1  # of the timed steps' length: a GPU that is further behind than this sets their pace
-RECORDED_STEPS = 10
-ENOUGH_SECONDS = 10.0  # slow steps: fewer are timed and recorded
-GPU_SECONDS = 1.0  # fast steps: nvidia-smi needs this long to show anything
-CPU_SECONDS = 0.1  # and with no GPU, one lost time slice must not decide the verdict
-WAIT_FOR_OPTIMIZER = 60.0  # for the first step of an optimizer that exists
-SHORT_WAIT_FOR_OPTIMIZER = 5.0  # after which model calls are recorded meanwhile
-TAKEOVER = 8  # steps of another optimizer or model, with none of the followed one, before we follow it
+RECORDED_STEPS, FEWEST_STEPS = 10, 3
+SHORTEST_RECORDING = SECOND // 10  # one lost time slice must not decide the verdict
+LONG_RECORDING, TOO_LONG_RECORDING = 3 * SECOND, 10 * SECOND
+# The time that the profiler adds grows with its events, and so do the trace and the pause to write it.
+HIGH_COST, TOO_HIGH_COST = SECOND // 10, SECOND // 4
+MOST_RETRIES = 2
+RANKS_MEET_EVERY = 10  # steps: after a wait, ranks go on from a round number
 
-Plan = Iterator[None]  # each `yield` waits for the next step boundary
+WAIT_FOR_OPTIMIZER = 20 * SECOND  # if one exists, before model calls are recorded in place of its steps
+WINDOW_AFTER = 10 * SECOND  # with no step
+WINDOW_AFTER_LONG_WAIT = 60 * SECOND  # if there is reason to expect steps, or the GPU is not in use yet
+WINDOW_LENGTH = SECOND
+GIVE_UP_AFTER = 600 * SECOND  # on steps, when the window showed an idle GPU
+
+
+class State(enum.Enum):
+    LOOKING = "looking"
+    WARMING_UP = "warming_up"
+    TIMING = "timing"
+    PRIMING = "priming"  # the profiler is loaded; a loader uses up what it prefetched meanwhile
+    SETTLING = "settling"  # the first profiled step, which is slower than the others
+    RECORDING = "recording"
+    PAUSED = "paused"
+    WINDOW = "window"
+    DONE = "done"
+    ASIDE = "aside"  # for good: for another tool, or after a fault
+
+
+_BEFORE_PROFILER = (State.LOOKING, State.WARMING_UP, State.TIMING)
+_PROFILING_STEPS = (State.PRIMING, State.SETTLING, State.RECORDING)
+
+
+class Step(NamedTuple):
+    source: str
+    lead: Hashable  # the optimizer or model whose step it is
+    length: int  # without any pause
+    paused: bool
 
 
 class Recorder:
-    def __init__(self, folder: Path, options: Options, profiler_for: Callable[[str], Profiler]) -> None:
-        self.options, self.profiler_for = options, profiler_for
-        self.status = Status(folder)
-        self.rhythm = Rhythm()
-        self.recording: Recording | None = None
-        self.source: str | None = None
-        self.off = False
-        self.started = not options.waits
-        self.optimizer_made: float | None = None
-        self.last_activity = time.monotonic()
-        self.prefetched = 0  # batches that a loader can have ready
-        self.on_done: Callable[[], None] = lambda: None
-        self._plan: Plan = iter(())
+    def __init__(
+        self,
+        options: Options,
+        clock: Callable[[], int],
+        may_start: Callable[[], bool],
+        pace: Pace,
+        tracer: Tracer,
+    ) -> None:
+        self._options, self._clock, self._may_start = options, clock, may_start
+        self._pace, self._tracer = pace, tracer
+        self.state = State.LOOKING
+        self.source: str | None = None  # of the steps that are, or were, recorded
         self._lead: Hashable = None
-        self._others: Counter[Hashable] = Counter()
-        self._unprofiled: list[int] = []
-        self.overruled = False
-        self.window_is_enough = True  # False if the GPU did nothing in it: the program may only be starting
-        self._own_time = 0.0
-        self._lock = threading.Lock()
+        self._entered = self._quiet_since = clock()
+        self._count = 0  # steps in this state
+        self._workers = self._prefetched = 0
+        self._optimizer_made: int | None = None
+        self._held = False  # warm-up went on for longer than its steps
+        self._stopwatch: Stopwatch | None = None
+        self._cpu_at_entry = 0
+        self._usual_cost: tuple[float, float] | None = None  # a true step's time, and its CPU time
+        self._retries = 0
+        self._had_pause = False
+        self._had_window = False
+        self._gpu_progress: list[int | None] = []
+        self._enough_at = 0
 
-    def guarded(self, action: Callable[..., None], *args: Any) -> None:
-        """Every way in from the program comes through here, so that no fault of ours reaches it."""
-        if self.off or not self._lock.acquire(blocking=False):
-            return
-        began = time.perf_counter()
-        try:
-            action(*args)
-        except Exception as error:
-            self.off = True
-            message = f"Recording failed, and the program went on without it: {type(error).__name__}: {error}"
-            say(message)
-            with contextlib.suppress(Exception):
-                self.discard()
-            with contextlib.suppress(Exception):
-                self.status.add_note("capture_failed", message)
-                self.status.update(recording=False, saving=False, done=True)
-        finally:
-            self._own_time += time.perf_counter() - began
-            self._lock.release()
+    def optimizer_made(self) -> None:
+        if self._optimizer_made is None:
+            self._optimizer_made = self._clock()
 
-    def may_start(self) -> bool:
-        self.started = self.started or (self.status.folder / START).exists()
-        return self.started
+    def loader_started(self, workers: int, prefetched: int) -> None:
+        if self.state not in (State.TIMING, *_PROFILING_STEPS):  # else it is a validation's, in a pause
+            self._workers, self._prefetched = workers, prefetched
 
-    def new_optimizer(self) -> None:
-        self.optimizer_made = self.optimizer_made or time.monotonic()
-        self.rhythm.begin(self._now())
+    def still_starting(self) -> None:
+        """The program is importing, so the lack of steps means nothing yet."""
+        self._quiet_since = self._clock()
 
-    def event(self, source: str, key: Hashable, framework: str) -> None:
-        """An optimizer step, a top-level model call or a step mark has just ended."""
-        if self.options.seconds is not None:
-            return
-        self.last_activity = time.monotonic()
-        self.end_if_due()
-        key = (threading.get_ident(), key)
-        if source == "module" and self.rhythm.call(self._now()):
-            self._cycle_boundary(framework)
-            return
-        if self.source is not None and SOURCES.index(source) < SOURCES.index(self.source):
-            if (source, self.source, key) == ("optimizer", "cycle", self._lead) and self.rhythm.step(
-                self._now()
-            ):
-                self._cycle_boundary(framework)
-            return
-        changed = source != self.source
-        if not changed and key != self._lead:
-            self._others[key] += 1
-            changed = self._others[key] >= TAKEOVER
-            if not changed:
-                return
-        if self.recording is not None and self.recording.thread != threading.get_ident():
-            self.overruled = True  # only its own thread can end a recording
-            return
-        self._others.clear()
-        self._lead = key
-        if source == "optimizer" and self.rhythm.step(self._now()):
-            self._cycle_boundary(framework)
-            return
-        if changed and not (source == self.source and self.status.fields.get("done")):
-            self.follow(source, self._steps(source, framework))
-        next(self._plan, None)
+    def is_over(self) -> bool:
+        """Whether there is nothing more to wait for."""
+        if self.state is State.DONE and self.source == "module" and self._optimizer_made is not None:
+            return self._clock() - self._optimizer_made > WINDOW_AFTER_LONG_WAIT
+        return self.state is State.ASIDE or (self.state is State.DONE and self._clock() >= self._enough_at)
 
-    def begin(self, profiler: Profiler, source: str, draft: bool = False) -> Recording:
-        exits.guard(lambda: self.guarded(self.end_early, "The program ended"))
-        self.recording = Recording(profiler, self.status, source, self.options.stacks, draft)
-        return self.recording
+    def is_final(self) -> bool:
+        """Whether no better kind of step could start another recording."""
+        best = self.source in ("optimizer", "marks") or self._options.seconds is not None
+        return self.state is State.ASIDE or (self.state is State.DONE and best)
 
-    def save(self, *notes: dict[str, str]) -> None:
-        recording, self.recording = self.recording, None
-        if recording is None:
+    # What happens at a step's end.
+
+    def on_step(self, step: Step) -> None:
+        if self._options.seconds is not None:
+            self.take_turn()
             return
-        if recording.draft and recording.profiler.name != "nsys":
-            notes += (caveats.for_draft(recording),)
-        elif recording.source == "time" and self.options.seconds is None:
-            notes += (caveats.NO_STEPS,)
-        recording.save([] if recording.draft else self._unprofiled, list(notes))
-
-    def finish(self) -> None:
-        self.status.update(done=True)
-        self.on_done()
-
-    def end_if_due(self) -> None:
-        recording = self.recording
-        if recording is None or recording.thread != threading.get_ident():
+        self._quiet_since = self._clock()
+        if self.is_final() or not self._tracer.is_within_reach():
             return
-        if self.overruled:
-            self.discard()
-        elif recording.must_end is not None:
-            self.end_early(recording.must_end, keep=True)
-            if not recording.draft and (recording.source != "time" or self.window_is_enough):
-                self.finish()
+        if step.source != self.source or (step.lead != self._lead and self.state is not State.DONE):
+            self._follow(step)
+        self._count += 1
+        if self.state is State.WARMING_UP:
+            self._warm_up()
+        elif self.state is State.TIMING:
+            self._time(step)
+        elif self.state is State.PAUSED:
+            self._prime()
+        elif self.state in _PROFILING_STEPS:
+            self._profile(step)
 
-    def end_early(self, why: str, keep: bool = False) -> None:
-        """Save what the recording has, unless an earlier one says more."""
-        recording = self.recording
-        if recording is None or recording.thread != threading.get_ident():
+    def _follow(self, step: Step) -> None:
+        self._tracer.discard()
+        self._tracer.set_true_steps([])
+        self.source, self._lead = step.source, step.lead
+        self._usual_cost, self._retries, self._enough_at, self._held = None, 0, 0, False
+        self._enter(State.WARMING_UP)
+
+    def _warm_up(self) -> None:
+        if not self._may_start() or self._expects_optimizer():
+            self._held = True
+        elif self._held and self._tracer.is_rank() and self._count % RANKS_MEET_EVERY:
+            pass
+        elif not self._options.warmup:
+            self._tracer.prepare(self.source or "")
+            self._tracer.start()
+            self._begin_recording()
+        elif self._count >= self._options.warmup + self._prefetched:
+            self._begin_timing()
+
+    def _expects_optimizer(self) -> bool:
+        """A profile of model calls would slow the training steps before they are timed."""
+        made = self._optimizer_made
+        return self.source == "module" and made is not None and self._clock() - made < WAIT_FOR_OPTIMIZER
+
+    def _begin_timing(self) -> None:
+        if self._options.engine == "nsys":  # it has been in the process from the start
+            self._prime()
             return
-        if not recording.draft:
-            self._plan = iter(())
-        earlier = self.status.fields.get("trace", {}).get("step_source")
-        # A cycle that began with its pause, and has reached its burst, lacks little.
-        most_of_cycle = recording.source == "cycle" and self.rhythm.burst_since_boundary
-        if recording.steps or recording.source == "time":
-            limit = [note("cut_short", f"{why}, so the recording ended early.")] if keep and why else []
-            self.save(*self._burst_notes(recording.source), *limit)
-        elif keep or most_of_cycle or earlier in (None, "time"):
-            self.save(
-                note("partial_step", f"{why} before a whole step was recorded, so this is part of one.")
-            )
+        tracer = self._tracer
+        self._stopwatch = Stopwatch(tracer.wait_for_gpu, self._pace, self._workers, tracer.is_rank())
+        self._enter(State.TIMING)
+
+    def _time(self, step: Step) -> None:
+        assert self._stopwatch is not None
+        if self._stopwatch.add(step.length):
+            steps = self._stopwatch.steps
+            true_step = sum(steps) / len(steps)
+            cores = (self._tracer.cpu_time() - self._cpu_at_entry) / max(1, self._elapsed())
+            self._usual_cost = (true_step, cores * true_step)
+            self._tracer.set_true_steps(steps)
+            self._prime()
+
+    def _prime(self) -> None:
+        self._tracer.prepare(self.source or "")
+        self._enter(State.PRIMING)
+        self._start_if_primed()
+
+    def _start_if_primed(self) -> None:
+        if self._count >= self._prefetched:
+            self._tracer.start()
+            self._enter(State.SETTLING)
+
+    def _profile(self, step: Step) -> None:
+        if step.paused and self._avoids_pauses():
+            self._cut(steps=self._count - 1)
+        elif self.state is State.PRIMING:
+            self._start_if_primed()
+        elif self.state is State.SETTLING:
+            self._begin_recording()
         else:
-            self.discard()
-            if (recording.source, earlier) == (
-                "cycle",
-                "optimizer",
-            ) and caveats.NO_PAUSE not in self.status.fields["trace_notes"]:
-                self.status.update(trace_notes=[*self.status.fields["trace_notes"], caveats.NO_PAUSE])
+            self._had_pause = self._had_pause or step.paused
+            self._tracer.end_step()
+            if self._has_enough_steps():
+                self._save()
+            elif limit := self._tracer.limit_reached():
+                self._save(caveats.cut_short(limit))
+            else:
+                self._tracer.begin_step()
 
-    def discard(self) -> None:
-        recording, self.recording, self.overruled = self.recording, None, False
-        if recording is not None:
-            exits.release()
-            recording.discard()
+    def _begin_recording(self) -> None:
+        self._had_pause = False
+        self._enter(State.RECORDING)
+        self._tracer.begin_step()
 
-    def _now(self) -> float:
-        """The program's time: starting and saving a recording must not look like a pause."""
-        return time.perf_counter() - self._own_time
+    def _has_enough_steps(self) -> bool:
+        if self._options.steps is not None:
+            return self._count >= self._options.steps
+        whole_turns = self._count % max(1, self._workers) == 0
+        if self._tracer.is_rank():  # ranks must all stop at the same step, so none goes by its clock
+            return whole_turns and self._count >= RECORDED_STEPS
+        elapsed, cost = self._elapsed(), self._profilers_cost()
+        if elapsed > TOO_LONG_RECORDING or cost > TOO_HIGH_COST:
+            return True
+        if not whole_turns or self._count < FEWEST_STEPS:
+            return False
+        usual = self._count >= RECORDED_STEPS and elapsed >= SHORTEST_RECORDING
+        return usual or elapsed > LONG_RECORDING or cost > HIGH_COST
 
-    def follow(self, source: str, plan: Iterable[None] = ()) -> None:
-        self.discard()
-        self.source, self._plan, self._unprofiled = source, iter(plan), []
+    def _profilers_cost(self) -> float:
+        """A busy machine adds time but no CPU time; threads that spin add CPU time alone."""
+        if self._usual_cost is None:
+            return 0
+        time, cpu_time = self._usual_cost
+        cpu_used = self._tracer.cpu_time() - self._cpu_at_entry
+        return min(self._elapsed() - self._count * time, cpu_used - self._count * cpu_time)
 
-    def _cycle_boundary(self, framework: str) -> None:
-        if self.source == "marks" or (
-            self.recording is not None and self.recording.thread != threading.get_ident()
-        ):
+    def _avoids_pauses(self) -> bool:
+        return self._options.steps is None and self._retries < MOST_RETRIES and not self._tracer.is_rank()
+
+    def _cut(self, steps: int) -> None:
+        """Keep the whole steps. If they are too few, try again when the next one has ended."""
+        steps = steps if self.state is State.RECORDING else 0
+        if steps:
+            self._save()
+        else:
+            self._tracer.discard()
+        if steps < FEWEST_STEPS:
+            self._retries += 1
+            self._enter(State.PAUSED)
+
+    # What happens between steps.
+
+    def wants_turn(self, paused: bool) -> bool:
+        """Whether `take_turn` has work. Any thread may ask, at any point of the program."""
+        if self.state in _PROFILING_STEPS:
+            return (paused and self._avoids_pauses()) or self._tracer.limit_reached() is not None
+        if self.state is State.WINDOW:
+            length = self._options.seconds * SECOND if self._options.seconds else WINDOW_LENGTH
+            return self._elapsed() > length or self._tracer.limit_reached() is not None
+        return self._window_is_due()
+
+    def take_turn(self, paused: bool = False) -> None:
+        """Called where a profiler can safely start or stop."""
+        if not self._tracer.is_within_reach() or not self.wants_turn(paused):
             return
-        if self.source != "cycle":
-            if self.status.fields.get("done"):
-                return
-            self.follow("cycle", self._cycles(framework))
-        next(self._plan, None)
+        if self.state in _BEFORE_PROFILER:
+            self._open_window()
+        elif limit := self._tracer.limit_reached():
+            self._stop_at_limit(limit)
+        elif self.state is State.WINDOW:
+            self._save()
+        else:
+            self._cut(steps=self._count)
 
-    def _steps(self, source: str, framework: str) -> Plan:
-        profiler = self.profiler_for(framework)
-        while not self.may_start():
-            yield
-        # Ranks wait for each other, so all must start and stop at the same step: none goes by its clock.
-        alone = profiler.rank() is None or os.environ.get("WORLD_SIZE") == "1"
-        enough = ENOUGH_SECONDS if alone else float("inf")
-        if alone and source == "optimizer" and self.options.warmup and "trace" in self.status.fields:
-            yield from self._keep_the_pause()
-        if source == "module" and profiler.too_early():  # perhaps only a trial call, as the model is built
-            yield from self._skip(self.options.warmup - 1)
-        elif self.options.warmup > 1:  # the step that has just ended was the first
-            recording = self.begin(profiler, source, draft=True)
-            for index in range(self.options.warmup - 1):
-                if self.recording is recording:
-                    recording.begin_step()
-                yield
-                recording.end_step()
-                if index == DRAFT_STEPS - 1:
-                    self.save(*self._burst_notes(source))
-            self.save(*self._burst_notes(source))
-        yield from self._skip(self.prefetched)
-        timed = self._in_rounds(TIMED_STEPS)
-        if self.options.warmup:
-            began = time.monotonic()
-            yield from self._time(profiler, timed, enough)
-            for _ in range(FAST_ROUNDS if alone else 0):
-                if time.monotonic() - began < FAST_SECONDS:
-                    yield from self._time(profiler, timed, enough)
-        while alone and self._awaits_optimizer(source, SHORT_WAIT_FOR_OPTIMIZER):
-            yield from self._time(profiler, timed, enough)
-        recording = self.begin(profiler, source)
-        # The first step pays for the profiler's start, during which a loader filled its queue.
-        if self.options.warmup:
-            yield from self._skip(1 + self.prefetched)
-        count = self.options.steps or self._in_rounds(RECORDED_STEPS)
-        least = 0.0
-        if alone and not self.options.steps:
-            least = GPU_SECONDS if profiler.has_gpu() else CPU_SECONDS
-        began = time.monotonic()
-        while len(recording.steps) < count or time.monotonic() - began < least:
-            recording.begin_step()
-            yield
-            recording.end_step()
-            if not self.options.steps and time.monotonic() - began > enough:
-                break
-        self.save(*self._burst_notes(source))
-        while source == "optimizer" and self.rhythm.worth_watching(self._now()):
-            yield
-        while self._awaits_optimizer(source, WAIT_FOR_OPTIMIZER):
-            yield
-        self.finish()
+    def _window_is_due(self) -> bool:
+        if self.state not in _BEFORE_PROFILER or self._had_window or not self._tracer.can_record():
+            return False
+        if not self._may_start():
+            self._quiet_since = self._clock()
+            return False
+        if self._options.seconds is not None:
+            return True
+        if self.source not in (None, "module"):
+            return False
+        expects_steps = self.source is not None or self._optimizer_made is not None
+        return self._clock() - self._quiet_since > (WINDOW_AFTER_LONG_WAIT if expects_steps else WINDOW_AFTER)
 
-    def _cycles(self, framework: str) -> Plan:
-        """Cycles are few and long, so the first is recorded, and the one after it is timed."""
-        while not self.may_start():
-            yield
-        recording = self.begin(self.profiler_for(framework), "cycle")
-        for _ in range(self.options.steps or 1):
-            recording.begin_step()
-            yield
-            recording.end_step()
-        self.save()
-        yield from self._time(recording.profiler, 1, 0.0)
-        self.status.update(trace={**self.status.fields["trace"], "unprofiled_step_ns": self._unprofiled})
-        self.finish()
+    def _open_window(self) -> None:
+        overdue = self._clock() - self._quiet_since > WINDOW_AFTER_LONG_WAIT
+        if self._tracer.too_early() and not overdue:
+            return
+        if self._options.seconds is None:
+            self._gpu_progress = [*self._gpu_progress[-2:], self._tracer.gpu_progress()]
+            if self._gpu_progress[-1] is not None and len(set(self._gpu_progress)) < 3:
+                if not overdue or len(self._gpu_progress) < 3:
+                    return
+                self._enough_at = self._clock() + GIVE_UP_AFTER  # the program may only be starting
+        self.source, self._had_window = "time", True
+        self._tracer.set_true_steps([])
+        self._tracer.prepare("time")
+        self._tracer.start()
+        self._enter(State.WINDOW)
 
-    def _keep_the_pause(self) -> Plan:
-        """While most of the time has gone into model calls with no step, the recording of those says more."""
-        while self.rhythm.pause_dominates():
-            if self.rhythm.burst > 1 and caveats.NO_BURST not in self.status.fields["trace_notes"]:
-                self.status.update(
-                    trace_notes=[*self.status.fields["trace_notes"], caveats.NO_BURST], done=False
-                )
-            yield
+    def _stop_at_limit(self, limit: str) -> None:
+        if self.state is State.PRIMING:
+            self._cut(steps=0)
+        elif self._has_something():
+            self._save(caveats.cut_short(limit))
+        else:
+            self._save(caveats.partial_step(limit))
 
-    def _in_rounds(self, steps: int) -> int:
-        """A loader's workers recording turns, so only whole rounds of them are a fair sample."""
-        workers = max(1, self.rhythm.workers)
-        return -(-steps // workers) * workers
+    def forgo_window(self) -> None:
+        self._tracer.discard()
+        self.source, self._had_window = None, True
+        self._enter(State.LOOKING)
 
-    def _skip(self, count: int) -> Plan:
-        for _ in range(count):
-            yield
+    def make_room(self) -> None:
+        """The program is about to do what a running profiler could break."""
+        if self.state in _PROFILING_STEPS and self._tracer.is_within_reach():
+            self._cut(steps=self._count)
+        elif self.state is State.WINDOW and self._tracer.is_within_reach():
+            self._save(caveats.cut_short("The program began to capture a CUDA graph"))
 
-    def _time(self, profiler: Profiler, count: int, enough: float) -> Plan:
-        profiler.wait_for_gpu()
-        began, times = time.monotonic(), []
-        for _ in range(count):
-            before = time.perf_counter_ns()
-            yield
-            times.append(time.perf_counter_ns() - before)
-            if time.monotonic() - began > enough:
-                break
-        # A host that never waits runs steps ahead of its GPU, until the queue is full. Its clock alone
-        # would make these steps look quicker than the recorded ones, and the profiler would get the blame.
-        before = time.perf_counter_ns()
-        profiler.wait_for_gpu()
-        backlog, total = time.perf_counter_ns() - before, sum(times)
-        if backlog > BACKLOG * total:
-            times = [(total + backlog) // len(times)] * len(times)
-        self._unprofiled = times
+    def stop(self, keep: bool = True) -> None:
+        """For good: the program is ending, or another tool needs the place."""
+        if self._tracer.is_within_reach():
+            if keep and self._has_something():
+                self._save()
+            self._tracer.discard()
+        self._enter(State.ASIDE)
 
-    def _awaits_optimizer(self, source: str, seconds: float) -> bool:
-        made = self.optimizer_made
-        return source == "module" and made is not None and time.monotonic() - made < seconds
+    def _has_something(self) -> bool:
+        return self.state is State.WINDOW or (self.state is State.RECORDING and self._count > 0)
 
-    def _burst_notes(self, source: str) -> list[dict[str, str]]:
-        return [caveats.NO_PAUSE] if source == "optimizer" and self.rhythm.expects_pause() else []
+    def _save(self, *notes: dict[str, str]) -> None:
+        if self.state is State.WINDOW and self._options.seconds is None:
+            notes += (caveats.NO_STEPS,)
+        if self.state is State.RECORDING and self._had_pause:
+            notes += (caveats.PAUSE_RECORDED,)
+        self._tracer.save(list(notes))
+        self._enter(State.DONE)
+
+    def _enter(self, state: State) -> None:
+        self.state, self._count = state, 0
+        self._entered, self._cpu_at_entry = self._clock(), self._tracer.cpu_time()
+
+    def _elapsed(self) -> int:
+        return self._clock() - self._entered

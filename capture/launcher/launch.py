@@ -12,34 +12,24 @@ from pathlib import Path
 from typing import Any, Iterator, Sequence
 
 from ..folder.description import Folder
-from ..folder.files import START
-from ..frameworks import probe
-from ..frameworks.torch import TORCH
-from ..frameworks.torch.profiler import NO_CUPTI
+from ..folder.files import START, STOP
 from ..messages import command_line, note, say
 from ..options import Options
 from . import nsys
-from .program import WINDOWS, Program, has_terminal, interpreter, is_python, locate
+from .engine import choose_engine
+from .program import WINDOWS, Program, has_terminal, is_python, locate
 from .progress import Progress
 from .shipping import python_environment
 
 POLL = 0.1
-SAMPLE_EVERY = 0.3
+SAMPLE_EVERY = 0.2
+MEASURED_STAGES = ("timing", "recording", "window")  # in which nvidia-smi shows the steps themselves
+SMI_LAG = 0.17  # its figure is a mean over the last sixth of a second, or more
 STOP_GRACE = 30.0  # between asking a program to stop and killing it
+MAY_STAY_SLOWER = (
+    "a program that launches many small kernels may stay slower after a profile, until it is restarted."
+)
 _PASSED_ON = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
-
-
-def choose_engine(command: Sequence[str], options: Options, windows: bool = WINDOWS) -> str | None:
-    if options.engine is None and not is_python(command):
-        return "nsys"
-    python = interpreter(command) if windows and options.engine in (None, "torch") else None
-    torch = probe.ask(python, TORCH.name, TORCH.probe) if python else {}
-    if torch.get("gpu") and not torch.get("cupti"):
-        if options.engine is None and nsys.find(options.nsys):
-            say("this build of torch cannot record GPU kernels, so Nsight Systems will.")
-            return "nsys"
-        say(f"{NO_CUPTI} {nsys.WHERE}")
-    return options.engine
 
 
 def record(command: Sequence[str], path: Path, options: Options, remote: bool = False) -> int:
@@ -58,12 +48,17 @@ def record(command: Sequence[str], path: Path, options: Options, remote: bool = 
         folder.close()
 
 
+def _have_ended(statuses: list[dict[str, Any]]) -> bool:
+    return bool(statuses) and all(status.get("ended") for status in statuses)
+
+
 class _Run:
     def __init__(self, folder: Folder, options: Options, session: nsys.Session | None, remote: bool) -> None:
         self.folder, self.options, self.session, self.remote = folder, options, session, remote
         self.started = not options.waits
         self.signalled = False
         self.recorded = False
+        self.stage, self.stage_since = "", 0.0
         self.stopped_at: float | None = None
         self.began = self.sampled = time.monotonic()
         self.signals: list[int] = []
@@ -90,7 +85,8 @@ class _Run:
                         self.folder.notes.append(note("capture_failed", f"Recording failed: {error}"))
                         say(f"recording failed, and the program goes on: {error}")
             try:
-                if not self.folder.describe(self.session.finish() if self.session else None):
+                described = self.folder.describe(self.session.finish() if self.session else None)
+                if not described and not (self.started and self.folder.describe_from_samples()):
                     say(f"nothing was recorded. {self._why_nothing(code)}")
             except OSError as error:
                 say(f"the capture could not be saved: {error}")
@@ -115,44 +111,74 @@ class _Run:
             number = self.signals.pop(0)
             if not self.started and self.options.on_signal and number == getattr(signal, "SIGUSR1", None):
                 self.signalled = True
+            elif WINDOWS and number == signal.SIGTERM:
+                self.program.kill()
             else:
                 self.program.send(number)
 
     def _tend(self) -> None:
-        folder, options, now = self.folder, self.options, time.monotonic()
-        if not self.started:
-            due = self.signalled or (not options.on_signal and now - self.began >= options.delay)
-            if not (due or (folder.path / START).exists()) or (self.session and not self.session.start()):
-                return
-            (folder.path / START).touch()
-            self.started = True
-            say("the wait is over; recording begins.")
-        statuses = folder.statuses()
+        now = time.monotonic()
+        if not self.started and not self._start_if_due(now):
+            return
+        statuses = self.folder.statuses()
         self.progress.tell(statuses, now)
-        recording = any(status.get("recording") for status in statuses)
-        if self.session is not None and not self.session.python:
-            recording = self.session.collecting
-        if recording and now - self.sampled >= SAMPLE_EVERY:
-            self.sampled = now
-            folder.gpus.sample()
+        self._sample_gpus(statuses, now)
         done = bool(statuses) and all(status.get("done") for status in statuses)
-        whole = None
+        nsys_trace = None
         if self.session is not None:
-            done = self.session.tend(done, bool(statuses))
-            whole = self.session.trace
-        if folder.describe(whole) and done and not self.recorded:
-            self.recorded = True
-            if options.stop:
+            done = self.session.tend(done, any(status.get("source") for status in statuses))
+            nsys_trace = self.session.trace
+        if self.folder.describe(nsys_trace) and done:
+            if not self.recorded and not _have_ended(statuses):
+                self.recorded = True
+                self._say_recorded(statuses)
+            watched = self.recorded and all(status.get("watched") for status in statuses)
+            if self.options.stop and self.stopped_at is None and watched:
                 say("recorded; stopping the program.")
                 self.stopped_at = now
-                self.program.send(signal.SIGTERM, self._local_pids(statuses))
-            elif self.remote:  # where there may be no whyidle to make a report
-                say("recorded; the program goes on. The report follows when it ends, or after Ctrl-C.")
-            else:
-                report = command_line(["whyidle", "report", str(folder.path)])
-                say(f"recorded; the program goes on. For the report before it ends, run: {report}")
+                self._ask_to_stop(statuses)
         if self.stopped_at is not None and now - self.stopped_at > STOP_GRACE:
-            self.program.send(getattr(signal, "SIGKILL", signal.SIGTERM), self._local_pids(statuses))
+            self.program.kill(self._local_pids(statuses))
+
+    def _start_if_due(self, now: float) -> bool:
+        start_file = self.folder.path / START
+        due = self.signalled or (not self.options.on_signal and now - self.began >= self.options.delay)
+        if not (due or start_file.exists()) or (self.session and not self.session.start()):
+            return False
+        start_file.touch()
+        self.started = True
+        say("the wait is over; recording begins.")
+        return True
+
+    def _sample_gpus(self, statuses: list[dict[str, Any]], now: float) -> None:
+        stage = next((s["stage"] for s in statuses if s.get("stage") in MEASURED_STAGES), "")
+        if self.session is not None and not self.session.python and self.session.collecting:
+            stage = "window"
+        if stage != self.stage:
+            self.stage, self.stage_since = stage, now
+            if stage == "timing" and not self.recorded:  # any so far were of another kind of step
+                self.folder.gpus.forget_samples()
+        if stage and now - self.stage_since >= SMI_LAG and now - self.sampled >= SAMPLE_EVERY:
+            self.sampled = now
+            self.folder.gpus.sample()
+
+    def _say_recorded(self, statuses: list[dict[str, Any]]) -> None:
+        if self.options.stop:
+            if not all(status.get("watched") for status in statuses):
+                say(f"watching the first {self.options.watch:g} s of steps for pauses (--watch).")
+            return
+        if self.remote:  # where there may be no whyidle to make a report
+            say("recorded; the program goes on. The report follows when it ends, or after Ctrl-C.")
+        else:
+            report = command_line(["whyidle", "report", str(self.folder.path)])
+            say(f"recorded; the program goes on. For the report before it ends, run: {report}")
+        if any(status.get("gpus") for status in statuses):
+            say(MAY_STAY_SLOWER)
+
+    def _ask_to_stop(self, statuses: list[dict[str, Any]]) -> None:
+        if WINDOWS:  # it has no SIGTERM, so each Python process raises that in itself
+            (self.folder.work / STOP).touch()
+        self.program.send(signal.SIGTERM, self._local_pids(statuses))
 
     def _local_pids(self, statuses: list[dict[str, Any]]) -> list[int]:
         """Only our own descendants: a status may come from another node or a container, with its own ids."""
@@ -178,11 +204,11 @@ class _Run:
             return f"The program ended with exit code {code} before its first step."
         if self.options.seconds is not None:
             return (
-                "The program ran no torch or TensorFlow in a Python that whyidle can enter, or never used "
+                "The program ran no torch, TensorFlow or JAX in a Python that whyidle can enter, or never used "
                 "this machine's GPU. To record it on the CPU, set CUDA_VISIBLE_DEVICES=-1."
             )
         return (
-            "The program ended before its first step, or ran no torch or TensorFlow in a Python that "
+            "The program ended before its first step, or ran no torch, TensorFlow or JAX in a Python that "
             "whyidle can enter (3.8 or later, outside a container, without -E, -I or -S). For a very "
             "short program, add --seconds 10; for any other kind, --engine nsys."
         )

@@ -114,11 +114,20 @@ class Program:
         elif number == signal.SIGINT and _in_foreground():
             pass  # Ctrl-C: the terminal has sent it to the program too
         elif WINDOWS:
-            subprocess.run(["taskkill", "/T", "/F", "/PID", str(self.process.pid)], capture_output=True)
+            self._taskkill()  # without /F, it only asks
         else:
             for pid in {self.process.pid, *also}:
                 with contextlib.suppress(OSError):
                     os.kill(pid, number)
+
+    def kill(self, also: Sequence[int] = ()) -> None:
+        if WINDOWS:
+            self._taskkill("/F")
+        else:
+            self.send(getattr(signal, "SIGKILL", signal.SIGTERM), also)
+
+    def _taskkill(self, *flags: str) -> None:
+        subprocess.run(["taskkill", "/T", *flags, "/PID", str(self.process.pid)], capture_output=True)
 
     def exit_code(self) -> int | None:
         code = self.process.poll()

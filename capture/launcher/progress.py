@@ -27,14 +27,12 @@ class Progress:
 
     def _describe(self, statuses: list[dict[str, Any]]) -> tuple[str, float]:
         stacks = self._options.stacks
-        if any(status.get("saving") for status in statuses):
+        stages = {status.get("stage") for status in statuses}
+        if "saving" in stages:
             advice = " With --no-stacks it is smaller and quicker." if stacks else ""
             return f"writing a large trace; the program is paused until that is done.{advice}", QUIET_SECONDS
-        sources = {status.get("source") for status in statuses if status.get("recording")}
-        if "cycle" in sources:
-            return "steps come in bursts, so a whole cycle is being recorded.", QUIET_SECONDS
-        if sources:
+        if stages & {"priming", "settling", "recording", "window"}:
             return "recording; the program may run slower meanwhile.", QUIET_SECONDS
-        if statuses and not all(status.get("done") for status in statuses):
+        if not all(status.get("done") for status in statuses):
             return "still watching the program's steps; Ctrl-C ends it, and keeps any so far.", SEARCH_SECONDS
         return "", 0.0

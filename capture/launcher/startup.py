@@ -21,11 +21,25 @@ def _beside_script():  # type: () -> list[str]
         return []
 
 
+def _hide_our_files(folder):  # type: (str) -> None
+    """Our copy is deleted when the program ends. A tool such as coverage must not take it for source."""
+    machinery = __import__("importlib.machinery", fromlist=["FileFinder"])
+
+    class Loader(machinery.SourceFileLoader):  # type: ignore[name-defined, misc]
+        def get_code(self, name):  # type: (str) -> object
+            shown = "<whyidle>" + self.path[len(folder) :]
+            return compile(self.get_data(self.path), shown, "exec", dont_inherit=True)
+
+    for path, _, _ in os.walk(os.path.join(folder, "whyidle")):
+        sys.path_importer_cache[path] = machinery.FileFinder(path, (Loader, [".py"]))
+
+
 def _start():  # type: () -> None
     here = os.path.dirname(os.path.abspath(__file__))
     loaded = set(sys.modules)
     try:
         if sys.version_info[:2] >= (3, 8):  # noqa: UP036
+            _hide_our_files(here)
             __import__("whyidle.capture.in_process.agent", fromlist=["install"]).install()
     except Exception as error:
         sys.stderr.write("whyidle: cannot record in this process: " + repr(error) + "\n")

@@ -9,19 +9,23 @@ from __future__ import annotations
 
 import functools
 import sys
+import threading
 from typing import Any
 
 from ..interface import Listener
 
 
-class _State:
+class _Calls(threading.local):
     calling = False
     applying = False
     applied = False
 
 
+_calls = _Calls()
+
+
 def install(tf: Any, listener: Listener) -> None:
-    _watch_calls(type(tf.function(lambda: None)), tf, listener)
+    _watch_calls(type(tf.function(lambda: None)), tf, listener, "optimizer")
     listener.before(
         sys.modules["tensorflow.python.profiler.profiler_v2"]._pywrap_profiler,
         "ProfilerSession",
@@ -33,7 +37,7 @@ def install_keras(keras: Any, listener: Listener) -> None:
     tf = sys.modules.get("tensorflow")
     if tf is None or keras.backend.backend() != "tensorflow":
         return
-    _watch_calls(keras.Model, tf, listener)
+    _watch_calls(keras.Model, tf, listener, "module")
     optimizers = keras.optimizers
     for base in {optimizers.Optimizer, getattr(getattr(optimizers, "legacy", None), "Optimizer", None)}:
         if hasattr(base, "apply_gradients"):
@@ -48,25 +52,25 @@ def _leave_unconverted(function: Any) -> Any:
     return function
 
 
-def _watch_calls(kind: Any, tf: Any, listener: Listener) -> None:
+def _watch_calls(kind: Any, tf: Any, listener: Listener, finds: str) -> None:
     call = kind.__call__
 
     @functools.wraps(call)
     def watched(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if _State.calling or _State.applying or not tf.executing_eagerly():
+        if _calls.calling or _calls.applying or not tf.executing_eagerly():
             return call(self, *args, **kwargs)
-        _State.calling, _State.applied = True, False
+        _calls.calling, _calls.applied = True, False
         try:
             result = call(self, *args, **kwargs)
         finally:
-            _State.calling = False
-        if _State.applied:
+            _calls.calling = False
+        if _calls.applied:
             object.__setattr__(self, "_whyidle_trains", True)
         source = "optimizer" if self.__dict__.get("_whyidle_trains") else "module"
         listener.boundary(source, id(self), "tensorflow")
         return result
 
-    kind.__call__ = _leave_unconverted(watched)
+    listener.patch(kind, "__call__", _leave_unconverted(watched), finds)
 
 
 def _watch_optimizer(base: Any, tf: Any, listener: Listener) -> None:
@@ -75,17 +79,17 @@ def _watch_optimizer(base: Any, tf: Any, listener: Listener) -> None:
 
     @functools.wraps(apply)
     def watched(self: Any, *args: Any, **kwargs: Any) -> Any:
-        outermost, _State.applying = not _State.applying, True
+        outermost, _calls.applying = not _calls.applying, True
         try:
             result = apply(self, *args, **kwargs)
         finally:
-            _State.applying = not outermost
-        _State.applied = True
-        if outermost and not _State.calling and tf.executing_eagerly():
+            _calls.applying = not outermost
+        _calls.applied = True
+        if outermost and not _calls.calling and tf.executing_eagerly():
             listener.boundary("optimizer", id(self), "tensorflow")
         return result
 
-    setattr(base, name, _leave_unconverted(watched))
+    listener.patch(base, name, _leave_unconverted(watched), "optimizer")
     init = base.__init__
 
     @functools.wraps(init)
@@ -93,4 +97,4 @@ def _watch_optimizer(base: Any, tf: Any, listener: Listener) -> None:
         listener.optimizer_made()
         init(self, *args, **kwargs)
 
-    base.__init__ = watched_init
+    listener.patch(base, "__init__", watched_init)

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import os
-import shutil
 import sys
 import tempfile
 from pathlib import Path
 from typing import Any
 
+from .. import xplane
 from ..frames import Frames
 from ..interface import Profiler
 from . import ranges
@@ -16,34 +15,41 @@ from . import ranges
 
 class TensorFlowProfiler(Profiler):
     name = "tensorflow"
+    packages = ("tensorflow", "keras", "tf_keras")
 
     def __init__(self) -> None:
         self.tf: Any = sys.modules["tensorflow"]
         self._logs = Path()
         self._frames: Frames | None = None
+        self._stacks = self._all_threads = False
 
-    def start(self, stacks: bool, work: Path) -> None:
+    def prepare(self, stacks: bool, all_threads: bool, work: Path) -> None:
+        self._stacks, self._all_threads = stacks, all_threads
         self._logs = Path(tempfile.mkdtemp(dir=work))
         # No options: TensorFlow 2.22 ignores them. So frames are ours to add.
         self.tf.profiler.experimental.start(str(self._logs))
-        self._frames = Frames(ranges.begin) if stacks else None
+
+    def start(self) -> None:
+        self._frames = Frames(ranges.begin, self, self._all_threads) if self._stacks else None
 
     def stop(self) -> None:
         if self._frames is not None:
             self._frames.stop()
+            self._frames = None
         self.tf.profiler.experimental.stop()
 
     def export(self, stem: Path, unfinished_step: str | None) -> Path:
-        trace = stem.with_suffix(".xplane.pb")
-        data = next(self._logs.rglob("*.xplane.pb"))
-        if unfinished_step:
-            # The same length, so that the message's sizes still hold. Its number is the highest,
-            # so it is the start of no other step's name.
-            name = unfinished_step.encode()
-            data.write_bytes(data.read_bytes().replace(name, name.replace(b".step#", b".rest#")))
-        os.replace(data, trace)
-        shutil.rmtree(self._logs, ignore_errors=True)
-        return trace
+        return xplane.collect(self._logs, stem, unfinished_step)
+
+    def sees_all_threads(self) -> bool:
+        return True
+
+    def wait_for_gpu(self) -> None:
+        wait = getattr(
+            getattr(self.tf.test, "experimental", None), "sync_devices", None
+        )  # from TensorFlow 2.12
+        if wait is not None and self.tf.executing_eagerly():
+            wait()
 
     def has_gpu(self) -> bool:
         return bool(self.tf.config.list_physical_devices("GPU"))

@@ -5,21 +5,24 @@ from __future__ import annotations
 import contextlib
 import gzip
 import inspect
+import json
 import os
-import re
 import shutil
 import sys
+import threading
 import time
 import warnings
 from pathlib import Path
 from typing import Any, ContextManager, Iterator
 
+from ...functions import USER, read_stack
 from ...messages import note
 from ..frames import Frames
 from ..interface import Profiler
-from . import ranges
+from ..probe import is_older
+from . import ranges, unsafe
 
-COLLECTIVES_SETTLE = 0.2  # seconds
+THREADS_SETTLE = 0.2  # seconds
 NO_CUPTI = (
     "This build of torch cannot record GPU kernels (it has no CUPTI), so the trace has the host's side only. "
     "Install Nsight Systems and use --engine nsys, or upgrade torch (on Windows, to 2.7 or later)."
@@ -32,53 +35,80 @@ def records_kernels(torch: Any) -> bool:
     return torch.autograd.ProfilerActivity.CUDA in supported()
 
 
-def captures_graph(torch: Any) -> bool:
-    """Starting or stopping a profiler would break a CUDA graph that is being captured."""
-    capturing = getattr(torch.cuda, "is_current_stream_capturing", None)
-    return bool(capturing and torch.cuda.is_initialized() and capturing())
-
-
 class TorchProfiler(Profiler):
     name = "torch"
+    packages = ("torch",)
+    telling_frames = ("/torch/utils/_device.py:",)  # a finding of its own
+    compilers = ("torch/_dynamo",)
 
     def __init__(self) -> None:
         self.torch: Any = sys.modules["torch"]
         self._profile: Any = None
         self._frames: Frames | None = None
+        self._stacks = self._all_threads = self._own_tracer = self._started = False
+        self._renamed: dict[str, str] = {}
 
-    def start(self, stacks: bool, work: Path) -> None:
+    def prepare(self, stacks: bool, all_threads: bool, work: Path) -> None:
         torch = self.torch
-        if torch._C._autograd._profiler_enabled():
+        if ranges.listens():
             raise RuntimeError("the program already runs a torch profiler of its own")
         kinds = torch.profiler.ProfilerActivity
         activities = [kinds.CPU]
-        # In a draft too: from torch 2.13, a process whose first profile leaves the GPU out never records it.
+        # From torch 2.13, a process whose first profile leaves the GPU out never records it.
         if self.has_gpu() and records_kernels(torch):
             activities.append(kinds.CUDA)
-        own_frames = tuple(map(int, re.findall(r"\d+", torch.__version__)[:2])) >= (1, 12)
-        own_frames = own_frames and torch.autograd.kineto_available()
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            self._profile = torch.profiler.profile(activities=activities, with_stack=stacks and own_frames)
-            self._profile.__enter__()
-        if stacks and not own_frames:
-            self._frames = Frames(ranges.begin)
+        has_tracer = not is_older(torch.__version__, (1, 12)) and torch.autograd.kineto_available()
+        self._stacks, self._all_threads, self._own_tracer = stacks, all_threads, stacks and has_tracer
+        options = {"activities": activities, "record_shapes": True, "with_stack": self._own_tracer}
+        if all_threads:
+            options["experimental_config"] = self._all_threads_config()
+        self._started = False
+        with _quietly():
+            self._profile = torch.profiler.profile(**options)
+            if hasattr(self._profile, "prepare_trace"):  # before torch 1.11, it starts in one go
+                self._profile.prepare_trace()
+
+    def start(self) -> None:
+        self._started = True
+        with _quietly():
+            getattr(self._profile, "start_trace", self._profile.__enter__)()
+        # torch names a frame that is already running by its present line, and not by its first.
+        running = [frame for top in sys._current_frames().values() for frame in read_stack(top)]
+        self._renamed = {
+            function.label(line): function.label()
+            for function, line in running
+            if function.owner == USER and self._own_tracer
+        }
+        if self._stacks and (self._all_threads or not self._own_tracer):  # its tracer misses new threads
+            self._frames = Frames(ranges.begin, self, self._all_threads)
 
     def stop(self) -> None:
+        if not self._started:  # it can only stop from there
+            self._stacks = False
+            self.start()
         if self._frames is not None:
             self._frames.stop()
             self._frames = None
-        # A collective's thread wakes its caller first and closes its range after. If the profiler has stopped
-        # by then, torch 1.13 writes to freed memory and the job aborts.
-        if self._is_distributed():
-            time.sleep(COLLECTIVES_SETTLE)
+        self._let_other_threads_finish()
         # Older versions turn every event into a Python object here, slowly, for tables that we never print.
         inner = self._profile.profiler
         if self.torch.autograd.kineto_available() and hasattr(inner, "_parse_kineto_results"):
             inner._parse_kineto_results = lambda *args, **kwargs: []
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            self._profile.__exit__(None, None, None)
+        with _quietly():
+            if hasattr(self._profile, "stop_trace"):
+                self._profile.stop_trace()
+            else:
+                self._profile.__exit__(None, None, None)
+
+    def _let_other_threads_finish(self) -> None:
+        """torch frees its records when it stops, and a thread that still writes to them aborts the job."""
+        if self._all_threads and threading.active_count() > 1:
+            self._profile.toggle_collection_dynamic(False, [self.torch.profiler.ProfilerActivity.CPU])
+            time.sleep(THREADS_SETTLE)
+        elif (
+            self._is_distributed()
+        ):  # a collective's thread wakes its caller first, and closes its range after
+            time.sleep(THREADS_SETTLE)
 
     def export(self, stem: Path, unfinished_step: str | None) -> Path:
         plain, packed = stem.with_suffix(".json"), stem.with_suffix(".pt.trace.json.gz")
@@ -91,13 +121,20 @@ class TorchProfiler(Profiler):
             export(str(plain), use_python_export=True)
         else:
             export(str(plain))
-        old = f'"{unfinished_step}"'.encode()
-        with plain.open("rb") as source, gzip.open(packed, "wb", compresslevel=1) as target:
-            for lines in iter(lambda: source.readlines(1 << 20), []):
-                text = b"".join(lines)
-                target.write(text.replace(old, b'"whyidle.unfinished"') if unfinished_step else text)
+        renamed = {**self._renamed, **({unfinished_step: "whyidle.unfinished"} if unfinished_step else {})}
+        _pack(plain, packed, renamed)
         plain.unlink()
         return packed
+
+    def sees_all_threads(self) -> bool:
+        try:
+            self._all_threads_config()
+        except (AttributeError, TypeError):  # not in this version
+            return False
+        return True
+
+    def _all_threads_config(self) -> Any:
+        return self.torch._C._profiler._ExperimentalConfig(profile_all_threads=True)
 
     def ops_as_nvtx(self) -> ContextManager[Any] | None:
         return self._emit_nvtx() if self.torch.cuda.is_initialized() else None
@@ -113,7 +150,11 @@ class TorchProfiler(Profiler):
                 ranges.go_to_nvtx = False
 
     def is_safe_here(self) -> bool:
-        return not captures_graph(self.torch)
+        return not unsafe.is_unsafe(self.torch)
+
+    def before_dying(self) -> None:
+        if "torch._dynamo.eval_frame" in sys.modules:
+            self.torch._C._dynamo.eval_frame.set_eval_frame(None)
 
     def after_fork(self) -> None:
         with contextlib.suppress(AttributeError):
@@ -168,8 +209,7 @@ class TorchProfiler(Profiler):
             readers["gpu"] = torch.cuda.get_device_name
             readers["cudnn"] = torch.backends.cudnn.version
         facts: dict[str, Any] = {"framework": f"torch {torch.__version__}"}
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with _quietly():
             for key, read in readers.items():
                 try:
                     facts[key] = read()
@@ -181,3 +221,25 @@ class TorchProfiler(Profiler):
         if self.torch.cuda.is_initialized() and not records_kernels(self.torch):
             return [note("device_events_missing", NO_CUPTI)]
         return []
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        yield
+
+
+def _pack(plain: Path, packed: Path, renamed: dict[str, str]) -> None:
+    changes = {
+        (json.dumps(old, ensure_ascii=escaped).encode(errors="replace"), json.dumps(new).encode())
+        for old, new in renamed.items()
+        for escaped in (False, True)
+        if old != new
+    }
+    with plain.open("rb") as source, gzip.open(packed, "wb", compresslevel=1) as target:
+        for lines in iter(lambda: source.readlines(1 << 20), []):
+            text = b"".join(lines)
+            for old, new in changes:
+                text = text.replace(old, new)
+            target.write(text)

@@ -16,9 +16,12 @@ _modules: dict[str, Any] = sys.modules
 
 def listens() -> bool:
     try:
-        return _modules["torch"]._C._autograd._profiler_enabled() and not go_to_nvtx
-    except AttributeError:  # another thread is still importing it
+        # The first is this thread's. Only the second knows of a profiler for all threads.
+        enabled = _modules["torch"]._C._autograd._profiler_enabled()
+        enabled = enabled or _modules["torch.autograd.profiler"].__dict__.get("_is_profiler_enabled", False)
+    except (AttributeError, KeyError):  # another thread is still importing it
         return False
+    return enabled and not go_to_nvtx
 
 
 def compiling() -> bool:

@@ -1,0 +1,25 @@
+"""Named ranges in JAX's profiler."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from typing import Any
+
+from ..interface import End
+
+_modules: dict[str, Any] = sys.modules
+
+
+def listens() -> bool:
+    try:
+        return bool(_modules["jax._src.profiler"].TraceAnnotation.is_enabled())
+    except (KeyError, AttributeError):  # it is still being imported
+        return False
+
+
+def begin(name: str) -> End:
+    # A trailing # would be read as the end of XLA's key=value list.
+    annotation = _modules["jax._src.profiler"].TraceAnnotation(name.rstrip("#"))
+    annotation.__enter__()
+    return functools.partial(annotation.__exit__, None, None, None)

@@ -1,0 +1,267 @@
+"""Follows one process: passes its steps and samples to the run and the recorder, and tells the launcher."""
+
+from __future__ import annotations
+
+import contextlib
+import signal
+import sys
+import time
+from pathlib import Path
+from typing import Any, Callable, Hashable
+
+from ..folder import cuda, machine
+from ..folder.files import START, STOP, WORK
+from ..folder.status import Status
+from ..frameworks.interface import Profiler
+from ..functions import Stack, is_importing, library_folders, read_stack, user_folder
+from ..messages import note, say
+from ..options import Options
+from . import caveats, exits, other_tools
+from .guard import Guard
+from .lead import Lead
+from .recorder import Recorder, State, Step
+from .tracer import Tracer
+from .turns import Turns
+from .watcher import Watcher
+from .whole_run.pace import SECOND
+from .whole_run.run import Run
+from .whole_run.sampler import ThreadSample, working_stacks
+
+PUBLISH_EVERY = 1.0  # seconds
+PUBLISH_COST = 0.003  # of the program's time, at most
+LOOK_FOR_FILES_EVERY = 0.2
+
+
+def describe_run(run: Run, complete: bool, with_text: bool) -> dict[str, Any]:
+    """What a trace's entry in capture.json says of the whole run."""
+    folders = {"user_folder": user_folder(), "library_folders": library_folders()}
+    return {**run.describe(complete, with_text), **folders}
+
+
+def callers() -> Stack:
+    return read_stack(sys._getframe())
+
+
+class Observer:
+    def __init__(
+        self,
+        folder: Path,
+        options: Options,
+        get_profiler: Callable[[str | None], Profiler | None],
+        on_change: Callable[[], None],
+    ) -> None:
+        """`on_change` is told when another kind of step leads, and when the recorder's state changes."""
+        self._folder, self._options, self._on_change = folder, options, on_change
+        self.framework: str | None = None  # that makes the steps
+        self.status = Status(folder)
+        self.run = Run(time.perf_counter_ns)
+        self.lead = Lead()
+        self.tracer = Tracer(lambda: get_profiler(self.framework), self.status, self.run, options.stacks)
+        self.recorder = Recorder(options, self.run.now, self._may_start, self.run.pace, self.tracer)
+        self._guard = Guard(self._give_up)
+        self._turns = Turns(self.take_turn)
+        self._watcher: Watcher | None = None
+        self._started = not options.waits
+        self._ended = False
+        self._first_step: int | None = None
+        self._state = self.recorder.state
+        self._progress: dict[str, Any] = {}
+        self._publish_at = self._look_at = 0.0
+
+    def watch(self) -> None:
+        if self._watcher is None and not self._ended:
+            self.run.begin_sampling()
+            self._publish_at = time.monotonic() + PUBLISH_EVERY
+            self._watcher = Watcher(self._on_sample)
+            exits.on_end(self._on_end)
+            exits.catch_os_exit()
+
+    def guarded(self, action: Callable[..., Any], *args: Any) -> Any:
+        if self._ended:
+            return None
+        result = self._guard.run(action, *args)
+        if self.recorder.state is not self._state:
+            self._state = self.recorder.state
+            self._guard.run(self._on_change)
+        return result
+
+    def boundary(self, source: str, key: Hashable, framework: str | None) -> None:
+        self.guarded(self._boundary, source, key, framework)
+
+    def loader_started(self, workers: int, prefetched: int) -> None:
+        self.run.pace.set_workers(workers)
+        self.recorder.loader_started(workers, prefetched)
+
+    def take_turn(self) -> None:
+        if not self._ended and self.tracer.profiler.is_safe_here():
+            self.guarded(lambda: self.recorder.take_turn(self.run.is_paused()))
+
+    def stand_aside(self, why: dict[str, str]) -> None:
+        """Record no more, and keep what there is. The run is still timed."""
+
+        def stop() -> None:
+            if self.recorder.state not in (State.DONE, State.ASIDE):
+                self.status.add_note(why)
+                say(why["message"])
+            self.recorder.stop()
+
+        self.guarded(stop)
+
+    def withdraw(self) -> None:
+        """Leave this process alone from now on, and out of the capture."""
+        self.guarded(self.recorder.stop, False)
+        self.abandon()
+        self.status.take_back()
+
+    def only_helps(self) -> None:
+        """A window would show only waiting. Should the process make steps after all, they count."""
+        if self.lead.source is None and self._watcher is not None:
+            self._watcher.stop()
+            self._watcher = None
+            self.guarded(self.recorder.forgo_window)
+            exits.on_end(None)
+            self.status.take_back()
+
+    def abandon(self) -> None:
+        self._ended = True
+        if self._watcher is not None:
+            self._watcher.stop()
+
+    def _boundary(self, source: str, key: Hashable, framework: str | None) -> None:
+        earlier = self.lead.source
+        if (source != earlier and self._has_final_steps()) or not self.lead.follows(source, key):
+            return
+        if source != earlier:
+            self.watch()
+            self.framework, self._first_step = framework, self.run.now()
+            self.run.restart(serves=source == "module")
+            self._on_change()
+        length, paused = self.run.end_step(callers)
+        if not self.recorder.is_final():
+            self.tracer.note_stepping_thread()
+            self.recorder.on_step(Step(source, key, length, paused))
+
+    def _has_final_steps(self) -> bool:
+        """The run's steps must stay of the kind that the trace has."""
+        return self.recorder.is_final() and "trace" in self.status.fields and self.recorder.source != "time"
+
+    def _may_start(self) -> bool:
+        self._started = self._started or (self._folder / START).exists()
+        return self._started
+
+    # On the watcher's thread.
+
+    def _on_sample(self, samples: list[ThreadSample]) -> None:
+        if self.recorder.state is not State.ASIDE and any(
+            other_tools.is_in_debugger(sample.stack) for sample in samples
+        ):
+            self._stand_aside_for_debugger()
+        if self.guarded(self._add_sample, samples):
+            self._turns.ask(samples, self.tracer.profiler, self.tracer.works_from_any_thread())
+        else:
+            self._turns.none_wanted()
+        news = self.guarded(self._news)
+        if news and self._watcher is not None and not self._ended:
+            with contextlib.suppress(OSError):  # the next one may get through
+                self.status.update(**news)
+        self._stop_if_asked()
+
+    def _stand_aside_for_debugger(self) -> None:
+        # A running profiler is left to end its steps: stopping it would lead the debugger through our code.
+        if not self.tracer.is_running():
+            self.stand_aside(caveats.DEBUGGER)
+
+    def _add_sample(self, samples: list[ThreadSample]) -> bool:
+        """Returns whether the recorder wants a turn."""
+        working = working_stacks(samples, self.run.loop)
+        self.run.add_sample(working, [sample.stack for sample in samples])
+        if any(other_tools.is_in_debugger(stack) for stack in working):
+            return False
+        if not self.tracer.is_running() and any(map(is_importing, working)):
+            self.recorder.still_starting()
+            return False
+        if self.recorder.state is State.LOOKING and self._options.seconds is None and _is_child():
+            return False  # with no steps of its own, it most likely helps its parent
+        return self.recorder.wants_turn(self.run.is_paused())
+
+    def _news(self) -> dict[str, Any]:
+        """A change of state at once, and the run so far now and then."""
+        progress, began = self._describe_progress(), time.monotonic()
+        changed, self._progress = progress != self._progress, progress
+        if (changed and progress["done"]) or (began >= self._publish_at and not self.tracer.is_running()):
+            news = {**progress, **self._describe(complete=False)}
+            self._publish_at = began + max(PUBLISH_EVERY, (time.monotonic() - began) / PUBLISH_COST)
+            return news
+        return progress if changed else {}
+
+    def _describe_progress(self) -> dict[str, Any]:
+        first = self._first_step
+        watched = first is None or self.run.now() - first >= self._options.watch * SECOND
+        return {
+            "source": self.recorder.source or self.lead.source,
+            "stage": self.recorder.state.value,
+            "withdrawn": False,
+            "done": self.recorder.is_over(),
+            "watched": watched or self._options.seconds is not None,
+        }
+
+    def _describe(self, complete: bool) -> dict[str, Any]:
+        news: dict[str, Any] = {"whole_run": describe_run(self.run, complete, self._options.source)}
+        if "trace" not in self.status.fields:
+            news.update(timeline=self.run.timeline.describe(), gpus=cuda.gpus_in_use())
+        return news
+
+    def _stop_if_asked(self) -> None:
+        """Windows cannot send a process SIGTERM, so there the launcher asks us to."""
+        if self._options.stop and time.monotonic() >= self._look_at:
+            self._look_at = time.monotonic() + LOOK_FOR_FILES_EVERY
+            if (self._folder / WORK / STOP).exists():
+                self._look_at = float("inf")
+                signal.raise_signal(signal.SIGTERM)
+
+    # Endings.
+
+    def _on_end(self, end: str) -> None:
+        if end == exits.THREAD_END:
+            if self.tracer.is_running() and self.tracer.is_within_reach():
+                self.guarded(self.recorder.stop)
+            return
+        # A profiler that is left running would crash a normal exit.
+        may_stop = end == exits.EXIT or self.tracer.profiler.is_safe_here()
+        if end == exits.SIGNAL:
+            self.tracer.profiler.before_dying()
+        if may_stop:
+            self.guarded(self.recorder.stop)
+        self.guarded(self._write_last_word, end == exits.EXIT)
+        self.abandon()
+
+    def _write_last_word(self, complete: bool) -> None:
+        self.abandon()
+        news = {**self._describe_progress(), **self._describe(complete), "done": True, "ended": True}
+        if "trace" not in self.status.fields:
+            profiler = self.tracer.profiler
+            news.update(rank=profiler.rank(), machine={**machine.process_facts(), **profiler.facts()})
+        self.status.close(**news)
+
+    def _give_up(self, error: Exception) -> None:
+        message = f"Recording failed, and the program went on without it: {type(error).__name__}: {error}"
+        say(message)
+        self.abandon()
+        with contextlib.suppress(Exception):
+            self.recorder.stop(keep=False)
+        with contextlib.suppress(Exception):
+            self._on_change()
+        with contextlib.suppress(Exception):
+            self.status.add_note(note("capture_failed", message))
+            self.status.close(stage=State.ASIDE.value, done=True, watched=True)
+
+    def fail(self, error: Exception) -> None:
+        self._guard.run(self._give_up, error)
+
+    def has_ended(self) -> bool:
+        return self._ended
+
+
+def _is_child() -> bool:
+    multiprocessing = sys.modules.get("multiprocessing")
+    return getattr(multiprocessing, "parent_process", lambda: None)() is not None

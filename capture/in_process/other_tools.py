@@ -1,0 +1,31 @@
+"""Notices the program's own Python profiler and debugger, which we must leave alone."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from typing import Any
+
+from ..frameworks.frames import is_our_hook
+from ..functions import Stack
+
+_cprofile_was_used = False
+
+
+def note_cprofile(*_: Any, **__: Any) -> None:
+    """It may run on any thread, where we cannot see it; and torch's tracer would replace it on all."""
+    global _cprofile_was_used
+    _cprofile_was_used = True
+
+
+def has_python_profiler() -> bool:
+    hooks = (sys.getprofile(), getattr(threading, "_profile_hook", None))
+    return _cprofile_was_used or any(hook is not None and not is_our_hook(hook) for hook in hooks)
+
+
+def is_in_debugger(stack: Stack) -> bool:
+    return any(
+        (function.name == "interaction" and function.path.endswith("/pdb.py"))
+        or (function.name == "do_wait_suspend" and function.path.endswith("/pydevd.py"))
+        for function, _ in stack
+    )

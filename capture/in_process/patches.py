@@ -1,0 +1,74 @@
+"""The changes that we make to the program's modules, kept so that they can be undone."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from typing import Any, Callable, Iterable, NamedTuple, Sequence
+
+_INHERITED = object()
+
+
+class _Patch(NamedTuple):
+    owner: Any
+    name: str
+    original: Any
+    replacement: Any
+    source: str | None  # the steps that it finds, if any
+
+
+class Patches:
+    def __init__(self) -> None:
+        self._patches: list[_Patch] = []
+
+    def add(self, owner: Any, name: str, replacement: Any, source: str | None) -> None:
+        self._patches.append(_Patch(owner, name, vars(owner).get(name, _INHERITED), replacement, source))
+        setattr(owner, name, replacement)
+
+    def remove(self, sources: Iterable[str | None]) -> None:
+        sources = set(sources)
+        for patch in reversed(self._patches):
+            # If the program has put its own on top, ours stays beneath and passes calls on.
+            if patch.source in sources and vars(patch.owner).get(patch.name) is patch.replacement:
+                if patch.original is _INHERITED:
+                    delattr(patch.owner, patch.name)
+                else:
+                    setattr(patch.owner, patch.name, patch.original)
+        self._patches = [patch for patch in self._patches if patch.source not in sources]
+
+
+class ImportHook:
+    """Finds nothing itself, and calls back before and after a named module is run."""
+
+    def __init__(
+        self, names: Iterable[str], before: Callable[[str], None], after: Callable[[Any], None]
+    ) -> None:
+        self._names, self._before, self._after = set(names), before, after
+        sys.meta_path.insert(0, self)
+
+    def remove(self) -> None:
+        self._names.clear()
+        with contextlib.suppress(ValueError):
+            sys.meta_path.remove(self)
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> Any:
+        if name not in self._names:
+            return None
+        others = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
+        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
+        loader: Any = spec and spec.loader
+        if not hasattr(loader, "exec_module") or not hasattr(loader, "__dict__"):
+            return spec
+        run = loader.exec_module
+
+        def exec_module(module: Any) -> None:
+            wanted = module.__name__ == name and name in self._names
+            if wanted:
+                self._before(name)
+            run(module)
+            if wanted and name in self._names:
+                self._names.remove(name)
+                self._after(sys.modules[name])
+
+        loader.exec_module = exec_module
+        return spec

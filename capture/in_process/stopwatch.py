@@ -1,0 +1,87 @@
+"""Measures the true step: with no profiler, for long enough to be steady, and with the GPU's work."""
+
+from __future__ import annotations
+
+from typing import Callable
+
+from .whole_run.lengths import Lengths
+from .whole_run.pace import SECOND, Pace
+
+ROUND_STEPS, ROUND_TIME = 5, SECOND // 4  # the least of each
+STEADY = 0.05  # two rounds in a row that differ by less
+LONG_ENOUGH = 2 * SECOND  # steady or not
+TOO_LONG = 10 * SECOND  # even for a whole round
+RANK_STEPS = 20
+GPU_SETS_PACE = 0.1  # if it is behind by this much of a round
+MOST_KEPT = 200
+
+
+class Stopwatch:
+    """Times steps in rounds, each of which starts and ends with an idle GPU.
+
+    A host that never waits runs steps ahead of its GPU, so the wait at a round's end counts. But not all
+    of it: even a GPU that keeps up ends after the host does. That tail is measured first, on one step
+    alone. A round's first step is left out, since it had an idle GPU to itself.
+    """
+
+    def __init__(self, wait_for_gpu: Callable[[], int], pace: Pace, workers: int, by_count: bool) -> None:
+        self._wait_for_gpu, self._pace = wait_for_gpu, pace
+        self._workers = max(1, workers)  # a loader's take turns, so only whole turns are a fair sample
+        self._by_count = by_count
+        self._tail: int | None = None
+        self._round: list[int] | None = None
+        self._round_time = 0
+        self._rounds: list[list[int]] = []
+        self._spent = 0
+        self.steps: list[int] = []  # the result
+        wait_for_gpu()
+
+    def add(self, length: int) -> bool:
+        """Returns whether the timing is over."""
+        if self._tail is None:
+            self._tail = self._wait_for_gpu()
+            if self._tail > length:  # for now; at least the waits in the first round are not called pauses
+                self._pace.set_gpu_step(length + self._tail)
+            return False
+        if self._round is None:
+            self._round, self._round_time = [], 0
+            return False
+        self._round.append(length)
+        self._round_time += max(length, self._tail)
+        if not self._round_is_over(len(self._round)):
+            return False
+        self._end_round(self._round, max(0, self._wait_for_gpu() - self._tail))
+        return self._conclude()
+
+    def _round_is_over(self, count: int) -> bool:
+        whole_turns = count % self._workers == 0
+        if self._by_count:
+            return whole_turns and count >= RANK_STEPS
+        enough = count >= ROUND_STEPS and self._round_time >= ROUND_TIME
+        return (whole_turns and enough) or self._round_time >= TOO_LONG
+
+    def _end_round(self, lengths: list[int], backlog: int) -> None:
+        total = sum(lengths) + backlog
+        mean = total // len(lengths)
+        # A host that waits only now and then may have nothing left to wait for here; its tail shows it.
+        behind = backlog > GPU_SETS_PACE * total or (self._tail or 0) > mean / 2
+        self._pace.set_gpu_step(mean if behind else 0)
+        self._rounds.append([length + backlog // len(lengths) for length in lengths])
+        self._round, self._spent = None, self._spent + total
+
+    def _conclude(self) -> bool:
+        means = [sum(lengths) / len(lengths) for lengths in self._rounds[-2:]]
+        if len(means) == 2 and max(means) - min(means) <= STEADY * max(means):
+            counted = self._rounds[-2:]
+        elif self._by_count or self._spent >= LONG_ENOUGH:
+            counted = self._rounds[1:] or self._rounds  # the first may still have been warming up
+        else:
+            return False
+        kept = Lengths(MOST_KEPT)
+        for lengths in counted:
+            for length in lengths:
+                kept.add(length)
+        self.steps = kept.means()
+        if kept.steps_per_entry > 1:
+            del self.steps[-1]  # it stands for fewer steps than the others
+        return True
