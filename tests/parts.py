@@ -24,7 +24,8 @@ def need(found, what):
 
 def nsys():
     bundled = next(PARTS.glob("nsys/nsight-compute*/host/target-linux-x64/nsys"), None)
-    return Path(need(bundled or shutil.which("nsys"), "nsys"))
+    given = os.environ.get("WHYIDLE_NSYS")
+    return Path(need(shutil.which(given) if given else bundled or shutil.which("nsys"), "nsys"))
 
 
 def python_with(part):

@@ -23,7 +23,7 @@ def record(folder, *words, **env):
 
 
 def test_two_runs_of_a_physics_informed_network(tmp_path):
-    program = ["--", sys.executable, EXAMPLES / "pinn.py", "--iterations", 80]
+    program = ["--", sys.executable, EXAMPLES / "pinn.py", "--iterations", 1000]
     fixed, slow = record(tmp_path / "fixed", *program, "--fixed"), record(tmp_path / "slow", *program)
     assert "torch_function_mode" in [finding["id"] for finding in runs.report(slow)["findings"]]
     assert "torch_function_mode" not in [finding["id"] for finding in runs.report(fixed)["findings"]]
@@ -42,9 +42,11 @@ def test_one_linear_layer(tmp_path):
 
 
 def test_ppo_with_a_slow_environment(tmp_path):
-    folder = record(tmp_path / "capture", "--", sys.executable, EXAMPLES / "ppo.py", "--cycles", 2)
-    assert runs.only_trace(folder)["step_source"] == "cycle"
-    runs.assert_blames(folder, "host_code", "move_each_particle")
+    folder = record(tmp_path / "capture", "--", sys.executable, EXAMPLES / "ppo.py", "--cycles", 3)
+    trace, place = runs.only_trace(folder), runs.part_of(folder, "other")["place"]
+    assert (trace["step_source"], trace["run"]["steps"]) == ("optimizer", 960)
+    assert (place["class"], place["function"]) == ("Swarm", "move_each_particle")
+    assert (folder / trace["file"]).stat().st_size < 20e6
 
 
 def test_libtorch_under_nsys(tmp_path):
@@ -60,6 +62,6 @@ def test_libtorch_under_nsys(tmp_path):
 
 def test_keras_dqn(tmp_path):
     python = parts.python_with("tensorflow")
-    folder = record(tmp_path / "capture", "--", python, EXAMPLES / "dqn.py", "--moves", 30)
+    folder = record(tmp_path / "capture", "--", python, EXAMPLES / "dqn.py")
     runs.assert_blames(folder, "host_code", "step")
     assert "dqn.py" in str(runs.report(folder)["findings"][0]["where"])

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import platform
-import re
 import shutil
 from typing import Any, Iterator
 
@@ -72,9 +71,14 @@ def check_nsys(given: str | None) -> Check:
     if program is None:
         return Check(MISSING, "nsys", "not found; needed for programs that are not Python", nsys.WHERE)
     try:
-        version = re.search(r"\d{4}\.[\d.]+", nsys.call(program, "--version")[1])
+        version = nsys.version(program)
     except OSError:
         version = None
     if version is None:
         return Check(MISSING, "nsys", f"{program} does not answer as Nsight Systems does", nsys.WHERE)
-    return Check(OK, "nsys", f"{version.group()} at {program}")
+    if library := nsys.missing_library(program):
+        found = f"{version} at {program} cannot write a report: its importer lacks {library}"
+        return Check(MISSING, "nsys", found, nsys.library_remedy(library))
+    if fault := nsys.try_recording(program):
+        return Check(MISSING, "nsys", f"{version} at {program} failed a trial: {fault}", nsys.WHERE)
+    return Check(OK, "nsys", f"{version} at {program} recorded a trial")

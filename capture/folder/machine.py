@@ -97,6 +97,12 @@ def _own_groups(root: Path) -> list[Path]:
     return [root / "sys/fs/cgroup" / folder for folder in (group, *group.parents)]
 
 
+def is_running(pid: int) -> bool:
+    """For Linux, where nsys runs. A process that has ended stays listed until its parent asks for it."""
+    state = _read(f"/proc/{pid}/stat").rpartition(")")[2].split()[:1]
+    return state not in ([], ["Z"]) or not os.path.exists("/proc/self")
+
+
 def is_own_process(pid: int) -> bool:
     """This process, or one that it started. Outside Linux, only this one is known."""
     while pid > 1 and pid != os.getpid():

@@ -98,7 +98,7 @@ class _Block:
             self._tracer.start()
         except RuntimeError as error:
             raise CaptureError(f"profile() cannot start: {error}.") from error
-        watcher = Watcher(lambda samples: self._guard.run(self._add_sample, samples))
+        watcher = Watcher(lambda samples: self._guard.run(self._add_sample, samples), self._report_fault)
         earlier_mark, marks.on_step = marks.on_step, lambda: self._enter(self._mark)
         earlier_end = exits.on_end(lambda _: self._enter(self._save))
         exits.catch_os_exit()

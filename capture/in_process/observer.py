@@ -72,7 +72,7 @@ class Observer:
         if self._watcher is None and not self._ended:
             self.run.begin_sampling()
             self._publish_at = time.monotonic() + PUBLISH_EVERY
-            self._watcher = Watcher(self._on_sample)
+            self._watcher = Watcher(self._on_sample, self.fail)
             exits.on_end(self._on_end)
             exits.catch_os_exit()
 

@@ -15,16 +15,26 @@ _GOLDEN = 0.6180339887  # spreads the intervals evenly, so that they cannot fall
 
 
 class Watcher:
-    def __init__(self, on_sample: Callable[[list[ThreadSample]], None]) -> None:
-        self._on_sample = on_sample
+    def __init__(
+        self, on_sample: Callable[[list[ThreadSample]], None], on_fault: Callable[[Exception], None]
+    ) -> None:
+        self._on_sample, self._on_fault = on_sample, on_fault
         self._sampler = Sampler()
         self._stopped = False
         # Not a threading.Thread: the program's own list of threads, and its hooks for them, stay as they are.
-        _thread.start_new_thread(self._watch, ())
+        _thread.start_new_thread(self._run, ())
 
     def stop(self) -> None:
         self._stopped = True
         self._sampler.restore_switch()
+
+    def _run(self) -> None:
+        try:
+            self._watch()
+        except Exception as error:
+            if not self._stopped:  # else Python is shutting down around us
+                self.stop()
+                self._on_fault(error)
 
     def _watch(self) -> None:
         began, spread = time.monotonic(), 0.0

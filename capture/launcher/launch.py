@@ -15,8 +15,8 @@ from ..folder.description import Folder
 from ..folder.files import START, STOP
 from ..messages import command_line, note, say
 from ..options import Options
-from . import nsys
 from .engine import choose_engine
+from .nsys_session import Session
 from .program import WINDOWS, Program, has_terminal, is_python, locate
 from .progress import Progress
 from .shipping import python_environment
@@ -36,7 +36,7 @@ def record(command: Sequence[str], path: Path, options: Options, remote: bool = 
     """Run the command and return its exit code. The folder has a capture.json if anything was recorded."""
     locate(command)
     options = options._replace(engine=choose_engine(command, options))
-    session = nsys.Session(options, is_python(command)) if options.engine == "nsys" else None
+    session = Session(options, is_python(command)) if options.engine == "nsys" else None
     folder = Folder(path)
     try:
         run = _Run(folder, options, session, remote)
@@ -53,7 +53,7 @@ def _have_ended(statuses: list[dict[str, Any]]) -> bool:
 
 
 class _Run:
-    def __init__(self, folder: Folder, options: Options, session: nsys.Session | None, remote: bool) -> None:
+    def __init__(self, folder: Folder, options: Options, session: Session | None, remote: bool) -> None:
         self.folder, self.options, self.session, self.remote = folder, options, session, remote
         self.started = not options.waits
         self.signalled = False
@@ -165,7 +165,7 @@ class _Run:
     def _say_recorded(self, statuses: list[dict[str, Any]]) -> None:
         if self.options.stop:
             if not all(status.get("watched") for status in statuses):
-                say(f"watching the first {self.options.watch:g} s of steps for pauses (--watch).")
+                say(f"watching {self.options.watch:g} s of steps for pauses, before the stop.")
             return
         if self.remote:  # where there may be no whyidle to make a report
             say("recorded; the program goes on. The report follows when it ends, or after Ctrl-C.")

@@ -14,6 +14,8 @@ from tests import parts
 
 PROGRAMS = Path(__file__).parent / "programs"
 TRAIN = PROGRAMS / "train.py"
+LONG_ENOUGH = 160  # steps of TRAIN in which even unsteady ones are timed and recorded
+AT_ONCE = ("--warmup", 0, "--steps", 1000)  # records every step after the first
 
 
 def environment(**more):
@@ -25,6 +27,16 @@ def run(folder, *words, code=0, env=None, **options):
         "run", "-o", folder, *words, env=environment(**env or {}), **{"timeout": 900, **options}
     )
     assert done.returncode == code, done.stderr
+    return done
+
+
+def run_as_plain(folder, command, *words, env=None, **options):
+    """Record the command, and check that its output and exit code are those of a run without whyidle."""
+    line = list(map(str, command))
+    plain = subprocess.run(line, env=environment(**env or {}), capture_output=True, text=True, **options)
+    assert plain.returncode == 0, plain.stderr
+    done = run(folder, *words, "--", *command, env=env, **options)
+    assert done.stdout == plain.stdout
     return done
 
 
@@ -65,6 +77,16 @@ def description(folder):
 def only_trace(folder):
     (trace,) = description(folder)["traces"]
     return trace
+
+
+def part_of(folder, name):
+    """The longest part of the run with this name, or the longest pause of this kind."""
+    found = only_trace(folder)["run"]["parts"]
+    return next(part for part in found if name in (part["part"], part["kind"]))
+
+
+def busiest_line(folder, function):
+    return next(each["lines"][0] for each in only_trace(folder)["lines"] if each["function"] == function)
 
 
 def note_codes(folder):

@@ -4,11 +4,12 @@ import copy
 import pickle
 import subprocess
 import sys
+import threading
 
 import pytest
 
 from tests import parts
-from tests.capture.runs import PROGRAMS, events, inside, named, only_trace, run
+from tests.capture.runs import PROGRAMS, events, inside, named, only_trace, run, script
 from whyidle.capture import annotate, annotate_modules, profile, step
 from whyidle.capture.errors import CaptureError
 
@@ -56,7 +57,16 @@ def test_off_it_only_passes_values_and_errors_through():
 @pytest.mark.slow
 @pytest.mark.parametrize("old", [False, True])
 def test_marks_choose_the_steps_under_run(tmp_path, old):
-    run(tmp_path, "--steps", 3, "--", parts.python_with("oldtorch") if old else sys.executable, ANNOTATED)
+    run(
+        tmp_path,
+        "--warmup",
+        0,
+        "--steps",
+        3,
+        "--",
+        parts.python_with("oldtorch") if old else sys.executable,
+        ANNOTATED,
+    )
     assert only_trace(tmp_path)["step_source"] == "marks"
     assert_nested(events(tmp_path), 3)
 
@@ -96,6 +106,33 @@ def test_profile_again_and_again_as_in_a_notebook(tmp_path):
     assert named(events(folder), "aten::zeros")
     with pytest.raises(CaptureError, match="not empty"), profile(folder):
         pass
+
+
+@pytest.mark.slow
+def test_a_second_block_under_run_gets_a_folder_of_its_own(tmp_path):
+    text = """
+import torch
+from whyidle.capture import profile
+with profile("first"): torch.ones(1)
+with profile("second") as folder: torch.zeros(1)
+print(folder.name)
+"""
+    done = run(tmp_path / "run", "--", sys.executable, script(tmp_path, text), cwd=tmp_path)
+    assert done.stdout == "second\n" and "this one goes to" in done.stderr
+    assert named(events(tmp_path / "run"), "aten::ones") and named(events(tmp_path / "second"), "aten::zeros")
+
+
+@pytest.mark.slow
+def test_ranges_reach_a_profiler_of_all_threads():
+    import torch
+
+    config = torch._C._profiler._ExperimentalConfig(profile_all_threads=True)
+    with torch.profiler.profile(experimental_config=config) as own:
+        worker = threading.Thread(target=annotate("worker")(lambda: torch.ones(1)))
+        with annotate("main"):
+            worker.start()
+            worker.join()
+    assert {"main", "worker"} <= {event.name for event in own.events()}
 
 
 @pytest.mark.slow

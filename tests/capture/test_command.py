@@ -10,7 +10,8 @@ import pytest
 from tests import parts
 from tests.capture.runs import TRAIN, description, run, script
 from whyidle.capture.frameworks import probe
-from whyidle.capture.launcher import launch, nsys
+from whyidle.capture.launcher import nsys
+from whyidle.capture.launcher.engine import choose_engine
 from whyidle.capture.launcher.program import is_python
 from whyidle.capture.options import Options
 
@@ -45,13 +46,19 @@ def test_a_program_may_have_modules_named_like_the_standard_librarys(tmp_path):
 
 @pytest.mark.slow
 def test_default_folder_keeps_only_harmless_variables(tmp_path):
-    env = {**os.environ, "API_TOKEN": "planted-4f9a", "OMP_NUM_THREADS": "1"}
-    done = parts.whyidle("run", sys.executable, TRAIN, "--steps", 3, cwd=tmp_path, env=env)
+    env = {
+        **os.environ,
+        "API_TOKEN": "planted-4f9a",
+        "OMP_NUM_THREADS": "1",
+        "PYTORCH_ALLOC_CONF": "expandable_segments:True",
+    }
+    done = parts.whyidle("run", "--warmup", 0, sys.executable, TRAIN, "--steps", 3, cwd=tmp_path, env=env)
     assert done.returncode == 0
     (folder,) = tmp_path.glob("whyidle-*")
     found = description(folder)
-    assert (found["format"], found["version"], found["engine"]) == ("whyidle-capture", 1, "torch")
+    assert (found["format"], found["version"], found["engine"]) == ("whyidle-capture", 2, "torch")
     assert {"os", "cpu", "usable_cores", "speed_probe_ns", "env.OMP_NUM_THREADS"} <= set(found["machine"])
+    assert found["machine"]["env.PYTORCH_ALLOC_CONF"] == "expandable_segments:True"
     assert "planted-4f9a" not in json.dumps(found)
 
 
@@ -131,6 +138,22 @@ def test_a_windows_console_command_is_python(tmp_path):
 def test_windows_torch_without_cupti(monkeypatch, capsys, cupti, found, engine, said):
     monkeypatch.setattr(probe, "ask", lambda *_: {"gpu": True, "cupti": cupti})
     monkeypatch.setattr(nsys, "find", lambda _: found)
-    assert launch.choose_engine([sys.executable, "train.py"], Options(), windows=True) == engine
+    assert choose_engine([sys.executable, "train.py"], Options(), windows=True) == engine
     message = capsys.readouterr().err
     assert said in message if said else not message
+
+
+@pytest.mark.parametrize(
+    ("imports", "engine"),
+    [
+        ("import cupy as cp", "nsys"),
+        ("import os, pycuda.driver", "nsys"),
+        ("from numba import njit, cuda", "nsys"),
+        ("from numba import njit", None),
+        ("import cupy\nfrom torch import nn", None),
+        ("import warping  # not import warp", None),
+    ],
+)
+def test_a_script_for_another_gpu_library_gets_nsys(tmp_path, monkeypatch, imports, engine):
+    monkeypatch.setattr(nsys, "find", lambda _: "nsys")
+    assert choose_engine([sys.executable, str(script(tmp_path, imports))], Options(), windows=False) == engine

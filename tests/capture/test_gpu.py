@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from tests import parts
-from tests.capture.runs import TRAIN, description, report, run
+from tests.capture.runs import PROGRAMS, TRAIN, description, only_trace, report, run, run_as_plain, script
 from whyidle.capture.folder import smi
 from whyidle.capture.frameworks import FRAMEWORKS, probe
 
@@ -16,31 +16,87 @@ pytestmark = [
 ]
 
 
+def need_gpu_in(python, framework):
+    found = probe.ask(str(python), framework, FRAMEWORKS[framework].probe)
+    parts.need(found.get("gpu"), f"a CUDA build of {framework}")
+
+
 def assert_kernels(folder):
     found = report(folder)
     assert found["devices"][0]["extent"]["linked_kernels"] > 0
     assert found["verdict"]["label"] == "host_code_bound"
-    assert description(folder)["gpu_samples"]
+    # Matched by the UUID that the driver gave the program.
+    assert len({sample["index"] for sample in description(folder)["gpu_samples"]}) == 1
     return found
 
 
 @pytest.mark.parametrize("engine", ["torch", "nsys"])
 def test_torch_kernels(tmp_path, engine):
-    parts.need(
-        probe.ask(sys.executable, "torch", FRAMEWORKS["torch"].probe).get("gpu"), "a CUDA build of torch"
-    )
+    need_gpu_in(sys.executable, "torch")
     env = {"WHYIDLE_NSYS": parts.nsys()} if engine == "nsys" else {}
-    run(
-        tmp_path, "--engine", engine, "--", sys.executable, TRAIN, "--device", "cuda", "--steps", 300, env=env
-    )
+    program = [sys.executable, TRAIN, "--device", "cuda", "--steps", 300]
+    done = run(tmp_path, "--engine", engine, "--steps", 40, "--", *program, env=env)
     assert any(op["name"].startswith("aten::") for op in assert_kernels(tmp_path)["ops"])
+    assert "may stay slower" in done.stderr or engine == "nsys"
+
+
+def test_kernels_of_worker_threads_and_of_a_loader_with_workers(tmp_path):
+    need_gpu_in(sys.executable, "torch")
+    program = [sys.executable, TRAIN, "--device", "cuda", "--steps", 400]
+    run(tmp_path / "threads", "--seconds", 4, "--", *program, "--thread")
+    run(tmp_path / "loader", "--", *program, "--workers", 2)
+    for name in ("threads", "loader"):
+        assert report(tmp_path / name)["devices"][0]["extent"]["linked_kernels"] > 0
+
+
+GRAPH = """
+import time, torch
+torch.manual_seed(0)
+model, batch = torch.nn.Linear(8, 1).cuda(), torch.ones(4, 8, device="cuda")
+optimizer = torch.optim.SGD(model.parameters(), lr=0.001)
+def train():
+    optimizer.zero_grad()
+    model(batch).sum().backward()
+    optimizer.step()
+def prepare_batch():
+    time.sleep(0.02)
+side = torch.cuda.Stream()
+side.wait_stream(torch.cuda.current_stream())
+with torch.cuda.stream(side):
+    for _ in range(3):
+        train()
+torch.cuda.current_stream().wait_stream(side)
+graph = torch.cuda.CUDAGraph()
+with torch.cuda.graph(graph):
+    train()
+for _ in range(200):
+    prepare_batch()
+    graph.replay()
+print(f"{model.bias.item():.4f}")
+"""
+
+
+@pytest.mark.parametrize("warmup", [3, 0], ids=["timing", "recording"])
+def test_a_cuda_graph_is_captured_undisturbed_and_its_replays_are_the_steps(tmp_path, warmup):
+    need_gpu_in(sys.executable, "torch")
+    folder = tmp_path / "capture"
+    run_as_plain(folder, [sys.executable, script(tmp_path, GRAPH)], "--warmup", warmup, "--steps", 40)
+    assert (only_trace(folder)["step_source"], len(only_trace(folder)["profiled_step_ns"])) == (
+        "optimizer",
+        40,
+    )
+    assert_kernels(folder)
+
+
+def test_jax_kernels(tmp_path):
+    need_gpu_in(sys.executable, "jax")
+    run_as_plain(tmp_path, [sys.executable, PROGRAMS / "jax_loop.py", "plain"])
+    assert description(tmp_path)["engine"] == "jax"
+    assert_kernels(tmp_path)
 
 
 def test_tensorflow_kernels(tmp_path):
     python = parts.python_with("tensorflow")
-    parts.need(
-        probe.ask(str(python), "tensorflow", FRAMEWORKS["tensorflow"].probe).get("gpu"),
-        "a CUDA build of TensorFlow",
-    )
+    need_gpu_in(python, "tensorflow")
     run(tmp_path, "--", python, parts.ROOT / "examples/dqn.py")
     assert_kernels(tmp_path)

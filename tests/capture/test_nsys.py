@@ -19,10 +19,13 @@ from tests.capture.runs import (
     named,
     only_trace,
     run,
+    script,
     started,
 )
 from tests.capture.test_command import AWKWARD
-from whyidle.capture.launcher import nsys
+from whyidle.capture.doctor.checks import check_nsys
+from whyidle.capture.launcher import launch, nsys, nsys_session
+from whyidle.capture.options import Options
 
 SECRET = "planted-7c1e-secret"
 LOOP = "echo running; while :; do sleep 0.1; done"
@@ -38,7 +41,7 @@ def test_steps_are_found_and_no_secret_is_kept(tmp_path, env):
     leaky = "import os, runpy; print(os.environ['API_TOKEN'])\n"
     leaky += f"runpy.run_path({str(TRAIN)!r}, run_name='__main__')"
     words = [sys.executable, "-c", leaky, "--end", "exit", "--until", SECRET, "--until", ""]
-    done = run(tmp_path, "--engine", "nsys", "--", *words, env=env, code=7)
+    done = run(tmp_path, "--engine", "nsys", "--steps", 10, "--", *words, env=env, code=7)
     assert done.stdout == f"{SECRET}\nlooped\n"
     found = events(tmp_path)
     steps = named(found, "whyidle.step#")
@@ -49,6 +52,7 @@ def test_steps_are_found_and_no_secret_is_kept(tmp_path, env):
         lost = "SELECT count(*) FROM OSRT_API WHERE nameId NOT IN (SELECT id FROM StringIds)"
         assert db.execute(lost).fetchone() == (0,)
     assert SECRET not in done.stderr
+    assert only_trace(tmp_path)["unprofiled_step_ns"] == []  # nothing is true under nsys
     for file in tmp_path.iterdir():
         assert SECRET.encode() not in file.read_bytes(), file
     assert {file.name for file in tmp_path.iterdir()} == {"capture.json", "trace.sqlite", "report.html"}
@@ -90,7 +94,21 @@ def test_waits_for_a_signal_records_for_a_time_and_stops(tmp_path, env):
 @pytest.mark.slow
 def test_python_after_a_delay(tmp_path, env):
     words = [sys.executable, TRAIN, "--until", tmp_path / "never"]
-    run(tmp_path, "--engine", "nsys", "--delay", 1, "--stop", "--", *words, env=env)
+    run(
+        tmp_path,
+        "--engine",
+        "nsys",
+        "--delay",
+        1,
+        "--steps",
+        10,
+        "--stop",
+        "--watch",
+        0,
+        "--",
+        *words,
+        env=env,
+    )
     assert len(named(events(tmp_path), "whyidle.step#")) == 10
 
 
@@ -110,3 +128,49 @@ def test_the_newest_nsys_is_found_in_its_windows_folder(tmp_path, monkeypatch):
         folder.mkdir(parents=True)
         (folder / "nsys.exe").touch()
     assert "2024.10.1" in nsys.find(windows=True)
+
+
+# Stands in for an nsys that answers questions, runs the program, and then does something else than report.
+BROKEN = """#!/bin/sh
+case "$*" in
+  --version) echo "NVIDIA Nsight Systems version 2025.3.1"; exit ;;
+  "profile --help") echo "--session-new"; exit ;;
+esac
+while [ "$1" != --output ]; do shift; done
+shift 2
+"$@"
+{then}
+"""
+
+
+def broken_nsys(tmp_path, then):
+    (tmp_path / "target").mkdir()
+    file = script(tmp_path / "target", BROKEN.format(then=then), "nsys")
+    file.chmod(0o755)
+    return str(file)
+
+
+@pytest.mark.slow
+def test_an_importer_that_cannot_load_is_named_before_the_program_starts(tmp_path):
+    program = broken_nsys(tmp_path, "")
+    (tmp_path / "host").mkdir()
+    fails = "#!/bin/sh\necho 'error while loading shared libraries: libdw.so.1: cannot open it' >&2; exit 127"
+    script(tmp_path / "host", fails, "QdstrmImporter").chmod(0o755)
+    check = check_nsys(program)
+    assert check.state == "missing" and "libdw.so.1" in check.found and "libdw1" in check.remedy
+    done = run(tmp_path / "capture", "--nsys", program, "--", "echo", "ran", code=2)
+    assert "libdw.so.1" in done.stderr and not done.stdout
+
+
+def test_doctor_tries_a_recording(tmp_path):
+    check = check_nsys(broken_nsys(tmp_path, "echo The agent is gone"))
+    assert check.state == "missing" and "wrote no report: The agent is gone" in check.found
+
+
+def test_an_nsys_that_never_finishes_is_given_up(tmp_path, monkeypatch, capfd):
+    program = broken_nsys(tmp_path, "exec sleep 600")
+    assert nsys.call(program, "--output", "x", "true", limit=0.2) == (False, "nsys gave no answer in 0.2 s")
+    monkeypatch.setattr(nsys_session, "LONGEST_FINISH", 0.5)
+    (tmp_path / "capture").mkdir()
+    assert launch.record(["true"], tmp_path / "capture", Options(nsys=program)) == nsys_session.CODE_LOST
+    assert "nsys did not finish" in capfd.readouterr().err

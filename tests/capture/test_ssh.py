@@ -15,6 +15,7 @@ import pytest
 
 from tests import parts
 from tests.capture.runs import (
+    AT_ONCE,
     TRAIN,
     assert_blames,
     events,
@@ -77,7 +78,9 @@ def test_records_there_without_whyidle_and_reports_here(server, tmp_path):
     shutil.copy(TRAIN, project)
     script(project, f"export PATH={parts.python_with('oldtorch').parent}:$PATH; echo activated", "activate")
     words = ["--ssh", "box", "--ssh-dir", "~/my 'project'", "--ssh-setup", "source ./activate"]
-    done = run(tmp_path, *words, "--", "python", "train.py", "--end", "exit", env=server.env, code=7)
+    done = run(
+        tmp_path, *words, *AT_ONCE, "--", "python", "train.py", "--end", "exit", env=server.env, code=7
+    )
     assert done.stdout == "looped\n"
     assert only_trace(tmp_path)["machine"]["framework"].startswith("torch 1.13")
     assert not list((server.home / ".whyidle").iterdir())
@@ -105,7 +108,7 @@ def test_a_long_job_is_not_pointed_to_a_whyidle_on_the_server(server, tmp_path):
 
 
 def test_ctrl_c_reaches_the_program_and_the_capture_comes_back(server, tmp_path):
-    words = ["--ssh", "box", "--", sys.executable, TRAIN, "--steps", 12, "--end", "hang"]
+    words = ["--ssh", "box", *AT_ONCE, "--", sys.executable, TRAIN, "--steps", 4, "--end", "hang"]
     with started(tmp_path, *words, env=server.env) as process:
         assert process.stdout.readline() == "looped\n"
         os.killpg(process.pid, signal.SIGINT)  # as a terminal does: ssh gets it too
@@ -115,7 +118,7 @@ def test_ctrl_c_reaches_the_program_and_the_capture_comes_back(server, tmp_path)
 
 def test_after_a_lost_connection_the_message_fetches_the_capture(server, tmp_path):
     folder, end = tmp_path / "my capture", tmp_path / "end"
-    words = ["--ssh", "box", "--steps", 1000, "--", sys.executable, TRAIN, "--until", end]
+    words = ["--ssh", "box", *AT_ONCE, "--", sys.executable, TRAIN, "--until", end]
     try:
         with started(folder, *words, env=server.env) as process:
             assert process.stdout.readline() == "running\n"

@@ -9,7 +9,7 @@ pytestmark = pytest.mark.slow
 START = """
 import time, keras, numpy as np, tensorflow as tf
 model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(2, name="head")])
-x = np.ones((160, 4), "float32")
+x = np.ones((400, 4), "float32")
 def simulate():
     time.sleep(0.1)
 """
@@ -28,14 +28,14 @@ def train(batch):
         if loss > 1e9:  # AutoGraph must still convert this
             loss = 0.5 * loss
     optimizer.apply_gradients(zip(tape.gradient(loss, model.weights), model.weights))
-for _ in range(14):
+for _ in range(50):
     simulate()
     train(x)
 """
 ANNOTATED = """
 from whyidle.capture import annotate, annotate_modules, step
 annotate_modules(model)
-for _ in range(20):
+for _ in range(50):
     step()
     with annotate("replay", input=True):
         simulate()
@@ -54,9 +54,9 @@ def record(tmp_path, text):
     ("text", "source", "steps"),
     [
         (FIT, "optimizer", 8),
-        (OWN_LOOP.format(decorator="tf.function"), "optimizer", 5),
-        (OWN_LOOP.format(decorator="(lambda eager: eager)"), "optimizer", 5),
-        ("for _ in range(20):\n    simulate()\n    model(x)", "module", 8),
+        (OWN_LOOP.format(decorator="tf.function"), "optimizer", 8),
+        (OWN_LOOP.format(decorator="(lambda eager: eager)"), "optimizer", 8),
+        ("for _ in range(50):\n    simulate()\n    model(x)", "module", 8),
     ],
     ids=["fit", "compiled", "eager", "inference"],
 )

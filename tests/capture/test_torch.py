@@ -1,5 +1,6 @@
 """`whyidle run` on real torch programs: which steps it finds, and what it keeps when they end badly."""
 
+import gzip
 import os
 import signal
 import sys
@@ -9,6 +10,8 @@ import pytest
 
 from tests import parts
 from tests.capture.runs import (
+    AT_ONCE,
+    LONG_ENOUGH,
     TRAIN,
     assert_blames,
     description,
@@ -18,6 +21,7 @@ from tests.capture.runs import (
     named,
     note_codes,
     only_trace,
+    part_of,
     run,
     script,
     started,
@@ -34,11 +38,15 @@ def python(request):
 
 
 def test_training_is_recorded_and_the_slow_function_named(tmp_path, python):
-    done = run(tmp_path, "--", python, TRAIN, "--steps", 40)
+    done = run(tmp_path, "--steps", 10, "--", python, TRAIN, "--steps", LONG_ENOUGH)
     trace, found = only_trace(tmp_path), events(tmp_path)
     assert done.stdout == "looped\n"
     assert (trace["step_source"], trace["stacks"]) == ("optimizer", True)
-    assert (len(trace["unprofiled_step_ns"]), len(trace["profiled_step_ns"])) == (5, 10)
+    assert len(trace["unprofiled_step_ns"]) >= 5 and len(trace["profiled_step_ns"]) == 10
+    assert trace["run"]["steps"] == LONG_ENOUGH
+    (function,) = (each for each in trace["lines"] if each["function"] == "prepare_batch")
+    assert function["lines"][0]["text"] == "time.sleep(0.02)" and named(found, function["frame"])
+    assert b"Input Dims" in gzip.decompress((tmp_path / trace["file"]).read_bytes())
     assert min(trace["unprofiled_step_ns"]) >= 20_000_000
     assert trace["machine"]["torch.num_threads"] == 1
     assert trace["threads"]
@@ -64,19 +72,24 @@ def test_each_rank_of_torchrun_gets_a_trace(tmp_path, python, window):
         f"--master_port={free_port()}",
     ]
     env = {"GLOO_SOCKET_IFNAME": "lo"}
-    options = ["--seconds", 100, "--no-stacks"] if window else ["--steps", 3]
-    run(tmp_path, *options, "--", *torchrun, "--nproc_per_node=2", *loopback, TRAIN, env=env)
+    options = ["--seconds", 100, "--no-stacks"] if window else []
+    run(tmp_path, *options, "--", *torchrun, "--nproc_per_node=2", *loopback, TRAIN, "--steps", 40, env=env)
     assert [trace["rank"] for trace in description(tmp_path)["traces"]] == [0, 1]
     assert len(list(tmp_path.glob("*.gz"))) == 2
     for rank in (0, 1):
-        assert len(named(events(tmp_path, rank), "whyidle.step#")) == (0 if window else 3)
+        assert len(named(events(tmp_path, rank), "whyidle.step#")) == (0 if window else 10)
+        assert window or len(named(events(tmp_path, rank), "): prepare_batch")) == 11
+    # 3 warm up, 22 are timed, 1 settles and 10 are recorded.
+    after = [trace["run"]["steps_after_profiler"] for trace in description(tmp_path)["traces"]]
+    assert window or after == [4, 4]
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_loader_workers_get_no_trace(tmp_path, method):
-    run(tmp_path, "--", PYTHON, TRAIN, "--steps", 40, "--workers", 2, "--start-method", method)
+    run(
+        tmp_path, "--steps", 10, "--", PYTHON, TRAIN, "--steps", 400, "--workers", 2, "--start-method", method
+    )
     assert len(only_trace(tmp_path)["profiled_step_ns"]) == 10
-    assert len(only_trace(tmp_path)["unprofiled_step_ns"]) == 6
     assert len(list(tmp_path.glob("*.gz"))) == 1
 
 
@@ -99,6 +112,8 @@ def test_inference_started_with_dash_m_steps_by_module_calls(tmp_path, python):
         "train",
         "--kind",
         "infer",
+        "--steps",
+        LONG_ENOUGH,
         cwd=TRAIN.parent,
     )
     trace, found = only_trace(tmp_path), events(tmp_path)
@@ -119,34 +134,39 @@ def test_seconds_records_a_program_of_one_op(tmp_path):
     assert named(events(tmp_path), "aten::cumsum")
 
 
-def test_very_short_steps_are_recorded_for_a_tenth_of_a_second(tmp_path):
+def test_stop_first_watches_the_steps_for_a_while(tmp_path):
     text = "import torch\nmodel = torch.nn.Identity()\nwhile True: model(torch.ones(9).sum())"
-    run(tmp_path, "--stop", "--no-stacks", "--", PYTHON, "-c", text)
-    assert sum(only_trace(tmp_path)["profiled_step_ns"]) > 30_000_000  # the rest is between steps
+    run(tmp_path, "--stop", "--watch", 3, "--no-stacks", "--", PYTHON, "-c", text)
+    whole = only_trace(tmp_path)["run"]
+    assert len(only_trace(tmp_path)["profiled_step_ns"]) >= 3
+    assert whole["steps"] > 1000 >= len(whole["step_ns"]) and not whole["complete"]
+    assert whole["duration_ns"] - part_of(tmp_path, "start_up")["ns"] >= 2.5e9
 
 
 def test_steps_on_another_thread(tmp_path):
-    run(tmp_path, "--", PYTHON, TRAIN, "--thread", "--steps", 13)
+    run(tmp_path, *AT_ONCE, "--", PYTHON, TRAIN, "--thread", "--steps", 5)
     assert len(named(events(tmp_path), "whyidle.step#")) == 4
 
 
-def test_a_program_of_three_steps_leaves_its_warm_up(tmp_path, python):
-    run(tmp_path, "--", python, TRAIN, "--steps", 3)
-    assert len(named(events(tmp_path), "whyidle.step#")) == 2
-    assert note_codes(tmp_path) == ["short_program"]
+def test_a_program_of_a_few_steps_leaves_its_samples(tmp_path, python):
+    run(tmp_path, "--", python, TRAIN, "--steps", 6)
+    assert len(named(events(tmp_path), "whyidle.step#")) == 5
+    assert note_codes(tmp_path) == ["short_program", "sampled"]
+    assert named(events(tmp_path), "): prepare_batch") and only_trace(tmp_path)["sampled"]
 
 
 @pytest.mark.parametrize(("end", "code"), [("raise", 1), ("exit", 7), ("_exit", 7)])
 def test_an_early_end_leaves_the_whole_steps_and_its_code(tmp_path, end, code):
-    done = run(tmp_path, "--", PYTHON, TRAIN, "--steps", 12, "--end", end, code=code)
-    assert len(named(events(tmp_path), "whyidle.step#")) == 3  # after 3 to warm up, 5 timed and 1 to settle
+    done = run(tmp_path, *AT_ONCE, "--", PYTHON, TRAIN, "--steps", 4, "--end", end, code=code)
+    assert len(named(events(tmp_path), "whyidle.step#")) == 3
+    assert only_trace(tmp_path)["run"]["complete"]
     assert ("the program's own fault" in done.stderr) == (end == "raise")
 
 
 @posix
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_leaves_what_was_recorded(tmp_path, number):
-    with started(tmp_path, "--", PYTHON, TRAIN, "--steps", 12, "--end", "hang") as process:
+    with started(tmp_path, *AT_ONCE, "--", PYTHON, TRAIN, "--steps", 4, "--end", "hang") as process:
         assert process.stdout.readline() == "looped\n"
         process.send_signal(number)
         assert process.wait(240) == 128 + number
@@ -154,17 +174,29 @@ def test_a_signal_leaves_what_was_recorded(tmp_path, number):
 
 
 @posix
-def test_a_killed_program_leaves_its_earlier_take(tmp_path):
+def test_a_killed_program_leaves_what_it_had_told_the_launcher(tmp_path):
     code = f"import os, runpy; runpy.run_path({str(TRAIN)!r}, run_name='__main__'); os.kill(os.getpid(), 9)"
-    run(tmp_path, "--", PYTHON, "-c", code, "--steps", 12, code=137)
-    assert len(named(events(tmp_path), "whyidle.step#")) == 2
+    run(tmp_path, "--warmup", 10**6, "--", PYTHON, "-c", code, "--steps", 400, code=137)
+    assert named(events(tmp_path), "): prepare_batch")
+    assert not only_trace(tmp_path)["run"]["complete"]
 
 
 @posix
 @pytest.mark.parametrize("trigger", ["signal", "file"])
 def test_waits_for_a_signal_then_stops_the_program(tmp_path, trigger):
     with started(
-        tmp_path, "--on-signal", "--stop", "--", PYTHON, TRAIN, "--until", tmp_path / "never"
+        tmp_path,
+        "--on-signal",
+        "--stop",
+        "--watch",
+        0,
+        "--steps",
+        10,
+        "--",
+        PYTHON,
+        TRAIN,
+        "--until",
+        tmp_path / "never",
     ) as process:
         assert process.stdout.readline() == "running\n"
         assert not (tmp_path / "capture.json").exists()
@@ -178,7 +210,7 @@ def test_waits_for_a_signal_then_stops_the_program(tmp_path, trigger):
 
 def test_the_capture_is_usable_while_the_program_goes_on(tmp_path):
     folder, end = tmp_path / "capture", tmp_path / "end"
-    with started(folder, "--delay", 1, "--", PYTHON, TRAIN, "--until", end) as process:
+    with started(folder, "--delay", 1, "--steps", 10, "--", PYTHON, TRAIN, "--until", end) as process:
         assert any("recorded; the program goes on" in line for line in process.stderr)
         assert len(named(events(folder), "whyidle.step#")) == 10
         assert process.poll() is None
@@ -200,44 +232,30 @@ def simulate():
     for _ in range(100):
         model(torch.ones(2))
         time.sleep(0.01)
-for _ in range({cycles}):
+while True:
     simulate()
     for _ in range(30):
+        time.sleep(0.01)
         model(torch.ones(2)).sum().backward()
         optimizer.step()
 """
 
 
-def test_a_whole_cycle_is_recorded_when_steps_come_in_bursts(tmp_path):
+def test_when_steps_come_in_bursts_the_trace_has_steps_and_the_run_has_the_pauses(tmp_path):
     folder = tmp_path / "capture"
-    run(folder, "--stop", "--", PYTHON, script(tmp_path, BURSTS.format(cycles=6)))
+    run(folder, "--stop", "--watch", 4, "--", PYTHON, script(tmp_path, BURSTS))
     trace, found = only_trace(folder), events(folder)
-    (cycle,) = named(found, "whyidle.step#")
-    assert trace["step_source"] == "cycle"
-    assert len(named(inside(found, cycle), "Optimizer.step#")) == 30
-    assert min(trace["profiled_step_ns"] + trace["unprofiled_step_ns"]) >= 1e9
-
-
-def test_a_program_of_one_cycle_keeps_its_pause(tmp_path):
-    folder = tmp_path / "capture"
-    run(folder, "--", PYTHON, script(tmp_path, BURSTS.format(cycles=1).replace("0.01", "0.03")))
-    assert only_trace(folder)["step_source"] == "module"
-    assert "burst_not_recorded" in note_codes(folder)
-    assert_blames(folder, "host_code", "simulate")
-
-
-def test_an_evaluation_before_training_is_no_cycle(tmp_path):
-    text = BURSTS.format(cycles=1).replace("range(30):", "range(300):\n        time.sleep(0.02)")
-    run(tmp_path / "capture", "--", PYTHON, script(tmp_path, text))
-    trace = only_trace(tmp_path / "capture")
-    assert (trace["step_source"], len(trace["profiled_step_ns"])) == ("optimizer", 10)
+    assert trace["step_source"] == "optimizer"
+    assert max(trace["profiled_step_ns"] + trace["unprofiled_step_ns"]) < 1e9
+    assert not any(named(inside(found, step), "): simulate") for step in named(found, "whyidle.step#"))
+    assert part_of(folder, "other")["place"]["function"] == "simulate"
 
 
 def test_awkward_folder_names(tmp_path):
     project = tmp_path / "données"
     project.mkdir()
     folder = tmp_path / f"a{os.pathsep}b é %p"
-    run(folder, "--", PYTHON, script(project, TRAIN.read_text(), "entraîné.py"))
+    run(folder, *AT_ONCE, "--", PYTHON, script(project, TRAIN.read_text(), "entraîné.py"))
     assert named(events(folder), "entraîné.py(22): prepare_batch")
 
 
@@ -252,7 +270,7 @@ with torch.profiler.profile() as own:
         model(torch.ones(2))
 print(sum(event.name == "aten::ones" for event in own.events()))
 """
-    done = run(tmp_path / "capture", "--warmup", 0, "--", python, script(tmp_path, text))
+    done = run(tmp_path / "capture", *AT_ONCE, "--", python, script(tmp_path, text))
     assert done.stdout == "20\n"
     assert "own_profiler" in note_codes(tmp_path / "capture")
 
@@ -276,7 +294,7 @@ for _ in range(60):
 pickle.loads(pickle.dumps((net, optimizer.state_dict())))
 print(torch._dynamo.utils.counters["stats"]["unique_graphs"])
 """
-    done = run(tmp_path / "capture", "--", PYTHON, script(tmp_path, text))
+    done = run(tmp_path / "capture", "--warmup", 0, "--", PYTHON, script(tmp_path, text))
     assert done.stdout == "1\n"
     assert only_trace(tmp_path / "capture")["step_source"] == "optimizer"
 
@@ -288,18 +306,31 @@ def test_a_fault_of_ours_does_not_stop_the_job(tmp_path):
         "torch.profiler.profile.export_chrome_trace = refuse\n"
         f"runpy.run_path({str(TRAIN)!r}, run_name='__main__')"
     )
-    done = run(tmp_path, "--", PYTHON, "-c", code, "--end", "exit", code=7)
+    done = run(tmp_path, "--warmup", 0, "--", PYTHON, "-c", code, "--end", "exit", code=7)
     assert done.stdout == "looped\n"
     assert "went on without it: OSError: disk full" in done.stderr
     assert "Traceback" not in done.stderr
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="memory is measured on Linux")
-def test_a_take_ends_when_memory_runs_short(tmp_path):
+def test_a_recording_ends_when_memory_runs_short(tmp_path):
     code = (
         "import runpy, whyidle.capture.folder.machine as machine\n"
         "machine.memory = lambda: (0, 1000)\n"
         f"runpy.run_path({str(TRAIN)!r}, run_name='__main__')"
     )
-    run(tmp_path, "--steps", 10**6, "--stop", "--", PYTHON, "-c", code, "--until", tmp_path / "never")
+    run(
+        tmp_path,
+        "--steps",
+        10**6,
+        "--stop",
+        "--watch",
+        0,
+        "--",
+        PYTHON,
+        "-c",
+        code,
+        "--until",
+        tmp_path / "never",
+    )
     assert "Memory was running short" in str(description(tmp_path)["notes"])

@@ -1,4 +1,4 @@
-"""torch's recipe for a compiled optimizer step. Under whyidle 0.1.0 it hangs, aborts or segfaults."""
+"""torch's recipe for a compiled optimizer step. A profiler that starts inside it crashes the program."""
 
 import time
 

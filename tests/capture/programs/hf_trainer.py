@@ -1,4 +1,4 @@
-"""A Hugging Face Trainer that accumulates four batches for each step. Its time goes into `tokenize_slowly`."""
+"""A Hugging Face Trainer that accumulates four batches for each step. `tokenize_slowly` is to blame."""
 
 import sys
 import time

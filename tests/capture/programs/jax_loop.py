@@ -1,4 +1,4 @@
-"""`jax_loop.py plain|flax|recompiles`: a training loop whose time goes into `make_batch`, or into compiling."""
+"""`jax_loop.py plain|flax|recompiles`: its time goes into `make_batch`, or into compiling."""
 
 import sys
 import time

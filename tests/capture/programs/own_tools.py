@@ -1,4 +1,4 @@
-"""A program with its own cProfile, and a SIGTERM handler installed from C. Both must work as in a plain run."""
+"""A program with its own cProfile, and a SIGTERM handler installed from C. Both must still work."""
 
 import cProfile
 import faulthandler

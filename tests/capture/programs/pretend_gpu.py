@@ -9,9 +9,10 @@ import torch
 parser = argparse.ArgumentParser()
 parser.add_argument("--start-up", type=float, default=0, help="seconds before the program touches the GPU")
 parser.add_argument("--gpu-step", type=float, default=0, help="seconds of GPU work that a step queues")
+parser.add_argument("--graph", action="store_true", help="capture the step in a CUDA graph, and replay that")
 args = parser.parse_args()
-log = {"asked_early": False, "profiles": []}
-in_use, queued = False, 0.0
+log = {"asked_early": False, "profiles": [], "broke_capture": False}
+in_use, capturing, queued = False, False, 0.0
 
 
 def is_available():
@@ -21,6 +22,7 @@ def is_available():
 
 def synchronize(device=None):
     global queued
+    log["broke_capture"] |= capturing
     time.sleep(queued)
     queued = 0.0
 
@@ -39,6 +41,21 @@ class Descent(torch.optim.Optimizer):
         queued += args.gpu_step
 
 
+def begin_capture(*_, **__):
+    global capturing
+    capturing = True
+    log["broke_capture"] |= torch.autograd._profiler_enabled()
+
+
+def end_capture(_):
+    global capturing
+    capturing = False
+
+
+# torch's own class, which whyidle has hooked, on a base that needs no GPU.
+base = torch.cuda.CUDAGraph.__mro__[1]
+base.capture_begin, base.capture_end, base.replay = begin_capture, end_capture, lambda _: None
+base.__init__ = lambda *_: None
 kinds = torch.profiler.ProfilerActivity
 torch.version.cuda = "12.8"
 torch.profiler.profile = Profile
@@ -59,7 +76,17 @@ for _ in range(int(args.start_up * 100)):
 torch.nn.Identity()(torch.ones(1))  # as a model does to learn a layer's size
 early, in_use = log["asked_early"], True
 optimizer = Descent([torch.ones(1)], {})
-for _ in range(20):
+step = optimizer.step
+if args.graph:
+    for _ in range(3):
+        step()
+    graph = object.__new__(torch.cuda.CUDAGraph)
+    graph.capture_begin()
+    for _ in range(10):
+        step()
+    graph.capture_end()
+    step = graph.replay
+for _ in range(50):
     time.sleep(0.01)
-    optimizer.step()
-print(json.dumps({"asked_early": early, "profiles": log["profiles"]}))
+    step()
+print(json.dumps({**log, "asked_early": early}))

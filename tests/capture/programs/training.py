@@ -1,4 +1,4 @@
-"""`training.py [slow_batches|checkpoints|python_calls|sleeps]`: one loop, with a fault that a few steps do not show."""
+"""`training.py [slow_batches|checkpoints|python_calls|sleeps]`: one loop, with one of four faults."""
 
 import sys
 import time

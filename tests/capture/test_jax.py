@@ -1,0 +1,84 @@
+"""`whyidle run` on real JAX programs."""
+
+import sys
+
+import pytest
+
+from tests.capture.runs import (
+    PROGRAMS,
+    assert_blames,
+    description,
+    note_codes,
+    only_trace,
+    report,
+    run,
+    run_as_plain,
+    script,
+)
+
+pytestmark = pytest.mark.slow
+PYTHON = sys.executable
+ON_CPU = {"JAX_PLATFORMS": "cpu"}
+
+
+@pytest.mark.parametrize("mode", ["plain", "flax"])
+def test_the_training_step_is_found_and_the_slow_function_named(tmp_path, mode):
+    run_as_plain(tmp_path, [PYTHON, PROGRAMS / "jax_loop.py", mode], "--steps", 5, env=ON_CPU)
+    trace = only_trace(tmp_path)
+    assert (description(tmp_path)["engine"], trace["step_source"]) == ("jax", "optimizer")
+    assert (trace["run"]["steps"], trace["run"]["compilations"]["during_steps"]) == (160, 0)
+    assert min(trace["unprofiled_step_ns"]) >= 20e6
+    assert report(tmp_path)["window"]["steps"] == 5
+    assert_blames(tmp_path, "host_code", "make_batch")
+
+
+def test_compiling_in_every_step_is_counted_and_in_the_trace(tmp_path):
+    run(tmp_path, "--warmup", 0, "--", PYTHON, PROGRAMS / "jax_loop.py", "recompiles", env=ON_CPU)
+    trace = only_trace(tmp_path)
+    assert trace["run"]["compilations"]["during_steps"] >= 46
+    assert b"): backend_compile" in (tmp_path / trace["file"]).read_bytes()
+
+
+def test_a_jitted_function_still_does_all_that_it_did(tmp_path):
+    text = """
+import copy, functools, inspect, pickle, jax, jax.numpy as jnp
+def double(x, by=2):
+    "Twice."
+    return by * x
+class Model:
+    @functools.partial(jax.jit, static_argnums=0)
+    def apply(self, x): return x + 1
+@jax.jit(donate_argnums=0)
+def consume(x): return x - 1
+f, x = jax.jit(double, static_argnames="by"), jnp.ones(2)
+print(f(x, by=3), f.__name__, f.__doc__, inspect.signature(f), isinstance(f, jax.stages.Wrapped))
+print(f.lower(x).compile()(x), f.eval_shape(x), jax.vmap(f)(x), jax.grad(f)(1.0), jax.jit(f)(x))
+print(pickle.loads(pickle.dumps(f))(x), copy.deepcopy(f)(x), Model().apply(x), consume(x + 1))
+print(jax.pmap(double)(x[None]), jax.export.export(f)(x).fun_name)
+for _ in range(20):
+    f(x)
+with jax.profiler.trace("own"):
+    f(x)
+"""
+    folder = tmp_path / "capture"
+    run_as_plain(
+        folder, [PYTHON, script(tmp_path, text)], "--warmup", 0, "--steps", 1000, env=ON_CPU, cwd=tmp_path
+    )
+    assert "own_profiler" in note_codes(folder)
+
+
+def test_annotations_and_a_block_beside_torch(tmp_path):
+    text = """
+import time, jax.numpy as jnp, torch
+from whyidle.capture import annotate, profile, step
+x = jnp.ones(2) + 1
+with profile():
+    for _ in range(6):
+        step()
+        with annotate("load", input=True):
+            time.sleep(0.1)
+        x + 1
+"""
+    run(tmp_path / "capture", "--", PYTHON, script(tmp_path, text), env=ON_CPU)
+    assert description(tmp_path / "capture")["engine"] == "jax"
+    assert_blames(tmp_path / "capture", "input")

@@ -1,0 +1,211 @@
+"""Unedited programs with a planted fault: the capture must hold the run, its pauses and the line."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from tests import parts
+from tests.capture.runs import (
+    PROGRAMS,
+    assert_blames,
+    busiest_line,
+    description,
+    events,
+    inside,
+    named,
+    note_codes,
+    only_trace,
+    part_of,
+    report,
+    run,
+    run_as_plain,
+    script,
+)
+
+pytestmark = pytest.mark.slow
+PYTHON = sys.executable
+TRAINING = PROGRAMS / "training.py"
+
+
+def line_of(file, text):
+    return next(number for number, line in enumerate(file.read_text().splitlines(), 1) if text in line)
+
+
+def test_rare_checkpoints_are_pauses_and_a_step_stays_a_step(tmp_path):
+    assert run(tmp_path, "--", PYTHON, TRAINING, "checkpoints").stdout == ""
+    trace, pause = only_trace(tmp_path), part_of(tmp_path, "checkpoint")
+    whole = trace["run"]
+    assert (trace["step_source"], whole["complete"], whole["steps"]) == ("optimizer", True, 300)
+    assert sum(part["ns"] for part in whole["parts"]) == whole["duration_ns"]
+    assert pause["count"] == 3 and pause["ns"] > 5e9
+    place = [pause["place"][key] for key in ("file", "line", "function", "class", "text", "cell")]
+    assert place == [
+        "training.py",
+        line_of(TRAINING, "sleep(2)"),
+        "save_checkpoint",
+        None,
+        "time.sleep(2)",
+        None,
+    ]
+    assert max(trace["unprofiled_step_ns"] + trace["profiled_step_ns"]) < 2e9
+    assert trace["user_folder"] == str(PROGRAMS)
+    assert any(folder.endswith("site-packages") for folder in trace["library_folders"])
+
+
+def test_top_level_code_gets_the_lines_that_run(tmp_path):
+    assert run(tmp_path, "--", PYTHON, TRAINING, "sleeps").stdout == ""
+    (module,) = only_trace(tmp_path)["lines"]
+    assert {(line["text"], line["calls"]) for line in module["lines"][:2]} == {
+        ("time.sleep(0.02)", None),
+        ("time.sleep(0.015)", None),
+    }
+    assert [name for name, *_ in named(events(tmp_path), "training.py(")] == [module["frame"]]
+
+
+def test_slow_batches_count_in_the_true_step(tmp_path):
+    assert run(tmp_path, "--", PYTHON, TRAINING, "slow_batches").stdout == ""
+    assert max(only_trace(tmp_path)["unprofiled_step_ns"]) >= 70e6
+    assert "time.sleep(0.05)" in [line["text"] for line in only_trace(tmp_path)["lines"][0]["lines"][:2]]
+
+
+def test_many_python_calls_make_no_huge_trace(tmp_path):
+    assert run(tmp_path, "--", PYTHON, TRAINING, "python_calls").stdout == ""
+    assert (tmp_path / only_trace(tmp_path)["file"]).stat().st_size < 20e6
+    assert named(events(tmp_path), "): same")
+
+
+def test_lightning_with_validation_and_checkpoints(tmp_path):
+    folder = tmp_path / "capture"
+    run_as_plain(folder, [PYTHON, PROGRAMS / "lightning_fit.py", tmp_path])
+    validation, checkpoint = part_of(folder, "validation"), part_of(folder, "checkpoint")
+    assert (validation["count"], validation["place"]["function"]) == (3, "score_slowly")
+    assert (checkpoint["count"], checkpoint["place"]["function"]) == (3, "pack_slowly")
+    assert [part_of(folder, "steps")["place"][key] for key in ("class", "function")] == ["Model", "augment"]
+    assert only_trace(folder)["run"]["steps"] == 300
+
+
+def test_a_hugging_face_step_holds_all_its_accumulated_batches(tmp_path):
+    folder = tmp_path / "capture"
+    run_as_plain(folder, [PYTHON, PROGRAMS / "hf_trainer.py", tmp_path], env={"HF_HUB_OFFLINE": 1})
+    trace, found = only_trace(folder), events(folder)
+    assert (trace["step_source"], trace["run"]["steps"]) == ("optimizer", 60)
+    assert min(trace["unprofiled_step_ns"]) >= 80e6
+    assert {
+        len(named(inside(found, step), "): tokenize_slowly")) for step in named(found, "whyidle.step#")
+    } == {4}
+    assert "tokenize_slowly" in json.dumps(report(folder)["findings"])
+
+
+@pytest.mark.parametrize("mode", ["pool", "per_request"])
+def test_a_server_on_threads(tmp_path, mode):
+    assert run(tmp_path, "--", PYTHON, PROGRAMS / "server.py", mode).stdout == ""
+    trace, found = only_trace(tmp_path), events(tmp_path)
+    assert (trace["step_source"], trace["all_threads"], trace["run"]["steps"]) == ("module", True, 1000)
+    assert named(found, "whyidle.step#") and named(found, "aten::addmm") and named(found, "): preprocess")
+    assert part_of(tmp_path, "steps")["place"]["function"] == "preprocess"
+
+
+WAITING_SERVER = """
+import concurrent.futures, threading, torch
+from whyidle.capture import annotate
+model = torch.nn.Linear(2, 2)
+def handle():
+    with annotate("request"):
+        model(torch.ones(2).cumsum(0))
+with concurrent.futures.ThreadPoolExecutor(2) as pool:
+    for _ in range(100):
+        threading.Event().wait(0.04)
+        pool.submit(handle)
+"""
+
+
+def test_a_server_that_waits_for_requests_is_not_slow(tmp_path):
+    run(tmp_path / "capture", "--", PYTHON, script(tmp_path, WAITING_SERVER))
+    assert part_of(tmp_path / "capture", "waiting")["ns"] > 2e9
+
+
+def test_seconds_records_the_ops_and_ranges_of_worker_threads(tmp_path):
+    run(tmp_path / "capture", "--seconds", 100, "--", PYTHON, script(tmp_path, WAITING_SERVER))
+    names = [name for name, *_ in events(tmp_path / "capture")]
+    assert names.count("aten::cumsum") == names.count("request") == 100
+
+
+def test_a_window_opens_and_closes_while_the_main_thread_is_blocked(tmp_path):
+    text = """
+import threading, time, torch
+def work():
+    while True:
+        torch.ones(2).cumsum(0)
+        time.sleep(0.01)
+worker = threading.Thread(target=work)
+worker.start()
+worker.join()
+"""
+    run(tmp_path / "capture", "--delay", 6, "--seconds", 1, "--stop", "--", PYTHON, script(tmp_path, text))
+    assert named(events(tmp_path / "capture"), "aten::cumsum")
+
+
+def test_a_profiler_that_sees_one_thread_says_so(tmp_path):
+    program = script(tmp_path, WAITING_SERVER)
+    run(tmp_path / "capture", "--seconds", 2, "--", parts.python_with("oldtorch"), program)
+    assert "threads_not_recorded" in note_codes(tmp_path / "capture")
+
+
+SHORT_PYTHON = """
+import torch
+class Loop:
+    def prepare(self):
+        total = 0
+        for number in range(30_000):
+            total += number * number
+model = torch.nn.Identity()
+for _ in range(1500):
+    Loop().prepare()
+    model(torch.ones(2) + 1)
+"""
+
+
+@pytest.mark.parametrize("old", [False, True])
+def test_short_stretches_of_python_are_seen_between_ops(tmp_path, old):
+    """Python would hand its lock to our sampler only inside the ops."""
+    python = parts.python_with("oldtorch") if old else PYTHON
+    run(tmp_path / "capture", "--", python, script(tmp_path, SHORT_PYTHON))
+    place = part_of(tmp_path / "capture", "steps")["place"]
+    assert (place["class"], place["function"]) == ("Loop", "prepare")
+
+
+def test_no_source_keeps_the_lines_but_not_their_text(tmp_path):
+    folder = tmp_path / "capture"
+    run(folder, "--no-source", "--", PYTHON, script(tmp_path, SHORT_PYTHON))
+    assert busiest_line(folder, "prepare")["line"] in (6, 7)
+    assert "number" not in json.dumps(description(folder))
+
+
+@pytest.mark.parametrize("in_jupyter", [False, True])
+def test_in_a_notebook_the_cell_is_named(tmp_path, in_jupyter):
+    text = f"""
+from IPython.core.interactiveshell import InteractiveShell
+shell = InteractiveShell.instance()
+if {in_jupyter}:  # its kernel names a cell's file by the content
+    shell.compile.get_code_name = lambda code, *_: f"/tmp/ipykernel_1/{{abs(hash(code))}}.py"
+shell.run_cell("import time, torch; from whyidle.capture import profile, step", store_history=True)
+shell.run_cell("def load():\\n    time.sleep(0.05)", store_history=True)
+shell.run_cell("with profile('capture'):\\n    for _ in range(20): step(); load()", store_history=True)
+"""
+    env = {"IPYTHONDIR": str(tmp_path)}
+    subprocess.run([PYTHON, script(tmp_path, text)], cwd=tmp_path, env=env, check=True)
+    (load,) = (each for each in only_trace(tmp_path / "capture")["lines"] if each["function"] == "load")
+    assert (load["cell"], load["lines"][0]["line"], load["lines"][0]["text"]) == (2, 2, "time.sleep(0.05)")
+    assert named(events(tmp_path / "capture"), load["frame"])
+
+
+def test_a_cupy_program_goes_to_nsys_or_is_told_to(tmp_path):
+    script(tmp_path, "import time\ndef add(): time.sleep(0.01)", "cupy.py")  # only its name matters here
+    program = script(tmp_path, "import cupy\ndef simulate(): cupy.add()\nfor _ in range(100): simulate()")
+    done = run(tmp_path / "with", "--nsys", parts.nsys(), "--", PYTHON, program)
+    assert "uses cupy" in done.stderr and description(tmp_path / "with")["engine"] == "nsys"
+    done = run(tmp_path / "without", "--nsys", "no-such-nsys", "--", PYTHON, program)
+    assert "--engine nsys" in done.stderr and "needs_nsys" in note_codes(tmp_path / "without")
+    assert_blames(tmp_path / "without", "host_code")
