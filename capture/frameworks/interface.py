@@ -90,7 +90,7 @@ class Listener(Protocol):
     def compiled(self, ns: int) -> None:
         """The framework has compiled a function."""
 
-    def make_room(self) -> None:
+    def make_room(self, why: str) -> None:
         """The program is about to do what a running profiler could break."""
 
     def only_helps(self) -> None:

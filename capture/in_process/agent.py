@@ -14,7 +14,7 @@ from ..frameworks.interface import Profiler
 from ..marking import marks
 from ..options import VARIABLE, Options
 from . import caveats, exits, other_tools
-from .lead import SOURCES, TAKEOVER
+from .lead import SOURCES
 from .nsys_profiler import NsysProfiler
 from .observer import Observer
 from .patches import ImportHook, Patches
@@ -67,8 +67,8 @@ class Agent:
     def only_helps(self) -> None:
         self.observer.only_helps()
 
-    def make_room(self) -> None:
-        self.observer.guarded(self.observer.recorder.make_room)
+    def make_room(self, why: str) -> None:
+        self.observer.guarded(self.observer.recorder.make_room, why)
 
     def give_way(self) -> None:
         self.observer.stand_aside(caveats.OWN_PROFILER)
@@ -116,7 +116,7 @@ class Agent:
         name = module.__name__
         try:
             if name == "cProfile":
-                self.before(module.Profile, "enable", other_tools.note_cprofile)
+                self.before(module.Profile, "enable", lambda *_, **__: self._before_cprofile())
             elif name in self._hooks:
                 self._hooks[name](module, self)
             elif self.options.engine != "nsys":
@@ -128,12 +128,18 @@ class Agent:
             if self.options.seconds is not None:
                 self.observer.take_turn()
 
+    def _before_cprofile(self) -> None:
+        """torch's tracer, when it stops, removes whichever Python profiler it finds."""
+        if not other_tools.has_python_profiler() and self.observer.tracer.profiler.is_safe_here():
+            self.make_room("The program started cProfile")
+        other_tools.note_cprofile()
+
     def _take_hooks_out(self) -> None:
         """Only the hook that times the steps stays until the program ends."""
         observer = self.observer
         self._patches.remove(SOURCES if observer.has_ended() else observer.lead.overruled())
         over = observer.recorder.state in (State.DONE, State.ASIDE)
-        if over and observer.lead.source == "module" and observer.run.steps > TAKEOVER:
+        if over and observer.lead.source == "module":
             narrow = self._narrow.pop(observer.framework, None)
             if narrow is not None and not observer.has_ended():
                 self._patches.remove(["module"])

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 import threading
-from typing import Any
 
 from ..frameworks.frames import is_our_hook
 from ..functions import Stack
@@ -12,7 +11,7 @@ from ..functions import Stack
 _cprofile_was_used = False
 
 
-def note_cprofile(*_: Any, **__: Any) -> None:
+def note_cprofile() -> None:
     """It may run on any thread, where we cannot see it; and torch's tracer would replace it on all."""
     global _cprofile_was_used
     _cprofile_was_used = True

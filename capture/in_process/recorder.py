@@ -141,6 +141,8 @@ class Recorder:
             self._held = True
         elif self._held and self._tracer.is_rank() and self._count % RANKS_MEET_EVERY:
             pass
+        elif self.source == "module" and self._count < FEWEST_STEPS and self._tracer.too_early():
+            pass  # perhaps only a trial call, as the model is built
         elif not self._options.warmup:
             self._tracer.prepare(self.source or "")
             self._tracer.start()
@@ -235,7 +237,7 @@ class Recorder:
             self._save()
         else:
             self._tracer.discard()
-        if steps < FEWEST_STEPS:
+        if steps < (self._options.steps or FEWEST_STEPS):
             self._retries += 1
             self._enter(State.PAUSED)
 
@@ -305,12 +307,16 @@ class Recorder:
         self.source, self._had_window = None, True
         self._enter(State.LOOKING)
 
-    def make_room(self) -> None:
+    def make_room(self, why: str) -> None:
         """The program is about to do what a running profiler could break."""
-        if self.state in _PROFILING_STEPS and self._tracer.is_within_reach():
+        if not self._tracer.is_within_reach():
+            return
+        if self.state is State.WINDOW:
+            self._save(caveats.cut_short(why))
+        elif self.state in _PROFILING_STEPS and self._retries < MOST_RETRIES:
             self._cut(steps=self._count)
-        elif self.state is State.WINDOW and self._tracer.is_within_reach():
-            self._save(caveats.cut_short("The program began to capture a CUDA graph"))
+        elif self.state in _PROFILING_STEPS:  # it keeps doing that
+            self.stop()
 
     def stop(self, keep: bool = True) -> None:
         """For good: the program is ending, or another tool needs the place."""

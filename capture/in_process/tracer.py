@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
+import sys
 import threading
 import time
 from typing import Any, Callable
@@ -12,6 +13,7 @@ from typing import Any, Callable
 from ..folder import cuda, machine
 from ..folder.files import WORK
 from ..folder.status import Status
+from ..frameworks.frames import is_our_hook
 from ..frameworks.interface import End, Profiler
 from ..marking import ranges
 from . import caveats, exits, other_tools
@@ -219,5 +221,8 @@ class Tracer:
         if recording.open_step is not None:
             unfinished, _, end = recording.open_step
             end()
+        hook = sys.getprofile()
         recording.profiler.stop()
+        if callable(hook) and not is_our_hook(hook):  # the program set it meanwhile, and torch removes it
+            sys.setprofile(hook)
         return unfinished

@@ -204,8 +204,8 @@ class _Run:
             return f"The program ended with exit code {code} before its first step."
         if self.options.seconds is not None:
             return (
-                "The program ran no torch, TensorFlow or JAX in a Python that whyidle can enter, or never used "
-                "this machine's GPU. To record it on the CPU, set CUDA_VISIBLE_DEVICES=-1."
+                "The program ran no torch, TensorFlow or JAX in a Python that whyidle can enter, or never "
+                "used this machine's GPU. To record it on the CPU, set CUDA_VISIBLE_DEVICES=-1."
             )
         return (
             "The program ended before its first step, or ran no torch, TensorFlow or JAX in a Python that "

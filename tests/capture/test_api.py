@@ -28,7 +28,7 @@ def assert_nested(found, steps):
         layers = [name for name, *_ in inside(held, whole) if name in ("nn.Module: 0", "nn.Module: 1")]
         assert layers == ["nn.Module: 0", "nn.Module: 1"]
         assert load[2] <= compute[1]
-    for turn in (event for event in found if event[0] == "turn" and event[2] < marks[-1][2]):
+    for turn in (event for event in found if event[0] == "turn" and event[1] < marks[-1][1]):
         assert len(named(inside(found, turn), "whyidle.input: load")) == 1
 
 

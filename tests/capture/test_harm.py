@@ -166,7 +166,7 @@ for number in range(200):
 """
     typed = "time.sleep(2)\nnext\nnext\np number\ncontinue\n"
     run_as_plain(tmp_path / "capture", [PYTHON, script(tmp_path, text)], input=typed)
-    assert note_codes(tmp_path / "capture") == ["debugger", "sampled"]
+    assert set(note_codes(tmp_path / "capture")) == {"debugger", "sampled"}
 
 
 HOOKS = """

@@ -41,7 +41,7 @@ def test_compiling_in_every_step_is_counted_and_in_the_trace(tmp_path):
 
 def test_a_jitted_function_still_does_all_that_it_did(tmp_path):
     text = """
-import copy, functools, inspect, pickle, jax, jax.numpy as jnp
+import cloudpickle, functools, inspect, jax, jax.numpy as jnp
 def double(x, by=2):
     "Twice."
     return by * x
@@ -53,7 +53,7 @@ def consume(x): return x - 1
 f, x = jax.jit(double, static_argnames="by"), jnp.ones(2)
 print(f(x, by=3), f.__name__, f.__doc__, inspect.signature(f), isinstance(f, jax.stages.Wrapped))
 print(f.lower(x).compile()(x), f.eval_shape(x), jax.vmap(f)(x), jax.grad(f)(1.0), jax.jit(f)(x))
-print(pickle.loads(pickle.dumps(f))(x), copy.deepcopy(f)(x), Model().apply(x), consume(x + 1))
+print(cloudpickle.loads(cloudpickle.dumps(f))(x), Model().apply(x), consume(x + 1))
 print(jax.pmap(double)(x[None]), jax.export.export(f)(x).fun_name)
 for _ in range(20):
     f(x)

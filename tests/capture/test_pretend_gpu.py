@@ -22,10 +22,10 @@ def record(tmp_path, *options, flags=()):
     return json.loads(run(tmp_path / "capture", *options, "--", *program, env=env).stdout)
 
 
-@pytest.mark.parametrize("options", [("--warmup", 0), ("--seconds", 1, "--delay", 0.1)])
+@pytest.mark.parametrize("options", [("--warmup", 0), ("--seconds", 1, "--on-signal")])
 def test_the_gpu_is_left_alone_until_it_is_used_and_is_then_in_every_profile(tmp_path, options):
     """torch 2.13 decides at a process's first profile whether it will ever record the GPU."""
-    log = record(tmp_path, *options, flags=["--start-up", 2])
+    log = record(tmp_path, *options, flags=["--start-up", 2, "--touch", tmp_path / "capture/start"])
     assert not log["asked_early"]
     assert log["profiles"]
     assert all(kinds == ["CPU", "CUDA"] for kinds in log["profiles"])

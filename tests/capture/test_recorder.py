@@ -197,6 +197,15 @@ def test_a_limit_ends_the_recording(whole_steps, code):
     assert program.tracer.saved == [(whole_steps, [code])]
 
 
+def test_a_recording_that_must_make_room_is_tried_again_but_not_for_ever():
+    program = Program()
+    for _ in range(3):
+        program.until(State.RECORDING, 20 * MS)
+        program.recorder.make_room("A graph is captured")
+        assert not program.tracer.running
+    assert program.recorder.state is State.ASIDE
+
+
 @pytest.mark.parametrize("state", [State.TIMING, State.SETTLING, State.RECORDING, State.DONE])
 def test_after_a_stop_nothing_runs_or_starts(state):
     program = Program()

@@ -135,7 +135,7 @@ def _watch_graphs(torch: Any, listener: Listener) -> None:
     @functools.wraps(begin)
     def watched_begin(self: Any, *args: Any, **kwargs: Any) -> Any:
         if not unsafe.is_unsafe(torch):
-            listener.make_room()
+            listener.make_room("The program began to capture a CUDA graph")
             _hidden.stepped = False
         result = begin(self, *args, **kwargs)
         unsafe.graphs.capturing += 1

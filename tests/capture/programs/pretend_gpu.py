@@ -10,6 +10,7 @@ parser = argparse.ArgumentParser()
 parser.add_argument("--start-up", type=float, default=0, help="seconds before the program touches the GPU")
 parser.add_argument("--gpu-step", type=float, default=0, help="seconds of GPU work that a step queues")
 parser.add_argument("--graph", action="store_true", help="capture the step in a CUDA graph, and replay that")
+parser.add_argument("--touch", help="make this file once the pretence is in place")
 args = parser.parse_args()
 log = {"asked_early": False, "profiles": [], "broke_capture": False}
 in_use, capturing, queued = False, False, 0.0
@@ -71,6 +72,8 @@ vars(torch.cuda).update(
     get_device_name=lambda: "Simulated",
 )
 
+if args.touch:
+    open(args.touch, "w").close()
 for _ in range(int(args.start_up * 100)):
     time.sleep(0.01)
 torch.nn.Identity()(torch.ones(1))  # as a model does to learn a layer's size
@@ -81,6 +84,7 @@ if args.graph:
     for _ in range(3):
         step()
     graph = object.__new__(torch.cuda.CUDAGraph)
+    graph._tracker = None  # as its __new__, which needs a GPU, would
     graph.capture_begin()
     for _ in range(10):
         step()
