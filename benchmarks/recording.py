@@ -53,16 +53,13 @@ def measure(layers, steps):
 def show(name, times, plain):
     median = statistics.median(times)
     error = median / statistics.median(plain) - 1
-    print(
-        f"  {name:<22}{median / 1e6:7.3f} ms {error:+7.1%}   ({min(times) / 1e6:.3f} to {max(times) / 1e6:.3f})"
-    )
+    spread = f"{min(times) / 1e6:.3f} to {max(times) / 1e6:.3f}"
+    print(f"  {name:<22}{median / 1e6:7.3f} ms {error:+7.1%}   ({spread})")
     return abs(error)
 
 
 layers = round(100 * 5e6 / step_ns(100, 200))
-print(
-    f"Python {platform.python_version()}; {layers} small layers; the median of {PAIRS} runs of each, in turn"
-)
+print(f"Python {platform.python_version()}; {layers} layers; the median of {PAIRS} runs of each, in turn")
 plain, true, after = measure(layers, 1200)
 show("plain run", plain, plain)
 errors = [show("capture's true step", true, plain), show("after the recording", after, plain)]

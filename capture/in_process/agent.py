@@ -119,8 +119,6 @@ class Agent:
                 self.before(module.Profile, "enable", lambda *_, **__: self._before_cprofile())
             elif name in self._hooks:
                 self._hooks[name](module, self)
-            elif self.options.engine != "nsys":
-                self.observer.status.fields["unrecorded_note"] = caveats.NEEDS_NSYS
         except Exception as error:
             self.observer.fail(error)
         if name in FRAMEWORKS:

@@ -44,7 +44,7 @@ DEBUGGER = note(
 )
 NEEDS_NSYS = note(
     "needs_nsys",
-    "The program uses its GPU through a library that only Nsight Systems can record. Use --engine nsys.",
+    "The program uses no framework with a profiler of its own. To record its GPU, use --engine nsys.",
 )
 
 

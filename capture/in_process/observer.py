@@ -207,6 +207,7 @@ class Observer:
 
     def _describe(self, complete: bool) -> dict[str, Any]:
         news: dict[str, Any] = {"whole_run": describe_run(self.run, complete, self._options.source)}
+        news["whole_run"]["run"]["step_source"] = self.lead.source
         if "trace" not in self.status.fields:
             news.update(timeline=self.run.timeline.describe(), gpus=cuda.gpus_in_use())
         return news
@@ -241,6 +242,8 @@ class Observer:
         if "trace" not in self.status.fields:
             profiler = self.tracer.profiler
             news.update(rank=profiler.rank(), machine={**machine.process_facts(), **profiler.facts()})
+        if not self.tracer.can_record():
+            news["unrecorded_note"] = caveats.NEEDS_NSYS
         self.status.close(**news)
 
     def _give_up(self, error: Exception) -> None:

@@ -137,7 +137,7 @@ class Recorder:
         self._enter(State.WARMING_UP)
 
     def _warm_up(self) -> None:
-        if not self._may_start() or self._expects_optimizer():
+        if not self._may_start() or not self._tracer.can_record() or self._expects_optimizer():
             self._held = True
         elif self._held and self._tracer.is_rank() and self._count % RANKS_MEET_EVERY:
             pass
@@ -211,7 +211,9 @@ class Recorder:
         whole_turns = self._count % max(1, self._workers) == 0
         if self._tracer.is_rank():  # ranks must all stop at the same step, so none goes by its clock
             return whole_turns and self._count >= RECORDED_STEPS
-        elapsed, cost = self._elapsed(), self._profilers_cost()
+        # The host may be far ahead of its GPU.
+        elapsed = max(self._elapsed(), self._count * self._usual_cost[0] if self._usual_cost else 0)
+        cost = self._profilers_cost()
         if elapsed > TOO_LONG_RECORDING or cost > TOO_HIGH_COST:
             return True
         if not whole_turns or self._count < FEWEST_STEPS:

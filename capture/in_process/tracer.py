@@ -158,7 +158,15 @@ class Tracer:
     def save(self, notes: list[dict[str, str]]) -> None:
         recording = self._recording
         assert recording is not None
-        with exits.undisturbed(), self._run.for_profiler():
+        with exits.undisturbed():
+            if (
+                self._true_steps
+            ):  # stopping would wait too, but this time is the steps' and not the profiler's
+                self.wait_for_gpu()
+            self._save(recording, notes)
+
+    def _save(self, recording: _Recording, notes: list[dict[str, str]]) -> None:
+        with self._run.for_profiler():
             trace = self._describe(recording)
             self._status.update(stage="saving", span=[recording.began_at, time.time()])
             unfinished = self._stop(recording)

@@ -120,10 +120,11 @@ class _Run:
         now = time.monotonic()
         if not self.started and not self._start_if_due(now):
             return
-        statuses = self.folder.statuses()
+        # A process that ended with no trace, such as a check before the job, is not waited for.
+        statuses = [each for each in self.folder.statuses() if "trace" in each or not each.get("ended")]
         self.progress.tell(statuses, now)
         self._sample_gpus(statuses, now)
-        done = bool(statuses) and all(status.get("done") for status in statuses)
+        done = bool(statuses) and all(status.get("done") and status.get("source") for status in statuses)
         nsys_trace = None
         if self.session is not None:
             done = self.session.tend(done, any(status.get("source") for status in statuses))

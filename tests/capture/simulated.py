@@ -49,6 +49,7 @@ class Tracer:
 
     def save(self, notes):
         assert self.running
+        self.wait_for_gpu()
         self.log.append(("save", self.program.steps))
         self.saved.append((self.steps, [note["code"] for note in notes]))
         self._stop()

@@ -1,5 +1,6 @@
 """`whyidle run` on real JAX programs."""
 
+import statistics
 import sys
 
 import pytest
@@ -82,3 +83,22 @@ with profile():
     run(tmp_path / "capture", "--", PYTHON, script(tmp_path, text), env=ON_CPU)
     assert description(tmp_path / "capture")["engine"] == "jax"
     assert_blames(tmp_path / "capture", "input")
+
+
+@pytest.mark.parametrize("mark", ["", "step()"])
+def test_the_true_step_includes_the_work_that_the_host_ran_ahead_of(tmp_path, mark):
+    text = f"""
+import time, jax, jax.numpy as jnp
+from whyidle.capture import step
+def device_work(x):
+    time.sleep(0.05)
+    return x
+work = jax.jit(lambda x: jax.pure_callback(device_work, x, x) + (x @ x).mean())
+x = jnp.zeros((200, 200))
+for _ in range(80):
+    x = work(x)
+    {mark}
+x.block_until_ready()
+"""
+    run(tmp_path / "capture", "--", PYTHON, script(tmp_path, text), env=ON_CPU)
+    assert statistics.mean(only_trace(tmp_path / "capture")["unprofiled_step_ns"]) >= 40e6

@@ -174,3 +174,10 @@ def test_an_nsys_that_never_finishes_is_given_up(tmp_path, monkeypatch, capfd):
     (tmp_path / "capture").mkdir()
     assert launch.record(["true"], tmp_path / "capture", Options(nsys=program)) == nsys_session.CODE_LOST
     assert "nsys did not finish" in capfd.readouterr().err
+
+
+@pytest.mark.slow
+def test_a_python_that_only_checks_for_torch_does_not_end_the_collection(tmp_path, env):
+    line = f"{sys.executable} -c 'import torch'; {sys.executable} {TRAIN}"
+    run(tmp_path, "--engine", "nsys", "--steps", 3, "--", "sh", "-c", line, env=env)
+    assert len(named(events(tmp_path), "whyidle.step#")) == 3

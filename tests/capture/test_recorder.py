@@ -57,14 +57,15 @@ def test_slow_steps_are_fewer():
 )
 def test_the_true_step_includes_the_gpus_backlog_and_no_more(before, gpu, waits_every, true):
     program = Program()
-    for number in range(1, 400):
+    for number in range(1, 120):
         program.work(before * MS)
         program.launch(gpu * MS)
         if waits_every and number % waits_every == 0:
             program.synchronize()
         program.step()
     assert program.true_step() == pytest.approx(true * MS, rel=0.01)
-    assert program.tracer.saved[0][0] >= 10
+    assert program.tracer.saved[0][0] == 10
+    assert program.run.describe(False, False)["run"]["mean_step_ns"] == pytest.approx(true * MS, rel=0.02)
     assert not program.pauses()
 
 

@@ -21,10 +21,9 @@ _COMPILED = "/jax/core/compile/backend_compile_duration"
 class _Calls(threading.local):
     inside = False
     took_gradient = False
-    result: Any = None  # of the call that has just ended; JAX can wait only for a value
 
 
-calls = _Calls()
+_calls = _Calls()
 
 
 class _Steps:
@@ -35,21 +34,17 @@ class _Steps:
         self._is_eager = getattr(sys.modules["jax._src.core"], "trace_state_clean", lambda: True)
 
     def call(self, key: Hashable, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        if calls.inside:
+        if _calls.inside:
             return function(*args, **kwargs)
-        calls.inside, calls.took_gradient = True, False
+        _calls.inside, _calls.took_gradient = True, False
         try:
             result = function(*args, **kwargs)
         finally:
-            calls.inside = False
-        if calls.took_gradient:
+            _calls.inside = False
+        if _calls.took_gradient:
             self._training.add(key)
         if self._is_eager():
-            calls.result = result
-            try:
-                self._listener.boundary("optimizer" if key in self._training else "module", key, "jax")
-            finally:
-                calls.result = None  # or we would keep its memory
+            self._listener.boundary("optimizer" if key in self._training else "module", key, "jax")
         return result
 
 
@@ -112,7 +107,7 @@ def install(jax: Any, listener: Listener) -> None:
         return steps.call(id(self), run_compiled, (self, *args), kwargs)
 
     def took_gradient(*_: Any, **__: Any) -> None:
-        calls.took_gradient = True
+        _calls.took_gradient = True
 
     def on_event(event: str, seconds: float, **_: Any) -> None:
         if event == _COMPILED:

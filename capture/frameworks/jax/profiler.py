@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 import tempfile
 from pathlib import Path
@@ -11,7 +12,6 @@ from .. import xplane
 from ..frames import Frames
 from ..interface import Profiler
 from . import ranges
-from .hooks import calls
 
 
 def has_backend() -> bool:
@@ -65,8 +65,12 @@ class JaxProfiler(Profiler):
         return not has_backend()
 
     def wait_for_gpu(self) -> None:
-        if calls.result is not None:
-            self.jax.block_until_ready(calls.result)
+        """JAX can wait only for values."""
+        for array in self.jax.live_arrays() if has_backend() else ():
+            with contextlib.suppress(
+                RuntimeError
+            ):  # it was donated, or has failed; that is the program's to see
+                array.block_until_ready()
 
     def gpu_progress(self) -> int | None:
         if not self.has_gpu():

@@ -10,6 +10,7 @@ SHORTEST_PAUSE = SECOND // 10  # beyond a usual step; a busy machine stalls for 
 FEWEST_KNOWN = 3  # steps, before any is called a pause
 RECENT = 16
 MOST_STEPS_AHEAD = 100  # of its GPU, that a host can get
+IN_STEP = 0.1  # this close to the GPU's pace, the host is held back by a full queue and gains nothing
 FIRST_PROFILED_STEPS, FIRST_PROFILED_EXTRA = 10, SECOND  # until we know how much the profiler slows a step
 
 
@@ -35,6 +36,9 @@ class Pace:
     def set_gpu_step(self, length: int) -> None:
         """The host runs ahead of a GPU that needs this long for a step, and waits for it now and then."""
         self._gpu_step = length
+
+    def gpu_backlog(self) -> int:
+        return self._ahead
 
     def gpu_caught_up(self) -> None:
         self._ahead = 0
@@ -71,7 +75,7 @@ class Pace:
             self._round.append(length)
         elif step == length:
             self._profiled.append(length)
-        if self._gpu_step:
+        if self._gpu_step and abs(length - self._gpu_step) > IN_STEP * self._gpu_step:
             ahead = self._ahead + self._gpu_step - length
             self._ahead = max(0, min(ahead, MOST_STEPS_AHEAD * self._gpu_step))
         return step

@@ -34,7 +34,6 @@ class Run:
         self._stretch = _Stretch(0)
         self._start_up = Group()
         self._profiler = Group()
-        self._gpu_wait_ns = 0
         self._compilations = {"count": 0, "ns": 0, "during_steps": 0, "during_steps_ns": 0}
         self.pace = Pace()
         self.timeline = Timeline()
@@ -44,6 +43,7 @@ class Run:
 
     def _clear_steps(self) -> None:
         self.steps = 0
+        self._gpu_wait_ns = 0
         self._in_steps, self._seen_in_steps = Group(), Samples()
         self._pauses, self._lengths = Pauses(), Lengths()
         self._first: list[tuple[int, Samples]] = []  # too early to be judged by the steps before them
@@ -63,6 +63,7 @@ class Run:
             self._start_up.add(group.ns, group.samples)
         for length, samples in self._first:
             self._start_up.add(length, samples)
+        self._start_up.ns += self._gpu_wait_ns
         self._clear_steps()
         self._serves = serves
         self.pace.forget()
@@ -150,6 +151,8 @@ class Run:
         waited = self._clock() - began
         self._own_ns += waited
         self._gpu_wait_ns += waited
+        if self._profiled is not None:
+            self._profiled[1] += waited
         self.pace.gpu_caught_up()
         return waited
 
@@ -179,12 +182,15 @@ class Run:
             if step < length:
                 start_up.add(length - step, samples)
         rest, shut_down = Group(), Group()
-        rest.add(now - self._stretch.began, self._stretch.work)
+        # After the last step's end, the GPU first does what the host had queued.
+        caught_up = min(self.pace.gpu_backlog(), now - self._stretch.began)
+        steps.ns += caught_up
+        rest.add(now - self._stretch.began - caught_up, self._stretch.work)
         if self.steps == 0:
             start_up.add(rest.ns, rest.samples)
         elif complete:
             shut_down = self._without_pauses(rest, pauses, named_too=True)
-        elif self.pace.is_pause(rest.ns):
+        elif self.is_paused():
             pauses.share_out(rest.ns, self._by_activity(rest.samples))
         else:
             steps.ns += rest.ns
@@ -199,6 +205,7 @@ class Run:
             ("shut_down", None, shut_down),
         ]
         with_pauses = steps.ns + sum(group.ns for group in pauses.groups.values())
+        with_pauses += self.pace.gpu_backlog() - caught_up
         later_steps, later_ns = self._after_profiler or (0, 0)
         run: dict[str, Any] = {
             "duration_ns": now + self._own_ns,
@@ -208,7 +215,9 @@ class Run:
             "step_ns": self._lengths.means(),
             "steps_per_entry": self._lengths.steps_per_entry,
             "steps_after_profiler": later_steps,
-            "step_after_profiler_ns": later_ns // later_steps if later_steps else None,
+            "step_after_profiler_ns": (later_ns + self.pace.gpu_backlog()) // later_steps
+            if later_steps
+            else None,
             "parts": [_describe_part(*part, with_text) for part in parts if part[2].ns],
         }
         if self._compilations["count"]:
