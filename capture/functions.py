@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import re
 import sys
 from types import CodeType, FrameType
 from typing import Tuple
@@ -15,6 +16,7 @@ _OUR_FOLDER = os.path.dirname(sys._getframe().f_code.co_filename) + os.sep
 _STANDARD_FOLDER = os.path.dirname(os.__file__)
 _PACKAGE_FOLDERS = ("site-packages", "dist-packages")
 _GENERATED = ("torchinductor_", "__autograph_generated_")
+_RESUMED = re.compile(r"^torch_dynamo_resume_in_(.+)_at_\d+$")  # the rest of a function, after a graph break
 
 
 class Function:
@@ -22,7 +24,7 @@ class Function:
 
     def __init__(self, code: CodeType) -> None:
         self.code = code
-        self.name = code.co_name
+        self.name = _RESUMED.sub(r"\1", code.co_name)
         self.path = code.co_filename.replace(os.sep, "/")
         self.owner = _owner(code.co_filename)
 
@@ -33,7 +35,7 @@ class Function:
 
     def label(self, line: int | None = None) -> str:
         """Its name in a trace, which gives the first line."""
-        return f"{self.file}({line or self.code.co_firstlineno}): {self.name}"
+        return f"{self.file}({line or self.code.co_firstlineno}): {self.code.co_name}"
 
     def is_in(self, packages: tuple[str, ...]) -> bool:
         return self.owner != USER and any(f"/{package}/" in self.path for package in packages)

@@ -11,6 +11,7 @@ from typing import Any
 WORK = ".work"  # inside the capture folder while the program runs: our code, and each process's status
 START = "start"  # a file of this name in the capture folder ends the wait
 STOP = "stop"  # one in the work folder asks each process to end itself
+STEPPING = "stepping"  # and this one says that some process has found steps
 TRIES, BETWEEN_TRIES = 50, 0.02
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Callable, Hashable
 
 from ..folder import cuda, machine
-from ..folder.files import START, STOP, WORK
+from ..folder.files import START, STEPPING, STOP, WORK
 from ..folder.status import Status
 from ..frameworks.interface import Profiler
 from ..functions import Stack, is_importing, library_folders, read_stack, user_folder
@@ -133,6 +133,8 @@ class Observer:
             return
         if source != earlier:
             self.watch()
+            with contextlib.suppress(OSError):
+                (self._folder / WORK / STEPPING).touch()
             self.framework, self._first_step = framework, self.run.now()
             self.run.restart(serves=source == "module")
             self._on_change()
@@ -156,7 +158,7 @@ class Observer:
             other_tools.is_in_debugger(sample.stack) for sample in samples
         ):
             self._stand_aside_for_debugger()
-        if self.guarded(self._add_sample, samples):
+        if self.guarded(self._add_sample, samples, self.run.own_time()):
             self._turns.ask(samples, self.tracer.profiler, self.tracer.works_from_any_thread())
         else:
             self._turns.none_wanted()
@@ -171,8 +173,10 @@ class Observer:
         if not self.tracer.is_running():
             self.stand_aside(caveats.DEBUGGER)
 
-    def _add_sample(self, samples: list[ThreadSample]) -> bool:
+    def _add_sample(self, samples: list[ThreadSample], own_time: int) -> bool:
         """Returns whether the recorder wants a turn."""
+        if own_time != self.run.own_time():  # the sample saw us at work, and not the program
+            return False
         working = working_stacks(samples, self.run.loop)
         self.run.add_sample(working, [sample.stack for sample in samples])
         if any(other_tools.is_in_debugger(stack) for stack in working):
@@ -180,9 +184,13 @@ class Observer:
         if not self.tracer.is_running() and any(map(is_importing, working)):
             self.recorder.still_starting()
             return False
-        if self.recorder.state is State.LOOKING and self._options.seconds is None and _is_child():
-            return False  # with no steps of its own, it most likely helps its parent
-        return self.recorder.wants_turn(self.run.is_paused())
+        return self.recorder.wants_turn(self.run.is_paused()) and not self._is_helper()
+
+    def _is_helper(self) -> bool:
+        """With no steps of its own, it most likely works for its parent, or for the process that has some."""
+        if self.recorder.state is not State.LOOKING or self._options.seconds is not None:
+            return False
+        return _is_child() or (self._folder / WORK / STEPPING).exists()
 
     def _news(self) -> dict[str, Any]:
         """A change of state at once, and the run so far now and then."""

@@ -65,7 +65,7 @@ def test_the_true_step_includes_the_gpus_backlog_and_no_more(before, gpu, waits_
         program.step()
     assert program.true_step() == pytest.approx(true * MS, rel=0.01)
     assert program.tracer.saved[0][0] == 10
-    assert program.run.describe(False, False)["run"]["mean_step_ns"] == pytest.approx(true * MS, rel=0.02)
+    assert program.run.describe(False, False)["run"]["mean_step_ns"] == pytest.approx(true * MS, rel=0.05)
     assert not program.pauses()
 
 

@@ -334,3 +334,14 @@ def test_a_recording_ends_when_memory_runs_short(tmp_path):
         tmp_path / "never",
     )
     assert "Memory was running short" in str(description(tmp_path)["notes"])
+
+
+def test_a_helper_of_the_process_that_steps_is_never_profiled(tmp_path):
+    """As torch.compile's workers are: a profile would set the GPU up in them."""
+    text = """
+import subprocess, sys, torch
+torch.nn.Identity()(torch.ones(1))
+helper = "import time, torch; print(any(time.sleep(0.1) or torch.autograd.profiler._is_profiler_enabled"
+subprocess.run([sys.executable, "-c", helper + " for _ in range(130)))"])
+"""
+    assert run(tmp_path / "capture", "--", PYTHON, script(tmp_path, text)).stdout == "False\n"

@@ -54,6 +54,9 @@ class Run:
         """The program's own time: starting and saving a recording must not look like a pause."""
         return self._clock() - self._began - self._own_ns
 
+    def own_time(self) -> int:
+        return self._own_ns
+
     def is_paused(self) -> bool:
         return self.steps > 0 and self.pace.is_pause(self.now() - self._stretch.began)
 
