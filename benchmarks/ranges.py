@@ -37,7 +37,7 @@ print(
     f"Python {platform.python_version()}; best of {REPEATS} runs of {CALLS:,} calls, less the bare statement"
 )
 worst = measure("no framework imported")
-for framework in ("torch", "tensorflow"):
+for framework in ("torch", "jax", "tensorflow"):
     try:
         version = __import__(framework).__version__
     except ImportError:

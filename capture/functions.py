@@ -15,6 +15,7 @@ MOST_REMEMBERED = 50_000  # a program may make new code for ever
 _OUR_FOLDER = os.path.dirname(sys._getframe().f_code.co_filename) + os.sep
 _STANDARD_FOLDER = os.path.dirname(os.__file__)
 _PACKAGE_FOLDERS = ("site-packages", "dist-packages")
+_IMPORTS = "<frozen importlib"
 _GENERATED = ("torchinductor_", "__autograph_generated_")
 _RESUMED = re.compile(r"^torch_dynamo_resume_in_(.+)_at_\d+$")  # the rest of a function, after a graph break
 
@@ -67,7 +68,18 @@ def read_stack(frame: FrameType | None) -> Stack:
 
 
 def is_importing(stack: Stack) -> bool:
-    return any(function.path.startswith("<frozen importlib") for function, _ in stack)
+    return any(function.path.startswith(_IMPORTS) for function, _ in stack)
+
+
+def without_imported_libraries(stack: Stack) -> Stack:
+    """The frames of an import are many and all different, and say no more than its line does."""
+    first = None
+    for depth, (function, _) in enumerate(stack):
+        if function.owner == USER:
+            first = None
+        elif first is None and function.path.startswith(_IMPORTS):
+            first = depth
+    return stack if first is None else stack[: first + 1]
 
 
 def library_folders() -> list[str]:

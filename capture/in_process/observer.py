@@ -196,7 +196,8 @@ class Observer:
         """A change of state at once, and the run so far now and then."""
         progress, began = self._describe_progress(), time.monotonic()
         changed, self._progress = progress != self._progress, progress
-        if (changed and progress["done"]) or (began >= self._publish_at and not self.tracer.is_running()):
+        measuring = self.recorder.state is State.TIMING or self.tracer.is_running()
+        if (changed and progress["done"]) or (began >= self._publish_at and not measuring):
             news = {**progress, **self._describe(complete=False)}
             self._publish_at = began + max(PUBLISH_EVERY, (time.monotonic() - began) / PUBLISH_COST)
             return news

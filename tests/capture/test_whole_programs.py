@@ -209,3 +209,20 @@ def test_a_cupy_program_goes_to_nsys_or_is_told_to(tmp_path):
     done = run(tmp_path / "without", "--nsys", "no-such-nsys", "--", PYTHON, program)
     assert "--engine nsys" in done.stderr and "needs_nsys" in note_codes(tmp_path / "without")
     assert_blames(tmp_path / "without", "host_code")
+
+
+def test_a_pause_in_one_call_that_holds_pythons_lock_gets_its_line(tmp_path):
+    text = """
+import ctypes, time, torch
+def save_checkpoint():
+    ctypes.PyDLL(None).usleep(500_000)
+model = torch.nn.Identity()
+for step in range(1, 201):
+    time.sleep(0.005)
+    model(torch.ones(1))
+    if step % 20 == 0:
+        save_checkpoint()
+"""
+    run(tmp_path / "capture", "--", PYTHON, script(tmp_path, text))
+    pause = part_of(tmp_path / "capture", "checkpoint")
+    assert pause["count"] >= 7 and pause["place"]["line"] == 4

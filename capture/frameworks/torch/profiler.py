@@ -112,7 +112,7 @@ class TorchProfiler(Profiler):
 
     def export(self, stem: Path, unfinished_step: str | None) -> Path:
         plain, packed = stem.with_suffix(".json"), stem.with_suffix(".pt.trace.json.gz")
-        export, self._profile = self._profile.export_chrome_trace, None
+        export = self._profile.export_chrome_trace
         # The usual exporter writes "unknown" for a name outside ASCII, a script's path included.
         awkward = ranges.awkward_names or not all(
             map(ranges.is_plain, [os.getcwd(), *sys.path, *sys.argv[:1]])
@@ -121,6 +121,7 @@ class TorchProfiler(Profiler):
             export(str(plain), use_python_export=True)
         else:
             export(str(plain))
+        self._profile.profiler = None  # free its events now, and not in a collection during some later step
         renamed = {**self._renamed, **({unfinished_step: "whyidle.unfinished"} if unfinished_step else {})}
         _pack(plain, packed, renamed)
         plain.unlink()

@@ -39,7 +39,7 @@ def activity_of(stack: Stack, loop: Stack, serves: bool) -> Activity:
     shared = 0
     while shared < min(len(stack), len(loop)) and stack[shared][0] is loop[shared][0]:
         shared += 1
-    kinds = set() if is_importing(stack) else {_kind(function) for function, _ in stack[shared:]}
+    kinds = set() if is_importing(stack[shared:]) else {_kind(function) for function, _ in stack[shared:]}
     if CHECKPOINT in kinds:  # first, as trainers save from inside their validation
         return Activity(CHECKPOINT)
     if VALIDATION in kinds:

@@ -14,6 +14,8 @@ from .places import place_of, running_lines, usual_stack
 from .samples import Samples
 from .timeline import Timeline
 
+LONGEST_REACH = 150_000_000  # ns before the last step's end, for which a late sample may still speak
+
 
 class _Stretch:
     """The time since the last step's end, and what was seen in it."""
@@ -75,6 +77,7 @@ class Run:
         """A sample stands for the time since the last one, shared between the threads that make steps."""
         now = self.now()
         weight, self._sampled_until = now - self._sampled_until, now
+        weight = min(weight, now - self._stretch.began + LONGEST_REACH)
         for stack in workers:
             self._stretch.work.add(stack, weight / len(workers))
         for stack in everyone:

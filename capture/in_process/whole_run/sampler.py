@@ -10,7 +10,7 @@ import time
 from types import FrameType
 from typing import NamedTuple
 
-from ...functions import STANDARD, Stack, read_stack
+from ...functions import STANDARD, Stack, read_stack, without_imported_libraries
 from .activities import is_waiting
 
 # Python hands its lock to a waiting thread only after 5 ms, unless a C call gives it up first. So a plain
@@ -41,12 +41,14 @@ class Sampler:
         if self._calm >= CALM_SAMPLES and SHORT_SWITCH < usual < seconds:
             time.sleep(max(0, seconds - 1.2 * usual))
             self._shorten_switch()
-        time.sleep(max(0, due - time.perf_counter()))
+        left = due - time.perf_counter()
+        if left > 0:  # else a long call has held the lock, and its thread is still on that line
+            time.sleep(left)
         frames = _current_frames()
         self.restore_switch()
         frames.pop(threading.get_ident(), None)
         samples = [
-            ThreadSample(ident, read_stack(frame), _computes(frame))
+            ThreadSample(ident, without_imported_libraries(read_stack(frame)), _computes(frame))
             for ident, frame in list(frames.items())[-MOST_THREADS:]
         ]
         moved = sum(sample.stack != self._last.get(sample.ident) for sample in samples)

@@ -18,7 +18,7 @@ class Timeline:
         self._step_ends: list[int] = []
 
     def add_sample(self, now: int, weight: int, stack: Stack) -> None:
-        if not self._is_full() and not is_importing(stack):
+        if not self._is_full() and (self._step_ends or not is_importing(stack)):
             self._samples.append((now - weight, now, stack))
 
     def add_step(self, now: int, first: bool) -> None:
