@@ -12,7 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-PAIRS = 5
+PAIRS = 9
 TOLERANCE = 0.05
 # It prints its mean step over the last half of the run, which is well after the recording.
 LOOP = """
@@ -38,7 +38,7 @@ def step_ns(layers, steps, before=()):
 
 
 def measure(layers, steps):
-    """Medians of plain runs, of the captures' true step, and of the steps after the recording."""
+    """The step of each plain run, each capture's true step, and the step after each recording."""
     plain, true, after = [], [], []
     for _ in range(PAIRS):
         plain.append(step_ns(layers, steps))
@@ -51,16 +51,16 @@ def measure(layers, steps):
 
 
 def show(name, times, plain):
-    median = statistics.median(times)
-    error = median / statistics.median(plain) - 1
-    spread = f"{min(times) / 1e6:.3f} to {max(times) / 1e6:.3f}"
-    print(f"  {name:<22}{median / 1e6:7.3f} ms {error:+7.1%}   ({spread})")
+    """By the best run, since whatever else the machine does can only add time."""
+    error = min(times) / min(plain) - 1
+    spread = f"median {statistics.median(times) / 1e6:.3f}, worst {max(times) / 1e6:.3f}"
+    print(f"  {name:<22}{min(times) / 1e6:7.3f} ms {error:+7.1%}   ({spread})")
     return abs(error)
 
 
 layers = round(100 * 5e6 / step_ns(100, 200))
-print(f"Python {platform.python_version()}; {layers} layers; the median of {PAIRS} runs of each, in turn")
-plain, true, after = measure(layers, 1200)
+print(f"Python {platform.python_version()}; {layers} layers; the best of {PAIRS} runs of each, in turn")
+plain, true, after = measure(layers, 800)
 show("plain run", plain, plain)
 errors = [show("capture's true step", true, plain), show("after the recording", after, plain)]
 sys.exit(max(errors) > TOLERANCE)

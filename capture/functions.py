@@ -89,7 +89,9 @@ def library_folders() -> list[str]:
 
 def user_folder() -> str:
     """The script's folder; the working one for a notebook, `python -c`, or an installed program."""
-    script = getattr(sys.modules.get("__main__"), "__file__", None)
+    main = sys.modules.get("__main__")
+    # Python deletes `__file__` when the script ends, but not its loader.
+    script = getattr(main, "__file__", None) or getattr(getattr(main, "__loader__", None), "path", None)
     return os.path.dirname(os.path.abspath(script)) if script and _owner(script) == USER else os.getcwd()
 
 
