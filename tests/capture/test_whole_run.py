@@ -173,6 +173,13 @@ def test_the_place_is_the_innermost_function_with_a_large_share(inner, named):
     assert (place["function"], place["line"]) == (named, 7 if named == "inner" else 3)
 
 
+def test_a_function_that_a_trainer_calls_is_named_before_the_line_that_starts_the_trainer():
+    samples = Samples()
+    samples.add(stack(MAIN, f"{LIB}/trainer.py:learn:1", "/job/env.py:move:4"), 0.4)
+    samples.add(stack(MAIN, f"{LIB}/trainer.py:learn:2"), 0.6)
+    assert place_of(samples, with_text=False)["function"] == "move"
+
+
 def test_a_librarys_time_has_no_place():
     samples = Samples()
     samples.add(stack(f"{LIB}/tool/main.py:run:1"), 1)

@@ -6,7 +6,7 @@ from collections import Counter
 from typing import Any
 
 from ...functions import USER, Function, Stack
-from .samples import Samples
+from .samples import Key, Samples
 from .source import cell_of, class_of, text_of
 
 LARGE_SHARE = 0.3  # of the time, for an inner function to be named in place of its caller
@@ -16,55 +16,60 @@ _NAMELESS = ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>")  # their line
 
 def place_of(samples: Samples, with_text: bool) -> dict[str, Any] | None:
     """The innermost of the user's functions that holds a large share of the time, and its busiest line."""
-    total = samples.total()
-    stacks = [(_users(stack), weight) for stack, weight in samples.weights.items()]
-    found, depth = None, 0
-    while True:
-        callees: dict[Function, float] = {}
-        own_lines: dict[int, float] = {}
-        for stack, weight in stacks:
-            if len(stack) > depth:
-                callees[stack[depth][0]] = callees.get(stack[depth][0], 0) + weight
-            elif stack:
-                own_lines[stack[-1][1]] = own_lines.get(stack[-1][1], 0) + weight
-        callee = max(callees, key=callees.__getitem__, default=None)
-        if callee is None or callees[callee] < max([LARGE_SHARE * total, *own_lines.values()]):
-            break
-        stacks = [(stack, weight) for stack, weight in stacks if stack[depth:] and stack[depth][0] is callee]
-        found, depth = callee, depth + 1
-    if found is None or not total:
+    users = Samples()
+    for stack, weight in samples.weights.items():
+        users.add(_users(stack), weight)
+    path = _busiest_path(users, follow_line=True)
+    if not path:
         return None
-    lines: dict[int, float] = {}
-    for stack, weight in stacks:
-        lines[stack[depth - 1][1]] = lines.get(stack[depth - 1][1], 0) + weight
-    line = max(lines, key=lines.__getitem__)
+    function, line, weight = path[-1]
     return {
-        "file": found.file,
+        "file": function.file,
         "line": line,
-        "function": found.name,
-        "class": class_of(found),
-        "text": text_of(found, line) if with_text else None,
-        "cell": cell_of(found),
-        "share": round(sum(lines.values()) / total, 2),
+        "function": function.name,
+        "class": class_of(function),
+        "text": text_of(function, line) if with_text else None,
+        "cell": cell_of(function),
+        "share": round(weight / samples.total(), 2),
     }
 
 
 def usual_stack(samples: Samples) -> list[str]:
-    """Follows the busiest callee for as long as that holds a large share of the time."""
+    return [function.label(line) for function, line, _ in _busiest_path(samples, follow_line=False)]
+
+
+def _busiest_path(samples: Samples, follow_line: bool) -> list[tuple[Function, int, float]]:
+    """Each function with its busiest line and its time, down for as long as that is a large share.
+
+    With `follow_line`, it ends at a function that spends more on a line of its own than in any callee.
+    """
     least = LARGE_SHARE * samples.total()
-    path: list[str] = []
+    stacks = list(samples.weights.items())
+    path: list[tuple[Function, int, float]] = []
     while True:
         depth = len(path)
-        callees = samples.split(lambda stack, depth=depth: stack[depth][0] if stack[depth:] else None)  # type: ignore[misc]
-        callees.pop(None, None)
-        callee = max(callees, key=lambda function: callees[function].total(), default=None)
-        if callee is None or callees[callee].total() < least:
+        deeper = [(stack, weight) for stack, weight in stacks if len(stack) > depth]
+        callee, weight = _heaviest([(stack[depth][0], weight) for stack, weight in deeper])
+        if callee is None or weight < least:
             return path
-        samples = callees[callee]
-        lines: dict[int, float] = {}
-        for stack, weight in samples.weights.items():
-            lines[stack[depth][1]] = lines.get(stack[depth][1], 0) + weight
-        path.append(callee.label(max(lines, key=lines.__getitem__)))
+        inside = [(stack, weight) for stack, weight in deeper if stack[depth][0] is callee]
+        if follow_line and depth:
+            # The line that leads to the callee is no rival to it: that may be a trainer's `fit`.
+            leading = {stack[depth - 1][1] for stack, _ in inside}
+            own = [(stack[-1][1], weight) for stack, weight in stacks if len(stack) == depth]
+            if _heaviest([each for each in own if each[0] not in leading])[1] > weight:
+                return path
+        line, _ = _heaviest([(stack[depth][1], weight) for stack, weight in inside])
+        path.append((callee, line or 0, weight))
+        stacks = inside
+
+
+def _heaviest(weights: list[tuple[Key, float]]) -> tuple[Key | None, float]:
+    totals: dict[Key, float] = {}
+    for key, weight in weights:
+        totals[key] = totals.get(key, 0) + weight
+    key_of_most = max(totals, key=totals.__getitem__, default=None)
+    return (None, 0) if key_of_most is None or not totals[key_of_most] else (key_of_most, totals[key_of_most])
 
 
 def running_lines(counts: Samples, with_text: bool) -> list[dict[str, Any]]:
