@@ -14,53 +14,48 @@ from pathlib import Path
 
 PAIRS = 9
 TOLERANCE = 0.05
-# It prints its mean step over the last half of the run, which is well after the recording.
+# It prints its mean step in two stretches of 100: where whyidle times steps, and well after the recording.
 LOOP = """
 import sys, time, torch
-layers, steps = int(sys.argv[1]), int(sys.argv[2])
-model = torch.nn.Sequential(*[torch.nn.Linear(16, 16) for _ in range(layers)])
+model = torch.nn.Sequential(*[torch.nn.Linear(16, 16) for _ in range(int(sys.argv[1]))])
 optimizer = torch.optim.SGD(model.parameters(), lr=0.0)
-batch = torch.ones(4, 16)
-for step in range(steps):
-    if step == steps // 2:
-        began = time.perf_counter_ns()
+batch, ends = torch.ones(4, 16), []
+for _ in range(600):
     optimizer.zero_grad()
     model(batch).sum().backward()
     optimizer.step()
-print((time.perf_counter_ns() - began) / (steps - steps // 2))
+    ends.append(time.perf_counter_ns())
+print((ends[105] - ends[5]) / 100, (ends[-1] - ends[-101]) / 100)
 """
 ENVIRONMENT = {**os.environ, "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
 
 
-def step_ns(layers, steps, before=()):
-    command = [*before, sys.executable, "-c", LOOP, str(layers), str(steps)]
-    return float(subprocess.run(command, env=ENVIRONMENT, capture_output=True, check=True).stdout)
+def early_and_late(layers, before=()):
+    command = [*before, sys.executable, "-c", LOOP, str(layers)]
+    return [
+        float(word)
+        for word in subprocess.check_output(command, env=ENVIRONMENT, stderr=subprocess.DEVNULL).split()
+    ]
 
 
-def measure(layers, steps):
-    """The step of each plain run, each capture's true step, and the step after each recording."""
-    plain, true, after = [], [], []
-    for _ in range(PAIRS):
-        plain.append(step_ns(layers, steps))
-        with tempfile.TemporaryDirectory() as folder:
-            whyidle = [sys.executable, "-m", "whyidle.cli", "run", "-o", folder, "--"]
-            after.append(step_ns(layers, steps, whyidle))
-            (trace,) = json.loads(Path(folder, "capture.json").read_text())["traces"]
-            true.append(statistics.mean(trace["unprofiled_step_ns"]))
-    return plain, true, after
+def true_and_late(layers):
+    with tempfile.TemporaryDirectory() as folder:
+        _, late = early_and_late(layers, [sys.executable, "-m", "whyidle.cli", "run", "-o", folder, "--"])
+        (trace,) = json.loads(Path(folder, "capture.json").read_text())["traces"]
+    return statistics.mean(trace["unprofiled_step_ns"]), late
 
 
-def show(name, times, plain):
-    """By the best run, since whatever else the machine does can only add time."""
-    error = min(times) / min(plain) - 1
-    spread = f"median {statistics.median(times) / 1e6:.3f}, worst {max(times) / 1e6:.3f}"
-    print(f"  {name:<22}{min(times) / 1e6:7.3f} ms {error:+7.1%}   ({spread})")
+def compare(name, recorded, plain):
+    """By the best run of each, since whatever else the machine does can only add time."""
+    error = min(recorded) / min(plain) - 1
+    print(f"  {name:<22}{min(recorded) / 1e6:.2f} ms, plain {min(plain) / 1e6:.2f} ms: {error:+.1%}", end="")
+    print(f"   (worst runs: {max(recorded) / 1e6:.2f} and {max(plain) / 1e6:.2f} ms)")
     return abs(error)
 
 
-layers = round(100 * 5e6 / step_ns(100, 200))
+layers = round(100 * 5e6 / min(early_and_late(100)))
 print(f"Python {platform.python_version()}; {layers} layers; the best of {PAIRS} runs of each, in turn")
-plain, true, after = measure(layers, 800)
-show("plain run", plain, plain)
-errors = [show("capture's true step", true, plain), show("after the recording", after, plain)]
+runs = [(*early_and_late(layers), *true_and_late(layers)) for _ in range(PAIRS)]
+plain_early, plain_late, true, late = zip(*runs, strict=True)
+errors = [compare("capture's true step", true, plain_early), compare("after the recording", late, plain_late)]
 sys.exit(max(errors) > TOLERANCE)

@@ -6,7 +6,7 @@ import sys
 
 from ..frameworks import FRAMEWORKS
 from ..frameworks.interface import End
-from ..frameworks.torch.ranges import compiling
+from ..frameworks.torch.ranges import DYNAMO, compiling
 from . import nvtx
 
 STEP = "whyidle.step"
@@ -17,7 +17,7 @@ _LISTENERS = tuple((name, framework.listens) for name, framework in FRAMEWORKS.i
 
 def listening() -> bool:
     """The whole cost of a range that is off: keep it to a few look-ups."""
-    if compiling():
+    if DYNAMO in _modules and compiling():
         return False
     for name, listens in _LISTENERS:
         if name in _modules and listens():

@@ -8,6 +8,7 @@ from typing import Any
 
 from ..interface import End
 
+DYNAMO = "torch._dynamo.external_utils"
 go_to_nvtx = False  # while set, torch's profiler only forwards to NVTX, which gets our ranges directly
 awkward_names = False  # some range had a name that torch's usual exporter would damage
 
@@ -16,9 +17,10 @@ _modules: dict[str, Any] = sys.modules
 
 def listens() -> bool:
     try:
-        # The first is this thread's. Only the second knows of a profiler for all threads.
-        enabled = _modules["torch"]._C._autograd._profiler_enabled()
-        enabled = enabled or _modules["torch.autograd.profiler"].__dict__.get("_is_profiler_enabled", False)
+        # Unlike the call below, this knows of a profiler for all threads.
+        enabled = getattr(_modules["torch.autograd.profiler"], "_is_profiler_enabled", None)
+        if enabled is None:  # an older torch
+            enabled = _modules["torch"]._C._autograd._profiler_enabled()
     except (AttributeError, KeyError):  # another thread is still importing it
         return False
     return enabled and not go_to_nvtx
@@ -26,7 +28,7 @@ def listens() -> bool:
 
 def compiling() -> bool:
     """True while torch.compile traces the caller, which must then do nothing of its own."""
-    dynamo = _modules.get("torch._dynamo.external_utils")
+    dynamo = _modules.get(DYNAMO)
     if dynamo is None:
         return False
     ask = getattr(getattr(_modules["torch"], "compiler", None), "is_dynamo_compiling", None)
