@@ -13,7 +13,10 @@ _modules: dict[str, Any] = sys.modules
 
 def listens() -> bool:
     try:
-        return bool(_modules["jax._src.profiler"].TraceAnnotation.is_enabled())
+        profiler = _modules["jax._src.profiler"]
+        if profiler._profiler_server is None:  # asking XLA costs more, and only a server makes it necessary
+            return profiler._profile_state.profile_session is not None
+        return bool(profiler.TraceAnnotation.is_enabled())
     except (KeyError, AttributeError):  # it is still being imported
         return False
 
