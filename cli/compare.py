@@ -4,7 +4,7 @@ from pathlib import Path
 import click
 
 from whyidle.analyze import Trace, TraceError
-from whyidle.analyze.comparison import Comparison, Run, between
+from whyidle.analyze.comparison import Comparison, Run, between, gate
 from whyidle.analyze.storage.files import replacing
 from whyidle.cli.shared import PATH, default_html, protect, showing_progress, step_option, step_time_option
 from whyidle.reports import as_json
@@ -36,7 +36,7 @@ def _percent(_context: click.Context, _option: click.Parameter, text: str | None
     "allowed",
     metavar="PERCENT",
     callback=_percent,
-    help="Exit with code 1 if B takes over PERCENT more time than A.",
+    help="Exit with code 1 if B takes over PERCENT more time than A, or if the two cannot be compared.",
 )
 @step_option
 @step_time_option("--step-time-a", "a_ns", "a step of A")
@@ -86,14 +86,6 @@ def _load(path: Path, step: str | None, step_time_ns: int | None) -> Run:
 
 
 def _gate(result: Comparison, allowed: float) -> int:
-    """By the two times alone: a gate that excused noise would pass any slowdown of a noisy run."""
-    times = result.unprofiled or result
-    extra = 100 * (times.b_ns - times.a_ns) / max(times.a_ns, 1)
-    way = "less" if extra < 0 else "more"
-    message = f"B takes {abs(extra):.1f}% {way} time than A, and {allowed:g}% more is allowed."
-    if not result.comparable:
-        message += " The two may not be comparable; see the warnings."
-    elif times.within_noise and extra > allowed:
-        message += " That is within the noise; record more steps."
-    click.echo(f"Gate {'failed' if extra > allowed else 'passed'}: {message}", err=True)
-    return int(extra > allowed)
+    passed, reason = gate.check(result, allowed)
+    click.echo(f"Gate {'passed' if passed else 'failed'}: {reason}", err=True)
+    return 0 if passed else 1

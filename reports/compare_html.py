@@ -1,24 +1,29 @@
 """The page of `whyidle compare`."""
 
+import re
 from dataclasses import dataclass
 
 from whyidle.analyze.comparison import Comparison
+from whyidle.analyze.comparison.headline import SUBJECTS
 from whyidle.analyze.comparison.results import Part
+from whyidle.analyze.comparison.terms import TERMS
 from whyidle.reports import page
 
 MAX_ROWS = 200
+# Splitting by this makes every second piece a time, which must not part from its unit at a line's end.
+TIME = re.compile(r"(\b\d[\d.,]{0,20} [nmu]?s\b)")
 # Keys that a reader could not guess.
 SETTINGS = {
-    "speed_probe_ns": "Time for a fixed Python loop. More means a slower or busier core.",
-    "load": "Processes that wanted a core, on average.",
-    "cpu_quota": "The cores' worth of time that a container allows.",
-    "usable_cores": "Cores that the program may run on.",
-    "torch.default_device": "Set by torch.set_default_device, which slows every torch call.",
-    "torch.function_modes": "Each sends every torch call through Python.",
-    "torch.anomaly_detection": "Checks every op of the backward pass, slowly.",
-    "env.CUDA_LAUNCH_BLOCKING": "At 1, the CPU waits for every kernel.",
+    "speed_probe_ns": "The nanoseconds that a fixed Python loop takes. More means a slower or busier CPU.",
+    "load": "How many processes wanted a CPU core, on average.",
+    "cpu_quota": "How many cores' worth of time the container allows.",
+    "usable_cores": "How many CPU cores the program may run on.",
+    "torch.default_device": "torch.set_default_device sets this, and slows every torch call.",
+    "torch.function_modes": "Each mode sends every torch call through Python.",
+    "torch.anomaly_detection": "This checks every op of the backward pass, which is slow.",
+    "env.CUDA_LAUNCH_BLOCKING": "When this is 1, the CPU waits for every kernel.",
     "nvidia_smi.throttled_by": "Why the GPU lowered its clock.",
-    "nvidia_smi.other_processes": "Other programs on the GPUs.",
+    "nvidia_smi.other_processes": "The other programs that were using the GPUs.",
 }
 
 
@@ -32,15 +37,18 @@ class Stride:
 
 
 def render(c: Comparison) -> str:
-    walk, at = [], c.a_ns
-    for part in c.parts:
+    walk, at = [], c.judged.a_ns
+    for part in c.judged.parts:
         if part.a_ns != part.b_ns:
             walk.append(Stride(part, at, at := at + part.b_ns - part.a_ns))
     return page.render(
         "compare.html",
         c=c,
+        headline=TIME.split(c.headline),
         walk=walk,
-        reach=max(c.a_ns, 1, *(stride.end_ns for stride in walk)),
+        reach=max(c.judged.a_ns, 1, *(stride.end_ns for stride in walk)),
+        subject=SUBJECTS[c.judged.basis],
+        TERMS=TERMS,
         MAX_ROWS=MAX_ROWS,
         SETTINGS=SETTINGS,
     )

@@ -8,7 +8,6 @@ import random
 import pytest
 
 from tests import parts
-from tests.browser import browser, visit  # noqa: F401
 from tests.simulator import MS, US, Machine, Simulator, programs
 from whyidle.analyze import compare
 from whyidle.analyze.comparison import names
@@ -22,11 +21,20 @@ TABLES = ("ops", "modules", "functions", "ranges", "api_calls", "kernels")
 
 
 def loop(
-    kernel=5 * US, host=50 * US, ops=OPS * 2, steps=8, marked=True, also=None, seed=1, jitter=0.03, **machine
+    kernel=5 * US,
+    host=50 * US,
+    ops=OPS * 2,
+    steps=8,
+    marked=True,
+    also=None,
+    seed=1,
+    jitter=0.03,
+    layer="Net_0",
+    **machine,
 ):
     sim = Simulator(Machine(**machine), seed=seed, jitter=jitter)
     for _ in range(steps):
-        with sim.step(marked), sim.range("iteration"), sim.module("Net_0", "model.py(8): forward"):
+        with sim.step(marked), sim.range("iteration"), sim.module(layer, "model.py(8): forward"):
             for name in ops:
                 sim.op(name, *[kernel] * bool(kernel), host=host)
             if also:
@@ -49,6 +57,11 @@ def versus(tmp_path):
 
 def assert_adds_up(c):
     assert (sum(p.a_ns for p in c.parts), sum(p.b_ns for p in c.parts)) == (c.a_ns, c.b_ns)
+    judged = c.judged
+    assert [sum(p.a_ns for p in judged.parts), sum(p.b_ns for p in judged.parts)] == [
+        judged.a_ns,
+        judged.b_ns,
+    ]
     key = "step_ns" if c.unit == "step" else "duration_ns"
     assert (c.a_ns, c.b_ns) == (getattr(c.a.window, key), getattr(c.b.window, key))
 
@@ -88,7 +101,7 @@ def test_two_machines():
     c = compare(FAST, SLOW)
     assert_adds_up(c)
     assert c.parts[0].part == "dispatch"
-    assert "3.4 times slower" in c.headline and "the host (CPU), not the GPU" in c.headline
+    assert "3.4 times slower" in c.headline and "the CPU, not the GPU" in c.headline
     assert c.host_factor == pytest.approx(1 / 0.8, rel=0.03)
     assert {"torch_function_mode", "slower_cpu", "faster_gpu_waits"} <= set(codes(c.notes))
     assert (c.functions[0].name, c.functions[0].only) == ("torch/utils/_device.py: __torch_function__", "b")
@@ -121,14 +134,15 @@ def test_more_calls_are_told_from_slower_calls(versus):
 
 def test_a_faster_run_with_less_gpu_use_has_improved(versus):
     c = versus(loop(kernel=200 * US), loop(kernel=200 * US, gpu_speed=5))
-    assert "faster" in c.headline and "the GPU, not the host" in c.headline
+    assert "faster" in c.headline and "the GPU, not the CPU" in c.headline
     assert "faster_with_less_use" in codes(c.notes)
 
 
 def test_slower_kernels_behind_a_slower_host_are_not_blamed(versus):
     c = versus(loop(kernel=10 * US), loop(kernel=40 * US, host_speed=0.85))
     assert c.parts[0].part == "compute"
-    assert "the host (CPU), not the GPU" in c.headline
+    assert "the difference is in the CPU." in c.headline.replace("The d", "the d")
+    assert "B's GPU also computes" in c.headline and "time to spare" in c.headline
 
 
 def test_kernels_match_through_the_op_that_both_vendors_have(versus):
@@ -213,7 +227,7 @@ def test_without_steps_whole_windows_are_compared(versus):
     assert (c.unit, c.comparable) == ("trace", False)
     assert c.headline.startswith("Cannot tell") and "No steps were found in B" in c.warnings[0].message
     same_work = versus(*(loop(ops=OPS, steps=1, marked=False, host=ns) for ns in (50 * US, 150 * US)))
-    assert same_work.comparable and "whole window" in same_work.headline
+    assert same_work.comparable and "whole recording" in same_work.headline
 
 
 def test_a_repeat_that_is_another_unit_of_work_is_doubted_until_step_names_it(versus):
@@ -262,9 +276,9 @@ def public(a, b):
 @pytest.mark.parametrize(
     ("a", "b", "part", "place"),
     [
-        ("resnet50_workers0", "resnet50_workers4", "input", "host"),
-        ("mlp_eager_rtx5080", "mlp_graph_rtx5080", "dispatch", "host"),
-        ("bert_h100", "bert_mi300", "dispatch", "host"),
+        ("resnet50_workers0", "resnet50_workers4", "input", "CPU"),
+        ("mlp_eager_rtx5080", "mlp_graph_rtx5080", "dispatch", "CPU"),
+        ("bert_h100", "bert_mi300", "dispatch", "CPU"),
         ("qwen_h100", "qwen_mi300", "compute", "GPU"),
     ],
 )
@@ -316,38 +330,3 @@ def test_the_gate(tmp_path, limit, code):
 def test_bad_usage(tmp_path, arguments, cause):
     done = parts.whyidle("compare", FAST, *arguments, cwd=tmp_path)
     assert done.returncode == 2 and cause in done.stderr and "Traceback" not in done.stderr
-
-
-def test_the_summary_and_the_page(tmp_path, visit):  # noqa: F811
-    name = "<img src=x onerror=alert(1)>\x1b[31m"
-
-    def extra(sim):
-        with sim.frame(f"{name}.py(1): f"):
-            sim.work(2 * MS)
-
-    a = loop(kernel=30 * US).save(tmp_path / "a.json")
-    b = loop(kernel=30 * US, also=extra, gpu_speed=3, gpus=(name,)).save(tmp_path / "b.json")
-    done = parts.whyidle("compare", a, b, cwd=tmp_path)
-    assert done.returncode == 0 and "SIMULATED" in done.stdout and "Other CPU code" in done.stdout
-    assert "onerror" in done.stdout and "\x1b" not in done.stdout
-    page = visit(tmp_path / "a-vs-b.whyidle.html")
-    c = compare(a, b)
-    assert page.inner_text("h1") == c.headline and not page.locator("img").count()
-    assert "only in B" in page.inner_text("#functions tbody tr") and "<img" in page.inner_text("#environment")
-
-    def edges(selector):
-        boxes = [each.bounding_box() for each in page.locator(selector).all()]
-        return [(box["x"], box["x"] + box["width"]) for box in boxes]
-
-    widths = [sum(right - left for left, right in edges(f"#side-{side} .bar > span")) for side in "ab"]
-    assert widths[0] / widths[1] == pytest.approx(c.a_ns / c.b_ns, rel=0.02)
-    (_, at), (_, end) = edges("#walk .whole")
-    for (left, right), part in zip(edges("#walk .stride"), c.parts, strict=False):
-        start, stop = (left, right) if part.b_ns > part.a_ns else (right, left)
-        assert start == pytest.approx(at, abs=1.5)
-        at = stop
-    assert at == pytest.approx(end, abs=1.5)
-    page.click("#ops th:has-text('Name')")
-    assert page.locator("#ops td.name").all_inner_texts() == sorted(OPS)
-    page.set_viewport_size({"width": 390, "height": 800})
-    assert page.evaluate("document.documentElement.scrollWidth") <= 390

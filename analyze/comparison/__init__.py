@@ -2,8 +2,18 @@
 
 from dataclasses import replace
 
-from whyidle.analyze.comparison import caveats, environment, names, parts, story, unprofiled
-from whyidle.analyze.comparison.results import Comparison, Side
+from whyidle.analyze.comparison import (
+    basis,
+    blame,
+    caveats,
+    environment,
+    headline,
+    labels,
+    names,
+    notes,
+    parts,
+)
+from whyidle.analyze.comparison.results import Comparison, Judged, Side, TrueTimes
 from whyidle.analyze.comparison.run import Run
 from whyidle.analyze.parts import BUSY
 from whyidle.analyze.results import MAX_ROWS
@@ -24,51 +34,59 @@ def between(a: Run, b: Run) -> Comparison:
     by_step = bool(a.report.steps and b.report.steps)
     if by_step:
         a, b = (replace(run, units=len(run.report.steps)) for run in (a, b))
-    a_samples, b_samples = parts.samples(a, by_step), parts.samples(b, by_step)
-    split = parts.split(a_samples, b_samples)
-    a_ns, b_ns = sum(part.a_ns for part in split), sum(part.b_ns for part in split)
-    noise = parts.noise(parts.totals(a_samples), parts.totals(b_samples))
+    median = parts.by_median(parts.samples(a, by_step), parts.samples(b, by_step))
+    judged = basis.choose(a, b, by_step)
+    blamed = blame.assign(judged, a, b)
+    kernels = names.kernel_changes(a, b)
     settings = environment.profiler_differences(a, b)
-    doubt, warnings = caveats.check(a, b, by_step, settings)
+    doubt, warnings = caveats.check(a, b, judged, kernels, settings)
     tables = {table: names.host_changes(kind, a, b) for table, kind in HOST_TABLES.items()}
     # An op on the CPU includes its arithmetic, and one on a GPU does not.
     alike = (a.device is None) == (b.device is None)
     calls = tables["ops"] or tables["ranges"] + tables["api_calls"]
+    a_name, b_name = labels.of_paths(a.report.trace, b.report.trace)
     result = Comparison(
         schema=SCHEMA,
         unit="step" if by_step else "trace",
-        a_ns=a_ns,
-        b_ns=b_ns,
+        a_ns=median.a_ns,
+        b_ns=median.b_ns,
         headline="",
         comparable=doubt is None,
-        noise_ns=noise,
-        within_noise=None if noise is None else abs(b_ns - a_ns) <= noise,
+        noise_ns=median.noise_ns,
+        within_noise=median.within_noise,
         host_factor=names.common_factor(calls) if alike else None,
         notes=[],
         warnings=warnings,
-        parts=split,
-        environment=[],
-        a=_side(a, sum(part.a_ns for part in split if part.part in BUSY)),
-        b=_side(b, sum(part.b_ns for part in split if part.part in BUSY)),
-        kernels=names.kernel_changes(a, b),
+        parts=median.parts,
+        environment=environment.machine_differences(a, b, gpu_first=blamed.places[:1] == ["gpu"]) + settings,
+        a=_side(a, a_name, sum(part.a_ns for part in median.parts if part.part in BUSY)),
+        b=_side(b, b_name, sum(part.b_ns for part in median.parts if part.part in BUSY)),
+        kernels=kernels,
         ops=tables["ops"],
         modules=tables["modules"],
         functions=tables["functions"],
         ranges=tables["ranges"],
         api_calls=tables["api_calls"],
+        unprofiled=_true_times(judged, a, b),
+        judged=judged,
+        # Whatever a trace lacks, it is no slower than itself.
+        doubt=doubt if any(part.a_ns != part.b_ns for part in judged.parts) else None,
     )
-    judged = unprofiled.restate(result, a, b) or result
-    result.unprofiled = judged.unprofiled
-    places = parts.places(judged.parts, a, b)
-    result.environment = environment.machine_differences(a, b, gpu_first=places[:1] != ["host"]) + settings
-    result.headline = story.headline(judged, places, doubt)
-    result.notes = story.notes(result, a, b)
+    result.headline = headline.write(result, blamed, a, b)
+    result.notes = notes.collect(result, a, b)
     for table in (*HOST_TABLES, "kernels"):
         del getattr(result, table)[MAX_ROWS:]
     return result
 
 
-def _side(run: Run, busy_ns: int) -> Side:
+def _true_times(judged: Judged, a: Run, b: Run) -> TrueTimes | None:
+    if judged.basis != "unprofiled":
+        return None
+    rough = any(run.report.unprofiled and run.report.unprofiled.rough for run in (a, b))
+    return TrueTimes(judged.a_ns, judged.b_ns, bool(judged.within_noise), rough)
+
+
+def _side(run: Run, name: str, busy_ns: int) -> Side:
     report = run.report
     return Side(
         trace=report.trace,
@@ -79,4 +97,6 @@ def _side(run: Run, busy_ns: int) -> Side:
         window=report.window,
         verdict=report.verdict,
         steps_ns=[step.duration_ns for step in report.steps],
+        name=name,
+        first_finding=report.findings[0] if report.findings else None,
     )

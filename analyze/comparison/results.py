@@ -3,9 +3,10 @@
 Figures are per step when the unit is "step", and per window when it is "trace".
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from whyidle.analyze.results import Notice, Verdict, Window
+from whyidle.analyze.parts import BUSY
+from whyidle.analyze.results import Finding, Notice, Verdict, Window
 
 
 @dataclass
@@ -18,11 +19,13 @@ class Side:
     window: Window
     verdict: Verdict
     steps_ns: list[int]
+    name: str = ""  # the part of its path that the other side's lacks
+    first_finding: Finding | None = None
 
 
 @dataclass
 class Part:
-    """A cause of idle time, or compute, copy or collective time, in each side's median step."""
+    """A cause of idle time, or compute, copy or collective time."""
 
     part: str
     a_ns: int
@@ -73,6 +76,30 @@ class TrueTimes:
 
 
 @dataclass
+class Judged:
+    """The two times that the headline, the gate, the summary and the page all use."""
+
+    basis: str = "window"  # or unprofiled, mean or median: which step stands for each side
+    a_ns: int = 0
+    b_ns: int = 0
+    noise_ns: int | None = None
+    within_noise: bool | None = None
+    parts: list[Part] = field(default_factory=list)  # by the ids of terms.TERMS, largest change first
+
+    @property
+    def fits_names(self) -> bool:
+        """Whether the tables of ops, functions and kernels measure this same step."""
+        return self.basis in ("mean", "window")
+
+    @property
+    def gpu_work_changed(self) -> bool:
+        """Whether the time that the GPU is busy changed mostly in parts that are not within noise."""
+        busy = [part for part in self.parts if part.part in BUSY]
+        clear = sum(abs(part.b_ns - part.a_ns) for part in busy if not part.within_noise)
+        return 2 * clear > sum(abs(part.b_ns - part.a_ns) for part in busy)
+
+
+@dataclass
 class Comparison:
     schema: int
     unit: str
@@ -85,7 +112,7 @@ class Comparison:
     host_factor: float | None  # B's time per host op over A's, if nearly all ops share one factor
     notes: list[Notice]
     warnings: list[Notice]
-    parts: list[Part]  # largest change first
+    parts: list[Part]  # of the median steps, largest change first
     environment: list[Setting]  # most relevant first
     a: Side
     b: Side
@@ -96,3 +123,5 @@ class Comparison:
     api_calls: list[Change]
     kernels: list[KernelChange]  # device time
     unprofiled: TrueTimes | None = None  # if both are known; the headline is then about these
+    judged: Judged = field(default_factory=Judged)
+    doubt: str | None = None  # why the two are not comparable, as the end of a sentence

@@ -1,12 +1,15 @@
 """All that a comparison needs of one trace, so that only one is loaded at a time."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, TypedDict
 
 from whyidle.analyze import selection
 from whyidle.analyze.results import Device, Report
 from whyidle.analyze.storage.database import Database
+
+# What torch.compile puts around the code that it made.
+COMPILED = ("Torch-Compiled Region", "CompiledFunction", "## Call Compiled")
 
 
 class Cost(NamedTuple):
@@ -38,6 +41,8 @@ class Run:
     launched: list[Launched]
     uploaded_bytes: int
     units: int = 1  # what totals are divided by: the steps, if both sides have them
+    marks_loading: bool = False
+    own_functions: set[str] = field(default_factory=set)
 
     @classmethod
     def of(cls, db: Database, report: Report) -> "Run":
@@ -45,8 +50,24 @@ class Run:
         for kind, name, calls, ns in db.ask("comparison/run.host_costs").fetchall():
             host[kind][name] = Cost(calls, ns)
         [(uploaded,)] = db.ask("comparison/run.uploaded_bytes").fetchall()
-        return cls(report, host, db.rows(Launched, "comparison/run.launched"), uploaded)
+        [(marks_loading,)] = db.ask("comparison/run.marks_loading").fetchall()
+        return cls(
+            report,
+            host,
+            db.rows(Launched, "comparison/run.launched"),
+            uploaded,
+            marks_loading=marks_loading,
+            own_functions={name for (name,) in db.ask("comparison/run.own_functions").fetchall()},
+        )
 
     @property
     def device(self) -> Device | None:
         return selection.busiest(self.report)
+
+    @property
+    def replays_graph(self) -> bool:
+        return any("GraphLaunch" in name for name in self.host["api"])
+
+    @property
+    def is_compiled(self) -> bool:
+        return any(name.startswith(COMPILED) for name in (*self.host["op"], *self.host["range"]))

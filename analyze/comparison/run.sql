@@ -4,6 +4,7 @@
 -- name: host_costs
 -- Python frames count only on threads that drive the device: a thread that sleeps in the background would
 -- seem to get slower whenever the step does.
+-- The built-in functions that the recorder calls are not the program's.
 WITH driving AS (
     SELECT main_thread() AS thread
     UNION SELECT thread FROM work WHERE device = focus_device()
@@ -25,6 +26,7 @@ SELECT CASE WHEN role = 'module' THEN 'module' WHEN kind = 'python' THEN 'functi
 FROM stacks
 WHERE calls > 0 AND role <> 'ours' AND kind IN ('op', 'range', 'api', 'python')
     AND (kind <> 'python' OR stack_id IN (SELECT stack_id FROM host_spans WHERE thread IN (FROM driving)))
+    AND NOT (role = 'builtin' AND coalesce(parent_id IN (SELECT stack_id FROM stacks WHERE role = 'ours'), false))
 GROUP BY ALL;
 
 -- name: launched
@@ -49,3 +51,11 @@ FROM launched LEFT JOIN around USING (stack_id) GROUP BY ALL;
 -- name: uploaded_bytes
 SELECT coalesce(sum(bytes), 0) FROM window_work JOIN work_names USING (kind, name_id)
 WHERE to_device AND device = focus_device();
+
+-- name: marks_loading
+SELECT EXISTS (FROM labels WHERE role = 'input');
+
+-- name: own_functions
+-- The user's own functions, without their folders and lines, which change from one version to the next.
+SELECT DISTINCT regexp_replace(name, '^.*[/\\]|\(-?\d+\)', '', 'g')
+FROM stacks WHERE calls > 0 AND kind = 'python' AND role = 'user';

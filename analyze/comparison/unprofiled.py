@@ -1,45 +1,70 @@
 """The comparison of two programs as they run with no profiler, where both true step times are known."""
 
-from dataclasses import replace
+import math
+from collections import Counter
 
 from whyidle.analyze import selection
 from whyidle.analyze.comparison import parts
-from whyidle.analyze.comparison.results import Comparison, TrueTimes
+from whyidle.analyze.comparison.results import Judged
 from whyidle.analyze.comparison.run import Run
-from whyidle.analyze.results import Unprofiled, WholeRun
+from whyidle.analyze.parts import BUSY
+from whyidle.analyze.results import WholeRun
 
 # Two timings of one program differ by this much, however even its recorded steps are.
 LEAST_NOISE = 0.03
+# Up to this much, a run's steps are longer than the timed ones by chance, and of the same make-up.
+DRIFT = 0.1
 
 
-def restate(recorded: Comparison, a: Run, b: Run) -> Comparison | None:
-    """`recorded` with the true times, and their parts, in place of the median steps."""
-    first, second = a.report.unprofiled, b.report.unprofiled
-    if first is None or second is None:
-        return None
-    split = parts.split([_mean_step(first, a.report.run)], [_mean_step(second, b.report.run)])
-    a_ns, b_ns = sum(part.a_ns for part in split), sum(part.b_ns for part in split)
-    noise_share = max((recorded.noise_ns or 0) / max(recorded.a_ns, recorded.b_ns, 1), LEAST_NOISE)
-    noise = round(noise_share * min(a_ns, b_ns))
-    times = TrueTimes(a_ns, b_ns, abs(b_ns - a_ns) <= noise, first.rough or second.rough)
-    return replace(
-        recorded,
-        a_ns=a_ns,
-        b_ns=b_ns,
-        parts=split,
-        noise_ns=noise,
-        within_noise=times.within_noise,
-        unprofiled=times,
-    )
+def judge(
+    a: dict[str, int], b: dict[str, int], a_recorded: parts.Steps, b_recorded: parts.Steps, timed: int
+) -> Judged:
+    """The recorded steps tell how much a step varies. A mean over more steps varies less."""
+    recorded = parts.by_median(a_recorded, b_recorded)
+    shorter = min(sum(a.values()), sum(b.values()))
+    scale = shorter / max(recorded.a_ns, recorded.b_ns, 1)
+    scale *= math.sqrt(min(min(len(a_recorded), len(b_recorded)) / timed, 1))
+    varies = parts.margins(a_recorded, b_recorded, parts.noise)
+    noise = {part: round(max(scale * varies.get(part, 0), parts.LEAST_NOISE * shorter)) for part in a | b}
+    noise[parts.TOTAL] = round(max(scale * varies.get(parts.TOTAL, 0), LEAST_NOISE * shorter))
+    return parts.side_by_side("unprofiled", Counter(a), Counter(b), noise)
 
 
-def _mean_step(step: Unprofiled, run: WholeRun | None) -> dict[str, int]:
+def timed_steps(a: Run, b: Run) -> int:
+    """How many steps stand behind the less certain of the two true times."""
+    return max(min(whole.steps if (whole := _whole_run(run)) else run.units for run in (a, b)), 1)
+
+
+def mean_step(run: Run) -> dict[str, int]:
     """By the whole run's clock where there is one, as the timed steps may have missed the slow ones."""
-    times = selection.step_parts(step)
-    if step.source == "given" or run is None or not run.mean_step_ns:
+    assert run.report.unprofiled
+    times = selection.step_parts(run.report.unprofiled)
+    if (whole := _whole_run(run)) is None:
         return times
-    paused = sum(part.ns for part in run.parts if part.part == "pause") // max(run.steps - 1, 1)
-    working = max(run.mean_step_ns - paused, 0)
-    scaled = {part: ns * working // step.step_ns for part, ns in times.items()}
-    scaled["host_code"] += run.mean_step_ns - sum(scaled.values())  # the pauses, and what rounding lost
-    return scaled
+    pauses: Counter[str] = Counter()
+    for part in whole.parts:
+        if part.part == "pause":
+            kind = part.kind if part.kind in ("checkpoint", "validation", "waiting") else "pause"
+            pauses[kind] += part.ns // max(whole.steps - 1, 1)
+    working = max((whole.mean_step_ns or 0) - pauses.total(), 0)
+    return _stretch(times, working) | pauses
+
+
+def _whole_run(run: Run) -> WholeRun | None:
+    step, whole = run.report.unprofiled, run.report.run
+    return whole if step and step.source != "given" and whole and whole.mean_step_ns else None
+
+
+def _stretch(times: dict[str, int], length: int) -> dict[str, int]:
+    """A step's parts, made to add up to another length."""
+    timed = sum(times.values())
+    if length > (1 + DRIFT) * timed:
+        return times | {"slow_steps": length - timed}
+    # The same kernels take the same time, so it is the waits that vary, if they are long enough to.
+    waits = {part: ns for part, ns in times.items() if part not in BUSY}
+    varying = waits if sum(waits.values()) > abs(length - timed) else times
+    before = sum(varying.values())
+    after = before + length - timed
+    result = times | {part: ns * after // max(before, 1) for part, ns in varying.items()}
+    result[max(result, key=lambda part: result[part])] += length - sum(result.values())  # lost to rounding
+    return result

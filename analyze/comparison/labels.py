@@ -1,0 +1,42 @@
+"""Short names for two runs, from the part of their paths that differs."""
+
+import re
+
+EXTENSION = re.compile(r"(\.(pt|trace|json|gz|sqlite|nsys-rep|xplane|pb|db|duckdb))+$", re.IGNORECASE)
+WORD = re.compile(r"[^\W_]+|[\W_]+")
+# A name of this length is read at a glance, and its shared words help to recognise it.
+SHORT = 24
+
+
+def of_paths(a: str, b: str) -> tuple[str, str]:
+    """`runs/before/trace.json` and `runs/after/trace.json` are `before` and `after`."""
+    old, new = ([piece for piece in re.split(r"[/\\]", path) if piece] or [path] for path in (a, b))
+    if old == new:
+        return _stem(old[-1]), _stem(new[-1])
+    old, new = _differing(old, new)
+    stems = [*old[:-1], _stem(old[-1])], [*new[:-1], _stem(new[-1])]
+    if stems[0] != stems[1]:
+        old, new = _differing(*stems)
+    if len(old) == len(new):
+        pairs = [(one, other) for one, other in zip(old, new, strict=True) if one != other]
+        old, new = [one for one, _ in pairs], [other for _, other in pairs]
+    elif old[-1] != new[-1]:  # they lie in unrelated folders
+        old, new = old[-1:], new[-1:]
+    one, other = "/".join(old), "/".join(new)
+    if max(len(one), len(other)) <= SHORT:
+        return one, other
+    old, new = _differing(WORD.findall(one), WORD.findall(other))
+    words = "".join(old).strip("_-./ "), "".join(new).strip("_-./ ")
+    return words if all(words) and words[0] != words[1] else (one, other)
+
+
+def _differing(a: list[str], b: list[str]) -> tuple[list[str], list[str]]:
+    """Both without the start and the end that they share. Neither is left empty."""
+    for end, rest in ((-1, slice(-1)), (0, slice(1, None))):
+        while min(len(a), len(b)) > 1 and a[end] == b[end]:
+            a, b = a[rest], b[rest]
+    return a, b
+
+
+def _stem(name: str) -> str:
+    return EXTENSION.sub("", name) or name
