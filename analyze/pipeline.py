@@ -75,4 +75,5 @@ def run(db: Database, name: str, request: Request, progress: Progress) -> Report
         gpu_work=device_work.gpu_work,
         collectives=device_work.collectives,
         run=found.run,
+        replay_matches=not evidence.replay_is_rough,
     )

@@ -97,6 +97,10 @@ class Op:
     blocked_ns: int
     device_ns: int
     idle_ns: int
+    cpu_ns: int = 0  # these two are the host times without sleeping, or waiting for another thread
+    self_cpu_ns: int = 0
+    caller: str | None = None  # where most of its time is called from
+    callers: int = 0  # how many such places there are
 
 
 @dataclass
@@ -153,6 +157,12 @@ class Place:
 
 
 @dataclass
+class Stretch:
+    start_ns: int
+    duration_ns: int
+
+
+@dataclass
 class Finding:
     id: str
     title: str
@@ -164,6 +174,7 @@ class Finding:
     basis: str  # what the saving assumes
     place: Place
     share: float = 0.0  # the part of the step that the fix would save
+    example: Stretch | None = None  # one moment in the window at which it can be seen
 
 
 @dataclass
@@ -319,6 +330,7 @@ class Report:
     collectives: list[Collective] = field(default_factory=list)
     job: Job | None = None  # for a folder of ranks; all else is then about the first of them
     run: WholeRun | None = None  # only a capture knows it
+    replay_matches: bool = True  # if not, the trace has waits that `what_if` leaves out
 
     def __post_init__(self) -> None:
         self._origin: dict[str, Any] = {}  # the arguments with which `Trace` made it

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from whyidle.analyze.parts import CAUSES
 from whyidle.analyze.results import Device, Finding, Report, Unprofiled, WholeRun
 
 PAUSE_FINDINGS = ("validation", "checkpoints", "slow_batches", "pause")
@@ -46,3 +47,16 @@ def measured_against(report: Report, finding: Finding) -> str:
     """What a finding's share is a share of. Where pauses matter, a step is not all of the time."""
     pauses = [each for each in report.findings if each.id in PAUSE_FINDINGS]
     return "a step" if pauses and finding not in pauses else "the time"
+
+
+def is_truncated(report: Report) -> bool:
+    """What looks idle in such a trace may be missing data, so no gain is promised."""
+    return any(warning.code == "truncated" for warning in report.warnings)
+
+
+def idle_share(report: Report) -> float | None:
+    """Of the busiest device, without the profiler if that is known. None if there is no device."""
+    if busiest(report) is None:
+        return None
+    times = program_parts(report)
+    return sum(ns for part, ns in times.items() if part in CAUSES) / max(sum(times.values()), 1)

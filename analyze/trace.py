@@ -31,6 +31,7 @@ TABLES = (
     "grids",
     "idle_causes",
     "kernels",
+    "module_types",
     "modules",
     "op_inputs",
     "ops",

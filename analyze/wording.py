@@ -1,5 +1,9 @@
 """Numbers and names as a person reads them."""
 
+import string
+
+WORD = string.ascii_letters + string.digits
+
 
 def duration(ns: float) -> str:
     for unit, size in (("s", 1e9), ("ms", 1e6), ("us", 1e3)):
@@ -26,8 +30,17 @@ def size(number: float) -> str:
 
 
 def brief(name: str, limit: int = 100) -> str:
-    """A name cut in the middle, since a frame's file and function come last."""
-    return name if len(name) <= limit else f"{name[: limit // 3]}...{name[-2 * limit // 3 :]}"
+    """A name with words left out of its middle, since a frame's file and function come last."""
+    if len(name) <= limit:
+        return name
+    head_end, tail_start = limit // 3, len(name) + -2 * limit // 3
+    head, tail = name[:head_end], name[tail_start:]
+    # A piece of a word goes too, unless there is nothing else.
+    whole_head = head.rstrip(WORD) if name[head_end] in WORD else head
+    whole_tail = tail.lstrip(WORD) if name[tail_start - 1] in WORD else tail
+    if not (whole_head + whole_tail).strip(string.punctuation + " "):
+        return f"{head}...{tail}"
+    return f"{whole_head.rstrip('.')}...{whole_tail.lstrip('.')}"
 
 
 def listing(names: list[str], limit: int = 8) -> str:

@@ -68,8 +68,9 @@ def _summarise(
         outcomes = (
             cluster.run(todo, scheduler, jobs) if scheduler else local.run(todo, jobs or local.default_jobs())
         )
-        interval = 0.1 if sys.stderr.isatty() else 5  # in a log file, each redraw adds a line
-        progress = tqdm(total=len(files), initial=reused, unit="trace", leave=False, mininterval=interval)
+        progress = tqdm(
+            total=len(files), initial=reused, unit="trace", leave=False, disable=not sys.stderr.isatty()
+        )
         with progress, contextlib.closing(outcomes):
             for path, (summary, html) in outcomes:
                 folder.keep(Path(path), stamps[Path(path)], summary, html)

@@ -6,8 +6,14 @@ import click
 from whyidle.analyze import Trace
 from whyidle.analyze.storage.files import replacing
 from whyidle.cli.shared import PATH, default_html, open_trace, protect, step_time_option, window_options
-from whyidle.reports import as_json
+from whyidle.reports import as_json, gate
 from whyidle.reports.text import printable
+
+
+def _percentage(_context: click.Context, _option: click.Parameter, number: float | None) -> float | None:
+    if number is not None and not 0 <= number <= 100:
+        raise click.BadParameter("give a number from 0 to 100")
+    return number
 
 
 @click.command("report")
@@ -24,11 +30,25 @@ from whyidle.reports.text import printable
 @click.option(
     "--perfetto", type=PATH, metavar="FILE", help="Also write a Chrome trace with a track of idle causes."
 )
+@click.option(
+    "--fail-if-idle",
+    "allowed",
+    type=float,
+    callback=_percentage,
+    metavar="PERCENT",
+    help="Exit with 1 if the GPU is idle for more than this share of the time, or if the trace cannot tell.",
+)
 @window_options
 @step_time_option("--step-time", "step_time_ns", "a step")
 def command(
-    path: Path, html: Path | None, json_only: bool, db: Path | None, perfetto: Path | None, **window: Any
-) -> None:
+    path: Path,
+    html: Path | None,
+    json_only: bool,
+    db: Path | None,
+    perfetto: Path | None,
+    allowed: float | None,
+    **window: Any,
+) -> int:
     """Say why the GPU is idle in TRACE.
 
     TRACE is a torch.profiler, Nsight Systems, TensorFlow or JAX trace, or a folder from `whyidle run`.
@@ -46,6 +66,11 @@ def command(
             trace._write_perfetto(perfetto)
         if json_only:
             click.echo(as_json.dumps(trace.report))
+    if allowed is None:
+        return 0
+    passed, reason = gate.check_idle(trace.report, allowed)
+    click.echo(f"Gate {'passed' if passed else 'failed'}: {reason}", err=True)
+    return int(not passed)
 
 
 def present(path: Path, html: Path, err: bool = False) -> None:

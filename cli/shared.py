@@ -18,8 +18,8 @@ from whyidle.reports.text import printable
 Command = TypeVar("Command", bound=Callable[..., Any])
 PATH = click.Path(path_type=Path, readable=False)
 UNITS = {"ns": 1, "us": 10**3, "µs": 10**3, "ms": 10**6, "s": 10**9, "": 10**9}
-# A load this quick needs no progress display; a log gets a line this often.
-TERMINAL_SECONDS, LOG_SECONDS = 1, 5
+# A load this quick needs no progress bar.
+QUIET_SECONDS = 1
 
 
 def _time(_context: click.Context, _option: click.Parameter, text: str | None) -> int | None:
@@ -59,19 +59,13 @@ def open_trace(path: Path, **window: Any) -> Trace:
 
 @contextlib.contextmanager
 def showing_progress() -> Iterator[Progress]:
-    """A bar on a terminal; in a log, a line every few seconds."""
-    shown = time.monotonic()
+    """A bar on a terminal, and nothing in a log."""
+    began = time.monotonic()
     bar = None
 
     def show(doing: str, done: int, total: int) -> None:
-        nonlocal bar, shown
-        if bar is None and time.monotonic() - shown < (
-            TERMINAL_SECONDS if sys.stderr.isatty() else LOG_SECONDS
-        ):
-            return
-        if not sys.stderr.isatty():
-            click.echo(f"{doing} {100 * done // total}%" if total else doing, err=True)
-            shown = time.monotonic()
+        nonlocal bar
+        if not sys.stderr.isatty() or time.monotonic() - began < QUIET_SECONDS:
             return
         if bar is None:
             from tqdm import tqdm

@@ -1,5 +1,7 @@
 import csv
 import json
+import os
+import shutil
 import sys
 from pathlib import Path
 from typing import Any
@@ -18,7 +20,10 @@ from whyidle.reports.text import as_table, printable, spreadsheet_cell
 @click.option("--csv", "form", flag_value="csv", help="Print CSV.")
 @window_options
 def command(path: Path, query: str, form: str | None, **window: Any) -> None:
-    """Run a DuckDB QUERY on TRACE. The trace itself is never changed."""
+    """Run a DuckDB QUERY on TRACE. The trace itself is never changed.
+
+    On a screen, long names are shortened to fit. --csv and --json give them whole.
+    """
     with open_trace(path, **window) as trace:
         header, rows = trace._rows(query)
     if form == "json":
@@ -30,4 +35,11 @@ def command(path: Path, query: str, form: str | None, **window: Any) -> None:
         )
         csv.writer(sys.stdout, lineterminator="\n").writerows(cells)
     else:
-        click.echo(as_table(header, rows))
+        click.echo(as_table(header, rows, _screen_width()))
+
+
+def _screen_width() -> int | None:
+    """A pipe or a file has no screen, and gets every value whole unless COLUMNS is set."""
+    if sys.stdout.isatty() or "COLUMNS" in os.environ:
+        return shutil.get_terminal_size().columns
+    return None

@@ -35,8 +35,25 @@ class Listing:
         return [row for row in self.rows if row.status == "failed"]
 
     @property
+    def truncated(self) -> list[Row]:
+        return list(filter(_is_truncated, self.rows))
+
+    @property
     def verdicts(self) -> list[tuple[str, int]]:
-        return Counter(row.verdict for row in self.rows if row.verdict).most_common()
+        """Of the traces that are whole."""
+        return Counter(
+            row.verdict for row in self.rows if row.verdict and not _is_truncated(row)
+        ).most_common()
+
+    @property
+    def most_wasteful_first(self) -> list[Summary]:
+        return sorted(
+            self.summaries, key=lambda each: (-(each.row.wasted_percent or 0), each.row.status != "ok")
+        )
+
+
+def _is_truncated(row: Row) -> bool:
+    return "truncated" in (row.warnings or "").split()
 
 
 def write_csv(listing: Listing, path: Path) -> None:
@@ -75,6 +92,8 @@ def terminal_summary(listing: Listing, reused: int) -> str:
     earlier = f" ({reused:,} unchanged since the last run)" if reused else ""
     lines = [f"{count(total, 'trace')}: {total - len(failed):,} ok{earlier}, {len(failed):,} failed."]
     lines += [f"{number:>6,}  {VERDICTS[label].title} ({label})" for label, number in listing.verdicts]
+    if listing.truncated:
+        lines.append(f"{len(listing.truncated):>6,}  Incomplete file (truncated): copy or record it again")
     if simulated := sum(bool(row.simulated) for row in listing.rows):
         lines.append(f"SIMULATED: {count(simulated, 'trace')}, with no figure measured on a GPU.")
     for job in listing.jobs[:MAX_LISTED]:

@@ -6,19 +6,19 @@ from typing import Any
 from jinja2.utils import htmlsafe_json_dumps
 
 from whyidle.analyze import Trace, details, selection
-from whyidle.analyze.details.excerpt import Block
+from whyidle.analyze.details.excerpt import Block, Excerpt, view_of
 from whyidle.analyze.parts import PARTS
-from whyidle.analyze.replay.what_if import NEED_A_DEVICE
-from whyidle.analyze.results import Report
-from whyidle.reports import charts, page
+from whyidle.analyze.results import Report, Stretch
+from whyidle.reports import charts, judgements, page
 from whyidle.reports.vocabulary import FRAMES, HOST_MEANINGS, RUN_PARTS
 
-# With the bounds on the details and on the tables, this keeps any page under 5 MB.
+# With the bounds on the details and on the tables, this keeps a page to a few megabytes.
 BYTES_FOR_NAMES = 300_000
 NAME_LENGTHS = (160, 80, 40, 20, 10, 1)
 
 
-def render(trace: Trace) -> str:
+def render(trace: Trace, index: str | None = None) -> str:
+    """`index` is the address of a page to link back to."""
     report, more = trace.report, trace._details()
     device = selection.busiest(report)
     return page.render(
@@ -29,7 +29,13 @@ def render(trace: Trace) -> str:
         parts=selection.program_parts(report),
         parts_of=selection.parts,
         details=more,
-        need_a_device=NEED_A_DEVICE,
+        index=index,
+        truncated=selection.is_truncated(report),
+        scenarios=judgements.scenarios(report),
+        judge_latency=judgements.latency,
+        section_of=lambda finding: judgements.section_of(report, finding),
+        sight=lambda stretch: _sight(report, stretch),
+        sources={kernel.name: kernel.source for kernel in report.kernels},
         measured_against=selection.measured_against,
         FRAMES=FRAMES,
         RUN_PARTS=RUN_PARTS,
@@ -56,17 +62,24 @@ def _names(names: Iterable[str]) -> tuple[dict[str, int], list[str]]:
     return numbers, short
 
 
+def _sight(report: Report, stretch: Stretch) -> list[int]:
+    """Its start and end, then those of the view that shows it, from the window's start."""
+    times = (stretch.start_ns, stretch.start_ns + stretch.duration_ns, *view_of(stretch, report))
+    return [time - report.window.start_ns for time in times]
+
+
 def _timeline(report: Report, more: details.Details) -> dict[str, Any]:
-    """What timeline.js draws. A block is [start, duration, name, kind, launch, latency]."""
-    excerpt, origin = more.excerpt, more.excerpt.start_ns
-    blocks = [block for lane in excerpt.lanes for row in lane.rows for block in row]
+    """What the timeline's scripts draw. Times count from the window's start."""
+    origin = report.window.start_ns
+    blocks = [block for each in more.excerpts for lane in each.lanes for row in lane.rows for block in row]
     numbers, names = _names(block.name for block in blocks)
     kinds = {kind: number for number, kind in enumerate(dict.fromkeys(block.kind for block in blocks))}
     launches = {block.span_id for block in blocks if block.latency_ns is not None}
 
-    def packed(block: Block) -> list[int | None]:
+    def packed(block: Block, excerpt: Excerpt) -> list[int | None]:
+        """[start within the excerpt, duration, name, kind, launch, latency]"""
         row: list[int | None] = [
-            block.start_ns - origin,
+            block.start_ns - excerpt.start_ns,
             block.end_ns - block.start_ns,
             numbers[block.name],
             kinds[block.kind],
@@ -75,25 +88,31 @@ def _timeline(report: Report, more: details.Details) -> dict[str, Any]:
             return [*row, block.span_id, block.latency_ns]
         return [*row, block.span_id] if block.span_id in launches else row
 
+    def described(excerpt: Excerpt) -> dict[str, Any]:
+        return {
+            "start": excerpt.start_ns - origin,
+            "end": excerpt.end_ns - origin,
+            "overflowed": excerpt.overflowed,
+            "steps": [[step.start_ns - origin, step.duration_ns, step.step] for step in excerpt.steps],
+            "lanes": [
+                {
+                    "kind": lane.kind,
+                    "title": page.brief(lane.title),
+                    "rows": [[packed(block, excerpt) for block in row] for row in lane.rows],
+                }
+                for lane in excerpt.lanes
+            ],
+        }
+
     return {
         "origin": origin,
-        "offset": origin - report.window.start_ns,
-        "length": excerpt.end_ns - origin,
         "window": report.window.duration_ns,
         "sliceNs": more.slice_ns,
         "slices": more.idle_by_slice,
-        "steps": [[step.start_ns - origin, step.duration_ns, step.step] for step in excerpt.steps],
-        "typical": excerpt.typical and [excerpt.typical.start_ns - origin, excerpt.typical.duration_ns],
+        "typical": more.typical and [more.typical.start_ns - origin, more.typical.duration_ns],
         "names": names,
         "kinds": list(kinds),
-        "lanes": [
-            {
-                "kind": lane.kind,
-                "title": page.brief(lane.title),
-                "rows": [list(map(packed, r)) for r in lane.rows],
-            }
-            for lane in excerpt.lanes
-        ],
+        "excerpts": list(map(described, more.excerpts)),
     }
 
 

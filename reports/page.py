@@ -7,7 +7,7 @@ A page extends base.html, imports macros.html, and may name more assets:
     {% block title %}...{% endblock %}{% block body %}...{% endblock %}
 
 Every value is escaped. Filters: `ns|duration`, `part|percent(whole)`, `n|count("step")`, `n|number`,
-`bytes|size`, `name|brief(limit)`, `text|prose`, `parts|in_order`.
+`bytes|size`, `name|brief(limit)`, `name|caption`, `text|prose`, `parts|in_order`.
 Globals: PARTS, BUSY, CAUSES, VERDICTS, VERDICT_COLOURS, WORK_CLASSES, PHASES and FORMATS.
 Only the named scripts run: the page's policy forbids inline handlers, and every request.
 """
@@ -22,6 +22,7 @@ import jinja2
 from markupsafe import Markup, escape
 
 from whyidle.analyze import parts, wording
+from whyidle.analyze.diagnosis.places import in_plain_words
 from whyidle.analyze.readers import formats
 from whyidle.reports import vocabulary
 from whyidle.reports.text import printable
@@ -53,6 +54,7 @@ def _environment() -> jinja2.Environment:
         size=lambda number: NONE if number is None else wording.size(number),
         brief=brief,
         prose=prose,
+        caption=caption,
         in_order=parts.in_order,
         sha256=lambda text: Markup(base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()),
     )
@@ -77,6 +79,11 @@ def duration(ns: float | None) -> str:
 def brief(name: str, limit: int = 100) -> str:
     short = wording.brief(name, limit)
     return short if short.isprintable() else wording.brief(printable(short), limit)
+
+
+def caption(name: str) -> str:
+    """A caller in few words: a frame loses its folders, and a module its prefix."""
+    return brief(re.sub(r"^\S*[\\/](?=\S+\(\d+\): )|^nn\.Module: ", "", in_plain_words(name[-300:])), 60)
 
 
 def prose(text: str, commands: bool = True) -> Markup:

@@ -13,13 +13,17 @@ SCREEN = 38
 BAR = 32
 MAX_PARTS = 5
 MAX_OPS = 3
+LEAST_FINDINGS = 2  # shown even if the summary then needs more than a screen
 
 
 def summary(report: Report) -> str:
-    """Findings after the first shrink to a line each, last first, until the whole fits a screen."""
+    """To fit a screen, later findings lose their reasons, and then give way to a count of them."""
     closing = _gpu_work if report.verdict.label == "gpu_bound" else _figures
-    for in_full in (3, 2, 1):
-        sections = (_verdict(report), _parts(report), _findings(report, in_full), closing(report))
+    total = len(report.findings)
+    fewer = [(shown, 1) for shown in range(total, min(total, LEAST_FINDINGS) - 1, -1)]
+    for shown, with_reasons in [(total, 3), (total, 2), *fewer]:
+        findings = _findings(report, shown, with_reasons)
+        sections = (_verdict(report), _parts(report), findings, closing(report))
         text = "\n\n".join(filter(None, map("\n".join, sections)))
         if text.count("\n") < SCREEN:
             break
@@ -81,17 +85,16 @@ def _parts(report: Report) -> Iterator[str]:
         yield f"  {state + '  ' if state else ' ' * 6 * bool(device)}{title:<20}{figures}  {bar}".rstrip()
 
 
-def _findings(report: Report, in_full: int) -> Iterator[str]:
-    for number, finding in enumerate(report.findings, 1):
-        title = f"{finding.title}{_gain(finding, report)}"
-        if number > in_full:
-            yield wrap(f"{title} (more in the HTML report)", f"{number}. ")
-            continue
-        yield wrap(title, f"{number}. ")
-        yield wrap(finding.summary, "   ")
+def _findings(report: Report, shown: int, with_reasons: int) -> Iterator[str]:
+    for number, finding in enumerate(report.findings[:shown], 1):
+        yield wrap(f"{finding.title}{_gain(finding, report)}", f"{number}. ")
+        if number <= with_reasons:
+            yield wrap(finding.summary, "   ")
         if finding.where:
             yield wrap(brief(finding.where, 180), "   Where: ")
         yield wrap(finding.fix, "   Fix:   ")
+    if more := len(report.findings) - shown:
+        yield f"The HTML report has {count(more, 'more finding')}."
     if report.verdict.will_not_help:
         yield wrap(" ".join(report.verdict.will_not_help), "Will not help: ")
 
@@ -99,6 +102,8 @@ def _findings(report: Report, in_full: int) -> Iterator[str]:
 def _gain(finding: Finding, report: Report) -> str:
     if not finding.saving_ns:
         return ""
+    if selection.is_truncated(report):
+        return ": the gain is not known, because the file is incomplete"
     step = finding.saving_per_step_ns
     amount = duration(finding.saving_ns) if step is None else f"{duration(step)} a step"
     return (
@@ -116,7 +121,7 @@ def _figures(report: Report) -> Iterator[str]:
         )
     if latency:
         yield (
-            f"Launch to execution: median {duration(latency.p50_ns)}, p99 {duration(latency.p99_ns)}; "
+            f"Launch to execution: median {duration(latency.p50_ns)}, 99% within {duration(latency.p99_ns)}; "
             f"{percent(latency.behind_work_ns, latency.total_ns)} of it behind earlier GPU work"
         )
     for each in report.collectives[:2]:
@@ -129,7 +134,7 @@ def _figures(report: Report) -> Iterator[str]:
     if report.ops:
         yield _row("Ops with the most CPU overhead in the window:", "calls", *columns)
     for op in report.ops[:MAX_OPS]:
-        times = (op.self_host_ns, op.device_ns, op.idle_ns)[: len(columns)]
+        times = (op.self_cpu_ns, op.device_ns, op.idle_ns)[: len(columns)]
         yield _row(f"  {brief(printable(op.name), 48)}", f"{op.calls:,}", *map(duration, times))
 
 

@@ -1,10 +1,15 @@
 """Keeps text from a trace harmless on a terminal and in a spreadsheet."""
 
+import numbers
 import re
 import textwrap
 from collections.abc import Sequence
 
+from whyidle.analyze.wording import brief
+
 WIDTH = 100
+# A name cut shorter than this says nothing.
+NARROWEST_COLUMN = 24
 
 
 def printable(text: str, lines: bool = False) -> str:
@@ -13,14 +18,16 @@ def printable(text: str, lines: bool = False) -> str:
 
 
 def wrap(text: str, label: str = "") -> str:
-    """A paragraph that hangs under its label. A time stays on one line with its unit."""
+    """A paragraph that hangs under its label. A time stays with its unit, and no name is split over lines."""
+    room = WIDTH - len(label) - len("...")
+    words = " ".join(brief(word, room) for word in printable(text).split(" "))
     return textwrap.fill(
-        re.sub(r"(?<=\d) (?=[nmu]?s\b)", "\N{NO-BREAK SPACE}", printable(text)),
+        re.sub(r"(?<=\d) (?=[nmu]?s\b)", "\N{NO-BREAK SPACE}", words),
         WIDTH,
         initial_indent=label,
         subsequent_indent=" " * len(label),
         break_on_hyphens=False,
-        max_lines=8,
+        max_lines=12,
         placeholder=" ...",
     ).replace("\N{NO-BREAK SPACE}", " ")
 
@@ -34,14 +41,44 @@ def spreadsheet_cell(text: str) -> str:
     )
 
 
-def as_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
-    """Aligned columns, with numbers to the right."""
+def as_table(header: Sequence[str], rows: Sequence[Sequence[object]], width: int | None = None) -> str:
+    """Aligned columns, with numbers to the right.
+
+    To fit a `width`, the longest texts are shortened. If that is not enough, each value gets its own line.
+    """
     lines = [[printable("NULL" if cell is None else str(cell)) for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    is_text = [any(isinstance(row[i], str) for row in rows) for i in range(len(header))]
+    is_number = [all(isinstance(row[i], numbers.Number | None) for row in rows) for i in range(len(header))]
+    if width:
+        widths = [
+            wide if number else min(wide, width) for wide, number in zip(widths, is_number, strict=True)
+        ]
+    while width and sum(widths) + 2 * (len(widths) - 1) > width:
+        texts = [i for i, wide in enumerate(widths) if not is_number[i] and wide > NARROWEST_COLUMN]
+        if not texts:
+            return _as_records(lines[0], lines[1:], width)
+        widths[max(texts, key=lambda i: widths[i])] -= 1
     return "\n".join(
         "  ".join(
-            c.ljust(w) if text else c.rjust(w) for c, w, text in zip(line, widths, is_text, strict=True)
+            cell.rjust(wide) if right else _fit(cell, wide).ljust(wide)
+            for cell, wide, right in zip(line, widths, is_number, strict=True)
         ).rstrip()
         for line in lines
     )
+
+
+def _as_records(names: list[str], rows: list[list[str]], width: int) -> str:
+    if not rows:
+        return "\n".join(_fit(name, width) for name in names)
+    wide = min(max(map(len, names)), width // 2)
+    return "\n\n".join(
+        "\n".join(
+            f"{_fit(name, wide):<{wide}}  {_fit(cell, max(width - wide - 2, NARROWEST_COLUMN))}"
+            for name, cell in zip(names, row, strict=True)
+        )
+        for row in rows
+    )
+
+
+def _fit(text: str, width: int) -> str:
+    return text if len(text) <= width else brief(text, width - len("..."))

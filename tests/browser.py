@@ -45,3 +45,15 @@ def visit(browser):
 
 def _is_own_visit(request):
     return request.is_navigation_request() and request.url.startswith("file:")
+
+
+def cut_by_print(page):
+    """The tables and cells that do not fit the 718 px between the margins of an A4 sheet."""
+    page.emulate_media(media="print")
+    page.set_viewport_size({"width": 718, "height": 1000})
+    page.locator("details").evaluate_all("all => all.forEach(each => each.open = true)")
+    return page.locator("table, th, td").evaluate_all(
+        """all => all.filter(each => each.scrollWidth > each.clientWidth + 1
+            || each.getBoundingClientRect().right > each.closest('.card').getBoundingClientRect().right)
+        .map(each => each.textContent.slice(0, 60))"""
+    )

@@ -50,7 +50,7 @@ def test_the_verdict_comes_first_and_every_section_is_there(sample, visit):
     assert page.locator("h1").bounding_box()["y"] < 250
     assert page.inner_text("main > .banner").startswith("SIMULATED")
     assert page.locator(".finding").count() == len(report.findings)
-    assert all(row.assumes in page.inner_text("#what-if") for row in report.what_if)
+    assert all(row.assumes in page.inner_text("#what-if") for row in report.what_if if row.share > 0.01)
     assert page.locator("svg.chart").count() == 4
     assert "Simulated GPU" in page.inner_text("#machine")
     assert page.locator("#cannot-tell li").count() == len(report.cannot_tell)

@@ -53,12 +53,13 @@ def test_it_gives_the_diagnosis_and_the_figures(report):
         assert expected in text
 
 
-def test_later_findings_shrink_to_fit_but_are_all_named(report):
+def test_later_findings_give_way_but_each_that_is_shown_has_its_place_and_fix(report):
     findings = [dataclasses.replace(report.findings[0], title=f"Finding {letter}") for letter in "ABCDEF"]
     text = terminal.summary(dataclasses.replace(report, findings=findings))
+    shown = text.count(". Finding ")
     assert len(text.splitlines()) <= terminal.SCREEN
-    assert all(finding.title in text for finding in findings)
-    assert 1 <= text.count("Fix:") < len(findings)
+    assert text.count("Fix:") == text.count("Where:") == shown >= 2
+    assert f"The HTML report has {6 - shown} more finding" in text
 
 
 def test_with_no_gpu_it_splits_the_main_threads_time(tmp_path):

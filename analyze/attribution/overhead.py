@@ -1,5 +1,7 @@
 """Sums host, blocked, device and idle time up the tree of call stacks."""
 
+import re
+
 import numpy as np
 
 from whyidle.analyze.events import intervals
@@ -17,6 +19,7 @@ def measure(db: Database, stacks: Stacks, idle: Array) -> None:
     total = {key: stacks.inclusive(own[key]) for key in ("blocked_ns", "device_ns", "idle_ns")}
     total["host_ns"] = np.maximum(own["ns"] - total["blocked_ns"], 0)
     parent = np.append(stacks.parent, -1)
+    total["cpu_ns"] = np.maximum(total["host_ns"] - stacks.inclusive(_asleep(db, stacks, own, parent)), 0)
     forward = np.array([stack.forward.id if stack.forward else -1 for stack in stacks.all])
     op = stacks.nearest(stacks.mask(lambda stack: stack.label.kind == "op"))
     op = np.where(op >= 0, op, stacks.nearest(stacks.mask(lambda stack: stack.label.kind == "range")))
@@ -26,16 +29,18 @@ def measure(db: Database, stacks: Stacks, idle: Array) -> None:
         "forward_id": forward,
         "label_id": np.append(stacks.label, -1),
         "op_label_id": np.append(stacks.label, -1)[op],
-        "recursive": np.append(_is_recursive(stacks), False),
+        "caller_label_id": np.append(stacks.label, -1)[_callers(stacks, parent)],
+        "recursive": _is_recursive(stacks, stacks.label),
         "is_ours": stacks.mask(lambda stack: stack.author == "ours" and stack.label.kind == "python"),
         "calls": own["calls"],
     }
 
     def register(name: str, figures: Columns, caller: Array, counts: Array) -> None:
         """Self time leaves out each stack that `counts` from its `caller`."""
-        host = figures["host_ns"]
-        self_host = np.maximum(host - intervals.totals(caller, host * counts, size), 0)
-        columns = shared | figures | {"self_host_ns": self_host}
+        columns = shared | figures
+        for key in ("host_ns", "cpu_ns"):
+            in_callees = intervals.totals(caller, figures[key] * counts, size)
+            columns[f"self_{key}"] = np.maximum(figures[key] - in_callees, 0)
         db.connection.register(name, {key: column[:-1] for key, column in columns.items()})
 
     # A launch call stays part of its op's own cost.
@@ -48,16 +53,49 @@ def measure(db: Database, stacks: Stacks, idle: Array) -> None:
     with_backward = {
         key: ns + stacks.inclusive(intervals.totals(owner, ns, size)) for key, ns in total.items()
     }
+    with_backward["within_own_type"] = _is_recursive(stacks, _module_types(stacks, is_module))
     register("module_figures", with_backward, module[parent], is_module)
     db.ask("attribution/overhead.prepare")
 
 
-def _is_recursive(stacks: Stacks) -> Array:
-    recursive = np.zeros(len(stacks.parent), bool)
-    rows = np.flatnonzero(stacks.parent >= 0)
+def _asleep(db: Database, stacks: Stacks, own: Columns, parent: Array) -> Array:
+    """Each stack's own time in which its thread sleeps, or waits for something other than the GPU."""
+    size = len(stacks.all)
+    sleeps = np.zeros(size, bool)
+    sleeps[db.columns("attribution/overhead.asleep")["stack_id"]] = True
+    # A wait within a call to the driver is already counted, as blocked time.
+    sleeps &= ~stacks.under(stacks.labelled(lambda label: label.kind == "api"))
+    return np.asarray(sleeps * np.maximum(own["ns"] - intervals.totals(parent, own["ns"], size), 0))
+
+
+def _callers(stacks: Stacks, parent: Array) -> Array:
+    """The nearest caller that a user would know: their own code or a module, else a range, else any."""
+    known = stacks.nearest(stacks.labelled(lambda label: label.role in ("user", "module")))
+    ranges = stacks.nearest(stacks.labelled(lambda label: label.kind == "range"))
+    # A backward op is called from where its forward op was.
+    callers = np.where(stacks.forward_op >= 0, known[stacks.forward_op], -1)
+    for candidates in (known[parent], ranges[parent], parent):
+        callers = np.where(callers >= 0, callers, candidates)
+    return callers
+
+
+def _module_types(stacks: Stacks, is_module: Array) -> Array:
+    """A number for each module's class, whose name is the module's without its serial number."""
+    numbers: dict[str, int] = {}
+    types = np.full(len(stacks.parent), -1)
+    for number in np.flatnonzero(is_module).tolist():
+        name = re.sub(r"_\d+$", "", stacks.all[number].label.name)
+        types[number] = numbers.setdefault(name, len(numbers))
+    return types
+
+
+def _is_recursive(stacks: Stacks, kinds: Array) -> Array:
+    """Whether each stack has a caller of its own kind. Kind -1 is no kind."""
+    recursive = np.zeros(len(stacks.all), bool)
+    rows = np.flatnonzero((stacks.parent >= 0) & (kinds >= 0))
     caller = stacks.parent[rows]
     while len(rows):
-        recursive[rows] = stacks.label[caller] == stacks.label[rows]
+        recursive[rows] = kinds[caller] == kinds[rows]
         going = ~recursive[rows] & (stacks.parent[caller] >= 0)
         rows, caller = rows[going], stacks.parent[caller[going]]
     return recursive

@@ -6,13 +6,14 @@ Each has a bounded size, however large the trace. All are about the window and t
 from collections import Counter
 from dataclasses import dataclass
 
-from whyidle.analyze.details import excerpt, flame
-from whyidle.analyze.results import Report, Step
+from whyidle.analyze.details import costs, excerpt, flame
+from whyidle.analyze.results import Report, Step, Stretch
 from whyidle.analyze.storage.database import Database
 
 SLICES = 400
 MAX_STEP_COLUMNS = 120
 MAX_OUTLIERS = 5
+LONGEST_GAPS = 5
 
 
 @dataclass
@@ -21,6 +22,11 @@ class GapBin:
     gaps: int
     idle_ns: int
     longest_ns: int
+
+
+@dataclass
+class Gap(Stretch):
+    cause: str  # of most of it
 
 
 @dataclass
@@ -49,6 +55,7 @@ class Outlier:
 @dataclass
 class Details:
     gaps: list[GapBin]
+    longest_gaps: list[Gap]
     latencies: list[LatencyBin]
     slice_ns: int
     idle_by_slice: list[dict[str, int]]
@@ -56,8 +63,9 @@ class Details:
     steps: list[StepColumn]
     outliers: list[Outlier]  # the longest few
     flame: flame.Flame
-    excerpt: excerpt.Excerpt
-    row_counts: dict[str, int]
+    typical: Step | None  # the median step
+    excerpts: list[excerpt.Excerpt]  # the first is the main one
+    tables: dict[str, costs.Table]
 
 
 def gather(db: Database, report: Report) -> Details:
@@ -74,11 +82,11 @@ def gather(db: Database, report: Report) -> Details:
     middle = by_length[(len(by_length) - 1) // 2 : len(by_length) // 2 + 1]
     typical = min(middle, key=lambda step: step.step, default=None)
     slowest = [step for step in by_length[::-1][:MAX_OUTLIERS] if step.outlier]
-    tables = ("ops", "ranges", "modules", "functions", "api_calls", "kernels")
+    gap_bins, longest = _gaps(db, device, start, end) if report.devices else ([], [])
+    examples = [finding.example for finding in report.findings if finding.example]
     return Details(
-        gaps=db.rows(GapBin, "details/details.gap_lengths", device=device, start=start, end=end)
-        if report.devices
-        else [],
+        gaps=gap_bins,
+        longest_gaps=longest,
         latencies=db.rows(LatencyBin, "details/details.latencies", device=device),
         slice_ns=width,
         idle_by_slice=idle,
@@ -86,10 +94,18 @@ def gather(db: Database, report: Report) -> Details:
         steps=_step_columns(report.steps),
         outliers=[Outlier(step, _grew(step, typical)) for step in slowest if typical],
         flame=flame.build(db, sum(sum(causes.values()) for causes in idle)),
-        excerpt=excerpt.choose(db, report, typical),
-        row_counts={
-            table: db.ask("details/details.row_count", table=table).fetchall()[0][0] for table in tables
-        },
+        typical=typical,
+        excerpts=excerpt.choose(db, report, typical, [*longest, *examples]),
+        tables=costs.gather(db),
+    )
+
+
+def _gaps(db: Database, device: int, start: int, end: int) -> tuple[list[GapBin], list[Gap]]:
+    bounds = {"device": device, "start": start, "end": end}
+    db.ask("details/gaps.prepare")
+    return (
+        db.rows(GapBin, "details/gaps.lengths", **bounds),
+        db.rows(Gap, "details/gaps.longest", limit=LONGEST_GAPS, **bounds),
     )
 
 

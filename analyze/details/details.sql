@@ -1,17 +1,6 @@
 -- What the report's charts and timeline show, between $start and $end. Every result has a bounded size.
 -- Needs: the documented tables, and threads. Makes: three macros for its own use.
 
--- name: gap_lengths
--- Bin n holds lengths from 10^(n/3) ns. The window's idle start and end are gaps too.
-WITH edges AS (SELECT min(start_ns) AS first_ns, max(end_ns) AS last_ns FROM activities WHERE device = $device),
-lengths AS (
-    SELECT least(end_ns, $end) - greatest(start_ns, $start) AS ns FROM gaps WHERE device = $device
-    UNION ALL SELECT least(first_ns, $end) - $start FROM edges
-    UNION ALL SELECT $end - greatest(last_ns, $start) FROM edges
-)
-SELECT floor(3 * log10(greatest(ns, 100)))::INTEGER AS bin, count(*) AS gaps, sum(ns) AS idle_ns, max(ns) AS longest_ns
-FROM lengths WHERE ns > 0 GROUP BY ALL ORDER BY bin;
-
 -- name: latencies
 SELECT floor(3 * log10(greatest(latency_ns, 100)))::INTEGER AS bin,
     count(*) FILTER (2 * behind_work_ns > latency_ns AND latency_ns > 0) AS behind_work, count(*) - behind_work AS others
@@ -61,20 +50,23 @@ SELECT min(start_ns) FROM (
 );
 
 -- name: activities
-SELECT device, stream, start_ns, end_ns, left(coalesce(short_name, name), 200), class::VARCHAR, launch_span_id, latency_ns
-FROM activities WHERE start_ns < $end AND end_ns >= $start ORDER BY start_ns, activity_id LIMIT $limit;
+-- Of more than $limit events, this and the next two keep the longest.
+FROM (
+    SELECT device, stream, start_ns, end_ns, left(coalesce(short_name, name), 200), class::VARCHAR, launch_span_id, latency_ns
+    FROM activities WHERE start_ns < $end AND end_ns >= $start ORDER BY duration_ns DESC, activity_id LIMIT $limit
+) ORDER BY start_ns, device, stream;
 
 -- name: causes
-SELECT device, start_ns, end_ns, cause::VARCHAR FROM idle_causes
-WHERE start_ns < $end AND end_ns > $start ORDER BY start_ns, device LIMIT $limit;
+FROM (
+    SELECT device, start_ns, end_ns, cause::VARCHAR FROM idle_causes
+    WHERE start_ns < $end AND end_ns > $start ORDER BY end_ns - start_ns DESC, start_ns, device LIMIT $limit
+) ORDER BY start_ns, device;
 
 -- name: spans
-SELECT pid, tid, span_id, start_ns, end_ns, frame_name(name), frame_kind(kind, role) FROM spans
-WHERE start_ns < $end AND end_ns > $start AND NOT is_plumbing(kind, role, name)
-ORDER BY start_ns, end_ns DESC, span_id LIMIT $limit;
+SELECT pid, tid, span_id, start_ns, end_ns, frame_name(name), frame_kind(kind, role) FROM (
+    FROM spans WHERE start_ns < $end AND end_ns > $start AND NOT is_plumbing(kind, role, name)
+    ORDER BY duration_ns DESC, span_id LIMIT $limit
+) ORDER BY start_ns, end_ns DESC, span_id;
 
 -- name: threads
 SELECT pid, tid, name, is_main FROM threads;
-
--- name: row_count
-SELECT count(*) FROM query_table($table);

@@ -1,10 +1,10 @@
-"""A stretch of the window that is short enough to show event by event, laid out in rows."""
+"""Stretches of the window that are short enough to show event by event, laid out in rows."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from whyidle.analyze.results import Report, Step
+from whyidle.analyze.results import Report, Step, Stretch
 from whyidle.analyze.storage.database import Database
 
 Rows = list[tuple[Any, ...]]
@@ -12,6 +12,10 @@ Rows = list[tuple[Any, ...]]
 ALLOWANCE = {"activities": 5000, "causes": 10000, "spans": 20000}
 # Events that began earlier and still run come on top of the allowance.
 SPARE = 1000
+# An excerpt around one gap or one example has this many events of each kind.
+CLOSE_UP_LIMITS = {"activities": 400, "causes": 800, "spans": 1200}
+# What is shown on each side of a gap or an example: this share of its length, or of a step if that is more.
+MARGIN, LEAST_MARGIN = 0.25, 0.01
 MAX_DEVICES = 8
 MAX_STREAMS = 4
 MAX_THREADS = 4
@@ -42,14 +46,32 @@ class Excerpt:
     start_ns: int
     end_ns: int
     is_whole: bool
-    typical: Step | None  # the median step; the excerpt starts there unless it is whole
     steps: list[Step]
     lanes: list[Lane]
     left_out: dict[str, int]  # how many devices, streams, threads, nested calls and step labels it lacks
-    overflowed: bool  # more events ran at once than it can hold
+    overflowed: bool  # it has more events than it can hold, and lacks the shortest
 
 
-def choose(db: Database, report: Report, typical: Step | None) -> Excerpt:
+def choose(db: Database, report: Report, typical: Step | None, sights: list[Stretch]) -> list[Excerpt]:
+    """The main excerpt, then a close-up of each of the sights that no earlier excerpt holds."""
+    excerpts = [_main(db, report, typical)]
+    for sight in sights:
+        start, end = view_of(sight, report)
+        if not any(each.start_ns <= start and end <= each.end_ns for each in excerpts):
+            excerpts.append(_between(db, report, start, end, CLOSE_UP_LIMITS))
+    return excerpts
+
+
+def view_of(sight: Stretch, report: Report) -> tuple[int, int]:
+    """The start and end of a view that shows it with what comes before and after."""
+    window = report.window
+    margin = round(max(MARGIN * sight.duration_ns, LEAST_MARGIN * (window.step_ns or 0)))
+    start, end = sight.start_ns - margin, sight.start_ns + sight.duration_ns + margin
+    return max(start, window.start_ns), min(end, window.start_ns + window.duration_ns)
+
+
+def _main(db: Database, report: Report, typical: Step | None) -> Excerpt:
+    """The whole window if it fits; else as much as fits from the start of the typical step."""
     start = report.window.start_ns
     last = start + report.window.duration_ns
 
@@ -58,30 +80,32 @@ def choose(db: Database, report: Report, typical: Step | None) -> Excerpt:
         return last if end is None else int(max(end, start + 1))
 
     end = reach(start)
-    is_whole = end == last
-    if not is_whole and typical:
+    if end < last and typical:
         start = typical.start_ns
         end = reach(start)
         ends = (step.start_ns + step.duration_ns for step in report.steps)
         end = max((time for time in ends if start < time <= end), default=end)
+    return _between(db, report, start, end, {kind: limit + SPARE for kind, limit in ALLOWANCE.items()})
+
+
+def _between(db: Database, report: Report, start: int, end: int, limits: dict[str, int]) -> Excerpt:
     events = {
-        kind: db.ask(f"details/details.{kind}", start=start, end=end, limit=limit + SPARE).fetchall()
-        for kind, limit in ALLOWANCE.items()
+        kind: db.ask(f"details/details.{kind}", start=start, end=end, limit=limit).fetchall()
+        for kind, limit in limits.items()
     }
     left_out: Counter[str] = Counter()
     lanes = _device_lanes(report, events["activities"], events["causes"], left_out)
     lanes += _thread_lanes(db, events["spans"], lanes, (start, end), left_out)
-    steps = [step for step in report.steps if start <= step.start_ns < end]
+    steps = [step for step in report.steps if start - step.duration_ns < step.start_ns < end]
     left_out["step label"] = len(steps) - MAX_STEPS
     return Excerpt(
         start_ns=start,
         end_ns=end,
-        is_whole=is_whole,
-        typical=typical,
+        is_whole=end - start == report.window.duration_ns,
         steps=steps[:MAX_STEPS],
         lanes=lanes,
         left_out=dict(+left_out),
-        overflowed=any(len(events[kind]) == limit + SPARE for kind, limit in ALLOWANCE.items()),
+        overflowed=any(len(events[kind]) == limit for kind, limit in limits.items()),
     )
 
 

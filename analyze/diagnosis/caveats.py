@@ -29,7 +29,7 @@ def warnings(evidence: Evidence, label: str) -> list[Notice]:
         found.append(Notice("device_events_missing", message))
     if evidence.profiler_may_explain_idle and label not in ("gpu_bound", "inconclusive"):
         message = (
-            "The profiler's own cost could explain most of the idle time, so host times and gains may be "
+            "The profiler's own cost could explain most of the idle time, so CPU times and gains may be "
             "too high. Time a step with no profiler and pass `--step-time`, or record with `whyidle run`."
         )
         found.append(Notice("profiler_overhead", message))

@@ -107,7 +107,8 @@ def _lead_with(verdict: Verdict, finding: Finding, part: Part, looping: int, has
     inside = f", in {brief(function, 60)}()" if function and function != "<module>" else ""
     verdict.headline = (
         f"{percent(part.ns, looping).capitalize()} of the loop's time goes to "
-        f"{finding.title.lower()}{inside}. Within the steps: {verdict.headline}"
+        f"{finding.title.lower()}{inside}. Within the steps, "
+        f"{verdict.headline[0].lower()}{verdict.headline[1:]}"
     )
     verdict.will_not_help = []
     # No trace covers a pause. One that runs the model may keep the GPU busy, so it is no cause of idle time.

@@ -22,6 +22,22 @@ RUNNER_UP_SHARE = 0.05
 MAX_STACKS = 3000
 FRAME = re.compile(r"(?P<file>.*)\((?P<line>\d{1,9})\): (?:.*\.)?(?P<function>.+)")
 FRAMEWORK_BUILTIN = re.compile(r"torch|Tensor|pybind11|of type object|_cuda_")
+# Names that a framework gives its own ranges, and what a user would call them.
+PLAIN_WORDS = {
+    r"enumerate\(DataLoader\).*": "the loop over the DataLoader",
+    r"enumerate\(DataPipe\).*": "the loop over the DataPipe",
+    r"whyidle\.input\b.*": "data loading",
+    r"Optimizer\.\w+#(\w+\.\w+)": r"\1",
+    r"autograd::engine::evaluate_function: (?:\w+::)*(.+)": r"the backward pass's \1",
+    r"## Call CompiledFxGraph \w+ ##": "a compiled graph",
+}
+
+
+def in_plain_words(name: str) -> str:
+    for pattern, words in PLAIN_WORDS.items():
+        if match := re.fullmatch(pattern, name):
+            return match.expand(words)
+    return name
 
 
 def _path(stack: Stack) -> list[Label]:
@@ -69,18 +85,27 @@ def _tidy(name: str) -> str:
     return re.sub(r" at 0x[0-9a-fA-F]+", "", name)
 
 
+def _from_own_code(texts: list[str], names: list[str], code: str | None) -> str:
+    """A chain of calls that begins with the user's own, since that is what they can change."""
+    words = [brief(in_plain_words(text)) for text in texts]
+    first = names.index(code) if code in names else 0
+    around = f", within {' > '.join(words[:first])}" if first else ""
+    return " > ".join(words[first:]) + around
+
+
 @dataclass
 class TimeByStack:
     """Some time, spread over call stacks."""
 
     paths: list[tuple[list[Label], int]]
     total: int
+    heaviest: Stack | None = None
 
     @classmethod
     def of(cls, stacks: Stacks, weights: Array) -> "TimeByStack":
         heaviest = [i for i in np.argsort(-weights, kind="stable")[:MAX_STACKS].tolist() if weights[i] > 0]
         paths = [(_path(stacks.all[i]), int(weights[i])) for i in heaviest]
-        return cls(paths, sum(weight for _, weight in paths))
+        return cls(paths, sum(weight for _, weight in paths), stacks.all[heaviest[0]] if heaviest else None)
 
     def share(self, test: Callable[[Label], bool]) -> float:
         """How much of the time is within a span that passes the test."""
@@ -99,7 +124,7 @@ class TimeByStack:
         return self.share(test) > 0.5
 
     def listed(self, top: list[tuple[str, int]]) -> str:
-        return ", ".join(f"{brief(name, 70)} ({percent(ns, self.total)})" for name, ns in top)
+        return ", ".join(f"{brief(in_plain_words(name), 70)} ({percent(ns, self.total)})" for name, ns in top)
 
     def callee_of(self, name: str) -> str | None:
         """What the function of this name is mostly inside: "" for its own code, None for no one thing."""
@@ -159,12 +184,14 @@ class TimeByStack:
             place.file, place.line, place.function = frame["file"], int(frame["line"]), frame["function"]
             if place.function == "<module>" and not exact_lines:
                 place.line, shown = None, {place.code: f"the top level of {place.file}"}
+            elif exact_lines:
+                inside = "" if place.function == "<module>" else f", in {place.function}"
+                shown = {place.code: f"{place.file}, line {place.line}{inside}"}
         named = {place.code, place.module, place.range, place.op}
         if not place.op and not place.module:
             named |= {place.innermost, *place.stack[-1:]}
-        line = " > ".join(
-            brief(shown.get(name, name)) for name in dict.fromkeys(place.stack) if name in named
-        )
+        chain = [name for name in dict.fromkeys(place.stack) if name in named]
+        line = _from_own_code([shown.get(name, name) for name in chain], chain, place.code)
         if not place.code and telling(callers := self.top(lambda label: label.role == "user")):
             line += f"{'; ' if line else ''}from {self.listed(callers[:2])}"
         if path and path[0].kind == "os":

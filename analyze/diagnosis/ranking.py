@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from whyidle.analyze.diagnosis import lines
+from whyidle.analyze.diagnosis import examples, lines
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate
 from whyidle.analyze.parts import CAUSES
@@ -63,7 +63,10 @@ def rank(evidence: Evidence, candidates: list[Candidate], limit: str) -> list[Ra
     # While the GPU waits, quicker kernels are not the first thing to see to.
     if limit != "compute" and (idle := next((each for each in ordered if each.part != "compute"), None)):
         ordered.sort(key=lambda each: each is not idle)
-    return ordered[:MAX_WITH_A_GAIN] + [each for each in found if each not in gaining]
+    chosen = ordered[:MAX_WITH_A_GAIN] + [each for each in found if each not in gaining]
+    for each in chosen:
+        each.finding.example = examples.find(evidence, each.candidate.where, each.part)
+    return chosen
 
 
 def _repeats(later: Ranked, earlier: Ranked) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from whyidle.analyze.diagnosis import notes
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Aim
+from whyidle.analyze.diagnosis.places import in_plain_words
 from whyidle.analyze.diagnosis.ranking import Ranked
 from whyidle.analyze.parts import PARTS, WORK_CLASSES, Limit
 from whyidle.analyze.replay.what_if import SCENARIOS
@@ -83,7 +84,7 @@ def _weakness(evidence: Evidence, largest: str) -> str | None:
     if largest == "unknown" and evidence.duration_ns > evidence.window.duration_ns:
         return "its steps are much shorter than the true step. Record more of them, or check `--step-time`."
     if largest == "unknown":
-        return f"it lacks the host calls that launched the GPU's work. {RECORD_AGAIN}"
+        return f"it lacks the CPU calls that launched the GPU's work. {RECORD_AGAIN}"
     if largest == "profiler":
         return "most of the idle time is the profiler's own work. Record more steps, with stacks off."
     return None
@@ -183,7 +184,7 @@ def _at(finding: Finding | None) -> str:
         if n and not n.endswith("<module>") and not n.startswith(("enumerate(", "Optimizer."))
     )
     name = next(telling, None)
-    return f" (in {brief(name, 70)})" if name else ""
+    return f" (in {brief(in_plain_words(name), 70)})" if name else ""
 
 
 def _will_not_help(evidence: Evidence, label: str) -> list[str]:
@@ -206,7 +207,7 @@ def _will_not_help(evidence: Evidence, label: str) -> list[str]:
         sentences.append(f"The CPU is close behind: kernels twice as fast would gain {at_most(faster_gpu)}.")
     elif faster_gpu < NO_HELP_SHARE:
         sentences.append(
-            f"Kernels twice as fast would gain {at_most(faster_gpu)}, so TF32, mixed precision or a faster "
+            f"Kernels twice as fast would gain {at_most(faster_gpu)}, so TF32, mixed precision or a newer "
             "GPU will not help."
         )
     faster_cpu, faster_input = (evidence.what_if[name] for name in ("host_2x", "no_input_wait"))

@@ -97,6 +97,12 @@ CREATE MACRO python_role(name, path, bare_jax_files) AS CASE
         THEN 'library'
     ELSE 'user' END;
 
+-- Whether a call's own time is spent asleep, as it is in the standard library's locks, queues and sockets.
+CREATE MACRO is_waiting(role, name) AS role IN ('sleep', 'wait')
+    OR like_(name, '^<built-in \w+ (recv|recv_into|accept|get of _queue)\b')
+    OR like_(package_path(name), '^(threading|selectors|queue|socket|multiprocessing/connection)\.py\(\d+\): '
+        || '(wait|_wait_for_tstate_lock|join|select|get|accept|readinto|_recv)$');
+
 -- One row per distinct kind and name of span. A program that numbers its ranges ("batch 17") by the
 -- thousand would make a label of each, so their numbers are then folded.
 CREATE TABLE label_of AS

@@ -34,6 +34,7 @@ class Row:
     world_size: int | None = None
     waited_for: bool | None = None  # None unless its job clearly has a late rank
     share: float | None = None  # of the step, which the first finding would save
+    wasted_percent: float | None = None  # of the time in which the GPU does not compute
 
 
 @dataclass
@@ -53,6 +54,7 @@ class Summary:
     row: Row
     parts: dict[str, int] = field(default_factory=dict)
     peer: Peer | None = None
+    program_parts: dict[str, int] = field(default_factory=dict)  # without the profiler, if that is known
 
 
 def failure(path: str, cause: str) -> Summary:
@@ -78,11 +80,18 @@ def summarise(db: Database, report: Report) -> Summary:
     if device := selection.busiest(report):
         row.device, row.busy_ns, row.idle_ns = device.name, device.busy_ns, device.idle_ns
         row.busy_percent = round(100 * device.busy_ns / max(window.duration_ns, 1), 1)
+    program_parts = selection.program_parts(report)
     if report.findings:
-        first = report.findings[0]
-        row.finding, row.saving_ns, row.share = first.id, first.saving_ns, first.share
+        row.finding = report.findings[0].id
+    if not selection.is_truncated(report):
+        if report.findings:
+            row.saving_ns, row.share = report.findings[0].saving_ns, report.findings[0].share
+        if device and report.verdict.label != "inconclusive":
+            computing = program_parts["compute"] / max(sum(program_parts.values()), 1)
+            row.wasted_percent = round(100 * (1 - computing), 1)
     is_rank = report.rank is not None and (report.world_size or 1) > 1
-    return Summary(row, dict(selection.parts(report, device)), _peer(db, report) if is_rank else None)
+    peer = _peer(db, report) if is_rank else None
+    return Summary(row, dict(selection.parts(report, device)), peer, dict(program_parts))
 
 
 def _peer(db: Database, report: Report) -> Peer:

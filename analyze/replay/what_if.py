@@ -19,7 +19,7 @@ class Scenario:
 SCENARIOS = {
     "as_recorded": Scenario(
         "As recorded",
-        "Nothing changes. Host work and kernels keep their length and order; every wait is worked out again.",
+        "Nothing changes. CPU work and kernels keep their length and order; every wait is worked out again.",
         Edit(),
     ),
     "no_input_wait": Scenario(
@@ -29,18 +29,18 @@ SCENARIOS = {
     ),
     "no_syncs": Scenario(
         "No syncs",
-        "The host never waits for the GPU to finish or to return a small value, and needs no such value to "
+        "The CPU never waits for the GPU to finish or to return a small value, and needs no such value to "
         "go on.",
         Edit.without("sync"),
     ),
     "cuda_graphs": Scenario(
         "CUDA graphs",
-        "One launch a step replaces all per-op host work. Shapes must be fixed; syncs and other code stay.",
+        "One launch a step replaces all per-op CPU work. Shapes must be fixed; syncs and other code stay.",
         Edit.without("dispatch"),
     ),
     "host_2x": Scenario(
         "CPU twice as fast",
-        "All host work takes half as long, data loading included.",
+        "All CPU work takes half as long, data loading included.",
         Edit(host=dict.fromkeys(CAUSES, 0.5)),
     ),
     "gpu_2x": Scenario(

@@ -5,7 +5,7 @@ import threading
 from whyidle.analyze import Trace
 from whyidle.analyze.errors import explain
 from whyidle.analyze.jobs.summary import Summary, failure
-from whyidle.cli.batching.store import RELEASE
+from whyidle.cli.batching.store import INDEX, RELEASE
 
 Outcome = tuple[Summary, bytes | None]  # and the HTML report
 # matplotlib's style is global, and a Dask worker runs tasks in threads.
@@ -19,7 +19,7 @@ def process(path: str, threads: int, release: str) -> Outcome:
         return failure(path, f"its worker has whyidle {RELEASE}. Install {release} there."), None
     try:
         with Trace(path, threads=threads) as trace, DRAWING:
-            return trace._summary(), html.render(trace).encode()
+            return trace._summary(), html.render(trace, index=f"../{INDEX}").encode()
     except Exception as error:
         cause = explain(error) or f"a fault in whyidle ({error!r}). `whyidle report` on it shows where."
         return failure(path, cause.removeprefix(f"{path}: ")), None

@@ -6,37 +6,66 @@
   const { total, names } = DATA.flame;
   const root = { depth: 0, offset: 0, ns: total, kind: "group", name: DATA.hasGpu ? "All idle time" : "All time" };
   const frames = DATA.flame.frames.map(([depth, offset, ns, kind, name]) => ({ depth: depth + 1, offset, ns, kind, name: names[name] }));
-  // Outer calls that hold all of the time say nothing, so only the last two get a row.
-  const outer = frames.filter((frame) => frame.ns > 0.995 * total).slice(0, -2);
-  const rowOf = (frame) => frame.depth && frame.depth - outer.length;
-  const share = (frame) => `${+((100 * frame.ns) / total).toPrecision(2)}%`;
+  const share = (ns) => `${+((100 * ns) / total).toPrecision(2)}%`;
+  const search = byId("flame-search");
+  const matches = (frame) => search.value && frame.name.toLowerCase().includes(search.value.toLowerCase());
+  // Outer calls that hold all of the time say nothing, unless they are the user's own or the last two.
+  const outer = frames.filter((frame) => frame.ns > 0.995 * total).slice(0, -2).filter((frame) => frame.kind !== "user");
+  let focus = root;
 
-  function button(frame, left, width, focus) {
-    const element = document.createElement("button");
+  function button(frame, left, width, row) {
+    const element = (frame.element = document.createElement("button"));
     element.className = `frame-${frame.kind}`;
-    if (width * box.clientWidth > 28) element.textContent = `${caption(frame.name)}  ·  ${share(frame)}`;
-    else element.tabIndex = -1;
-    if (frame === root && outer.length) element.append(` (outer calls not shown: ${outer.length})`);
-    Object.assign(element.style, { left: `${100 * left}%`, width: `${100 * width}%`, top: `${rowOf(frame) * ROW}px` });
-    element.onclick = () => draw(frame === focus ? root : frame);
-    element.onpointermove = (event) => showTooltip(event, [frame.name, `${duration(frame.ns)}, ${share(frame)} of ${root.name.toLowerCase()}`]);
-    element.onpointerleave = () => showTooltip();
+    element.classList.toggle("found", Boolean(matches(frame)));
+    element.ariaLabel = frame.name;
+    if (width * box.clientWidth > 28) element.textContent = `${caption(frame.name)}  ·  ${share(frame.ns)}`;
+    Object.assign(element.style, { left: `${100 * left}%`, width: `${100 * width}%`, top: `${row * ROW}px` });
+    element.onclick = () => enlarge(frame === focus ? root : frame);
+    explain(element, [frame.name, `${duration(frame.ns)}, ${share(frame.ns)} of ${root.name.toLowerCase()}`]);
     return element;
   }
 
-  function draw(focus) {
-    const buttons = [];
-    let depth = 0;
+  function draw() {
+    const folded = outer.filter((frame) => !matches(frame)), buttons = [];
+    let rows = 0;
     for (const frame of [root, ...frames]) {
       const left = clamp((frame.offset - focus.offset) / focus.ns, 0, 1);
       const width = clamp((frame.offset + frame.ns - focus.offset) / focus.ns, 0, 1) - left;
-      if (width * box.clientWidth < 2 || (frame !== root && rowOf(frame) < 1)) continue;
-      buttons.push(button(frame, left, width, focus));
-      depth = Math.max(depth, rowOf(frame));
+      const isSought = frame.kind === "user" || matches(frame); // drawn however thin it is
+      if (width <= 0 || (width * box.clientWidth < 2 && !isSought) || folded.includes(frame)) continue;
+      const row = frame.depth - folded.filter((above) => above.depth < frame.depth && above.offset <= frame.offset && frame.offset < above.offset + above.ns).length;
+      buttons.push(button(frame, left, width, row));
+      rows = Math.max(rows, row + 1);
     }
     box.replaceChildren(...buttons);
-    box.style.height = `${(depth + 1) * ROW}px`;
-    showTooltip();
+    box.style.height = `${rows * ROW}px`;
+    if (folded.length) root.element.append(` (outer library calls not shown: ${folded.length})`);
+    byId("flame-back").disabled = focus === root;
   }
-  draw(root);
+
+  function enlarge(frame) {
+    focus = frame;
+    draw();
+    frame.element.focus({ preventScroll: true });
+  }
+
+  // A match within a match adds no time.
+  function timeFound() {
+    let ns = 0, covered = 0;
+    for (const frame of frames.filter(matches).sort((a, b) => a.offset - b.offset || b.ns - a.ns)) {
+      ns += Math.max(frame.offset + frame.ns - Math.max(frame.offset, covered), 0);
+      covered = Math.max(covered, frame.offset + frame.ns);
+    }
+    return ns;
+  }
+
+  search.oninput = () => {
+    const ns = timeFound();
+    const found = ns ? `The outlined boxes hold ${share(ns)} of ${root.name.toLowerCase()}.` : "No box has that name.";
+    byId("flame-found").value = search.value && found;
+    focus = root;
+    draw();
+  };
+  byId("flame-back").onclick = () => enlarge(root);
+  draw();
 })();

@@ -123,7 +123,7 @@ def device_wait(evidence: Evidence) -> Candidate | None:
             "for."
         )
         fix = (
-            "Look outside this program's host code: another process on this GPU (see nvidia-smi), an event "
+            "Look outside this program's CPU code: another process on this GPU (see nvidia-smi), an event "
             "from another GPU, work missing from the trace, or on Windows the driver's batching of launches."
         )
     basis = "The length of those pauses; an upper bound, not a replay."

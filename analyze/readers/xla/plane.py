@@ -48,7 +48,7 @@ def stage(db: Database, source: Source, framework_stats: Collection[str]) -> Non
             raise TraceError("this xplane.pb profile ends before any whole part of it. Copy it again.")
         db.warn(
             "truncated",
-            "The file ends early. The host or some GPUs may be missing altogether, so what looks idle or "
+            "The file ends early. The CPU or some GPUs may be missing altogether, so what looks idle or "
             "unused may be missing data. Copy or record the profile again.",
         )
     db.append("xla.details", {"id": np.arange(len(stager.details)), "text": _objects(stager.details)})
