@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 from whyidle.analyze.comparison import Comparison
+from whyidle.analyze.comparison.caveats import with_own_option
 from whyidle.analyze.comparison.headline import SUBJECTS
 from whyidle.analyze.comparison.results import Part
 from whyidle.analyze.comparison.terms import TERMS
@@ -12,6 +13,8 @@ from whyidle.reports import page
 MAX_ROWS = 200
 # Splitting by this makes every second piece a time, which must not part from its unit at a line's end.
 TIME = re.compile(r"(\b\d[\d.,]{0,20} [nmu]?s\b)")
+# A long name may go on to the next line after one of these, and so need not break within a word.
+SEPARATOR = re.compile(r"(?<=[/\\.])|(?<=[^\W_]_)")
 # Keys that a reader could not guess.
 SETTINGS = {
     "speed_probe_ns": "The nanoseconds that a fixed Python loop takes. More means a slower or busier CPU.",
@@ -46,8 +49,10 @@ def render(c: Comparison) -> str:
         c=c,
         headline=TIME.split(c.headline),
         walk=walk,
+        pieces=SEPARATOR.split,
         reach=max(c.judged.a_ns, 1, *(stride.end_ns for stride in walk)),
         subject=SUBJECTS[c.judged.basis],
+        with_own_option=with_own_option,
         TERMS=TERMS,
         MAX_ROWS=MAX_ROWS,
         SETTINGS=SETTINGS,

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from whyidle.analyze.comparison import Comparison
+from whyidle.analyze.comparison.caveats import with_own_option
 from whyidle.analyze.comparison.environment import LAST
 from whyidle.analyze.comparison.headline import SUBJECTS
 from whyidle.analyze.comparison.results import Change
@@ -42,7 +43,7 @@ def _sides(c: Comparison) -> Iterator[str]:
     for letter, side in (("A", c.a), ("B", c.b)):
         gpu = f" on {brief(side.device, 60)}" if side.device else ""
         yield wrap(f"{side.name} ({side.window.description}{gpu and ',' + gpu})", f"{letter}: ")
-        yield wrap(side.verdict.headline, "   Verdict: ")
+        yield wrap(with_own_option(side.verdict.headline, letter), "   Verdict: ")
         if finding := side.first_finding:
             if finding.where:
                 yield wrap(brief(finding.where, 180), "   Where:   ")
@@ -70,9 +71,10 @@ def _names(c: Comparison) -> Iterator[str]:
     # Behind a graph or a compiler, calls that still run would be listed as gone.
     if c.doubt or c.judged.within_noise or any(note.code in ("cuda_graph", "compiled") for note in c.notes):
         return
+    on_gpu = c.judged.gpu_work_changed and sum(row.b_ns - row.a_ns for row in c.kernels) * change > 0
     tables: dict[str, list[Change]] = {
         "CPU time": [*(c.ops or c.ranges + c.api_calls), *c.functions],
-        "GPU time": [*c.kernels] if c.judged.gpu_work_changed else [],
+        "GPU time": [*c.kernels] if on_gpu else [],
     }
     for title, rows in tables.items():
         large = [row for row in rows if 20 * (row.b_ns - row.a_ns) * change > change * change]

@@ -31,6 +31,11 @@ def words(text):
     return " ".join(text.replace("`", "").replace("\N{MICRO SIGN}", "u").split())
 
 
+def opening(side):
+    """The verdict, up to the option that `compare` has another name for."""
+    return side.verdict.headline.split("--step-time")[0]
+
+
 def right_edge(element):
     box = element.bounding_box()
     return box["x"] + box["width"]
@@ -48,9 +53,9 @@ def test_the_summary_gives_each_side_its_name_verdict_and_first_fix(machines):
     about_a, about_b = words(summary).split(" A: fast ")[1].split(" B: slow ")
     for side, text in ((c.a, about_a), (c.b, about_b)):
         assert all(
-            words(each) in text
-            for each in (side.verdict.headline, side.first_finding.where, side.first_finding.fix)
+            words(each) in text for each in (opening(side), side.first_finding.where, side.first_finding.fix)
         )
+    assert "--step-time" in c.a.verdict.headline and not re.search(r"--step-time(?!-[ab])", summary)
     assert c.a.first_finding.fix != c.b.first_finding.fix
     assert max(map(len, summary.splitlines())) <= WIDTH and "host" not in summary.lower()
 
@@ -61,7 +66,7 @@ def test_the_first_screen_holds_the_answer_and_both_fixes(machines, visit):
     assert page.inner_text("h1") == c.headline and page.title().startswith("fast against slow")
     for letter, side in (("a", c.a), ("b", c.b)):
         text = words(page.inner_text(f"#side-{letter}"))
-        assert all(words(each) in text for each in (side.name, side.verdict.headline, side.first_finding.fix))
+        assert all(words(each) in text for each in (side.name, opening(side), side.first_finding.fix))
         box = page.locator(f"#side-{letter} .fix").bounding_box()
         assert box["y"] + box["height"] <= LAPTOP["height"]
 

@@ -1,5 +1,6 @@
 """Reasons to trust a comparison less."""
 
+import re
 from collections.abc import Iterator
 
 from whyidle.analyze.comparison import likeness
@@ -43,8 +44,13 @@ def check(
     for name, run in sides.items():
         for warning in run.report.warnings:
             if warning.code != "profiler_overhead":  # a note gives both sides' figures
-                warnings.append(Notice(warning.code, f"{name}: {warning.message}"))
+                warnings.append(Notice(warning.code, f"{name}: {with_own_option(warning.message, name)}"))
     return next(_doubts(a, b, judged, alike), None), warnings
+
+
+def with_own_option(text: str, letter: str) -> str:
+    """A sentence of one side's report, naming the option that `compare` has in place of --step-time."""
+    return re.sub(r"--step-time(?![\w-])", f"--step-time-{letter.lower()}", text)
 
 
 def _doubts(a: Run, b: Run, judged: Judged, alike: likeness.Likeness) -> Iterator[str]:
@@ -57,8 +63,8 @@ def _doubts(a: Run, b: Run, judged: Judged, alike: likeness.Likeness) -> Iterato
             yield "the traces do not show whether the two runs do the same work"
         else:
             yield "the two runs seem to be different workloads"
-    if name := likeness.kernels_vanished(a, b):
-        yield f"{name} seems to have lost events (it runs the same ops with far fewer kernels)"
+    if lossy := likeness.kernels_vanished(a, b):
+        yield f"{lossy} seems to have lost events (it runs the same ops with far fewer kernels)"
     # A CPU does not outrun a GPU at its own arithmetic. More likely the profiler did not see the GPU.
     computing = next((part.a_ns + part.b_ns for part in judged.parts if part.part == "compute"), 0)
     for name, run, ns in (("A", a, judged.a_ns), ("B", b, judged.b_ns)):
