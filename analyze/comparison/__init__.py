@@ -98,5 +98,5 @@ def _side(run: Run, name: str, busy_ns: int) -> Side:
         verdict=report.verdict,
         steps_ns=[step.duration_ns for step in report.steps],
         name=name,
-        first_finding=report.findings[0] if report.findings else None,
+        first_finding=next((finding for finding in report.findings if finding.saving_ns), None),
     )
