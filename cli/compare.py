@@ -6,7 +6,8 @@ import click
 from whyidle.analyze import Trace, TraceError
 from whyidle.analyze.comparison import Comparison, Run, between, gate
 from whyidle.analyze.storage.files import replacing
-from whyidle.cli.shared import PATH, default_html, protect, showing_progress, step_option, step_time_option
+from whyidle.cli import outputs
+from whyidle.cli.shared import PATH, showing_progress, step_option, step_time_option
 from whyidle.reports import as_json
 from whyidle.reports.text import printable
 
@@ -55,8 +56,8 @@ def command(
 
     A and B are traces of any format, or folders from `whyidle run`. They are compared step for step.
     """
-    html = html or (None if json_only else default_html(a, b))
-    protect([a, b], [html])
+    html = html or (None if json_only else outputs.default_html(a, b))
+    outputs.protect([a, b], {outputs.HTML: html})
     if not b.exists():  # known before the wait for A
         raise TraceError(f"{b}: there is no such file or folder.")
     result = between(_load(a, step, a_ns), _load(b, step, b_ns))

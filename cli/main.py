@@ -1,9 +1,11 @@
 """The `whyidle` command, and the one place where errors become exit codes."""
 
+import errno
 import importlib
 import io
 import signal
 import sys
+from typing import Any, TextIO
 
 import click
 
@@ -41,7 +43,27 @@ def whyidle() -> None:
     """Why is my GPU idle? The cause, the place in the code, the fix and what it gains."""
 
 
+class Pipe(io.FileIO):
+    """A reader that leaves, as `head` does, must not stop the files being written or change the exit code."""
+
+    def write(self, data: Any, /) -> int:
+        try:
+            return super().write(data)
+        except OSError as error:
+            if error.errno not in (errno.EPIPE, errno.EINVAL):  # Windows gives the second
+                raise
+            return len(data)
+
+
+def _outliving_its_reader(stream: TextIO) -> TextIO:
+    if not isinstance(stream, io.TextIOWrapper) or stream.isatty():
+        return stream
+    pipe = io.BufferedWriter(Pipe(stream.fileno(), "w", closefd=False))
+    return io.TextIOWrapper(pipe, stream.encoding, line_buffering=stream.line_buffering)
+
+
 def main() -> None:
+    sys.stdout, sys.stderr = _outliving_its_reader(sys.stdout), _outliving_its_reader(sys.stderr)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(
@@ -53,7 +75,7 @@ def main() -> None:
         stopped.append(number)
         raise KeyboardInterrupt  # unwinds, so that temporary files are removed
 
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in (signal.SIGINT, signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, stop)
     try:

@@ -5,7 +5,8 @@ import click
 
 from whyidle.analyze import Trace
 from whyidle.analyze.storage.files import replacing
-from whyidle.cli.shared import PATH, default_html, open_trace, protect, step_time_option, window_options
+from whyidle.cli import outputs
+from whyidle.cli.shared import PATH, open_trace, step_time_option, window_options
 from whyidle.reports import as_json, gate
 from whyidle.reports.text import printable
 
@@ -53,8 +54,8 @@ def command(
 
     TRACE is a torch.profiler, Nsight Systems, TensorFlow or JAX trace, or a folder from `whyidle run`.
     """
-    html = html or (None if json_only else default_html(path))
-    protect([path], [html, db, perfetto])
+    html = html or (None if json_only else outputs.default_html(path))
+    outputs.protect([path], {outputs.HTML: html, outputs.DATABASE: db, outputs.PERFETTO: perfetto})
     with open_trace(path, **window) as trace:
         if not json_only:
             _summarise(trace)

@@ -4,14 +4,13 @@ import contextlib
 import re
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
-from whyidle.analyze import Trace, TraceError
-from whyidle.analyze.readers import folder
+from whyidle.analyze import Trace
 from whyidle.analyze.readers.source import Progress
 from whyidle.reports.text import printable
 
@@ -80,32 +79,3 @@ def showing_progress() -> Iterator[Progress]:
     finally:
         if bar is not None:
             bar.close()
-
-
-def default_html(*traces: Path) -> Path:
-    """In the current folder, since a trace's own may be read-only."""
-    stems = (
-        re.sub(
-            r"(\.(pt|trace|json|gz|sqlite|nsys-rep|qdrep|xplane|pb|duckdb|db))+$",
-            "",
-            t.resolve().name,
-            flags=re.I,
-        )
-        for t in traces
-    )
-    return Path("-vs-".join(stem[:100] or "trace" for stem in stems) + ".whyidle.html")
-
-
-def protect(inputs: Iterable[Path], outputs: Iterable[Path | None]) -> None:
-    """Refuse an output that would replace an input or another output."""
-    taken = list(inputs)
-    for path in [path for path in taken if path.is_dir()]:
-        with contextlib.suppress(TraceError):  # reading it will report that
-            taken += [path / folder.MANIFEST, *folder.traces_in(path)]
-    for output in filter(None, outputs):
-        for other in taken:
-            if output.resolve() == other.resolve() or (
-                output.exists() and other.exists() and output.samefile(other)
-            ):
-                raise TraceError(f"writing {output} would replace {other}. Choose another name.")
-        taken.append(output)

@@ -1,6 +1,11 @@
 import os
+import signal
 
 import pytest
+
+# A shell starts a background job with Ctrl-C ignored, and the programs that the tests interrupt would inherit
+# that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -130,7 +130,7 @@ def test_a_capture_says_what_the_profiler_cost(tmp_path):
     assert analyze(capture(tmp_path, unprofiled_step_ns=[195_000], profiled_step_ns=[200_000])).warnings == []
     # Without the profiler, the 16 us of kernels would fill the step.
     assert (
-        analyze(capture(tmp_path, unprofiled_step_ns=[17_000], profiled_step_ns=[200_000])).verdict.label
+        analyze(capture(tmp_path, unprofiled_step_ns=[18_000], profiled_step_ns=[200_000])).verdict.label
         == "gpu_bound"
     )
 

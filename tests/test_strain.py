@@ -77,15 +77,15 @@ def test_a_limit_refuses_and_can_be_raised(tmp_path, monkeypatch, variable, low,
 @pytest.mark.parametrize("flag", ["-o", "--db", "--perfetto"])
 def test_a_full_disk_leaves_the_earlier_output_whole(tmp_path, scratch, flag):
     path = tmp_path / "trace.json"
-    (tmp_path / "out").write_text("earlier")
+    (tmp_path / "out.html").write_text("earlier")
     # No file may grow past the trace's own size, which is enough to read it and too little for any output.
     room = path.write_text(json.dumps(loop(30), separators=(",", ":")))
     done = whyidle(
         "report", path, "--json", flag, tmp_path / "out", preexec_fn=limited("RLIMIT_FSIZE", room + 10)
     )
     assert (done.returncode, "Traceback" in done.stderr, "Free some space" in done.stderr) == (2, False, True)
-    assert (tmp_path / "out").read_text() == "earlier"
-    assert (sorted(os.listdir(tmp_path)), os.listdir(scratch)) == (["out", "scratch", "trace.json"], [])
+    assert (tmp_path / "out.html").read_text() == "earlier"
+    assert (sorted(os.listdir(tmp_path)), os.listdir(scratch)) == (["out.html", "scratch", "trace.json"], [])
 
 
 @pytest.mark.parametrize("sample", ["simulated_input_bound.sqlite", "simulated_input_bound.json.gz"])
@@ -102,17 +102,23 @@ def test_nothing_is_written_beside_the_input(tmp_path, sample):
 @linux
 @pytest.mark.parametrize(
     ("stop", "during"),
-    [("SIGINT", "reading"), ("SIGINT", "writing"), ("SIGTERM", "writing"), ("SIGKILL", "writing")],
+    [
+        ("SIGINT", "reading"),
+        ("SIGINT", "writing"),
+        ("SIGTERM", "writing"),
+        ("SIGHUP", "writing"),
+        ("SIGKILL", "writing"),
+    ],
 )
 def test_an_interruption_leaves_the_earlier_output_whole(tmp_path, scratch, stop, during):
     path = write(tmp_path, loop(20_000))
-    (tmp_path / "out").write_text("earlier")
-    command = [*WHYIDLE, "report", path, "--json", "-o", tmp_path / "out"]
+    (tmp_path / "out.html").write_text("earlier")
+    command = [*WHYIDLE, "report", path, "--json", "-o", tmp_path / "out.html"]
     job = subprocess.Popen(
         command,
         stderr=subprocess.PIPE,
         text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        preexec_fn=lambda: [signal.signal(each, signal.SIG_DFL) for each in (signal.SIGINT, signal.SIGHUP)],
     )
     while not any(scratch.glob("*/piece*") if during == "reading" else tmp_path.glob(".whyidle-*")):
         assert job.poll() is None
@@ -120,10 +126,13 @@ def test_an_interruption_leaves_the_earlier_output_whole(tmp_path, scratch, stop
     time.sleep(0.01)
     job.send_signal(getattr(signal, stop))
     said = job.communicate(timeout=120)[1]
-    assert (tmp_path / "out").read_text() == "earlier"
+    assert (tmp_path / "out.html").read_text() == "earlier"
     if stop != "SIGKILL":
         assert (job.returncode, "Traceback" in said) == (130, False)
-        assert (sorted(os.listdir(tmp_path)), os.listdir(scratch)) == (["out", "scratch", "trace.json"], [])
+        assert (sorted(os.listdir(tmp_path)), os.listdir(scratch)) == (
+            ["out.html", "scratch", "trace.json"],
+            [],
+        )
 
 
 def report_or_refusal(path):

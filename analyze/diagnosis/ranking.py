@@ -71,6 +71,8 @@ def rank(evidence: Evidence, candidates: list[Candidate], limit: str) -> list[Ra
 
 def _repeats(later: Ranked, earlier: Ranked) -> bool:
     """Two causes in one place are two findings if their gains differ. A function covers all causes in it."""
+    if earlier.candidate.is_alternative:
+        return False
     covers = earlier.candidate.aim == Aim.FUNCTION or _says_as_much(later, earlier)
     return covers and _says_as_much(earlier, later)
 
@@ -103,7 +105,7 @@ def _unexplained(evidence: Evidence, found: list[Ranked]) -> list[Ranked]:
             share = evidence.segment_ns[claim & covered].sum() / claimed
             if share >= EXPLAINED_SHARE and gained >= EXPLAINED_SHARE * each.finding.saving_ns:
                 continue
-        kept.append((each, claim))
+        kept.append((each, None if each.candidate.is_alternative else claim))
     return [each for each, _ in kept]
 
 

@@ -59,7 +59,7 @@ class Source:
         while True:
             packed += raw.read(max(size // 4 - len(packed), 0) + 1)
             if member.eof:
-                if not packed.strip(b"\0"):
+                if not packed.strip(b"\0\r\n\t "):  # padding, or a newline that a copy added
                     return
                 member = isal_zlib.decompressobj(wbits=31)
             try:

@@ -157,3 +157,14 @@ def test_ranges_reach_a_profiler_of_the_users_own():
     names = [event.name for event in own.events()]
     assert (names.count("reused"), names.count("nn.Module: 0"), names.count("aten::linear")) == (2, 2, 3)
     assert "whyidle.step" in names
+
+
+@pytest.mark.slow
+def test_names_outside_ascii_survive_functions_that_are_freed_while_recording(tmp_path):
+    import torch
+
+    with profile(tmp_path), annotate("étape"):
+        for number in range(300):
+            exec(compile(f"def f{number}(): pass\nf{number}()", f"{'made_up_' * 5}{number}.py", "exec"), {})
+        torch.ones(1)
+    assert named(events(tmp_path), "étape")

@@ -31,6 +31,7 @@ class Candidate:
     aim: Aim = Aim.CAUSE
     part: str | None = None  # what limits the run if this comes first; by default the cause that `id` names
     because: str = ""  # ends "The GPU is idle mainly because ...", in place of that part's words
+    is_alternative: bool = False  # another way to a general finding's gain, so both are shown
 
 
 def amount(evidence: Evidence, ns: float) -> str:

@@ -80,6 +80,7 @@ def too_small_for_gpu(evidence: Evidence) -> Candidate | None:
         Edit.without("dispatch"),
         part="dispatch",
         because="the work is too small for a GPU: each kernel is shorter than its launch",
+        is_alternative=True,
     )
 
 

@@ -118,6 +118,8 @@ class TorchProfiler(Profiler):
             map(ranges.is_plain, [os.getcwd(), *sys.path, *sys.argv[:1]])
         )
         if awkward and "use_python_export" in inspect.signature(export).parameters:
+            inner = self._profile.profiler
+            inner.kineto_results = ReadableEvents(inner.kineto_results)
             export(str(plain), use_python_export=True)
         else:
             export(str(plain))
@@ -222,6 +224,28 @@ class TorchProfiler(Profiler):
         if self.torch.cuda.is_initialized() and not records_kernels(self.torch):
             return [note("device_events_missing", NO_CUPTI)]
         return []
+
+
+class ReadableEvents:
+    """torch's results, less the events that would end its Python exporter.
+
+    Its stack tracer keeps pointers to the names of functions. Once such a function is freed, as a module's
+    top level is after the import, the name is stray bytes.
+    """
+
+    def __init__(self, results: Any) -> None:
+        self._results = results
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._results, name)
+
+    def trace_activities(self) -> list[Any]:
+        readable = []
+        for event in self._results.trace_activities():
+            with contextlib.suppress(UnicodeDecodeError):
+                event.name()
+                readable.append(event)
+        return readable
 
 
 @contextlib.contextmanager
