@@ -6,7 +6,7 @@ from whyidle.analyze.wording import percent
 
 # A change that saves less than this removes something that the trace hardly has.
 LEAST_SAVING_SHARE = 0.005
-# Latency is a problem once the GPU is idle for this much of the time with work on its way.
+# Latency matters once the GPU is idle for this much of the time with work on its way.
 COSTLY_LATENCY_SHARE = 0.1
 
 
@@ -21,12 +21,23 @@ def latency(report: Report) -> tuple[str, str]:
     assert report.latency
     times = selection.program_parts(report)
     whole = sum(times.values())
-    lost = times.get("launch_latency", 0) + times.get("device_wait", 0)
-    cost = f"The GPU is idle for {percent(lost, whole)} of the time while launched work waits to start."
-    if lost >= COSTLY_LATENCY_SHARE * whole:
-        return "This latency is a problem.", cost
+    queued = times.get("device_wait", 0)
+    lost = queued + times.get("launch_latency", 0)
+    if queued >= COSTLY_LATENCY_SHARE * whole:
+        return (
+            "This latency is a problem.",
+            f"For {percent(queued, whole)} of the time, the GPU is idle with work queued that does not "
+            "start.",
+        )
     if any(warning.code == "clock_skew" for warning in report.warnings):
         return "This latency cannot be judged.", "The CPU's and the GPU's clocks disagree in this trace."
+    cost = f"The GPU is idle for {percent(lost, whole)} of the time while launched work is on its way."
+    if lost >= COSTLY_LATENCY_SHARE * whole:
+        return (
+            "This latency is a symptom, and not the cause.",
+            f"{cost} Every launch takes some time, which shows only when the GPU has nothing else queued. "
+            "Fewer launches and fewer syncs would hide it.",
+        )
     if 2 * report.latency.behind_work_ns > report.latency.total_ns:
         reason = "Kernels mostly wait behind earlier work, which means that the CPU is ahead of the GPU."
     else:

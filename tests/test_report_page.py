@@ -171,11 +171,16 @@ def test_sorting_a_shortened_table_gives_a_true_ranking(tmp_path, written, visit
         assert column(page, "#ops", "Name").all_inner_texts() == [f"op::{n}" for n in range(top)]
 
 
-@pytest.mark.parametrize(("source", "answer"), [("qwen_h100", "is not"), ("queued_but_idle_a100", "is")])
+@pytest.mark.parametrize(
+    ("source", "answer"),
+    [
+        ("qwen_h100", "not a problem"),
+        ("queued_but_idle_a100", "a problem"),
+        ("mlp_eager_rtx5080", "a symptom"),
+    ],
+)
 def test_the_latency_card_says_whether_it_is_a_problem(source, answer, written, visit):
-    assert (
-        visit(written(source)[0]).inner_text("#latency-answer strong") == f"This latency {answer} a problem."
-    )
+    assert visit(written(source)[0]).inner_text("#latency-answer").startswith(f"This latency is {answer}")
 
 
 def test_what_if_leaves_out_what_does_not_apply_and_all_if_the_replay_is_off(written, visit):
