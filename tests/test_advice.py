@@ -12,6 +12,8 @@ from tests.test_findings import diagnose, finding, load, loop, model  # noqa: F4
 from whyidle.analyze.diagnosis import advice
 from whyidle.analyze.diagnosis.findings import per_op, syncs
 
+pytestmark = pytest.mark.slow
+
 # ruff: noqa: F811
 
 TABLES = {name: table for name, table in vars(advice).items() if name.isupper()}
@@ -81,7 +83,6 @@ def test_an_optimizer_is_offered_only_a_form_that_it_has(diagnose, name, form):
     assert re.findall(r"(fused|foreach)=True", fix)[:1] == ([form] if form else [])
 
 
-@pytest.mark.slow
 def test_the_names_in_the_advice_exist():
     torch, transformers, jax = map(pytest.importorskip, ("torch", "transformers", "jax"))
     for names, argument in ((per_op.FUSED, "fused"), (per_op.FOREACH, "foreach")):

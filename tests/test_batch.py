@@ -248,7 +248,7 @@ def test_the_index_and_the_tables(tmp_path, visit):  # noqa: F811
 
     page = visit(tmp_path / "out/index.html")
     assert not page.locator("img").count() and "SIMULATED" in page.inner_text(".banner")
-    page.click("#traces th:has-text('GPU busy')")
+    page.click("#traces th:has-text('Wasted')")
     assert page.locator("#traces tbody tr").last.get_attribute("class") == "failed"
     assert page.locator("#traces tbody a").first.inner_text() == "b/t.json"
     page.set_viewport_size({"width": 390, "height": 800})

@@ -7,6 +7,8 @@ from tests.simulator import MS, US, Simulator, truth
 from tests.test_findings import adam, diagnose, finding, ids, loop, model, own_code  # noqa: F401
 from whyidle.analyze import analyze
 
+pytestmark = pytest.mark.slow
+
 # ruff: noqa: F811
 
 

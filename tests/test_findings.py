@@ -9,6 +9,8 @@ from tests.simulator import MS, US, Machine, Simulator, programs, truth
 from tests.simulator.programs import MB, TORCH_FUNCTION
 from whyidle.analyze import analyze
 
+pytestmark = pytest.mark.slow
+
 formats = pytest.mark.parametrize("suffix", ["json", "sqlite"])
 
 

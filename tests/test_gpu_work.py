@@ -7,6 +7,8 @@ from whyidle.analyze import Trace, analyze
 from whyidle.analyze.kernels import arithmetic, peaks
 from whyidle.reports import terminal
 
+pytestmark = pytest.mark.slow
+
 SGEMM, HALF_GEMM = "ampere_sgemm_128x64_tn", "ampere_bf16_s16816gemm_bf16_128x64"
 ADD = "void at::native::vectorized_elementwise_kernel<4, at::native::CUDAFunctor_add<float>>(int)"
 SOFTMAX = "void softmax_warp_forward<float>(float*)"

@@ -10,6 +10,8 @@ from tests.capture.runs import free_port, report, run, script
 from tests.simulator import MS, Simulator
 from whyidle.analyze import TraceError, analyze
 
+pytestmark = pytest.mark.slow
+
 
 def job(folder, late=(), ranks=range(4), world_size=4, name="rank{}.json"):
     """The late ranks spend 20 ms more in a function, which the others spend in their collective."""
@@ -62,7 +64,6 @@ def test_traces_that_are_not_one_job_are_refused(tmp_path):
         analyze(tmp_path)
 
 
-@pytest.mark.slow
 def test_the_page_and_the_summary_of_a_job(tmp_path):
     done = parts.whyidle("report", job(tmp_path, [1, 3]), "-o", tmp_path / "job.html")
     assert "ranks 1 and 3" in done.stdout and "tokenize" in done.stdout
@@ -89,7 +90,6 @@ dist.destroy_process_group()
 """
 
 
-@pytest.mark.slow
 def test_a_real_job_of_four_ranks(tmp_path):
     pytest.importorskip("torch")
     launcher = (

@@ -13,6 +13,8 @@ import pytest
 from tests import parts
 from whyidle.analyze import Trace, TraceError, analyze
 
+pytestmark = pytest.mark.slow
+
 PROGRAM = """
 import nvtx, time
 for _ in range(4):

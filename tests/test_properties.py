@@ -11,8 +11,7 @@ from tests.simulator.random_program import random_program
 from whyidle.analyze import analyze
 from whyidle.analyze.parts import CAUSES
 
-pytestmark = pytest.mark.slow
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("error")]
 seeds = pytest.mark.parametrize("seed", range(8))
 formats = pytest.mark.parametrize("suffix", ["json", "sqlite"])
 

@@ -12,6 +12,8 @@ from tests.parts import SAMPLES as FOLDER
 from tests.simulator.samples import SAMPLES
 from whyidle.analyze import analyze
 
+pytestmark = pytest.mark.slow
+
 # The verdict, a finding, the number of steps in the program, and words that the diagnosis must have.
 EXPECTED = {
     "simulated_input_bound.json.gz": ("input_bound", "input", 6, "num_workers"),

@@ -10,6 +10,8 @@ from tests.chrome import call, event, kernel, loop, write
 from whyidle.analyze import Trace, analyze
 from whyidle.analyze.storage import stored
 
+pytestmark = pytest.mark.slow
+
 NEW_TABLES = [f"raw_{table}" for table in stored.ADDED_IN[2]]
 INPUTS = {"Input Dims": [[8, 16], [16, 4]], "Input type": ["float", "float"], "Concrete Inputs": ["", ""]}
 COLLECTIVE = {"Collective name": "allreduce", "In msg nelems": 10, "Out msg nelems": 10, "dtype": "Float"}

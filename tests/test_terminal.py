@@ -9,6 +9,8 @@ from whyidle.analyze.wording import duration
 from whyidle.reports import terminal
 from whyidle.reports.text import WIDTH
 
+pytestmark = pytest.mark.slow
+
 SAMPLES = sorted(parts.SAMPLES.glob("simulated_*"))
 
 

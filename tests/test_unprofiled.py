@@ -12,6 +12,8 @@ from tests.simulator.random_program import random_program
 from tests.test_findings import ids, loop, model, own_code
 from whyidle.analyze import TraceError, analyze, compare
 
+pytestmark = pytest.mark.slow
+
 
 def program(host, *more):
     return loop(model(30 * US, layers=100, host=host), *more)
@@ -69,7 +71,6 @@ def test_a_step_time_with_no_steps_or_no_length(tmp_path):
         analyze(trace, step_time_ns=0)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("factor", [0.4, 0.8, 1.1])
 @pytest.mark.parametrize("seed", range(6))
 def test_the_corrected_step_adds_up_and_bounds_every_gain(tmp_path, seed, factor):
@@ -93,7 +94,6 @@ def test_compare_judges_by_the_true_times(slowed):
     assert compare(slowed, slowed, step_time_a_ns=3_200 * US).unprofiled is None
 
 
-@pytest.mark.slow
 def test_the_flags(slowed):
     done = whyidle("report", SAMPLES / "nan_checks", "--step-time", "8.247ms", "--json")
     assert json.loads(done.stdout)["unprofiled"]["step_ns"] == 8_247_000

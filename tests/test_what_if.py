@@ -8,6 +8,8 @@ import pytest
 from tests.simulator import MS, US, Machine, Simulator, truth
 from whyidle.analyze import analyze
 
+pytestmark = pytest.mark.slow
+
 # Arguments for loop(). Their limits differ, so each change helps some programs and not others.
 PROGRAMS = {
     "slow input": {"load": 12 * MS, "kernel": 200 * US},

@@ -11,6 +11,8 @@ from tests.test_findings import ids, loop, model
 from whyidle.analyze import Trace, TraceError, analyze, compare
 from whyidle.reports import terminal
 
+pytestmark = pytest.mark.slow
+
 S = 1000 * MS
 
 
@@ -119,7 +121,6 @@ def test_the_line_that_runs_and_never_a_wrong_one(tmp_path, texts, line):
     assert (place.function, place.line, place.text) == ("main", line or 20, texts[1])
 
 
-@pytest.mark.slow
 def test_a_report_in_a_notebook(tmp_path):
     copy = tmp_path / "<b>.json.gz"
     copy.write_bytes((SAMPLES / "simulated_input_bound.json.gz").read_bytes())
