@@ -123,7 +123,9 @@ with concurrent.futures.ThreadPoolExecutor(2) as pool:
 
 def test_a_server_that_waits_for_requests_is_not_slow(tmp_path):
     run(tmp_path / "capture", "--", PYTHON, script(tmp_path, WAITING_SERVER))
-    assert part_of(tmp_path / "capture", "waiting")["ns"] > 2e9
+    whole_run = only_trace(tmp_path / "capture")["run"]
+    working = sum(part["ns"] for part in whole_run["parts"] if part["part"] == "steps")
+    assert part_of(tmp_path / "capture", "waiting")["ns"] > working
 
 
 def test_seconds_records_the_ops_and_ranges_of_worker_threads(tmp_path):
