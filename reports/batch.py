@@ -14,9 +14,8 @@ from whyidle.analyze.jobs.summary import Row, Summary
 from whyidle.analyze.parts import VERDICTS
 from whyidle.analyze.wording import count
 from whyidle.reports import page
-from whyidle.reports.text import printable, spreadsheet_cell
+from whyidle.reports.text import WIDTH, printable, spreadsheet_cell
 
-WIDTH = 100
 MAX_LISTED = 10
 
 
@@ -36,24 +35,18 @@ class Listing:
 
     @property
     def truncated(self) -> list[Row]:
-        return list(filter(_is_truncated, self.rows))
+        return [row for row in self.rows if row.is_truncated]
 
     @property
     def verdicts(self) -> list[tuple[str, int]]:
         """Of the traces that are whole."""
-        return Counter(
-            row.verdict for row in self.rows if row.verdict and not _is_truncated(row)
-        ).most_common()
+        return Counter(row.verdict for row in self.rows if row.verdict and not row.is_truncated).most_common()
 
     @property
     def most_wasteful_first(self) -> list[Summary]:
         return sorted(
             self.summaries, key=lambda each: (-(each.row.wasted_percent or 0), each.row.status != "ok")
         )
-
-
-def _is_truncated(row: Row) -> bool:
-    return "truncated" in (row.warnings or "").split()
 
 
 def write_csv(listing: Listing, path: Path) -> None:

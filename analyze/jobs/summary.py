@@ -36,6 +36,10 @@ class Row:
     share: float | None = None  # of the step, which the first finding would save
     wasted_percent: float | None = None  # of the time in which the GPU does not compute
 
+    @property
+    def is_truncated(self) -> bool:
+        return "truncated" in (self.warnings or "").split()
+
 
 @dataclass
 class Peer:
