@@ -7,7 +7,7 @@ from whyidle.analyze import pipeline, readers
 from whyidle.analyze.errors import TraceError
 from whyidle.analyze.jobs import answer, ranks
 from whyidle.analyze.jobs.summary import Summary, summarise
-from whyidle.analyze.readers import folder
+from whyidle.analyze.readers import capture, folder
 from whyidle.analyze.readers.source import Progress
 from whyidle.analyze.results import Notice, Report
 from whyidle.analyze.storage.database import Database
@@ -36,7 +36,7 @@ class Opener:
 
     def _job(self, path: Path, files: list[Path]) -> tuple[Database, Report]:
         """Only the first rank is kept open. Each of the others is read in turn, and leaves a summary."""
-        is_capture = folder.is_capture(path)
+        is_capture = capture.is_capture(path)
         db, report = self._one(files[0], self._progress) if is_capture else self._rank(path, files[0], files)
         try:
             summaries: dict[Path, Summary] = {files[0]: summarise(db, report)}

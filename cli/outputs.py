@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from whyidle.analyze import TraceError
-from whyidle.analyze.readers import folder
+from whyidle.analyze.readers import capture, folder
 from whyidle.analyze.readers.source import Source
 
 
@@ -35,7 +35,7 @@ def protect(inputs: Iterable[Path], outputs: dict[Kind, Path | None]) -> None:
     taken = list(inputs)
     for path in [path for path in taken if path.is_dir()]:
         with contextlib.suppress(TraceError):  # reading it will report that
-            taken += [path / folder.MANIFEST, *folder.traces_in(path)]
+            taken += [path / capture.MANIFEST, *folder.traces_in(path)]
     for kind, output in outputs.items():
         if output is None:
             continue

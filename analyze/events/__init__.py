@@ -29,8 +29,11 @@ class Events:
 
 
 def link(db: Database) -> Events:
-    db.ask("events/roles.standard_library", modules=sorted(sys.stdlib_module_names))
-    db.ask("events/roles.prepare")
+    db.run("events/roles")
+    db.ask("events/frames.standard_library", modules=sorted(sys.stdlib_module_names))
+    db.ask("events/frames.prepare")
+    db.run("events/labels")
+    db.run("events/work_names")
     db.ask("events/valid.prepare")
     length = _length(db)
     db.publish("origin")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from whyidle.analyze.jobs.late import Lateness, Rank, find_late_ranks
 from whyidle.analyze.jobs.summary import Summary
-from whyidle.analyze.readers import folder
+from whyidle.analyze.readers import capture
 
 
 @dataclass
@@ -43,7 +43,7 @@ def find_jobs(summaries: dict[Path, Summary]) -> list[Job]:
 def _groups(ranks: list[Rank]) -> Iterator[list[Rank]]:
     """One capture is one job. Otherwise ranks must be distinct, of one world size, and recorded together."""
     captured = [rank for rank in ranks if rank.peer.captured]
-    yield from _by(captured, lambda rank: next(filter(folder.is_capture, rank.file.parents), rank.file))
+    yield from _by(captured, lambda rank: next(filter(capture.is_capture, rank.file.parents), rank.file))
     for same_size in _by(
         (rank for rank in ranks if not rank.peer.captured), lambda rank: rank.row.world_size
     ):

@@ -5,7 +5,7 @@ from pathlib import Path
 import duckdb
 
 from whyidle.analyze.errors import TraceError
-from whyidle.analyze.readers import folder, formats
+from whyidle.analyze.readers import capture, formats
 from whyidle.analyze.readers.source import Progress, Source
 from whyidle.analyze.storage.database import Database
 
@@ -21,4 +21,4 @@ def load(db: Database, path: Path, progress: Progress | None = None) -> None:
     except (duckdb.OutOfRangeException, duckdb.ConversionException) as error:
         raise TraceError(f"it holds a number that no profiler writes, so it is damaged ({error})") from None
     if found is not formats.STORED:
-        folder.describe(db, path)
+        capture.describe(db, path)

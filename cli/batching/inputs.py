@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from whyidle.analyze import TraceError
-from whyidle.analyze.readers import folder, formats
+from whyidle.analyze.readers import capture, folder, formats
 from whyidle.analyze.readers.source import Source
 from whyidle.cli.batching import store
 
@@ -31,7 +31,7 @@ class Inputs:
                     continue
                 if os.path.isdir(path):
                     self._walk(path)
-                elif matches or path.name == folder.MANIFEST:
+                elif matches or path.name == capture.MANIFEST:
                     self._consider(path)
                 else:
                     self._add(path)
@@ -70,7 +70,7 @@ class Inputs:
                 self._walk(path)
 
     def _consider(self, path: Path) -> None:
-        if path.name == folder.MANIFEST:
+        if path.name == capture.MANIFEST:
             try:
                 listed = folder.traces_in(path.parent)
             except (TraceError, OSError):

@@ -11,7 +11,7 @@ import msgspec
 
 from whyidle.analyze import TraceError
 from whyidle.analyze.jobs.summary import Summary
-from whyidle.analyze.readers import folder
+from whyidle.analyze.readers import capture
 from whyidle.analyze.storage.files import replacing
 
 FORMAT = 1
@@ -39,7 +39,7 @@ def owns(path: Path) -> bool:
 def stamp(trace: Path) -> str:
     """Changes when the trace, the capture around it or whyidle does."""
     facts: list[object] = [RELEASE]
-    for path in (trace, *(parent / folder.MANIFEST for parent in Path(os.path.realpath(trace)).parents)):
+    for path in (trace, *(parent / capture.MANIFEST for parent in Path(os.path.realpath(trace)).parents)):
         try:
             status = path.stat()
             facts += [status.st_size, status.st_mtime_ns]

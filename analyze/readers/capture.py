@@ -1,0 +1,144 @@
+"""A capture of `whyidle run`: what its capture.json says of the traces, the machine and the run."""
+
+import json
+import statistics
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+
+from whyidle.analyze.errors import TraceError
+from whyidle.analyze.readers import whole_run
+from whyidle.analyze.storage.database import Database
+
+MANIFEST = "capture.json"
+VERSIONS = (1, 2)  # each is a superset of the one before
+
+Number = float | None
+Durations = list[Annotated[float, msgspec.Meta(ge=0, le=1e18)]]
+
+
+class Thread(msgspec.Struct):
+    name: str | None = None
+    cpu_percent: Number = None
+
+
+class Recording(msgspec.Struct):
+    file: str
+    rank: int | None = None
+    stacks: bool | None = None
+    step_source: str | None = None
+    unprofiled_step_ns: Durations | None = None
+    profiled_step_ns: Durations | None = None
+    threads: list[Thread] | None = None
+    run: whole_run.Run | None = None
+    lines: list[whole_run.Function] | None = None
+    machine: dict[str, Any] | None = None
+
+
+class GpuSample(msgspec.Struct):
+    index: int | None = None
+    utilization_percent: Number = None
+    memory_used_mib: Number = None
+    memory_total_mib: Number = None
+    clock_mhz: Number = None
+    max_clock_mhz: Number = None
+    throttled_by: list[str] | None = None
+
+
+class Note(msgspec.Struct):
+    code: str
+    message: str
+
+
+class Capture(msgspec.Struct):
+    traces: list[Recording]
+    version: int = 1
+    engine: str | None = None
+    machine: dict[str, Any] | None = None
+    gpu_samples: list[GpuSample] | None = None
+    other_gpu_processes: list[Any] | None = None
+    notes: list[Note] | None = None
+
+
+def is_capture(path: Path) -> bool:
+    return (path / MANIFEST).is_file()
+
+
+def traces_in(folder: Path) -> list[Path]:
+    """By rank."""
+    return [folder / recording.file for recording in _manifest(folder).traces]
+
+
+def notes_of(folder: Path) -> str:
+    return " ".join(note.message for note in _manifest(folder).notes or [])
+
+
+def describe(db: Database, file: Path) -> None:
+    """Add what the capture around `file`, if there is one, knows of the machine and the recording."""
+    file = file.resolve()
+    folder = next((folder for folder in file.parents[:5] if _lists(folder, file)), None)
+    if folder is None:
+        return
+    capture = _manifest(folder)
+    recording = next(r for r in capture.traces if (folder / r.file).resolve() == file)
+    for key, value in ((capture.machine or {}) | (recording.machine or {})).items():
+        db.fact(f"machine.{key}", None if value == "unknown" else value)
+    if len(capture.traces) > 1:
+        db.fact_if_absent("rank", recording.rank)
+        db.fact_if_absent("world_size", max(len(capture.traces), (capture.traces[-1].rank or 0) + 1))
+    # Format 1 timed its steps after a first short profile, which leaves a process slower.
+    db.fact("timed_before_profiling", "true" if capture.version > 1 else None)
+    for key in ("run", "lines"):
+        if known := getattr(recording, key):
+            db.fact(key, json.dumps(msgspec.to_builtins(known), ensure_ascii=False))
+    db.fact("profiler.engine", capture.engine)
+    db.fact("profiler.with_stack", "on" if recording.stacks else None)
+    db.fact("capture.step_source", recording.step_source)
+    for key in ("unprofiled_step_ns", "profiled_step_ns"):
+        if times := getattr(recording, key):
+            # The mean, because loader workers make step times bimodal.
+            db.fact(f"capture.{key}", round(statistics.mean(times)))
+    busy = sorted((t for t in recording.threads or [] if t.cpu_percent), key=lambda t: -(t.cpu_percent or 0))
+    db.fact("machine.cpu_use_by_thread", ", ".join(f"{t.name} {t.cpu_percent:.0f}%" for t in busy[:4]))
+    _describe_gpus(db, capture)
+    for note in capture.notes or []:
+        db.warn(note.code, note.message)
+
+
+def _describe_gpus(db: Database, capture: Capture) -> None:
+    """What nvidia-smi showed for the GPU in most use."""
+    by_gpu: dict[int | None, list[GpuSample]] = {}
+    for sample in capture.gpu_samples or []:
+        by_gpu.setdefault(sample.index, []).append(sample)
+    if by_gpu:
+        samples = max(by_gpu.values(), key=lambda each: sum(s.utilization_percent or 0 for s in each))
+        for key in GpuSample.__struct_fields__[1:-1]:
+            if values := [getattr(s, key) for s in samples if getattr(s, key) is not None]:
+                db.fact(f"machine.nvidia_smi.{key}", round(statistics.mean(values)))
+        reasons = sorted({reason for sample in samples for reason in sample.throttled_by or []})
+        db.fact("machine.nvidia_smi.throttled_by", ", ".join(reasons))
+    db.fact("machine.nvidia_smi.other_processes", len(capture.other_gpu_processes or []) or None)
+
+
+def _lists(folder: Path, file: Path) -> bool:
+    try:
+        return is_capture(folder) and file in [trace.resolve() for trace in traces_in(folder)]
+    except TraceError:
+        return False  # someone else's capture.json; the file stands by itself
+
+
+def _manifest(folder: Path) -> Capture:
+    try:
+        document = json.loads((folder / MANIFEST).read_bytes())
+        if document["version"] not in VERSIONS:
+            raise TraceError(
+                f"this capture has format version {document['version']}. Upgrade whyidle to read it."
+            )
+        capture = msgspec.convert(document, Capture)
+    except (ValueError, TypeError, KeyError, RecursionError) as error:
+        raise TraceError(f"its {MANIFEST} is damaged ({error}). Name the trace file in it instead.") from None
+    if any(not (folder / r.file).resolve().is_relative_to(folder.resolve()) for r in capture.traces):
+        raise TraceError(f"its {MANIFEST} names a file outside the folder.")
+    capture.traces.sort(key=lambda recording: recording.rank or 0)
+    return capture
