@@ -22,8 +22,15 @@ ROLES = {
         "cudaStreamWaitEvent": "event_wait",
         "cudaStreamBeginCapture": "capture_begin",
         "cudaFuncGetAttributes": "api",
+        "cudaGraphAddMemcpyNode": "api",
     },
-    "os_runtime": {"nanosleep": "sleep", "pthread_cond_wait": "wait", "fwrite": "io", "mmap": "os"},
+    "os_runtime": {
+        **dict.fromkeys(["nanosleep", "clock_nanosleep", "usleep"], "sleep"),
+        **dict.fromkeys(["pthread_cond_wait", "pthread_mutex_lock", "sem_timedwait", "epoll_wait"], "wait"),
+        **dict.fromkeys(["fwrite", "pread64", "fopen64", "__fxstat64", "fdatasync", "openat"], "io"),
+        **dict.fromkeys(["mmap", "pthread_create", "pthread_cond_signal", "pthread_mutex_unlock"], "os"),
+        **dict.fromkeys(["clock_gettime", "mlock", "sigaltstack", "dlopen", "getsockname"], "os"),
+    },
     "overhead": {
         "Command Buffer Full": "queue_full",
         "Lazy Function Loading": "startup",
@@ -32,6 +39,7 @@ ROLES = {
     "cpu_op": {
         "aten::mm": "plain",
         "autograd::engine::evaluate_function: MmBackward0": "backward",
+        "MmBackward0": "backward",
         "c10d::allreduce_": "collective",
         "IteratorGetNext": "input",
         "__inference_train_step": "wait",
@@ -44,6 +52,12 @@ ROLES = {
         "nccl:all_reduce": "collective",
         "_compile.compile_inner (dynamo_timed)": "startup",
         "forward": "plain",
+        "ForwardBackward": "plain",
+        "MyAccumulateGrad": "plain",
+        "Optimizer.setup": "plain",
+        "Iterator::next": "plain",
+        "backend_compile_options": "plain",
+        "NoBlockUntilReady": "plain",
         "train.py(3): main": "user",
     },
     "python_function": {
@@ -63,6 +77,11 @@ ROLES = {
         "<built-in function print>": "io",
         "<built-in method acquire of _thread.lock object at 0x1>": "wait",
         "<built-in function len>": "builtin",
+        "<built-in function select>": "wait",
+        "<built-in method select of Tensor object at 0x1>": "builtin",
+        "<built-in method write of _io.StringIO object at 0x1>": "builtin",
+        "my_compiler.py(3): backend_compile": "user",
+        "my_tracing_compilation.py(3): _create_concrete_function": "user",
     },
 }
 CASES = [(category, name, role) for category, names in ROLES.items() for name, role in names.items()]

@@ -1,9 +1,9 @@
 """Makes sense of the raw tables: what each name means, what launched what, and where the host waited."""
 
-import sys
 from dataclasses import dataclass
 
 from whyidle.analyze.errors import TraceError
+from whyidle.analyze.events import labels
 from whyidle.analyze.events.spans import Spans
 from whyidle.analyze.storage.database import Database
 
@@ -29,13 +29,12 @@ class Events:
 
 
 def link(db: Database) -> Events:
+    facts = dict(db.ask("events/valid.facts").fetchall())
     db.run("events/roles")
-    db.ask("events/frames.standard_library", modules=sorted(sys.stdlib_module_names))
-    db.ask("events/frames.prepare")
-    db.run("events/labels")
+    labels.make(db, facts)
     db.run("events/work_names")
     db.ask("events/valid.prepare")
-    length = _length(db)
+    length = _find_bounds(db)
     db.publish("origin")
     db.ask("events/valid.valid_spans")
     spans = Spans(db)
@@ -44,12 +43,15 @@ def link(db: Database) -> Events:
             db.run(f"events/{topic}")
     db.ask("events/gaps.prepare")
     focus = db.publish("focus")
-    facts = dict(db.ask("events/valid.facts").fetchall())
     return Events(spans, length, focus["focus_device"], focus["focus_pid"], facts)
 
 
-def _length(db: Database) -> int:
-    [(length,)] = db.ask("events/valid.length").fetchall()
+def _find_bounds(db: Database) -> int:
+    """Returns the trace's length."""
+    db.ask("events/bounds.prepare")
+    if db.one("events/bounds.has_profiler_calls"):
+        db.ask("events/bounds.without_profiler_calls")
+    length = db.one("events/bounds.length")
     if length is None:
         said = " ".join(message for _, message in db.ask("events/valid.notices").fetchall())
         raise TraceError(

@@ -6,6 +6,7 @@ CREATE TABLE names AS SELECT name_id, min(name) AS name FROM raw_names GROUP BY 
 CREATE MACRO like_(name, pattern) AS regexp_matches(name, pattern);
 
 CREATE MACRO api_role(name) AS CASE
+    WHEN contains(name, 'Node') THEN 'api'   -- cudaGraphAddMemcpyNode and the like only describe work
     WHEN like_(name, 'EventSynchronize') THEN 'event_sync'
     WHEN like_(name, 'Synchronize') THEN 'sync'
     WHEN like_(name, '(?i)Memcpy') THEN 'copy'
@@ -23,9 +24,14 @@ CREATE MACRO api_role(name) AS CASE
     ELSE 'api' END;
 
 CREATE MACRO os_role(name) AS CASE
-    WHEN like_(name, '(?i)sleep') THEN 'sleep'
-    WHEN like_(name, '(?i)poll|select|futex|wait|lock|join|recv|accept') THEN 'wait'
-    WHEN like_(name, 'read|write|open|close|stat|sync|seek|flush|puts|gets|printf') THEN 'io'
+    WHEN regexp_full_match(name, '(clock_nano|nano|u|thrd_)?sleep|Sleep(Ex)?') THEN 'sleep'
+    WHEN regexp_full_match(name, 'p?(poll|select)|epoll_p?wait2?|futex|recv(from|m?msg)?|accept4?|flock|lockf(64)?'
+        || '|wait(pid|id|3|4)?|(sem_|sig|cnd_)(timed|clock)?wait(info)?|(Msg)?WaitFor\w+|SleepCondition\w+'
+        || '|pthread_((cond|barrier)_\w*wait|(mutex|rwlock|spin)_(timed|clock)?(rd|wr)?lock|(timed|clock)?join(_np)?)')
+        THEN 'wait'
+    WHEN regexp_full_match(name, '_*([fp]?(read|write)v?|(f|fd|fre)?open(at)?|f?close|[fl]?x?stat(at|x|v?fs)?|(open|read)dir'
+        || '|(f|fdata|m)?sync(fs)?|[fl]seeko?|fflush|f?(puts|gets)|v?[fd]?printf)(64)?(v?2)?(_unlocked|_chk|_2)?')
+        THEN 'io'
     ELSE 'os' END;
 
 CREATE MACRO overhead_role(name) AS CASE
@@ -33,17 +39,19 @@ CREATE MACRO overhead_role(name) AS CASE
     WHEN like_(name, '(?i)Module Loading|Function Loading|Compiler|^dl(open|close)') THEN 'startup'
     ELSE 'profiler' END;
 
-CREATE MACRO op_role(name) AS CASE
+CREATE MACRO op_role(name, kind) AS CASE
     WHEN like_(name, '^(ProfilerStep#|TensorFlowStep#|whyidle\.(step|unfinished|rest)($|#))') THEN 'step'
-    WHEN like_(name, '^(enumerate\(Data(Loader|Pipe)\)|whyidle\.input\b|IteratorGetNext|Iterator::)') THEN 'input'
+    WHEN like_(name, '^(enumerate\(Data(Loader|Pipe)\)|whyidle\.input\b|IteratorGetNext|Iterator::[A-Z])') THEN 'input'
     WHEN starts_with(name, 'nn.Module: ') THEN 'module'
     WHEN starts_with(name, 'Optimizer.step#') THEN 'optimizer'
-    WHEN like_(name, '^Optimizer\.|^DistributedDataParallel\.|^## Call Compiled') THEN 'framework'
-    WHEN like_(name, '^autograd::engine::evaluate_function|^\w+Backward\d*$|AccumulateGrad$') THEN 'backward'
+    WHEN like_(name, '^Optimizer\.\w+#|^DistributedDataParallel\.|^## Call Compiled') THEN 'framework'
+    WHEN like_(name, '^autograd::engine::evaluate_function|^(torch::autograd::)?AccumulateGrad$')
+        OR kind = 'op' AND like_(name, '^\w+Backward\d*$')   -- a range of that name is the user's
+        THEN 'backward'
     WHEN like_(name, '^(nccl|gloo|ucc|mpi):|^c10d::|^_c10d_functional::|^record_param_comms|^nccl[A-Z]')
         THEN 'collective'
-    WHEN like_(name, '\(dynamo_timed\)|^(entire_frame|backend|inductor)_compile|^Xla\w*Compile|^XlaPass')
+    WHEN like_(name, '\(dynamo_timed\)$|^(entire_frame|backend|inductor)_compile$|^Xla\w*Compile|^XlaPass')
         OR name = 'tf.function-graph_building'
         THEN 'startup'
-    WHEN like_(name, '^__inference_|BlockUntilReady|^BufferSequencingEvent::') THEN 'wait'   -- for the executor
+    WHEN like_(name, '^__inference_|(^|::|\.)BlockUntilReady\b|^BufferSequencingEvent::') THEN 'wait'   -- for the executor
     ELSE 'plain' END;

@@ -1,6 +1,6 @@
 -- The valid events, on a clock that starts at the first of them.
 -- Needs: the raw_* tables, labels, label_of.
--- Makes: notices, span_counts, trace_bounds, the one-row table origin, threads, valid_spans.
+-- Makes: notices, span_counts, threads, valid_spans.
 
 -- name: prepare
 CREATE MACRO is_valid(start_ns, end_ns) AS
@@ -18,20 +18,6 @@ WHERE NOT is_valid(start_ns, end_ns) GROUP BY side;
 CREATE TABLE span_counts AS
 SELECT pid, tid, label_id, count(*) AS spans, min(start_ns) AS first_ns, max(end_ns) AS last_ns
 FROM raw_spans JOIN label_of USING (kind, name_id) WHERE is_valid(start_ns, end_ns) GROUP BY ALL;
-
--- Python frames, OS calls and the profiler's own work do not widen the trace, unless they are all it has.
-CREATE TABLE trace_bounds AS
-SELECT min(first_ns) AS origin_ns, max(last_ns)::HUGEINT - min(first_ns) AS length_ns
-FROM (
-    FROM (
-        SELECT first_ns, last_ns, kind IN ('python', 'os', 'overhead') OR role = 'profiler' AS minor
-        FROM span_counts JOIN labels USING (label_id)
-        UNION ALL
-        SELECT min(start_ns), max(end_ns), false FROM raw_activities WHERE is_valid(start_ns, end_ns)
-        HAVING count(*) > 0
-    ) QUALIFY minor = min(minor) OVER ()
-);
-CREATE VIEW origin AS SELECT origin_ns FROM trace_bounds;
 
 -- A process's main thread marks its steps; else it launches work and is not autograd's.
 CREATE TABLE threads AS
@@ -57,9 +43,6 @@ SELECT coalesce(thread, (SELECT first(thread ORDER BY weight DESC, thread) FROM 
     correlation, sequence, serial
 FROM raw_spans JOIN label_of USING (kind, name_id) LEFT JOIN threads USING (pid, tid)
 WHERE is_valid(start_ns, end_ns) AND EXISTS (FROM threads);
-
--- name: length
-SELECT length_ns FROM trace_bounds;
 
 -- name: labels
 SELECT name, kind::VARCHAR AS kind, role FROM labels ORDER BY label_id;

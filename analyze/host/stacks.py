@@ -115,9 +115,9 @@ def _call(parent: Stack, label: Label, number: int) -> Stack:
         if role in ("framework", "module", "torch_function", "collective"):
             author = "framework"
         elif role != "library" or author == "ours":  # a helper library works for whoever called it
-            author = role if role in ("foreign", "ours") else ""
-        elif author == "framework" and "/" in label.name:  # but a model's package is not the framework
-            author = ""
+            author = {"foreign": "foreign", "ours": "ours", "profiler": "ours"}.get(role, "")
+        elif author == "framework" and ("/" in label.name or "\\" in label.name):
+            author = ""  # but a model's package is not the framework
     return Stack(
         id=number,
         label=label,

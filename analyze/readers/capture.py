@@ -33,6 +33,7 @@ class Recording(msgspec.Struct):
     threads: list[Thread] | None = None
     run: whole_run.Run | None = None
     lines: list[whole_run.Function] | None = None
+    modules: whole_run.Modules | None = None
     machine: dict[str, Any] | None = None
 
 
@@ -89,7 +90,7 @@ def describe(db: Database, file: Path) -> None:
         db.fact_if_absent("world_size", max(len(capture.traces), (capture.traces[-1].rank or 0) + 1))
     # Format 1 timed its steps after a first short profile, which leaves a process slower.
     db.fact("timed_before_profiling", "true" if capture.version > 1 else None)
-    for key in ("run", "lines"):
+    for key in ("run", "lines", "modules"):
         if known := getattr(recording, key):
             db.fact(key, json.dumps(msgspec.to_builtins(known), ensure_ascii=False))
     db.fact("profiler.engine", capture.engine)

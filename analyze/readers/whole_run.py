@@ -1,6 +1,6 @@
-"""What a capture of format 2 knows beyond its trace: the whole run, and the lines that ran.
+"""What a capture of format 2 knows beyond its trace: the whole run, the lines that ran, and the modules.
 
-Both travel as JSON in the table raw_facts, so that a --db file keeps them.
+They travel as JSON in the table raw_facts, so that a --db file keeps them.
 """
 
 from typing import Annotated
@@ -60,9 +60,20 @@ class Function(msgspec.Struct):
     cell: str | int | None = None
 
 
+class Modules(msgspec.Struct):
+    """How the paths of the program's modules begin in a trace: `numpy/`, or `train.py`."""
+
+    own: list[str] = []
+    installed: list[str] = []
+
+
 def run_in(facts: dict[str, str]) -> Run | None:
     return msgspec.json.decode(facts.get("run", "null"), type=Run | None)
 
 
 def functions_in(facts: dict[str, str]) -> list[Function]:
     return msgspec.json.decode(facts.get("lines", "[]"), type=list[Function])
+
+
+def modules_in(facts: dict[str, str]) -> Modules:
+    return msgspec.json.decode(facts.get("modules", "{}"), type=Modules)
