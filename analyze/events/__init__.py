@@ -30,7 +30,6 @@ class Events:
 
 def link(db: Database) -> Events:
     facts = dict(db.ask("events/valid.facts").fetchall())
-    db.run("events/roles")
     labels.make(db, facts)
     db.run("events/work_names")
     db.ask("events/valid.prepare")

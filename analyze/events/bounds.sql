@@ -18,7 +18,8 @@ FROM (FROM stretches QUALIFY minor = min(minor) OVER ());
 CREATE VIEW origin AS SELECT origin_ns FROM trace_bounds;
 
 -- name: has_profiler_calls
-SELECT EXISTS (FROM stretches WHERE kind = 'python' AND role = 'profiler');
+SELECT count(*) > 0 FROM stretches, trace_bounds
+WHERE kind = 'python' AND role = 'profiler' AND last_ns > origin_ns AND first_ns < origin_ns + length_ns;
 
 -- name: without_profiler_calls
 -- A tracer that misses a return leaves that frame open around the program. Such a frame is no start or stop.

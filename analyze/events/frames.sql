@@ -1,5 +1,5 @@
 -- What a Python frame does. Whose code it is, authors.py has said.
--- Needs: label_of, labels, like_(). Makes: package_path(), is_waiting(), frames, authors, the frames' labels.
+-- Needs: label_of, labels, like_(); frames, for roles. Makes: package_path(), is_waiting(), the frames' labels.
 
 -- name: prepare
 -- torch drops the site-packages folder from a frame's path; TensorFlow and old torch versions may keep it.
@@ -15,15 +15,10 @@ CREATE MACRO is_waiting(role, name) AS role IN ('sleep', 'wait')
 
 -- name: parts
 -- Of `path(line): function`. A built-in function or a module call has no path.
-CREATE TABLE frames AS
 SELECT label_id, name, part.path, part.function FROM (
     SELECT label_id, name, regexp_extract(package_path(name), '^(.*)\(-?\d+\): (.*)$', ['path', 'function']) AS part
-    FROM (SELECT DISTINCT label_id, name FROM label_of WHERE is_frame)
+    FROM label_of WHERE is_frame
 );
-CREATE TABLE authors (label_id INTEGER, author VARCHAR);
-
--- name: texts
-SELECT label_id, name, path, function FROM frames;
 
 -- name: roles
 INSERT INTO labels BY NAME
@@ -66,4 +61,4 @@ SELECT label_id, name, 'python' AS kind, CASE
     WHEN path = 'torch/distributed/distributed_c10d.py' THEN 'collective'
     WHEN path = 'torch/serialization.py' OR starts_with(path, 'torch/utils/tensorboard/') THEN 'foreign'
     ELSE author END AS role
-FROM (SELECT *, split_part(rtrim(name, '>'), ' ', 3) AS builtin FROM frames JOIN authors USING (label_id));
+FROM (SELECT *, split_part(rtrim(name, '>'), ' ', 3) AS builtin FROM frames);

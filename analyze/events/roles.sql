@@ -1,11 +1,8 @@
 -- What the name of an op, a range or a call means.
--- Needs: raw_names. Makes: names, like_(), and the macros that give roles.
+-- Needs: label_of, labels, like_(). Makes: their labels.
 
-CREATE TABLE names AS SELECT name_id, min(name) AS name FROM raw_names GROUP BY name_id;
-
-CREATE MACRO like_(name, pattern) AS regexp_matches(name, pattern);
-
-CREATE MACRO api_role(name) AS CASE
+-- name: api
+INSERT INTO labels SELECT label_id, name, CASE
     WHEN contains(name, 'Node') THEN 'api'   -- cudaGraphAddMemcpyNode and the like only describe work
     WHEN like_(name, 'EventSynchronize') THEN 'event_sync'
     WHEN like_(name, 'Synchronize') THEN 'sync'
@@ -21,9 +18,11 @@ CREATE MACRO api_role(name) AS CASE
     WHEN like_(name, 'EndCapture') THEN 'capture_end'
     -- Only used to notice launches whose kernels are missing; links go by correlation id.
     WHEN like_(name, 'Launch(Cooperative)?Kernel|GraphLaunch') THEN 'launch'
-    ELSE 'api' END;
+    ELSE 'api' END, kind
+FROM label_of WHERE kind = 'api';
 
-CREATE MACRO os_role(name) AS CASE
+-- name: os
+INSERT INTO labels SELECT label_id, name, CASE
     WHEN regexp_full_match(name, '(clock_nano|nano|u|thrd_)?sleep|Sleep(Ex)?') THEN 'sleep'
     WHEN regexp_full_match(name, 'p?(poll|select)|epoll_p?wait2?|futex|recv(from|m?msg)?|accept4?|flock|lockf(64)?'
         || '|wait(pid|id|3|4)?|(sem_|sig|cnd_)(timed|clock)?wait(info)?|(Msg)?WaitFor\w+|SleepCondition\w+'
@@ -32,14 +31,18 @@ CREATE MACRO os_role(name) AS CASE
     WHEN regexp_full_match(name, '_*([fp]?(read|write)v?|(f|fd|fre)?open(at)?|f?close|[fl]?x?stat(at|x|v?fs)?|(open|read)dir'
         || '|(f|fdata|m)?sync(fs)?|[fl]seeko?|fflush|f?(puts|gets)|v?[fd]?printf)(64)?(v?2)?(_unlocked|_chk|_2)?')
         THEN 'io'
-    ELSE 'os' END;
+    ELSE 'os' END, kind
+FROM label_of WHERE kind = 'os';
 
-CREATE MACRO overhead_role(name) AS CASE
+-- name: overhead
+INSERT INTO labels SELECT label_id, name, CASE
     WHEN like_(name, 'Command Buffer Full') THEN 'queue_full'
     WHEN like_(name, '(?i)Module Loading|Function Loading|Compiler|^dl(open|close)') THEN 'startup'
-    ELSE 'profiler' END;
+    ELSE 'profiler' END, kind
+FROM label_of WHERE kind = 'overhead';
 
-CREATE MACRO op_role(name, kind) AS CASE
+-- name: ops_and_ranges
+WITH with_roles AS (SELECT label_id, name, kind, CASE
     WHEN like_(name, '^(ProfilerStep#|TensorFlowStep#|whyidle\.(step|unfinished|rest)($|#))') THEN 'step'
     WHEN like_(name, '^(enumerate\(Data(Loader|Pipe)\)|whyidle\.input\b|IteratorGetNext|Iterator::[A-Z])') THEN 'input'
     WHEN starts_with(name, 'nn.Module: ') THEN 'module'
@@ -54,4 +57,10 @@ CREATE MACRO op_role(name, kind) AS CASE
         OR name = 'tf.function-graph_building'
         THEN 'startup'
     WHEN like_(name, '^__inference_|(^|::|\.)BlockUntilReady\b|^BufferSequencingEvent::') THEN 'wait'   -- for the executor
-    ELSE 'plain' END;
+    ELSE 'plain' END AS role
+FROM (SELECT DISTINCT label_id, name, kind FROM label_of WHERE kind IN ('op', 'range') AND NOT is_frame))
+-- Old torch versions and emit_nvtx record user ranges as ops.
+INSERT INTO labels SELECT label_id, name, role,
+    if(role IN ('step', 'input', 'module', 'optimizer', 'framework')
+       OR like_(name, '^[^:]* [^:]*$') AND NOT starts_with(name, 'Torch'), 'range', kind)
+FROM with_roles;
