@@ -30,7 +30,11 @@ def _time(_context: click.Context, _option: click.Parameter, text: str | None) -
     return round(float(match[1]) * UNITS[match[2]])
 
 
-step_option = click.option("--step", metavar="NAME", help="The range or function that is one step.")
+step_option = click.option(
+    "--step",
+    metavar="NAME",
+    help="The range or function that is one step: its name, its start, or a pattern.",
+)
 
 
 def step_time_option(flag: str, name: str, whose: str) -> Callable[[Command], Command]:

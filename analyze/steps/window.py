@@ -7,6 +7,7 @@ from whyidle.analyze.events import Events
 from whyidle.analyze.host import HostWork
 from whyidle.analyze.parts import CAUSE_CODE
 from whyidle.analyze.results import Window
+from whyidle.analyze.steps import named
 from whyidle.analyze.steps.unmarked import StepGuesser
 from whyidle.analyze.storage.database import Array, Database
 from whyidle.analyze.wording import count, duration
@@ -35,12 +36,13 @@ class WindowFinder:
         self.spans, self.foreground, self.length = events.spans, host.foreground, events.length_ns
 
     def find(self, step: str | None, start: int | None, end: int | None) -> Window:
-        marked = self._marked(step)
+        match = None if step is None else named.find(self.db, step)
+        marked = self._marked(match)
         if start is not None or end is not None:
             return self._chosen(start or 0, self.length if end is None else min(end, self.length))
         if marked is not None:
             source = self.events.facts.get("capture.step_source", "")
-            how = f'from the range "{step}"' if step else FOUND_BY_CAPTURE.get(source, "from the step marks")
+            how = match.how if match else FOUND_BY_CAPTURE.get(source, "from the step marks")
             return self._stepped(marked, "range" if step else "marks", how, int(marked[0]))
         start = self._end_of_startup()
         if guess := StepGuesser(self.db, self.events, self.host.stacks, self.length - start).find():
@@ -50,15 +52,12 @@ class WindowFinder:
             start, self.length, "whole", f"the whole trace{after}; no steps were found", start
         )
 
-    def _marked(self, name: str | None) -> Array | None:
+    def _marked(self, match: named.Match | None) -> Array | None:
         """The host's entry into the first step, then its exit from each."""
-        marks = self.db.columns("steps/window.marks", name=name)
+        marks = self.db.columns("steps/window.marks", label_ids=match and match.label_ids)
         starts, ends = marks["start_ns"], marks["end_ns"]
         if not len(starts):
-            if name is None:
-                return None
-            known = ", ".join(repr(known) for (known,) in self.db.ask("steps/window.range_names").fetchall())
-            raise TraceError(f"no range or function is named {name!r}. Its ranges: {known or 'none'}.")
+            return None
         # A profiler that is stopped just after a step leaves the stub of another.
         last = (self.spans.start >= starts[-1]) & self.spans.where(kinds=("op",), roles=("launch", "copy"))
         if len(starts) > 1 and not last.any() and ends[-1] - starts[-1] < np.median(ends - starts) / 2:

@@ -2,12 +2,23 @@
 -- Needs: valid_spans, labels, threads, work, focus; host_boundaries, for from_boundaries.
 -- Makes: periods, the one-row table window_bounds, window_work, overlap().
 
+-- name: exactly_named
+-- A range, op or function, with or without a number.
+SELECT label_id FROM labels
+WHERE $name IN (name, regexp_replace(name, '[\s#_:-]*(\d+|\bN)$', ''), regexp_extract(name, '\): (.*)$', 1))
+    AND label_id IN (SELECT label_id FROM span_counts);
+
+-- name: names
+-- What a step may be called. A frame goes by its function's name.
+SELECT label_id, CASE WHEN kind = 'python' THEN regexp_replace(name, '^.*\): ', '') ELSE name END, kind = 'range'
+FROM labels WHERE kind IN ('range', 'op', 'python') AND label_id IN (SELECT label_id FROM span_counts);
+
 -- name: marks
--- A whyidle mark wins over the profiler's. With $name: a range, op or function, with or without a number.
+-- A whyidle mark wins over the profiler's. With $label_ids, those are the marks.
 WITH wanted AS (
     SELECT label_id, starts_with(name, 'whyidle') AS preferred FROM labels
-    WHERE CASE WHEN $name IS NULL THEN role = 'step' AND NOT like_(name, '^whyidle\.(unfinished|rest)') ELSE
-        $name IN (name, regexp_replace(name, '[\s#_:-]*(\d+|\bN)$', ''), regexp_extract(name, '\): (.*)$', 1)) END
+    WHERE CASE WHEN $label_ids IS NULL THEN role = 'step' AND NOT like_(name, '^whyidle\.(unfinished|rest)')
+        ELSE label_id IN (SELECT unnest($label_ids::INTEGER[])) END
 ),
 found AS (
     SELECT thread, start_ns, end_ns FROM valid_spans JOIN wanted USING (label_id) JOIN threads USING (thread)
@@ -20,8 +31,10 @@ QUALIFY coalesce(end_ns > max(end_ns) OVER (
 ORDER BY start_ns;
 
 -- name: range_names
-SELECT name FROM span_counts JOIN labels USING (label_id) WHERE kind = 'range' AND role <> 'step'
-GROUP BY name ORDER BY sum(spans) > 1 DESC, max(last_ns) - min(first_ns) DESC, name LIMIT 8;
+-- Of names that differ only in their numbers, the first.
+SELECT arg_min(name, (first_ns, name)) AS example FROM span_counts JOIN labels USING (label_id)
+WHERE kind = 'range' AND role <> 'step' GROUP BY regexp_replace(name, '\d+', '', 'g')
+ORDER BY sum(spans) > 1 DESC, max(last_ns) - min(first_ns) DESC, example LIMIT 8;
 
 -- name: from_boundaries
 -- `host_boundaries` has the host's entry into the first step, then its exit from each. A step ends when the
