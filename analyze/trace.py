@@ -1,10 +1,10 @@
 """A loaded and analysed trace."""
 
-import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import duckdb
 
@@ -12,15 +12,18 @@ from whyidle.analyze import comparison, details, pipeline
 from whyidle.analyze.details import perfetto
 from whyidle.analyze.errors import TraceError
 from whyidle.analyze.jobs import summary
-from whyidle.analyze.opening import Opener, text_of
+from whyidle.analyze.opening import Opener
+from whyidle.analyze.readers.choice import text_of
 from whyidle.analyze.readers.source import Progress
 from whyidle.analyze.results import Report
 from whyidle.analyze.storage import stored
-from whyidle.analyze.storage.files import replacing
+from whyidle.analyze.storage.files import for_duckdb, replacing
 
 if TYPE_CHECKING:
     import pandas
 
+Result = TypeVar("Result")
+POLL_SECONDS = 0.1
 MAX_STEP_NS = 24 * 3600 * 10**9
 TABLES = (
     "activities",
@@ -47,8 +50,9 @@ TABLES = (
 class Trace:
     """Holds a private database: close it, or use it in a `with` block.
 
-    `step` names the range that is one step. `start_ns` and `end_ns`, counted from the trace's first event,
-    choose the window instead. `step_time_ns` is how long a step takes with no profiler.
+    `step` names the range that is one step: its name, the start of its name, or a pattern. `start_ns` and
+    `end_ns`, counted from the trace's first event, choose the window instead. `step_time_ns` is how long a
+    step takes with no profiler.
     """
 
     def __init__(
@@ -76,14 +80,28 @@ class Trace:
 
     def sql(self, query: str) -> "pandas.DataFrame":
         """Run a query; docs/sql.md lists the tables."""
-        with self._querying() as connection:
-            return connection.execute(query).df()
+        return self._query(query, lambda result: result.df())
 
-    @contextlib.contextmanager
-    def _querying(self) -> Iterator[duckdb.DuckDBPyConnection]:
-        """The connection for a user's own query, whose errors are then theirs to mend."""
+    def _query(self, query: str, fetch: Callable[[duckdb.DuckDBPyConnection], Result]) -> Result:
+        """Run a user's own query on another thread, since a thread inside DuckDB is slow to hear Ctrl-C."""
+
+        def run() -> Result:
+            result = self._db.connection.execute(query)
+            if result is None or not result.description:
+                raise TraceError("the query is empty.")
+            return fetch(result)
+
+        with ThreadPoolExecutor(1) as pool:
+            running = pool.submit(run)
+            try:
+                while not wait([running], POLL_SECONDS).done:  # on Windows, Ctrl-C ends no wait
+                    pass
+            finally:
+                while not running.done():
+                    self._db.connection.interrupt()
+                    wait([running], POLL_SECONDS)
         try:
-            yield self._db.connection
+            return running.result()
         except duckdb.Error as error:
             raise TraceError(f"{error}\nThe tables: {', '.join(TABLES)}.") from None
 
@@ -94,24 +112,22 @@ class Trace:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a DuckDB file that can be opened in place of the trace."""
-        with replacing(Path(path)) as draft:
-            stored.write(self._db, draft, TABLES)
+        with replacing(Path(path)) as draft, for_duckdb(draft, writing=True) as file:
+            stored.write(self._db, file, TABLES)
 
     # What whyidle's own commands need of the database. These are not public.
 
     def _rows(self, query: str) -> tuple[list[str], list[tuple[Any, ...]]]:
-        with self._querying() as connection:
-            result = connection.execute(query)
-            if result is None or not result.description:
-                raise TraceError("the query is empty.")
-            return [column[0] for column in result.description], result.fetchall()
+        return self._query(
+            query, lambda result: ([each[0] for each in result.description], result.fetchall())
+        )
 
     def _details(self) -> details.Details:
         return details.gather(self._db, self.report)
 
     def _write_perfetto(self, path: Path) -> None:
-        with replacing(path) as draft:
-            perfetto.write(self._db, self.report, draft)
+        with replacing(path) as draft, for_duckdb(draft, writing=True) as file:
+            perfetto.write(self._db, self.report, file, compressed=path.suffix.lower() == ".gz")
 
     def _summary(self) -> summary.Summary:
         return summary.summarise(self._db, self.report)
@@ -137,7 +153,7 @@ def analyze(
     end_ns: int | None = None,
     step_time_ns: int | None = None,
 ) -> Report:
-    """The report on a trace file or a capture folder."""
+    """The report on a trace file, a capture folder, or an archive of either."""
     with Trace(path, step=step, start_ns=start_ns, end_ns=end_ns, step_time_ns=step_time_ns) as trace:
         return trace.report
 

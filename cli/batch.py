@@ -9,9 +9,11 @@ from tqdm import tqdm
 from whyidle.analyze import TraceError
 from whyidle.analyze.jobs.ranks import find_jobs
 from whyidle.analyze.jobs.summary import Summary
+from whyidle.analyze.readers import archive
 from whyidle.analyze.storage.files import replacing
 from whyidle.cli.batching import cluster, local, store
 from whyidle.cli.batching.inputs import Inputs
+from whyidle.cli.batching.task import Task
 from whyidle.cli.shared import PATH
 from whyidle.reports import batch
 from whyidle.reports.text import printable
@@ -27,24 +29,24 @@ from whyidle.reports.text import printable
     "--scheduler", metavar="ADDRESS", help="Run on this Dask cluster, which must see the same files."
 )
 def command(paths: tuple[str, ...], directory: Path, jobs: int | None, scheduler: str | None) -> int:
-    """Report on every trace in PATH..., which are files, folders or globs.
+    """Report on every trace in PATH..., which are files, folders, archives or globs.
 
     DIR gets index.html, summary.csv, summary.parquet and a report for each trace. A second run does only
     what is new, changed or failed. The exit code is 1 if any trace failed.
     """
     if not all(paths) or (scheduler is not None and not scheduler.strip()):
         raise click.UsageError("a path or the address is empty. Is a shell variable unset?")
-    inputs = Inputs(paths)
-    if not any(map(os.path.lexists, inputs.traces)):
-        raise TraceError(
-            f"found no traces in {', '.join(paths)}. Name trace files, or folders that hold some."
+    with contextlib.closing(Inputs(paths)) as inputs:
+        if not any(os.path.lexists(trace) or archive.around(trace) for trace in inputs.traces):
+            raise TraceError(
+                f"found no traces in {', '.join(paths)}. Name trace files, or folders that hold some."
+            )
+        summaries, reused = _summarise(inputs, store.Store(directory), jobs, scheduler)
+        listing = batch.Listing(
+            summaries=list(summaries.values()),
+            jobs=find_jobs({inputs.on_disk(trace): summary for trace, summary in summaries.items()}),
+            skipped=[(_shown(path), reason) for path, reason in inputs.skipped],
         )
-    summaries, reused = _summarise(inputs.traces, store.Store(directory), jobs, scheduler)
-    listing = batch.Listing(
-        summaries=list(summaries.values()),
-        jobs=find_jobs(summaries),
-        skipped=[(_shown(path), reason) for path, reason in inputs.skipped],
-    )
     writers = {store.CSV: batch.write_csv, store.PARQUET: batch.write_parquet, store.INDEX: batch.write_index}
     for name, write in writers.items():
         with replacing(directory / name) as draft:
@@ -55,30 +57,34 @@ def command(paths: tuple[str, ...], directory: Path, jobs: int | None, scheduler
 
 
 def _summarise(
-    traces: list[Path], folder: store.Store, jobs: int | None, scheduler: str | None
+    inputs: Inputs, folder: store.Store, jobs: int | None, scheduler: str | None
 ) -> tuple[dict[Path, Summary], int]:
-    """By absolute path, in the order of `traces`; and how many an earlier run had done."""
-    files = {trace: trace.absolute() for trace in traces}
+    """Each trace's summary, in order; and how many of them an earlier run had done."""
+    traces = inputs.traces
     # Taken before reading, so that a file that is still being written is done again next time.
-    stamps = {file: store.stamp(file) for file in files.values()}
-    done = {file: summary for file, stamp in stamps.items() if (summary := folder.recall(file, stamp))}
+    stamps = {trace: store.stamp(trace) for trace in traces}
+    done = {trace: summary for trace in traces if (summary := folder.recall(trace, stamps[trace]))}
     reused = len(done)
     # Largest first, so that no long one starts when the rest are over.
-    if todo := [str(file) for file in sorted(stamps, key=_size, reverse=True) if file not in done]:
-        outcomes = (
-            cluster.run(todo, scheduler, jobs) if scheduler else local.run(todo, jobs or local.default_jobs())
-        )
+    by_size = sorted(traces, key=lambda trace: _size(inputs.on_disk(trace)), reverse=True)
+    if todo := {str(trace.absolute()): trace for trace in by_size if trace not in done}:
+        if scheduler:
+            outcomes = cluster.run(list(todo), scheduler, jobs)
+        else:
+            tasks = [Task(path, str(inputs.on_disk(trace))) for path, trace in todo.items()]
+            outcomes = local.run(tasks, jobs or local.default_jobs())
         progress = tqdm(
-            total=len(files), initial=reused, unit="trace", leave=False, disable=not sys.stderr.isatty()
+            total=len(traces), initial=reused, unit="trace", leave=False, disable=not sys.stderr.isatty()
         )
         with progress, contextlib.closing(outcomes):
             for path, (summary, html) in outcomes:
-                folder.keep(Path(path), stamps[Path(path)], summary, html)
-                done[Path(path)] = summary
+                trace = todo[path]
+                folder.keep(trace, stamps[trace], summary, html)
+                done[trace] = summary
                 progress.update()
-    for trace, file in files.items():
-        done[file].row.path = _shown(trace)
-    return {file: done[file] for file in files.values()}, reused
+    for trace in traces:
+        done[trace].row.path = _shown(trace)
+    return {trace: done[trace] for trace in traces}, reused
 
 
 def _size(file: Path) -> int:

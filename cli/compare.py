@@ -1,12 +1,14 @@
 import math
+import os
 from pathlib import Path
 
 import click
 
 from whyidle.analyze import Trace, TraceError
 from whyidle.analyze.comparison import Comparison, Run, between, gate
+from whyidle.analyze.readers import archive
 from whyidle.analyze.storage.files import replacing
-from whyidle.cli import outputs
+from whyidle.cli import outputs, stopping
 from whyidle.cli.shared import PATH, showing_progress, step_option, step_time_option
 from whyidle.reports import as_json
 from whyidle.reports.text import printable
@@ -42,6 +44,7 @@ def _percent(_context: click.Context, _option: click.Parameter, text: str | None
 @step_option
 @step_time_option("--step-time-a", "a_ns", "a step of A")
 @step_time_option("--step-time-b", "b_ns", "a step of B")
+@stopping.promptly()
 def command(
     a: Path,
     b: Path,
@@ -58,7 +61,7 @@ def command(
     """
     html = html or (None if json_only else outputs.default_html(a, b))
     outputs.protect([a, b], {outputs.HTML: html})
-    if not b.exists():  # known before the wait for A
+    if not os.path.exists(b) and not archive.around(b):  # known before the wait for A
         raise TraceError(f"{b}: there is no such file or folder.")
     result = between(_load(a, step, a_ns), _load(b, step, b_ns))
     for warning in result.warnings:

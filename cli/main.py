@@ -20,6 +20,8 @@ COMMANDS = {
 }
 BAD_INPUT = 2
 INTERRUPTED = 130
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM))
+INTERRUPTION = "whyidle: interrupted"
 
 
 class Commands(click.Group):
@@ -66,16 +68,15 @@ def main() -> None:
     sys.stdout, sys.stderr = _outliving_its_reader(sys.stdout), _outliving_its_reader(sys.stderr)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(
-                errors="backslashreplace"
-            )  # a trace's names may not fit the console's encoding
+            # A trace's names may not fit the console's encoding.
+            stream.reconfigure(errors="backslashreplace")
     stopped = []
 
     def stop(number: int, _frame: object) -> None:
         stopped.append(number)
         raise KeyboardInterrupt  # unwinds, so that temporary files are removed
 
-    for number in (signal.SIGINT, signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
+    for number in STOP_SIGNALS:
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, stop)
     try:
@@ -86,7 +87,7 @@ def main() -> None:
     except (Exception, KeyboardInterrupt) as error:
         # DuckDB turns an interruption into an error of its own.
         if stopped or isinstance(error, click.Abort | KeyboardInterrupt):
-            click.echo("whyidle: interrupted", err=True)
+            click.echo(INTERRUPTION, err=True)
             sys.exit(INTERRUPTED)
         from whyidle.analyze.errors import explain
         from whyidle.capture.errors import CaptureError

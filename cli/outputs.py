@@ -1,6 +1,5 @@
 """Names the files that a command writes, and keeps them from replacing anything else."""
 
-import contextlib
 import os
 import re
 from collections.abc import Iterable
@@ -8,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from whyidle.analyze import TraceError
-from whyidle.analyze.readers import capture, folder
+from whyidle.analyze.readers import archive, capture, folder, formats
 from whyidle.analyze.readers.source import Source
 
 
@@ -20,36 +19,50 @@ class Kind:
 
 HTML = Kind((".html", ".htm"), rb"(?s)<!doctype html>.* whyidle</title>")
 DATABASE = Kind((".duckdb", ".db"), rb"(?s)^.{8}DUCK")
-PERFETTO = Kind((".json", ".json.gz"), rb'"trace_exporter".{0,40}"whyidle"')
+PERFETTO = Kind((".json", ".json.gz"), formats.OUR_PERFETTO)
+# Two of them fit a file's name.
+MAX_STEM_BYTES = 100
 
 
 def default_html(*traces: Path) -> Path:
     """In the current folder, since a trace's own may be read-only."""
-    suffixes = r"(\.(pt|trace|json|gz|sqlite|nsys-rep|qdrep|xplane|pb|duckdb|db))+$"
-    stems = (re.sub(suffixes, "", _real(trace).name, flags=re.I) for trace in traces)
-    return Path("-vs-".join(stem[:100] or "trace" for stem in stems) + ".whyidle.html")
+    stems = (formats.SUFFIXES.sub("", _real(trace).name) for trace in traces)
+    short = (os.fsencode(stem)[:MAX_STEM_BYTES].decode(errors="ignore") or "trace" for stem in stems)
+    return Path("-vs-".join(short) + ".whyidle.html")
 
 
 def protect(inputs: Iterable[Path], outputs: dict[Kind, Path | None]) -> None:
     """Refuse an output that would replace an input, another output, or a file of another kind."""
     taken = list(inputs)
-    for path in [path for path in taken if path.is_dir()]:
-        with contextlib.suppress(TraceError):  # reading it will report that
-            taken += [path / capture.MANIFEST, *folder.traces_in(path)]
+    if any(output and os.path.exists(output) for output in outputs.values()):
+        taken += [file for path in taken for file in _files_behind(path)]
     for kind, output in outputs.items():
         if output is None:
             continue
         for other in taken:
-            if _real(output) == _real(other) or (
-                output.exists() and other.exists() and output.samefile(other)
-            ):
+            if _is_same(output, other):
                 raise TraceError(f"writing {output} would replace {other}. Choose another name.")
-        if output.is_file() and not _may_replace(_real(output), kind):
+        if os.path.isfile(output) and not _may_replace(_real(output), kind):
             raise TraceError(
                 f"writing {output} would replace a file of another kind. Choose a name that ends in "
                 f"{kind.suffixes[0]}, or delete that file."
             )
         taken.append(output)
+
+
+def _files_behind(path: Path) -> list[Path]:
+    """The files that are read for a folder, or for a trace in an archive."""
+    try:
+        if not os.path.isdir(path):
+            return [archive.around(path) or path]
+        found = folder.survey(path)
+    except (TraceError, OSError):
+        return []  # reading it will report that
+    return found.traces + [each / capture.MANIFEST for each in found.captures]
+
+
+def _is_same(a: Path, b: Path) -> bool:
+    return a.samefile(b) if os.path.exists(a) and os.path.exists(b) else _real(a) == _real(b)
 
 
 def _may_replace(path: Path, kind: Kind) -> bool:

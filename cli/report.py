@@ -5,7 +5,7 @@ import click
 
 from whyidle.analyze import Trace
 from whyidle.analyze.storage.files import replacing
-from whyidle.cli import outputs
+from whyidle.cli import outputs, stopping
 from whyidle.cli.shared import PATH, open_trace, step_time_option, window_options
 from whyidle.reports import as_json, gate
 from whyidle.reports.text import printable
@@ -41,6 +41,7 @@ def _percentage(_context: click.Context, _option: click.Parameter, number: float
 )
 @window_options
 @step_time_option("--step-time", "step_time_ns", "a step")
+@stopping.promptly()
 def command(
     path: Path,
     html: Path | None,
@@ -74,6 +75,7 @@ def command(
     return int(not passed)
 
 
+@stopping.promptly()
 def present(path: Path, html: Path, err: bool = False) -> None:
     """Print the summary and write the HTML."""
     with open_trace(path) as trace:

@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from whyidle.analyze.trace import TABLES
+from whyidle.cli import stopping
 from whyidle.cli.shared import PATH, open_trace, window_options
 from whyidle.reports.text import as_table, printable, spreadsheet_cell
 
@@ -19,6 +20,7 @@ from whyidle.reports.text import as_table, printable, spreadsheet_cell
 @click.option("--json", "form", flag_value="json", help="Print a JSON list of rows.")
 @click.option("--csv", "form", flag_value="csv", help="Print CSV.")
 @window_options
+@stopping.promptly()
 def command(path: Path, query: str, form: str | None, **window: Any) -> None:
     """Run a DuckDB QUERY on TRACE. The trace itself is never changed.
 

@@ -16,6 +16,7 @@ import pytest
 
 from tests import parts
 from tests.browser import browser, visit  # noqa: F401
+from tests.packing import put
 from tests.simulator import MS, Machine, programs
 from whyidle.analyze import analyze
 from whyidle.cli.batching import store
@@ -29,12 +30,6 @@ posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and f
 def rows(folder):
     with (folder / "summary.csv").open(encoding="utf-8", newline="") as file:
         return {row["path"]: row for row in csv.DictReader(file)}
-
-
-def put(folder, files):
-    for name, content in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(content)
 
 
 def copies(folder, number):

@@ -4,6 +4,7 @@ import gzip
 import os
 import subprocess
 import sys
+import tempfile
 
 import pytest
 
@@ -52,3 +53,31 @@ def test_a_loop_of_links_is_bad_input(tmp_path):
 def test_a_newline_after_gzip_data_is_no_damage(tmp_path):
     (tmp_path / "trace.gz").write_bytes(gzip.compress(chrome.text(chrome.loop(9)).encode()) + b"\r\n")
     assert "truncated" not in [warning.code for warning in analyze(tmp_path / "trace.gz").warnings]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems allow fewer names")
+@pytest.mark.parametrize(
+    ("name", "temporary"),
+    [("a?b", "t"), ("a\udcff", "t"), ("a\\b", "t"), ("*['\"", "*['\""), ("a?b", "t?"), ("n" * 250, "t?")],
+    ids=["?", "not UTF-8", "backslash", "glob and quotes", "? in both", "long"],
+)
+def test_outputs_of_any_name_are_written_and_read_back(tmp_path, name, temporary):
+    trace, folder, scratch = (
+        chrome.write(tmp_path, chrome.loop(9)),
+        tmp_path / name,
+        tmp_path / "tmp" / temporary,
+    )
+    scratch.mkdir(parents=True)
+    page, db, perfetto = (folder / f"{name}.{suffix}" for suffix in ("html", "db", "gz"))
+    env = os.environ | {"TMPDIR": str(scratch)}
+    done = parts.whyidle("report", trace, "-o", page, "--db", db, "--perfetto", perfetto, env=env)
+    assert done.returncode == 0, done.stderr
+    assert (sorted(folder.iterdir()), os.listdir(scratch)) == ([db, perfetto, page], [])
+    assert [analyze(each).devices[0].extent.kernels for each in (db, perfetto)] == [9, 9]
+
+
+def test_a_temporary_folder_that_duckdb_cannot_name_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", "\udcff")
+    with pytest.raises(TraceError, match=r"not UTF-8.*TMPDIR"):
+        analyze(chrome.write(tmp_path, chrome.loop(9)))

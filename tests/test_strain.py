@@ -120,7 +120,7 @@ def test_an_interruption_leaves_the_earlier_output_whole(tmp_path, scratch, stop
         text=True,
         preexec_fn=lambda: [signal.signal(each, signal.SIG_DFL) for each in (signal.SIGINT, signal.SIGHUP)],
     )
-    while not any(scratch.glob("*/piece*") if during == "reading" else tmp_path.glob(".whyidle-*")):
+    while not any(scratch.glob("*/*/piece*") if during == "reading" else tmp_path.glob(".whyidle-*")):
         assert job.poll() is None
         time.sleep(0.002)
     time.sleep(0.01)

@@ -2,7 +2,8 @@
 
 import re
 
-EXTENSION = re.compile(r"(\.(pt|trace|json|gz|sqlite|nsys-rep|xplane|pb|db|duckdb))+$", re.IGNORECASE)
+from whyidle.analyze.readers.formats import SUFFIXES
+
 WORD = re.compile(r"[^\W_]+|[\W_]+")
 # A name of this length is read at a glance, and its shared words help to recognise it.
 SHORT = 24
@@ -39,4 +40,4 @@ def _differing(a: list[str], b: list[str]) -> tuple[list[str], list[str]]:
 
 
 def _stem(name: str) -> str:
-    return EXTENSION.sub("", name) or name
+    return SUFFIXES.sub("", name) or name

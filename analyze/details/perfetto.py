@@ -12,13 +12,13 @@ FIRST_EVENT = (
 )
 
 
-def write(db: Database, report: Report, path: Path) -> None:
+def write(db: Database, report: Report, path: Path, *, compressed: bool) -> None:
     """DuckDB writes the lines as they come, as a one-column CSV file with no quoting."""
     head = f'{json.dumps(_header(report))[:-1]}, "traceEvents": [\n{FIRST_EVENT}\n'
-    compression = "gzip" if path.suffix.lower() == ".gz" else "none"
+    compression = "gzip" if compressed else "none"
     db.ask("details/perfetto.prepare")
     db.connection.execute(
-        f"COPY ({query('details/perfetto.events')}) TO {literal(path.absolute())} "
+        f"COPY ({query('details/perfetto.events')}) TO {literal(path)} "
         f"(FORMAT csv, HEADER false, QUOTE '', ESCAPE '', PREFIX {literal(head)}, SUFFIX ']}}', "
         f"COMPRESSION {compression}, PRESERVE_ORDER false)",
         {"has_steps": report.window.steps is not None, "device": report.verdict.device},

@@ -25,7 +25,7 @@ def find_jobs(summaries: dict[Path, Summary]) -> list[Job]:
         sorted(group, key=lambda rank: rank.row.rank or 0) for group in _groups(ranks) if len(group) > 1
     ]
     jobs = []
-    for number, group in enumerate(sorted(groups, key=lambda group: group[0].file), 1):
+    for number, group in enumerate(sorted(groups, key=lambda group: Path(group[0].row.path)), 1):
         lateness = find_late_ranks(group)
         headline = lateness.headline
         size = group[0].row.world_size or 0

@@ -1,41 +1,119 @@
-"""Finds the traces in a folder: a capture of `whyidle run`, or a profiler's log folder."""
+"""Finds the traces in a folder: a capture, a profiler's log folder, a job's ranks, an unpacked archive."""
 
+import glob
+import os
 import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from whyidle.analyze.errors import TraceError
-from whyidle.analyze.readers import capture
-from whyidle.analyze.readers.source import Source
+from whyidle.analyze.readers import archive, capture, formats, members
+from whyidle.analyze.readers.source import BLOCK, HEAD, Source
 
-# In order of preference: JAX writes both, and cuts the JSON short.
-LOG_PATTERNS = ("*.xplane.pb", "*.trace.json*")
-EVENT_LIST = re.compile(rb'"traceEvents"\s*:')
-
-
-def traces_in(folder: Path) -> list[Path]:
-    """The trace files of a folder; for a capture, by rank."""
-    if capture.is_capture(folder):
-        return capture.traces_in(folder)
-    for pattern in LOG_PATTERNS:
-        if found := sorted(folder.rglob(pattern)):
-            return found
-    # The ranks of a job are often saved as rank0.json and so on.
-    ranks = sorted(filter(_has_events, folder.glob("*.json*")))
-    return ranks if ranks[1:] else []
+# The names that profilers give. Such a file counts as a trace even if it is broken.
+LOG_NAME = re.compile(r".*\.(xplane\.pb|trace\.json)(\.(gz|xz|bz2|zst))?")
+XLA_JSON_NAME = re.compile(r"(perfetto_|(?P<host>.+)\.)trace\.json(\.\w+)?")
+# Of the names that a trace may have, these are not those of settings or metrics.
+TELLING_NAME = re.compile(r"trace|rank|profil|\.(sqlite|nsys-rep|qdrep|xplane)", re.IGNORECASE)
 
 
-def choose(folder: Path) -> list[Path]:
-    """The files to analyse: one trace, or perhaps the ranks of a job."""
-    found = traces_in(folder)
-    if capture.is_capture(folder) and not found:
-        raise TraceError(f"nothing was recorded in this capture. {capture.notes_of(folder)}")
-    if not found:
-        raise TraceError("this folder holds no capture. Name one trace file, or use `whyidle batch` for all.")
+@dataclass
+class Contents:
+    captures: list[Path] = field(default_factory=list)
+    traces: list[Path] = field(default_factory=list)  # a capture's are by rank
+    # These are read only if there is nothing else: whyidle's own outputs, archives, hidden and broken files.
+    lesser: list[Path] = field(default_factory=list)
+    others: list[Path] = field(default_factory=list)
+
+
+def survey(folder: Path) -> Contents:
+    """Every file at any depth, by its content. A capture's traces are those that its capture.json lists."""
+    found, files = Contents(), list(_files(folder))
+    is_capture = capture.is_capture(folder)
+    for file in files:
+        if file.name == capture.MANIFEST and not _is_hidden(file, folder):
+            try:
+                listed = capture.traces_in(file.parent)
+            except TraceError as error:
+                if file.parent == folder:
+                    raise
+                if _is_ours(file):
+                    raise TraceError(f"{file.parent.relative_to(folder)}: {error}") from None
+                continue
+            if file.parent == folder or not is_capture:
+                found.captures.append(file.parent)
+                found.traces += listed
+    seen = {os.path.realpath(trace) for trace in found.traces}
+    for file in files:
+        if (real := os.path.realpath(file)) in seen or file.name == capture.MANIFEST:
+            continue
+        seen.add(real)
+        kind = "others" if better_copy(file) else _kind(file)
+        if kind == "traces" and (is_capture or _is_hidden(file, folder)):
+            kind = "lesser"
+        getattr(found, kind).append(file)
     return found
 
 
-def _has_events(file: Path) -> bool:
+def better_copy(file: Path) -> Path | None:
+    """The file beside this one that holds the same recording, and is read in its place."""
+    if file.suffix in (".nsys-rep", ".qdrep"):
+        export = file.with_suffix(".sqlite")
+        is_current = os.path.isfile(export) and os.path.getmtime(export) >= _modified(file)
+        return export if is_current else None
+    # JAX writes HOST.xplane.pb, HOST.trace.json.gz and perhaps perfetto_trace.json.gz. It cuts JSON short.
+    if (name := XLA_JSON_NAME.fullmatch(file.name)) and not _is_torch(file):
+        host = glob.escape(name["host"]) if name["host"] else "*"
+        for pattern in (f"{host}.xplane.pb*", *(() if name["host"] else ("*.trace.json*",))):
+            if twins := sorted(file.parent.glob(pattern)):
+                return twins[0]
+    return None
+
+
+def _modified(file: Path) -> float:
+    return os.path.getmtime(file) if os.path.exists(file) else 0
+
+
+def _is_torch(file: Path) -> bool:
     try:
-        return file.is_file() and EVENT_LIST.search(Source(file).head()) is not None
+        return re.search(rb'"(cat|schemaVersion|deviceProperties)"', Source(file).head()) is not None
     except (TraceError, OSError):
         return False
+
+
+def _is_ours(manifest: Path) -> bool:
+    return b"whyidle" in Source(manifest).head()
+
+
+def _is_hidden(file: Path, folder: Path) -> bool:
+    return any(part.startswith(".") for part in file.relative_to(folder).parts[:-1])
+
+
+def _files(folder: Path) -> Iterator[Path]:
+    visited = {os.path.realpath(folder)}
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        unvisited = {os.path.realpath(Path(parent, name)): name for name in sorted(folders)}
+        folders[:] = [name for real, name in unvisited.items() if real not in visited]
+        visited.update(unvisited)
+        yield from (file for name in sorted(names) if not formats.is_litter(file := Path(parent, name)))
+
+
+def _kind(file: Path) -> str:
+    """The list of `Contents` that a file belongs in."""
+    is_named = formats.is_named_like_one(file) and TELLING_NAME.search(file.name)
+    if_unknown = "traces" if LOG_NAME.fullmatch(file.name) else "lesser" if is_named else "others"
+    if not os.path.isfile(file):
+        return if_unknown
+    try:
+        head = Source(file).head()
+        if members.is_archive(head):
+            return "lesser" if archive.may_hold_traces(file) else "others"
+        known = formats.of(head)
+        if known is formats.STORED or re.search(formats.OUR_PERFETTO, head):
+            return "lesser"
+        if known and len(head) == HEAD and not formats.shows_a_trace(head):
+            head = next(Source(file).blocks(BLOCK))  # a large job's header lists every rank
+    except (TraceError, OSError):
+        return "traces" if if_unknown == "traces" else "lesser"  # whatever it is, it cannot be read
+    return "traces" if formats.shows_a_trace(head) else if_unknown

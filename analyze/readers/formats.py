@@ -1,17 +1,20 @@
 """The file formats. A file is known by its content, never by its name."""
 
 import codecs
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from whyidle.analyze.errors import TraceError
-from whyidle.analyze.readers import chrome, nsys, xla
+from whyidle.analyze.readers import chrome, compression, members, nsys, xla
 from whyidle.analyze.readers.source import Source
 from whyidle.analyze.storage import stored
 from whyidle.analyze.storage.database import Database
+from whyidle.analyze.storage.files import for_duckdb
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Format:
     titles: Mapping[str, str]  # for each `format` that its reader may put in a report
     recognises: Callable[[bytes], bool]  # by the file's first bytes, unpacked
@@ -22,14 +25,22 @@ def _text(head: bytes) -> bytes:
     return head.removeprefix(codecs.BOM_UTF8).lstrip()
 
 
-STORED = Format({}, lambda head: head[8:12] == b"DUCK", lambda db, s: stored.read(db, s.unpacked(db.scratch)))
+def _read_stored(db: Database, source: Source) -> None:
+    with for_duckdb(source.unpacked(db.scratch), writing=False) as file:
+        stored.read(db, file)
+
+
+STORED = Format({}, lambda head: head[8:12] == b"DUCK", _read_stored)
 CHROME = Format(
     {"torch": "torch.profiler", "xla-json": "XLA trace"},
     lambda head: _text(head).startswith((b"{", b"[")),
     chrome.read,
 )
+SQLITE = Format(
+    {"nsys": "Nsight Systems"}, lambda head: head.startswith(b"SQLite format 3\0"), nsys.read_export
+)
 FORMATS = (
-    Format({"nsys": "Nsight Systems"}, lambda head: head.startswith(b"SQLite format 3\0"), nsys.read_export),
+    SQLITE,
     Format({}, lambda head: head.startswith(b"NVIDIA Tegra Profiler Report"), nsys.read_report),
     STORED,
     # Before JSON: an xplane starts with a newline and a length, which may be the code of a bracket.
@@ -38,30 +49,61 @@ FORMATS = (
 )
 TITLES = {name: title for each in FORMATS for name, title in each.titles.items()}
 
-UNPACK = "archive. Unpack it first: whyidle reads plain and gzip files."
+# Other programs write JSON and SQLite too. A trace has one of these near its start.
+MARKS = {CHROME: rb'"(traceEvents|ph)"\s*:', SQLITE: rb"StringIds|CUPTI_ACTIVITY_KIND"}
+OUR_PERFETTO = rb'"trace_exporter".{0,40}"whyidle"'
+SUFFIXES = re.compile(
+    r"(\.(pt|trace|json|sqlite|nsys-rep|qdrep|xplane|pb|duckdb|db|zip|tar|t?(gz|xz|bz2?|zst)))+$",
+    re.IGNORECASE,
+)
+TRACE_NAME = re.compile(r"[^.].*\.(json|sqlite3?|nsys-rep|qdrep|xplane\.pb)(\.\w+)?", re.IGNORECASE)
+
+UNPACK = "Unpack it first: whyidle reads zip, tar, gzip, xz, bzip2 and zstd."
 NOT_TRACES = {
     b"version https://git-lfs": "this is a Git LFS pointer, not the trace itself. Run `git lfs pull`.",
     b"<": "this is a web page or XML, not a trace. Did a download save a login page?",
-    b"PK\x03\x04": f"this is a zip {UNPACK}",
-    b"BZh": f"this is a bzip2 {UNPACK}",
-    b"\xfd7zXZ": f"this is an xz {UNPACK}",
-    b"\x28\xb5\x2f\xfd": f"this is a zstd {UNPACK}",
-    b"7z\xbc\xaf": f"this is a 7-Zip {UNPACK}",
-    b"\x1f\x8b": "this file was compressed twice. Unpack it once.",
+    b"7z\xbc\xaf": f"this is a 7-Zip archive. {UNPACK}",
+    b"Rar!\x1a\x07": f"this is a RAR archive. {UNPACK}",
+    b"\x04\x22\x4d\x18": f"this is an LZ4 file. {UNPACK}",
     codecs.BOM_UTF16_LE: "this text was saved as UTF-16, as PowerShell's `>` does. Save it as UTF-8.",
     codecs.BOM_UTF16_BE: "this text was saved as UTF-16. Save it as UTF-8.",
 }
 
 
-def recognise(head: bytes) -> Format:
+def of(head: bytes) -> Format | None:
+    if members.is_archive(head):  # a tar archive starts with a member's name, which may look like anything
+        return None
+    return next((known for known in FORMATS if known.recognises(head)), None)
+
+
+def shows_a_trace(head: bytes) -> bool:
+    known = of(head)
+    return known is not None and re.search(MARKS.get(known, b""), head) is not None
+
+
+def is_named_like_one(file: Path) -> bool:
+    """A broken trace has only its name to show for itself."""
+    return TRACE_NAME.fullmatch(file.name) is not None
+
+
+def is_litter(file: Path) -> bool:
+    """What macOS adds to folders and archives."""
+    return file.name.startswith("._") or file.name == ".DS_Store"
+
+
+def recognise(source: Source) -> Format:
+    head = source.head()
+    if known := of(head):
+        return known
     text = _text(head)
+    if not text and source.cut_short:
+        raise TraceError("the file ends early, before any of it can be unpacked. Copy it again.")
     if not text:
         raise TraceError("the file is empty. Did the program end before the profiler wrote the trace?")
-    for known in FORMATS:
-        if known.recognises(head):
-            return known
-    if head[257:262] == b"ustar":
-        raise TraceError(f"this is a tar {UNPACK}")
+    if members.is_archive(head):
+        raise TraceError("this is an archive within a folder or within other archives. Name it by itself.")
+    if compression.codec_of(head):
+        raise TraceError("this file was compressed twice. Unpack it once.")
     for start, message in NOT_TRACES.items():
         if text.startswith(start):
             raise TraceError(message)

@@ -31,8 +31,17 @@ class Limit:
 
 
 TRACE_SIZE = Limit("WHYIDLE_MAX_TRACE_MB", 64_000, "MB", MB)
-# Real traces unpack to 10 to 40 times their size. This refuses a gzip bomb long before TRACE_SIZE would.
+# Real traces unpack to 10 to 40 times their size. This refuses a bomb long before TRACE_SIZE would.
 COMPRESSION = Limit("WHYIDLE_MAX_COMPRESSION", 200, "times the compressed size")
+# A small file may be repetitive without being a bomb.
+ALWAYS_ALLOWED = 256 * MB
+MEMBERS = Limit("WHYIDLE_MAX_ARCHIVE_FILES", 20_000, "files")
 EVENT_SIZE = Limit("WHYIDLE_MAX_EVENT_MB", 32, "MB", MB)
 NESTING = Limit("WHYIDLE_MAX_NESTING", 200, "levels")
 MEMORY = Limit("WHYIDLE_MEMORY_MB", 450, "MB", MB)
+
+
+def check_unpacked(size: int, packed_size: int) -> None:
+    TRACE_SIZE.check(size, "the unpacked size")
+    if size > ALWAYS_ALLOWED:
+        COMPRESSION.check(size / packed_size, "the unpacked size")

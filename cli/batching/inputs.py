@@ -1,28 +1,30 @@
-"""Finds the traces among files, folders and globs. Every file is either a row or listed as skipped."""
+"""Finds the traces among files, folders, archives and globs. Every file is a row or is listed as skipped."""
 
+import contextlib
 import glob
 import json
 import os
-import re
 from collections.abc import Iterable
 from pathlib import Path
 
 from whyidle.analyze import TraceError
-from whyidle.analyze.readers import capture, folder, formats
+from whyidle.analyze.readers import archive, capture, folder, formats
 from whyidle.analyze.readers.source import Source
 from whyidle.cli.batching import store
 
-TRACE_NAME = re.compile(r"^[^.].*\.(json|sqlite3?|nsys-rep|qdrep|xplane\.pb)(\.\w+)?$", re.IGNORECASE)
-EVENT_KEYS = re.compile(rb'"(traceEvents|ph)"\s*:')
 # Settings and metrics are smaller than this. Larger JSON is left for the reader to judge.
 SMALL_JSON = 4 << 20
 
 
 class Inputs:
+    """Archives of several traces stay unpacked until this is closed, so that each is unpacked only once."""
+
     def __init__(self, arguments: Iterable[str]) -> None:
         self._rows: dict[str, Path] = {}  # by real path, so that a file named twice is one row
         self._skipped: dict[str, tuple[Path, str]] = {}
         self._visited: set[str] = set()
+        self._copies: dict[Path, Path] = {}
+        self._unpacked = contextlib.ExitStack()
         for argument in arguments:
             # Windows shells leave globs to the program.
             matches = [] if os.path.lexists(argument) else sorted(glob.glob(argument, recursive=True))
@@ -33,7 +35,7 @@ class Inputs:
                     self._walk(path)
                 elif matches or path.name == capture.MANIFEST:
                     self._consider(path)
-                else:
+                elif not (_is_archive(path) and self._look_inside(path)):
                     self._add(path)
 
     @property
@@ -45,16 +47,27 @@ class Inputs:
         """Each with the reason."""
         return sorted(entry for real, entry in self._skipped.items() if real not in self._rows)
 
+    def on_disk(self, trace: Path) -> Path:
+        """Where a trace can be read on this machine without unpacking its archive again."""
+        return self._copies.get(trace, trace).absolute()
+
+    def close(self) -> None:
+        self._unpacked.close()
+
     def _add(self, path: Path) -> None:
         self._rows.setdefault(os.path.realpath(path), path)
 
     def _skip(self, path: Path, reason: str) -> None:
         self._skipped.setdefault(os.path.realpath(path), (path, reason))
 
-    def _walk(self, directory: Path) -> None:
-        if (real := os.path.realpath(directory)) in self._visited:
-            return
+    def _is_first_visit(self, path: Path) -> bool:
+        is_new = (real := os.path.realpath(path)) not in self._visited
         self._visited.add(real)
+        return is_new
+
+    def _walk(self, directory: Path) -> None:
+        if not self._is_first_visit(directory):
+            return
         try:
             children = sorted(directory.iterdir())
         except OSError:
@@ -72,41 +85,70 @@ class Inputs:
     def _consider(self, path: Path) -> None:
         if path.name == capture.MANIFEST:
             try:
-                listed = folder.traces_in(path.parent)
+                listed = capture.traces_in(path.parent)
             except (TraceError, OSError):
                 listed = []
             for trace in listed or [path.parent]:  # an empty or damaged capture fails with its cause
                 self._add(trace)
-        elif path.suffix in (".nsys-rep", ".qdrep") and _is_exported(path):
-            self._skip(path, "its .sqlite export is read instead")
-            self._add(path.with_suffix(".sqlite"))
+        elif better := folder.better_copy(path):
+            self._skip(path, f"{better.name} holds the same recording, and is read instead")
+            self._add(better)
+        elif _is_archive(path):
+            if not self._look_inside(path):
+                self._skip(path, "an archive with no trace")
         elif _may_be_trace(path):
             self._add(path)
         else:
             self._skip(path, "not a trace")
 
+    def _look_inside(self, path: Path) -> bool:
+        """Add a row for each trace in an archive, and say whether it has any."""
+        if not self._is_first_visit(path):
+            return os.path.realpath(path) not in self._skipped
+        with contextlib.ExitStack() as stack:
+            try:
+                unpacked = stack.enter_context(archive.unpacked(path))
+                found = folder.survey(unpacked.folder)
+            except (TraceError, OSError):
+                self._add(path)  # its row will give the cause
+                return True
+            empty_captures = [each for each in found.captures if not capture.traces_in(each)]
+            rows = found.traces + found.lesser + empty_captures
+            if len(rows) == 1:
+                self._add(path)
+            elif rows:
+                self._unpacked.push(stack.pop_all())
+                for copy in rows:
+                    self._copies[unpacked.shown(copy)] = copy
+                    self._add(unpacked.shown(copy))
+        for link in unpacked.links:
+            self._skip(unpacked.shown(link), "a link in an archive")
+        return bool(rows)
 
-def _is_exported(report: Path) -> bool:
+
+def _is_archive(path: Path) -> bool:
     try:
-        return report.with_suffix(".sqlite").stat().st_mtime >= report.stat().st_mtime
-    except OSError:
-        return False
+        return archive.is_archive(path)
+    except (TraceError, OSError):
+        return False  # it becomes a failed row
 
 
 def _may_be_trace(path: Path) -> bool:
     """By content, so that renamed traces count; by name, so that broken ones fail and are seen."""
-    named = bool(TRACE_NAME.match(path.name))
+    named = formats.is_named_like_one(path)
     if not os.path.isfile(path):
         return named
     try:
         head = Source(path).head()
     except (TraceError, OSError):
         return True  # whatever it is, it cannot be read
+    if (known := formats.of(head)) is not formats.CHROME:
+        return named or known is not None
+    if formats.shows_a_trace(head):
+        return True
     try:
-        if formats.recognise(head) is not formats.CHROME or EVENT_KEYS.search(head):
-            return True
         content = next(Source(path).blocks(SMALL_JSON))
-        if EVENT_KEYS.search(content):
+        if formats.shows_a_trace(content):
             return True
         json.loads(content)
     except (TraceError, OSError, ValueError, RecursionError):

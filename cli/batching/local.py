@@ -18,7 +18,7 @@ from whyidle.analyze.jobs.summary import failure
 from whyidle.analyze.storage.database import MAX_THREADS, usable_cores
 from whyidle.capture.folder import machine
 from whyidle.cli.batching.store import RELEASE
-from whyidle.cli.batching.task import Outcome, process
+from whyidle.cli.batching.task import Outcome, Task, process
 
 # What a worker may hold, on a trace of gigabytes.
 WORKER_BYTES = 1500 << 20
@@ -37,12 +37,12 @@ def default_jobs() -> int:
     return max(min(limits), 1)
 
 
-def run(paths: list[str], jobs: int) -> Generator[tuple[str, Outcome], None, None]:
+def run(tasks: list[Task], jobs: int) -> Generator[tuple[str, Outcome], None, None]:
     """Yield outcomes as they come. Closing the generator ends the workers and removes their files."""
     os.environ.update(dict.fromkeys(BLAS_THREADS, "1"))
-    size = min(jobs, len(paths), MAX_WORKERS)
+    size = min(jobs, len(tasks), MAX_WORKERS)
     threads = min(jobs // size, MAX_THREADS)
-    waiting = paths[::-1]
+    waiting = tasks[::-1]
     workers: dict[Connection, Worker] = {}
 
     def hire() -> None:
@@ -88,10 +88,10 @@ class Worker:
             signal.signal(signal.SIGINT, handler)
         theirs.close()
 
-    def give(self, path: str) -> None:
-        self.path = path
+    def give(self, task: Task) -> None:
+        self.path = task.path
         with contextlib.suppress(OSError):  # it has died, as the next read will show
-            self.pipe.send(path)
+            self.pipe.send(task)
 
     def cause_of_death(self) -> str:
         self.process.join()

@@ -37,9 +37,11 @@ def owns(path: Path) -> bool:
 
 
 def stamp(trace: Path) -> str:
-    """Changes when the trace, the capture around it or whyidle does."""
+    """Changes when the trace, the capture or archive around it or whyidle does."""
     facts: list[object] = [RELEASE]
-    for path in (trace, *(parent / capture.MANIFEST for parent in Path(os.path.realpath(trace)).parents)):
+    parents = Path(os.path.realpath(trace)).parents
+    archives = filter(os.path.isfile, parents)
+    for path in (trace, *archives, *(parent / capture.MANIFEST for parent in parents)):
         try:
             status = path.stat()
             facts += [status.st_size, status.st_mtime_ns]

@@ -1,10 +1,12 @@
 """The work for one trace, the same on this machine and on a cluster. Only the caller writes outputs."""
 
 import threading
+from typing import NamedTuple
 
 from whyidle.analyze import Trace
 from whyidle.analyze.errors import explain
 from whyidle.analyze.jobs.summary import Summary, failure
+from whyidle.analyze.readers.choice import text_of
 from whyidle.cli.batching.store import INDEX, RELEASE
 
 Outcome = tuple[Summary, bytes | None]  # and the HTML report
@@ -12,14 +14,20 @@ Outcome = tuple[Summary, bytes | None]  # and the HTML report
 DRAWING = threading.Lock()
 
 
-def process(path: str, threads: int, release: str) -> Outcome:
+class Task(NamedTuple):
+    path: str
+    copy: str  # the same; or, for a trace in an archive, where it lies unpacked
+
+
+def process(task: Task, threads: int, release: str) -> Outcome:
     from whyidle.reports import html
 
     if release != RELEASE:
-        return failure(path, f"its worker has whyidle {RELEASE}. Install {release} there."), None
+        return failure(task.path, f"its worker has whyidle {RELEASE}. Install {release} there."), None
     try:
-        with Trace(path, threads=threads) as trace, DRAWING:
+        with Trace(task.copy, threads=threads) as trace, DRAWING:
+            trace.report.trace = text_of(task.path)
             return trace._summary(), html.render(trace, index=f"../{INDEX}").encode()
     except Exception as error:
         cause = explain(error) or f"a fault in whyidle ({error!r}). `whyidle report` on it shows where."
-        return failure(path, cause.removeprefix(f"{path}: ")), None
+        return failure(task.path, cause.removeprefix(f"{text_of(task.copy)}: ")), None

@@ -1,0 +1,107 @@
+"""Chooses what to analyse in a folder or an archive. No trace is passed over without a word."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from whyidle.analyze.errors import TraceError
+from whyidle.analyze.readers import capture, folder
+from whyidle.analyze.readers.archive import Unpacked
+from whyidle.analyze.wording import listing
+
+MAX_LISTED = 6
+
+
+@dataclass(frozen=True)
+class Input:
+    """A file or a folder. One from an archive lies in a temporary folder, of which the user is not told."""
+
+    path: Path
+    as_named: Path
+    unpacked: Unpacked | None = None
+
+    @property
+    def noun(self) -> str:
+        return "archive" if self.unpacked else "folder"
+
+    def shown(self, file: Path) -> Path:
+        return self.as_named / file.relative_to(self.path)
+
+    def name(self, file: Path) -> str:
+        return text_of(file.relative_to(self.path))
+
+    def names(self, files: list[Path]) -> str:
+        return listing([self.name(file) for file in files], MAX_LISTED)
+
+    def within(self, files: list[Path]) -> list[Path]:
+        return [file for file in files if file.is_relative_to(self.path)]
+
+    def check_exists(self) -> None:
+        if not os.path.exists(self.path):
+            what = "trace in this archive" if self.unpacked else "file or folder"
+            raise TraceError(f"there is no such {what}.")
+
+
+@dataclass(frozen=True)
+class Choice:
+    files: list[Path]  # one trace, or perhaps the ranks of a job
+    is_capture: bool
+    passed_over: str | None  # a warning
+
+
+def choose(given: Input) -> Choice:
+    found = folder.survey(given.path)
+    links = given.within(given.unpacked.links) if given.unpacked else []
+    files = found.traces or ([] if found.captures else found.lesser)
+    if found.captures[1:]:
+        raise _several(given, f"{len(found.captures):,} captures", found.captures)
+    if found.captures and (loose := files[len(capture.traces_in(found.captures[0])) :]):
+        raise _several(given, "a capture and other traces", [*found.captures, *loose])
+    if found.captures and not files:
+        raise TraceError(f"nothing was recorded in this capture. {capture.notes_of(found.captures[0])}")
+    if not files and given.unpacked and len(found.others) == 1:
+        files = found.others  # its reader says what it is
+    if not files:
+        raise _no_trace(given, found.others, links)
+    if not (given.unpacked or found.captures or files[1:] or folder.LOG_NAME.fullmatch(files[0].name)):
+        raise TraceError(
+            f"this folder is no capture and no profiler's log folder. Name one file, such as "
+            f"{given.shown(files[0])}, or use `whyidle batch` for all."
+        )
+    if files is found.lesser and files[1:]:
+        raise _several(given, f"{len(files):,} files that may be traces", files)
+    warning = None
+    if unread := [file for file in (*found.lesser, *links) if file not in files]:
+        warning = f"This {given.noun} also holds {given.names(unread)}, which whyidle did not read."
+    return Choice(files, bool(found.captures), warning)
+
+
+def not_one_job(given: Input, files: list[Path]) -> TraceError:
+    return _several(given, f"{len(files):,} traces that are not the ranks of one job", files)
+
+
+def _several(given: Input, what: str, paths: list[Path]) -> TraceError:
+    return TraceError(
+        f"this {given.noun} holds {what}: {given.names(paths)}. Name one, such as {given.shown(paths[0])}, "
+        "or use `whyidle batch` for all."
+    )
+
+
+def _no_trace(given: Input, others: list[Path], links: list[Path]) -> TraceError:
+    if given.unpacked is None:
+        return TraceError(
+            "this folder holds no capture and no trace. Name one trace file, or use `whyidle batch` for many."
+        )
+    if links:
+        return TraceError(
+            f"this archive holds no trace, only links to {given.names(links)}. Pack the files themselves, "
+            "as `tar -h` does."
+        )
+    others = sorted(others + given.within(given.unpacked.others))
+    held = f", only {given.names(others)}" if others else ""
+    return TraceError(f"this archive holds no trace{held}. Pack the profiler's file, or the capture folder.")
+
+
+def text_of(path: object) -> str:
+    """A file's name need not be valid text."""
+    return str(path).encode(errors="replace").decode()

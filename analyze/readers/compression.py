@@ -1,0 +1,100 @@
+"""Compressed streams: gzip, xz, bzip2 and zstd. Each library is imported only for a file of its kind."""
+
+import re
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, BinaryIO
+
+from whyidle.analyze.errors import TraceError
+
+# What makes a decompressor with the interface of bz2.BZ2Decompressor, and the error that it raises.
+Library = tuple[Callable[[], Any], Any]
+# Padding, or a newline that a copy added.
+FILLER = b"\0\r\n\t "
+
+
+def _gzip() -> Library:
+    from isal import igzip_lib
+
+    return lambda: igzip_lib.IgzipDecompressor(flag=igzip_lib.DECOMP_GZIP), igzip_lib.IsalError
+
+
+def _xz() -> Library:
+    import lzma
+
+    return lzma.LZMADecompressor, lzma.LZMAError
+
+
+def _bzip2() -> Library:
+    import bz2
+
+    return bz2.BZ2Decompressor, OSError
+
+
+def _zstd() -> Library:
+    if sys.version_info >= (3, 14):
+        from compression import zstd
+    else:
+        from backports import zstd
+
+    # The default refuses what `zstd --long=31` writes.
+    options: dict[int, int] = {zstd.DecompressionParameter.window_log_max: 31}
+    return lambda: zstd.ZstdDecompressor(options=options), zstd.ZstdError
+
+
+@dataclass(frozen=True)
+class Codec:
+    name: str
+    start: bytes  # a regular expression
+    library: Callable[[], Library]
+
+
+CODECS = (
+    Codec("gzip", rb"\x1f\x8b", _gzip),
+    Codec("xz", rb"\xfd7zXZ", _xz),
+    Codec("bzip2", rb"BZh[1-9]", _bzip2),
+    # pzstd begins with a frame that holds no data.
+    Codec("zstd", rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18", _zstd),
+)
+
+
+def codec_of(head: bytes) -> Codec | None:
+    return next((codec for codec in CODECS if re.match(codec.start, head)), None)
+
+
+class Inflater:
+    """Reads joined streams as one. The libraries' file objects would lose the end of one that stops early."""
+
+    def __init__(self, raw: BinaryIO, codec: Codec) -> None:
+        self._raw, self._name = raw, codec.name
+        self._new_stream, self._error = codec.library()
+        self._stream = self._new_stream()
+        self.cut_short = False
+
+    def read(self, size: int) -> bytes:
+        """Fewer than `size` bytes only at the end."""
+        try:
+            return b"".join(self._parts(size))
+        except self._error as error:
+            raise TraceError(f"its {self._name} data is damaged ({error}). Copy the file again.") from None
+
+    def _parts(self, size: int) -> Iterator[bytes]:
+        left, gulp = size, size // 4 + 1
+        while left:
+            if self._stream.eof:
+                packed = self._stream.unused_data.lstrip(FILLER)
+                while not packed and (more := self._raw.read(gulp)):
+                    packed = more.lstrip(FILLER)
+                if not packed:
+                    return
+                self._stream = self._new_stream()
+            else:
+                packed = self._raw.read(gulp) if self._stream.needs_input else b""
+            was_starved = self._stream.needs_input and not packed
+            if part := self._stream.decompress(packed, left):
+                left -= len(part)
+                yield part
+            elif was_starved and not self._stream.eof:
+                self.cut_short = True
+                return
