@@ -9,11 +9,12 @@ from whyidle.analyze.errors import TraceError, explain
 from whyidle.analyze.jobs import answer, ranks
 from whyidle.analyze.jobs.summary import Summary, summarise
 from whyidle.analyze.readers import archive
-from whyidle.analyze.readers.choice import Choice, Input, choose, not_one_job, text_of
+from whyidle.analyze.readers.choice import Choice, Input, choose, not_one_job
 from whyidle.analyze.readers.source import Progress
 from whyidle.analyze.results import Notice, Report
 from whyidle.analyze.storage import files
 from whyidle.analyze.storage.database import Database
+from whyidle.analyze.wording import text_of
 
 
 class Opener:

@@ -13,11 +13,11 @@ from whyidle.analyze.details import perfetto
 from whyidle.analyze.errors import TraceError
 from whyidle.analyze.jobs import summary
 from whyidle.analyze.opening import Opener
-from whyidle.analyze.readers.choice import text_of
 from whyidle.analyze.readers.source import Progress
 from whyidle.analyze.results import Report
 from whyidle.analyze.storage import stored
 from whyidle.analyze.storage.files import for_duckdb, replacing
+from whyidle.analyze.wording import text_of
 
 if TYPE_CHECKING:
     import pandas

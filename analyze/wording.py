@@ -48,3 +48,8 @@ def listing(names: list[str], limit: int = 8) -> str:
     if len(names) > limit:
         names = [*names[: limit - 1], f"{len(names) - limit + 1:,} more"]
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def text_of(value: object) -> str:
+    """A file's name need not be valid text."""
+    return str(value).encode(errors="replace").decode()

@@ -1,6 +1,7 @@
 """What the commands that read traces have in common."""
 
 import contextlib
+import math
 import re
 import sys
 import time
@@ -12,6 +13,8 @@ import click
 
 from whyidle.analyze import Trace
 from whyidle.analyze.readers.source import Progress
+from whyidle.analyze.results import Notice
+from whyidle.analyze.storage.files import replacing
 from whyidle.reports.text import printable
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -30,6 +33,27 @@ def _time(_context: click.Context, _option: click.Parameter, text: str | None) -
     return round(float(match[1]) * UNITS[match[2]])
 
 
+def percentage(most: float) -> Callable[[click.Context, click.Parameter, str | None], float | None]:
+    """The callback for a gate's option."""
+
+    def parse(_context: click.Context, _option: click.Parameter, text: str | None) -> float | None:
+        if text is None:
+            return None
+        with contextlib.suppress(ValueError):
+            if math.isfinite(percent := float(text.removesuffix("%"))) and 0 <= percent <= most:
+                return percent
+        bounds = f"from 0 to {most:g}" if math.isfinite(most) else "of 0 or more"
+        raise click.BadParameter(f"give a percentage {bounds}, such as 5")
+
+    return parse
+
+
+html_option = click.option(
+    "-o", "--output", "html", type=PATH, metavar="FILE.html", help="Where to write the HTML report."
+)
+json_option = click.option(
+    "--json", "json_only", is_flag=True, help="Print JSON in place of the summary; HTML then needs -o."
+)
 step_option = click.option(
     "--step",
     metavar="NAME",
@@ -43,21 +67,35 @@ def step_time_option(flag: str, name: str, whose: str) -> Callable[[Command], Co
 
 
 def window_options(command: Command) -> Command:
-    command = click.option("--to", "end_ns", metavar="TIME", callback=_time, help="End the window here.")(
-        command
-    )
     explanation = "Start the window here, counted from the trace's first event: 1.5s, 200ms."
-    command = click.option("--from", "start_ns", metavar="TIME", callback=_time, help=explanation)(command)
-    return step_option(command)
+    start = click.option("--from", "start_ns", metavar="TIME", callback=_time, help=explanation)
+    end = click.option("--to", "end_ns", metavar="TIME", callback=_time, help="End the window here.")
+    return step_option(start(end(command)))
 
 
 def open_trace(path: Path, **window: Any) -> Trace:
     """Load a trace, showing progress and then its warnings on standard error."""
     with showing_progress() as progress:
         trace = Trace(path, progress=progress, **window)
-    for warning in trace.report.warnings:
-        click.echo(f"warning: {printable(warning.message)}", err=True)
+    warn(trace.report.warnings)
     return trace
+
+
+def warn(warnings: list[Notice]) -> None:
+    for warning in warnings:
+        click.echo(f"warning: {printable(warning.message)}", err=True)
+
+
+def write_page(path: Path, render: Callable[[], str], err: bool) -> None:
+    """A place that cannot be written is refused before the wait for `render`."""
+    with replacing(path) as draft:
+        draft.write_text(render(), encoding="utf-8")
+    click.echo(f"Report: {printable(str(path))}", err=err)
+
+
+def gate_exit_code(passed: bool, reason: str) -> int:
+    click.echo(f"Gate {'passed' if passed else 'failed'}: {reason}", err=True)
+    return 0 if passed else 1
 
 
 @contextlib.contextmanager

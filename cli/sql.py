@@ -1,5 +1,4 @@
 import csv
-import json
 import os
 import shutil
 import sys
@@ -8,9 +7,11 @@ from typing import Any
 
 import click
 
+from whyidle.analyze import TraceError
 from whyidle.analyze.trace import TABLES
 from whyidle.cli import stopping
 from whyidle.cli.shared import PATH, open_trace, window_options
+from whyidle.reports import as_json
 from whyidle.reports.text import as_table, printable, spreadsheet_cell
 
 
@@ -29,7 +30,7 @@ def command(path: Path, query: str, form: str | None, **window: Any) -> None:
     with open_trace(path, **window) as trace:
         header, rows = trace._rows(query)
     if form == "json":
-        click.echo(json.dumps([dict(zip(header, row, strict=True)) for row in rows], indent=1, default=str))
+        click.echo(as_json.rows(_distinct(header), rows))
     elif form == "csv":
         cells = (
             [spreadsheet_cell(printable(c)) if isinstance(c, str) else c for c in row]
@@ -38,6 +39,14 @@ def command(path: Path, query: str, form: str | None, **window: Any) -> None:
         csv.writer(sys.stdout, lineterminator="\n").writerows(cells)
     else:
         click.echo(as_table(header, rows, _screen_width()))
+
+
+def _distinct(header: list[str]) -> list[str]:
+    if twice := [name for name in header if header.count(name) > 1]:
+        raise TraceError(
+            f"two columns are named {twice[0]}, and JSON would keep only one. Rename one with AS."
+        )
+    return header
 
 
 def _screen_width() -> int | None:

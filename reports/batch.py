@@ -3,7 +3,6 @@
 import csv
 import dataclasses
 import os
-import textwrap
 import typing
 from collections import Counter
 from itertools import takewhile
@@ -14,7 +13,7 @@ from whyidle.analyze.jobs.summary import Row, Summary
 from whyidle.analyze.parts import VERDICTS
 from whyidle.analyze.wording import count
 from whyidle.reports import page
-from whyidle.reports.text import WIDTH, printable, spreadsheet_cell
+from whyidle.reports.text import printable, spreadsheet_cell, wrap
 
 MAX_LISTED = 10
 
@@ -90,22 +89,14 @@ def terminal_summary(listing: Listing, reused: int) -> str:
     if simulated := sum(bool(row.simulated) for row in listing.rows):
         lines.append(f"SIMULATED: {count(simulated, 'trace')}, with no figure measured on a GPU.")
     for job in listing.jobs[:MAX_LISTED]:
-        lines.append(
-            _wrap(f"Job {job.number}, {len(job.ranks)} ranks from {job.ranks[0].row.path}. {job.headline}")
-        )
-    lines += [_wrap(f"Failed: {row.path}: {row.error}") for row in failed[:MAX_LISTED]]
+        text = f"{len(job.ranks)} ranks from {job.ranks[0].row.path}. {job.headline}"
+        lines.append(wrap(text, f"Job {job.number}, "))
+    lines += [wrap(f"{row.path}: {row.error}".replace("\n", " "), "Failed: ") for row in failed[:MAX_LISTED]]
     if max(len(failed), len(listing.jobs)) > MAX_LISTED:
         lines.append("The index lists the rest.")
     if listing.skipped:
-        example = listing.skipped[0]
+        path, reason = listing.skipped[0]
         lines.append(
-            _wrap(
-                f"Skipped {len(listing.skipped):,}, listed in the index, such as {example[0]} ({example[1]})."
-            )
+            wrap(f"{len(listing.skipped):,}, listed in the index, such as {path} ({reason}).", "Skipped ")
         )
     return "\n".join(lines)
-
-
-def _wrap(text: str) -> str:
-    text = printable(text.replace("\n", " "))
-    return textwrap.fill(text, WIDTH, subsequent_indent="  ", break_on_hyphens=False, break_long_words=False)

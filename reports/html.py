@@ -7,7 +7,7 @@ from jinja2.utils import htmlsafe_json_dumps
 
 from whyidle.analyze import Trace, details, selection
 from whyidle.analyze.details.excerpt import Block, Excerpt, view_of
-from whyidle.analyze.parts import PARTS
+from whyidle.analyze.parts import BUSY, PARTS
 from whyidle.analyze.results import Report, Stretch
 from whyidle.reports import charts, judgements, page
 from whyidle.reports.vocabulary import FRAMES, HOST_MEANINGS, RUN_PARTS
@@ -29,6 +29,7 @@ def render(trace: Trace, index: str | None = None) -> str:
         parts=selection.program_parts(report),
         parts_of=selection.parts,
         details=more,
+        step_parts={part for column in more.steps for part, ns in column.parts.items() if ns},
         index=index,
         truncated=selection.is_truncated(report),
         scenarios=judgements.scenarios(report),
@@ -42,9 +43,7 @@ def render(trace: Trace, index: str | None = None) -> str:
         HOST_MEANINGS=HOST_MEANINGS,
         charts=charts.draw(more),
         data={
-            "parts": {
-                id: {"title": p.title, "meaning": p.meaning, "colour": p.colour} for id, p in PARTS.items()
-            },
+            "parts": {id: _part(id) for id in PARTS},
             "hasGpu": device is not None,
             "timeline": _timeline(report, more),
             "flame": _flame(more),
@@ -52,14 +51,23 @@ def render(trace: Trace, index: str | None = None) -> str:
     )
 
 
-def _names(names: Iterable[str]) -> tuple[dict[str, int], list[str]]:
-    """Number the distinct names, and shorten them as far as their number demands."""
+def _part(id: str) -> dict[str, object]:
+    part = PARTS[id]
+    return {"title": part.title, "meaning": part.meaning, "colour": part.colour, "isWork": id in BUSY}
+
+
+def _names(names: Iterable[str]) -> tuple[dict[str, int], list[list[str]]]:
+    """Number the distinct names, and shorten them as far as their number demands.
+
+    Each comes with its caption for a box, where that differs.
+    """
     numbers = {name: number for number, name in enumerate(dict.fromkeys(names))}
     for length in NAME_LENGTHS:
         short = [page.brief(name, length) for name in numbers]
-        if len(htmlsafe_json_dumps(short)) <= BYTES_FOR_NAMES:
+        texts = [list(dict.fromkeys((name, page.caption(name, length)))) for name in short]
+        if len(htmlsafe_json_dumps(texts)) <= BYTES_FOR_NAMES:
             break
-    return numbers, short
+    return numbers, texts
 
 
 def _sight(report: Report, stretch: Stretch) -> list[int]:

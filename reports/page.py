@@ -81,9 +81,9 @@ def brief(name: str, limit: int = 100) -> str:
     return short if short.isprintable() else wording.brief(printable(short), limit)
 
 
-def caption(name: str) -> str:
-    """A caller in few words: a frame loses its folders, and a module its prefix."""
-    return brief(re.sub(r"^\S*[\\/](?=\S+\(\d+\): )|^nn\.Module: ", "", in_plain_words(name[-300:])), 60)
+def caption(name: str, limit: int = 60) -> str:
+    """A call in few words: a frame loses its folders, and a module its prefix."""
+    return brief(re.sub(r"^\S*[\\/](?=\S+\(\d+\): )|^nn\.Module: ", "", in_plain_words(name[-300:])), limit)
 
 
 def prose(text: str, commands: bool = True) -> Markup:

@@ -34,11 +34,8 @@ def wrap(text: str, label: str = "") -> str:
 
 def spreadsheet_cell(text: str) -> str:
     """A leading apostrophe stops a spreadsheet from running the text as a formula."""
-    return (
-        "'" + text
-        if text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r"))
-        else text
-    )
+    is_formula = text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r"))
+    return "'" + text if is_formula else text
 
 
 def as_table(header: Sequence[str], rows: Sequence[Sequence[object]], width: int | None = None) -> str:

@@ -1,4 +1,4 @@
-"""Words and colours that only the pages need. Those of parts and verdicts are in analyze/parts.py."""
+"""Words and colours that only the reports need. Those of parts and verdicts are in analyze/parts.py."""
 
 from whyidle.analyze.parts import PARTS, VERDICTS
 

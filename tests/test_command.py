@@ -54,6 +54,7 @@ def test_json_is_alone_on_standard_output_and_writes_nothing(tmp_path):
         (["report", "trace.json", "--from", "9s"], "window is empty"),
         (["sql", "trace.json", "FROM nothing"], "gaps"),
         (["sql", "trace.json", ""], "empty"),
+        (["sql", "trace.json", "SELECT 1 AS a, 2 AS a", "--json"], "Rename one"),
     ],
 )
 def test_bad_usage_gets_exit_code_2_and_the_cause(tmp_path, arguments, cause):
@@ -72,6 +73,11 @@ def test_sql_keeps_names_as_text(tmp_path):
     assert json.loads(whyidle("sql", path, query, "--json").stdout) == [
         {"name": "=1+1 \x1b[31m'; --", "duration_ns": 1000}
     ]
+
+
+def test_sql_prints_valid_json_for_a_division_by_zero(tmp_path):
+    done = whyidle("sql", write(tmp_path, loop(3)), "SELECT 1 / 0 AS a, [0 / 0] AS b", "--json")
+    assert json.loads(done.stdout) == [{"a": None, "b": [None]}]
 
 
 def test_every_table_is_a_data_frame_and_is_documented():

@@ -251,6 +251,12 @@ def test_another_batch_size_and_lost_events_are_warned_of(versus):
     assert "B has lost events" in versus(loop(), loop(), activities=False).headline
 
 
+def test_two_provisos_make_one_sentence(versus):
+    small, large = (loop(steps=2, also=lambda sim, size=size: sim.to_device(size << 20)) for size in (1, 2))
+    opening = "Though the workloads seem to differ, and with too few steps to rule out noise, B is"
+    assert versus(small, large).headline.startswith(opening)
+
+
 @pytest.mark.parametrize(("gpu_speed", "host_speed", "first"), [(1, 0.1, "cpu"), (0.1, 1, "gpu")])
 def test_machines_differ_most_relevant_first(tmp_path, gpu_speed, host_speed, first):
     runs = {"a": loop(kernel=50 * US), "b": loop(kernel=50 * US, gpu_speed=gpu_speed, host_speed=host_speed)}

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests import parts
+from tests import chrome, parts
 from tests.browser import browser, visit  # noqa: F401
 from tests.simulator import MS, US, Simulator
 from whyidle.analyze import Trace
@@ -54,6 +54,28 @@ def test_the_verdict_comes_first_and_every_section_is_there(sample, visit):
     assert page.locator("svg.chart").count() == 4
     assert "Simulated GPU" in page.inner_text("#machine")
     assert page.locator("#cannot-tell li").count() == len(report.cannot_tell)
+
+
+def test_a_charts_labels_stand_by_their_values(sample, visit):
+    chart = visit(sample[0]).locator("#steps-chart")
+    zero, twenty, first, title = (
+        chart.get_by_text(text, exact=True).bounding_box() for text in ("0", "20 ms", "1", "step")
+    )
+    bars = [path.bounding_box() for path in chart.locator("path").all()[2:]]  # after the axis and the grid
+    floor, top = max(bar["y"] + bar["height"] for bar in bars), min(bar["y"] for bar in bars)
+    longest = max(step.duration_ns for step in sample[1].steps)
+    assert zero["y"] + zero["height"] / 2 == pytest.approx(floor, abs=2)
+    assert (zero["y"] - twenty["y"]) / (floor - top) == pytest.approx(20 * MS / longest, rel=0.02)
+    assert floor < first["y"] < title["y"]
+
+
+def test_the_step_charts_legend_has_the_recorded_parts(tmp_path, visit):
+    flushes = [chrome.event("overhead", "Buffer Flush", 100 * i + 33, 15) for i in range(6)]
+    marks = [chrome.event("user_annotation", f"ProfilerStep#{i}", 200 * i, 200) for i in range(3)]
+    trace = chrome.write(tmp_path, chrome.loop(12) + flushes + marks)
+    path, report = write(trace, tmp_path, step_time_ns=100 * US)
+    assert report.steps[0].parts["profiler"] and not report.unprofiled.causes.get("profiler")
+    assert visit(path).locator("#steps .legend .part-profiler").count() == 1
 
 
 def test_the_timeline_zooms_pans_and_explains_a_gap(sample, visit):

@@ -4,7 +4,7 @@ import pytest
 
 from tests import chrome, parts
 from whyidle.analyze import analyze
-from whyidle.reports.gate import check_idle
+from whyidle.analyze.idle_gate import check as check_idle
 
 
 @pytest.mark.slow
@@ -12,7 +12,7 @@ from whyidle.reports.gate import check_idle
     ("allowed", "code", "said"),
     [
         (95, 0, "Gate passed: the GPU is idle 9"),
-        (90, 1, "Gate failed: the GPU is idle 9"),
+        ("90%", 1, "Gate failed: the GPU is idle 9"),
         ("nan", 2, "0 to 100"),
     ],
 )

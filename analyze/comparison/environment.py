@@ -5,28 +5,14 @@ from whyidle.analyze.comparison.run import Run
 
 # Keys by their start, each list in order of how often it explains a difference.
 HOST = (
-    *("env.CUDA_LAUNCH_BLOCKING", "torch.anomaly_detection", "torch.default_device", "torch.function_modes"),
-    *(
-        "tensorflow.run_functions_eagerly",
-        "cpu_quota",
-        "speed_probe_ns",
-        "cpu",
-        "usable_cores",
-        "cores",
-        "load",
-    ),
-    *("framework", "python", "os", "torch.num_", "tensorflow.int", "env.OMP", "env.MKL", "env.OPENBLAS"),
-)
+    "env.CUDA_LAUNCH_BLOCKING", "torch.anomaly_detection", "torch.default_device", "torch.function_modes",
+    "tensorflow.run_functions_eagerly", "cpu_quota", "speed_probe_ns", "cpu", "usable_cores", "cores", "load",
+    "framework", "python", "os", "torch.num_", "tensorflow.int", "env.OMP", "env.MKL", "env.OPENBLAS",
+)  # fmt: skip
 GPU = (
-    *(
-        "gpu",
-        "nvidia_smi.throttled_by",
-        "nvidia_smi.other_processes",
-        "nvidia_smi.clock",
-        "torch.default_dtype",
-    ),
-    *("torch.matmul", "torch.cudnn", "torch.deterministic", "cudnn", "cuda", "hip", "driver"),
-)
+    "gpu", "nvidia_smi.throttled_by", "nvidia_smi.other_processes", "nvidia_smi.clock", "torch.default_dtype",
+    "torch.matmul", "torch.cudnn", "torch.deterministic", "cudnn", "cuda", "hip", "driver",
+)  # fmt: skip
 # Symptoms and labels, which explain nothing.
 LAST = ("cpu_use_by_thread", "nvidia_smi.utilization", "nvidia_smi.memory_used", "nsys", "host")
 # Readings never repeat exactly. They differ when they are this many times apart.

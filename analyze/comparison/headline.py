@@ -32,20 +32,21 @@ def write(c: Comparison, blame: Blame, a: Run, b: Run) -> str:
     )
     if c.doubt:
         return f"Cannot tell which is faster, because {c.doubt}. {_capital(times)}."
+    differ = any(warning.code == "workloads_differ" for warning in c.warnings)
+    provisos = ["though the workloads seem to differ"] if differ else []
+    no = "there is no" if provisos else "no"
     if judged.a_ns == judged.b_ns:
-        sentences = [f"No difference: {times}."]
+        answer, details = f"{no} difference", []
     elif judged.within_noise:
         noise = duration(judged.noise_ns or 0)
-        sentences = [f"No clear difference: {times}.", f"A difference of up to {noise} could be noise."]
+        answer, details = f"{no} clear difference", [f"A difference of up to {noise} could be noise."]
     else:
-        sentences = [f"B is {_how_much(judged.a_ns, judged.b_ns)}: {times}.", *_reasons(c, blame, a, b)]
+        answer, details = f"B is {_how_much(judged.a_ns, judged.b_ns)}", _reasons(c, blame, a, b)
         low, high = sorted((judged.a_ns, judged.b_ns))
         if judged.noise_ns is None and high < SURE_FACTOR * low:
-            sentences[0] = f"With too few steps to rule out noise, {sentences[0]}"
-    if any(warning.code == "workloads_differ" for warning in c.warnings):
-        sentences[0] = (
-            f"Though the workloads seem to differ, {sentences[0].replace('No ', 'there is no ', 1)}"
-        )
+            provisos.append("with too few steps to rule out noise")
+    opening = f"{', and '.join(provisos)}, " if provisos else ""
+    sentences = [_capital(f"{opening}{answer}: {times}."), *details]
     if judged.basis == "median":
         sentences += [
             f"This leaves out one step of {name} that took {duration(ns)}."

@@ -69,10 +69,8 @@ def _certainty(c: Comparison, a: Run, b: Run) -> Notes:
             if c.unit == "step"
             else "Each run was measured once"
         )
-        yield (
-            "few_steps",
-            f"{has}, which is too few to tell a difference from noise. Record five steps or more.",
-        )
+        message = f"{has}, which is too few to tell a difference from noise. Record five steps or more."
+        yield "few_steps", message
     if c.unprofiled:
         message = "These times leave out the profiler, because it slows some programs far more than others."
         if c.unprofiled.rough:
@@ -196,10 +194,8 @@ def _devices(c: Comparison, a: Run, b: Run) -> Notes:
             shares = listing(
                 [f"{percent(d.busy_ns, d.busy_ns + d.idle_ns)} on GPU {d.device}" for d in devices]
             )
-            yield (
-                "several_devices",
-                f"{name} is compared by its busiest GPU. The time spent busy is {shares}.",
-            )
+            message = f"{name} is compared by its busiest GPU. The time spent busy is {shares}."
+            yield "several_devices", message
 
 
 def _faster_first(c: Comparison) -> list[tuple[int, int, str]]:

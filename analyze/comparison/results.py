@@ -30,7 +30,7 @@ class Part:
     part: str
     a_ns: int
     b_ns: int
-    where: str  # host, gpu, ranks, profiler or unknown
+    where: str  # host, gpu, ranks, profiler, pauses or unknown
     within_noise: bool | None  # None with too few steps to tell
 
 

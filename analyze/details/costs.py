@@ -5,7 +5,15 @@ from typing import Any
 
 from whyidle.analyze.storage.database import Database
 
-CALL_TABLES = ("ops", "ranges", "module_types", "modules", "functions", "api_calls")
+# Each table has the calls of one kind.
+CALL_TABLES = {
+    "ops": "op",
+    "ranges": "range",
+    "module_types": "module_type",
+    "modules": "module",
+    "functions": "function",
+    "api_calls": "api",
+}
 WHOLE_UP_TO = 400
 TOP_OF_EACH_COLUMN = 50
 
@@ -19,7 +27,8 @@ class Table:
 
 def gather(db: Database) -> dict[str, Table]:
     limits = {"whole": WHOLE_UP_TO, "top": TOP_OF_EACH_COLUMN}
-    found = {table: db.dicts("details/costs.calls", table=table, **limits) for table in CALL_TABLES}
+    calls = db.dicts("details/costs.calls", **limits)
+    found = {table: [row for row in calls if row["kind"] == kind] for table, kind in CALL_TABLES.items()}
     found["kernels"] = db.dicts("details/costs.kernels", **limits)
     return {name: _table(rows) for name, rows in found.items()}
 

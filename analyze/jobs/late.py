@@ -155,9 +155,8 @@ def _explain(causes: dict[Rank, Excess | None], each: str) -> list[str]:
     by_name: dict[str, dict[Rank, float]] = {}
     for rank, cause in causes.items():
         if cause:
-            by_name.setdefault(PARTS[cause.name].name if cause.is_part else brief(cause.name), {})[rank] = (
-                cause.ns
-            )
+            name = PARTS[cause.name].name if cause.is_part else brief(cause.name)
+            by_name.setdefault(name, {})[rank] = cause.ns
     return [
         f"{'There' if len(late) == len(causes) else 'On ' + name_ranks(list(late))}, the time in {name} is "
         f"{duration(statistics.median(late.values()))}{each} longer."

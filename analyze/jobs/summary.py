@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from whyidle.analyze import selection
 from whyidle.analyze.results import Report
 from whyidle.analyze.storage.database import Database
+from whyidle.analyze.wording import text_of
 
 
 @dataclass
@@ -62,7 +63,7 @@ class Summary:
 
 
 def failure(path: str, cause: str) -> Summary:
-    return Summary(Row(path, "failed", error=cause.encode(errors="replace").decode()))
+    return Summary(Row(path, "failed", error=text_of(cause)))
 
 
 def summarise(db: Database, report: Report) -> Summary:

@@ -7,7 +7,7 @@ from pathlib import Path
 from whyidle.analyze.errors import TraceError
 from whyidle.analyze.readers import capture, folder
 from whyidle.analyze.readers.archive import Unpacked
-from whyidle.analyze.wording import listing
+from whyidle.analyze.wording import listing, text_of
 
 MAX_LISTED = 6
 
@@ -100,8 +100,3 @@ def _no_trace(given: Input, others: list[Path], links: list[Path]) -> TraceError
     others = sorted(others + given.within(given.unpacked.others))
     held = f", only {given.names(others)}" if others else ""
     return TraceError(f"this archive holds no trace{held}. Pack the profiler's file, or the capture folder.")
-
-
-def text_of(path: object) -> str:
-    """A file's name need not be valid text."""
-    return str(path).encode(errors="replace").decode()

@@ -1,17 +1,14 @@
 """The work for one trace, the same on this machine and on a cluster. Only the caller writes outputs."""
 
-import threading
 from typing import NamedTuple
 
 from whyidle.analyze import Trace
 from whyidle.analyze.errors import explain
 from whyidle.analyze.jobs.summary import Summary, failure
-from whyidle.analyze.readers.choice import text_of
+from whyidle.analyze.wording import text_of
 from whyidle.cli.batching.store import INDEX, RELEASE
 
 Outcome = tuple[Summary, bytes | None]  # and the HTML report
-# matplotlib's style is global, and a Dask worker runs tasks in threads.
-DRAWING = threading.Lock()
 
 
 class Task(NamedTuple):
@@ -25,7 +22,7 @@ def process(task: Task, threads: int, release: str) -> Outcome:
     if release != RELEASE:
         return failure(task.path, f"its worker has whyidle {RELEASE}. Install {release} there."), None
     try:
-        with Trace(task.copy, threads=threads) as trace, DRAWING:
+        with Trace(task.copy, threads=threads) as trace:
             trace.report.trace = text_of(task.path)
             return trace._summary(), html.render(trace, index=f"../{INDEX}").encode()
     except Exception as error:

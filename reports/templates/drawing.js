@@ -1,7 +1,7 @@
 // What the timeline and the flame graph share.
 const DATA = JSON.parse(byId("data").textContent);
-// A name without its folders or its prefix, to fit a box. The tooltip has all of it.
-const caption = (name) => name.replace(/^\S*[\\/](?=\S+\(\d+\): )|^nn\.Module: /, "");
+// A tooltip has the name, and a box the shorter caption.
+const named = ([name, caption = name]) => ({ name, caption });
 
 // `precision` asks for enough digits to tell apart times that lie so far from each other.
 function duration(ns, precision) {

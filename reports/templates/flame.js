@@ -4,8 +4,8 @@
   if (!box) return;
   const ROW = 22;
   const { total, names } = DATA.flame;
-  const root = { depth: 0, offset: 0, ns: total, kind: "group", name: DATA.hasGpu ? "All idle time" : "All time" };
-  const frames = DATA.flame.frames.map(([depth, offset, ns, kind, name]) => ({ depth: depth + 1, offset, ns, kind, name: names[name] }));
+  const root = { depth: 0, offset: 0, ns: total, kind: "group", ...named([DATA.hasGpu ? "All idle time" : "All time"]) };
+  const frames = DATA.flame.frames.map(([depth, offset, ns, kind, name]) => ({ depth: depth + 1, offset, ns, kind, ...named(names[name]) }));
   const share = (ns) => `${+((100 * ns) / total).toPrecision(2)}%`;
   const search = byId("flame-search");
   const matches = (frame) => search.value && frame.name.toLowerCase().includes(search.value.toLowerCase());
@@ -18,7 +18,7 @@
     element.className = `frame-${frame.kind}`;
     element.classList.toggle("found", Boolean(matches(frame)));
     element.ariaLabel = frame.name;
-    if (width * box.clientWidth > 28) element.textContent = `${caption(frame.name)}  ·  ${share(frame.ns)}`;
+    if (width * box.clientWidth > 28) element.textContent = `${frame.caption}  ·  ${share(frame.ns)}`;
     Object.assign(element.style, { left: `${100 * left}%`, width: `${100 * width}%`, top: `${row * ROW}px` });
     element.onclick = () => enlarge(frame === focus ? root : frame);
     explain(element, [frame.name, `${duration(frame.ns)}, ${share(frame.ns)} of ${root.name.toLowerCase()}`]);

@@ -1,6 +1,6 @@
 // Lays an excerpt of the timeline out in rows. Times are ns from the window's start; sizes are pixels.
 const AXIS = 22, GUTTER = 84;
-const isWork = (kind) => ["compute", "copy", "collective"].includes(kind);
+const isWork = (kind) => DATA.parts[kind]?.isWork;
 const title = (block) => (DATA.hasGpu && !isWork(block.kind) ? "Idle: " : "") + (DATA.parts[block.kind]?.title ?? "");
 
 // Adds `rows` from top to bottom, their `labels`, the `height`, and the work that is `linked` to its `launches`.
@@ -20,7 +20,7 @@ function layOut(excerpt) {
       const row = { y: height, size, onHost: Boolean(label), lane };
       row.blocks = packed.map(([offset, ns, name, kind, launch, latency]) => {
         const start = excerpt.start + offset;
-        return { start, end: start + ns, name: names[name], kind: kinds[kind], launch, latency, row };
+        return { start, end: start + ns, ...named(names[name]), kind: kinds[kind], launch, latency, row };
       });
       if (row.onHost) for (const block of row.blocks) if (block.launch !== undefined) launches.set(block.launch, block);
       rows.push(row);

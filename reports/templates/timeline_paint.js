@@ -34,8 +34,11 @@ function timelinePainter(canvas, overview, view) {
 
   // A column of pixels may hold many events, so it shows each part's share, with work at the bottom.
   function column(pen, shares, left, top, wide, tall) {
-    const idle = Object.entries(shares).reduce((sum, [kind, share]) => sum + (isWork(kind) ? 0 : share), 0);
-    const work = Object.entries(shares).reduce((sum, [kind, share]) => sum + (isWork(kind) ? share : 0), 0);
+    let idle = 0, work = 0;
+    for (const [kind, share] of Object.entries(shares)) {
+      if (isWork(kind)) work += share;
+      else idle += share;
+    }
     let y = top + tall;
     for (const kind in DATA.parts) {
       if (!shares[kind]) continue;
@@ -65,7 +68,7 @@ function timelinePainter(canvas, overview, view) {
       const left = Math.max(x(block.start), GUTTER), room = Math.min(x(block.end), width) - left;
       if (isWork(block.kind) && room > 5) fill(pen, colour("card"), left - 0.25, row.y, 0.5, row.size);
       if (room < 30 || left < written) continue;
-      const text = caption(block.name) || title(block);
+      const text = block.caption || title(block);
       const onDark = ["compute", "collective", "communication", "warmup", "device_wait"].includes(block.kind);
       write(pen, text, left + 4, row.y + row.size / 2, room - 7, row.onHost ? colour("ink") : onDark ? "#fff" : "#000");
       written = left + room - 1;

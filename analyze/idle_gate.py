@@ -4,7 +4,7 @@ from whyidle.analyze import selection
 from whyidle.analyze.results import Report
 
 
-def check_idle(report: Report, allowed_percent: float) -> tuple[bool, str]:
+def check(report: Report, allowed_percent: float) -> tuple[bool, str]:
     """A trace that cannot show how idle the GPU is does not pass."""
     share = selection.idle_share(report)
     if share is None:
