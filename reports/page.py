@@ -50,7 +50,7 @@ def _environment() -> jinja2.Environment:
         duration=duration,
         percent=wording.percent,
         count=wording.count,
-        number=lambda number: NONE if number is None else f"{number:,.0f}",
+        number=_number,
         size=lambda number: NONE if number is None else wording.size(number),
         brief=brief,
         prose=prose,
@@ -64,6 +64,8 @@ def _environment() -> jinja2.Environment:
             for name in ("PARTS", "BUSY", "CAUSES", "VERDICTS", "WORK_CLASSES", "PHASES")
         },
         VERDICT_COLOURS=vocabulary.VERDICT_COLOURS,
+        time_cell=_time_cell,
+        amount_cell=_amount_cell,
         FORMATS=formats.TITLES,
         assets=lambda names: Markup("\n".join(map(_read, names))),
     )
@@ -90,6 +92,23 @@ def prose(text: str, commands: bool = True) -> Markup:
     """A sentence of the analysis, with the page's units, and its `commands` set as code."""
     html = re.sub(r"(?<=\d) us\b", "\N{NO-BREAK SPACE}\N{MICRO SIGN}s", str(escape(_visible(text))))
     return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", html) if commands else html)
+
+
+def _number(number: float | None) -> str:
+    return NONE if number is None else f"{number:,.0f}"
+
+
+def _time_cell(ns: float | None) -> Markup:
+    return _cell(ns, "0" if ns == 0 else duration(ns), "n" if ns else "n soft")
+
+
+def _amount_cell(number: float | None) -> Markup:
+    return _cell(number, _number(number), "n")
+
+
+def _cell(value: float | None, text: str, classes: str) -> Markup:
+    """`text` is a formatted number, so nothing here needs escaping."""
+    return Markup(f'<td class="{classes}" data-v="{"" if value is None else value}">{text}</td>')
 
 
 def _read(name: str) -> str:

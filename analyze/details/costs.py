@@ -1,5 +1,6 @@
 """The tables of costs by name, cut to a size that a page can hold."""
 
+import heapq
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,9 @@ CALL_TABLES = {
     "functions": "function",
     "api_calls": "api",
 }
+# The columns that the reader can sort by.
+CALL_FIGURES = ("calls", "self_cpu_ns", "cpu_ns", "cpu_per_call_ns", "waiting_ns", "device_ns", "idle_ns")
+KERNEL_FIGURES = ("calls", "device_ns", "per_call_ns", "latency_p50_ns", "latency_max_ns", "bytes")
 WHOLE_UP_TO = 400
 TOP_OF_EACH_COLUMN = 50
 
@@ -26,13 +30,20 @@ class Table:
 
 
 def gather(db: Database) -> dict[str, Table]:
-    limits = {"whole": WHOLE_UP_TO, "top": TOP_OF_EACH_COLUMN}
-    calls = db.dicts("details/costs.calls", **limits)
-    found = {table: [row for row in calls if row["kind"] == kind] for table, kind in CALL_TABLES.items()}
-    found["kernels"] = db.dicts("details/costs.kernels", **limits)
-    return {name: _table(rows) for name, rows in found.items()}
+    calls = db.dicts("details/costs.calls")
+    tables = {
+        table: _cut([row for row in calls if row["kind"] == kind], CALL_FIGURES)
+        for table, kind in CALL_TABLES.items()
+    }
+    return tables | {"kernels": _cut(db.dicts("details/costs.kernels"), KERNEL_FIGURES)}
 
 
-def _table(rows: list[dict[str, Any]]) -> Table:
-    length = rows[0]["table_rows"] if rows else 0
-    return Table(rows, length, TOP_OF_EACH_COLUMN if length > len(rows) else None)
+def _cut(rows: list[dict[str, Any]], columns: tuple[str, ...]) -> Table:
+    """A long table keeps the highest of every column, so that sorting by any gives a true ranking."""
+    if len(rows) <= WHOLE_UP_TO:
+        return Table(rows, len(rows), None)
+    kept: set[int] = set()
+    for column in columns:
+        values = [row[column] or 0 for row in rows]
+        kept.update(heapq.nlargest(TOP_OF_EACH_COLUMN, range(len(rows)), key=values.__getitem__))
+    return Table([rows[number] for number in sorted(kept)], len(rows), TOP_OF_EACH_COLUMN)
