@@ -175,11 +175,11 @@ def test_the_ranks_of_a_job_in_a_report_and_in_a_batch(tmp_path, save, scratch):
 
 def test_a_batch_skips_a_checkpoint_and_sees_a_changed_archive(tmp_path, save):
     checkpoint = save(zipped({"data.pkl": b"\x80", "data/0": b"{\0"}), "model.pt")
-    path = save(zipped({"a": TRACE, "b": OTHER}))
+    path = save(zipped({"a": TRACE, "b.json": b"", "profiler.json": b"{}"}))
     inputs = Inputs([str(tmp_path)])
     inputs.close()
     assert (inputs.traces, inputs.skipped) == (
-        [path / "a", path / "b"],
+        [path / "a", path / "b.json"],
         [(checkpoint, "an archive with no trace")],
     )
     before = store.stamp(path / "a")

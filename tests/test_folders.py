@@ -74,6 +74,13 @@ def test_what_may_be_a_trace_is_mentioned(tmp_path, name, content):
     assert files == ["run/h.xplane.pb"] and name in warning.replace("\\", "/")
 
 
+def test_an_enclosed_capture_is_read_as_by_itself(tmp_path):
+    files, warning = chosen(
+        tmp_path, {f"run/{name}": data for name, data in (CAPTURE | {"u": TORCH}).items()}
+    )
+    assert files == ["run/t"] and "also holds run" in warning
+
+
 def test_a_trace_that_a_capture_does_not_list_is_mentioned(tmp_path):
     [warning] = [
         w for w in analyze(put(tmp_path, CAPTURE | {"u": TORCH})).warnings if w.code == "several_traces"

@@ -29,28 +29,16 @@ class Contents:
 
 def survey(folder: Path) -> Contents:
     """Every file at any depth, by its content. A capture's traces are those that its capture.json lists."""
-    found, files = Contents(), list(_files(folder))
-    is_capture = capture.is_capture(folder)
-    for file in files:
-        if file.name == capture.MANIFEST and not _is_hidden(file, folder):
-            try:
-                listed = capture.traces_in(file.parent)
-            except TraceError as error:
-                if file.parent == folder:
-                    raise
-                if _is_ours(file):
-                    raise TraceError(f"{file.parent.relative_to(folder)}: {error}") from None
-                continue
-            if file.parent == folder or not is_capture:
-                found.captures.append(file.parent)
-                found.traces += listed
+    files = list(_files(folder))
+    found = Contents(captures=_captures(folder, files))
+    found.traces = [trace for each in found.captures for trace in capture.traces_in(each)]
     seen = {os.path.realpath(trace) for trace in found.traces}
     for file in files:
         if (real := os.path.realpath(file)) in seen or file.name == capture.MANIFEST:
             continue
         seen.add(real)
         kind = "others" if better_copy(file) else _kind(file)
-        if kind == "traces" and (is_capture or _is_hidden(file, folder)):
+        if kind == "traces" and (any(map(file.is_relative_to, found.captures)) or _is_hidden(file, folder)):
             kind = "lesser"
         getattr(found, kind).append(file)
     return found
@@ -71,6 +59,21 @@ def better_copy(file: Path) -> Path | None:
     return None
 
 
+def _captures(folder: Path, files: list[Path]) -> list[Path]:
+    if capture.is_capture(folder):
+        return [folder]
+    found = []
+    for file in files:
+        if file.name == capture.MANIFEST and not _is_hidden(file, folder):
+            try:
+                capture.traces_in(file.parent)
+                found.append(file.parent)
+            except TraceError as error:
+                if b"whyidle" in Source(file).head():  # else it is another program's capture.json
+                    raise TraceError(f"{file.parent.relative_to(folder)}: {error}") from None
+    return found
+
+
 def _modified(file: Path) -> float:
     return os.path.getmtime(file) if os.path.exists(file) else 0
 
@@ -80,10 +83,6 @@ def _is_torch(file: Path) -> bool:
         return re.search(rb'"(cat|schemaVersion|deviceProperties)"', Source(file).head()) is not None
     except (TraceError, OSError):
         return False
-
-
-def _is_ours(manifest: Path) -> bool:
-    return b"whyidle" in Source(manifest).head()
 
 
 def _is_hidden(file: Path, folder: Path) -> bool:

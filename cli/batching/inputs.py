@@ -113,7 +113,8 @@ class Inputs:
                 self._add(path)  # its row will give the cause
                 return True
             empty_captures = [each for each in found.captures if not capture.traces_in(each)]
-            rows = found.traces + found.lesser + empty_captures
+            doubtful = [file for file in found.lesser + found.others if not folder.better_copy(file)]
+            rows = [*found.traces, *empty_captures, *filter(_may_be_trace, doubtful)]
             if len(rows) == 1:
                 self._add(path)
             elif rows:
