@@ -4,13 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import sys
-import tempfile
-from pathlib import Path
 from typing import Any
 
-from .. import xplane
-from ..frames import Frames
-from ..interface import Profiler
+from ..xplane import XPlaneProfiler
 from . import ranges
 
 
@@ -19,44 +15,28 @@ def has_backend() -> bool:
     return bool(getattr(sys.modules.get("jax._src.xla_bridge"), "_backends", None))
 
 
-class JaxProfiler(Profiler):
+class JaxProfiler(XPlaneProfiler):
     name = "jax"
     packages = ("jax", "jaxlib")
     telling_frames = ("/compiler.py:backend_compile",)
 
     def __init__(self) -> None:
+        super().__init__(ranges.begin)
         self.jax: Any = sys.modules["jax"]
-        self._logs = Path()
-        self._frames: Frames | None = None
-        self._stacks = self._all_threads = False
 
-    def prepare(self, stacks: bool, all_threads: bool, work: Path) -> None:
-        self._stacks, self._all_threads = stacks, all_threads
-        self._logs = Path(tempfile.mkdtemp(dir=work))
+    def start_session(self, logs: str) -> None:
         profiler, options = self.jax.profiler, {}
         if hasattr(profiler, "ProfileOptions"):
             options["profiler_options"] = profiler.ProfileOptions()
             # Its own frames have no folder in their names, so a library's look like the user's.
             options["profiler_options"].python_tracer_level = 0
-        profiler.start_trace(str(self._logs), **options)
+        profiler.start_trace(logs, **options)
 
-    def start(self) -> None:
-        self._frames = Frames(ranges.begin, self, self._all_threads) if self._stacks else None
-
-    def stop(self) -> None:
-        if self._frames is not None:
-            self._frames.stop()
-            self._frames = None
+    def stop_session(self) -> None:
         try:
             self.wait_for_gpu()  # kernels that have not run yet would be missing
         finally:
             self.jax.profiler.stop_trace()
-
-    def export(self, stem: Path, unfinished_step: str | None) -> Path:
-        return xplane.collect(self._logs, stem, unfinished_step)
-
-    def sees_all_threads(self) -> bool:
-        return True
 
     def has_gpu(self) -> bool:
         return has_backend() and self.jax.default_backend() == "gpu"
@@ -67,9 +47,8 @@ class JaxProfiler(Profiler):
     def wait_for_gpu(self) -> None:
         """JAX can wait only for values."""
         for array in self.jax.live_arrays() if has_backend() else ():
-            with contextlib.suppress(
-                RuntimeError
-            ):  # it was donated, or has failed; that is the program's to see
+            # It may have been donated, or have failed. That is the program's to see.
+            with contextlib.suppress(RuntimeError):
                 array.block_until_ready()
 
     def gpu_progress(self) -> int | None:

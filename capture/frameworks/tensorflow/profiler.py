@@ -3,51 +3,29 @@
 from __future__ import annotations
 
 import sys
-import tempfile
-from pathlib import Path
 from typing import Any
 
-from .. import xplane
-from ..frames import Frames
-from ..interface import Profiler
+from ..xplane import XPlaneProfiler
 from . import ranges
 
 
-class TensorFlowProfiler(Profiler):
+class TensorFlowProfiler(XPlaneProfiler):
     name = "tensorflow"
     packages = ("tensorflow", "keras", "tf_keras")
 
     def __init__(self) -> None:
+        super().__init__(ranges.begin)
         self.tf: Any = sys.modules["tensorflow"]
-        self._logs = Path()
-        self._frames: Frames | None = None
-        self._stacks = self._all_threads = False
 
-    def prepare(self, stacks: bool, all_threads: bool, work: Path) -> None:
-        self._stacks, self._all_threads = stacks, all_threads
-        self._logs = Path(tempfile.mkdtemp(dir=work))
-        # No options: TensorFlow 2.22 ignores them. So frames are ours to add.
-        self.tf.profiler.experimental.start(str(self._logs))
+    def start_session(self, logs: str) -> None:
+        self.tf.profiler.experimental.start(logs)  # with no options: TensorFlow 2.22 ignores them
 
-    def start(self) -> None:
-        self._frames = Frames(ranges.begin, self, self._all_threads) if self._stacks else None
-
-    def stop(self) -> None:
-        if self._frames is not None:
-            self._frames.stop()
-            self._frames = None
+    def stop_session(self) -> None:
         self.tf.profiler.experimental.stop()
 
-    def export(self, stem: Path, unfinished_step: str | None) -> Path:
-        return xplane.collect(self._logs, stem, unfinished_step)
-
-    def sees_all_threads(self) -> bool:
-        return True
-
     def wait_for_gpu(self) -> None:
-        wait = getattr(
-            getattr(self.tf.test, "experimental", None), "sync_devices", None
-        )  # from TensorFlow 2.12
+        experimental = getattr(self.tf.test, "experimental", None)
+        wait = getattr(experimental, "sync_devices", None)  # from TensorFlow 2.12
         if wait is not None and self.tf.executing_eagerly():
             wait()
 
