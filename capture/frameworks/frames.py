@@ -8,7 +8,8 @@ import threading
 from types import FrameType
 from typing import Any, Callable
 
-from ..functions import OURS, Function, function_of
+from ..functions import Function, function_of
+from ..owners import OURS
 from .interface import End, Profiler
 
 

@@ -9,11 +9,12 @@ import time
 from pathlib import Path
 from typing import Any, Callable, Hashable
 
+from .. import owners
 from ..folder import cuda, machine
 from ..folder.files import START, STEPPING, STOP, WORK
 from ..folder.status import Status
 from ..frameworks.interface import Profiler
-from ..functions import Stack, is_importing, library_folders, read_stack, user_folder
+from ..functions import Stack, is_importing, read_stack
 from ..messages import note, say
 from ..options import Options
 from . import caveats, exits, other_tools
@@ -34,8 +35,7 @@ LOOK_FOR_FILES_EVERY = 0.2
 
 def describe_run(run: Run, complete: bool, with_text: bool) -> dict[str, Any]:
     """What a trace's entry in capture.json says of the whole run."""
-    folders = {"user_folder": user_folder(), "library_folders": library_folders()}
-    return {**run.describe(complete, with_text), **folders}
+    return {**run.describe(complete, with_text), **owners.describe()}
 
 
 def callers() -> Stack:

@@ -24,7 +24,7 @@ def has_python_profiler() -> bool:
 
 def is_in_debugger(stack: Stack) -> bool:
     return any(
-        (function.name == "interaction" and function.path.endswith("/pdb.py"))
+        (function.name == "interaction" and function.path == "/pdb.py")
         or (function.name == "do_wait_suspend" and function.path.endswith("/pydevd.py"))
         for function, _ in stack
     )

@@ -159,9 +159,8 @@ class Tracer:
         recording = self._recording
         assert recording is not None
         with exits.undisturbed():
-            if (
-                self._true_steps
-            ):  # stopping would wait too, but this time is the steps' and not the profiler's
+            # Stopping would wait too, but this time is the steps' and not the profiler's.
+            if self._true_steps:
                 self.wait_for_gpu()
             self._save(recording, notes)
 

@@ -15,8 +15,9 @@ import warnings
 from pathlib import Path
 from typing import Any, ContextManager, Iterator
 
-from ...functions import USER, read_stack
+from ...functions import read_stack
 from ...messages import note
+from ...owners import USER
 from ..frames import Frames
 from ..interface import Profiler
 from ..probe import is_older
@@ -105,9 +106,8 @@ class TorchProfiler(Profiler):
         if self._all_threads and threading.active_count() > 1:
             self._profile.toggle_collection_dynamic(False, [self.torch.profiler.ProfilerActivity.CPU])
             time.sleep(THREADS_SETTLE)
-        elif (
-            self._is_distributed()
-        ):  # a collective's thread wakes its caller first, and closes its range after
+        elif self._is_distributed():
+            # A collective's thread wakes its caller first, and closes its range after.
             time.sleep(THREADS_SETTLE)
 
     def export(self, stem: Path, unfinished_step: str | None) -> Path:

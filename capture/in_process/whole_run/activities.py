@@ -6,27 +6,37 @@ import functools
 import re
 from typing import NamedTuple
 
-from ...functions import STANDARD, USER, Function, Stack, is_importing
+from ...functions import Function, Stack, is_importing
+from ...owners import STANDARD, USER
 
 VALIDATION, CHECKPOINT, WAITING, OTHER = "validation", "checkpoint", "waiting", "other"
 
-# The user's functions go by a word in their name. Libraries also "validate" arguments and "save" tensors
-# for the backward pass, so theirs go by `path:name`, and more strictly.
-_USER_VALIDATES = re.compile(r"(^|_)(val|valid|validate|validation|eval|evaluate|evaluation|test)($|_)")
-_USER_SAVES = re.compile(r"^_?(checkpoint|ckpt)$|(save|write|dump).*(checkpoint|ckpt|model|weights|state)")
+# The user's functions go by their name, which must say what they do: `is_valid` and `max_val` do not.
+_VALIDATE = "(val|valid|validate|validation|eval|evaluate|evaluation|test)"
+_MODEL_WORD = "(model|net|network|agent|policy|checkpoint|one|epoch|step|loop|batch|loss|accuracy|set|fn)"
+_USER_VALIDATES = re.compile(
+    rf"^_*((run|do|on|{_MODEL_WORD})_)*{_VALIDATE}(_{_MODEL_WORD})*(_(on|and|with|end)(_.*)?)?$"
+    r"|_(validation|evaluation)$"
+)
+_USER_SAVES = re.compile(
+    r"^_?(checkpoint|ckpt)$|(^|_)(save|write|dump)(_\w+)?_?(checkpoint|ckpt|model|weight|state)s?($|_)"
+)
+# Libraries also "validate" arguments, "evaluate" formulas and "save" tensors for the backward pass, so
+# theirs go by `path:name`.
 _LIBRARY_VALIDATES = re.compile(
-    r"/evaluation_loop\.py:|:_?(evaluate|evaluate_policy|(evaluation|validation|eval)_(loop|step))$"
+    r"/evaluation_loop\.py:|:_?(evaluate_policy|(evaluation|validation|eval)_(loop|step))$"
+    r"|train\w*\.py:_?evaluate$"
 )
 _LIBRARY_SAVES = re.compile(
     r":_?(save|dump)_\w*(checkpoint|pretrained|model|weights)$"
-    r"|(/torch/serialization|/checkpoint/.*|/safetensors/.*)\.py:_?save(_file)?$"
+    r"|(^/torch/serialization|/checkpoint/.*|^/safetensors/.*)\.py:_?save(_file)?$"
 )
 _BLOCKS = re.compile(
-    r"/(selectors|socket|ssl|windows_events)\.py:|/threading\.py:(wait|join|_wait_for_tstate_lock)$"
-    r"|/concurrent/futures/thread\.py:_worker$"
+    r"^/(selectors|socket|ssl|asyncio/windows_events)\.py:|^/threading\.py:(wait|join|_wait_for_tstate_lock)$"
+    r"|^/concurrent/futures/thread\.py:_worker$"
 )
 # Waiting inside these is for work that the program asked for itself.
-_OWN_WORK = re.compile(r"/(multiprocessing|urllib3?|requests|httpx|torch|tensorflow|jax)/|/subprocess\.py")
+_OWN_WORK = re.compile(r"^/(multiprocessing|urllib3?|requests|httpx|torch|tensorflow|jax)/|^/subprocess\.py")
 
 
 class Activity(NamedTuple):

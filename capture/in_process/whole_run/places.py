@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from typing import Any
 
-from ...functions import USER, Function, Stack
+from ...functions import Function, Stack
+from ...owners import USER
 from .samples import Key, Samples
 from .source import cell_of, class_of, text_of
 

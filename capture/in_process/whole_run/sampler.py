@@ -10,7 +10,8 @@ import time
 from types import FrameType
 from typing import NamedTuple
 
-from ...functions import STANDARD, Stack, read_stack, without_imported_libraries
+from ...functions import Stack, read_stack, without_imported_libraries
+from ...owners import STANDARD
 from .activities import is_waiting
 
 # Python hands its lock to a waiting thread only after 5 ms, unless a C call gives it up first. So a plain

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Callable, Hashable, TypeVar
 
-from ...functions import USER, Stack
+from ...functions import Stack
+from ...owners import USER
 
 MOST_STACKS = 1000
 Key = TypeVar("Key", bound=Hashable)

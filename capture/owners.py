@@ -1,0 +1,99 @@
+"""Whose each of the program's Python files is, and what a trace calls it."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+import sys
+from types import ModuleType
+from typing import Any
+
+USER, LIBRARY, STANDARD, OURS = "user", "library", "standard", "ours"
+
+_OUR_FOLDER = os.path.dirname(sys._getframe().f_code.co_filename) + os.sep
+_OUR_MODULES = ("whyidle", "sitecustomize")
+_STANDARD_FOLDER = os.path.dirname(os.__file__)
+_PACKAGE_FOLDERS = ("site-packages", "dist-packages")
+_IN_PACKAGE_FOLDER = re.compile(r".*/(?:site|dist)-packages(?=/)")
+# By torch.compile, wherever its cache is, and by TensorFlow's AutoGraph.
+_GENERATED = re.compile(r"/(torchinductor_[^/]*/\w\w/|\w\w/c[a-z0-9]{51}\.py$|__autograph_generated_)")
+
+
+def owner_of(path: str) -> str:
+    if path.startswith(_OUR_FOLDER):
+        return OURS
+    slashed = path.replace(os.sep, "/")
+    if _IN_PACKAGE_FOLDER.match(slashed):
+        return LIBRARY
+    if path.startswith((_STANDARD_FOLDER + os.sep, "<frozen ")):
+        return STANDARD
+    if path.startswith("<"):
+        typed = path.startswith(("<ipython-input", "<stdin>", "<python-input"))
+        return USER if typed or (path == "<string>" and sys.argv[:1] == ["-c"]) else LIBRARY
+    console_command = os.path.dirname(path) == os.path.dirname(sys.executable)
+    return LIBRARY if console_command or _GENERATED.search(slashed) else USER
+
+
+def from_package(path: str) -> str:
+    """`/torch/nn/init.py`: the folders above say nothing, though an environment may be named `torch`."""
+    slashed = path.replace(os.sep, "/")
+    above = _IN_PACKAGE_FOLDER.match(slashed)
+    if above:
+        return slashed[above.end() :]
+    return slashed[len(_STANDARD_FOLDER) :] if path.startswith(_STANDARD_FOLDER + os.sep) else slashed
+
+
+def as_traced(path: str) -> str:
+    """As torch's profiler writes it: without the folder that it was imported from."""
+    return _shorten(path, tuple(sys.path))
+
+
+def describe() -> dict[str, Any]:
+    """What capture.json says of where the program's code is."""
+    script = _script()
+    is_own = script and owner_of(script) == USER
+    folders = [entry for entry in map(str, sys.path) if os.path.basename(entry) in _PACKAGE_FOLDERS]
+    return {
+        "user_folder": os.path.dirname(os.path.abspath(script)) if is_own else os.getcwd(),
+        "library_folders": [*dict.fromkeys(folders), _STANDARD_FOLDER],
+        "modules": _modules(script),
+    }
+
+
+def _modules(script: str) -> dict[str, list[str]]:
+    """How their paths begin in a trace, which does not say whose they are: `numpy/`, or `train.py`."""
+    files = {"__main__": script}
+    for name, module in sys.modules.copy().items():
+        package = str(name).partition(".")[0]
+        # A package with no __init__.py has no file, so one of its modules stands for it.
+        if not files.get(package) and package not in _OUR_MODULES:
+            files[package] = _file_of(module)
+    found: dict[str, set[str]] = {"own": set(), "installed": set()}
+    for file in files.values():
+        traced = as_traced(file)
+        if file.endswith(".py") and not os.path.isabs(traced):
+            found["own" if owner_of(file) == USER else "installed"].add("".join(traced.partition("/")[:2]))
+    return {whose: sorted(roots) for whose, roots in found.items()}
+
+
+def _file_of(module: object) -> str:
+    """Asking a lazy module for any attribute would import it, so this runs none of the module's code."""
+    if not issubclass(type(module), ModuleType):
+        return ""
+    file = vars(ModuleType)["__dict__"].__get__(module).get("__file__")
+    return file if type(file) is str else ""
+
+
+def _script() -> str:
+    """Empty for `python -c` and the like."""
+    main = sys.modules.get("__main__")
+    # Python deletes `__file__` when the script ends, but not its loader.
+    return _file_of(main) or str(getattr(getattr(main, "__loader__", None), "path", ""))
+
+
+@functools.lru_cache(maxsize=4096)
+def _shorten(path: str, search_path: tuple[str, ...]) -> str:
+    roots = [os.path.abspath(entry) + os.sep for entry in search_path]
+    root = max((root for root in roots if path.startswith(root)), key=len, default="")
+    return path[len(root) :].replace(os.sep, "/")
