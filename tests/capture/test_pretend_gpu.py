@@ -41,3 +41,8 @@ def test_a_graph_is_captured_undisturbed_and_its_replays_are_the_steps(tmp_path)
     trace = only_trace(tmp_path / "capture")
     assert not log["broke_capture"]
     assert (trace["step_source"], len(trace["profiled_step_ns"])) == ("optimizer", 20)
+
+
+def test_a_graph_is_captured_undisturbed_in_a_program_that_marks_its_steps(tmp_path):
+    log = record(tmp_path, "--warmup", 0, "--steps", 20, flags=["--graph", "--marks"])
+    assert log["profiles"] and not log["broke_capture"]

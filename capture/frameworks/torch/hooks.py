@@ -129,13 +129,19 @@ def _watch_optimizers(base: Any, listener: Listener) -> None:
 
 def _watch_graphs(torch: Any, listener: Listener) -> None:
     kind = torch.cuda.CUDAGraph
+
+    def make_room(*_: Any, **__: Any) -> None:
+        if not unsafe.is_unsafe(torch):
+            listener.make_room("The program began to capture a CUDA graph")
+
+    # This one stays while a recording may run, also once step marks have made the others needless.
+    listener.before(kind, "capture_begin", make_room)
     begin, end, replay = kind.capture_begin, kind.capture_end, kind.replay
     training: set[int] = set()
 
     @functools.wraps(begin)
     def watched_begin(self: Any, *args: Any, **kwargs: Any) -> Any:
         if not unsafe.is_unsafe(torch):
-            listener.make_room("The program began to capture a CUDA graph")
             _hidden.stepped = False
         result = begin(self, *args, **kwargs)
         unsafe.graphs.capturing += 1

@@ -6,10 +6,13 @@ import time
 
 import torch
 
+from whyidle import capture
+
 parser = argparse.ArgumentParser()
 parser.add_argument("--start-up", type=float, default=0, help="seconds before the program touches the GPU")
 parser.add_argument("--gpu-step", type=float, default=0, help="seconds of GPU work that a step queues")
 parser.add_argument("--graph", action="store_true", help="capture the step in a CUDA graph, and replay that")
+parser.add_argument("--marks", action="store_true", help="mark the steps before the graph is captured")
 parser.add_argument("--touch", help="make this file once the pretence is in place")
 args = parser.parse_args()
 log = {"asked_early": False, "profiles": [], "broke_capture": False}
@@ -83,6 +86,8 @@ step = optimizer.step
 if args.graph:
     for _ in range(3):
         step()
+        if args.marks:
+            capture.step()
     graph = object.__new__(torch.cuda.CUDAGraph)
     graph._tracker = None  # as its __new__, which needs a GPU, would
     graph.capture_begin()
