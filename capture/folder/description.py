@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import CaptureError
-from ..messages import note
+from ..messages import note, say
 from . import machine, sampled_trace
 from .files import START, WORK, write_json
 from .smi import Gpus
@@ -83,6 +83,14 @@ class Folder:
         best = max(map(_tier, statuses), default=0)
         return [status for status in statuses if _tier(status) == best]
 
+    def all_notes(self) -> list[dict[str, str]]:
+        return self.notes + [known for status in self.all_statuses() for known in status["notes"]]
+
+    def report_failure(self, message: str) -> None:
+        """Tell the user now, and the capture's reader later."""
+        self.notes.append(note("capture_failed", message))
+        say(message)
+
     def describe(self, nsys_trace: dict[str, Any] | None = None) -> bool:
         """Write capture.json if there is a trace. nsys makes one of all processes."""
         statuses = [status for status in self.statuses() if "trace" in status]
@@ -134,8 +142,7 @@ class Folder:
         return True
 
     def _write(self, engine: str, traces: list[dict[str, Any]], statuses: list[dict[str, Any]]) -> None:
-        notes = self.notes + [known for status in self.all_statuses() for known in status["notes"]]
-        notes += [known for status in statuses for known in status.get("trace_notes", [])]
+        notes = self.all_notes() + [known for status in statuses for known in status.get("trace_notes", [])]
         in_use = {uuid for status in statuses for uuid in status.get("gpus", [])}
         description = {
             "format": FORMAT,

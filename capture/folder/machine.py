@@ -7,7 +7,6 @@ import os
 import platform
 import re
 import sys
-import threading
 import time
 from pathlib import Path
 from typing import Any
@@ -68,9 +67,11 @@ def cpu_quota(root: Path = Path("/")) -> float | None:
     """The cores' worth of time that a container or a scheduler allows: the least on the way up."""
     groups = root / "sys/fs/cgroup"
     limits = [
-        (_read(groups / "cpu/cpu.cfs_quota_us") + " " + _read(groups / "cpu/cpu.cfs_period_us")).split()
+        (
+            read_text(groups / "cpu/cpu.cfs_quota_us") + " " + read_text(groups / "cpu/cpu.cfs_period_us")
+        ).split()
     ]
-    limits += [_read(group / "cpu.max").split() for group in _own_groups(root)]
+    limits += [read_text(group / "cpu.max").split() for group in _own_groups(root)]
     cores = [int(limit[0]) / int(limit[1]) for limit in limits if len(limit) == 2 and limit[0].isdigit()]
     return round(min(cores), 2) if cores else None
 
@@ -82,66 +83,19 @@ def memory_held() -> int:
 
 def memory() -> tuple[int, int] | None:
     """Bytes that this process holds, and bytes that it could still get. Known on Linux only."""
-    available = re.search(r"MemAvailable:\s*(\d+)", _read("/proc/meminfo"))
+    available = re.search(r"MemAvailable:\s*(\d+)", read_text("/proc/meminfo"))
     if available is None:
         return None
     held = memory_held()
     files = [str(group / "memory.max") for group in _own_groups(Path("/"))]
-    limits = map(str.strip, map(_read, [*files, "/sys/fs/cgroup/memory/memory.limit_in_bytes"]))
+    limits = map(str.strip, map(read_text, [*files, "/sys/fs/cgroup/memory/memory.limit_in_bytes"]))
     return held, min([int(available[1]) * 1024, *(int(limit) - held for limit in limits if limit.isdigit())])
 
 
 def _own_groups(root: Path) -> list[Path]:
-    own = [line[4:] for line in _read(root / "proc/self/cgroup").splitlines() if line.startswith("0::/")]
+    own = [line[4:] for line in read_text(root / "proc/self/cgroup").splitlines() if line.startswith("0::/")]
     group = Path(own[0] if own else "")
     return [root / "sys/fs/cgroup" / folder for folder in (group, *group.parents)]
-
-
-def is_running(pid: int) -> bool:
-    """For Linux, where nsys runs. A process that has ended stays listed until its parent asks for it."""
-    state = _read(f"/proc/{pid}/stat").rpartition(")")[2].split()[:1]
-    return state not in ([], ["Z"]) or not os.path.exists("/proc/self")
-
-
-def is_own_process(pid: int) -> bool:
-    """This process, or one that it started. Outside Linux, only this one is known."""
-    while pid > 1 and pid != os.getpid():
-        fields = _read(f"/proc/{pid}/stat").rpartition(")")[2].split()
-        pid = int(fields[1]) if fields else 0
-    return pid == os.getpid()
-
-
-def thread_times(pid: int | None = None) -> dict[int, tuple[str, float]]:
-    """Each thread's name and CPU seconds. Outside Linux, only the calling thread's are known."""
-    threads = {}
-    tasks = f"/proc/{pid or 'self'}/task"
-    with contextlib.suppress(OSError):
-        for tid in os.listdir(tasks):
-            head, _, tail = _read(f"{tasks}/{tid}/stat").rpartition(")")
-            exact = _read(f"{tasks}/{tid}/schedstat").split()[:1]  # nanoseconds, where the kernel keeps them
-            ticks = sum(map(int, tail.split()[11:13]))
-            if head:
-                seconds = sum(map(int, exact)) / 1e9 or ticks / os.sysconf("SC_CLK_TCK")
-                threads[int(tid)] = (head.partition("(")[2], seconds)
-    if pid is None:
-        own = threading.get_native_id()
-        threads[own] = (threads.get(own, (threading.current_thread().name,))[0], time.thread_time())
-    return threads
-
-
-def thread_use(
-    before: dict[int, tuple[str, float]], seconds: float, after: dict[int, tuple[str, float]] | None = None
-) -> list[dict[str, Any]]:
-    """The threads that ran since `before`, busiest first."""
-    used = [
-        (cpu - before.get(tid, ("", 0.0))[1], tid, name)
-        for tid, (name, cpu) in (thread_times() if after is None else after).items()
-    ]
-    return [
-        {"tid": tid, "name": name, "cpu_percent": min(100.0, round(100 * cpu / seconds, 1))}
-        for cpu, tid, name in sorted(used, reverse=True)
-        if cpu > 0 and seconds > 0
-    ]
 
 
 def _cpu_name() -> str:
@@ -151,13 +105,14 @@ def _cpu_name() -> str:
         path = r"HARDWARE\DESCRIPTION\System\CentralProcessor\0"
         with contextlib.suppress(OSError), winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, path) as key:
             return str(winreg.QueryValueEx(key, "ProcessorNameString")[0]).strip()
-    for line in _read(Path("/proc/cpuinfo")).splitlines():
+    for line in read_text(Path("/proc/cpuinfo")).splitlines():
         if line.startswith("model name"):
             return line.partition(":")[2].strip()
     return platform.processor() or platform.machine()
 
 
-def _read(path: Path | str) -> str:
+def read_text(path: Path | str) -> str:
+    """Empty if this system has no such file."""
     try:
         with open(path, "rb") as file:
             return file.read().decode(errors="replace")

@@ -7,7 +7,7 @@ import shutil
 import subprocess
 from typing import Any, Collection, Mapping, NamedTuple
 
-from . import cuda, machine
+from . import cuda, processes
 
 _NUMBERS = {
     "utilization.gpu": "utilization_percent",
@@ -129,7 +129,7 @@ def _visible(gpus: list[_Gpu], environment: Mapping[str, str]) -> list[_Gpu]:
 
 def _without_own(rows: list[list[str]]) -> list[list[str]]:
     """Under `profile()`, the program is already on its GPU."""
-    others = [row for row in rows if not machine.is_own_process(_number(row[0]) or 0)]
+    others = [row for row in rows if not processes.is_own_process(_number(row[0]) or 0)]
     if len(others) == len(rows):
         for uuid in cuda.gpus_in_use():  # we are there under another id: one of its processes is this one
             sharing = [row for row in others if row[2] == uuid]

@@ -10,7 +10,7 @@ import threading
 import time
 from typing import Any, Callable
 
-from ..folder import cuda, machine
+from ..folder import cuda, machine, processes
 from ..folder.files import WORK
 from ..folder.status import Status
 from ..frameworks.frames import is_our_hook
@@ -39,7 +39,7 @@ class _Recording:
         self.restart_meters()
 
     def restart_meters(self) -> None:
-        self.memory, self.cpu = machine.memory(), machine.thread_times()
+        self.memory, self.cpu = machine.memory(), processes.thread_times()
         self.began = self.checked = time.monotonic()
         self.began_at = time.time()
 
@@ -191,7 +191,7 @@ class Tracer:
 
     def _describe(self, recording: _Recording) -> dict[str, Any]:
         profiler = recording.profiler
-        threads = machine.thread_use(recording.cpu, time.monotonic() - recording.began)
+        threads = processes.thread_use(recording.cpu, time.monotonic() - recording.began)
         # One thread's steps are not those of all threads together, which were timed.
         comparable = not self._timed_after_profiler and (
             recording.all_threads or not self._steps_change_thread

@@ -196,10 +196,7 @@ class _Run:
     def _why_nothing(self, code: int) -> str:
         if not self.started:
             return "The program ended while whyidle was still waiting to start."
-        notes = self.folder.notes + [
-            known for status in self.folder.all_statuses() for known in status["notes"]
-        ]
-        if notes:
+        if notes := self.folder.all_notes():
             return str(notes[0]["message"])
         if code:
             return f"The program ended with exit code {code} before its first step."

@@ -12,13 +12,12 @@ from pathlib import Path
 from typing import Any, Sequence
 
 from ..errors import CaptureError
-from ..folder import machine
+from ..folder import processes
 from ..folder.description import Folder
 from ..folder.files import replace
-from ..messages import note, say
+from ..messages import say
 from ..options import Options
 from . import nsys
-from .nsys import WHERE, call, find, flags
 from .nsys_export import clean
 from .program import WINDOWS, Program
 
@@ -35,18 +34,18 @@ _INSIDE = 'echo $$ >"$1"; shift; exec "$@" >&8 2>&9 8>&- 9>&-'
 
 class Session:
     def __init__(self, options: Options, python: bool) -> None:
-        program = find(options.nsys)
+        program = nsys.find(options.nsys)
         if program is None:
             missing = f"{options.nsys} is not a program" if options.nsys else "nsys was not found"
             other = "" if python else " If the command does start Python, name its framework with --engine."
-            raise CaptureError(f"this command needs Nsight Systems, and {missing}. {WHERE}{other}")
+            raise CaptureError(f"this command needs Nsight Systems, and {missing}. {nsys.WHERE}{other}")
         self.nsys, self.options, self.python = program, options, python
         try:
-            self.usage = call(program, "profile", "--help")[1]
+            self.usage = nsys.call(program, "profile", "--help")[1]
         except OSError as error:
-            raise CaptureError(f"cannot run {program}: {error.strerror}. {WHERE}") from error
+            raise CaptureError(f"cannot run {program}: {error.strerror}. {nsys.WHERE}") from error
         if "--session-new" not in self.usage or (options.waits and "--start-later" not in self.usage):
-            raise CaptureError(f"{program} is too old, or is not Nsight Systems. {WHERE}")
+            raise CaptureError(f"{program} is too old, or is not Nsight Systems. {nsys.WHERE}")
         if library := nsys.missing_library(program):
             raise CaptureError(f"{program} cannot write a report. {nsys.library_remedy(library)}")
         self.name = f"whyidle{os.getpid()}x{int(time.time())}"
@@ -63,7 +62,7 @@ class Session:
         # SQLite also needs file locks, which a cluster's shared disk may lack.
         self.private = Path(tempfile.mkdtemp(prefix="whyidle-"))
         self._output = ["--output", str(self.private / "report").replace("%", "%%")]
-        line = [self.nsys, "profile", f"--session-new={self.name}", *flags(self.usage), *self._output]
+        line = [self.nsys, "profile", f"--session-new={self.name}", *nsys.flags(self.usage), *self._output]
         if self.options.waits:
             line.append("--start-later=true")
         else:
@@ -79,7 +78,9 @@ class Session:
     def start(self) -> bool:
         if not WINDOWS and self.program.find_group() is None:
             return False
-        worked, _ = call(self.nsys, "start", f"--session={self.name}", *self._output, *self._start_flags())
+        worked, _ = nsys.call(
+            self.nsys, "start", f"--session={self.name}", *self._output, *self._start_flags()
+        )
         if worked:
             self._begin()
         return worked
@@ -88,13 +89,13 @@ class Session:
         """Stop collecting once the steps, or the time, are over. Returns whether that has happened."""
         if self.collecting:
             pid = self.program.find_group()
-            threads = machine.thread_times(pid) if pid else {}
+            threads = processes.thread_times(pid) if pid else {}
             if threads:
                 self._cpu = [*self._cpu[:1], (time.monotonic(), threads)]
             seconds = self.options.seconds or (4 * DEFAULT_SECONDS if self.python else DEFAULT_SECONDS)
             if steps_done or (not has_steps and time.time() - self._began > seconds):
                 self.collecting = False
-                self._said = call(self.nsys, "stop", f"--session={self.name}", limit=LONGEST_FINISH)[1]
+                self._said = nsys.call(self.nsys, "stop", f"--session={self.name}", limit=LONGEST_FINISH)[1]
                 self._export()
         return self.trace is not None
 
@@ -104,15 +105,13 @@ class Session:
         if self.trace is None and not self._exported and self._began:
             log = self.private / "log"
             said = nsys.last_words(self._said or (log.read_text(errors="replace") if log.exists() else ""))
-            message = f"nsys wrote no report ({said}). `whyidle doctor` checks it."
-            self.folder.notes.append(note("capture_failed", message))
-            say(message)
+            self.folder.report_failure(f"nsys wrote no report ({said}). `whyidle doctor` checks it.")
         if self.trace is not None or not self._exported:
             shutil.rmtree(self.private, ignore_errors=True)
         return self.trace
 
     def _start_flags(self) -> list[str]:
-        return [flag for flag in flags(self.usage) if flag.startswith(("--sample=", "--cpuctxsw="))]
+        return [flag for flag in nsys.flags(self.usage) if flag.startswith(("--sample=", "--cpuctxsw="))]
 
     def _begin(self) -> None:
         self.collecting, self._began = True, time.time()
@@ -124,28 +123,25 @@ class Session:
         self._exported = True
         say("exporting the recording from nsys.")
         export = self.private / TRACE
-        worked, said = call(
+        worked, said = nsys.call(
             self.nsys, "export", "--type=sqlite", "--output", str(export), str(report), limit=nsys.SLOW
         )
         try:
             if not worked:
                 raise OSError(nsys.last_words(said))
-            clean(
-                export, {status["pid"]: status.get("step_names", []) for status in self.folder.all_statuses()}
-            )
+            steps = {status["pid"]: status.get("step_names", []) for status in self.folder.all_statuses()}
+            clean(export, steps)
             shutil.copyfile(export, self.folder.work / TRACE)
         except (OSError, sqlite3.Error) as error:
-            message = (
+            self.folder.report_failure(
                 f"The export failed ({error}). The recording, with your environment in it, is at {report}."
             )
-            self.folder.notes.append(note("capture_failed", message))
-            say(message)
             return
         replace(self.folder.work / TRACE, self.folder.path / TRACE)
         threads = []
         if len(self._cpu) == 2:
             (began, before), (ended, after) = self._cpu
-            threads = machine.thread_use(before, ended - began, after)
+            threads = processes.thread_use(before, ended - began, after)
         self.folder.machine["nsys"] = nsys.version(self.nsys) or "unknown"
         self.trace = {"file": TRACE, "threads": threads}
 
@@ -177,7 +173,7 @@ class _Launched(Program):
 
     def _has_ended(self) -> bool:
         pid = None if WINDOWS else self.find_group()
-        return pid is not None and not machine.is_running(pid)
+        return pid is not None and not processes.is_running(pid)
 
     def find_group(self) -> int | None:
         if self.group is None:

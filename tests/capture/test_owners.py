@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tests import parts
-from tests.capture.runs import only_trace, run, script
+from tests.capture.runs import AT_ONCE, description, note_codes, only_trace, run, script
 from tests.capture.simulated import stack
 from whyidle.analyze import Trace
 from whyidle.capture import owners
@@ -85,3 +85,17 @@ def test_an_environment_named_torch_does_not_make_its_packages_torchs():
     packages = "/envs/torch/lib/python3.11/site-packages"
     frames = stack(f"{packages}/numpy/fft.py:rfft:1", f"{packages}/torch/nn/init.py:ones_:1")
     assert [function.is_in(("torch",)) for function, _ in frames] == [False, True]
+
+
+@pytest.mark.slow
+def test_a_program_that_puts_a_path_object_on_sys_path_is_recorded(tmp_path):
+    text = """
+import pathlib, sys, torch
+from whyidle.capture import step
+sys.path.append(pathlib.Path("site-packages"))
+for _ in range(5):
+    torch.ones(2).sum()
+    step()
+"""
+    run(tmp_path / "out", *AT_ONCE, "--", sys.executable, script(tmp_path, text))
+    assert (description(tmp_path / "out")["engine"], note_codes(tmp_path / "out")) == ("torch", [])

@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import gzip
-import inspect
-import json
 import os
 import shutil
 import sys
@@ -21,7 +18,7 @@ from ...owners import USER
 from ..frames import Frames
 from ..interface import Profiler
 from ..probe import is_older
-from . import ranges, unsafe
+from . import ranges, saving, unsafe
 
 THREADS_SETTLE = 0.2  # seconds
 NO_CUPTI = (
@@ -111,23 +108,8 @@ class TorchProfiler(Profiler):
             time.sleep(THREADS_SETTLE)
 
     def export(self, stem: Path, unfinished_step: str | None) -> Path:
-        plain, packed = stem.with_suffix(".json"), stem.with_suffix(".pt.trace.json.gz")
-        export = self._profile.export_chrome_trace
-        # The usual exporter writes "unknown" for a name outside ASCII, a script's path included.
-        awkward = ranges.awkward_names or not all(
-            map(ranges.is_plain, [os.getcwd(), *sys.path, *sys.argv[:1]])
-        )
-        if awkward and "use_python_export" in inspect.signature(export).parameters:
-            inner = self._profile.profiler
-            inner.kineto_results = ReadableEvents(inner.kineto_results)
-            export(str(plain), use_python_export=True)
-        else:
-            export(str(plain))
-        self._profile.profiler = None  # free its events now, and not in a collection during some later step
         renamed = {**self._renamed, **({unfinished_step: "whyidle.unfinished"} if unfinished_step else {})}
-        _pack(plain, packed, renamed)
-        plain.unlink()
-        return packed
+        return saving.save(self._profile, stem, renamed)
 
     def sees_all_threads(self) -> bool:
         try:
@@ -226,45 +208,8 @@ class TorchProfiler(Profiler):
         return []
 
 
-class ReadableEvents:
-    """torch's results, less the events that would end its Python exporter.
-
-    Its stack tracer keeps pointers to the names of functions. Once such a function is freed, as a module's
-    top level is after the import, the name is stray bytes.
-    """
-
-    def __init__(self, results: Any) -> None:
-        self._results = results
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._results, name)
-
-    def trace_activities(self) -> list[Any]:
-        readable = []
-        for event in self._results.trace_activities():
-            with contextlib.suppress(UnicodeDecodeError):
-                event.name()
-                readable.append(event)
-        return readable
-
-
 @contextlib.contextmanager
 def _quietly() -> Iterator[None]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         yield
-
-
-def _pack(plain: Path, packed: Path, renamed: dict[str, str]) -> None:
-    changes = {
-        (json.dumps(old, ensure_ascii=escaped).encode(errors="replace"), json.dumps(new).encode())
-        for old, new in renamed.items()
-        for escaped in (False, True)
-        if old != new
-    }
-    with plain.open("rb") as source, gzip.open(packed, "wb", compresslevel=1) as target:
-        for lines in iter(lambda: source.readlines(1 << 20), []):
-            text = b"".join(lines)
-            for old, new in changes:
-                text = text.replace(old, new)
-            target.write(text)

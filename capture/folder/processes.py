@@ -1,0 +1,60 @@
+"""What the system says of processes and their threads."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+import time
+from typing import Any
+
+from .machine import read_text
+
+
+def is_running(pid: int) -> bool:
+    """For Linux, where nsys runs. A process that has ended stays listed until its parent asks for it."""
+    state = read_text(f"/proc/{pid}/stat").rpartition(")")[2].split()[:1]
+    return state not in ([], ["Z"]) or not os.path.exists("/proc/self")
+
+
+def is_own_process(pid: int) -> bool:
+    """This process, or one that it started. Outside Linux, only this one is known."""
+    while pid > 1 and pid != os.getpid():
+        fields = read_text(f"/proc/{pid}/stat").rpartition(")")[2].split()
+        pid = int(fields[1]) if fields else 0
+    return pid == os.getpid()
+
+
+def thread_times(pid: int | None = None) -> dict[int, tuple[str, float]]:
+    """Each thread's name and CPU seconds. Outside Linux, only the calling thread's are known."""
+    threads = {}
+    tasks = f"/proc/{pid or 'self'}/task"
+    with contextlib.suppress(OSError):
+        for tid in os.listdir(tasks):
+            head, _, tail = read_text(f"{tasks}/{tid}/stat").rpartition(")")
+            exact = read_text(f"{tasks}/{tid}/schedstat").split()[
+                :1
+            ]  # nanoseconds, where the kernel keeps them
+            ticks = sum(map(int, tail.split()[11:13]))
+            if head:
+                seconds = sum(map(int, exact)) / 1e9 or ticks / os.sysconf("SC_CLK_TCK")
+                threads[int(tid)] = (head.partition("(")[2], seconds)
+    if pid is None:
+        own = threading.get_native_id()
+        threads[own] = (threads.get(own, (threading.current_thread().name,))[0], time.thread_time())
+    return threads
+
+
+def thread_use(
+    before: dict[int, tuple[str, float]], seconds: float, after: dict[int, tuple[str, float]] | None = None
+) -> list[dict[str, Any]]:
+    """The threads that ran since `before`, busiest first."""
+    used = [
+        (cpu - before.get(tid, ("", 0.0))[1], tid, name)
+        for tid, (name, cpu) in (thread_times() if after is None else after).items()
+    ]
+    return [
+        {"tid": tid, "name": name, "cpu_percent": min(100.0, round(100 * cpu / seconds, 1))}
+        for cpu, tid, name in sorted(used, reverse=True)
+        if cpu > 0 and seconds > 0
+    ]
