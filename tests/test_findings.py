@@ -310,6 +310,37 @@ def test_torch_function_mode(diagnose):
     assert "torch_function_mode" not in ids(diagnose(programs.physics_network(default_device=False)))
 
 
+def test_a_mode_in_a_file_of_the_users_is_not_the_default_device(diagnose):
+    def detours(sim):
+        for _ in range(20):
+            with sim.frame("my_device.py(3): __torch_function__"):
+                sim.spend(40 * US)
+                sim.op("aten::mm", 5 * US)
+
+    assert "TorchFunctionMode" in finding(diagnose(loop(detours)), "torch_function_mode").fix
+
+
+def test_a_hook_with_forward_in_its_name_is_a_hook(diagnose):
+    def hooked(sim):
+        with sim.module("Norm_0"), sim.frame("train.py(9): forward_hook"):
+            sim.work(5 * MS)
+
+    assert diagnose(loop(model(100 * US), hooked)).findings[0].title == "Your hook forward_hook()"
+
+
+def test_a_function_of_the_users_named_empty_cache_is_not_torchs(diagnose):
+    def reallocate(frame):
+        def part(sim):
+            with sim.frame(frame):
+                for _ in range(8):
+                    sim.malloc(600 * US)
+
+        return finding(diagnose(loop(part, model(100 * US))), "memory").title
+
+    assert reallocate("torch/cuda/memory.py(9): empty_cache") == "empty_cache() in the loop"
+    assert reallocate("pool.py(9): empty_cache") == "Allocating memory"
+
+
 def test_a_torch_function_mode_that_costs_nothing(diagnose):
     def hidden(sim):
         for _ in range(20):

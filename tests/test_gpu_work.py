@@ -1,5 +1,7 @@
 """What a busy GPU does, how fast, and whether that is needed."""
 
+import json
+
 import pytest
 
 from tests.chrome import call, event, kernel, write
@@ -167,3 +169,18 @@ def test_a_collectives_bytes_speed_and_hidden_share(tmp_path):
         )
         assert trace.table("collectives").group_size.tolist() == [4]
         assert trace.table("grids").grid_x.tolist() == [6]
+
+
+@pytest.mark.parametrize(
+    ("category", "caller", "fell_back"),
+    [
+        ("cpu_op", "aten::scaled_dot_product_attention", True),
+        ("python_function", "model.py(3): scaled_dot_product_attention", False),
+    ],
+)
+def test_only_torchs_own_attention_can_have_fallen_back(tmp_path, category, caller, fell_back):
+    work = [("aten::bmm", HALF_GEMM, 200), ("aten::_softmax", SOFTMAX, 600), ("aten::bmm", HALF_GEMM, 200)]
+    events = json.loads(busy(tmp_path, *work).read_text())["traceEvents"]
+    events += [event(category, caller, 400 * step + 0.5, 70) for step in range(10)]
+    (found,) = [each for each in analyze(write(tmp_path, events)).findings if each.id == "unfused_attention"]
+    assert ("fell back" in found.fix) == fell_back

@@ -10,6 +10,7 @@ from whyidle.analyze.wording import brief
 # An operator, such as `x[mask]`, leaves no name to look for. Its line must then have this share of the
 # samples.
 CLEAR_SHARE = 0.7
+MODULE_CALLS = ("__call__", "_call_impl", "_wrapped_call_impl")
 
 
 def add_line(place: Place, time: TimeByStack, functions: list[Function]) -> bool:
@@ -36,10 +37,10 @@ def _line_that_calls(lines: list[Line], callee: str) -> Line | None:
     if "): " in callee:
         return next((line for line in lines if line.calls == function_of(callee)), None)
     if callee.startswith("nn.Module: "):
-        return next((line for line in lines if "call" in (line.calls or "")), None)
+        return next((line for line in lines if line.calls in MODULE_CALLS), None)
     own = [line for line in lines if line.calls is None]
     if builtin := re.match(r"<built-in \w+ (\w+)", callee):
-        named = [line for line in own if builtin[1] in (line.text or "")]
+        named = [line for line in own if re.search(rf"\b{builtin[1]}\b", line.text or "")]
         if named or any(line.text for line in own):
             return next(iter(named), None)
     return own[0] if own and own[0].samples >= CLEAR_SHARE * sum(line.samples for line in own) else None

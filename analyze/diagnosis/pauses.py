@@ -20,8 +20,9 @@ KINDS = {
     "loading": ("slow_batches", "Slow batches", advice.EVEN_OUT_LOADING),
     "other": ("pause", "Pauses between steps", advice.SHORTEN_PAUSES),
 }
-IN_LOADER = re.compile(r"dataloader\.py.*: (__next__|__iter__)$")
-IN_MODEL = re.compile(r"nn.modules.module\.py|torch.autograd|pjit\.py|polymorphic_function")
+# Frames of a capture's sampled stacks.
+IN_LOADER = re.compile(r"(^|/)dataloader\.py\(\d+\): (__next__|__iter__)$")
+IN_MODEL = re.compile(r"(^|/)(torch/(nn/modules/module\.py|autograd/)|pjit\.py|polymorphic_function[/.])")
 
 
 def whole_run(evidence: Evidence) -> WholeRun | None:
@@ -71,9 +72,9 @@ def _where(part: Part) -> tuple[Place, str]:
     if place := _place(part):
         return place, lines.describe(place)
     stack = part.stack or []
-    return Place(innermost=stack[-1] if stack else None, stack=stack), brief(
-        stack[-1]
-    ) if stack else "between steps"
+    if not stack:
+        return Place(), "between steps"
+    return Place(innermost=stack[-1], stack=stack), brief(stack[-1])
 
 
 def _finding(evidence: Evidence, run: Run, part: Part, looping: int) -> Finding:

@@ -21,7 +21,9 @@ RUNNER_UP_SHARE = 0.05
 # The rest of a long tail cannot change which names hold a large share.
 MAX_STACKS = 3000
 FRAME = re.compile(r"(?P<file>.*)\((?P<line>\d{1,9})\): (?:.*\.)?(?P<function>.+)")
-FRAMEWORK_BUILTIN = re.compile(r"torch|Tensor|pybind11|of type object|_cuda_")
+FRAMEWORK_BUILTIN = re.compile(
+    r" of (torch\.|pybind11_builtins\.|(Tensor|type) object)|^<built-in \w+ (_cuda_|_\w*torch_)"
+)
 # Names that a framework gives its own ranges, and what a user would call them.
 PLAIN_WORDS = {
     r"enumerate\(DataLoader\).*": "the loop over the DataLoader",
@@ -74,6 +76,16 @@ def _is_plumbing(label: Label) -> bool:
 def function_of(name: str) -> str:
     """`step`, of `train.py(12): step`."""
     return name.rpartition("): ")[2]
+
+
+def is_library_frame(label: Label, file: str, function: str | None = None) -> bool:
+    """Whether it is a frame of that file, whose path ends so, and not of a user's file of the same name."""
+    frame = FRAME.fullmatch(label.name.replace("\\", "/")) if label.role != "user" else None
+    return (
+        frame is not None
+        and f"/{frame['file']}".endswith(f"/{file}")
+        and function in (None, frame["function"])
+    )
 
 
 def is_named_function(label: Label) -> bool:

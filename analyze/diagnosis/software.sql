@@ -16,11 +16,11 @@ signs (name, pattern) AS (VALUES
     ('tensorflow', '^framework tensorflow|^format (xplane|xla-json)|^tensorflow/|tensorflow::'),
     -- libtorch has the same ops and kernels as torch, so it takes more to show that there is Python.
     ('python', '^framework |^format (torch|xplane|xla-json)|^thread (python|pt_main|pt_data)|\.py\(\d+\): |^(Optimizer\.|nn\.Module: |enumerate\(|ProfilerStep#)'),
-    ('vllm', '^vllm/|\bvllm::|^execute_(context|new)_'),
+    ('vllm', '^vllm/|\bvllm::|^execute_(context|new)_\d'),
     ('generate', '^transformers/generation/utils\.py.*: (generate|_sample|_beam_search|greedy_search|sample)$'),
-    ('hf_trainer', '^transformers/trainer\.py'),
+    ('hf_trainer', '^transformers/trainer\.py\('),
     ('lightning', '^(lightning/pytorch|pytorch_lightning)/|^\[pl\]\[|^\[Strategy\]'),
-    ('compiled', '^Torch-Compiled Region|^CompiledFunction|^## Call Compiled|^triton_(poi|red|per)_'),
+    ('compiled', '^Torch-Compiled Region|^CompiledFunction(Backward)?$|^## Call Compiled|^triton_(poi|red|per)_'),
     ('graphed', '^(cuda|hip|cu)GraphLaunch')
 )
 SELECT s.name FROM signs s, (SELECT string_agg(name, chr(10)) AS lines FROM seen) WHERE regexp_matches(lines, '(?m)' || pattern);

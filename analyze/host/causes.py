@@ -36,12 +36,9 @@ class CauseRules:
         self._stacks, self._has_device, self._length = stacks, has_device, length
         self._has_calls = stacks.has_ops or any(label.kind == "api" for label in spans.labels)
         self._api_calls = {(s.parent, s.label.role) for s in stacks.all if s.label.kind == "api"}
-        calls_ops = stacks.inclusive(stacks.mask(lambda s: s.label.kind in ("op", "api")).astype(int)) > 0
-        self._op_free = stacks.within(
-            lambda s: (
-                s.label.role in ("user", "library") and not s.author and s.op < 0 and not calls_ops[s.id]
-            )
-        )
+        calls_ops = stacks.reaching(stacks.labelled(lambda label: label.kind in ("op", "api")))
+        is_program = stacks.mask(lambda s: not s.author and s.label.role in ("user", "library"))
+        self._op_free = stacks.under(is_program & (stacks.op < 0) & ~calls_ops)
         size = len(stacks.all)
         long_calls = np.bincount(spans.stack[spans.end - spans.start > CPU_OP_NS], minlength=size)
         self._seldom_long = long_calls < RARE_STALL_SHARE * np.bincount(spans.stack, minlength=size)

@@ -67,10 +67,6 @@ class Stacks:
     def mask(self, test: Callable[[Stack], bool]) -> Array:
         return np.array([test(stack) for stack in self.all], bool)
 
-    def within(self, test: Callable[[Stack], bool]) -> Array:
-        """The stacks that pass the test, and all that they call."""
-        return self.under(self.mask(test))
-
     def labelled(self, test: Callable[[Label], object]) -> Array:
         """The stacks whose innermost call passes the test. Much quicker than `mask`."""
         passes = np.array([bool(test(label)) for label in self._labels], bool)
@@ -79,6 +75,10 @@ class Stacks:
     def under(self, marked: Array) -> Array:
         """The marked stacks, and all that they call."""
         return np.append(intervals.sum_over_ancestors(self.parent, marked[:-1].astype(np.int32)) > 0, False)
+
+    def of_caller(self, values: Array) -> Array:
+        """For each stack, its caller's value."""
+        return np.asarray(values[np.append(self.parent, -1)])
 
     def nearest(self, wanted: Array) -> Array:
         """For each stack, the innermost wanted one among itself and its callers, or -1."""
@@ -97,6 +97,10 @@ class Stacks:
         """The marked stacks, all that they call, and the backward pass of those ops."""
         inside = self.under(marked)
         return np.asarray(inside | inside[self.forward_op])
+
+    def reaching(self, marked: Array) -> Array:
+        """The marked stacks, and all that call them."""
+        return np.asarray(self.inclusive(marked.astype(int)) > 0)
 
     def inclusive(self, own: Array) -> Array:
         """Add each stack's figure to all of its callers'. The last becomes the total."""

@@ -11,7 +11,7 @@ def by_stack(stacks: Stacks) -> Columns:
     # A module's forward() is named better by its module.
     is_source = stacks.labelled(
         lambda label: (
-            label.role == "module" or (label.role == "user" and not label.name.endswith(("forward", ">")))
+            label.role == "module" or (label.role == "user" and not label.name.endswith((" forward", ">")))
         )
     )
     source = stacks.nearest(is_source)
@@ -30,6 +30,5 @@ def phases(stacks: Stacks) -> Array:
     backward, in_module, optimizer = within("backward"), within("module"), within("optimizer")
     # An optimizer step may run the forward pass, as a closure. Outside all of these, an op computes the loss.
     forward = in_module | (~optimizer & (stacks.op >= 0))
-    return np.select([backward, forward, optimizer], ["backward", "forward", "optimizer"], "other").astype(
-        object
-    )
+    names = np.select([backward, forward, optimizer], ["backward", "forward", "optimizer"], "other")
+    return names.astype(object)

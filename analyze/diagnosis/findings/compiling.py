@@ -2,8 +2,6 @@
 
 import re
 
-import numpy as np
-
 from whyidle.analyze.diagnosis import advice
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, rate, waits
@@ -42,10 +40,8 @@ def repeated_first_time_work(evidence: Evidence) -> Candidate | None:
     if times := recurring("tuned_convolutions"):
         id, doing = "autotuning", "cuDNN times its algorithms for a convolution of a new shape"
         fix = "Set `torch.backends.cudnn.benchmark = False`, or pad the inputs to a few fixed shapes."
-        trials = evidence.for_activities(db.columns("diagnosis/findings/compiling.tuning_activities"))[
-            "is_trial"
-        ]
-        edit = Edit(host={"warmup": 0}, activities=~trials)
+        trials = db.columns("diagnosis/findings/compiling.tuning_activities")
+        edit = Edit(host={"warmup": 0}, activities=~evidence.for_activities(trials)["is_trial"])
     elif times := recurring("recurring", labels=labelled(TRITON_TUNES)):
         id, doing = "autotuning", "Triton tunes a kernel for a new size"
         fix = (
@@ -56,11 +52,11 @@ def repeated_first_time_work(evidence: Evidence) -> Candidate | None:
         fix = advice.choose(advice.STOP_RECOMPILING, evidence.software)
     else:
         return None
+    opening = doing.replace("the program", "The program")  # the others begin with a name
     return Candidate(
         id,
         f"{id.capitalize()}, step after step",
-        f"{doing[0].upper() if id == 'recompiling' else doing[0]}{doing[1:]} "
-        f"{rate(evidence, times, 'time')}, and that has not stopped after the first steps. "
+        f"{opening} {rate(evidence, times, 'time')}, and that has not stopped after the first steps. "
         f"{waits(evidence, evidence.losses['warmup'])} on it.",
         fix,
         evidence.idle_in("warmup"),
@@ -79,10 +75,12 @@ def graph_breaks(evidence: Evidence) -> Candidate | None:
     stacks = evidence.stacks
     regions = stacks.labelled(lambda label: label.name.startswith("Torch-Compiled Region"))
     # After a break, compiled code resumes in a region within the first.
-    resumed = regions & stacks.under(regions)[np.append(stacks.parent, -1)]
+    resumed = regions & stacks.of_caller(stacks.under(regions))
     if evidence.calls(resumed) < MANY_GRAPHS * (evidence.window.steps or 1):
         return None
-    is_backward = stacks.labelled(lambda label: "CompiledFunctionBackward" in label.name)
+    is_backward = stacks.labelled(
+        lambda label: label.role == "backward" and label.name.endswith("CompiledFunctionBackward")
+    )
     is_work = stacks.labelled(
         lambda label: label.kind == "api" or label.name.startswith(("aten::", "triton_"))
     )

@@ -11,7 +11,7 @@ import numpy as np
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings import host_code, syncs
 from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, rate
-from whyidle.analyze.diagnosis.places import TimeByStack, function_of, is_named_function
+from whyidle.analyze.diagnosis.places import TimeByStack, function_of, is_library_frame, is_named_function
 from whyidle.analyze.events import intervals
 from whyidle.analyze.events.spans import Label
 from whyidle.analyze.host.stacks import SCOPES
@@ -35,6 +35,7 @@ OWN_SHARE = 0.75
 LEAST_SHARE = 0.1
 # With this many syncs in each call, they are in a loop, and the loop is what to mend.
 LOOP_SYNCS = 4
+RUNS_BACKWARD = "<built-in method run_backward "
 
 
 @dataclass
@@ -76,14 +77,12 @@ def _heaviest(evidence: Evidence) -> list[Label]:
     host = by_label(evidence.host_by_stack * ~_have_their_own_cause(evidence))
     # With no GPU to show what the model is, modules show it.
     roles = ("optimizer", "backward") if evidence.has_device else ("optimizer", "backward", "module")
-    trains = by_label(
-        stacks.labelled(lambda label: label.role in roles or "run_backward" in label.name).astype(int)
-    )
+    training = stacks.labelled(lambda label: label.role in roles or label.name.startswith(RUNS_BACKWARD))
+    trains = by_label(training.astype(int)) > 0
     work = intervals.totals(evidence.graph.work.columns["stack_id"], evidence.activity_ns, len(stacks.all))
     is_the_step = by_label(evidence.host_by_stack) > WHOLE_STEP_SHARE * evidence.host_by_stack.sum()
-    weight = (host + by_label(work)) * ~(
-        (trains > 0) | is_the_step | (by_label(work) > MODEL_SHARE * work.sum())
-    )
+    is_the_model = by_label(work) > MODEL_SHARE * work.sum()
+    weight = (host + by_label(work)) * ~(trains | is_the_step | is_the_model)
     heaviest = np.argsort(-weight, kind="stable")[:MAX_TRIED].tolist()
     return [labels[number] for number in heaviest if evidence.worthwhile(weight[number])]
 
@@ -97,9 +96,8 @@ def _try_without(evidence: Evidence, label: Label) -> Suspect | None:
     stacks, graph = evidence.stacks, evidence.graph
     entries = stacks.labelled(lambda other: other is label)
     gone = stacks.with_backward(entries) & (entries | ~_have_their_own_cause(evidence))
-    work = evidence.activity_ns[gone[graph.work.columns["stack_id"]]].sum() / max(
-        evidence.activity_ns.sum(), 1
-    )
+    launched_ns = evidence.activity_ns[gone[graph.work.columns["stack_id"]]].sum()
+    work = launched_ns / max(evidence.activity_ns.sum(), 1)
     if work > MODEL_SHARE or not (evidence.has_device or _main_cause(evidence, gone) == "host_code"):
         return None
     if not evidence.has_device and stacks.mask(lambda stack: stack.in_model)[entries].any():
@@ -188,5 +186,6 @@ def _fix_for_small_ops(evidence: Evidence) -> str:
 def _is_hook(evidence: Evidence, suspect: Suspect) -> bool:
     """A module calls its forward() and its hooks, and nothing else."""
     caller = evidence.stacks.all[evidence.stacks.parent[np.argmax(suspect.entries)]].label
-    by_module = caller.role == "module" or "nn/modules/module.py" in caller.name.replace("\\", "/")
-    return by_module and "forward" not in function_of(suspect.label.name)
+    by_module = caller.role == "module" or is_library_frame(caller, "torch/nn/modules/module.py")
+    name = function_of(suspect.label.name)
+    return by_module and ("hook" in name or "forward" not in name)

@@ -22,6 +22,10 @@ TENSOR_EFFICIENCY = 0.8
 LEAST_HALF_SPEED_UP = 2.0
 # Fused attention does the same products, but they no longer write the scores out, which is half their time.
 FUSED_ATTENTION = 0.5
+FUSED_ATTENTION_CALLS = (
+    "aten::scaled_dot_product_attention",
+    "<built-in function scaled_dot_product_attention>",
+)
 # The most kernels between a softmax and the products on either side of it: scaling, masking, dropout, casts.
 ATTENTION_REACH = 10
 SHORTEST_CHAIN = 3
@@ -117,7 +121,7 @@ def unfused_attention(evidence: Evidence) -> Candidate | None:
         return None
     time = evidence.by_stack(evidence.graph.work.columns["stack_id"], evidence.activity_ns * inside)
     fix = advice.choose(advice.FUSE_ATTENTION, evidence.software)
-    if time.share(lambda label: "scaled_dot_product_attention" in label.name) > 0.1:
+    if time.share(lambda label: label.name in FUSED_ATTENTION_CALLS) > 0.1:
         fix = (
             "scaled_dot_product_attention fell back to separate ops here. Call it under "
             "`torch.nn.attention.sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION)`, which then says why it "

@@ -4,6 +4,7 @@ from whyidle.analyze.diagnosis import advice
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, amount, rate, waits
 from whyidle.analyze.diagnosis.places import TimeByStack, function_of
+from whyidle.analyze.events.spans import Label
 from whyidle.analyze.replay.edit import Edit
 from whyidle.analyze.wording import brief, percent
 
@@ -30,15 +31,15 @@ def host_code(evidence: Evidence) -> Candidate | None:
 
 def doing(evidence: Evidence, time: TimeByStack) -> tuple[str, str]:
     """What the thread was doing, and the fix for that."""
+    innermost = TimeByStack([(path[-1:], ns) for path, ns in time.paths], time.total)
 
-    def mostly(*roles: str, kind: str = "") -> str | None:
-        leaves = TimeByStack([(path[-1:], ns) for path, ns in time.paths], time.total)
-        top = leaves.top(lambda label: label.role in roles or label.kind == kind)
-        return (
-            brief(top[0][0])
-            if leaves.share(lambda label: label.role in roles or label.kind == kind) > 0.5
-            else None
-        )
+    def mostly(role: str = "", kind: str = "") -> str | None:
+        """The costliest call of this role or kind, if such calls are most of the time."""
+
+        def test(label: Label) -> bool:
+            return label.role == role or label.kind == kind
+
+        return brief(innermost.top(test)[0][0]) if innermost.mostly(test) else None
 
     if name := mostly("sleep"):
         return (
@@ -50,26 +51,27 @@ def doing(evidence: Evidence, time: TimeByStack) -> tuple[str, str]:
             f"reading or writing in {name}",
             "Read ahead, and write logs and checkpoints less often or in another thread.",
         )
-    if (name := mostly("wait")) and function_of(name) in ("try_to_block", "block_until_ready"):
+    wait, op = mostly("wait"), mostly(kind="op")
+    if wait and function_of(wait) in ("try_to_block", "block_until_ready"):
         return (
             "waiting for JAX's runtime, whose threads launch nothing meanwhile",
             "Look at those threads in the timeline. In first calls they compile and tune, so record again "
             "after some warm-up steps, and call `block_until_ready` only once, at the end of them.",
         )
-    if name:
+    if wait:
         return (
-            f"waiting in {name} for another thread or process",
+            f"waiting in {wait} for another thread or process",
             "Speed up what it waits for. That is often a data loader or a simulator: give it more workers, "
             "or let it work ahead.",
         )
-    if (name := mostly(kind="op")) and not name.startswith("aten::"):
+    if op and not op.startswith("aten::"):
         return (
-            f"inside {name}, launching nothing",
+            f"inside {op}, launching nothing",
             "The framework computes on the CPU or waits here. Check which device the op's tensors are on.",
         )
-    if name:
+    if op:
         return (
-            f"running tensor ops on the CPU, mostly {name}",
+            f"running tensor ops on the CPU, mostly {op}",
             "If this should run on the GPU, move its tensors there. Else do it once, ahead of time, or in "
             "loader workers.",
         )
@@ -125,8 +127,7 @@ def allocator_churn(evidence: Evidence) -> Candidate | None:
         "memory",
         "Allocating memory",
         f"{waits(evidence, evidence.losses['memory'])} on getting memory from the driver and giving it "
-        "back, in "
-        f"{rate(evidence, calls, 'call')}.",
+        f"back, in {rate(evidence, calls, 'call')}.",
         advice.choose(advice.REUSE_MEMORY, evidence.software),
         evidence.idle_in("memory"),
         evidence.gain("memory"),
@@ -136,7 +137,7 @@ def allocator_churn(evidence: Evidence) -> Candidate | None:
     if frees:
         found.summary += " Each free also waits until the GPU has run out of work."
     empties = stacks.labelled(
-        lambda label: label.kind == "python" and function_of(label.name) == "empty_cache"
+        lambda label: label.role == "framework" and function_of(label.name) == "empty_cache"
     )
     if evidence.calls(empties):
         found.title, found.because = "empty_cache() in the loop", "the loop calls torch.cuda.empty_cache()"

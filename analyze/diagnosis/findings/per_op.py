@@ -18,6 +18,9 @@ from whyidle.analyze.wording import brief, duration
 TINY_STEP_NS = 300_000
 # A fused or foreach optimizer needs a handful of ops, whatever the number of parameters.
 PER_PARAMETER_OPS = 16
+# From the second batch on, a gradient is added to the one that is there.
+# With two batches, that is half of all.
+ADDED_SHARE = 0.45
 # Each of torch's optimizers has the quickest of these forms that it offers. Others have neither.
 FUSED = ("Adam", "AdamW", "SGD")
 FOREACH = ("Adadelta", "Adafactor", "Adagrad", "Adamax", "ASGD", "NAdam", "RAdam", "RMSprop", "Rprop")
@@ -95,9 +98,7 @@ def per_parameter_optimizer(evidence: Evidence) -> Candidate | None:
         return np.asarray(times < ends[np.searchsorted(updates["start_ns"], times, "right") - 1])
 
     inside = stacks.under(stacks.labelled(lambda label: label.role == "optimizer"))
-    outermost_op = stacks.labelled(lambda label: label.kind == "op") & (
-        stacks.op[np.append(stacks.parent, -1)] < 0
-    )
+    outermost_op = stacks.labelled(lambda label: label.kind == "op") & (stacks.of_caller(stacks.op) < 0)
     ops = np.flatnonzero((inside & outermost_op)[spans.stack])
     ops = ops[in_update(spans.start[ops])]
     # An update changes tensors in place; torch's grouped forms take many tensors in one call.
@@ -150,16 +151,15 @@ def tiny_accumulated_batches(evidence: Evidence) -> Candidate | None:
     stacks = evidence.stacks
     is_optimizer = stacks.labelled(lambda label: label.role == "optimizer")
     stores = stacks.labelled(lambda label: label.name == "torch::autograd::AccumulateGrad")
-    adds = stacks.labelled(lambda label: label.name == "aten::add_") & stores[np.append(stacks.parent, -1)]
-    # From the second batch on, a gradient is added to the one that is there.
+    adds = stacks.labelled(lambda label: label.name == "aten::add_") & stacks.of_caller(stores)
     updates, adding = evidence.calls(is_optimizer), evidence.calls(adds)
-    if not (evidence.has_device and updates and adding >= 0.45 * evidence.calls(stores) > 0):
+    if not (evidence.has_device and updates and adding >= ADDED_SHARE * evidence.calls(stores) > 0):
         return None
     # Checkpointing runs backward passes within a backward op.
     in_backward = stacks.under(stacks.labelled(lambda label: label.role == "backward"))
     twice = stacks.under(
-        stacks.labelled(lambda label: "evaluate_function" in label.name)
-        & in_backward[np.append(stacks.parent, -1)]
+        stacks.labelled(lambda label: label.name.startswith("autograd::engine::evaluate_function"))
+        & stacks.of_caller(in_backward)
     )
     evidence.db.connection.register("nested_backward", {"stack_id": np.flatnonzero(twice)})
     passes = evidence.db.one("diagnosis/findings/per_op.backward_passes") // updates

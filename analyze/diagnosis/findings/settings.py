@@ -6,6 +6,7 @@ import numpy as np
 
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, rate
+from whyidle.analyze.diagnosis.places import is_library_frame
 from whyidle.analyze.replay.edit import Edit
 from whyidle.analyze.wording import brief, percent
 
@@ -13,6 +14,7 @@ from whyidle.analyze.wording import brief, percent
 TORCH_FUNCTION_SHARE = 0.02
 # Anomaly detection tests each gradient, so at least this share of the backward ops is followed by a test.
 TESTED_SHARE = 0.3
+DEFAULT_DEVICE_FILE = "torch/utils/_device.py"
 
 
 def launch_blocking(evidence: Evidence) -> Candidate | None:
@@ -52,7 +54,7 @@ def anomaly_detection(evidence: Evidence) -> Candidate | None:
     stacks = evidence.stacks
     engine = stacks.labelled(lambda label: label.name.startswith("autograd::engine::evaluate_function"))
     # The engine tests a gradient itself, outside the backward op that made it.
-    in_engine = engine[np.append(stacks.parent, -1)]
+    in_engine = stacks.of_caller(engine)
     tests = in_engine & stacks.labelled(
         lambda label: re.fullmatch(r"aten::(isnan|_is_any_true|any|item)", label.name)
     )
@@ -62,7 +64,7 @@ def anomaly_detection(evidence: Evidence) -> Candidate | None:
     ):
         return None
     # It also stores the Python stack of each forward op.
-    tracebacks = stacks.labelled(lambda label: re.search(r"traceback\.py\(\d+\): format_stack$", label.name))
+    tracebacks = stacks.labelled(lambda label: is_library_frame(label, "traceback.py", "format_stack"))
     edit = Edit.without_stacks(evidence.graph, stacks.under(tests | tracebacks))
     if not evidence.worthwhile(saving := evidence.saving(edit)):
         return None
@@ -91,16 +93,16 @@ def torch_function_mode(evidence: Evidence) -> Candidate | None:
     frames = stacks.labelled(lambda label: label.role == "torch_function")
     if not frames.any():
         return None
-    detour = frames | stacks.labelled(lambda label: "torch/utils/_device.py" in label.name.replace("\\", "/"))
+    detour = frames | stacks.labelled(lambda label: is_library_frame(label, DEFAULT_DEVICE_FILE))
     # The call is parsed once before the detour and once more within it.
     callers = stacks.parent[frames[:-1]]
     detour[callers] |= stacks.labelled(lambda label: label.role == "builtin")[callers]
     edit = Edit(segments=~detour[evidence.foreground.stack])
     if evidence.share(saving := evidence.saving(edit)) < TORCH_FUNCTION_SHARE:
         return None
-    name = stacks.all[np.argmax(evidence.calls_by_stack * frames + frames)].label.name
+    mode = stacks.all[np.argmax(evidence.calls_by_stack * frames + frames)].label
     fix = "Leave the TorchFunctionMode, or unwrap the tensor subclass, before the hot loop."
-    if "_device.py" in name:
+    if is_library_frame(mode, DEFAULT_DEVICE_FILE):
         fix = (
             "This is torch.set_default_device or `with torch.device(...)`, perhaps in a library. Call "
             "`torch.set_default_device(None)` once the model is built, and pass `device=` where tensors are "
@@ -109,7 +111,7 @@ def torch_function_mode(evidence: Evidence) -> Candidate | None:
     return Candidate(
         "torch_function_mode",
         "Every torch call takes a detour through Python",
-        f"{rate(evidence, evidence.calls(frames), 'call')} go through {brief(name)}, which takes "
+        f"{rate(evidence, evidence.calls(frames), 'call')} go through {brief(mode.name)}, which takes "
         f"{percent(saving, evidence.duration_ns)} of the time.",
         fix,
         evidence.host_time_in(detour),

@@ -55,7 +55,7 @@ def _stalls(evidence: Evidence) -> Array:
     long = long[timeline.times[long + 1] - timeline.times[long] >= SHORTEST_STALL_NS]
     if len(long) < MIN_STALLS:
         return long
-    calls_ops = stacks.inclusive(stacks.labelled(lambda label: label.kind == "op").astype(int)) > 0
+    calls_ops = stacks.reaching(stacks.labelled(lambda label: label.kind == "op"))
     # With no GPU, a long op is doing its arithmetic.
     may_stall = calls_ops & stacks.mask(
         lambda stack: (
