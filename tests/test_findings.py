@@ -323,9 +323,12 @@ def test_a_mode_in_a_file_of_the_users_is_not_the_default_device(diagnose):
 def test_a_hook_with_forward_in_its_name_is_a_hook(diagnose):
     def hooked(sim):
         with sim.module("Norm_0"), sim.frame("train.py(9): forward_hook"):
-            sim.work(5 * MS)
+            for _ in range(60):
+                sim.op("aten::isnan", 2 * US)
+                sim.item()
 
-    assert diagnose(loop(model(100 * US), hooked)).findings[0].title == "Your hook forward_hook()"
+    report = diagnose(loop(model(100 * US), hooked))
+    assert finding(report, "costly_function").title == "Your hook forward_hook()"
 
 
 def test_a_function_of_the_users_named_empty_cache_is_not_torchs(diagnose):

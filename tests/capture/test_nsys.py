@@ -110,6 +110,7 @@ def test_python_after_a_delay(tmp_path, env):
         env=env,
     )
     assert len(named(events(tmp_path), "whyidle.step#")) == 10
+    assert only_trace(tmp_path)["modules"]["own"] == ["train.py"]
 
 
 def test_only_flags_that_this_nsys_lists_are_passed():

@@ -83,6 +83,7 @@ def test_records_there_without_whyidle_and_reports_here(server, tmp_path):
     )
     assert done.stdout == "looped\n"
     assert only_trace(tmp_path)["machine"]["framework"].startswith("torch 1.13")
+    assert only_trace(tmp_path)["modules"]["own"] == ["train.py"]
     assert not list((server.home / ".whyidle").iterdir())
     assert (tmp_path / "report.html").exists()
     assert_blames(tmp_path, "host_code", "prepare_batch")
