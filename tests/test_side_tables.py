@@ -72,14 +72,14 @@ def test_other_formats_fill_them(name, properties):
         assert rows(trace, "SELECT min(grid_x * block_x) > 0 FROM raw_kernel_grids") == [(True,)]
 
 
-def test_format_1_opens_with_them_empty_and_is_saved_as_format_2(tmp_path):
+def test_format_1_opens_with_them_empty_and_is_saved_in_the_newest_format(tmp_path):
     old = parts.ROOT / "tests/stored/simulated_format_1.duckdb.gz"
     with Trace(old) as trace:
         assert [rows(trace, f"FROM {table}") for table in NEW_TABLES] == [[]] * len(NEW_TABLES)
         trace.save(tmp_path / "new.db")
     (tmp_path / "old.db").write_bytes(gzip.decompress(old.read_bytes()))
     with duckdb.connect(tmp_path / "new.db", config={"autoinstall_known_extensions": False}) as new:
-        assert new.execute("FROM whyidle").fetchall() == [(2,)]
+        assert new.execute("FROM whyidle").fetchall() == [(3,)]
         new.execute(f"ATTACH '{tmp_path / 'old.db'}' AS old (READ_ONLY)")
         for table in stored.raw_tables(1):
             assert new.execute(f"FROM {table}").fetchall() == new.execute(f"FROM old.{table}").fetchall()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from whyidle.analyze.errors import TraceError
-from whyidle.analyze.readers import chrome, compression, members, nsys, xla
+from whyidle.analyze.readers import chrome, compression, foreign, members, nsys, xla
 from whyidle.analyze.readers.source import Source
 from whyidle.analyze.storage import stored
 from whyidle.analyze.storage.database import Database
@@ -93,6 +93,7 @@ def is_litter(file: Path) -> bool:
 
 def recognise(source: Source) -> Format:
     head = source.head()
+    foreign.refuse_by_head(head)
     if known := of(head):
         return known
     text = _text(head)

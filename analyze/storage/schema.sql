@@ -89,3 +89,14 @@ CREATE TABLE raw_collectives (
     elements_in BIGINT, elements_out BIGINT, type VARCHAR,
     group_name VARCHAR, group_size INTEGER
 );
+
+-- The table below came with format 3.
+
+-- What a sync call, or a stream's wait for an event, waits for. Some profilers record that, if asked to.
+CREATE TABLE raw_syncs (
+    pid BIGINT,                  -- as in raw_activities
+    correlation BIGINT,          -- of the call
+    stream BIGINT,               -- the one that is waited for, or that waits for the event
+    record_correlation BIGINT,   -- of the call that recorded the event
+    record_stream BIGINT         -- and on which stream
+);

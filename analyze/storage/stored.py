@@ -7,11 +7,12 @@ import duckdb
 from whyidle.analyze.errors import TraceError
 from whyidle.analyze.storage.database import Database, literal
 
-VERSION = 2
+VERSION = 3
 # Each format added tables and changed none, so an older file is read with the newer tables left empty.
 ADDED_IN = {
     1: ("names", "spans", "activities", "devices", "threads", "samples", "facts", "warnings"),
     2: ("recording", "op_inputs", "inputs", "kernel_grids", "device_properties", "collectives"),
+    3: ("syncs",),
 }
 
 

@@ -9,6 +9,7 @@ import subprocess
 from pathlib import Path
 
 from whyidle.analyze.errors import TraceError
+from whyidle.analyze.readers import foreign
 from whyidle.analyze.readers.source import Source
 from whyidle.analyze.storage.database import Database
 
@@ -27,6 +28,8 @@ TABLES = {
     "memsets": (CUPTI + "MEMSET", ACTIVITY + " bytes"),
     "graphs": (CUPTI + "GRAPH_TRACE", ACTIVITY),
     "calls": (CUPTI + "RUNTIME", "start end globalTid correlationId nameId"),
+    "syncs": (CUPTI + "SYNCHRONIZATION", "streamId correlationId globalPid eventId"),
+    "event_records": (CUPTI + "CUDA_EVENT", "streamId correlationId globalPid eventId"),
     "driver_overhead": (CUPTI + "OVERHEAD", "start end globalTid nameId"),
     "profiler_overhead": ("PROFILER_OVERHEAD", "start end globalTid nameId"),
     "os_calls": ("OSRT_API", "start end globalTid nameId"),
@@ -34,7 +37,8 @@ TABLES = {
     "samples": ("COMPOSITE_EVENTS", "id start globalTid"),
     "frames": ("SAMPLING_CALLCHAINS", "id symbol module unresolved kernelMode stackDepth"),
     "threads": ("ThreadNames", "nameId globalTid"),
-    "gpus": ("TARGET_INFO_GPU", "id name smCount computeMajor computeMinor totalMemory"),
+    "gpus": ("TARGET_INFO_GPU", "id cuDevice name smCount computeMajor computeMinor totalMemory"),
+    "visible_gpus": ("TARGET_INFO_CUDA_DEVICE", "gpuId cudaId pid"),
     "clock": ("TARGET_INFO_SESSION_START_TIME", "utcEpochNs"),
     "session": ("ANALYSIS_DETAILS", "duration"),
     "export": ("META_DATA_EXPORT", "name value"),
@@ -83,6 +87,7 @@ def _read(db: Database, source: Source, path: Path) -> None:
             listed = export.execute("SELECT name FROM sqlite_master WHERE type = 'table'")
             present = {name for (name,) in listed}
             if "StringIds" not in present:
+                foreign.refuse_by_tables(present)
                 raise TraceError(
                     "this SQLite database is no Nsight Systems export: it has no StringIds table."
                 )
@@ -94,6 +99,7 @@ def _read(db: Database, source: Source, path: Path) -> None:
             raise TraceError(
                 f"this SQLite file is damaged or truncated ({error}). Copy or export it again."
             ) from None
+    db.run("readers/nsys/devices")
     db.ask("readers/nsys/read.convert")
     db.fact("format", "nsys")
 

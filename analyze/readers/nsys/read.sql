@@ -1,6 +1,6 @@
 -- From the staged tables of an Nsight Systems export to the common schema.
 -- An export holds the recorded program's whole environment: only names that events use are kept.
--- Needs: the schema nsys, with the staged tables. Makes: rows of the raw_* tables.
+-- Needs: the schema nsys, with the staged tables and nsys.numbers. Makes: rows of the raw_* tables.
 
 -- name: prepare
 CREATE SCHEMA nsys;
@@ -16,17 +16,18 @@ CREATE VIEW nsys.activities AS
 SELECT 'kernel' AS kind, coalesce(s.value, '(unnamed)') AS name, k.*
 FROM nsys.kernels k LEFT JOIN nsys.strings s ON s.id = coalesce(demangledName, shortName)
 UNION ALL BY NAME
-SELECT 'memcpy' AS kind, format('Memcpy {} ({} -> {})',
+SELECT 'memcpy' AS kind, format('Memcpy {} ({})',
     coalesce(['HtoD', 'DtoH', 'HtoA', 'AtoH', 'AtoA', 'AtoD', 'DtoA', 'DtoD', 'HtoH', 'PtoP',
-              'HtoD', 'DtoH', 'DtoD'][copyKind], '?'), nsys.memory(srcKind), nsys.memory(dstKind)) AS name, *
+              'HtoD', 'DtoH', 'DtoD'][copyKind], '?'),
+    if(copyKind BETWEEN 11 AND 13, 'Page migration', nsys.memory(srcKind) || ' -> ' || nsys.memory(dstKind))) AS name, *
 FROM nsys.copies
 UNION ALL BY NAME SELECT 'memset' AS kind, 'Memset (Device)' AS name, * FROM nsys.memsets
 UNION ALL BY NAME SELECT 'graph' AS kind, 'CUDA graph' AS name, * FROM nsys.graphs;
 
 INSERT INTO raw_activities
-SELECT kind, hash(name), nsys.pid(globalPid), coalesce(TRY_CAST(deviceId AS INTEGER), 0), streamId, start, "end",
+SELECT kind, hash(name), nsys.pid(globalPid), coalesce(number, TRY_CAST(deviceId AS INTEGER), 0), streamId, start, "end",
     correlationId, bytes
-FROM nsys.activities;
+FROM nsys.activities LEFT JOIN nsys.numbers n ON n.pid = nsys.pid(globalPid) AND cudaId = deviceId;
 INSERT INTO raw_names SELECT hash(name), name FROM (SELECT DISTINCT name FROM nsys.activities);
 INSERT INTO raw_kernel_grids BY NAME
 SELECT streamId AS stream, start AS start_ns, correlationId AS correlation,
@@ -94,13 +95,12 @@ INSERT INTO raw_threads
 SELECT nsys.pid(globalTid), nsys.tid(globalTid), value FROM nsys.threads JOIN nsys.strings ON id = nameId
 WHERE (nsys.pid(globalTid), nsys.tid(globalTid)) IN (SELECT DISTINCT (pid, tid) FROM raw_spans);
 
--- Windows lists display adapters too; they have no multiprocessors.
-INSERT INTO raw_devices SELECT TRY_CAST(id AS INTEGER), name FROM nsys.gpus WHERE coalesce(smCount, 1) > 0;
-INSERT INTO raw_device_properties BY NAME
-SELECT TRY_CAST(id AS INTEGER) AS device, TRY_CAST(computeMajor AS INTEGER) AS compute_major,
-    TRY_CAST(computeMinor AS INTEGER) AS compute_minor, TRY_CAST(smCount AS INTEGER) AS multiprocessors,
-    totalMemory AS memory_bytes
-FROM nsys.gpus WHERE smCount > 0;
+-- An event is recorded again and again. A sync waits for the last record before it.
+INSERT INTO raw_syncs
+SELECT nsys.pid(s.globalPid), s.correlationId, nullif(nullif(s.streamId, -1), 4294967295), r.correlationId, r.streamId
+FROM nsys.syncs s ASOF LEFT JOIN nsys.event_records r
+    ON s.globalPid = r.globalPid AND s.eventId = r.eventId AND s.correlationId > r.correlationId;
+
 INSERT INTO raw_recording BY NAME SELECT min(utcEpochNs) AS clock_base_ns FROM nsys.clock;
 
 INSERT INTO raw_facts

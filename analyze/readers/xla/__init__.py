@@ -2,6 +2,7 @@
 
 import re
 
+from whyidle.analyze.readers import foreign
 from whyidle.analyze.readers.source import Source
 from whyidle.analyze.storage.database import Database
 
@@ -27,12 +28,11 @@ def read_xplane(db: Database, source: Source) -> None:
 
     db.ask("readers/xla/read.prepare")
     plane.stage(db, source, FRAMEWORK_STATS)
-    db.ask("readers/xla/read.convert")
-    db.fact("format", "xplane")
+    _convert(db, "xplane")
 
 
 def read_events(db: Database) -> None:
-    """Read a trace.json.gz whose events are in the table chrome_events."""
+    """Read a trace.json.gz whose events are in the table chrome.events."""
     db.ask("readers/xla/read.prepare")
     db.ask("readers/xla/read.framework_stats", names=list(FRAMEWORK_STATS))
     db.ask("readers/xla/read.stage_json")
@@ -43,5 +43,11 @@ def read_events(db: Database) -> None:
             f"The file has exactly {count:,} events, which is where the profiler stops writing JSON. "
             "Later events are missing. Give whyidle the .xplane.pb file beside it.",
         )
+    _convert(db, "xla-json")
+
+
+def _convert(db: Database, format_name: str) -> None:
+    planes = [name for (name,) in db.ask("readers/xla/read.planes_in_use").fetchall()]
+    db.fact("other_accelerator", foreign.accelerator(planes))
     db.ask("readers/xla/read.convert")
-    db.fact("format", "xla-json")
+    db.fact("format", format_name)

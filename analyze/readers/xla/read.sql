@@ -1,5 +1,5 @@
 -- TensorFlow and JAX profiles. A plane is the host or a device; a line is a thread or a stream.
--- Needs: chrome_events, for JSON. Makes: the staging tables of the schema xla, and from them rows of raw_*.
+-- Needs: chrome.events, for JSON. Makes: the staging tables of the schema xla, and from them rows of raw_*.
 
 -- name: prepare
 CREATE SCHEMA xla;
@@ -34,9 +34,9 @@ INSERT INTO xla.lines VALUES ($plane, $line, $title);
 
 -- name: stage_json
 INSERT INTO xla.planes (plane, name, model)
-SELECT pid, min(args ->> 'name'), 'GPU' FROM chrome_events WHERE ph = 'M' AND name = 'process_name' GROUP BY pid;
+SELECT pid, min(args ->> 'name'), 'GPU' FROM chrome.events WHERE ph = 'M' AND name = 'process_name' GROUP BY pid;
 INSERT INTO xla.lines
-SELECT pid, tid & 4294967295, args ->> 'name' FROM chrome_events WHERE ph = 'M' AND name = 'thread_name';
+SELECT pid, tid & 4294967295, args ->> 'name' FROM chrome.events WHERE ph = 'M' AND name = 'thread_name';
 
 -- Every argument is text, and `long_name` has the name of an event that is shown by its display name.
 CREATE TABLE xla.parsed AS
@@ -51,7 +51,7 @@ SELECT pid AS plane, tid & 4294967295 AS line, start_ns, end_ns,
     coalesce(list_has_any(json_keys(args), (FROM xla.framework_stats)), false) AS framework
 FROM (
     SELECT *, args ->> ['long_name', 'correlation_id', 'step_num', 'memcpy_details', 'memset_details', 'kernel_details'] AS stats
-    FROM chrome_events WHERE ph = 'X'
+    FROM chrome.events WHERE ph = 'X'
 );
 INSERT INTO xla.labels SELECT DISTINCT plane, label, full_name, display FROM xla.parsed;
 INSERT INTO xla.details SELECT DISTINCT details, text FROM xla.parsed WHERE text IS NOT NULL;
@@ -60,6 +60,9 @@ DROP TABLE xla.parsed;
 
 -- name: count
 SELECT count(*) FROM xla.events;
+
+-- name: planes_in_use
+SELECT name FROM xla.planes WHERE name IS NOT NULL AND plane IN (SELECT plane FROM xla.events);
 
 -- name: convert
 CREATE TABLE xla.places AS
@@ -137,7 +140,7 @@ SELECT kind, plane, label, details,
                 WHEN regexp_matches(plain, 'D2H|D(evice)?[Tt]oH') THEN 'DtoH'
                 WHEN regexp_matches(plain, 'D2D|D(evice)?[Tt]oD') THEN 'DtoD'
                 WHEN contains(plain, 'P2P') THEN 'PtoP' ELSE '?'
-            END || coalesce(' (' || xla.memory(text, 'src') || ' -> ' || xla.memory(text, 'dst') || ')', '')
+            END || coalesce(if(starts_with(plain, 'UnifiedMemory'), ' (Page migration)', NULL), ' (' || xla.memory(text, 'src') || ' -> ' || xla.memory(text, 'dst') || ')', '')
         WHEN 'memset' THEN 'Memset (Device)'
         WHEN 'graph' THEN 'CUDA graph'
         ELSE plain

@@ -1,0 +1,58 @@
+"""Joins begin and end events into the complete events that profilers write. Converters often write pairs."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+
+Event = dict[str, Any]
+
+# Times since 1970 do not fit a double.
+DECODER = msgspec.json.Decoder(float_hook=Decimal)
+ENCODER = msgspec.json.Encoder(decimal_format="number")
+
+
+class Pairing:
+    def __init__(self) -> None:
+        self._open: dict[str, list[Event]] = defaultdict(list)
+        self._never_begun = 0
+
+    @property
+    def unpaired(self) -> int:
+        return self._never_begun + sum(map(len, self._open.values()))
+
+    def pieces(self, pieces: Iterable[bytes]) -> Iterator[bytes]:
+        """For each array of events, in the file's order, an array of the pairs that end in it."""
+        for piece in pieces:
+            events = (event for event in DECODER.decode(piece) if isinstance(event, dict))
+            yield ENCODER.encode(list(filter(None, map(self._take, events))))
+
+    def _take(self, event: Event) -> Event | None:
+        if event.get("ph") not in ("B", "E"):
+            return None
+        stack = self._open[f"{event.get('pid')}/{event.get('tid')}"]
+        if event["ph"] == "B":
+            stack.append(event)
+            return None
+        if not stack:
+            self._never_begun += 1
+            return None
+        return _joined(stack.pop(_innermost(stack, event.get("name"))), event)
+
+
+def _innermost(stack: list[Event], name: object) -> int:
+    """An end closes the innermost event. Kernels on a stream may overlap, so its name counts too."""
+    nearby = range(-1, -min(len(stack), 8) - 1, -1)
+    return next((at for at in nearby if stack[at].get("name") == name), -1)
+
+
+def _joined(begin: Event, end: Event) -> Event:
+    times = [event.get("ts") for event in (begin, end)]
+    has_times = all(isinstance(time, int | Decimal) and abs(float(Decimal(time))) < 1e19 for time in times)
+    args: Event = {}
+    for event in (begin, end):
+        if isinstance(event.get("args"), dict):
+            args |= event["args"]
+    return begin | {"ph": "X", "dur": end["ts"] - begin["ts"] if has_times else None, "args": args}

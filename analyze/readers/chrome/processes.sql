@@ -1,0 +1,80 @@
+-- Several processes in one file, as when ranks are merged. Each counts its own correlation ids and devices, and
+-- an activity does not name its process.
+-- Needs: chrome.activities, chrome.pids, raw_spans, raw_devices. Changes: the activities' pid and device.
+
+CREATE TABLE chrome.calls AS
+SELECT pid, correlation, min(start_ns) AS start_ns FROM raw_spans WHERE kind = 'api' AND correlation IS NOT NULL GROUP BY ALL;
+
+CREATE TABLE chrome.labels AS SELECT pid, coalesce(min(label), '') AS label FROM chrome.pids GROUP BY pid;
+
+-- A process's section runs from its first event to the next process's first.
+CREATE TABLE chrome.sections AS
+SELECT pid, min(first_position) AS first_position, max(last_position) AS last_position,
+    lead(min(first_position), 1, 1::BIGINT << 62) OVER (ORDER BY min(first_position)) AS next_position
+FROM chrome.pids WHERE pid IN (SELECT pid FROM chrome.calls) GROUP BY pid;
+
+CREATE TABLE chrome.layout AS
+SELECT
+    (SELECT count(*) > count(DISTINCT correlation) FROM chrome.calls) AS ids_collide,
+    -- The files were joined end to end, if no two processes are mixed and each section has activities.
+    (SELECT bool_and(last_position < next_position
+        AND EXISTS (FROM chrome.activities WHERE position BETWEEN first_position AND next_position))
+     FROM chrome.sections) AS is_joined,
+    (SELECT count(DISTINCT (row_pid, device)) FROM chrome.activities) >= (SELECT count(*) FROM chrome.sections)
+        AS has_row_each;
+
+-- How many characters two labels share at their start and at their end: `[TP01] 0` belongs with `[TP01] 737`.
+CREATE MACRO chrome.shared_start(a, b) AS len([n FOR n IN range(1, len(a) + 1) IF left(a, n) = left(b, n)]);
+CREATE TABLE chrome.likeness AS
+SELECT r.pid AS row_pid, p.pid,
+    chrome.shared_start(r.label, p.label) + chrome.shared_start(reverse(r.label), reverse(p.label)) AS likeness
+FROM (FROM chrome.labels WHERE pid IN (SELECT row_pid FROM chrome.activities)) r,
+    (FROM chrome.labels SEMI JOIN chrome.sections USING (pid)) p;
+
+-- Activities are assigned together where the layout says that they belong together, and else one by one.
+CREATE TABLE chrome.owners AS
+WITH grouped AS (
+    SELECT a.*, CASE WHEN is_joined THEN s.pid END AS section,
+        CASE WHEN ids_collide AND is_joined THEN hash(s.pid)
+             WHEN ids_collide AND has_row_each THEN hash(row_pid, device)
+             ELSE hash(position) END AS together
+    FROM chrome.activities a ASOF LEFT JOIN chrome.sections s ON position >= first_position, chrome.layout
+),
+fits AS (
+    SELECT together, c.pid, bool_or(c.pid = section) AS in_section, max(likeness) AS likeness,
+        count(*) FILTER (a.start_ns >= c.start_ns) AS after_launch, avg(abs(a.start_ns - c.start_ns)) AS latency_ns
+    FROM grouped a JOIN chrome.calls c USING (correlation)
+    LEFT JOIN chrome.likeness l ON l.row_pid = a.row_pid AND l.pid = c.pid GROUP BY ALL
+),
+best AS (
+    SELECT together, first(pid ORDER BY in_section DESC, likeness DESC, after_launch DESC, latency_ns, pid) AS pid
+    FROM fits GROUP BY together
+)
+SELECT position, coalesce(best.pid, section, mode(best.pid) OVER (PARTITION BY row_pid, device)) AS pid
+FROM grouped LEFT JOIN best USING (together);
+
+UPDATE chrome.activities a SET pid = o.pid FROM chrome.owners o WHERE a.position = o.position;
+-- Sync records name no process either. Without them, waits go by their timing.
+DELETE FROM raw_syncs WHERE (SELECT ids_collide FROM chrome.layout);
+
+-- Two ranks' device 0 are two GPUs. The first keeps the number, and the others take the lowest that are free.
+CREATE TABLE chrome.renumbered AS
+WITH gpus AS (
+    SELECT device, if(ids_collide, pid, row_pid) AS owner,
+        row_number() OVER (PARTITION BY device ORDER BY min(position)) AS claim
+    FROM chrome.activities, chrome.layout GROUP BY device, owner
+),
+free AS (
+    SELECT number::INTEGER AS number, row_number() OVER (ORDER BY number) AS turn
+    FROM (SELECT unnest(range(count(*))) AS number FROM gpus) WHERE number NOT IN (SELECT device FROM gpus)
+)
+SELECT device, owner, number
+FROM (SELECT *, row_number() OVER (ORDER BY claim, device) AS turn FROM gpus WHERE claim > 1) JOIN free USING (turn);
+
+UPDATE chrome.activities a SET device = number FROM chrome.renumbered r, chrome.layout
+WHERE a.device = r.device AND if(ids_collide, a.pid, a.row_pid) = owner;
+DELETE FROM raw_devices WHERE device IN (SELECT number FROM chrome.renumbered);
+INSERT INTO raw_devices SELECT number, name FROM raw_devices JOIN chrome.renumbered USING (device);
+DELETE FROM raw_device_properties WHERE device IN (SELECT number FROM chrome.renumbered);
+INSERT INTO raw_device_properties
+SELECT p.* REPLACE (number AS device) FROM raw_device_properties p JOIN chrome.renumbered USING (device);

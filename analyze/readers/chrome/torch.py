@@ -1,0 +1,107 @@
+"""Reads the events and the header of a torch.profiler trace."""
+
+import re
+from typing import Any
+
+from duckdb import DuckDBPyConnection
+
+from whyidle.analyze.errors import TraceError
+from whyidle.analyze.readers import foreign
+from whyidle.analyze.readers.chrome.loading import GENERAL_TYPES, QUICK_TYPES, Piece
+from whyidle.analyze.storage.database import Database, query
+
+SQL = "readers/chrome/torch"
+SETTINGS = ("with_stack", "record_shapes", "profile_memory")
+DEVICE_PROPERTIES = {
+    "compute_major": "computeMajor",
+    "compute_minor": "computeMinor",
+    "multiprocessors": "numSms",
+    "memory_bytes": "totalGlobalMem",
+}
+# These run on a piece that has something for them.
+STATEMENTS = ("spans", "others", "call_stacks", "inputs", "grids", "collectives", "copy_directions", "syncs")
+
+
+class TorchReader:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._types = QUICK_TYPES
+        self._contents: set[str] = set()
+        db.ask(f"{SQL}.prepare")
+
+    def parse(self, cursor: DuckDBPyConnection, piece: Piece) -> bool:
+        """Returns whether the piece has begin or end events."""
+        types = self._types
+        contents = _stage(cursor, piece, types)
+        if "needs_general_types" in contents and types is QUICK_TYPES:
+            self._types = GENERAL_TYPES
+            contents = _stage(cursor, piece, GENERAL_TYPES)
+        cursor.execute(query(f"{SQL}.names"))
+        for name in ("pids", "activities"):
+            cursor.execute(query(f"{SQL}.{name}"), {"position": piece.number << 32})
+        for name in STATEMENTS:
+            if name in contents:
+                cursor.execute(query(f"{SQL}.{name}"))
+        self._contents.update(contents)
+        return "pairs" in contents
+
+    def finish(self, header: dict[str, Any]) -> int:
+        """Returns how many names were repaired."""
+        db = self._db
+        db.fact("format", "torch")
+        _describe_run(db, header)
+        skipped = dict(db.ask(f"{SQL}.skipped").fetchall())
+        if skipped:
+            self._tell_of_skipped(skipped)
+        # Another kind of accelerator is listed where GPUs are.
+        if "activities" in self._contents or not foreign.accelerator(skipped):
+            _describe_devices(db, header.get("deviceProperties"))
+        if db.one(f"{SQL}.calling_processes") > 1:
+            db.run("readers/chrome/processes")
+        if "copy_directions" in self._contents:
+            db.ask(f"{SQL}.direct_copies")
+        if "call_stacks" in self._contents:
+            db.ask(f"{SQL}.call_sites")
+        db.ask(f"{SQL}.finish")
+        return int(db.one(f"{SQL}.restore_backslashes"))
+
+    def _tell_of_skipped(self, skipped: dict[str, int]) -> None:
+        kinds = ", ".join(f"{count:,} {category}" for category, count in list(skipped.items())[:6])
+        if not self._contents & {"spans", "activities"}:
+            foreign.refuse_by_categories(skipped)
+            raise TraceError(f"this is no torch.profiler, TensorFlow or JAX trace. Its events: {kinds}.")
+        self._db.warn("unknown_events", f"Events of kinds that whyidle does not read were left out: {kinds}.")
+        self._db.fact("other_accelerator", foreign.accelerator(skipped))
+
+
+def _stage(cursor: DuckDBPyConnection, piece: Piece, types: dict[str, str]) -> set[str]:
+    """Fill the table `piece`, and say what it holds."""
+    cursor.execute(query(f"{SQL}.piece"), piece.parameters | types)
+    [row] = cursor.execute(query(f"{SQL}.contents")).fetchall()
+    return {column[0] for column, holds in zip(cursor.description, row, strict=True) if holds}
+
+
+def _describe_devices(db: Database, listed: object) -> None:
+    for device in listed if isinstance(listed, list) else []:
+        if isinstance(device, dict) and re.fullmatch("[0-9]{1,5}", str(device.get("id"))):
+            db.device(int(device["id"]), device.get("name") or "GPU")
+            properties = {column: _whole(device.get(key)) for column, key in DEVICE_PROPERTIES.items()}
+            db.ask(f"{SQL}.device_properties", device=int(device["id"]), **properties)
+
+
+def _describe_run(db: Database, header: dict[str, Any]) -> None:
+    db.ask(f"{SQL}.recording", clock_base_ns=_whole(header.get("baseTimeNanoseconds")))
+    if isinstance(job := header.get("distributedInfo"), dict):
+        db.fact("rank", job.get("rank"))
+        db.fact("world_size", job.get("world_size"))
+    for setting in SETTINGS:
+        db.fact(f"profiler.{setting}", "on" if header.get(setting) else None)
+    for key, fact in (("cuda_runtime_version", "cuda"), ("cuda_driver_version", "cuda_driver")):
+        if isinstance(version := header.get(key), int) and version > 0:
+            db.fact(f"machine.{fact}", f"{version // 1000}.{version % 1000 // 10}")
+    db.fact("machine.hip", header.get("hip_runtime_version"))
+    db.fact("machine.host", header.get("host_name"))
+
+
+def _whole(value: object) -> int | None:
+    return value if type(value) is int and 0 <= value < 1 << 63 else None

@@ -1,0 +1,79 @@
+"""Other profilers' files and other accelerators' events, so that a refusal can name them."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from whyidle.analyze.errors import TraceError
+
+WITH_FRAMEWORK = (
+    "Record with the framework's own profiler, which sees AMD GPUs too: `whyidle run -- python train.py`, or "
+    "torch.profiler, or JAX's."
+)
+WITH_NSYS = (
+    "Record a timeline with `whyidle run -- COMMAND`, or with Nsight Systems (`nsys profile COMMAND`)."
+)
+WITH_TENSORFLOW_2 = (
+    "Record with TensorFlow 2, where `tf.compat.v1` code runs too: `whyidle run -- python train.py`, or "
+    "`tf.profiler.experimental.start`."
+)
+# A file is known by a mark this near its start.
+HEAD = 4096
+
+
+@dataclass(frozen=True)
+class Foreign:
+    title: str
+    way_out: str
+    head: bytes = b""  # a pattern
+    table: str = ""  # a pattern, for a SQLite file
+    category: str = ""  # of its events, for a Chrome trace
+
+
+FORMATS = (
+    Foreign("a timeline of TensorFlow 1", WITH_TENSORFLOW_2, category="Op"),
+    Foreign("the output of rocprofv3", WITH_FRAMEWORK, head=rb'\A\s*\{\s*"rocprofiler-sdk-tool"'),
+    Foreign(
+        "a table of rocprofv3", WITH_FRAMEWORK, head=rb'\A("Guid",)?"(Kind|Domain)",[^\n]*"Correlation_Id"'
+    ),
+    Foreign("a rocpd database, as rocprofv3 writes", WITH_FRAMEWORK, table="rocpd_"),
+    Foreign("the output of rocprof", WITH_FRAMEWORK, head=rb'"BeginNs"\s*:|\A"?Index"?,"?KernelName'),
+    Foreign(
+        "the output of nvprof", WITH_NSYS, head=rb"(?m)^==\d+== (NVPROF is|Profiling (application|result))"
+    ),
+    Foreign("a database of nvprof", WITH_NSYS, table="StringTable$|CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL"),
+    Foreign("a report of Nsight Compute, which times single kernels", WITH_NSYS, head=rb"\ANVR\0"),
+)
+# What their events' categories begin with, or their planes' names contain.
+ACCELERATORS = {
+    "^mtia_": "Meta's MTIA",
+    "^xpu_": "an Intel XPU",
+    "^hpu_": "an Intel Gaudi",
+    "^privateuse1_": "a plug-in backend of torch",
+    "/device:TPU": "a TPU",
+}
+
+
+def refuse_by_head(head: bytes) -> None:
+    _refuse(each for each in FORMATS if each.head and re.search(each.head, head[:HEAD]))
+
+
+def refuse_by_tables(tables: Iterable[str]) -> None:
+    _refuse(each for table in tables for each in FORMATS if each.table and re.match(each.table, table))
+
+
+def refuse_by_categories(categories: Iterable[str]) -> None:
+    _refuse(
+        each for category in categories for each in FORMATS if each.category and each.category == category
+    )
+
+
+def accelerator(names: Iterable[str]) -> str | None:
+    """The device that is no NVIDIA or AMD GPU, if events that were left out are of one."""
+    titles = (title for name in names for pattern, title in ACCELERATORS.items() if re.search(pattern, name))
+    return next(titles, None)
+
+
+def _refuse(matches: Iterable[Foreign]) -> None:
+    for match in matches:
+        raise TraceError(f"this is {match.title}. whyidle does not read that format. {match.way_out}")
