@@ -13,9 +13,10 @@ OVERHEAD_TABLES = ("ops", "ranges", "modules", "functions", "api_calls")
 
 @dataclass
 class Attribution:
-    """The first three are of the busiest device; with no device, of the main thread."""
+    """The first four are of the busiest device; with no device, of the main thread."""
 
     idle: Array  # by cause and innermost stack
+    unseen_ns: int  # the part of `unknown` in which it probably ran work that the trace lacks
     parts: dict[str, int]
     steps: list[Step]
     host_causes: dict[str, int]  # empty unless there is no device
@@ -25,14 +26,15 @@ class Attribution:
 
 
 def attribute(db: Database, events: Events, host: HostWork, window: Window) -> Attribution:
-    by_stack = idle.find_causes(db, host.timelines, host.stacks, events.device)
-    overhead.measure(db, host.stacks, by_stack.sum(axis=0))
+    found = idle.find_causes(db, host, events.device)
+    overhead.measure(db, host.stacks, found.by_stack.sum(axis=0))
     db.run("storage/tables")
     parts = totals.part_times(db, "attribution/idle.device_parts")
     own = parts.get(-1 if events.device is None else events.device, {})
     devices, unused = totals.by_device(db, parts, events.number("world_size"))
     return Attribution(
-        idle=by_stack,
+        idle=found.by_stack,
+        unseen_ns=found.unseen_ns,
         parts=own,
         steps=totals.by_step(db, window),
         host_causes=totals.every_cause(own) if events.device is None else {},

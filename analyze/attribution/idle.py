@@ -1,45 +1,96 @@
-"""Lays the host's timeline over the time in which the device waited for it."""
+"""Lays the host's timeline over the time in which a device waited for it."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
+from whyidle.analyze.attribution import busy
 from whyidle.analyze.events import intervals
-from whyidle.analyze.host.stacks import Stacks
-from whyidle.analyze.host.timeline import Timeline, Timelines
-from whyidle.analyze.parts import CAUSES
-from whyidle.analyze.storage.database import Array, Columns, Database
+from whyidle.analyze.host import HostWork
+from whyidle.analyze.host.timeline import Timeline
+from whyidle.analyze.parts import CAUSE_CODE, CAUSES
+from whyidle.analyze.storage.database import Array, Columns, Database, join, pick
+
+NO_DEVICE = -1
+BY_TIMELINE = -1
 
 
-def find_causes(db: Database, host: Timelines, stacks: Stacks, busiest: int | None) -> Array:
-    """Fill idle_causes and step_parts. Returns the busiest device's idle time by cause and stack."""
+@dataclass
+class Idle:
+    by_stack: Array  # by cause and innermost stack
+    unseen_ns: int = 0  # the part of `unknown` in which the device probably ran work that the trace lacks
+
+
+def find_causes(db: Database, host: HostWork, busiest: int | None) -> Idle:
+    """Fill busy, idle_causes and step_parts. Returns the busiest device's idle time."""
     db.connection.execute(f"CREATE TYPE cause AS ENUM {tuple(CAUSES)}")
     db.ask("attribution/idle.prepare")
-    by_stack = np.zeros((len(CAUSES), len(stacks.all)), np.int64)
-    settled = db.columns("attribution/idle.settled_by_stack")
-    np.add.at(by_stack, (settled["cause"], settled["stack_id"]), settled["ns"])
+    periods = db.columns("steps/window.periods")
+    edges = np.append(periods["start_ns"][:1], periods["end_ns"])
+    devices = db.columns("attribution/idle.devices")["device"].tolist()
+    busy.measure(db, edges, devices)
+    for device in devices:
+        if device != busiest:
+            _explain(db, host, device, edges)
+    idle = _explain(db, host, NO_DEVICE if busiest is None else busiest, edges)
+    db.ask("attribution/idle.finish")
+    return idle
+
+
+def _explain(db: Database, host: HostWork, device: int, edges: Array) -> Idle:
+    parts = _cut(db.columns("attribution/idle.parts", device=device), edges)
+    parts["step"] = np.searchsorted(edges, parts["start_ns"], "right").astype(np.int32)
+    idle = Idle(np.zeros((len(CAUSES), len(host.stacks.all)), np.int64))
+    unseen = db.columns("events/unseen.intervals", device=device)
+    if len(unseen["start_ns"]):
+        parts = _cut(parts, np.sort(np.append(unseen["start_ns"], unseen["end_ns"])))
+        reach = np.append(-intervals.NEVER, np.maximum.accumulate(unseen["end_ns"]))
+        is_unseen = parts["start_ns"] < reach[np.searchsorted(unseen["start_ns"], parts["start_ns"], "right")]
+        parts["cause"][is_unseen], parts["stack_id"][is_unseen] = CAUSE_CODE["unknown"], -1
+        idle.unseen_ns = int((parts["end_ns"] - parts["start_ns"])[is_unseen].sum())
     runs = []
-    for pieces in _pieces(db, host, stacks):
+    for pieces in _with_causes(parts, host):
         if len(pieces["cause"]):
-            ns = (pieces["end_ns"] - pieces["start_ns"]) * (
-                pieces["device"] == (-1 if busiest is None else busiest)
+            cell = pieces["cause"].astype(int) * len(host.stacks.all) + pieces["stack_id"] % len(
+                host.stacks.all
             )
-            cell = pieces["cause"].astype(int) * len(stacks.all) + pieces["stack_id"] % len(stacks.all)
-            np.add.at(by_stack.reshape(-1), cell, ns)
+            np.add.at(idle.by_stack.reshape(-1), cell, pieces["end_ns"] - pieces["start_ns"])
             runs.append(_runs(pieces))
     if runs:
-        db.connection.register("runs", {key: np.concatenate([each[key] for each in runs]) for key in runs[0]})
-        db.ask("attribution/idle.add_runs")
-        db.connection.unregister("runs")
-    db.ask("attribution/idle.finish")
-    return by_stack
+        with db.showing("runs", join(runs)):
+            db.ask("attribution/idle.add_runs", device=device)
+    return idle
+
+
+def _cut(parts: Columns, times: Array) -> Columns:
+    """The parts, cut in two at each of the sorted times."""
+    cuts = intervals.cut(intervals.boundaries(times), parts["start_ns"], parts["end_ns"])
+    pieces = [pick(parts, rows) | {"start_ns": start, "end_ns": end} for rows, _, start, end in cuts]
+    return join(pieces) if pieces else parts
+
+
+def _with_causes(parts: Columns, host: HostWork) -> Iterator[Columns]:
+    """The parts in pieces that each have one cause and one stack."""
+    is_late = parts["cause"] == BY_TIMELINE
+    yield pick(parts, ~is_late)
+    for pid in np.unique(parts["pid"][is_late]).tolist():
+        of_process = is_late & (parts["pid"] == pid)
+        foreground = host.timelines.foreground(pid)
+        for thread in np.unique(parts["thread"][of_process]).tolist():
+            late = pick(parts, of_process & (parts["thread"] == thread))
+            if thread < 0 or host.timelines.is_main(thread):
+                yield from _overlay(late, foreground)
+                continue
+            for pieces in _overlay(late, host.timelines.thread(thread)):
+                waiting = host.stacks.may_be_waiting[pieces["stack_id"]]
+                yield pick(pieces, ~waiting)
+                yield from _overlay(pick(pieces, waiting), foreground)
 
 
 def _overlay(late: Columns, timeline: Timeline) -> Iterator[Columns]:
-    """The late intervals in pieces that each have one cause and one stack."""
     for interval, segment, start, end in intervals.cut(timeline.times, late["start_ns"], late["end_ns"]):
         yield {
-            "device": late["device"][interval],
             "step": late["step"][interval],
             "start_ns": start,
             "end_ns": end,
@@ -48,27 +99,9 @@ def _overlay(late: Columns, timeline: Timeline) -> Iterator[Columns]:
         }
 
 
-def _pieces(db: Database, host: Timelines, stacks: Stacks) -> Iterator[Columns]:
-    for pid, thread in db.ask("attribution/idle.blamed_threads").fetchall():
-        late = db.columns("attribution/idle.late", pid=pid, thread=thread)
-        if thread < 0 or host.is_main(thread):
-            yield from _overlay(late, host.foreground(pid))
-            continue
-        for pieces in _overlay(late, host.thread(thread)):
-            waiting = stacks.may_be_waiting[pieces["stack_id"]]
-            yield {key: column[~waiting] for key, column in pieces.items()}
-            yield from _overlay(
-                {key: column[waiting] for key, column in pieces.items()}, host.foreground(pid)
-            )
-
-
 def _runs(pieces: Columns) -> Columns:
     """Join pieces that touch and share a cause."""
-    begins = (
-        intervals.changes(pieces["cause"])
-        | intervals.changes(pieces["step"])
-        | intervals.changes(pieces["device"])
-    )
+    begins = intervals.changes(pieces["cause"]) | intervals.changes(pieces["step"])
     begins[1:] |= pieces["start_ns"][1:] != pieces["end_ns"][:-1]
-    runs = {key: pieces[key][begins] for key in ("device", "step", "start_ns", "cause")}
+    runs = {key: pieces[key][begins] for key in ("step", "start_ns", "cause")}
     return runs | {"end_ns": pieces["end_ns"][np.append(begins[1:], True)]}

@@ -27,8 +27,7 @@ def by_device(
             Device(number, names[number], busy, idle, compute, copy, collective, causes, Extent(**extent))
         )
     # In a job of several ranks the other GPUs are theirs, and lost events say nothing of any GPU.
-    [(has_peers, lost_all)] = db.ask("events/gaps.others_may_be_used").fetchall()
-    if (world_size or 1) > 1 or has_peers or lost_all:
+    if (world_size or 1) > 1 or db.one("events/gaps.others_may_be_used"):
         return devices, []
     return devices, [
         UnusedDevice(row["device"], row["name"])

@@ -5,7 +5,7 @@ from whyidle.analyze.replay.program import MOST_STRETCH
 from whyidle.analyze.results import Notice
 from whyidle.analyze.wording import count, duration, percent
 
-# A few launches at the recording's edges always lose their kernel.
+# A few launches at the recording's edges always lose their kernel. This is a share of them, or of the time.
 MISSING_WARNING_SHARE = 0.05
 # Fewer steps may all be unusual ones.
 TYPICAL_STEPS = 3
@@ -20,13 +20,8 @@ def warnings(evidence: Evidence, label: str) -> list[Notice]:
             "difference."
         )
         found.append(Notice("clock_skew", message))
-    missing, launches = evidence.missing_launches
-    if missing and missing >= MISSING_WARNING_SHARE * launches:
-        message = (
-            f"{missing:,} of {launches:,} kernel launches have no kernel in the trace, so idle time is "
-            "overstated."
-        )
-        found.append(Notice("device_events_missing", message))
+    if missing := _missing_work(evidence):
+        found.append(Notice("device_events_missing", missing))
     if evidence.profiler_may_explain_idle and label not in ("gpu_bound", "inconclusive"):
         message = (
             "The profiler's own cost could explain most of the idle time, so CPU times and gains may be "
@@ -36,6 +31,27 @@ def warnings(evidence: Evidence, label: str) -> list[Notice]:
     if mismatch := _step_time_mismatch(evidence):
         found.append(Notice("step_time_mismatch", mismatch))
     return found
+
+
+def _missing_work(evidence: Evidence) -> str | None:
+    lost, unseen = evidence.lost_launches, evidence.recorded.unseen_ns
+    is_long = evidence.unseen_share >= MISSING_WARNING_SHARE
+    if not lost and not is_long:
+        return None
+    if not (
+        is_long
+        or evidence.lost_share >= MISSING_WARNING_SHARE
+        or lost >= MISSING_WARNING_SHARE * evidence.launches
+    ):
+        return None
+    message = "The GPU seems to run work from before the recording, which is not in the trace."
+    if lost:
+        message = f"{lost:,} of {evidence.launches:,} kernel launches have no kernel in the trace."
+    if unseen:
+        message += (
+            f" About {duration(unseen)} of the window therefore count as unexplained, not as the CPU's."
+        )
+    return message
 
 
 def _step_time_mismatch(evidence: Evidence) -> str | None:
@@ -63,7 +79,7 @@ def _step_time_mismatch(evidence: Evidence) -> str | None:
 def cannot_tell(evidence: Evidence) -> list[str]:
     kinds = {label.kind for label in evidence.spans.labels}
     window, length, limits = evidence.window, evidence.length_ns, []
-    if not evidence.has_device and not evidence.lost_device_events:
+    if not (evidence.has_device or evidence.lost_device_events or "other_accelerator" in evidence.facts):
         limits.append(
             "Why there is no GPU activity. The model or its data may never have been moved to the GPU, the "
             "framework may be a CPU-only build, or the profiler may not have recorded the GPU. `whyidle "
@@ -98,11 +114,10 @@ def cannot_tell(evidence: Evidence) -> list[str]:
             f"What limits the rest: the window is {percent(window.duration_ns, length)} of the trace's "
             f"{duration(length)}."
         )
-    if evidence.worthwhile(evidence.losses["unknown"]):
-        limits.append(
-            f"The cause of {duration(evidence.losses['unknown'])} of idle time, before work whose launch it "
-            "lacks."
-        )
+    if evidence.worthwhile(unseen := evidence.program.unseen_ns):
+        limits.append(f"What the GPU did for {duration(unseen)}, for which its records are missing.")
+    if evidence.worthwhile(unlinked := evidence.losses["unknown"] - unseen):
+        limits.append(f"The cause of {duration(unlinked)} of idle time, before work whose launch it lacks.")
     if evidence.replay_is_rough:
         limits.append(
             "What the GPU's long waits were for. The replay leaves them out, so its figures are rough."

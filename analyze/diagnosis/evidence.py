@@ -47,6 +47,7 @@ class Evidence:
         self.db, self.window = db, window
         self.spans, self.facts, self.length_ns = events.spans, events.facts, events.length_ns
         self.device, self.has_device = events.device, events.device is not None
+        self.lost_launches = events.lost_launches
         self.stacks, self.foreground = host.stacks, host.foreground
         self.steps, self.gpu_work = attributed.steps, device_work.gpu_work
         self.devices, self.unused_devices = attributed.devices, attributed.unused_devices
@@ -87,10 +88,20 @@ class Evidence:
         return self.db.dicts("diagnosis/evidence.kernel_sizes")[0]
 
     @cached_property
-    def missing_launches(self) -> tuple[int, int]:
-        """Kernel launches that left no kernel, and launches in all."""
-        [(launches, missing)] = self.db.ask("diagnosis/evidence.launch_counts").fetchall()
-        return missing, launches
+    def launches(self) -> int:
+        """Kernel launches, with and without a kernel."""
+        return int(self.db.one("diagnosis/evidence.recorded_launches")) + self.lost_launches
+
+    @cached_property
+    def lost_share(self) -> float:
+        """Of the whole trace: the estimated time of the kernels that it lacks."""
+        has_estimate = self.lost_launches and self.has_device
+        return self.db.one("diagnosis/evidence.lost_time") / max(self.length_ns, 1) if has_estimate else 0.0
+
+    @property
+    def unseen_share(self) -> float:
+        """Of the recorded window: the device probably ran work then that the trace lacks."""
+        return self.recorded.unseen_ns / max(self.window.duration_ns, 1)
 
     @cached_property
     def lost_device_events(self) -> bool:
@@ -98,7 +109,7 @@ class Evidence:
         noted = any(
             code == "device_events_missing" for code, _ in self.db.ask("events/valid.notices").fetchall()
         )
-        return not self.has_device and (noted or self.missing_launches[0] > 0)
+        return not self.has_device and (noted or self.lost_launches > 0)
 
     @cached_property
     def device_waits(self) -> dict[str, Any]:
@@ -116,6 +127,7 @@ class Evidence:
         off = abs(recorded.replayed_ns - recorded.duration_ns)
         unexplained = recorded.parts.get("device_wait", 0) - self.device_waits["short_ns"]
         whole = recorded.duration_ns
+        unexplained += recorded.unseen_ns
         return bool(off > REPLAY_TOLERANCE * whole or unexplained >= WORTHWHILE_SHARE * whole > 0)
 
     @cached_property
@@ -184,6 +196,9 @@ class Evidence:
 
     def gain(self, cause: str) -> int:
         """What being rid of a cause would save."""
+        if cause == "device_wait" and cause not in self._gains:
+            gain = max(self.program.left_out_ns - self.program.unseen_ns, 0) + self.saving(Edit(pauses=False))
+            self._gains[cause] = min(gain, self.losses[cause])
         if cause not in self._gains:
             self._gains[cause] = self.saving(Edit.without(cause))
         return self._gains[cause]

@@ -7,8 +7,11 @@ SELECT count(*) AS kernels, count(DISTINCT launch_id) AS launches,
     quantile_disc(launch_end_ns - launch_start_ns, 0.5) AS launch_ns
 FROM window_work WHERE kind = 'kernel' AND device = focus_device();
 
--- name: launch_counts
-FROM launch_counts;
+-- name: recorded_launches
+SELECT count(*) FROM calls SEMI JOIN work ON launch_id = span_id WHERE role = 'launch' AND outermost;
+
+-- name: lost_time
+SELECT sum(ns)::BIGINT FROM lost_work;
 
 -- name: activities
 SELECT count(*) FROM window_work WHERE device = focus_device();
@@ -17,6 +20,7 @@ SELECT count(*) FROM window_work WHERE device = focus_device();
 SELECT stack_id, count(*) AS calls, sum(end_ns - start_ns)::BIGINT AS ns, coalesce(sum(bytes), 0)::BIGINT AS bytes,
     coalesce(sum(bytes) FILTER (pageable), 0)::BIGINT AS pageable_bytes,
     coalesce(sum(bytes) FILTER (to_host), 0)::BIGINT AS to_host_bytes,
+    coalesce(sum(end_ns - start_ns) FILTER (migrates), 0)::BIGINT AS migrating_ns,
     sum(overlap(greatest(start_ns, local_until_ns), end_ns, window_start(), window_end()))::BIGINT
         AS exposed_ns
 FROM (SELECT * REPLACE (coalesce(stack_id, -1) AS stack_id) FROM window_work) JOIN work_names USING (kind, name_id)

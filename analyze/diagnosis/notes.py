@@ -12,6 +12,7 @@ UNLIKE_SHARE = 0.1
 def collect(evidence: Evidence) -> list[str]:
     return [
         *_profiler(evidence),
+        *_free_waits(evidence),
         *_other_devices(evidence.device, evidence.devices),
         *_outliers(evidence),
         *_nvidia_smi(evidence),
@@ -33,6 +34,16 @@ def _profiler(evidence: Evidence) -> list[str]:
             "`--step-time`."
         )
     return [note]
+
+
+def _free_waits(evidence: Evidence) -> list[str]:
+    if not evidence.worthwhile(waits := evidence.recorded.displaced_ns):
+        return []
+    return [
+        f"For {percent(waits, evidence.window.duration_ns)} of the recorded time, launched work waits to "
+        "start, as when the driver on Windows submits launches in batches. The run would be no shorter "
+        "without that, so the diagnosis counts that time by what the CPU was doing."
+    ]
 
 
 def _other_devices(busiest: int | None, devices: list[Device]) -> list[str]:

@@ -22,8 +22,8 @@ SYNC_RECOVERY = 0.75
 # With fewer activities and fewer steps than these, one slow call decides everything.
 MIN_ACTIVITIES = 8
 MIN_STEPS = 3
-# With this share of launches lacking their kernel, idle time is largely missing data.
-MISSING_SHARE = 0.2
+# With the GPU's records missing for this share of the time, the rest may not be typical.
+UNSEEN_SHARE = 0.2
 # A change that gains less than this is not worth its trouble.
 NO_HELP_SHARE = 0.1
 
@@ -40,6 +40,10 @@ class Judgement:
 
 
 def limit(evidence: Evidence) -> Judgement:
+    if other := evidence.facts.get("other_accelerator"):
+        return Judgement(
+            "inconclusive", weakness=f"it is of {other}, and whyidle reads only NVIDIA's and AMD's GPUs."
+        )
     if not evidence.has_device:
         return Judgement("no_gpu_activity")
     losses = evidence.losses
@@ -49,6 +53,10 @@ def limit(evidence: Evidence) -> Judgement:
         computing >= MOSTLY_COMPUTING_SHARE and evidence.share(losses[largest]) < LIMITING_SHARE
     ):
         return Judgement("gpu_bound", "compute")
+    # Pauses of the device cost nothing while it would wait for the host anyway.
+    if largest == "device_wait":
+        costs = losses | {largest: evidence.gain(largest)}
+        largest = max(costs, key=lambda name: costs[name])
     if weakness := _weakness(evidence, largest):
         return Judgement("inconclusive", weakness=weakness)
     # Host work that the device could have overlapped is exposed by whatever drains its queue.
@@ -68,13 +76,16 @@ def _limit(part: str) -> Limit:
 
 
 def _weakness(evidence: Evidence, largest: str) -> str | None:
-    missing, launches = evidence.missing_launches
     [(activities,)] = evidence.db.ask("diagnosis/evidence.activities").fetchall()
     steps = evidence.window.steps or 0
-    if missing >= MISSING_SHARE * launches > 0 and evidence.share(evidence.busy_ns) < HEALTHY_SHARE:
+    unseen = evidence.program.unseen_ns
+    if evidence.unseen_share >= UNSEEN_SHARE or (
+        largest == "unknown" and unseen > evidence.losses[largest] / 2
+    ):
+        seen_ns = evidence.window.duration_ns - evidence.recorded.unseen_ns
         return (
-            f"{percent(missing, launches)} of the launches have no kernel in it. Run `whyidle doctor` where "
-            "you record."
+            f"it lacks the GPU's records for {percent(evidence.unseen_share, 1)} of the time. In the rest, "
+            f"the GPU computes {percent(evidence.recorded.parts.get('compute', 0), seen_ns)}. {RECORD_AGAIN}"
         )
     if activities < MIN_ACTIVITIES and steps < MIN_STEPS and largest != "warmup":
         return (
@@ -145,7 +156,7 @@ def _without_gpu(evidence: Evidence, ranked: list[Ranked]) -> str:
 
 
 def _idle(evidence: Evidence, part: str, largest: str, first: Ranked | None) -> str:
-    total, busy = evidence.duration_ns, evidence.busy_ns
+    total, busy = evidence.duration_ns, evidence.busy_ns + evidence.program.unseen_ns
     because = first.candidate.because if first else ""
     because = because or f"{_limit(part).because}{_at(first.finding if first else None)}"
     if largest == "compute" and first:

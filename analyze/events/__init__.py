@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from whyidle.analyze.errors import TraceError
-from whyidle.analyze.events import labels
+from whyidle.analyze.events import labels, polling
 from whyidle.analyze.events.spans import Spans
 from whyidle.analyze.storage.database import Database
 
@@ -18,6 +18,7 @@ class Events:
     device: int | None  # the busiest
     pid: int | None  # the process that feeds it
     facts: dict[str, str]
+    lost_launches: int  # kernel launches that left no kernel
 
     def number(self, fact: str) -> int | None:
         text = self.facts.get(fact, "")
@@ -33,16 +34,31 @@ def link(db: Database) -> Events:
     labels.make(db, facts)
     db.run("events/work_names")
     db.ask("events/valid.prepare")
+    if db.one("events/impossible.suspects"):
+        db.ask("events/impossible.drop")
     length = _find_bounds(db)
     db.publish("origin")
     db.ask("events/valid.valid_spans")
     spans = Spans(db)
     with db.meanwhile(spans.prepare_leaves):
-        for topic in ("launches", "waits", "first_calls"):
-            db.run(f"events/{topic}")
+        db.run("events/launches")
+        _find_waits(db, spans)
+        db.run("events/first_calls")
     db.ask("events/gaps.prepare")
     focus = db.publish("focus")
-    return Events(spans, length, focus["focus_device"], focus["focus_pid"], facts)
+    db.ask("events/unseen.backlog")
+    lost = db.one("events/unseen.lost_launches")
+    if lost and focus["focus_device"] is not None:
+        db.ask("events/unseen.lost")
+    return Events(spans, length, focus["focus_device"], focus["focus_pid"], facts, lost)
+
+
+def _find_waits(db: Database, spans: Spans) -> None:
+    polling.find_loops(db, spans)
+    db.ask("events/sync_records.prepare")
+    if db.one("events/sync_records.any"):
+        db.ask("events/sync_records.resolve")
+    db.ask("events/waits.prepare")
 
 
 def _find_bounds(db: Database) -> int:

@@ -1,5 +1,5 @@
 -- Where the trace begins and ends. The profiler's own start and stop are no part of it.
--- Needs: span_counts, labels, raw_activities, is_valid().
+-- Needs: span_counts, labels, valid_activities.
 -- Makes: stretches, trace_bounds, the one-row table origin.
 
 -- name: prepare
@@ -10,7 +10,7 @@ SELECT pid, tid, label_id, kind, role, first_ns, last_ns, kind IN ('python', 'os
 FROM span_counts JOIN labels USING (label_id)
 UNION ALL BY NAME
 SELECT 'work' AS role, min(start_ns) AS first_ns, max(end_ns) AS last_ns, false AS minor
-FROM raw_activities WHERE is_valid(start_ns, end_ns) HAVING count(*) > 0;
+FROM valid_activities HAVING count(*) > 0;
 
 CREATE TABLE trace_bounds AS
 SELECT min(first_ns) AS origin_ns, max(last_ns)::HUGEINT - min(first_ns) AS length_ns

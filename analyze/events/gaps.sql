@@ -1,10 +1,7 @@
 -- Gaps and each device's extent: raw and exact, with no window and no correction of clock skew.
--- Needs: work, work_names, launch_counts, raw_devices. Makes: gaps, driver_delay_ns().
+-- Needs: work, lost_launches, raw_devices. Makes: gaps.
 
 -- name: prepare
--- A healthy driver starts work 2 to 20 us after the launch returns. A longer delay is not the driver's.
-CREATE MACRO driver_delay_ns() AS 100_000;
-
 CREATE VIEW gaps AS
 SELECT device, busy_until_ns AS start_ns, w.start_ns AS end_ns, w.start_ns - busy_until_ns AS duration_ns,
     CASE WHEN launch_end_ns <= busy_until_ns THEN duration_ns ELSE 0 END AS queued_ns,
@@ -51,5 +48,4 @@ SELECT device, coalesce(active, false) AS active,
 FROM listed FULL JOIN active USING (device) ORDER BY device;
 
 -- name: others_may_be_used
-SELECT EXISTS (FROM work_names WHERE class = 'collective'),
-    (SELECT missing > 0 AND missing = launches FROM launch_counts);
+SELECT EXISTS (FROM work WHERE class = 'collective') OR EXISTS (FROM lost_launches) AND focus_device() IS NULL;

@@ -107,3 +107,11 @@ def totals(groups: Array, values: Array, size: int) -> Array:
     sums = np.zeros(size, np.int64)
     np.add.at(sums, groups, values)
     return sums
+
+
+def nearest(parent: Array, wanted: Array) -> Array:
+    """For each node, the innermost wanted one among itself and its ancestors, or -1. Ends with a -1."""
+    found = np.append(np.where(wanted, np.arange(len(parent)), parent), -1)
+    while ((further := found[found]) != found).any():
+        found = further
+    return found

@@ -1,6 +1,6 @@
 -- Each device activity with the host call that launched it.
--- Needs: host_spans, labels, threads, work_names, raw_activities.
--- Makes: calls, work, queue_depth, launch_counts, and the one-row table focus.
+-- Needs: host_spans, labels, threads, work_names, valid_activities; communicating_stacks, from spans.py.
+-- Makes: calls, work, queue_depth, lost_launches, and the one-row table focus.
 
 CREATE TABLE calls AS
 SELECT span_id, s.thread, pid, label_id, role, stack_id, start_ns, end_ns, nullif(link, -1) AS correlation,
@@ -18,20 +18,20 @@ launch AS (
     FROM calls, scoped WHERE correlation IS NOT NULL GROUP BY ALL
 ),
 linked AS (
-    SELECT a.kind, name_id, class, device, coalesce(stream, 0) AS stream, a.correlation,
+    SELECT a.kind, name_id, device, coalesce(stream, 0) AS stream, a.correlation,
+        if(may_communicate AND c.stack_id IN (FROM communicating_stacks), 'collective', class_by_name) AS class,
         CASE WHEN bytes BETWEEN 0 AND 1e13 THEN bytes END AS bytes,   -- more is damage, and sums of it would overflow
         a.start_ns - origin_ns() AS start_ns, a.end_ns - origin_ns() AS end_ns,
         coalesce(a.pid, c.pid) AS own_pid, c.span_id AS launch_id, c.thread, c.stack_id,
         c.start_ns AS launch_start_ns, c.end_ns AS launch_end_ns
-    FROM raw_activities a
+    FROM valid_activities a
     JOIN work_names USING (kind, name_id)
     LEFT JOIN launch l ON l.scope = coalesce(a.pid, 0) AND l.correlation = a.correlation
     LEFT JOIN calls c USING (span_id)
-    WHERE is_valid(a.start_ns, a.end_ns)
 ),
 numbering AS (
     SELECT device, sum(count(*)) OVER (ORDER BY device) - count(*) AS first_id
-    FROM raw_activities WHERE is_valid(start_ns, end_ns) GROUP BY device
+    FROM valid_activities GROUP BY device
 )
 SELECT (first_id + position - 1)::INTEGER AS activity_id, * EXCLUDE (first_id, position, own_pid),
     coalesce(own_pid, (SELECT first(pid ORDER BY weight DESC, thread) FROM threads), 0) AS pid
@@ -75,12 +75,10 @@ SELECT (FROM busiest) AS focus_device, pid AS focus_pid,
 FROM feeder;
 
 -- Kernel launches that left no kernel. Those recorded into a CUDA graph are not meant to.
-CREATE TABLE launch_counts AS
-SELECT count(*) AS launches, count(*) FILTER (NOT found) AS missing
-FROM (
-    SELECT correlation, pid, start_ns, span_id IN (SELECT launch_id FROM work WHERE launch_id IS NOT NULL) AS found
-    FROM calls WHERE role = 'launch' AND outermost
+CREATE TABLE lost_launches AS
+SELECT l.* FROM (
+    SELECT span_id, pid, stack_id, start_ns, end_ns FROM calls ANTI JOIN work ON launch_id = span_id WHERE role = 'launch' AND outermost
 ) l
 ASOF LEFT JOIN (SELECT pid, start_ns, role FROM calls WHERE role IN ('capture_begin', 'capture_end')) capture
     ON l.pid = capture.pid AND l.start_ns >= capture.start_ns
-WHERE found OR capture.role IS DISTINCT FROM 'capture_begin';
+WHERE capture.role IS DISTINCT FROM 'capture_begin';

@@ -12,6 +12,7 @@ INSERT INTO labels SELECT label_id, name, CASE
         THEN 'memory'
     WHEN like_(name, 'Init$|(Module|Library)Load|CtxCreate|CtxRetain|GraphInstantiate|^(nv|hip)rtc') THEN 'startup'
     WHEN like_(name, 'Profiler(Start|Stop)') THEN 'profiler'
+    WHEN like_(name, '(Event|Stream)Query') THEN 'poll'
     WHEN like_(name, 'EventRecord') THEN 'event_record'
     WHEN like_(name, 'StreamWaitEvent') THEN 'event_wait'
     WHEN like_(name, 'BeginCapture') THEN 'capture_begin'
@@ -51,7 +52,9 @@ WITH with_roles AS (SELECT label_id, name, kind, CASE
     WHEN like_(name, '^autograd::engine::evaluate_function|^(torch::autograd::)?AccumulateGrad$')
         OR kind = 'op' AND like_(name, '^\w+Backward\d*$')   -- a range of that name is the user's
         THEN 'backward'
-    WHEN like_(name, '^(nccl|gloo|ucc|mpi):|^c10d::|^_c10d_functional::|^record_param_comms|^nccl[A-Z]')
+    WHEN like_(name, '^(nccl|gloo|ucc|mpi):|^_?c10d(_functional\w*)?::|^record_param_comms|^nccl[A-Z]')
+        OR like_(name, '^(symm_mem|nvshmem|deep_ep|_C_custom_ar)::|^\w+::\w*(all_?(reduce|gather|to_?all)|reduce_scatter)')
+            AND NOT like_(name, 'matmul|gemm|_mm$')
         THEN 'collective'
     WHEN like_(name, '\(dynamo_timed\)$|^(entire_frame|backend|inductor)_compile$|^Xla\w*Compile|^XlaPass')
         OR name = 'tf.function-graph_building'

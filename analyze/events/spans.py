@@ -46,6 +46,18 @@ class Spans:
             "self_ns": duration - intervals.totals(self.parent, duration, len(duration) + 1)[:-1],
         }
         db.connection.register("host_spans", columns)
+        db.connection.register("communicating_stacks", {"stack_id": self.communicating_stacks()})
+
+    def stack_parents(self) -> Array:
+        return np.append(self.stack, np.int32(-1))[self.parent[self.example]]
+
+    def communicating_stacks(self) -> Array:
+        """Those whose innermost op is a collective. Its own copies and casts are ops within it."""
+        labels = self.label[self.example]
+        is_collective = np.array([label.role == "collective" for label in self.labels], bool)[labels]
+        is_op = np.array([label.kind == "op" for label in self.labels], bool)[labels]
+        innermost = intervals.nearest(self.stack_parents(), is_op | is_collective)
+        return np.flatnonzero(np.append(is_collective, False)[innermost])
 
     def has(self, role: str) -> bool:
         return any(label.role == role for label in self.labels)

@@ -1,10 +1,15 @@
 -- The valid events, on a clock that starts at the first of them.
 -- Needs: the raw_* tables, labels, label_of.
--- Makes: notices, span_counts, threads, valid_spans.
+-- Makes: notices, span_counts, threads, valid_activities, valid_spans, driver_delay_ns().
 
 -- name: prepare
 CREATE MACRO is_valid(start_ns, end_ns) AS
     coalesce(end_ns >= start_ns AND start_ns > -4e18::BIGINT AND end_ns < 4e18::BIGINT, false);
+
+-- A healthy driver starts work 2 to 20 us after the launch returns. A longer delay is not the driver's.
+CREATE MACRO driver_delay_ns() AS 100_000;
+
+CREATE VIEW valid_activities AS FROM raw_activities WHERE is_valid(start_ns, end_ns);
 
 CREATE TABLE notices AS
 FROM raw_warnings

@@ -1,9 +1,17 @@
 -- Where the host was blocked on the device, and on which activity. A wait that happened to be free is
 -- listed too, with no length, because under another scenario it may not be.
--- Needs: calls, work, work_names, queue_depth. Makes: copy_calls, blocking_launches, waits, blocked.
+-- Needs: calls, work, work_names, queue_depth, recorded_waits.
+-- Makes: polls, polling_loops, copy_calls, blocking_launches, waits, blocked.
 
+-- name: polls
+-- polling.py fills it.
+CREATE TABLE polls (span_id INTEGER, loop INTEGER);
+
+-- name: prepare
 -- Host and device clocks disagree by a few microseconds.
 CREATE MACRO clock_tolerance_ns() AS 5_000;
+-- A sync returns this soon after what it waits for has ended.
+CREATE MACRO wake_up_ns() AS 20_000;
 -- A read this small costs its round trip, not its bytes.
 CREATE MACRO small_read_bytes() AS 64 * 1024;
 -- The driver copies this much pageable memory to a buffer of its own, and returns at once.
@@ -32,17 +40,25 @@ FROM (
 )
 WINDOW so_far AS (PARTITION BY pid ORDER BY issued_ns ROWS UNBOUNDED PRECEDING);
 
+-- A loop is known by its last call. A watchdog's thread launches nothing, and so holds nothing up.
+CREATE TABLE polling_loops AS
+SELECT loop, max(span_id) AS span_id, thread, pid, min(start_ns) AS start_ns, max(end_ns) AS end_ns,
+    max(start_ns, 2)[2] AS last_refusal_ns
+FROM polls JOIN calls USING (span_id) WHERE thread IN (SELECT thread FROM work) GROUP BY ALL;
+
 -- A copy between host and device blocks if it ran during its call, unless it is asynchronous and pinned.
+-- ROCm's plain copies block whichever way they go, and may be run by a kernel.
 CREATE TABLE copy_calls AS
 SELECT c.span_id, c.pid, c.start_ns, c.end_ns, w.activity_id, w.start_ns AS copy_start_ns, w.end_ns AS copy_end_ns,
     w.start_ns < c.end_ns + clock_tolerance_ns() AND CASE
+        WHEN NOT (to_host OR to_device) THEN w.end_ns <= c.end_ns + clock_tolerance_ns()
         WHEN NOT contains(l.name, 'Async') OR to_host AND pageable THEN true
         WHEN pageable THEN bytes > buffered_write_bytes()
         ELSE pageable IS NULL AND w.end_ns <= c.end_ns END AS blocks,
-    CASE WHEN blocks AND to_host AND coalesce(bytes, 0) <= small_read_bytes() THEN 'sync'
+    CASE WHEN blocks AND NOT to_device AND coalesce(bytes, 0) <= small_read_bytes() THEN 'sync'
          ELSE 'transfer' END AS cause
 FROM work w JOIN work_names USING (kind, name_id) JOIN calls c ON c.span_id = launch_id JOIN labels l USING (label_id)
-WHERE (to_host OR to_device) AND c.role <> 'launch'
+WHERE (to_host OR to_device) AND c.role <> 'launch' OR l.name IN ('hipMemcpy', 'hipMemcpyWithStream', 'hipMemcpyDtoH')
 QUALIFY row_number() OVER (PARTITION BY c.span_id ORDER BY w.end_ns DESC, activity_id) = 1;
 
 -- With CUDA_LAUNCH_BLOCKING, a launch returns only once its kernel has ended. A short kernel may end that soon by
@@ -76,18 +92,25 @@ throttled AS (
         AND end_ns - start_ns > CASE WHEN depth >= deep_queue()
             THEN with_room_ns * throttled_deep() ELSE call_ns * throttled_any() END
 ),
+-- A stream may itself wait for another's event. So a record counts only if the call returned when that work ended.
+on_record AS (
+    SELECT span_id, pid, start_ns, end_ns, awaited, done_ns FROM recorded_waits JOIN calls USING (span_id)
+    WHERE role <> 'event_wait' AND end_ns - greatest(start_ns, done_ns) BETWEEN -clock_tolerance_ns() AND wake_up_ns()
+),
 -- Each may wait from start_ns to end_ns, for work launched before covers_ns.
 candidates AS (
     SELECT span_id, pid, start_ns, end_ns, start_ns AS covers_ns, if(role = 'free', 'memory', 'sync') AS reason
-    FROM calls WHERE role IN ('sync', 'free') AND outermost
-    UNION ALL   -- traces seldom say which event; the last one recorded is the usual case
+    FROM calls ANTI JOIN on_record USING (span_id) WHERE role IN ('sync', 'free') AND outermost
+    UNION ALL   -- with no record of which event, the last one recorded is the usual case
     SELECT c.span_id, c.pid, c.start_ns, c.end_ns, coalesce(r.start_ns, c.start_ns), 'sync'
-    FROM (FROM calls WHERE role = 'event_sync' AND outermost) c
+    FROM (FROM calls ANTI JOIN on_record USING (span_id) WHERE role = 'event_sync' AND outermost) c
     ASOF LEFT JOIN (FROM calls WHERE role = 'event_record') r ON c.pid = r.pid AND c.start_ns >= r.start_ns
     UNION ALL
     SELECT span_id, pid, start_ns, greatest(least(copy_start_ns, end_ns), start_ns), start_ns, cause FROM copy_calls WHERE blocks
     UNION ALL
     SELECT span_id, pid, start_ns, end_ns, start_ns, 'queue' FROM throttled
+    UNION ALL
+    SELECT span_id, pid, start_ns, end_ns, start_ns, 'sync' FROM polling_loops
 ),
 resolved AS (
     SELECT c.*,
@@ -101,7 +124,12 @@ resolved AS (
 )
 SELECT span_id, pid, reason, start_ns, least(greatest(done_ns, start_ns), end_ns) AS end_ns, awaited,
     coalesce(drained AND covers_ns = start_ns, false) AS awaits_all
-FROM resolved WHERE awaited IS NOT NULL AND (reason <> 'queue' OR done_ns > start_ns)
+FROM resolved LEFT JOIN (SELECT span_id, last_refusal_ns FROM polling_loops) USING (span_id)
+WHERE awaited IS NOT NULL AND (reason <> 'queue' OR done_ns > start_ns)
+    -- Polling is a wait if it stopped as soon as some work had ended.
+    AND (last_refusal_ns IS NULL OR done_ns > greatest(last_refusal_ns - wake_up_ns(), start_ns))
+UNION ALL
+SELECT span_id, pid, 'sync', start_ns, least(greatest(done_ns, start_ns), end_ns), awaited, false FROM on_record WHERE awaited IS NOT NULL
 UNION ALL   -- then the copy itself
 SELECT span_id, pid, cause, least(greatest(copy_start_ns, start_ns), end_ns), least(greatest(copy_end_ns, start_ns), end_ns),
     activity_id, false
@@ -111,11 +139,13 @@ SELECT span_id, pid, 'launch', start_ns, end_ns, activity_id, false FROM blockin
 
 DROP TABLE finished;
 DROP TABLE issued;
+DELETE FROM polling_loops WHERE span_id NOT IN (SELECT span_id FROM waits);
 
 -- A sync is blocked time from end to end, even when the trace lacks the work that it waited for.
 CREATE TABLE blocked AS
 SELECT span_id, max(ns)::BIGINT AS blocked_ns FROM (
     SELECT span_id, sum(end_ns - start_ns) AS ns FROM waits GROUP BY span_id
     UNION ALL SELECT span_id, end_ns - start_ns FROM calls WHERE role IN ('sync', 'event_sync') AND outermost
+    UNION ALL SELECT span_id, end_ns - start_ns FROM polls SEMI JOIN polling_loops USING (loop) JOIN calls USING (span_id)
     UNION ALL SELECT span_id, end_ns - start_ns FROM copy_calls WHERE blocks AND (cause = 'sync' OR copy_end_ns > end_ns)
 ) GROUP BY span_id;

@@ -10,15 +10,29 @@ CREATE MACRO short_kernel_name(name) AS left(concat_ws(' ',
         nullif(regexp_extract(replace(name, 'gpu_kernel_impl', ''), '<.*?\b(\w+_kernel(?:_impl)?)\(', 1), ''))
 ), 80);
 
+-- Only the function's own name and namespace count, and not its template arguments.
+CREATE MACRO communicates(name) AS
+    like_(name, '^(void |_ZN?\d+|mscclpp::|cuda::)?(nccl|rccl|msccl|nvshmem|rocshmem)|^(void )?k?userbuffers_'
+        || '|deep_ep(::|\d+)(intranode|internode)|hybrid_ep|symmetric_memory|cross_device_reduce|multimem_|moeA2A'
+        || '|(?i:all_?(reduce|gather|to_?all)|reduce_?scatter)')
+    -- A compiled kernel is named after the ops around it, and a warp or a block reduces within one GPU.
+    AND NOT like_(name, '^triton_(poi|red|per|tem)|(?i:(warp|block|thread|cta|sm)_?all_?reduce|gemm|matmul)');
+
 CREATE TABLE work_names AS
 SELECT kind, name_id, coalesce(name, '(unnamed)') AS name,
     CASE WHEN kind = 'kernel' THEN short_kernel_name(name) ELSE name END AS short_name,
     CASE
         WHEN kind = 'memcpy' THEN 'copy'
-        WHEN kind = 'kernel' AND like_(name, '^(void )?(nccl|rccl|msccl)|cross_device_reduce') THEN 'collective'
+        WHEN kind = 'kernel' AND communicates(regexp_extract(replace(name, '(anonymous namespace)::', ''), '^[^<(]*'))
+            THEN 'collective'
         ELSE 'compute'
-    END::ENUM('compute', 'copy', 'collective') AS class,
+    END::ENUM('compute', 'copy', 'collective') AS class_by_name,
+    -- A collective op also packs its data, and a fused one computes.
+    kind = 'kernel' AND NOT like_(name, '(?i)at::native|^triton_(poi|red|per|tem)|gemm|matmul|cutlass|nvjet|^Cijk_|copyBuffer')
+        AS may_communicate,
     kind = 'memcpy' AND like_(name, '(?i)Hto[DA]|H2D|HostToDevice') AS to_device,
     kind = 'memcpy' AND like_(name, '(?i)[DA]toH|D2H|DeviceToHost') AS to_host,
+    -- The driver moves managed memory where it is touched, with no call of the program's.
+    kind = 'memcpy' AND contains(name, 'Page migration') AS migrates,
     CASE WHEN contains(name, 'Pageable') THEN true WHEN contains(name, 'Pinned') THEN false END AS pageable
 FROM (SELECT DISTINCT kind, name_id FROM raw_activities) LEFT JOIN names USING (name_id);

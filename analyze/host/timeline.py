@@ -20,6 +20,10 @@ class Timeline:
     stack: Array
     cause: Array
 
+    def overrule(self, starts: Array, ends: Array, cause: str) -> None:
+        for first, last in zip(self.times.searchsorted(starts), self.times.searchsorted(ends), strict=True):
+            self.cause[first:last] = CAUSE_CODE[cause]
+
 
 class Timelines:
     def __init__(self, db: Database, spans: Spans, stacks: Stacks, rules: CauseRules) -> None:
@@ -35,6 +39,7 @@ class Timelines:
         self._cause_of[:-1] = self._cause_of[spans.outermost_call]
         is_compiler = np.array([label.name.endswith("(dynamo_timed)") for label in spans.labels], bool)
         self._compiling = np.flatnonzero(is_compiler[spans.label])
+        self._polling = db.columns("host/timeline.polling_loops")
         self._foregrounds: dict[int | None, Timeline] = {}
 
     def is_main(self, thread: int) -> bool:
@@ -85,7 +90,9 @@ class Timelines:
         cause = self._rules.judge(times, stack, self._cause_of[span])
         # Python frames that are recorded while torch compiles may end too late, and so hide its range from
         # the stacks within. Time says what nesting does not.
-        for row in self._compiling[spans.thread[self._compiling] == thread].tolist():
-            first, last = times.searchsorted([spans.start[row], spans.end[row]])
-            cause[first:last] = CAUSE_CODE["warmup"]
-        return Timeline(times, stack, cause)
+        compiling = self._compiling[spans.thread[self._compiling] == thread]
+        timeline = Timeline(times, stack, cause)
+        timeline.overrule(spans.start[compiling], spans.end[compiling], "warmup")
+        own = self._polling["thread"] == thread
+        timeline.overrule(self._polling["start_ns"][own], self._polling["end_ns"][own], "sync")
+        return timeline

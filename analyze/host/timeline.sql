@@ -1,5 +1,5 @@
 -- What the host's timeline needs to know beyond its spans.
--- Needs: work, span_counts, labels, threads, call_causes. Makes: nothing.
+-- Needs: work, span_counts, labels, threads, call_causes, polling_loops. Makes: nothing.
 
 -- name: launching_threads
 -- Gloo's threads launch nothing, but the main thread waits for them all the same.
@@ -8,3 +8,6 @@ UNION SELECT thread FROM span_counts JOIN labels USING (label_id) JOIN threads U
 
 -- name: call_causes
 FROM call_causes;
+
+-- name: polling_loops
+SELECT thread, start_ns, end_ns FROM polling_loops;

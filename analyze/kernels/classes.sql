@@ -38,7 +38,7 @@ SELECT kind, name_id, stack_id, l.name AS op,
     like_(short_name, '(?i)softmax') AND NOT like_(n.name || coalesce(l.name, ''), '(?i)log_?softmax|^triton') AS is_softmax,
     -- Such kernels are a compiler's or an optimizer's, and so are fused already.
     like_(short_name, '^triton_|multi_tensor_apply|fus(ed|ion)') AS is_fused
-FROM (SELECT DISTINCT kind, name_id, coalesce(stack_id, -1) AS stack_id FROM window_work WHERE device = focus_device())
+FROM (SELECT DISTINCT kind, name_id, class, coalesce(stack_id, -1) AS stack_id FROM window_work WHERE device = focus_device())
 JOIN work_names n USING (kind, name_id)
 LEFT JOIN (SELECT stack_id, op_label_id FROM stack_figures) USING (stack_id)
 LEFT JOIN labels l ON l.label_id = op_label_id AND l.kind = 'op';

@@ -4,7 +4,7 @@
 -- name: prepare
 -- The latency's parts: within the launch call; then behind earlier work; then on an idle device.
 CREATE VIEW activities AS
-SELECT activity_id, device, stream, pid, kind, w.class, name, short_name, start_ns, end_ns,
+SELECT activity_id, device, stream, pid, kind, class, name, short_name, start_ns, end_ns,
     end_ns - start_ns AS duration_ns, bytes, correlation,
     launch_id AS launch_span_id, stack_id, launch_start_ns, launch_end_ns,
     start_ns - launch_start_ns AS latency_ns,
@@ -47,7 +47,7 @@ FROM activities WHERE in_window AND kind = 'kernel' AND device = focus_device() 
 HAVING count(*) > 0;
 
 -- name: has_collectives
-SELECT EXISTS (FROM work_names WHERE class = 'collective');
+SELECT EXISTS (FROM work WHERE class = 'collective');
 
 -- name: has_shapes
 SELECT EXISTS (FROM raw_inputs);

@@ -25,7 +25,15 @@ def predict(
 ) -> Prediction:
     replay = Replay(graph)
     as_recorded = replay.run(Edit())
-    recorded = Program(replay, as_recorded.duration_ns, window.duration_ns, attributed.parts, attributed.idle)
+    recorded = Program(
+        replay,
+        as_recorded.duration_ns,
+        window.duration_ns,
+        attributed.parts,
+        attributed.idle,
+        attributed.unseen_ns,
+    )
+    recorded = program.without_free_waits(recorded)
     chosen = recorded
     if true_step and window.steps:
         chosen = program.without_profiler(recorded, true_step, window.steps) or recorded

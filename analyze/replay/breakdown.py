@@ -22,6 +22,7 @@ def idle_by_stack(replay: Replay, stacks: int) -> Array:
     is_linked = work.columns["launch_id"][rows] >= 0
     is_queued = is_linked & (_when(replay, schedule, work.columns["returned_ns"][rows]) <= since)
     late_until = np.where(is_linked & ~is_queued, launched.clip(since, until), since)
+    late_until = np.where(work.columns["migrates"][rows] & ~is_linked, until, late_until)
 
     launch_cause = host.cause[intervals.last_until(host.times, issued)]
     cause = np.select(

@@ -19,6 +19,7 @@ class Edit:
     skip: tuple[str, ...] = ()  # the kinds of wait that go away: is_sync, is_free, is_copy, is_launch
     skipped_waits: Array | None = None  # and single ones
     graphs: bool = False  # one launch a step
+    pauses: bool = True  # whether the device pauses between two activities that are both ready
 
     @classmethod
     def without(cls, cause: str) -> "Edit":

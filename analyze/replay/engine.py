@@ -140,7 +140,7 @@ class Replay:
         anchors, at_waits, step_ends = self._host_times(edit)
         duration = work.columns["end_ns"] - work.columns["start_ns"]
         duration = duration * edit.device_factor(graph) * self.base.device_factor(graph)
-        turnaround = work.turnaround
+        turnaround = work.turnaround if edit.pauses else np.minimum(work.turnaround, 0)
         if edit.graphs and len(runs):
             turnaround = np.minimum(turnaround, min(np.median(turnaround), USUAL_TURNAROUND_NS))
         duration, turnaround = duration[runs], np.maximum(turnaround[runs], -np.roll(duration, 1)[runs])

@@ -8,7 +8,7 @@ from whyidle.analyze.events import intervals
 from whyidle.analyze.host import HostWork
 from whyidle.analyze.host.timeline import Timeline
 from whyidle.analyze.replay import profiler_cost
-from whyidle.analyze.storage.database import Array, Columns, Database
+from whyidle.analyze.storage.database import Array, Columns, Database, pick
 
 # What the driver usually adds, for traces that never show it.
 USUAL_LATENCY_NS = 2_000
@@ -27,6 +27,7 @@ class Activities:
     latency: Array
     turnaround: Array  # the device's pause between two activities that are both ready
     awaited: Array  # an activity on another stream, or -1
+    unexplained_ns: int  # how long they waited, in all, for something outside the trace
 
 
 @dataclass
@@ -85,7 +86,7 @@ def _activities(db: Database) -> Activities:
     turnaround = _observed_or_usual(start - device_ready, queued & plausible, USUAL_TURNAROUND_NS)
     # Nothing says when work with no launch was submitted, except its start.
     latency = np.where(unlinked & ~queued, start - anchor, latency)
-    return Activities(work, issued, anchor, latency, turnaround, awaited)
+    return Activities(work, issued, anchor, latency, turnaround, awaited, int(delay[~plausible].sum()))
 
 
 def _observed_or_usual(delays: Array, observed: Array, default: int) -> Array:
@@ -94,8 +95,8 @@ def _observed_or_usual(delays: Array, observed: Array, default: int) -> Array:
 
 
 def _event_waits(db: Database, work: Columns, issued: Array, streams: list[Array], is_late: Array) -> Array:
-    """Traces seldom say which event a stream waits for. An activity that follows a wait call, or starts late,
-    is taken to wait for the last one issued before it on another stream that ended before it started."""
+    """Where the trace does not say which event a stream waits for, an activity that follows a wait call, or
+    starts late, waits for the last one issued before it on another stream that ended before it started."""
     start, end, stream = work["start_ns"], work["end_ns"], work["stream"]
     awaited = np.full(len(start), -1)
     if len(streams) < 2:
@@ -114,22 +115,34 @@ def _event_waits(db: Database, work: Columns, issued: Array, streams: list[Array
         better = (count > 0) & (stream[other] != stream[waiting]) & (end[other] > latest)
         latest[better] = end[other[better]]
         awaited[waiting[better]] = other[better]
+    if db.one("events/sync_records.any"):
+        recorded = db.columns("replay/graph.recorded_event_waits")
+        waiter, event = (_rows_of(work, recorded[key]) for key in ("activity_id", "awaited"))
+        # An activity that started late for some other reason keeps that reason.
+        is_unexplained = is_late[waiter] & (awaited[waiter] >= 0) & (end[awaited[waiter]] > end[event])
+        holds = (event >= 0) & (position[event] < position[waiter]) & ~is_unexplained
+        awaited[waiter[holds]] = event[holds]
     return awaited
+
+
+def _rows_of(work: Columns, activity_ids: Array) -> Array:
+    """-1 for an activity that the graph lacks."""
+    ids = work["activity_id"]
+    row_of = np.full(max(ids.max(initial=0), activity_ids.max(initial=0)) + 1, -1)
+    row_of[ids] = np.arange(len(ids))
+    return row_of[activity_ids]
 
 
 def _host_waits(db: Database, work: Activities) -> Columns:
     """Blocking calls that hold up all launching, with `awaited` as a row of `work`."""
     waits = db.columns("replay/graph.waits")
-    ids = work.columns["activity_id"]
-    row_of = np.full(max(ids.max(initial=0), waits["awaited"].max(initial=0)) + 1, -1)
-    row_of[ids] = np.arange(len(ids))
-    waits["awaited"] = row_of[waits["awaited"]]
+    waits["awaited"] = _rows_of(work.columns, waits["awaited"])
     launches = np.sort(work.columns["issued_ns"][work.columns["launch_id"] >= 0])
     meanwhile = np.searchsorted(launches, waits["end_ns"], "left") - np.searchsorted(
         launches, waits["start_ns"], "right"
     )
     keep = (waits["awaited"] >= 0) & (meanwhile <= 0)
-    waits = {key: column[keep] for key, column in waits.items()}
+    waits = pick(waits, keep)
     # Two threads may be blocked at once; the time counts once.
     waits["end_ns"] = np.maximum.accumulate(waits["end_ns"])
     waits["start_ns"][1:] = np.maximum(waits["start_ns"][1:], waits["end_ns"][:-1])

@@ -1,5 +1,5 @@
 -- The dependency graph of the process that feeds the busiest device.
--- Needs: window_work, work_names, waits, calls, window_bounds, focus. Makes: nothing.
+-- Needs: window_work, work_names, waits, recorded_waits, calls, window_bounds, focus. Makes: nothing.
 
 -- name: activities
 -- In stream order. Work with no launch was issued no later than what follows it on its stream.
@@ -11,7 +11,7 @@ WITH own AS (
 SELECT activity_id, dense_rank() OVER (ORDER BY device, stream)::INTEGER - 1 AS stream, start_ns, end_ns,
     coalesce(launch_id, -1) AS launch_id, coalesce(stack_id, -1) AS stack_id, device = focus_device() AS on_busiest,
     least(launch_start_ns, start_ns) AS issued_ns, coalesce(launch_end_ns, start_ns) AS returned_ns,
-    own.class = 'compute' AS computes, own.class = 'collective' AS communicates, to_host OR to_device AS transfers
+    class = 'compute' AS computes, class = 'collective' AS communicates, to_host OR to_device AS transfers, migrates
 FROM own JOIN work_names USING (kind, name_id)
 ORDER BY device, own.stream, activity_id;
 
@@ -24,7 +24,23 @@ WHERE pid = focus_pid() AND end_ns >= host_start() AND start_ns <= host_end()
 ORDER BY start_ns, end_ns, span_id, awaited;
 
 -- name: event_waits
-SELECT start_ns FROM calls WHERE role = 'event_wait' AND pid = focus_pid() ORDER BY start_ns;
+-- Those of which the profiler did not record the event.
+SELECT start_ns FROM calls WHERE role = 'event_wait' AND pid = focus_pid()
+    AND span_id NOT IN (SELECT span_id FROM recorded_waits WHERE awaited IS NOT NULL)
+ORDER BY start_ns;
+
+-- name: recorded_event_waits
+-- The next activity on the waiting stream is the one that waits.
+WITH waiting AS (
+    FROM recorded_waits JOIN calls USING (span_id) WHERE role = 'event_wait' AND pid = focus_pid() AND awaited IS NOT NULL
+),
+issued AS (
+    SELECT stream, launch_start_ns, min(activity_id) AS activity_id, min(start_ns) AS start_ns
+    FROM window_work WHERE pid = focus_pid() AND launch_id IS NOT NULL GROUP BY ALL
+)
+SELECT activity_id, arg_max(awaited, done_ns) AS awaited
+FROM waiting w ASOF JOIN issued i ON i.stream = waiting_stream AND w.start_ns <= i.launch_start_ns
+WHERE done_ns <= i.start_ns GROUP BY ALL;
 
 -- name: usual_launch
 SELECT coalesce(quantile_disc(launch_end_ns - launch_start_ns, 0.1), 0) FROM work;

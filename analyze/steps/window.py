@@ -22,6 +22,8 @@ STEADY_LAUNCH_SHARE = 0.5
 POOL_GROWTH_NS = 10_000_000
 # Leading steps are start-up when each takes this many times the slowest later step.
 SLOW_START_FACTOR = 2
+# A step is incomplete when lost kernels would have taken this share of it, or are most of its launches.
+LOST_SHARE = 0.1
 
 FOUND_BY_CAPTURE = {
     "optimizer": "from one optimizer step to the next",
@@ -47,10 +49,16 @@ class WindowFinder:
         start = self._end_of_startup()
         if guess := StepGuesser(self.db, self.events, self.host.stacks, self.length - start).find():
             return self._stepped(guess.boundaries, "repetition", guess.how, 0)
+        return self._whole(start)
+
+    def _whole(self, start: int) -> Window:
         after = f", after {duration(start)} of start-up" if start else ""
-        return self._single(
-            start, self.length, "whole", f"the whole trace{after}; no steps were found", start
-        )
+        # The host is at work from the start, as in a first step, while the device finishes earlier work.
+        if (free := self.db.one("steps/window.end_of_backlog")) > start:
+            after = f", after {duration(free)} in which the GPU seems to run work from before the recording"
+        self.db.ask("steps/window.single", start=max(start, free), end=self.length, host_start=start)
+        description = f"the whole trace{after}; no steps were found"
+        return _without_steps(max(start, free), self.length, "whole", description, start)
 
     def _marked(self, match: named.Match | None) -> Array | None:
         """The host's entry into the first step, then its exit from each."""
@@ -85,9 +93,24 @@ class WindowFinder:
         self.db.ask("steps/window.from_boundaries")
         return self.db.columns("steps/window.periods")
 
+    def _complete_steps(self, periods: dict[str, Array]) -> tuple[int, int]:
+        """The first step whose GPU work the trace has, and the one after the last. All steps, if none is."""
+        is_complete = np.ones(len(periods["step"]), bool)
+        if self.events.lost_launches and self.events.device is not None:
+            lost = self.db.columns("steps/window.lost_by_step")
+            rows = lost["step"] - 1
+            lengths = (periods["end_ns"] - periods["start_ns"])[rows]
+            is_complete[rows] = (lost["ns"] <= LOST_SHARE * lengths) & (lost["share"] <= 0.5)
+        return int(is_complete.argmax()), len(is_complete) - int(is_complete[::-1].argmax())
+
     def _stepped(self, boundaries: Array, source: str, how: str, since: int) -> Window:
         """Slow leading steps are set aside, as is the time from `since` to the first step."""
         periods = self._periods(boundaries)
+        first, last = self._complete_steps(periods)
+        if left_out := len(periods["step"]) - (last - first):
+            boundaries = boundaries[first : last + 1]
+            periods, since = self._periods(boundaries), int(boundaries[0]) if first else since
+            how += f", without {count(left_out, 'step')} whose GPU records were lost"
         if slow := _slow_start(periods["end_ns"] - periods["start_ns"]):
             periods = self._periods(boundaries[slow:])
             how += f", after {count(slow, 'slow first step')}"
@@ -103,14 +126,15 @@ class WindowFinder:
             set_aside_ns=int(periods["host_start_ns"][0]) - since,
         )
 
-    def _single(self, start: int, end: int, source: str, description: str, set_aside: int = 0) -> Window:
-        self.db.ask("steps/window.single", start=start, end=end)
-        return Window(start, end - start, None, None, None, source, description, set_aside)
-
     def _chosen(self, start: int, end: int) -> Window:
         if not 0 <= start < end:
             raise TraceError(f"the chosen window is empty. The trace runs from 0 to {duration(self.length)}.")
-        return self._single(start, end, "chosen", f"from {duration(start)} to {duration(end)}, as chosen")
+        self.db.ask("steps/window.single", start=start, end=end, host_start=start)
+        return _without_steps(start, end, "chosen", f"from {duration(start)} to {duration(end)}, as chosen")
+
+
+def _without_steps(start: int, end: int, source: str, description: str, set_aside: int = 0) -> Window:
+    return Window(start, end - start, None, None, None, source, description, set_aside)
 
 
 def _slow_start(durations: Array) -> int:

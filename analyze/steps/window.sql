@@ -1,5 +1,5 @@
 -- Steps, and the window that the diagnosis is about.
--- Needs: valid_spans, labels, threads, work, focus; host_boundaries, for from_boundaries.
+-- Needs: valid_spans, labels, threads, work, focus, unseen, lost_work; host_boundaries, for from_boundaries.
 -- Makes: periods, the one-row table window_bounds, window_work, overlap().
 
 -- name: exactly_named
@@ -47,6 +47,8 @@ issued AS (
     SELECT -4e18::BIGINT, 1, NULL, max(end_ns) FROM own
     WHERE start_ns < (SELECT min(start_ns) FROM own WHERE launch_id IS NOT NULL)
     UNION ALL
+    SELECT launched_ns, 1, NULL, end_ns FROM unseen WHERE pid = focus_pid() AND ends_at_work
+    UNION ALL
     SELECT host_ns, 0, position, host_ns FROM host_boundaries
 ),
 ends AS (
@@ -59,10 +61,22 @@ FROM ends WINDOW in_order AS (ORDER BY position) QUALIFY position > 0;
 
 -- name: single
 CREATE OR REPLACE TABLE periods AS
-SELECT 1 AS step, $start::BIGINT AS start_ns, $end::BIGINT AS end_ns, $start::BIGINT AS host_start_ns, $end::BIGINT AS host_end_ns;
+SELECT 1 AS step, $start::BIGINT AS start_ns, $end::BIGINT AS end_ns, $host_start::BIGINT AS host_start_ns, $end::BIGINT AS host_end_ns;
 
 -- name: periods
 FROM periods ORDER BY step;
+
+-- name: end_of_backlog
+SELECT coalesce(max(end_ns), 0) FROM unseen WHERE device = focus_device() AND start_ns = launched_ns AND start_ns < 0;
+
+-- name: lost_by_step
+-- The estimated time of the kernels that each step launched and the trace lacks, and the share of its launches.
+WITH launched AS (
+    SELECT start_ns, ns, true AS is_lost FROM lost_work WHERE pid = focus_pid()
+    UNION ALL SELECT DISTINCT launch_start_ns, 0, false FROM work WHERE pid = focus_pid() AND launch_id IS NOT NULL
+)
+SELECT step, sum(ns)::BIGINT AS ns, avg(is_lost::INTEGER) AS share
+FROM launched l ASOF JOIN periods p ON l.start_ns >= p.host_start_ns WHERE l.start_ns < p.host_end_ns GROUP BY step;
 
 -- name: share_launched_after
 SELECT avg((coalesce(launch_start_ns, start_ns) >= $time)::INTEGER) FROM work WHERE pid = focus_pid();

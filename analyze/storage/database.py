@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from whyidle.analyze.storage import limits
+from whyidle.analyze.wording import text_of
 
 Array = NDArray[Any]
 Columns = dict[str, Array]
@@ -47,6 +48,15 @@ def query(name: str) -> str:
 def literal(text: object) -> str:
     """Quote text for the few statements that take no parameter."""
     return "'" + str(text).replace("'", "''") + "'"
+
+
+def pick(columns: Columns, rows: Array) -> Columns:
+    return {key: column[rows] for key, column in columns.items()}
+
+
+def join(tables: list[Columns]) -> Columns:
+    """One below the other."""
+    return {key: np.concatenate([table[key] for table in tables]) for key in tables[0]}
 
 
 class Database:
@@ -118,27 +128,31 @@ class Database:
             self.connection.execute(f"CREATE MACRO {name}() AS ({number})::BIGINT")
         return row
 
+    @contextlib.contextmanager
+    def showing(self, table: str, columns: Mapping[str, Array]) -> Iterator[None]:
+        """Let the block's SQL read arrays as a table."""
+        self.connection.register(
+            table, {key: np.ascontiguousarray(column) for key, column in columns.items()}
+        )
+        yield
+        self.connection.unregister(table)
+
     def append(self, table: str, columns: Mapping[str, Array]) -> None:
         """Add rows to a table by column name. Text columns have dtype object."""
         if len(next(iter(columns.values()))):
-            self.connection.register("incoming", {k: np.ascontiguousarray(v) for k, v in columns.items()})
-            self.connection.execute(f"INSERT INTO {table} BY NAME FROM incoming")
-            self.connection.unregister("incoming")
+            with self.showing("incoming", columns):
+                self.connection.execute(f"INSERT INTO {table} BY NAME FROM incoming")
 
     def fact(self, key: str, value: object) -> None:
         if value is not None and value != "":
-            self.connection.execute("INSERT INTO raw_facts VALUES (?, ?)", [key, _storable(value)])
+            self.connection.execute("INSERT INTO raw_facts VALUES (?, ?)", [key, text_of(value)])
 
     def fact_if_absent(self, key: str, value: object) -> None:
         if not self.connection.execute("FROM raw_facts WHERE key = ?", [key]).fetchall():
             self.fact(key, value)
 
     def device(self, device: int, name: object) -> None:
-        self.connection.execute("INSERT INTO raw_devices VALUES (?, ?)", [device, _storable(name)])
+        self.connection.execute("INSERT INTO raw_devices VALUES (?, ?)", [device, text_of(name)])
 
     def warn(self, code: str, message: str) -> None:
-        self.connection.execute("INSERT INTO raw_warnings VALUES (?, ?)", [code, _storable(message)])
-
-
-def _storable(value: object) -> str:
-    return str(value).encode(errors="replace").decode()  # DuckDB refuses lone surrogates
+        self.connection.execute("INSERT INTO raw_warnings VALUES (?, ?)", [code, text_of(message)])

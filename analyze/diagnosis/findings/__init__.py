@@ -46,6 +46,7 @@ ABOUT_IDLE_TIME: tuple[Rule, ...] = (
 )
 ABOUT_BUSY_TIME: tuple[Rule, ...] = (
     device.shared_gpu,
+    device.page_migrations,
     gpu_work.float32_products,
     gpu_work.unfused_attention,
     gpu_work.elementwise_chains,

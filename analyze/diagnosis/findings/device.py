@@ -27,7 +27,7 @@ CPU_ARITHMETIC_SHARE = 0.2
 
 def transfers(evidence: Evidence) -> Candidate | None:
     rows = evidence.transfers
-    if not evidence.matters("transfer"):
+    if not evidence.matters("transfer") or rows["migrating_ns"].sum() > rows["ns"].sum() / 2:
         return None
     moved, calls = int(rows["bytes"].sum()), int(rows["calls"].sum())
     is_download = rows["to_host_bytes"].sum() > moved / 2
@@ -74,6 +74,36 @@ def _pinned(evidence: Evidence) -> tuple[Edit, int]:
     return Edit(host={"transfer": 0}, activities=factor, skip=("is_copy",)), bytes_per_ns
 
 
+def page_migrations(evidence: Evidence) -> Candidate | None:
+    """A kernel that touches a page on the other side stalls until it has come, and so looks busy."""
+    migrates = evidence.graph.work.columns["migrates"]
+    if not migrates.any():
+        return None
+    rows = evidence.db.columns("diagnosis/findings/device.stalled_by_migrations")
+    stalled = evidence.for_activities(rows)["ns"]
+    edit = Edit(activities=np.where(migrates, 0, 1 - stalled / evidence.activity_ns.clip(1)))
+    if not evidence.worthwhile(saving := evidence.saving(edit)):
+        return None
+    return Candidate(
+        "page_migrations",
+        "Managed memory moves back and forth",
+        f"The driver moves pages of managed memory {rate(evidence, migrates.sum(), 'time')}, for "
+        f"{amount(evidence, evidence.activity_ns[migrates].sum())}. Whichever side touches a page waits for "
+        "it.",
+        "Keep that data on the GPU: touch it on the CPU less often, or allocate it with `cudaMalloc`. Where "
+        "it must move, send it whole and ahead of time with `cudaMemPrefetchAsync`.",
+        evidence.by_stack(evidence.graph.work.columns["stack_id"], stalled)
+        if stalled.any()
+        else "managed memory",
+        saving,
+        "If no page moved, and no kernel waited for one.",
+        edit,
+        Aim.KNOWN_FAULT,
+        "transfer",
+        "pages of managed memory move between the CPU and the GPU",
+    )
+
+
 def shared_gpu(evidence: Evidence) -> Candidate | None:
     if not evidence.has_device or (evidence.window.steps or 0) < 2:
         return None
@@ -107,7 +137,7 @@ def shared_gpu(evidence: Evidence) -> Candidate | None:
 
 def device_wait(evidence: Evidence) -> Candidate | None:
     lost = evidence.losses["device_wait"]
-    if lost < max(evidence.losses.values()) / 2 or not evidence.worthwhile(lost):
+    if lost < max(evidence.losses.values()) / 2 or not evidence.matters("device_wait"):
         return None
     gaps = evidence.device_waits
     summary = f"The GPU is idle for {amount(evidence, lost)} although its next work is already launched"
@@ -126,9 +156,9 @@ def device_wait(evidence: Evidence) -> Candidate | None:
             "Look outside this program's CPU code: another process on this GPU (see nvidia-smi), an event "
             "from another GPU, work missing from the trace, or on Windows the driver's batching of launches."
         )
-    basis = "The length of those pauses; an upper bound, not a replay."
+    where, basis = evidence.idle_in("device_wait"), "At most: if launched work always started at once."
     return Candidate(
-        "device_wait", "Idle with work queued", summary, fix, evidence.idle_in("device_wait"), lost, basis
+        "device_wait", "Idle with work queued", summary, fix, where, evidence.gain("device_wait"), basis
     )
 
 

@@ -1,5 +1,7 @@
 """The device waits on the other ranks of its job, or on what the framework does to keep them alike."""
 
+import re
+
 import numpy as np
 
 from whyidle.analyze.diagnosis import advice
@@ -8,6 +10,19 @@ from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, amount,
 from whyidle.analyze.events import intervals
 from whyidle.analyze.replay.edit import Edit
 from whyidle.analyze.storage.database import Array
+
+# Collectives within a model's layers, by their kernels' or ops' names. They grow with the batch, unlike
+# gradients.
+WITHIN_LAYERS = {
+    r"(?i)deep_ep|hybrid_ep|moeA2A|all_?to_?all": (
+        "These are all-to-all exchanges, as of tokens between experts. Keep each group of experts within one "
+        "machine, balance their load, and hide the exchange behind another micro-batch's computing."
+    ),
+    r"(?i)multimem_|(one|two)_?shot|cross_device_reduce|custom_a(r|ll)|userbuffers_|symm_mem": (
+        "These exchanges are usually those of tensor parallelism, in every layer. Split the model over fewer "
+        "GPUs if it fits, and run more copies of it instead."
+    ),
+}
 
 
 def communication(evidence: Evidence) -> Candidate | None:
@@ -24,13 +39,24 @@ def communication(evidence: Evidence) -> Candidate | None:
         "communication",
         "Waiting for other ranks",
         summary + " A collective also lasts as long as the slowest rank takes to arrive.",
-        f"{advice.choose(advice.EXCHANGE_LESS, evidence.software)} First see whether a rank is late: "
+        f"{_exchange_less(evidence, on_device)} First see whether a rank is late: "
         "`whyidle report` on a folder with every rank's trace says so.",
         evidence.by_stack(rows["stack_id"], rows["ns"]) if on_device else evidence.idle_in("communication"),
         evidence.gain("communication"),
         "If communication took no time, or was fully overlapped.",
         Edit.without("communication"),
     )
+
+
+def _exchange_less(evidence: Evidence, on_device: bool) -> str:
+    usual = advice.choose(advice.EXCHANGE_LESS, evidence.software)
+    if not on_device or "vllm" in evidence.software.audiences:
+        return usual
+    times = evidence.db.ask("diagnosis/findings/ranks.collective_names").fetchall()
+    for pattern, fix in WITHIN_LAYERS.items():
+        if sum(ns for name, ns in times if re.search(pattern, name)) > sum(ns for _, ns in times) / 2:
+            return fix
+    return usual
 
 
 def buffer_broadcast(evidence: Evidence) -> Candidate | None:

@@ -5,6 +5,12 @@
 SELECT coalesce(stack_id, -1) AS stack_id, count(*) AS calls, sum(end_ns - start_ns)::BIGINT AS ns
 FROM window_work WHERE class = 'collective' AND device = focus_device() GROUP BY ALL;
 
+-- name: collective_names
+SELECT concat_ws(' ', n.name, l.name), sum(end_ns - start_ns)
+FROM window_work JOIN work_names n USING (kind, name_id) LEFT JOIN stack_figures USING (stack_id)
+LEFT JOIN labels l ON l.label_id = op_label_id
+WHERE class = 'collective' AND device = focus_device() GROUP BY ALL;
+
 -- name: buffer_broadcasts
 -- As its forward pass begins, DDP packs the model's buffers, broadcasts them, and copies them back. That lasts
 -- from its first such op until the first op of the model's own.

@@ -9,7 +9,7 @@ from whyidle.analyze.diagnosis.places import TimeByStack
 from whyidle.analyze.replay.edit import Edit
 from whyidle.analyze.wording import count, duration
 
-# With this share of launches lacking their kernel, the recording needs mending.
+# With this share of the launches or of the time lacking its kernels, the recording needs mending.
 LOST_KERNEL_SHARE = 0.2
 # Warm-up is no trouble to a GPU that computes for this share of the time all the same.
 UNDISTURBED_SHARE = 0.85
@@ -20,9 +20,10 @@ SKIP_IT = "It happens once a run, so leave the first steps out of any timing or 
 
 
 def missing_device_events(evidence: Evidence) -> Candidate | None:
-    missing, launches = evidence.missing_launches
-    if not missing or missing < LOST_KERNEL_SHARE * launches:
+    missing = evidence.lost_launches
+    if not missing or max(missing / evidence.launches, evidence.unseen_share) < LOST_KERNEL_SHARE:
         return None
+    launches = evidence.launches
     return Candidate(
         "device_events_missing",
         "GPU events are missing",

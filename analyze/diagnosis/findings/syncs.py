@@ -70,6 +70,13 @@ FORMS = (
         "Keep the flag on the GPU (`bad |= x.isnan().any()`) and test it every 100 steps or so, or choose "
         "with `torch.where`.",
     ),
+    Form(
+        r"(Event|Stream)Query",
+        "a loop on `event.query()` or `stream.query()`",
+        "Take the loop out, and let the GPU do the waiting: work on one stream stays in order, and another "
+        "stream waits with `stream.wait_event(event)`. If the CPU needs the result, queue the next work "
+        "first.",
+    ),
     Form(r"aten::item|_local_scalar_dense", "`.item()` or `float(tensor)`", READ_SELDOM),
     Form(
         r"aten::copy_",

@@ -48,7 +48,7 @@ SELECT
     args."Collective name" AS collective, args."In msg nelems" AS elements_in, args."Out msg nelems" AS elements_out,
     args.dtype, args."Process Group Name" AS group_name, args."Group size" AS group_size
 FROM read_json($file, format = 'array', records = true, ignore_errors = true, maximum_object_size = $size,
-    columns = {
+    hive_partitioning = false, columns = {
         ph: 'VARCHAR', cat: 'VARCHAR', name: 'VARCHAR', pid: $id, tid: $id, ts: $time, dur: 'DOUBLE',
         args: 'STRUCT(correlation BIGINT, device INTEGER, stream BIGINT, bytes BIGINT, name VARCHAR, kind INTEGER,
             wait_on_stream BIGINT, wait_on_cuda_event_record_corr_id BIGINT,
