@@ -62,9 +62,10 @@ with jax.profiler.trace("own"):
     f(x)
 """
     folder = tmp_path / "capture"
-    run_as_plain(
+    done = run_as_plain(
         folder, [PYTHON, script(tmp_path, text)], "--warmup", 0, "--steps", 1000, env=ON_CPU, cwd=tmp_path
     )
+    assert (folder / "capture.json").exists(), done.stderr
     assert "own_profiler" in note_codes(folder)
 
 
