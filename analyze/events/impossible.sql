@@ -1,5 +1,5 @@
 -- Activities whose recorded end cannot be true. ROCm's tracer at times gives a kernel a duration of seconds.
--- Needs: raw_activities, raw_spans, label_of, labels, work_names. Changes: valid_activities, notices.
+-- Needs: raw_activities, raw_spans, label_of, labels, work_names. Makes: valid_activities without them, and a notice.
 
 -- name: suspects
 -- They are said to run on long after a blocking call has returned. That alone may be true, on another stream.

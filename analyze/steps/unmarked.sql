@@ -21,7 +21,7 @@ ORDER BY start_ns, span_id;
 
 -- name: host_calls
 -- With no device, the main thread's outermost ops stand in; lacking ops, its ranges.
-SELECT span_id, hash(name) AS token, role IN ('backward', 'input') OR contains(name, 'item') AS may_end_step
+SELECT span_id, hash(name) AS token, role IN ('backward', 'input') OR name = 'aten::item' AS may_end_step
 FROM host_spans JOIN labels USING (label_id)
 WHERE thread = main_thread() AND stack_id IN (SELECT stack_id FROM outermost_ops)
 ORDER BY start_ns, span_id;

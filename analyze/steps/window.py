@@ -56,7 +56,16 @@ class WindowFinder:
         # The host is at work from the start, as in a first step, while the device finishes earlier work.
         if (free := self.db.one("steps/window.end_of_backlog")) > start:
             after = f", after {duration(free)} in which the GPU seems to run work from before the recording"
-        self.db.ask("steps/window.single", start=max(start, free), end=self.length, host_start=start)
+        # Likewise it is done at its last record, though the device may go on.
+        last = self.spans.end.max(initial=0)
+        host_end = int(last) if start < last < self.length else self.length
+        self.db.ask(
+            "steps/window.single",
+            start=max(start, free),
+            end=self.length,
+            host_start=start,
+            host_end=host_end,
+        )
         description = f"the whole trace{after}; no steps were found"
         return _without_steps(max(start, free), self.length, "whole", description, start)
 
@@ -129,7 +138,7 @@ class WindowFinder:
     def _chosen(self, start: int, end: int) -> Window:
         if not 0 <= start < end:
             raise TraceError(f"the chosen window is empty. The trace runs from 0 to {duration(self.length)}.")
-        self.db.ask("steps/window.single", start=start, end=end, host_start=start)
+        self.db.ask("steps/window.single", start=start, end=end, host_start=start, host_end=end)
         return _without_steps(start, end, "chosen", f"from {duration(start)} to {duration(end)}, as chosen")
 
 

@@ -61,7 +61,8 @@ FROM ends WINDOW in_order AS (ORDER BY position) QUALIFY position > 0;
 
 -- name: single
 CREATE OR REPLACE TABLE periods AS
-SELECT 1 AS step, $start::BIGINT AS start_ns, $end::BIGINT AS end_ns, $host_start::BIGINT AS host_start_ns, $end::BIGINT AS host_end_ns;
+SELECT 1 AS step, $start::BIGINT AS start_ns, $end::BIGINT AS end_ns, $host_start::BIGINT AS host_start_ns,
+    $host_end::BIGINT AS host_end_ns;
 
 -- name: periods
 FROM periods ORDER BY step;

@@ -24,7 +24,7 @@ STATEMENTS = ("spans", "others", "call_stacks", "inputs", "grids", "collectives"
 
 class TorchReader:
     def __init__(self, db: Database) -> None:
-        self._db = db
+        self.db = db
         self._types = QUICK_TYPES
         self._contents: set[str] = set()
         db.ask(f"{SQL}.prepare")
@@ -47,7 +47,7 @@ class TorchReader:
 
     def finish(self, header: dict[str, Any]) -> int:
         """Returns how many names were repaired."""
-        db = self._db
+        db = self.db
         db.fact("format", "torch")
         _describe_run(db, header)
         skipped = dict(db.ask(f"{SQL}.skipped").fetchall())
@@ -70,8 +70,8 @@ class TorchReader:
         if not self._contents & {"spans", "activities"}:
             foreign.refuse_by_categories(skipped)
             raise TraceError(f"this is no torch.profiler, TensorFlow or JAX trace. Its events: {kinds}.")
-        self._db.warn("unknown_events", f"Events of kinds that whyidle does not read were left out: {kinds}.")
-        self._db.fact("other_accelerator", foreign.accelerator(skipped))
+        self.db.warn("unknown_events", f"Events of kinds that whyidle does not read were left out: {kinds}.")
+        self.db.fact("other_accelerator", foreign.accelerator(skipped))
 
 
 def _stage(cursor: DuckDBPyConnection, piece: Piece, types: dict[str, str]) -> set[str]:
