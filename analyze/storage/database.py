@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from importlib import resources
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import duckdb
 import numpy as np
@@ -59,45 +59,22 @@ def join(tables: list[Columns]) -> Columns:
     return {key: np.concatenate([table[key] for table in tables]) for key in tables[0]}
 
 
-class Database:
-    def __init__(self, threads: int | None = None) -> None:
-        self._folder = tempfile.TemporaryDirectory(prefix="whyidle-", ignore_cleanup_errors=True)
-        self.scratch = Path(self._folder.name)
-        self.threads = threads or min(usable_cores(), MAX_THREADS)
-        self.connection = duckdb.connect(
-            config={
-                "autoinstall_known_extensions": False,
-                "autoload_known_extensions": False,
-                "python_enable_replacements": False,
-                "threads": self.threads,
-                "memory_limit": f"{limits.MEMORY.value * max(self.threads, 2) // 2}B",
-                "temp_directory": str(self.scratch / "spill"),
-            }
-        )
-        self.connection.execute("SET enable_progress_bar = false")
-        self.run("storage/schema")
+class Session:
+    """A connection that runs the SQL files. Each thread needs its own."""
 
-    def close(self) -> None:
-        self.connection.close()
-        self._folder.cleanup()
+    # Parsing is slow, and a process may analyse many traces.
+    _parsed: ClassVar[dict[str, list[duckdb.Statement]]] = {}
 
-    @contextlib.contextmanager
-    def meanwhile(self, work: Callable[[], Row]) -> Iterator[Future[Row]]:
-        """Do array work beside the block's SQL, which seldom fills every core."""
-        with ThreadPoolExecutor(1) as pool:
-            future = pool.submit(work)
-            if self.threads == 1:
-                future.result()
-            yield future
-            future.result()
+    def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
+        self.connection = connection
 
     def run(self, topic: str) -> None:
         """Run all of `<topic>.sql`."""
-        self.connection.execute(script(topic))
+        self._execute(script(topic), {})
 
     def ask(self, name: str, /, **parameters: object) -> duckdb.DuckDBPyConnection:
-        """Run one named statement."""
-        return self.connection.execute(query(name), parameters)
+        """Run the statements of one name. The result is the last one's."""
+        return self._execute(query(name), parameters)
 
     def columns(self, name: str, /, **parameters: object) -> Columns:
         return dict(self.ask(name, **parameters).fetchnumpy())  # type: ignore[arg-type]
@@ -114,6 +91,62 @@ class Database:
         """The only value of a statement that gives one."""
         [(value,)] = self.ask(name, **parameters).fetchall()
         return value
+
+    def _execute(self, text: str, parameters: dict[str, object]) -> duckdb.DuckDBPyConnection:
+        if text not in self._parsed:
+            self._parsed[text] = self.connection.extract_statements(text)
+        for statement in self._parsed[text]:
+            self.connection.execute(
+                statement, {name: parameters[name] for name in statement.named_parameters}
+            )
+        return self.connection
+
+
+class Database(Session):
+    def __init__(self, threads: int | None = None) -> None:
+        self._folder = tempfile.TemporaryDirectory(prefix="whyidle-", ignore_cleanup_errors=True)
+        self.scratch = Path(self._folder.name)
+        self.threads = threads or min(usable_cores(), MAX_THREADS)
+        connection = duckdb.connect(
+            config={
+                "autoinstall_known_extensions": False,
+                "autoload_known_extensions": False,
+                "python_enable_replacements": False,
+                "threads": self.threads,
+                "async_threads": 0,
+                "memory_limit": f"{limits.MEMORY.value * max(self.threads, 2) // 2}B",
+                "temp_directory": str(self.scratch / "spill"),
+            }
+        )
+        super().__init__(connection)
+        self.connection.execute("SET enable_progress_bar = false")
+        self.run("storage/schema")
+
+    def close(self) -> None:
+        self.connection.close()
+        self._folder.cleanup()
+
+    @contextlib.contextmanager
+    def session(self) -> Iterator[Session]:
+        with self.connection.cursor() as cursor:
+            yield Session(cursor)
+
+    @contextlib.contextmanager
+    def threads_of_our_own(self) -> Iterator[None]:
+        """While sessions keep every core busy, DuckDB's own threads would only get in their way."""
+        self.connection.execute("SET threads = 1")
+        yield
+        self.connection.execute(f"SET threads = {self.threads}")
+
+    @contextlib.contextmanager
+    def meanwhile(self, work: Callable[[], Row]) -> Iterator[Future[Row]]:
+        """Do array work beside the block's SQL, which seldom fills every core."""
+        with ThreadPoolExecutor(1) as pool:
+            future = pool.submit(work)
+            if self.threads == 1:
+                future.result()
+            yield future
+            future.result()
 
     def publish(self, table: str) -> dict[str, Any]:
         """Return a one-row table of integers, and let later SQL read each column as `column()`.

@@ -2,14 +2,12 @@
 
 import itertools
 
-from duckdb import DuckDBPyConnection
-
 from whyidle.analyze.readers import xla
-from whyidle.analyze.readers.chrome.loading import GENERAL_TYPES, Piece, load
+from whyidle.analyze.readers.chrome.loading import GENERAL_TYPES, Loader, Piece
 from whyidle.analyze.readers.chrome.stream import EventStream
 from whyidle.analyze.readers.chrome.torch import TorchReader
 from whyidle.analyze.readers.source import Source
-from whyidle.analyze.storage.database import Database, query
+from whyidle.analyze.storage.database import Database, Session
 
 
 def read(db: Database, source: Source) -> None:
@@ -21,11 +19,11 @@ def read(db: Database, source: Source) -> None:
     db.ask("readers/chrome/read.prepare")
     if is_xla:
         db.ask("readers/chrome/read.prepare_xla")
-        load(db, arrays, _parse_xla)
+        Loader(db, _parse_xla, stream.mended).load(arrays)
         xla.read_events(db)
     else:
         reader = TorchReader(db)
-        load(db, arrays, reader.parse)
+        Loader(db, reader.parse, stream.mended).load(arrays)
         stream.repaired += reader.finish(stream.header)
     db.ask("readers/chrome/read.clean_up")
     if stream.header.get("simulated") is True:
@@ -33,10 +31,9 @@ def read(db: Database, source: Source) -> None:
     _warn_of_damage(db, stream)
 
 
-def _parse_xla(cursor: DuckDBPyConnection, piece: Piece) -> bool:
-    number = {"piece": piece.number}
-    cursor.execute(query("readers/chrome/read.xla_piece"), piece.parameters | GENERAL_TYPES | number)
-    return bool(cursor.execute(query("readers/chrome/read.xla_has_pairs"), number).fetchall()[0][0])
+def _parse_xla(session: Session, piece: Piece) -> bool:
+    session.ask("readers/chrome/read.xla_piece", piece=piece.number, **piece.parameters, **GENERAL_TYPES)
+    return bool(session.one("readers/chrome/read.xla_has_pairs", piece=piece.number))
 
 
 def _warn_of_damage(db: Database, stream: EventStream) -> None:

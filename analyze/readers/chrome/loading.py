@@ -1,68 +1,88 @@
 """Hands the pieces of a Chrome trace to DuckDB."""
 
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from duckdb import DuckDBPyConnection
+import duckdb
 
 from whyidle.analyze.readers.chrome.pairs import Pairing
-from whyidle.analyze.storage.database import Database
+from whyidle.analyze.storage import limits
+from whyidle.analyze.storage.database import Database, Session
 
 # Times since 1970 do not fit a double, and old traces have text for ids. The types that hold those are slow.
 QUICK_TYPES = {"time": "DOUBLE", "id": "BIGINT"}
 GENERAL_TYPES = {"time": "DECIMAL(24, 3)", "id": "VARCHAR"}
+# DuckDB's buffers are twice the largest event that it is to expect, and small ones are quicker.
+USUAL_EVENT_BYTES = 1 << 18
+# Each file has a fixed cost in DuckDB, and each thread holds the events of one.
+FILE_BYTES = 27 * limits.MB
 
 
 @dataclass
 class Piece:
     number: int
     file: Path
+    largest_event: int = USUAL_EVENT_BYTES
 
     @property
     def parameters(self) -> dict[str, object]:
-        return {"file": str(self.file), "size": max(self.file.stat().st_size, 1 << 20)}
+        return {"file": str(self.file), "size": self.largest_event}
 
 
 # Stores a piece's complete events, and returns whether it also has begin or end events.
-Parse = Callable[[DuckDBPyConnection, Piece], bool]
+Parse = Callable[[Session, Piece], bool]
 
 
-def load(db: Database, arrays: Iterable[bytes], parse: Parse) -> None:
-    with_pairs = _parse_all(db, enumerate(arrays), parse)
-    pairing = Pairing()
-    joined = pairing.pieces(piece.file.read_bytes() for piece in with_pairs)
-    _parse_all(db, zip((piece.number for piece in with_pairs), joined, strict=True), parse)
-    if pairing.unpaired:
-        db.warn(
-            "unclosed_ranges", f"{pairing.unpaired:,} event(s) lack their begin or end, and were left out."
-        )
+class Loader:
+    def __init__(self, db: Database, parse: Parse, mend: Callable[[bytes], bytes]) -> None:
+        self.db, self._parse, self._mend = db, parse, mend
+        self._with_pairs: list[Piece] = []
 
+    def load(self, arrays: Iterator[bytes]) -> None:
+        self._parse_all(self._gather(arrays))
+        pieces = sorted(self._with_pairs, key=lambda piece: piece.number)
+        pairing = Pairing()
+        for piece in pieces:
+            piece.largest_event += piece.file.write_bytes(pairing.join(self._mend(piece.file.read_bytes())))
+        self._parse_all(pieces)
+        if pairing.unpaired:
+            message = f"{pairing.unpaired:,} event(s) lack their begin or end, and were left out."
+            self.db.warn("unclosed_ranges", message)
 
-def _parse_all(db: Database, arrays: Iterable[tuple[int, bytes]], parse: Parse) -> list[Piece]:
-    """DuckDB parses an array on one thread, so several are parsed at once while the next is cut.
+    def _gather(self, arrays: Iterator[bytes]) -> Iterator[Piece]:
+        """Join the arrays, none of them empty, into files."""
+        for number, first in enumerate(arrays):
+            path = self.db.scratch / f"piece{number}.json"
+            with path.open("wb") as file:
+                file.write(memoryview(first)[:-1])
+                while file.tell() < FILE_BYTES and (array := next(arrays, None)):
+                    file.writelines([b",", memoryview(array)[1:-1]])
+                file.write(b"]")
+            yield Piece(number, path)
 
-    Returns the pieces with begin or end events, whose files are kept.
-    """
-    with_pairs = []
+    def _parse_all(self, pieces: Iterable[Piece]) -> None:
+        """DuckDB parses an array on one thread, so several are parsed at once while the next is cut."""
+        threads = self.db.threads
+        running: deque[Future[None]] = deque()
+        with self.db.threads_of_our_own(), ThreadPoolExecutor(threads) as pool:
+            for piece in pieces:
+                running.append(pool.submit(self._parse_one, piece))
+                if len(running) > threads or threads == 1:
+                    running.popleft().result()
+            for task in running:
+                task.result()
 
-    def parse_one(piece: Piece) -> None:
-        with db.connection.cursor() as cursor:
-            if parse(cursor, piece):
-                with_pairs.append(piece)
-            else:
-                piece.file.unlink()
-
-    running: deque[Future[None]] = deque()
-    with ThreadPoolExecutor(db.threads) as pool:
-        for number, array in arrays:
-            piece = Piece(number, db.scratch / f"piece{number}.json")
-            piece.file.write_bytes(array)
-            running.append(pool.submit(parse_one, piece))
-            if len(running) > db.threads or db.threads == 1:
-                running.popleft().result()
-        for task in running:
-            task.result()
-    return sorted(with_pairs, key=lambda piece: piece.number)
+    def _parse_one(self, piece: Piece) -> None:
+        with self.db.session() as session:
+            try:
+                has_pairs = self._parse(session, piece)
+            except duckdb.InvalidInputException:  # it is damaged, or has an event of unusual size
+                piece.largest_event += piece.file.write_bytes(self._mend(piece.file.read_bytes()))
+                has_pairs = self._parse(session, piece)
+        if has_pairs:
+            self._with_pairs.append(piece)
+        else:
+            piece.file.unlink()

@@ -1,7 +1,6 @@
 """Joins begin and end events into the complete events that profilers write. Converters often write pairs."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from typing import Any
 
@@ -23,11 +22,10 @@ class Pairing:
     def unpaired(self) -> int:
         return self._never_begun + sum(map(len, self._open.values()))
 
-    def pieces(self, pieces: Iterable[bytes]) -> Iterator[bytes]:
-        """For each array of events, in the file's order, an array of the pairs that end in it."""
-        for piece in pieces:
-            events = (event for event in DECODER.decode(piece) if isinstance(event, dict))
-            yield ENCODER.encode(list(filter(None, map(self._take, events))))
+    def join(self, array: bytes) -> bytes:
+        """The pairs that end in this array of events. Arrays must come in the file's order."""
+        events = (event for event in DECODER.decode(array) if isinstance(event, dict))
+        return ENCODER.encode(list(filter(None, map(self._take, events))))
 
     def _take(self, event: Event) -> Event | None:
         if event.get("ph") not in ("B", "E"):

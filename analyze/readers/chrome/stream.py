@@ -1,12 +1,13 @@
-"""Cuts a Chrome trace into pieces that are each a valid JSON array of events.
+"""Cuts a Chrome trace into pieces that are each a JSON array of events, and mends those that are damaged.
 
-A well-formed piece is only validated, never parsed, here. A damaged one is halved until the damage is alone.
+A well-formed piece is never parsed here. A damaged one is halved until the damage is alone.
 """
 
 import codecs
 import itertools
 import json
 import re
+import threading
 from collections.abc import Iterator
 from typing import Any
 
@@ -22,8 +23,7 @@ ARRAY_START = re.compile(rb'\A\s*\[|"traceEvents"\s*:\s*\[')
 # Quotes inside a valid string are escaped, so this matches no name. It may match within args: see _is_event.
 BETWEEN_OBJECTS = re.compile(rb'\}\s*,\s*(\{\s*"\w+"\s*:)')
 STARTS_WITH_PHASE = re.compile(rb'\{\s*"ph"\s*:')
-# Each piece has a fixed cost in DuckDB, and several are in memory at once.
-PIECE = 12 * limits.MB
+PIECE = 4 * limits.MB
 NEAR = 1 << 12
 BRACKETS_AS_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 ALL_BUT_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))
@@ -38,20 +38,28 @@ class EventStream:
         self.truncated = False
         self.trailing_text = False
         self._bare = False
+        self._counting = threading.Lock()  # pieces are mended by the threads that parse them
 
     def pieces(self) -> Iterator[bytes]:
+        """Only the last is checked. For the others, DuckDB's parser tells when `mended` is needed."""
         blocks = self._utf8_blocks()
-        pending = b""
+        pending, held = b"", b"[]"
         for block in itertools.chain([self._read_header(blocks)], blocks):
             if not (cut := _last_boundary(block)):
                 block, pending = pending + block, b""
                 cut = _last_boundary(block)
             if cut:
-                # One copy, since at this size copies cost as much as validation.
-                yield self._valid(b"".join((b"[", pending, memoryview(block)[: cut[0]], b"]")))
+                yield held
+                held = b"".join((b"[", pending, memoryview(block)[: cut[0]], b"]"))  # one copy only
             pending = block[cut[1] :] if cut else block
             limits.EVENT_SIZE.check(len(pending), "the size of one event")
-        yield self._read_end(pending.decode(errors="replace"))
+        with self._counting:
+            last = _joined([self._valid(held), self._read_end(pending.decode(errors="replace"))])
+        yield last
+
+    def mended(self, array: bytes) -> bytes:
+        with self._counting:
+            return self._valid(array)
 
     def _utf8_blocks(self) -> Iterator[bytes]:
         blocks = self.source.blocks(min(PIECE, limits.EVENT_SIZE.value // 2))
@@ -65,8 +73,7 @@ class EventStream:
             if start := ARRAY_START.search(text):
                 self._bare = not start[0].startswith(b'"')
                 if not self._bare:
-                    head = text[: start.start()].decode(errors="replace")
-                    self._read_members(head, head.find("{") + 1)
+                    self._read_head(text[: start.start()])
                 return text[start.end() :]
             limits.EVENT_SIZE.check(len(text), 'the text before any "traceEvents"')
         if b'"nodes"' in text:
@@ -75,6 +82,14 @@ class EventStream:
                 "Use the file from torch.profiler's export_chrome_trace, or record with `whyidle run`."
             )
         raise TraceError('this JSON file is no profiler trace, or ends early: it has no "traceEvents" list.')
+
+    def _read_head(self, head: bytes) -> None:
+        whole = head + b'"traceEvents": null}'
+        if _is_valid(whole):  # as it usually is, and the repair is slow
+            self.header |= json.loads(whole, parse_int=_whole)
+        else:
+            text = head.decode(errors="replace")
+            self._read_members(text, text.find("{") + 1)
 
     def _read_members(self, text: str, at: int) -> int:
         """Read top-level keys, and return where they end."""
@@ -106,8 +121,7 @@ class EventStream:
             return array
         events = array[1:-1]
         if cut := _first_boundary(events, len(events) // 2) or _first_boundary(events, 0):
-            halves = (self._valid(b"[" + half + b"]")[1:-1] for half in (events[: cut[0]], events[cut[1] :]))
-            return b"[" + b",".join(filter(None, halves)) + b"]"
+            return _joined([self._valid(b"[" + half + b"]") for half in (events[: cut[0]], events[cut[1] :])])
         text = events.decode(errors="replace")
         mended, at = self._mend(text)
         self.trailing_text |= at < len(text)
@@ -134,6 +148,10 @@ class EventStream:
             events.append(event)
             self.repaired += not _is_valid(text[start:at].encode()) or (last and "\ufffd" in text[start:at])
         return ",".join(events).encode(), at
+
+
+def _joined(arrays: list[bytes]) -> bytes:
+    return b"[" + b",".join(filter(None, (array[1:-1] for array in arrays))) + b"]"
 
 
 def _whole(digits: str) -> int | None:

@@ -3,12 +3,10 @@
 import re
 from typing import Any
 
-from duckdb import DuckDBPyConnection
-
 from whyidle.analyze.errors import TraceError
 from whyidle.analyze.readers import foreign
 from whyidle.analyze.readers.chrome.loading import GENERAL_TYPES, QUICK_TYPES, Piece
-from whyidle.analyze.storage.database import Database, query
+from whyidle.analyze.storage.database import Database, Session
 
 SQL = "readers/chrome/torch"
 SETTINGS = ("with_stack", "record_shapes", "profile_memory")
@@ -29,19 +27,19 @@ class TorchReader:
         self._contents: set[str] = set()
         db.ask(f"{SQL}.prepare")
 
-    def parse(self, cursor: DuckDBPyConnection, piece: Piece) -> bool:
+    def parse(self, session: Session, piece: Piece) -> bool:
         """Returns whether the piece has begin or end events."""
         types = self._types
-        contents = _stage(cursor, piece, types)
+        contents = _stage(session, piece, types)
         if "needs_general_types" in contents and types is QUICK_TYPES:
             self._types = GENERAL_TYPES
-            contents = _stage(cursor, piece, GENERAL_TYPES)
-        cursor.execute(query(f"{SQL}.names"))
+            contents = _stage(session, piece, GENERAL_TYPES)
+        session.ask(f"{SQL}.names")
         for name in ("pids", "activities"):
-            cursor.execute(query(f"{SQL}.{name}"), {"position": piece.number << 32})
+            session.ask(f"{SQL}.{name}", position=piece.number << 32)
         for name in STATEMENTS:
             if name in contents:
-                cursor.execute(query(f"{SQL}.{name}"))
+                session.ask(f"{SQL}.{name}")
         self._contents.update(contents)
         return "pairs" in contents
 
@@ -74,11 +72,11 @@ class TorchReader:
         self.db.fact("other_accelerator", foreign.accelerator(skipped))
 
 
-def _stage(cursor: DuckDBPyConnection, piece: Piece, types: dict[str, str]) -> set[str]:
+def _stage(session: Session, piece: Piece, types: dict[str, str]) -> set[str]:
     """Fill the table `piece`, and say what it holds."""
-    cursor.execute(query(f"{SQL}.piece"), piece.parameters | types)
-    [row] = cursor.execute(query(f"{SQL}.contents")).fetchall()
-    return {column[0] for column, holds in zip(cursor.description, row, strict=True) if holds}
+    session.ask(f"{SQL}.piece", **piece.parameters, **types)
+    [contents] = session.dicts(f"{SQL}.contents")
+    return {name for name, holds in contents.items() if holds}
 
 
 def _describe_devices(db: Database, listed: object) -> None:
