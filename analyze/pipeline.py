@@ -27,13 +27,17 @@ def run(db: Database, name: str, request: Request, progress: Progress) -> Report
     linked = events.link(db)
 
     progress("Finding causes", 0, 0)
+    db.make_room()
     host_work = host.follow(db, linked)
     window = steps.choose(db, linked, host_work, request.step, request.start_ns, request.end_ns)
+    db.make_room()
     attributed = attribution.attribute(db, linked, host_work, window)
     busiest = next((each for each in attributed.devices if each.device == linked.device), None)
 
     progress("Replaying", 0, 0)
+    db.make_room()
     recording = graph.build(db, host_work)
+    db.make_room()
     true = true_step.find(request.step_time_ns, linked.facts, window)
     has_input = linked.spans.has("input")
     with db.meanwhile(lambda: replay.predict(recording, window, attributed, true, has_input)) as predicting:
@@ -41,8 +45,10 @@ def run(db: Database, name: str, request: Request, progress: Progress) -> Report
     prediction = predicting.result()
     device_work.spread_over(prediction.program.duration_ns)
 
+    db.make_room()
     evidence = Evidence(db, linked, host_work, window, attributed, device_work, prediction)
     found = diagnosis.diagnose(evidence)
+    db.allow_all_memory()  # for the user's own queries, and for saving
     gpu = {"gpu": busiest.name} if busiest and busiest.name != "GPU" else {}
     return Report(
         schema=SCHEMA,

@@ -1,4 +1,4 @@
-"""Long traces, made by repeating real ones end to end."""
+"""Long traces, most of them made by repeating real ones end to end."""
 
 import gzip
 import json
@@ -71,6 +71,10 @@ class Inputs:
         return self._kept(
             "long.xplane.pb", lambda out: _tile_xplane(self.real("xla/tensorflow_8gpu.xplane.pb"), out)
         )
+
+    def steps(self, count: int) -> Path:
+        """A simulated loop of short steps, each with four launches and a sync."""
+        return self._kept(f"simulated-steps-{count}.json", lambda out: _write_steps(count, out))
 
     def batch(self) -> Path:
         def make(out: Path) -> None:
@@ -149,3 +153,24 @@ def _tile_xplane(source: Path, out: Path) -> None:
                             setattr(stat, kind, getattr(stat, kind) + stride)
                 body.append(_field(wire.LINE_OF_PLANE, b"".join(copies)))
             long.write(_field(wire.PLANE_OF_SPACE, b"".join(body)))
+
+
+def _write_steps(count: int, out: Path) -> None:
+    def event(cat: str, name: str, ts: int, dur: int, pid: int = 1, **args: int) -> dict[str, object]:
+        return {"ph": "X", "cat": cat, "name": name, "pid": pid, "tid": 1, "ts": ts, "dur": dur, "args": args}
+
+    events = []
+    for step in range(count):
+        start = 1000 + 200 * step
+        events.append(event("user_annotation", f"ProfilerStep#{step}", start, 200))
+        for op in range(4):
+            at, number = start + 40 * op, 5 * step + op
+            events += [
+                event("cpu_op", "aten::mm", at, 30),
+                event("cuda_runtime", "cudaLaunchKernel", at + 20, 5, correlation=number),
+                event("kernel", "gemm", at + 28, 20, pid=0, device=0, stream=7, correlation=number),
+            ]
+        events.append(
+            event("cuda_runtime", "cudaStreamSynchronize", start + 155, 15, correlation=5 * step + 4)
+        )
+    out.write_text(json.dumps({"simulated": True, "traceEvents": events}), encoding="utf-8")

@@ -16,7 +16,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from inputs import Inputs
+from inputs import BATCH_SIZE, Inputs
 
 ROOT = Path(__file__).resolve().parent.parent
 PARTS = Path(os.environ.get("WHYIDLE_TEST_PARTS", ROOT / ".parts"))
@@ -28,7 +28,8 @@ MEASURE = """
 import os, subprocess, sys, time
 began = time.perf_counter()
 _, status, usage = os.wait4(subprocess.Popen(sys.argv[1:], stdout=subprocess.DEVNULL).pid, 0)
-print(time.perf_counter() - began, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6)
+print(time.perf_counter() - began, usage.ru_utime + usage.ru_stime)
+print(usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6)
 sys.exit(status != 0)
 """
 
@@ -36,11 +37,12 @@ sys.exit(status != 0)
 @dataclass
 class Cost:
     seconds: float
+    cpu_seconds: float
     megabytes: float
 
 
 def measure(name: str, *command: object, runs: int = 3, before: Callable[[], object] = time.time) -> Cost:
-    """The median time and the highest peak memory."""
+    """The median times and the highest peak memory."""
     costs = []
     for _ in range(runs):
         before()
@@ -53,8 +55,9 @@ def measure(name: str, *command: object, runs: int = 3, before: Callable[[], obj
         if done.returncode:
             sys.exit(f"{name} failed:\n{done.stderr[-2000:]}")
         costs.append(Cost(*map(float, done.stdout.split())))
-    cost = Cost(statistics.median(c.seconds for c in costs), max(c.megabytes for c in costs))
-    print(f"{name:<58}{cost.seconds:8.2f} s {cost.megabytes:7.0f} MB", flush=True)
+    seconds, cpu = (statistics.median(getattr(c, key) for c in costs) for key in ("seconds", "cpu_seconds"))
+    cost = Cost(seconds, cpu, max(c.megabytes for c in costs))
+    print(f"{name:<58}{seconds:8.2f} s {cpu:8.2f} s of CPU {cost.megabytes:7.0f} MB", flush=True)
     return cost
 
 
@@ -94,12 +97,12 @@ class Benchmarks:
         return self.report("220 MB", self.medium, runs=5)
 
     def peers(self) -> None:
-        self.target("peak MB", self.base.megabytes, at_most=500)
+        self.target("peak MB", self.base.megabytes, at_most=400)
         # This ratio is near its target and a shared machine's speed drifts, so the two take turns.
         ratios = [
             self.peer("hta", runs=1).seconds / self.report("220 MB", self.medium).seconds for _ in range(5)
         ]
-        self.target("times faster, median of the turns", statistics.median(ratios), at_least=10)
+        self.target("times faster, median of the turns", statistics.median(ratios), at_least=12)
         self.target("times faster", self.peer("gpu_idle").seconds / self.base.seconds, at_least=1)
         self.target("times faster", self.peer("torch_tb", runs=1).seconds / self.base.seconds, at_least=1)
         self.target("times faster", self.json_load(self.medium).seconds / self.base.seconds, at_least=1)
@@ -117,8 +120,12 @@ class Benchmarks:
         base, plain = self.base, self.inputs.tiled("ddp_nccl_a100", 250)
         for name, trace in (("2.2 GB", plain), ("2.2 GB, gzip", self.inputs.compressed(plain))):
             cost = self.report(name, trace)
-            self.target("times the 220 MB time", cost.seconds / base.seconds, at_most=12)
-            self.target("peak MB", cost.megabytes, at_most=1500)
+            self.target("times the 220 MB time", cost.seconds / base.seconds, at_most=11)
+            self.target("peak MB", cost.megabytes, at_most=1000)
+
+    def steps(self) -> None:
+        few, many = (self.report(f"{n:,} short steps", self.inputs.steps(n)) for n in (5_000, 50_000))
+        self.target("times the CPU, for 10 times the steps", many.cpu_seconds / few.cpu_seconds, at_most=10)
 
     def stacks(self) -> None:
         trace = self.inputs.tiled("owlv2_h100", 4)
@@ -173,6 +180,7 @@ class Benchmarks:
             )
             for n in (1, 2)
         )
+        self.target("seconds a trace, with one job", one.seconds / BATCH_SIZE, at_most=0.3)
         self.target("times faster", one.seconds / two.seconds, at_least=1.7)
 
     def ranks(self) -> None:
@@ -180,7 +188,19 @@ class Benchmarks:
         self.target("times the time, for 8 times the ranks", many.seconds / few.seconds, at_most=9)
 
 
-CASES = ("peers", "html", "large", "stacks", "damaged", "nsys", "xplane", "startup", "batch", "ranks")
+CASES = (
+    "peers",
+    "html",
+    "large",
+    "steps",
+    "stacks",
+    "damaged",
+    "nsys",
+    "xplane",
+    "startup",
+    "batch",
+    "ranks",
+)
 
 
 def main() -> int:

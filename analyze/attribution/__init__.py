@@ -5,10 +5,8 @@ from dataclasses import dataclass
 from whyidle.analyze.attribution import idle, overhead, totals
 from whyidle.analyze.events import Events
 from whyidle.analyze.host import HostWork
-from whyidle.analyze.results import MAX_ROWS, Device, Op, Step, UnusedDevice, Window
+from whyidle.analyze.results import Device, Op, Step, UnusedDevice, Window
 from whyidle.analyze.storage.database import Array, Database
-
-OVERHEAD_TABLES = ("ops", "ranges", "modules", "functions", "api_calls")
 
 
 @dataclass
@@ -27,7 +25,7 @@ class Attribution:
 
 def attribute(db: Database, events: Events, host: HostWork, window: Window) -> Attribution:
     found = idle.find_causes(db, host, events.device)
-    overhead.measure(db, host.stacks, found.by_stack.sum(axis=0))
+    overhead.measure(db, events.spans, host.stacks, found.by_stack.sum(axis=0))
     db.run("storage/tables")
     parts = totals.part_times(db, "attribution/idle.device_parts")
     own = parts.get(-1 if events.device is None else events.device, {})
@@ -40,8 +38,5 @@ def attribute(db: Database, events: Events, host: HostWork, window: Window) -> A
         host_causes=totals.every_cause(own) if events.device is None else {},
         devices=devices,
         unused_devices=unused,
-        overhead={
-            table: db.rows(Op, "attribution/overhead.top", table=table, limit=MAX_ROWS)
-            for table in OVERHEAD_TABLES
-        },
+        overhead=overhead.costliest(db),
     )

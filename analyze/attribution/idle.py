@@ -39,7 +39,9 @@ def find_causes(db: Database, host: HostWork, busiest: int | None) -> Idle:
 
 
 def _explain(db: Database, host: HostWork, device: int, edges: Array) -> Idle:
-    parts = _cut(db.columns("attribution/idle.parts", device=device), edges)
+    parts = db.columns("attribution/idle.parts", device=device)
+    db.make_room()
+    parts = _cut(parts | {"pid": intervals.narrowed(parts["pid"])}, edges)
     parts["step"] = np.searchsorted(edges, parts["start_ns"], "right").astype(np.int32)
     idle = Idle(np.zeros((len(CAUSES), len(host.stacks.all)), np.int64))
     unseen = db.columns("events/unseen.intervals", device=device)
@@ -49,17 +51,14 @@ def _explain(db: Database, host: HostWork, device: int, edges: Array) -> Idle:
         is_unseen = parts["start_ns"] < reach[np.searchsorted(unseen["start_ns"], parts["start_ns"], "right")]
         parts["cause"][is_unseen], parts["stack_id"][is_unseen] = CAUSE_CODE["unknown"], -1
         idle.unseen_ns = int((parts["end_ns"] - parts["start_ns"])[is_unseen].sum())
-    runs = []
     for pieces in _with_causes(parts, host):
         if len(pieces["cause"]):
-            cell = pieces["cause"].astype(int) * len(host.stacks.all) + pieces["stack_id"] % len(
+            cell = pieces["cause"].astype(int) * len(host.stacks.all) + pieces["stack_id"].astype(int) % len(
                 host.stacks.all
             )
             np.add.at(idle.by_stack.reshape(-1), cell, pieces["end_ns"] - pieces["start_ns"])
-            runs.append(_runs(pieces))
-    if runs:
-        with db.showing("runs", join(runs)):
-            db.ask("attribution/idle.add_runs", device=device)
+            with db.showing("runs", _runs(pieces)):
+                db.ask("attribution/idle.add_runs", device=device)
     return idle
 
 

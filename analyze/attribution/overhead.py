@@ -1,16 +1,18 @@
 """Sums host, blocked, device and idle time up the tree of call stacks."""
 
 import re
+from collections import defaultdict
 
 import numpy as np
 
 from whyidle.analyze.events import intervals
-from whyidle.analyze.events.spans import LOWER_KINDS
+from whyidle.analyze.events.spans import LOWER_KINDS, Spans
 from whyidle.analyze.host.stacks import Stacks
+from whyidle.analyze.results import MAX_ROWS, Op
 from whyidle.analyze.storage.database import Array, Columns, Database
 
 
-def measure(db: Database, stacks: Stacks, idle: Array) -> None:
+def measure(db: Database, spans: Spans, stacks: Stacks, idle: Array) -> None:
     """Create the host overhead tables. `idle` is the idle time with each stack innermost."""
     size = len(stacks.all)
     rows = db.columns("attribution/overhead.by_stack")
@@ -19,14 +21,15 @@ def measure(db: Database, stacks: Stacks, idle: Array) -> None:
     total = {key: stacks.inclusive(own[key]) for key in ("blocked_ns", "device_ns", "idle_ns")}
     total["host_ns"] = np.maximum(own["ns"] - total["blocked_ns"], 0)
     parent = np.append(stacks.parent, -1)
-    total["cpu_ns"] = np.maximum(total["host_ns"] - stacks.inclusive(_asleep(db, stacks, own, parent)), 0)
-    forward = np.array([stack.forward.id if stack.forward else -1 for stack in stacks.all])
-    op = stacks.nearest(stacks.mask(lambda stack: stack.label.kind == "op"))
-    op = np.where(op >= 0, op, stacks.nearest(stacks.mask(lambda stack: stack.label.kind == "range")))
+    total["cpu_ns"] = np.maximum(
+        total["host_ns"] - stacks.inclusive(_asleep(db, spans, stacks, own, parent)), 0
+    )
+    op = stacks.nearest(stacks.labelled(lambda label: label.kind == "op"))
+    op = np.where(op >= 0, op, stacks.nearest(stacks.labelled(lambda label: label.kind == "range")))
     shared = {
         "stack_id": np.arange(size),
         "parent_id": parent,
-        "forward_id": forward,
+        "forward_id": stacks.forward,
         "label_id": np.append(stacks.label, -1),
         "op_label_id": np.append(stacks.label, -1)[op],
         "caller_label_id": np.append(stacks.label, -1)[_callers(stacks, parent)],
@@ -44,12 +47,12 @@ def measure(db: Database, stacks: Stacks, idle: Array) -> None:
         db.connection.register(name, {key: column[:-1] for key, column in columns.items()})
 
     # A launch call stays part of its op's own cost.
-    is_call = stacks.mask(lambda stack: stack.label.kind in LOWER_KINDS)
+    is_call = stacks.labelled(lambda label: label.kind in LOWER_KINDS)
     register("stack_figures", total, parent, is_call == is_call[parent])
     # A module also answers for its ops' backward pass, and its own time is all that is not in its submodules.
-    is_module = stacks.mask(lambda stack: stack.label.role == "module")
+    is_module = stacks.labelled(lambda label: label.role == "module")
     module = stacks.nearest(is_module)
-    owner = np.where(module < 0, forward, -1)
+    owner = np.where(module < 0, stacks.forward, -1)
     with_backward = {
         key: ns + stacks.inclusive(intervals.totals(owner, ns, size)) for key, ns in total.items()
     }
@@ -58,11 +61,31 @@ def measure(db: Database, stacks: Stacks, idle: Array) -> None:
     db.ask("attribution/overhead.prepare")
 
 
-def _asleep(db: Database, stacks: Stacks, own: Columns, parent: Array) -> Array:
+def costliest(db: Database) -> dict[str, list[Op]]:
+    """The first rows of each table."""
+    rows: dict[str, list[Op]] = defaultdict(list)
+    for row in db.dicts("attribution/overhead.top", limit=MAX_ROWS):
+        rows[row.pop("kind")].append(Op(**row))
+    tables = {
+        "ranges": rows["range"],
+        "modules": rows["module"],
+        "functions": rows["function"],
+        "api_calls": rows["api"],
+    }
+    return {"ops": list(rows["op"] or rows["range"] or rows["api"]), **tables}
+
+
+def _asleep(db: Database, spans: Spans, stacks: Stacks, own: Columns, parent: Array) -> Array:
     """Each stack's own time in which its thread sleeps, or waits for something other than the GPU."""
     size = len(stacks.all)
-    sleeps = np.zeros(size, bool)
-    sleeps[db.columns("attribution/overhead.asleep")["stack_id"]] = True
+    sleeps = np.append(
+        np.isin(stacks.label, db.columns("attribution/overhead.waiting_labels")["label_id"]), False
+    )
+    # A thread that fell asleep before the recording has no record of the call that it sleeps in: its
+    # innermost frame lasts throughout, and calls nothing.
+    if any(label.kind == "python" for label in spans.labels):
+        lasting = db.columns("attribution/overhead.lasting_frames")["span_id"]
+        sleeps[spans.stack[np.setdiff1d(lasting, spans.parent[np.isin(spans.parent, lasting)])]] = True
     # A wait within a call to the driver is already counted, as blocked time.
     sleeps &= ~stacks.under(stacks.labelled(lambda label: label.kind == "api"))
     return np.asarray(sleeps * np.maximum(own["ns"] - intervals.totals(parent, own["ns"], size), 0))

@@ -17,14 +17,12 @@ UNION ALL
 SELECT stack_id, 0, 0, 0, sum(end_ns - start_ns)::BIGINT FROM work
 WHERE launch_start_ns >= host_start() AND launch_start_ns < host_end() GROUP BY ALL;
 
--- name: asleep
--- The stacks whose own time is not work. A thread that fell asleep before the recording has no record of the
--- call that it sleeps in: its innermost frame lasts throughout, and calls nothing.
-SELECT DISTINCT stack_id FROM host_spans WHERE label_id IN (SELECT label_id FROM labels WHERE is_waiting(role, name))
-UNION
-SELECT stack_id FROM host_spans JOIN threads USING (thread) JOIN labels USING (label_id)
-WHERE kind = 'python' AND NOT is_main AND overlap(start_ns, end_ns, host_start(), host_end()) >= 0.99 * (host_end() - host_start())
-    AND span_id NOT IN (SELECT parent_id FROM host_spans);
+-- name: waiting_labels
+SELECT label_id FROM labels WHERE is_waiting(role, name);
+
+-- name: lasting_frames
+SELECT span_id FROM host_spans JOIN threads USING (thread) JOIN labels USING (label_id)
+WHERE kind = 'python' AND NOT is_main AND overlap(start_ns, end_ns, host_start(), host_end()) >= 0.99 * (host_end() - host_start());
 
 -- name: prepare
 CREATE VIEW stacks AS
@@ -77,4 +75,5 @@ WHERE kind = (SELECT kind FROM overhead WHERE kind IN ('op', 'range', 'api')
               ORDER BY list_position(['op', 'range', 'api'], kind) LIMIT 1);
 
 -- name: top
-FROM query_table($table) ORDER BY self_cpu_ns DESC, name LIMIT $limit;
+FROM overhead QUALIFY row_number() OVER (PARTITION BY kind ORDER BY self_cpu_ns DESC, name) <= $limit
+ORDER BY self_cpu_ns DESC, name;

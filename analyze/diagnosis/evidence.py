@@ -149,15 +149,20 @@ class Evidence:
     @cached_property
     def segment_ns(self) -> Array:
         """How long each segment of the host's timeline lasts within the steps, its waits included."""
-        lengths = segment_lengths(self.graph, slice(0, len(self.foreground.cause))).astype(np.float32)
-        correction = self.program.replay.base.segments
-        return lengths if correction is None else lengths * correction
+        lengths = np.empty(len(self.foreground.cause), np.float32)
+        for part in intervals.batches(len(lengths)):
+            lengths[part] = segment_lengths(self.graph, part) * self.program.replay.base.host_factor(
+                self.graph, part
+            )
+        return lengths
 
     @cached_property
     def host_by_stack(self) -> Array:
         """The host's time with each stack innermost."""
-        size = len(self.stacks.all)
-        return np.bincount(self.foreground.stack % size, self.segment_ns, size).astype(np.int64)
+        sums = np.zeros(len(self.stacks.all) + 1)
+        for part in intervals.batches(len(self.segment_ns)):
+            sums += np.bincount(self.foreground.stack[part].astype(int) + 1, self.segment_ns[part], len(sums))
+        return np.append(sums[1:-1], sums[0]).astype(np.int64)
 
     @cached_property
     def activity_ns(self) -> Array:
@@ -181,6 +186,11 @@ class Evidence:
         """In the window."""
         rows = self.db.columns("diagnosis/evidence.calls_by_stack")
         return intervals.totals(rows["stack_id"], rows["calls"], len(self.stacks.all))
+
+    def host_ns(self, segments: Array) -> float:
+        """The length of the marked segments."""
+        parts = intervals.batches(len(segments))
+        return sum(float(self.segment_ns[part][segments[part]].sum()) for part in parts)
 
     def calls(self, marked: Array) -> int:
         return int(self.calls_by_stack[marked].sum())

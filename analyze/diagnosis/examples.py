@@ -21,7 +21,7 @@ def find(evidence: Evidence, where: TimeByStack | str, part: str | None) -> Stre
         return longest("idle", cause=part)
     if part in ON_THE_GPU and (work := longest("work", stack=where.heaviest.id)):
         return work
-    named = where.common_path()[-1:]
+    named = where.common_path[-1:]
     caller = next((stack for stack in where.heaviest.path() if stack.label in named), None)
     call = longest("call", stack=caller.id) if caller else None
     step_ns = evidence.window.duration_ns / (evidence.window.steps or 1)

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -148,15 +149,19 @@ class TimeByStack:
                 callees[names[at - 1] if at else ""] += weight
         return next((callee for callee, ns in callees.most_common(1) if ns >= PLACE_SHARE * self.total), None)
 
+    @cached_property
     def common_path(self) -> list[Label]:
         """The calls that each hold a large share of the time."""
         within: Counter[Label] = Counter()
-        for path, weight in self.paths:
-            for label in set(path):
+        for whole, weight in self.paths:
+            for label in set(whole):
                 within[label] += weight
         enough = PLACE_SHARE * self.total
         large = {label for label, ns in within.items() if ns >= enough and not _is_plumbing(label)}
-        paths = [([label for label in path if label in large], weight) for path, weight in self.paths]
+        distinct: Counter[tuple[Label, ...]] = Counter()
+        for whole, weight in self.paths:
+            distinct[tuple(label for label in whole if label in large)] += weight
+        paths = list(distinct.items())
         common: list[Label] = []
         while paths := [(path, weight) for path, weight in paths if len(path) > len(common)]:
             following: Counter[Label] = Counter()
@@ -174,7 +179,7 @@ class TimeByStack:
 
         Unless the trace has `exact_lines`, a top level's line is only where it was as the profiler started.
         """
-        path = self.common_path()
+        path = self.common_path
 
         def last(test: Callable[[Label], bool], among: list[Label]) -> str | None:
             return next((_tidy(label.name) for label in reversed(among) if test(label)), None)

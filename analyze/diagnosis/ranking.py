@@ -7,6 +7,7 @@ import numpy as np
 from whyidle.analyze.diagnosis import examples, lines
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate
+from whyidle.analyze.events import intervals
 from whyidle.analyze.parts import CAUSES
 from whyidle.analyze.results import Finding, Place
 from whyidle.analyze.storage.database import Array
@@ -92,7 +93,7 @@ def _unexplained(evidence: Evidence, found: list[Ranked]) -> list[Ranked]:
     kept: list[tuple[Ranked, Array | None]] = []
     for each in sorted(found, key=lambda each: (-each.candidate.aim, -each.finding.saving_ns)):
         claim = _claim(evidence, each.candidate)
-        if claim is not None and (claimed := evidence.segment_ns[claim].sum()):
+        if claim is not None and (claimed := evidence.host_ns(claim)):
             covered, gained = np.zeros(len(claim), bool), 0
             for closer, theirs in kept:
                 if (
@@ -102,7 +103,7 @@ def _unexplained(evidence: Evidence, found: list[Ranked]) -> list[Ranked]:
                 ):
                     covered |= theirs
                     gained += closer.finding.saving_ns
-            share = evidence.segment_ns[claim & covered].sum() / claimed
+            share = evidence.host_ns(claim & covered) / claimed
             if share >= EXPLAINED_SHARE and gained >= EXPLAINED_SHARE * each.finding.saving_ns:
                 continue
         kept.append((each, None if each.candidate.is_alternative else claim))
@@ -111,7 +112,10 @@ def _unexplained(evidence: Evidence, found: list[Ranked]) -> list[Ranked]:
 
 def _claim(evidence: Evidence, candidate: Candidate) -> Array | None:
     """The segments of the host's timeline that its fix would remove, or mostly remove."""
-    return None if candidate.edit is None else candidate.edit.host_factor(evidence.graph) < 0.5
+    if candidate.edit is None:
+        return None
+    parts = intervals.batches(len(evidence.foreground.cause))
+    return np.concatenate([candidate.edit.host_factor(evidence.graph, part) < 0.5 for part in parts])
 
 
 def _finding(evidence: Evidence, candidate: Candidate) -> Finding:

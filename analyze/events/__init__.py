@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from whyidle.analyze.errors import TraceError
-from whyidle.analyze.events import labels, polling
+from whyidle.analyze.events import first_calls, labels, polling
 from whyidle.analyze.events.spans import Spans
 from whyidle.analyze.storage.database import Database
 
@@ -43,7 +43,7 @@ def link(db: Database) -> Events:
     with db.meanwhile(spans.prepare_leaves):
         db.run("events/launches")
         _find_waits(db, spans)
-        db.run("events/first_calls")
+        first_calls.find(db, spans)
     db.ask("events/gaps.prepare")
     focus = db.publish("focus")
     db.ask("events/unseen.backlog")

@@ -52,13 +52,23 @@ def innermost(starts: Array, ends: Array, parent: Array, times: Array) -> Array:
 
 
 def sum_over_ancestors(parent: Array, values: Array) -> Array:
-    """Each node's value plus those of all its ancestors, in log(depth) passes."""
-    total = np.append(values, values.dtype.type(0))
-    jump = np.append(parent, np.int32(-1))
-    while jump.max() >= 0:
-        total += total.take(jump)
-        jump = jump.take(jump)
+    """Each node's value plus those of all its ancestors. A parent comes before its children."""
+    total = np.zeros(len(values) + 1, values.dtype)
+    for part in batches(len(values)):
+        # Parents in earlier batches are finished, and those in this one still read 0.
+        sums = np.append(values[part] + total[parent[part]], total[-1:])
+        jump = np.append(np.maximum(parent[part] - part.start, -1), np.int32(-1)).astype(np.intp)
+        while jump.max() >= 0:  # each pass doubles the number of ancestors that are counted
+            sums += sums.take(jump)
+            jump = jump.take(jump)
+        total[part] = sums[:-1]
     return total[:-1]
+
+
+def narrowed(values: Array) -> Array:
+    """In the smallest type of signed integer that holds them."""
+    largest = max(int(values.max(initial=0)), -int(values.min(initial=0)))
+    return values.astype(np.min_scalar_type(-largest - 1), copy=False)
 
 
 def scramble(values: Array) -> Array:

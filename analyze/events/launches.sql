@@ -3,9 +3,9 @@
 -- Makes: calls, work, queue_depth, lost_launches, and the one-row table focus.
 
 CREATE TABLE calls AS
-SELECT span_id, s.thread, pid, label_id, role, stack_id, start_ns, end_ns, nullif(link, -1) AS correlation,
+SELECT span_id, t.thread, pid, l.label_id, role, stack_id, start_ns, end_ns, nullif(link, -1)::BIGINT AS correlation,
     outermost_call = span_id AS outermost
-FROM host_spans s JOIN labels USING (label_id) JOIN threads USING (thread)
+FROM host_spans JOIN labels l USING (label_id) JOIN threads t USING (thread)
 WHERE kind = 'api';
 
 -- Links go by correlation id, and by process where the format has one. The outermost call is the launch.

@@ -1,15 +1,18 @@
 """Nests the host's spans, and gives each its call stack."""
 
+import bisect
 from dataclasses import dataclass
 
 import numpy as np
 
-from whyidle.analyze.events import intervals
+from whyidle.analyze.events import intervals, order
 from whyidle.analyze.storage.database import Array, Database
 
 # Kinds that lie below the program's own spans. They nest among themselves first, and then under whatever
 # holds their middle, because they come from another clock and may stick out of their op.
 LOWER_KINDS = ("api", "os", "overhead")
+# Of two spans with the same times, the one of the earlier kind is the caller.
+KINDS = ("python", "range", "op", *LOWER_KINDS)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -24,12 +27,13 @@ class Spans:
 
     def __init__(self, db: Database) -> None:
         self.labels = db.rows(Label, "events/valid.labels")
-        columns = db.columns("events/valid.spans")
+        kinds = [label.kind for label in self.labels]
+        kind_of = np.array([KINDS.index(kind) for kind in kinds], np.int8)
+        columns, self._layer = order.fetch(db, kind_of, np.isin(kinds, LOWER_KINDS))
         self.thread: Array = columns["thread"]
         self.label: Array = columns["label_id"]
         self.start: Array = columns["start_ns"]
         self.end: Array = columns["end_ns"]
-        self._layer = self.thread * 2 + self.where(kinds=LOWER_KINDS)
         self._ready: dict[int, tuple[Array, Array]] = {}
         self.parent = np.full(len(self.start), -1, np.int32)
         self.outermost_call = np.arange(len(self.start), dtype=np.int32)
@@ -37,13 +41,11 @@ class Spans:
             self._nest(thread)
         self.forward = self._forward_ops(columns["link"])
         self.stack, self.example = self._number_stacks()
-        duration = self.end - self.start
         columns |= {
-            "span_id": np.arange(len(duration), dtype=np.int32),
+            "span_id": np.arange(len(self.start), dtype=np.int32),
             "parent_id": self.parent,
             "stack_id": self.stack,
             "outermost_call": self.outermost_call,
-            "self_ns": duration - intervals.totals(self.parent, duration, len(duration) + 1)[:-1],
         }
         db.connection.register("host_spans", columns)
         db.connection.register("communicating_stacks", {"stack_id": self.communicating_stacks()})
@@ -67,8 +69,9 @@ class Spans:
         return matches[self.label]
 
     def layers(self, thread: int) -> tuple[slice, slice]:
-        keys = np.arange(2 * thread, 2 * thread + 3, dtype=self._layer.dtype)
-        first, middle, last = np.searchsorted(self._layer, keys).tolist()
+        first, middle, last = (
+            bisect.bisect_left(self._layer, 2 * thread + each, key=int) for each in range(3)
+        )
         return slice(first, middle), slice(middle, last)
 
     def innermost(self, layer: slice, times: Array) -> Array:
@@ -129,15 +132,17 @@ class Spans:
     def _number_stacks(self) -> tuple[Array, Array]:
         """Number the distinct call paths, callers first. Returns each span's, and one span of each."""
         depth = intervals.sum_over_ancestors(self.parent, np.ones(len(self.parent), np.int32))
-        steps = intervals.scramble(self.label.astype(np.int64) << 32 | depth)
+        steps = np.empty(len(depth), np.uint64)
+        for part in intervals.batches(len(depth)):
+            steps[part] = intervals.scramble(self.label[part].astype(np.int64) << 32 | depth[part])
         path = intervals.sum_over_ancestors(self.parent, steps)
         if len(self.forward["backward"]):  # the same backward op for another module is another place
             steps[self.forward["backward"]] += intervals.scramble(path[self.forward["forward"]])
             path = intervals.sum_over_ancestors(self.parent, steps)
         del steps
         distinct = np.unique(path)
-        stack = np.searchsorted(distinct, path).astype(np.int32)
+        stack = intervals.last_until(distinct, path)
         example = np.empty(len(distinct), np.int64)
-        example[stack] = np.arange(len(stack))
-        order = np.argsort(depth[example], kind="stable")
-        return np.argsort(order).astype(np.int32)[stack], example[order]
+        example[stack] = np.arange(len(stack), dtype=np.int32)
+        by_depth = np.argsort(depth[example], kind="stable")
+        return np.argsort(by_depth).astype(np.int32)[stack], example[by_depth]

@@ -45,7 +45,7 @@ FROM (
 CREATE VIEW valid_spans AS
 SELECT coalesce(thread, (SELECT first(thread ORDER BY weight DESC, thread) FROM threads WHERE is_main)) AS thread,
     label_id, start_ns - origin_ns() AS start_ns, end_ns - origin_ns() AS end_ns,
-    correlation, sequence, serial
+    correlation, sequence, serial, raw_spans.rowid AS row_id
 FROM raw_spans JOIN label_of USING (kind, name_id) LEFT JOIN threads USING (pid, tid)
 WHERE is_valid(start_ns, end_ns) AND EXISTS (FROM threads);
 
@@ -55,14 +55,15 @@ SELECT name, kind::VARCHAR AS kind, role FROM labels ORDER BY label_id;
 -- name: threads
 SELECT thread, pid, is_main FROM threads ORDER BY thread;
 
+-- name: rows
+SELECT coalesce(max(rowid) + 1, 0) FROM raw_spans;
+
 -- name: spans
--- By thread, with driver and OS calls after the program's own spans, and callers before callees.
 -- Step marks begin and end in the middle of other calls, so they are no part of a call stack.
-SELECT thread, label_id, start_ns, end_ns,
-    coalesce(CASE WHEN kind = 'api' THEN correlation ELSE sequence END, -1) AS link
+SELECT thread, label_id, start_ns, end_ns, coalesce(CASE WHEN kind = 'api' THEN correlation ELSE sequence END, -1) AS link,
+    coalesce(serial, 9e18::BIGINT) AS serial
 FROM valid_spans JOIN labels USING (label_id)
-WHERE role <> 'step'
-ORDER BY thread * 2 + (kind >= 'api'::span_kind)::INTEGER, start_ns, end_ns DESC, kind, serial, label_id, link;
+WHERE role <> 'step' AND row_id >= $first AND row_id < $last;
 
 -- name: facts
 SELECT key, value FROM raw_facts ORDER BY rowid;

@@ -52,15 +52,15 @@ class Stacks:
         self.root = Stack(-1, Label("(no record)", "", ""))
         self._labels = spans.labels
         self.has_ops = any(label.kind == "op" for label in spans.labels)
-        self.parent: Array = np.append(spans.stack, np.int32(-1))[spans.parent[spans.example]]
-        self.label: Array = spans.label[spans.example]
+        self.parent: Array = spans.stack_parents()
+        self.label: Array = spans.label[spans.example].astype(np.int32)
         self.all = [self.root] * (len(self.parent) + 1)
         for number, (parent, label) in enumerate(zip(self.parent.tolist(), self.label.tolist(), strict=True)):
             self.all[number] = _call(self.all[parent], spans.labels[label], number)
-        forward = np.full(len(self.parent), -1)
-        forward[spans.stack[spans.forward["backward"]]] = spans.stack[spans.forward["forward"]]
-        for number in np.flatnonzero(forward >= 0).tolist():
-            self.all[number].forward = self.all[forward[number]]
+        self.forward = np.full(len(self.all), -1)  # for a backward op, the stack of its forward op
+        self.forward[spans.stack[spans.forward["backward"]]] = spans.stack[spans.forward["forward"]]
+        for number in np.flatnonzero(self.forward >= 0).tolist():
+            self.all[number].forward = self.all[self.forward[number]]
         self.op = np.array([stack.op for stack in self.all], np.int32)
         self.may_be_waiting = self.mask(lambda stack: stack.may_be_waiting)
 
@@ -82,16 +82,12 @@ class Stacks:
 
     def nearest(self, wanted: Array) -> Array:
         """For each stack, the innermost wanted one among itself and its callers, or -1."""
-        found = np.append(np.where(wanted[:-1], np.arange(len(self.parent)), self.parent), -1)
-        while ((further := found[found]) != found).any():
-            found = further
-        return found
+        return intervals.nearest(self.parent, wanted[:-1])
 
     @cached_property
     def forward_op(self) -> Array:
         """For each stack within a backward op, the stack of its forward op; else -1."""
-        own = np.array([stack.forward.id if stack.forward else -1 for stack in self.all])
-        return np.asarray(own[self.nearest(own >= 0)])
+        return np.asarray(self.forward[self.nearest(self.forward >= 0)])
 
     def with_backward(self, marked: Array) -> Array:
         """The marked stacks, all that they call, and the backward pass of those ops."""

@@ -32,7 +32,6 @@ class Timelines:
         self._rules = rules
         self._threads = db.dicts("events/valid.threads")
         self._launching = {thread for (thread,) in db.ask("host/timeline.launching_threads").fetchall()}
-        self._stack_of = np.append(spans.stack, np.int32(-1))
         special = db.columns("host/timeline.call_causes")
         self._cause_of = np.full(len(spans.stack) + 1, -1, np.int8)
         self._cause_of[special["span_id"]] = [CAUSE_CODE[cause] for cause in special["cause"]]
@@ -65,8 +64,11 @@ class Timelines:
             self._foregrounds[pid] = self._judge(main, times, span)
         return self._foregrounds[pid]
 
+    def _stack_of(self, span: Array) -> Array:
+        return intervals.narrowed(np.append(self._spans.stack, np.int32(-1)))[span]
+
     def _may_be_waiting(self, span: Array) -> Array:
-        return self._stacks.may_be_waiting[self._stack_of[span]]
+        return self._stacks.may_be_waiting[self._stack_of(span)]
 
     def _at_work(self, threads: list[int]) -> tuple[Array, Array]:
         """Several threads as one; where they overlap, the segment that began first goes on."""
@@ -86,7 +88,7 @@ class Timelines:
         return times, np.where(has_begun, np.append(span[order], np.int32(-1))[first_open], np.int32(-1))
 
     def _judge(self, thread: int, times: Array, span: Array) -> Timeline:
-        spans, stack = self._spans, self._stack_of[span]
+        spans, stack = self._spans, self._stack_of(span)
         cause = self._rules.judge(times, stack, self._cause_of[span])
         # Python frames that are recorded while torch compiles may end too late, and so hide its range from
         # the stacks within. Time says what nesting does not.

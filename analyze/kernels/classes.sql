@@ -26,44 +26,59 @@ CREATE MACRO precision_of(name) AS CASE
 END;
 
 CREATE TABLE kernel_kinds AS
-SELECT kind, name_id, stack_id, l.name AS op,
-    CASE
-        WHEN class <> 'compute' THEN class::VARCHAR
-        -- A convolution, or fused attention, may be run by kernels that are made for matrix products.
-        WHEN coalesce(category_of(short_name), 'matmul') = 'matmul' AND category_of(l.name) IN ('convolution', 'attention')
-            THEN category_of(l.name)
-        ELSE coalesce(category_of(short_name), category_of(l.name), 'other')
-    END::category AS category,
-    CASE WHEN category IN ('matmul', 'convolution', 'attention') THEN precision_of(short_name) END AS precision,
-    like_(short_name, '(?i)softmax') AND NOT like_(n.name || coalesce(l.name, ''), '(?i)log_?softmax|^triton') AS is_softmax,
+WITH launched AS MATERIALIZED (
+    SELECT w.*, n.name, short_name, l.name AS op
+    FROM (
+        -- `own_ns` is the compute time that no earlier kernel covers, so that it adds up to the device's.
+        SELECT kind, name_id, class, coalesce(stack_id, -1) AS stack_id, sum(end_ns - start_ns) AS ns,
+            sum(if(class = 'compute', overlap(greatest(start_ns, compute_until_ns), end_ns, window_start(), window_end()), 0)) AS own_ns
+        FROM window_work WHERE device = focus_device() GROUP BY ALL
+    ) w
+    JOIN work_names n USING (kind, name_id)
+    LEFT JOIN (SELECT stack_id, op_label_id FROM stack_figures) USING (stack_id)
+    LEFT JOIN labels l ON l.label_id = op_label_id AND l.kind = 'op'
+),
+-- The rules are slow to plan and to run, so they stand here once, for each distinct name.
+meanings AS MATERIALIZED (
+    SELECT name, category_of(name) AS category, precision_of(name) AS precision
+    FROM (SELECT short_name AS name FROM launched UNION SELECT op FROM launched)
+),
+categorised AS (
+    SELECT l.*, of_kernel.precision,
+        CASE
+            WHEN class <> 'compute' THEN class::VARCHAR
+            -- A convolution, or fused attention, may be run by kernels that are made for matrix products.
+            WHEN coalesce(of_kernel.category, 'matmul') = 'matmul' AND of_op.category IN ('convolution', 'attention')
+                THEN of_op.category
+            ELSE coalesce(of_kernel.category, of_op.category, 'other')
+        END::category AS category
+    FROM launched l LEFT JOIN meanings of_kernel ON of_kernel.name = short_name LEFT JOIN meanings of_op ON of_op.name = op
+)
+SELECT kind, name_id, stack_id, op, category, ns, own_ns,
+    CASE WHEN category IN ('matmul', 'convolution', 'attention') THEN precision END AS precision,
+    contains(lower(short_name), 'softmax') AND NOT like_(lower(name || coalesce(op, '')), 'log_?softmax|^triton') AS is_softmax,
     -- Such kernels are a compiler's or an optimizer's, and so are fused already.
     like_(short_name, '^triton_|multi_tensor_apply|fus(ed|ion)') AS is_fused
-FROM (SELECT DISTINCT kind, name_id, class, coalesce(stack_id, -1) AS stack_id FROM window_work WHERE device = focus_device())
-JOIN work_names n USING (kind, name_id)
-LEFT JOIN (SELECT stack_id, op_label_id FROM stack_figures) USING (stack_id)
-LEFT JOIN labels l ON l.label_id = op_label_id AND l.kind = 'op';
+FROM categorised;
 
--- `own_ns` is the compute time that no earlier kernel covers, so that it adds up to the device's.
 CREATE VIEW classified AS
-SELECT *, if(class = 'compute', overlap(greatest(start_ns, compute_until_ns), end_ns, window_start(), window_end()), 0) AS own_ns
+SELECT * EXCLUDE (ns, own_ns)
 FROM (SELECT * REPLACE (coalesce(stack_id, -1) AS stack_id) FROM window_work WHERE device = focus_device())
 JOIN kernel_kinds USING (kind, name_id, stack_id);
 
 -- name: by_class_and_phase
 SELECT category::VARCHAR, coalesce(phase, 'other'), sum(own_ns)::BIGINT
-FROM classified LEFT JOIN stack_owners USING (stack_id) WHERE own_ns > 0 GROUP BY ALL ORDER BY ALL;
+FROM kernel_kinds LEFT JOIN stack_owners USING (stack_id) WHERE own_ns > 0 GROUP BY ALL ORDER BY ALL;
 
 -- name: by_name
 -- Modules of one type count as one: Linear_3 and Linear_4 are Linear.
 WITH sources AS (
-    SELECT kind, name_id, category, sum(end_ns - start_ns) AS ns,
-        (SELECT if(role = 'module', regexp_replace(name, '^nn\.Module: |_\d+$', '', 'g'), name) FROM labels WHERE label_id = source_id)
-            AS source
-    FROM classified LEFT JOIN stack_owners USING (stack_id) GROUP BY kind, name_id, category, source_id
-),
-summed AS (SELECT kind, name_id, category, source, sum(ns) AS ns FROM sources GROUP BY ALL)
+    SELECT k.kind, name_id, category, sum(ns) AS ns,
+        if(role = 'module', regexp_replace(name, '^nn\.Module: |_\d+$', '', 'g'), name) AS source
+    FROM kernel_kinds k LEFT JOIN stack_owners USING (stack_id) LEFT JOIN labels ON label_id = source_id GROUP BY ALL
+)
 SELECT name, first(category ORDER BY ns DESC, category)::VARCHAR, first(source ORDER BY ns DESC, source)
-FROM summed JOIN work_names USING (kind, name_id) GROUP BY name;
+FROM sources JOIN work_names USING (kind, name_id) GROUP BY name;
 
 -- name: by_activity
 SELECT activity_id, category = 'matmul' AS is_matmul, category = 'convolution' AS is_convolution,

@@ -45,7 +45,7 @@ per_call AS (
     GROUP BY ALL
 )
 SELECT name, shapes, types, scalars, is_tf32 IS TRUE AS tf32, count(*) AS calls, sum(ns)::BIGINT AS total_ns
-FROM per_call JOIN (SELECT DISTINCT * FROM raw_inputs) USING (inputs_id) GROUP BY ALL ORDER BY total_ns DESC, name, shapes;
+FROM per_call JOIN (SELECT DISTINCT * FROM raw_inputs) USING (inputs_id) GROUP BY ALL ORDER BY total_ns DESC, name, shapes, types, scalars, tf32;
 
 -- name: collective_totals
 -- Computing hides as much of a collective as the device computed between its start and its end.

@@ -55,6 +55,6 @@ def _gaps(replay: Replay, schedule: Schedule) -> tuple[Array, Array, Array, int]
 def _when(replay: Replay, schedule: Schedule, moments: Array) -> Array:
     """When the host reaches some recorded moments in the replay."""
     graph = replay.graph
-    work_done, _ = HostClock(graph, moments).read(replay.base.host_factor(graph))
+    work_done, _ = HostClock(graph, moments).read(replay.base)
     waited = np.append(0, schedule.waited)[np.searchsorted(graph.waits["end_ns"], moments, "right")]
     return np.asarray((work_done + waited).round(), np.int64)

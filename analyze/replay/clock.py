@@ -1,8 +1,11 @@
 """The host as one chain of work. Its clock counts the work done so far, and none of its waits."""
 
+import functools
+
 import numpy as np
 
 from whyidle.analyze.events import intervals
+from whyidle.analyze.replay.edit import Edit
 from whyidle.analyze.replay.graph import Graph
 from whyidle.analyze.storage.database import Array
 
@@ -25,17 +28,28 @@ class HostClock:
         moments = moments.clip(graph.host_start_ns, graph.step_ends[-1])
         self._segment = intervals.last_until(times, moments)
         self._into_segment = moments - np.maximum(times[self._segment], graph.host_start_ns)
+        self._by_segment = np.argsort(self._segment, kind="stable").astype(np.int32)
         self._waits_before = np.searchsorted(waits["end_ns"], moments, "right")
 
-    def read(self, factor: Array) -> tuple[Array, Array]:
-        """The clock at each moment and at each wait, when each segment takes `factor` times as long."""
-        done = np.zeros(len(factor) + 1)
-        for part in intervals.batches(len(factor)):
-            lengths = segment_lengths(self._graph, part) * factor[part]
-            done[part.start + 1 : part.stop + 1] = done[part.start] + np.cumsum(lengths)
-        clock = done[self._segment] + self._into_segment * factor[self._segment]
+    def read(self, *edits: Edit) -> tuple[Array, Array]:
+        """The clock at each moment and at each wait, after some edits."""
+        clock = self._with_waits(edits)
         _, wait_start, wait_end = np.split(clock, self._sizes)
         clock = np.minimum(clock, np.append(wait_start, np.inf)[self._waits_before])
         clock -= np.append(0, np.cumsum(wait_end - wait_start))[self._waits_before]
         at_moments, _, at_waits = np.split(clock + self._graph.host_start_ns, self._sizes)
         return at_moments, at_waits
+
+    def _with_waits(self, edits: tuple[Edit, ...]) -> Array:
+        clock, done = np.empty(len(self._segment)), 0.0
+        segments = self._segment[self._by_segment]
+        for part in intervals.batches(len(self._graph.host.cause)):
+            factor = functools.reduce(np.multiply, (edit.host_factor(self._graph, part) for edit in edits))
+            lengths = segment_lengths(self._graph, part) * factor
+            until_end = done + np.cumsum(lengths)
+            within = slice(*np.searchsorted(segments, np.array([part.start, part.stop], segments.dtype)))
+            moment, segment = self._by_segment[within], segments[within] - part.start
+            until_start = np.where(segment > 0, until_end[segment - 1], done)
+            clock[moment] = until_start + self._into_segment[moment] * factor[segment]
+            done = until_end[-1]
+        return clock

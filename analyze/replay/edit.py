@@ -40,11 +40,13 @@ class Edit:
             skipped_waits=gone[graph.waits["stack_id"]],
         )
 
-    def host_factor(self, graph: Graph) -> Array:
-        """For each segment."""
-        factor = np.array([self.host.get(cause, 1.0) for cause in CAUSES], np.float32)[graph.host.cause]
+    def host_factor(self, graph: Graph, part: slice) -> Array:
+        """For some of the segments."""
+        causes = graph.host.cause[part]
+        by_cause = np.array([self.host.get(cause, 1.0) for cause in CAUSES], np.float32)
+        factor = by_cause.take(causes) if self.host else np.ones(len(causes), np.float32)
         if self.segments is not None:
-            factor *= self.segments
+            factor *= self.segments[part]
         return factor
 
     def device_factor(self, graph: Graph) -> Array:

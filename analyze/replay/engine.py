@@ -101,7 +101,7 @@ class Replay:
         row = np.concatenate([np.arange(steps), np.arange(count), np.arange(len(wait_key))])[order]
         kind = kind[order]
         is_run = kind == RUN
-        self._runs = row[is_run]
+        self._runs = row[is_run].astype(np.int32)
 
         awaited = np.full(len(order), -1)
         awaited[is_run] = work.awaited[self._runs]
@@ -123,10 +123,7 @@ class Replay:
     def _host_times(self, edit: Edit) -> tuple[Array, Array, Array]:
         """The host's work so far at each launch, each wait and each step's end."""
         graph = self.graph
-        factor = edit.host_factor(graph)
-        if self.base.segments is not None:
-            factor *= self.base.segments
-        clock, at_waits = self._clock.read(factor)
+        clock, at_waits = self._clock.read(edit, self.base)
         if edit.graphs and len(self._runs):
             clock += graph.launch_ns * self._steps_begun(self._moments)
             at_waits += graph.launch_ns * self._steps_begun(graph.waits["end_ns"])

@@ -86,6 +86,7 @@ def _activities(db: Database) -> Activities:
     turnaround = _observed_or_usual(start - device_ready, queued & plausible, USUAL_TURNAROUND_NS)
     # Nothing says when work with no launch was submitted, except its start.
     latency = np.where(unlinked & ~queued, start - anchor, latency)
+    latency, turnaround, awaited = map(intervals.narrowed, (latency, turnaround, awaited))
     return Activities(work, issued, anchor, latency, turnaround, awaited, int(delay[~plausible].sum()))
 
 

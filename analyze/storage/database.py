@@ -24,6 +24,10 @@ Row = TypeVar("Row")
 
 # More threads gain little here, and each needs its share of the memory limit.
 MAX_THREADS = 4
+# The tables of a trace of 200 MB fit in this.
+RESTING_BYTES = 128 * limits.MB
+# DuckDB fills what it is given before it uses the disk, so it gets all only if a statement needs that.
+USUAL_SHARE = 0.6
 
 
 def usable_cores() -> int:
@@ -65,8 +69,9 @@ class Session:
     # Parsing is slow, and a process may analyse many traces.
     _parsed: ClassVar[dict[str, list[duckdb.Statement]]] = {}
 
-    def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
+    def __init__(self, connection: duckdb.DuckDBPyConnection, most_memory: int) -> None:
         self.connection = connection
+        self._most_memory = most_memory
 
     def run(self, topic: str) -> None:
         """Run all of `<topic>.sql`."""
@@ -96,10 +101,19 @@ class Session:
         if text not in self._parsed:
             self._parsed[text] = self.connection.extract_statements(text)
         for statement in self._parsed[text]:
-            self.connection.execute(
-                statement, {name: parameters[name] for name in statement.named_parameters}
-            )
+            values = {name: parameters[name] for name in statement.named_parameters}
+            try:
+                self.connection.execute(statement, values)
+            except duckdb.OutOfMemoryException:
+                self.allow_all_memory()
+                self.connection.execute(statement, values)
         return self.connection
+
+    def allow_all_memory(self) -> None:
+        self._limit_memory(self._most_memory)
+
+    def _limit_memory(self, size: int) -> None:
+        self.connection.execute(f"SET memory_limit = '{size}B'")
 
 
 class Database(Session):
@@ -107,6 +121,7 @@ class Database(Session):
         self._folder = tempfile.TemporaryDirectory(prefix="whyidle-", ignore_cleanup_errors=True)
         self.scratch = Path(self._folder.name)
         self.threads = threads or min(usable_cores(), MAX_THREADS)
+        most_memory = limits.MEMORY.value * max(self.threads, 2) // 2
         connection = duckdb.connect(
             config={
                 "autoinstall_known_extensions": False,
@@ -114,11 +129,11 @@ class Database(Session):
                 "python_enable_replacements": False,
                 "threads": self.threads,
                 "async_threads": 0,
-                "memory_limit": f"{limits.MEMORY.value * max(self.threads, 2) // 2}B",
+                "memory_limit": f"{round(USUAL_SHARE * most_memory)}B",
                 "temp_directory": str(self.scratch / "spill"),
             }
         )
-        super().__init__(connection)
+        super().__init__(connection, most_memory)
         self.connection.execute("SET enable_progress_bar = false")
         self.run("storage/schema")
 
@@ -126,10 +141,18 @@ class Database(Session):
         self.connection.close()
         self._folder.cleanup()
 
+    def make_room(self) -> None:
+        """Before work on large arrays, DuckDB moves most of its tables to disk, until it needs them again."""
+        [(held,)] = self._execute("SELECT sum(memory_usage_bytes) FROM duckdb_memory()", {}).fetchall()
+        if held > RESTING_BYTES:
+            with contextlib.suppress(duckdb.OutOfMemoryException):  # what cannot be moved may stay
+                self._limit_memory(RESTING_BYTES // 4)
+            self._limit_memory(round(USUAL_SHARE * self._most_memory))
+
     @contextlib.contextmanager
     def session(self) -> Iterator[Session]:
         with self.connection.cursor() as cursor:
-            yield Session(cursor)
+            yield Session(cursor, self._most_memory)
 
     @contextlib.contextmanager
     def threads_of_our_own(self) -> Iterator[None]:

@@ -3,7 +3,7 @@
 
 CREATE VIEW spans AS
 SELECT span_id, nullif(parent_id, -1) AS parent_id, pid, tid, kind, role, l.name, start_ns, end_ns,
-    end_ns - start_ns AS duration_ns, stack_id, CASE WHEN kind = 'api' THEN nullif(link, -1) END AS correlation
+    end_ns - start_ns AS duration_ns, stack_id, CASE WHEN kind = 'api' THEN nullif(link, -1)::BIGINT END AS correlation
 FROM host_spans JOIN labels l USING (label_id) JOIN threads USING (thread);
 
 -- With no steps, the window is the only row. With no GPU, the device is -1.

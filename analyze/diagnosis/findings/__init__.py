@@ -63,6 +63,7 @@ def find(evidence: Evidence, label: str) -> list[Candidate]:
     """`label` is the verdict as far as the figures alone give it."""
 
     def run(rules: Iterable[Rule]) -> list[Candidate]:
+        evidence.db.make_room()
         return [candidate for rule in rules if (candidate := rule(evidence))]
 
     found = []

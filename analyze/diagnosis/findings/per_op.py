@@ -40,9 +40,7 @@ def dispatch(evidence: Evidence) -> Candidate | None:
             "At most: on a CPU this time includes the small ops' own arithmetic.",
         )
     elif sizes["launches"]:
-        each = (
-            evidence.segment_ns[evidence.foreground.cause == CAUSE_CODE["dispatch"]].sum() / sizes["launches"]
-        )
+        each = evidence.host_ns(evidence.foreground.cause == CAUSE_CODE["dispatch"]) / sizes["launches"]
         summary += (
             f" One thread makes {rate(evidence, sizes['launches'], 'launch', 'launches')} at "
             f"{duration(each)} of CPU time each, and the median kernel runs for "
