@@ -39,6 +39,14 @@ def loop(count):
     ]
 
 
+def codes(report):
+    return [warning.code for warning in report.warnings]
+
+
+def ids(report):
+    return [finding.id for finding in report.findings]
+
+
 def text(events, **header):
     return json.dumps({"simulated": True, **header, "traceEvents": events}, indent=1)
 

@@ -1,5 +1,7 @@
 """The real parts that tests run against. `tests/run.py` installs them under `.parts/`."""
 
+import gzip
+import json
 import os
 import shutil
 import subprocess
@@ -39,6 +41,11 @@ def chromium():
 
 def shared(folder):
     return need((SHARED / folder).exists() and SHARED / folder, f"the test data in {SHARED / folder}")
+
+
+def torch_events(name):
+    """The events of a public trace, for a test to edit."""
+    return json.loads(gzip.decompress(shared(f"corpus/torch/{name}.json.gz").read_bytes()))["traceEvents"]
 
 
 def whyidle(*arguments, **options):

@@ -2,10 +2,12 @@
 
 import functools
 import json
+import re
 
 import pytest
 
 from tests import parts
+from tests.chrome import codes, ids
 from whyidle.analyze import TraceError, analyze
 from whyidle.analyze.parts import CAUSES
 
@@ -15,7 +17,9 @@ pytestmark = pytest.mark.slow
 def cases(folder):
     listing = parts.SHARED / folder / "expected.json"
     answers = json.loads(listing.read_text(encoding="utf-8")) if listing.exists() else {"expected.json": {}}
-    return [pytest.param(f"{folder}/{name}", want, id=name) for name, want in answers.items()]
+    return [
+        pytest.param(f"{folder}/{want.get('file', name)}", want, id=name) for name, want in answers.items()
+    ]
 
 
 @functools.lru_cache(8)
@@ -23,33 +27,53 @@ def report_on(name):
     return analyze(parts.shared(name))
 
 
-@pytest.mark.parametrize(("name", "want"), cases("corpus") + cases("awkward"))
+@pytest.mark.parametrize(("name", "want"), cases("corpus") + cases("awkward") + cases("reported"))
 def test_figures_and_diagnosis(name, want):
     if "error" in want:
         with pytest.raises(TraceError) as refusal:
             report_on(name)
         assert want["error"].lower() in str(refusal.value).split(": ", 1)[1].lower()
         return
-    report = report_on(name)
-    assert [device.device for device in report.devices] == [extent["device"] for extent in want["extent"]]
-    for device, extent in zip(report.devices, want["extent"], strict=True):
-        assert {key: getattr(device.extent, key, device.device) for key in extent} == extent
+    check_figures(report_on(name), want)
+    check_diagnosis(report_on(name), want)
+
+
+def check_figures(report, want):
+    if "extent" in want:
+        for device, extent in zip(report.devices, want["extent"], strict=True):
+            assert {key: getattr(device.extent, key, device.device) for key in extent} == extent
+    for device in report.devices:
         assert device.busy_ns + device.idle_ns == report.window.duration_ns
         assert sum(device.causes.values()) == device.idle_ns
     if "step_ns" in want:
         assert report.window.step_ns == pytest.approx(want["step_ns"], rel=0.05)
     if "warning" in want:
-        assert want["warning"] in [warning.code for warning in report.warnings]
+        assert want["warning"] in codes(report)
+    assert want.get("not_warning") not in codes(report)
     if "unused_devices" in want:
         assert len(report.unused_devices) == want["unused_devices"]
+    if "names" in want:
+        assert [device.name for device in report.devices] == want["names"]
+    if "collective_ns" in want:
+        assert report.devices[0].collective_ns == pytest.approx(want["collective_ns"], rel=0.02)
+
+
+def check_diagnosis(report, want):
     if "verdict" in want:
         assert report.verdict.label in want["verdict"]
-    found = {finding.id for finding in report.findings}
-    assert found.isdisjoint(want.get("not_finding", []))
+    assert set(ids(report)).isdisjoint(want.get("not_finding", []))
     if "finding" in want:
-        assert want["finding"] in found
+        assert want["finding"] in ids(report)
+    said = repr([report.verdict, report.findings])
     if "mentions" in want:
-        assert want["mentions"] in repr([report.verdict, report.findings])
+        assert want["mentions"] in said
+    if "never" in want:
+        assert not re.search(want["never"], said)
+    first = want.get("first", {})
+    if "function" in first:
+        assert report.findings[0].place.function == first["function"]
+    if "fix" in first:
+        assert re.search(first["fix"], report.findings[0].fix)
     if (
         report.findings
         and report.findings[0].saving_ns

@@ -44,7 +44,7 @@ def _missing_work(evidence: Evidence) -> str | None:
         or lost >= MISSING_WARNING_SHARE * evidence.launches
     ):
         return None
-    message = "The GPU seems to run work from before the recording, which is not in the trace."
+    message = "The GPU seems to run work that the trace lacks: its records were lost, or it came earlier."
     if lost:
         message = f"{lost:,} of {evidence.launches:,} kernel launches have no kernel in the trace."
     if unseen:

@@ -41,8 +41,8 @@ def _free_waits(evidence: Evidence) -> list[str]:
         return []
     return [
         f"For {percent(waits, evidence.window.duration_ns)} of the recorded time, launched work waits to "
-        "start, as when the driver on Windows submits launches in batches. The run would be no shorter "
-        "without that, so the diagnosis counts that time by what the CPU was doing."
+        "start, as when the driver on Windows submits launches in batches. Without that wait, the GPU would "
+        "wait for the CPU instead, so the diagnosis counts that time by what the CPU was doing."
     ]
 
 

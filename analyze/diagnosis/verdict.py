@@ -24,6 +24,8 @@ MIN_ACTIVITIES = 8
 MIN_STEPS = 3
 # With the GPU's records missing for this share of the time, the rest may not be typical.
 UNSEEN_SHARE = 0.2
+# A cause that takes this many times as long limits the run, whatever the GPU did meanwhile.
+SEEN_FACTOR = 2
 # A change that gains less than this is not worth its trouble.
 NO_HELP_SHARE = 0.1
 
@@ -40,7 +42,9 @@ class Judgement:
 
 
 def limit(evidence: Evidence) -> Judgement:
-    if other := evidence.facts.get("other_accelerator"):
+    other = evidence.facts.get("other_accelerator")
+    # Its work may be listed as kernels, but no call of CUDA's or HIP's launches those.
+    if other and not any(device.extent.linked_kernels for device in evidence.devices):
         return Judgement(
             "inconclusive", weakness=f"it is of {other}, and whyidle reads only NVIDIA's and AMD's GPUs."
         )
@@ -79,9 +83,13 @@ def _weakness(evidence: Evidence, largest: str) -> str | None:
     [(activities,)] = evidence.db.ask("diagnosis/evidence.activities").fetchall()
     steps = evidence.window.steps or 0
     unseen = evidence.program.unseen_ns
-    if evidence.unseen_share >= UNSEEN_SHARE or (
-        largest == "unknown" and unseen > evidence.losses[largest] / 2
-    ):
+    if largest == "unknown":
+        is_outweighed = unseen > evidence.losses[largest] / 2
+    else:
+        is_outweighed = (
+            evidence.unseen_share >= UNSEEN_SHARE and evidence.losses[largest] < SEEN_FACTOR * unseen
+        )
+    if is_outweighed:
         seen_ns = evidence.window.duration_ns - evidence.recorded.unseen_ns
         return (
             f"it lacks the GPU's records for {percent(evidence.unseen_share, 1)} of the time. In the rest, "

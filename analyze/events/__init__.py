@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from whyidle.analyze.errors import TraceError
-from whyidle.analyze.events import first_calls, labels, polling
+from whyidle.analyze.events import first_calls, labels, polling, unseen
 from whyidle.analyze.events.spans import Spans
 from whyidle.analyze.storage.database import Database
 
@@ -46,10 +46,7 @@ def link(db: Database) -> Events:
         first_calls.find(db, spans)
     db.ask("events/gaps.prepare")
     focus = db.publish("focus")
-    db.ask("events/unseen.backlog")
-    lost = db.one("events/unseen.lost_launches")
-    if lost and focus["focus_device"] is not None:
-        db.ask("events/unseen.lost")
+    lost = unseen.find(db, spans, focus["focus_device"] is not None)
     return Events(spans, length, focus["focus_device"], focus["focus_pid"], facts, lost)
 
 

@@ -53,8 +53,8 @@ WITH with_roles AS (SELECT label_id, name, kind, CASE
         OR kind = 'op' AND like_(name, '^\w+Backward\d*$')   -- a range of that name is the user's
         THEN 'backward'
     WHEN like_(name, '^(nccl|gloo|ucc|mpi):|^_?c10d(_functional\w*)?::|^record_param_comms|^nccl[A-Z]')
-        OR like_(name, '^(symm_mem|nvshmem|deep_ep|_C_custom_ar)::|^\w+::\w*(all_?(reduce|gather|to_?all)|reduce_scatter)')
-            AND NOT like_(name, 'matmul|gemm|_mm$')
+        OR like_(name, '^(symm_mem|nvshmem|deep_ep|_C_custom_ar)::|^\w+::(\w*_)?(all_?(reduce|gather|to_?all)|reduce_?scatter)')
+            AND NOT like_(name, 'matmul|gemm|_mm$|memset|layout|(warp|block)_all_?reduce')
         THEN 'collective'
     WHEN like_(name, '\(dynamo_timed\)$|^(entire_frame|backend|inductor)_compile$|^Xla\w*Compile|^XlaPass')
         OR name = 'tf.function-graph_building'

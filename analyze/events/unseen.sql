@@ -1,22 +1,77 @@
 -- Time in which a device probably ran work that the trace lacks. Its gaps are then not known to be idle.
--- Needs: work, calls, lost_launches, call_causes, blocked. Makes: unseen, lost_work.
+-- Needs: work, host_spans, calls, labels, lost_launches, call_causes, blocked. Makes: unseen, lost_work.
 
 -- name: backlog
--- Work that was launched before the recording is not in it. It shows as a stream's first activity that waits far
--- longer than any later one, before any sync has emptied the queue.
+-- Work that was launched before the recording is not in it. Until a sync has emptied the queue, it shows in two ways:
+-- a stream's first activity waits far longer than any later one, or that sync waits long for nothing recorded.
 CREATE TABLE unseen AS
 WITH stalled AS (
-    SELECT device, pid, start_ns, launch_start_ns, start_ns - greatest(launch_end_ns, busy_until_ns) AS wait_ns,
+    -- A small read returns only when it is done, so it waits within its call.
+    SELECT device, pid, start_ns, launch_start_ns,
+        start_ns - greatest(if(cause = 'sync', launch_start_ns, launch_end_ns), busy_until_ns) AS wait_ns,
         activity_id = first_id AS is_first,
         max(if(is_first, 0, wait_ns)) OVER (PARTITION BY device) AS longest_later_ns
     FROM work JOIN (SELECT device, stream, min(activity_id) AS first_id FROM work GROUP BY ALL) USING (device, stream)
-    WHERE launch_id IS NOT NULL AND wait_ns > driver_delay_ns()
-        AND launch_id NOT IN (SELECT span_id FROM call_causes WHERE cause = 'warmup')
+    LEFT JOIN call_causes ON span_id = launch_id
+    WHERE launch_id IS NOT NULL AND wait_ns > driver_delay_ns() AND cause IS DISTINCT FROM 'warmup'
+),
+first_sync AS (
+    SELECT pid, arg_min(start_ns, end_ns) AS called_ns, min(end_ns) AS emptied_ns FROM calls WHERE role = 'sync' GROUP BY pid
+),
+backlog AS (
+    SELECT device, pid, start_ns AS end_ns FROM stalled LEFT JOIN first_sync USING (pid)
+    WHERE is_first AND wait_ns > 2 * longest_later_ns AND coalesce(launch_start_ns < emptied_ns, true)
+    UNION ALL
+    SELECT device, pid, emptied_ns
+    FROM first_sync JOIN (SELECT pid, mode(device) AS device, min(start_ns) AS first_ns FROM work GROUP BY pid) USING (pid)
+    -- With nothing to wait for, a sync takes far less than a millisecond, even the first.
+    WHERE emptied_ns <= first_ns AND emptied_ns - called_ns > 1_000_000
 )
--- The work was launched by launched_ns. With ends_at_work, its end is seen: later work starts there.
-SELECT device, pid, -4e18::BIGINT AS start_ns, start_ns AS end_ns, -4e18::BIGINT AS launched_ns, true AS ends_at_work
-FROM stalled LEFT JOIN (SELECT pid, min(end_ns) AS emptied_ns FROM calls WHERE role = 'sync' GROUP BY pid) USING (pid)
-WHERE is_first AND wait_ns > 2 * longest_later_ns AND coalesce(launch_start_ns < emptied_ns, true);
+-- The work was launched by launched_ns. With ends_at_work, its end is seen: later work starts there, or a sync returns.
+SELECT device, pid, -4e18::BIGINT AS start_ns, end_ns, -4e18::BIGINT AS launched_ns, true AS ends_at_work FROM backlog;
+
+-- name: thinned_graphs
+-- Each launch of a graph runs the same kernels. One with fewer than most others from its place has lost some, which
+-- ran in its long gaps, or in the one after it.
+INSERT INTO unseen
+WITH sizes AS (
+    SELECT launch_id, device, stack_id, count(*) AS kernels, max(activity_id) AS last_id FROM work
+    WHERE launch_id IN (SELECT span_id FROM calls JOIN labels USING (label_id) WHERE contains(name, 'GraphLaunch')) GROUP BY ALL
+),
+usual AS (
+    SELECT stack_id, kernels AS usual_kernels FROM sizes GROUP BY stack_id, kernels
+    QUALIFY count(*) > sum(count(*)) OVER (PARTITION BY stack_id) / 2
+),
+thinned AS (FROM sizes JOIN usual USING (stack_id) WHERE kernels < usual_kernels)
+SELECT device, pid, greatest(launch_end_ns, busy_until_ns) AS since_ns, start_ns, launch_start_ns, false FROM work
+WHERE start_ns - since_ns > driver_delay_ns()
+    AND (launch_id IN (SELECT launch_id FROM thinned) OR activity_id IN (SELECT last_id + 1 FROM thinned) AND launch_id IS NOT NULL);
+
+-- name: cut_off
+-- When the profiler's buffer is full, or the file is cut short, calls and kernels both stop while ops go on. An op
+-- that nearly always launched until then has lost its launch. A program that turns to the CPU waits for the GPU first.
+CREATE TABLE cut_off AS
+WITH last_call AS (
+    SELECT max(end_ns) AS cut_ns FROM calls
+    HAVING arg_max(role, end_ns) NOT IN ('sync', 'event_sync', 'copy', 'free', 'profiler')
+),
+ops AS (
+    SELECT o.span_id, pid, o.stack_id, start_ns, end_ns, cut_ns, launch_stack
+    FROM host_spans o JOIN labels USING (label_id) JOIN threads USING (thread) CROSS JOIN last_call
+    LEFT JOIN (
+        SELECT parent_id, min(stack_id) AS launch_stack FROM host_spans WHERE span_id IN (SELECT launch_id FROM work) GROUP BY ALL
+    ) l ON l.parent_id = o.span_id
+    WHERE kind = 'op'
+),
+launching AS (
+    SELECT stack_id, min(launch_stack) AS launch_stack FROM ops WHERE end_ns <= cut_ns
+    GROUP BY ALL HAVING count(launch_stack) >= 0.9 * count(*)
+)
+SELECT span_id, pid, l.launch_stack AS stack_id, start_ns, end_ns, cut_ns
+FROM ops JOIN launching l USING (stack_id) WHERE start_ns > cut_ns;
+
+INSERT INTO lost_launches BY NAME SELECT * EXCLUDE (cut_ns) FROM cut_off;
+INSERT INTO unseen SELECT focus_device(), pid, cut_ns, max(end_ns), cut_ns, false FROM cut_off GROUP BY pid, cut_ns;
 
 -- name: lost_launches
 SELECT count(*) FROM lost_launches;

@@ -10,29 +10,39 @@ CREATE MACRO short_kernel_name(name) AS left(concat_ws(' ',
         nullif(regexp_extract(replace(name, 'gpu_kernel_impl', ''), '<.*?\b(\w+_kernel(?:_impl)?)\(', 1), ''))
 ), 80);
 
--- Only the function's own name and namespace count, and not its template arguments.
+-- A function's own name and namespace, without its template arguments and parameters, which a mangled name has too.
+CREATE MACRO qualified_name(name) AS regexp_replace(
+    regexp_extract(replace(name, '(anonymous namespace)::', ''), '^[^<(]*'), '^(_Z.*?[a-z\d])(I[LNS\d]|E[vP]).*', '\1');
+
 CREATE MACRO communicates(name) AS
-    like_(name, '^(void |_ZN?\d+|mscclpp::|cuda::)?(nccl|rccl|msccl|nvshmem|rocshmem)|^(void )?k?userbuffers_'
-        || '|deep_ep(::|\d+)(intranode|internode)|hybrid_ep|symmetric_memory|cross_device_reduce|multimem_|moeA2A'
-        || '|(?i:all_?(reduce|gather|to_?all)|reduce_?scatter)')
-    -- A compiled kernel is named after the ops around it, and a warp or a block reduces within one GPU.
-    AND NOT like_(name, '^triton_(poi|red|per|tem)|(?i:(warp|block|thread|cta|sm)_?all_?reduce|gemm|matmul)');
+    like_(name, '^(void |_ZN?\d+|mscclpp::|cuda::)?(nccl|rccl|msccl)|(nv|roc)shmem|barrier_on_stream|userbuffers_'
+        || '|(deep|hybrid)_ep(::|\d)|symmetric_memory|cross_device_reduce|multimem_|moeA2A'
+        || '|((^|[^a-zA-Z])all|All|ALL)_?(?i:reduce|gather|to_?all)|(?i:reduce_?scatter)');
+
+-- Compilers name a kernel after the ops around it. A warp or a block reduces within one GPU, a fused product
+-- computes, and DeepEP's layout kernel only counts tokens.
+CREATE MACRO stays_on_its_gpu(name) AS
+    like_(name, '^triton_(poi|red|per|tem)|^(loop|input)_\w*fusion|dispatch_layout'
+        || '|(?i:(warp|wave|block|thread|cta|sm)_?all_?reduce|gemm|matmul)');
 
 CREATE TABLE work_names AS
 SELECT kind, name_id, coalesce(name, '(unnamed)') AS name,
     CASE WHEN kind = 'kernel' THEN short_kernel_name(name) ELSE name END AS short_name,
     CASE
         WHEN kind = 'memcpy' THEN 'copy'
-        WHEN kind = 'kernel' AND communicates(regexp_extract(replace(name, '(anonymous namespace)::', ''), '^[^<(]*'))
+        WHEN kind = 'kernel' AND communicates(qualified) AND NOT stays_on_its_gpu(qualified)
             THEN 'collective'
         ELSE 'compute'
     END::ENUM('compute', 'copy', 'collective') AS class_by_name,
     -- A collective op also packs its data, and a fused one computes.
-    kind = 'kernel' AND NOT like_(name, '(?i)at::native|^triton_(poi|red|per|tem)|gemm|matmul|cutlass|nvjet|^Cijk_|copyBuffer')
+    kind = 'kernel' AND NOT stays_on_its_gpu(name) AND NOT like_(name, '(?i)at(::|6)native|cutlass|nvjet|^Cijk_|(copy|fill)Buffer')
         AS may_communicate,
     kind = 'memcpy' AND like_(name, '(?i)Hto[DA]|H2D|HostToDevice') AS to_device,
     kind = 'memcpy' AND like_(name, '(?i)[DA]toH|D2H|DeviceToHost') AS to_host,
     -- The driver moves managed memory where it is touched, with no call of the program's.
     kind = 'memcpy' AND contains(name, 'Page migration') AS migrates,
     CASE WHEN contains(name, 'Pageable') THEN true WHEN contains(name, 'Pinned') THEN false END AS pageable
-FROM (SELECT DISTINCT kind, name_id FROM raw_activities) LEFT JOIN names USING (name_id);
+FROM (
+    SELECT *, qualified_name(name) AS qualified
+    FROM (SELECT DISTINCT kind, name_id FROM raw_activities) LEFT JOIN names USING (name_id)
+);

@@ -55,7 +55,7 @@ class WindowFinder:
         after = f", after {duration(start)} of start-up" if start else ""
         # The host is at work from the start, as in a first step, while the device finishes earlier work.
         if (free := self.db.one("steps/window.end_of_backlog")) > start:
-            after = f", after {duration(free)} in which the GPU seems to run work from before the recording"
+            after = f", after {duration(free)} in which the GPU seems to run work that the trace lacks"
         # Likewise it is done at its last record, though the device may go on.
         last = self.spans.end.max(initial=0)
         host_end = int(last) if start < last < self.length else self.length
@@ -151,4 +151,6 @@ def _slow_start(durations: Array) -> int:
     slowest_after = np.maximum.accumulate(durations[::-1])[::-1][1:]
     quickest_before = np.minimum.accumulate(durations)[:-1]
     apart = (quickest_before > SLOW_START_FACTOR * slowest_after)[: (len(durations) - 1) // 2]
-    return int(np.flatnonzero(apart)[-1]) + 1 if apart.any() else 0
+    slow = int(np.flatnonzero(apart)[-1]) + 1 if apart.any() else 0
+    # A first step's kernel may run on through the later steps, which then take no time of their own.
+    return slow if np.median(durations[slow:]) > 0 else 0

@@ -13,6 +13,7 @@ US, MS = 1_000, 1_000_000
 PID = MAIN = 4100
 AUTOGRAD = 4117
 STREAM = 7
+MIGRATION_STREAM = 0
 STAGED_BYTES = 64 << 10  # the driver stages a pageable upload up to this size and returns at once
 
 
@@ -55,12 +56,17 @@ class Activity:
     bytes: int = 0
 
 
+class Event(int):
+    """The time at which it passes. It also knows its `stream`, and the `call` that recorded it."""
+
+
 class Runtime:
     def __init__(self, machine=None, seed=0, jitter=0.0, start=1 * MS):
         self.machine, self.jitter = machine or Machine(), jitter
         self.random = random.Random(seed)
         self.now, self.tid = start, MAIN
         self.spans, self.activities = [], []
+        self.syncs = []  # (call, stream, event), of which a profiler may keep records
         self.doing = []  # (start, end, cause, function, library); no function while off the CPU
         self._open = defaultdict(list)
         self._free = defaultdict(int)  # when each (device, stream) runs dry
@@ -165,29 +171,49 @@ class Runtime:
         return copy
 
     def _block(self, api, time, cause="sync", ns=3 * US):
-        with self.api(api):
+        with self.api(api) as call:
             self.until(time, cause)
             self.spend(ns, cause, "cuStreamSynchronize", "libcuda.so")
+        return call
 
     def _drained(self, device):
         return max((end for (owner, _), end in self._free.items() if owner == device), default=0)
 
     def stream_synchronize(self, device=0, stream=STREAM):
-        self._block("cudaStreamSynchronize", self._free[device, stream])
+        self.syncs.append((self._block("cudaStreamSynchronize", self._free[device, stream]), stream, None))
 
     def synchronize(self, device=0):
         self._block("cudaDeviceSynchronize", self._drained(device))
 
     def record_event(self, device=0, stream=STREAM):
-        self.call("cudaEventRecord", 1500)
-        return self._free[device, stream]
+        event = Event(self._free[device, stream])
+        event.stream, event.call = stream, self.call("cudaEventRecord", 1500)
+        return event
 
     def wait_event(self, event, device=0, stream=STREAM):
-        self.call("cudaStreamWaitEvent", 1500)
+        self.syncs.append((self.call("cudaStreamWaitEvent", 1500), stream, event))
         self._free[device, stream] = max(self._free[device, stream], event)
 
     def event_synchronize(self, event):
-        self._block("cudaEventSynchronize", event)
+        self.syncs.append((self._block("cudaEventSynchronize", event), None, event))
+
+    def poll(self, event, api="cudaEventQuery", sleep=0):
+        """Ask until the event has passed."""
+        with self.because("sync"):
+            while self.call(api, 1500).start < event:
+                self.os_call("clock_nanosleep", sleep) if sleep else self.spend(20 * US)
+
+    def migrate(self, direction, start, ns):
+        """The driver moves a page of managed memory, with no call."""
+        name = f"Memcpy {direction} (Managed -> Managed)"
+        self.activities.append(
+            Activity("memcpy", name, 0, MIGRATION_STREAM, start, start + ns, None, 1 << 16)
+        )
+
+    def lose(self, is_lost):
+        """Drop the records of the activities for which this is true."""
+        self.activities = [activity for activity in self.activities if not is_lost(activity)]
+        return self
 
     def malloc(self, ns=300 * US):
         self.call("cudaMalloc", ns, "memory")

@@ -33,10 +33,14 @@ TABLES = {
     "CUPTI_ACTIVITY_KIND_MEMCPY": f"{ON_DEVICE} bytes copyKind srcKind dstKind",
     "CUPTI_ACTIVITY_KIND_MEMSET": f"{ON_DEVICE} value bytes memKind",
     "CUPTI_ACTIVITY_KIND_GRAPH_TRACE": f"{ON_DEVICE} graphId graphExecId",
+    "CUPTI_ACTIVITY_KIND_SYNCHRONIZATION": "start end streamId correlationId globalPid eventId",
+    "CUPTI_ACTIVITY_KIND_CUDA_EVENT": "streamId correlationId globalPid eventId",
 }
 INTEGER = "INTEGER"
 COPY_KINDS = {"HtoD": 1, "DtoH": 2, "DtoD": 8}
-MEMORY_KINDS = {"Pageable": 0, "Pinned": 1, "Device": 2}
+MIGRATION_KINDS = {"HtoD": 11, "DtoH": 12}
+MEMORY_KINDS = {"Pageable": 0, "Pinned": 1, "Device": 2, "Managed": 4}
+NONE = 4294967295
 API_VERSIONS = {"cudaLaunchKernel": 7000, "cudaLaunchKernelExC": 11060, "cudaGraphLaunch": 10000}
 
 
@@ -86,10 +90,20 @@ def device_rows(sim, string, whole_graphs):
                 more = (string(a.name), string(short), 128, 1, 1, 256, 1, 1)
             elif a.kind == "memcpy":
                 _, direction, source, target = re.findall(r"\w+", a.name)
-                more = (a.bytes, COPY_KINDS[direction], MEMORY_KINDS[source], MEMORY_KINDS[target])
+                kinds = MIGRATION_KINDS if source == "Managed" else COPY_KINDS
+                more = (a.bytes, kinds[direction], MEMORY_KINDS[source], MEMORY_KINDS[target])
             else:
                 more = (0, a.bytes, MEMORY_KINDS["Device"])
             yield f"CUPTI_ACTIVITY_KIND_{a.kind.upper()}", (a.start, a.end, *ids, *more)
+
+
+def sync_rows(sim):
+    for call, stream, awaited in sim.syncs:
+        event_id = NONE if awaited is None else awaited.call.correlation
+        ids = (NONE if stream is None else stream, call.correlation, GLOBAL_PID, event_id)
+        yield "CUPTI_ACTIVITY_KIND_SYNCHRONIZATION", (call.start, call.end, *ids)
+        if awaited is not None:
+            yield "CUPTI_ACTIVITY_KIND_CUDA_EVENT", (awaited.stream, event_id, GLOBAL_PID, event_id)
 
 
 def machine_rows(sim, string):
@@ -104,7 +118,17 @@ def machine_rows(sim, string):
         yield "TARGET_INFO_CUDA_DEVICE", (device, device, PID)
 
 
-def write(sim, path, nvtx=True, samples=True, activities=True, whole_graphs=False, offset=0, shuffle=None):
+def write(
+    sim,
+    path,
+    nvtx=True,
+    samples=True,
+    activities=True,
+    whole_graphs=False,
+    offset=0,
+    shuffle=None,
+    syncs=False,
+):
     """nvtx=False is a program with no annotation. whole_graphs records each graph as one activity."""
     strings, tables = {}, defaultdict(list)
 
@@ -116,6 +140,7 @@ def write(sim, path, nvtx=True, samples=True, activities=True, whole_graphs=Fals
         *host_rows(sim, string, nvtx),
         *(sample_rows(sim, string) if samples else ()),
         *(device_rows(sim, string, whole_graphs) if activities else ()),
+        *(sync_rows(sim) if syncs else ()),
     ]:
         tables[table].append(row)
     tables["StringIds"] = [(number, text) for text, number in strings.items()]

@@ -65,6 +65,15 @@ def device_events(sim):
         yield event("X", "gpu_user_annotation", *row, work[0].start - 1, work[-1].end + 1, args={})
 
 
+def sync_events(sim):
+    for call, stream, awaited in sim.syncs:
+        args = {"device": 0, "stream": -1 if stream is None else stream, "correlation": call.correlation}
+        if awaited is not None:
+            args["wait_on_stream"] = awaited.stream
+            args["wait_on_cuda_event_record_corr_id"] = awaited.call.correlation
+        yield event("X", "cuda_sync", "Sync", 0, args["stream"], call.start, call.end, args=args)
+
+
 def labels(sim):
     def label(name, pid, tid, /, **args):
         return {"name": name, "ph": "M", "ts": 0, "pid": pid, "tid": tid, "args": args}
@@ -87,9 +96,10 @@ def dump(record, offset):
     return re.sub(r'(?<!\\)"(ts|dur)": (\d+)', microseconds, json.dumps(record))
 
 
-def write(sim, path, stacks=True, activities=True, offset=0, shuffle=None):
+def write(sim, path, stacks=True, activities=True, offset=0, shuffle=None, syncs=False):
     """activities=False loses the GPU's events, as a failing CUPTI does. shuffle is a seed."""
     events = [*host_events(sim, stacks), *(device_events(sim) if activities else ()), *labels(sim)]
+    events += sync_events(sim) if syncs else ()
     if shuffle is not None:
         random.Random(shuffle).shuffle(events)
     machine = sim.machine

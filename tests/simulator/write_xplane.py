@@ -82,6 +82,8 @@ def describe(activity):
         return "Memset", {"memset_details": f"kind:device num_bytes:{activity.bytes} async:1"}
     _, direction, source, target = re.findall(r"\w+", activity.name)
     details = f"kind_src:{source.lower()} kind_dst:{target.lower()} size:{activity.bytes} dest:0 async:1"
+    if source == "Managed":
+        return f"UnifiedMemory{direction.replace('to', '2')}", {"memcpy_details": details}
     return f"Memcpy{direction.replace('to', '2')}", {"memcpy_details": details}
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings import (
     compiling,
+    copies,
     device,
     functions,
     gpu_work,
@@ -38,7 +39,7 @@ ABOUT_IDLE_TIME: tuple[Rule, ...] = (
     settings.torch_function_mode,
     compiling.repeated_first_time_work,
     compiling.graph_breaks,
-    device.transfers,
+    copies.transfers,
     device.device_wait,
     device.left_on_cpu,
     ranks.communication,
@@ -46,7 +47,7 @@ ABOUT_IDLE_TIME: tuple[Rule, ...] = (
 )
 ABOUT_BUSY_TIME: tuple[Rule, ...] = (
     device.shared_gpu,
-    device.page_migrations,
+    copies.page_migrations,
     gpu_work.float32_products,
     gpu_work.unfused_attention,
     gpu_work.elementwise_chains,

@@ -1,4 +1,4 @@
-"""The device is held up by copies or by something outside the trace, or is not used at all."""
+"""The device is held up by something outside the trace, or is not used at all."""
 
 import re
 
@@ -10,10 +10,8 @@ from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, amount,
 from whyidle.analyze.diagnosis.places import TimeByStack
 from whyidle.analyze.parts import CAUSE_CODE
 from whyidle.analyze.replay.edit import Edit
-from whyidle.analyze.wording import count, duration, size
+from whyidle.analyze.wording import count, duration
 
-# Bytes a nanosecond from pinned memory, by compute capability: PCIe 5 came with Hopper, and 4 with Ampere.
-PINNED_RATES = {9: 50, 8: 24, 0: 12}
 # The driver gives each process the GPU for one to a few milliseconds at a time.
 SHORTEST_SLICE_NS = 500_000
 # Slices fall on any kernel and are all about as long. Inputs of varying size lengthen kernels by varying
@@ -23,85 +21,6 @@ MIN_KERNEL_NAMES = 3
 SLICE_SPREAD = 1.25
 # With this share of the time in its layers' arithmetic, a model is computing on the CPU.
 CPU_ARITHMETIC_SHARE = 0.2
-
-
-def transfers(evidence: Evidence) -> Candidate | None:
-    rows = evidence.transfers
-    if not evidence.matters("transfer") or rows["migrating_ns"].sum() > rows["ns"].sum() / 2:
-        return None
-    moved, calls = int(rows["bytes"].sum()), int(rows["calls"].sum())
-    is_download = rows["to_host_bytes"].sum() > moved / 2
-    summary = (
-        f"Copies between CPU and GPU take {amount(evidence, evidence.losses['transfer'])} with nothing "
-        "computing"
-    )
-    if moved:
-        summary += (
-            f": {rate(evidence, calls, 'copy', 'copies')} of {size(moved / calls)} on average, mostly "
-            f"{'from' if is_download else 'to'} the GPU, at {size(moved * 1e9 / max(rows['ns'].sum(), 1))}/s"
-        )
-    found = Candidate(
-        "transfer",
-        "Copying data",
-        f"{summary}.",
-        "Copy less: keep data and weights on the GPU, send smaller types (uint8) and convert there, or copy "
-        "the next batch while this one computes.",
-        evidence.by_stack(rows["stack_id"], rows["ns"]) if calls else evidence.idle_in("transfer"),
-        evidence.gain("transfer"),
-        "If the copies were gone or fully overlapped.",
-        Edit.without("transfer"),
-    )
-    if rows["pageable_bytes"].sum() > moved / 2:
-        found.summary += (
-            " The memory is pageable, so the driver first copies it to a buffer while the CPU waits."
-        )
-        pin = advice.choose(advice.PIN_DOWNLOADS if is_download else advice.PIN_UPLOADS, evidence.software)
-        edit, bytes_per_ns = _pinned(evidence)
-        if (saving := evidence.saving(edit)) >= found.saving_ns / 2:
-            found.fix, found.saving_ns, found.edit = pin, saving, edit
-            found.basis = f"If the copies ran at {bytes_per_ns} GB/s, and the CPU did not wait for them."
-        else:
-            found.fix = f"{found.fix} For a part of the gain: {pin}"
-    return found
-
-
-def _pinned(evidence: Evidence) -> tuple[Edit, int]:
-    bytes_per_ns = next(each for major, each in PINNED_RATES.items() if evidence.compute_capability >= major)
-    copied = evidence.for_activities(evidence.db.columns("diagnosis/findings/device.pageable_copies"))[
-        "bytes"
-    ]
-    factor = np.where(copied > 0, np.minimum(copied / bytes_per_ns / evidence.activity_ns.clip(1), 1), 1)
-    return Edit(host={"transfer": 0}, activities=factor, skip=("is_copy",)), bytes_per_ns
-
-
-def page_migrations(evidence: Evidence) -> Candidate | None:
-    """A kernel that touches a page on the other side stalls until it has come, and so looks busy."""
-    migrates = evidence.graph.work.columns["migrates"]
-    if not migrates.any():
-        return None
-    rows = evidence.db.columns("diagnosis/findings/device.stalled_by_migrations")
-    stalled = evidence.for_activities(rows)["ns"]
-    edit = Edit(activities=np.where(migrates, 0, 1 - stalled / evidence.activity_ns.clip(1)))
-    if not evidence.worthwhile(saving := evidence.saving(edit)):
-        return None
-    return Candidate(
-        "page_migrations",
-        "Managed memory moves back and forth",
-        f"The driver moves pages of managed memory {rate(evidence, migrates.sum(), 'time')}, for "
-        f"{amount(evidence, evidence.activity_ns[migrates].sum())}. Whichever side touches a page waits for "
-        "it.",
-        "Keep that data on the GPU: touch it on the CPU less often, or allocate it with `cudaMalloc`. Where "
-        "it must move, send it whole and ahead of time with `cudaMemPrefetchAsync`.",
-        evidence.by_stack(evidence.graph.work.columns["stack_id"], stalled)
-        if stalled.any()
-        else "managed memory",
-        saving,
-        "If no page moved, and no kernel waited for one.",
-        edit,
-        Aim.KNOWN_FAULT,
-        "transfer",
-        "pages of managed memory move between the CPU and the GPU",
-    )
 
 
 def shared_gpu(evidence: Evidence) -> Candidate | None:

@@ -66,6 +66,8 @@ def warmup(evidence: Evidence) -> Candidate | None:
 def _startup(evidence: Evidence) -> TimeByStack | None:
     """Where the time set aside went, if the device was idle in it for long enough to mention."""
     window = evidence.window
+    if not evidence.worthwhile(window.set_aside_ns):
+        return None
     since = window.start_ns - window.set_aside_ns
     [(busy,)] = evidence.db.ask("diagnosis/findings/recording.busy_before", since=since).fetchall()
     idle = window.set_aside_ns - busy

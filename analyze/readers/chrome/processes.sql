@@ -32,26 +32,46 @@ FROM (FROM chrome.labels WHERE pid IN (SELECT row_pid FROM chrome.activities)) r
     (FROM chrome.labels SEMI JOIN chrome.sections USING (pid)) p;
 
 -- Activities are assigned together where the layout says that they belong together, and else one by one.
-CREATE TABLE chrome.owners AS
-WITH grouped AS (
-    SELECT a.*, CASE WHEN is_joined THEN s.pid END AS section,
-        CASE WHEN ids_collide AND is_joined THEN hash(s.pid)
-             WHEN ids_collide AND has_row_each THEN hash(row_pid, device)
-             ELSE hash(position) END AS together
-    FROM chrome.activities a ASOF LEFT JOIN chrome.sections s ON position >= first_position, chrome.layout
+CREATE TABLE chrome.grouped AS
+SELECT a.*, CASE WHEN is_joined THEN s.pid END AS section,
+    CASE WHEN ids_collide AND is_joined THEN hash(s.pid)
+         WHEN ids_collide AND has_row_each THEN hash(row_pid, device)
+         ELSE hash(position) END AS together,
+    -- Of the ranks' twins, the n-th to start is taken to be of the n-th call, if nothing else tells.
+    row_number() OVER (twins ORDER BY start_ns, position) AS turn, count(*) OVER twins AS twins
+FROM chrome.activities a ASOF LEFT JOIN chrome.sections s ON position >= first_position, chrome.layout
+WINDOW twins AS (PARTITION BY correlation, name_id);
+
+CREATE TABLE chrome.best AS
+WITH calls AS (
+    SELECT *, row_number() OVER (twins ORDER BY start_ns, pid) AS turn, count(*) OVER twins AS twins
+    FROM chrome.calls WINDOW twins AS (PARTITION BY correlation)
 ),
 fits AS (
     SELECT together, c.pid, bool_or(c.pid = section) AS in_section, max(likeness) AS likeness,
-        count(*) FILTER (a.start_ns >= c.start_ns) AS after_launch, avg(abs(a.start_ns - c.start_ns)) AS latency_ns
-    FROM grouped a JOIN chrome.calls c USING (correlation)
+        count(*) FILTER (a.start_ns >= c.start_ns) AS after_launch, avg(abs(a.start_ns - c.start_ns)) AS latency_ns,
+        count(*) = 1 AND bool_and(a.twins = c.twins AND a.turn = c.turn) AS in_turn
+    FROM chrome.grouped a JOIN calls c USING (correlation)
     LEFT JOIN chrome.likeness l ON l.row_pid = a.row_pid AND l.pid = c.pid GROUP BY ALL
-),
-best AS (
-    SELECT together, first(pid ORDER BY in_section DESC, likeness DESC, after_launch DESC, latency_ns, pid) AS pid
-    FROM fits GROUP BY together
 )
-SELECT position, coalesce(best.pid, section, mode(best.pid) OVER (PARTITION BY row_pid, device)) AS pid
-FROM grouped LEFT JOIN best USING (together);
+SELECT together, first(pid ORDER BY in_section DESC, likeness DESC, after_launch DESC, in_turn DESC, latency_ns, pid) AS pid
+FROM fits GROUP BY together;
+
+-- Hosts that run far ahead all fit any row. If that leaves one with none, go by order: ranks are started in turn.
+UPDATE chrome.best b SET pid = p.pid
+FROM (SELECT together, row_number() OVER (ORDER BY min(device), min(row_pid)) AS turn FROM chrome.grouped GROUP BY together) r
+JOIN (SELECT pid, row_number() OVER (ORDER BY pid) AS turn FROM chrome.sections) p USING (turn)
+WHERE b.together = r.together AND (SELECT ids_collide FROM chrome.layout)
+    AND (SELECT count(*) = (SELECT count(*) FROM chrome.sections) AND count(DISTINCT pid) < count(*) FROM chrome.best);
+
+CREATE TABLE chrome.owners AS
+SELECT position, coalesce(b.pid, section, mode(b.pid) OVER (PARTITION BY row_pid, device)) AS pid
+FROM chrome.grouped LEFT JOIN chrome.best b USING (together);
+
+INSERT INTO raw_warnings
+SELECT 'mixed_processes', 'The GPU events of several processes share a row and their ids, so each was given to a process '
+    || 'by its time alone. The figures may be wrong. Give whyidle the folder with each rank''s own trace.'
+FROM chrome.layout WHERE ids_collide AND NOT is_joined AND NOT has_row_each AND EXISTS (FROM chrome.activities);
 
 UPDATE chrome.activities a SET pid = o.pid FROM chrome.owners o WHERE a.position = o.position;
 -- Sync records name no process either. Without them, waits go by their timing.
