@@ -5,25 +5,11 @@ import numpy as np
 from whyidle.analyze.errors import TraceError
 from whyidle.analyze.events import Events
 from whyidle.analyze.host import HostWork
-from whyidle.analyze.parts import CAUSE_CODE
 from whyidle.analyze.results import Window
-from whyidle.analyze.steps import named
+from whyidle.analyze.steps import named, set_aside
 from whyidle.analyze.steps.unmarked import StepGuesser
 from whyidle.analyze.storage.database import Array, Database
 from whyidle.analyze.wording import count, duration
-
-# With no steps, start-up is set aside once it is more than this share of the trace.
-STARTUP_SHARE = 0.1
-# It ends where what is left of it is too small a share of the rest to matter.
-LEFT_OVER_SHARE = 0.05
-# The rest is a steady part only if it has most of the launches.
-STEADY_LAUNCH_SHARE = 0.5
-# An allocation from a pool that has stopped growing takes microseconds.
-POOL_GROWTH_NS = 10_000_000
-# Leading steps are start-up when each takes this many times the slowest later step.
-SLOW_START_FACTOR = 2
-# A step is incomplete when lost kernels would have taken this share of it, or are most of its launches.
-LOST_SHARE = 0.1
 
 FOUND_BY_CAPTURE = {
     "optimizer": "from one optimizer step to the next",
@@ -35,7 +21,7 @@ FOUND_BY_CAPTURE = {
 class WindowFinder:
     def __init__(self, db: Database, events: Events, host: HostWork) -> None:
         self.db, self.events, self.host = db, events, host
-        self.spans, self.foreground, self.length = events.spans, host.foreground, events.length_ns
+        self.spans, self.length = events.spans, events.length_ns
 
     def find(self, step: str | None, start: int | None, end: int | None) -> Window:
         match = None if step is None else named.find(self.db, step)
@@ -46,7 +32,7 @@ class WindowFinder:
             source = self.events.facts.get("capture.step_source", "")
             how = match.how if match else FOUND_BY_CAPTURE.get(source, "from the step marks")
             return self._stepped(marked, "range" if step else "marks", how, int(marked[0]))
-        start = self._end_of_startup()
+        start = set_aside.end_of_startup(self.db, self.host.foreground, self.length)
         if guess := StepGuesser(self.db, self.events, self.host.stacks, self.length - start).find():
             return self._stepped(guess.boundaries, "repetition", guess.how, 0)
         return self._whole(start)
@@ -81,46 +67,21 @@ class WindowFinder:
             ends = ends[:-1]
         return np.append(starts[0], ends)
 
-    def _end_of_startup(self) -> int:
-        """The end of the last warm-up that matters, if most of the work comes after it. Else 0."""
-        cause = self.foreground.cause
-        warm = np.flatnonzero((cause == CAUSE_CODE["warmup"]) | (cause == CAUSE_CODE["memory"]))
-        starts, ends = (np.clip(self.foreground.times[warm + side], 0, self.length) for side in (0, 1))
-        lengths, is_warmup = ends - starts, cause[warm] == CAUSE_CODE["warmup"]
-        if lengths[is_warmup].sum() <= STARTUP_SHARE * self.length:
-            return 0
-        # While allocations are this slow, the memory pool is still growing.
-        so_far = np.cumsum(lengths * (is_warmup | (lengths >= POOL_GROWTH_NS)))
-        left_over = so_far[-1] - so_far
-        end = int(ends[np.argmax(left_over <= LEFT_OVER_SHARE * (self.length - ends))])
-        [(share,)] = self.db.ask("steps/window.share_launched_after", time=end).fetchall()
-        return end if (share or 0) >= STEADY_LAUNCH_SHARE else 0
-
     def _periods(self, boundaries: Array) -> dict[str, Array]:
         positions = np.arange(len(boundaries))
         self.db.connection.register("host_boundaries", {"position": positions, "host_ns": boundaries})
         self.db.ask("steps/window.from_boundaries")
         return self.db.columns("steps/window.periods")
 
-    def _complete_steps(self, periods: dict[str, Array]) -> tuple[int, int]:
-        """The first step whose GPU work the trace has, and the one after the last. All steps, if none is."""
-        is_complete = np.ones(len(periods["step"]), bool)
-        if self.events.lost_launches and self.events.device is not None:
-            lost = self.db.columns("steps/window.lost_by_step")
-            rows = lost["step"] - 1
-            lengths = (periods["end_ns"] - periods["start_ns"])[rows]
-            is_complete[rows] = (lost["ns"] <= LOST_SHARE * lengths) & (lost["share"] <= 0.5)
-        return int(is_complete.argmax()), len(is_complete) - int(is_complete[::-1].argmax())
-
     def _stepped(self, boundaries: Array, source: str, how: str, since: int) -> Window:
         """Slow leading steps are set aside, as is the time from `since` to the first step."""
         periods = self._periods(boundaries)
-        first, last = self._complete_steps(periods)
+        first, last = set_aside.complete_steps(self.db, self.events, periods)
         if left_out := len(periods["step"]) - (last - first):
             boundaries = boundaries[first : last + 1]
             periods, since = self._periods(boundaries), int(boundaries[0]) if first else since
             how += f", without {count(left_out, 'step')} whose GPU records were lost"
-        if slow := _slow_start(periods["end_ns"] - periods["start_ns"]):
+        if slow := set_aside.slow_start(periods["end_ns"] - periods["start_ns"]):
             periods = self._periods(boundaries[slow:])
             how += f", after {count(slow, 'slow first step')}"
         start, durations = int(periods["start_ns"][0]), periods["end_ns"] - periods["start_ns"]
@@ -142,15 +103,5 @@ class WindowFinder:
         return _without_steps(start, end, "chosen", f"from {duration(start)} to {duration(end)}, as chosen")
 
 
-def _without_steps(start: int, end: int, source: str, description: str, set_aside: int = 0) -> Window:
-    return Window(start, end - start, None, None, None, source, description, set_aside)
-
-
-def _slow_start(durations: Array) -> int:
-    """How many leading steps are each far slower than all that follow, if a steady part does follow."""
-    slowest_after = np.maximum.accumulate(durations[::-1])[::-1][1:]
-    quickest_before = np.minimum.accumulate(durations)[:-1]
-    apart = (quickest_before > SLOW_START_FACTOR * slowest_after)[: (len(durations) - 1) // 2]
-    slow = int(np.flatnonzero(apart)[-1]) + 1 if apart.any() else 0
-    # A first step's kernel may run on through the later steps, which then take no time of their own.
-    return slow if np.median(durations[slow:]) > 0 else 0
+def _without_steps(start: int, end: int, source: str, description: str, set_aside_ns: int = 0) -> Window:
+    return Window(start, end - start, None, None, None, source, description, set_aside_ns)

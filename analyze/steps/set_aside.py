@@ -1,0 +1,58 @@
+"""What is left out of the window: start-up, slow first steps, and steps whose GPU records were lost."""
+
+import numpy as np
+
+from whyidle.analyze.events import Events
+from whyidle.analyze.host.timeline import Timeline
+from whyidle.analyze.parts import CAUSE_CODE
+from whyidle.analyze.storage.database import Array, Database
+
+# With no steps, start-up is set aside once it is more than this share of the trace.
+STARTUP_SHARE = 0.1
+# It ends where what is left of it is too small a share of the rest to matter.
+LEFT_OVER_SHARE = 0.05
+# The rest is a steady part only if it has most of the launches.
+STEADY_LAUNCH_SHARE = 0.5
+# An allocation from a pool that has stopped growing takes microseconds.
+POOL_GROWTH_NS = 10_000_000
+# Leading steps are start-up when each takes this many times the slowest later step.
+SLOW_START_FACTOR = 2
+# A step is incomplete when lost kernels would have taken this share of it, or are most of its launches.
+LOST_SHARE = 0.1
+
+
+def end_of_startup(db: Database, foreground: Timeline, length: int) -> int:
+    """The end of the last warm-up that matters, if most of the work comes after it. Else 0."""
+    cause = foreground.cause
+    warm = np.flatnonzero((cause == CAUSE_CODE["warmup"]) | (cause == CAUSE_CODE["memory"]))
+    starts, ends = (np.clip(foreground.times[warm + side], 0, length) for side in (0, 1))
+    lengths, is_warmup = ends - starts, cause[warm] == CAUSE_CODE["warmup"]
+    if lengths[is_warmup].sum() <= STARTUP_SHARE * length:
+        return 0
+    # While allocations are this slow, the memory pool is still growing.
+    so_far = np.cumsum(lengths * (is_warmup | (lengths >= POOL_GROWTH_NS)))
+    left_over = so_far[-1] - so_far
+    end = int(ends[np.argmax(left_over <= LEFT_OVER_SHARE * (length - ends))])
+    [(share,)] = db.ask("steps/window.share_launched_after", time=end).fetchall()
+    return end if (share or 0) >= STEADY_LAUNCH_SHARE else 0
+
+
+def complete_steps(db: Database, events: Events, periods: dict[str, Array]) -> tuple[int, int]:
+    """The first step whose GPU work the trace has, and the one after the last. All steps, if none is."""
+    is_complete = np.ones(len(periods["step"]), bool)
+    if events.lost_launches and events.device is not None:
+        lost = db.columns("steps/window.lost_by_step")
+        rows = lost["step"] - 1
+        lengths = (periods["end_ns"] - periods["start_ns"])[rows]
+        is_complete[rows] = (lost["ns"] <= LOST_SHARE * lengths) & (lost["share"] <= 0.5)
+    return int(is_complete.argmax()), len(is_complete) - int(is_complete[::-1].argmax())
+
+
+def slow_start(durations: Array) -> int:
+    """How many leading steps are each far slower than all that follow, if a steady part does follow."""
+    slowest_after = np.maximum.accumulate(durations[::-1])[::-1][1:]
+    quickest_before = np.minimum.accumulate(durations)[:-1]
+    apart = (quickest_before > SLOW_START_FACTOR * slowest_after)[: (len(durations) - 1) // 2]
+    slow = int(np.flatnonzero(apart)[-1]) + 1 if apart.any() else 0
+    # A first step's kernel may run on through the later steps, which then take no time of their own.
+    return slow if np.median(durations[slow:]) > 0 else 0
