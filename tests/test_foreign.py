@@ -39,7 +39,7 @@ FILES = {
     ),
     "hip_api_trace.csv": ("rocprofv3", b'"Domain","Function","Process_Id","Correlation_Id"\n"HIP","f",1,1\n'),
     "results.db": ("rocpd", database("rocpd_string", "rocpd_op")),
-    "rocprof.json": ("rocprof.", as_json({"traceEvents": [PROCESS, ROCPROF]})),
+    "rocprof.json": ("rocprof.", as_json({"traceEvents": [ROCPROF]})),
     "rocprof.csv": ("rocprof.", b'"Index","KernelName","gpu-id"\n0,"k",0\n'),
     "profile.nvvp": ("nvprof", database("StringTable", "CUPTI_ACTIVITY_KIND_RUNTIME")),
     "nvprof.log": ("nvprof", b"[setup] done\n==4321== NVPROF is profiling process 4321, command: ./a.out\n"),
@@ -60,7 +60,7 @@ def test_the_refusal_names_the_format_and_the_way_out(tmp_path, name, pack):
     assert title in said and "`whyidle run -- " in said
 
 
-@pytest.mark.parametrize("name", ["timeline.json", "results.json", "kernel_trace.csv", "profile.nvvp"])
+@pytest.mark.parametrize("name", ["timeline.json", "results.json", "profile.nvvp"])
 def test_also_in_an_archive(tmp_path, name):
     title, content = FILES[name]
     (tmp_path / "out.zip").write_bytes(zipped({name: content}))

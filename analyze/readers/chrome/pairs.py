@@ -37,13 +37,14 @@ class Pairing:
         if not stack:
             self._never_begun += 1
             return None
-        return _joined(stack.pop(_innermost(stack, event.get("name"))), event)
+        return _joined(stack.pop(_closed_by(stack, event.get("name"))), event)
 
 
-def _innermost(stack: list[Event], name: object) -> int:
-    """An end closes the innermost event. Kernels on a stream may overlap, so its name counts too."""
-    nearby = range(-1, -min(len(stack), 8) - 1, -1)
-    return next((at for at in nearby if stack[at].get("name") == name), -1)
+def _closed_by(stack: list[Event], name: object) -> int:
+    """An end closes the innermost event of its name. Kernels do not nest: they overlap, and end in turn."""
+    nearby = range(-min(len(stack), 8), 0)
+    namesakes = [at for at in nearby if stack[at].get("name") == name] or [-1]
+    return namesakes[0] if stack[-1].get("cat") == "kernel" else namesakes[-1]
 
 
 def _joined(begin: Event, end: Event) -> Event:
