@@ -106,7 +106,7 @@ def _one_sided(c: Comparison, a: Run, b: Run) -> Notes:
         if mode := next((row for row in functions if row.name.endswith(": __torch_function__")), None):
             source = (
                 "torch.set_default_device sends every torch call through it, so pass device= instead."
-                if "utils/_device.py" in mode.name
+                if "torch/utils/_device.py" in mode.name
                 else "A torch function mode or a tensor subclass sends torch calls through it."
             )
             yield "torch_function_mode", f"Only {name} runs {_priced(c, mode)}. {source}"

@@ -16,7 +16,7 @@ SELECT activity_id, device, stream, pid, kind, class, name, short_name, start_ns
     start_ns < window_end() AND end_ns > window_start() AS in_window
 FROM work w JOIN work_names USING (kind, name_id);
 
-CREATE VIEW kernels AS
+CREATE TABLE kernels AS
 WITH by_name AS (
     SELECT kind, name_id, count(*) AS calls, sum(end_ns - start_ns)::BIGINT AS device_ns, sum(bytes)::BIGINT AS bytes,
         quantile_disc(start_ns - launch_start_ns, 0.5) AS latency_p50_ns, max(start_ns - launch_start_ns) AS latency_max_ns
