@@ -179,6 +179,13 @@ def test_a_first_wait_for_earlier_work_is_not_the_programs_sync(tmp_path, wait):
     assert report.window.duration_ns == pytest.approx(80 * MS, rel=0.01)
 
 
+def test_a_wait_for_earlier_work_is_no_gain_from_fewer_syncs(tmp_path):
+    report = analyze(run(load=30 * MS, sim=behind()).save(tmp_path / "a.json"))
+    assert (report.verdict.label, report.window.steps) == ("input_bound", 7)
+    # A step of 40 ms can hide its 10 ms of kernels, except the last one's.
+    assert {each.id: each.share for each in report.findings}["sync"] == pytest.approx(60 / 280, abs=0.02)
+
+
 def test_a_wait_that_comes_in_every_step_is_a_stall(tmp_path):
     sim = Simulator()
     for _ in range(5):

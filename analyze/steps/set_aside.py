@@ -48,6 +48,17 @@ def complete_steps(db: Database, events: Events, periods: dict[str, Array]) -> t
     return int(is_complete.argmax()), len(is_complete) - int(is_complete[::-1].argmax())
 
 
+def waited_for_earlier_work(db: Database, periods: dict[str, Array]) -> bool:
+    """Whether the host waited in the first step for work that the trace lacks, longer than a step takes.
+
+    Replayed without its waits, it would have a lead on the device that no later step earns.
+    """
+    start, host_start, host_end = (periods[key][0] for key in ("start_ns", "host_start_ns", "host_end_ns"))
+    durations = periods["end_ns"] - periods["start_ns"]
+    waited = len(durations) > 2 and start <= host_end and start - host_start > np.median(durations)
+    return bool(waited and db.one("steps/window.end_of_backlog") > host_start)
+
+
 def slow_start(durations: Array) -> int:
     """How many leading steps are each far slower than all that follow, if a steady part does follow."""
     slowest_after = np.maximum.accumulate(durations[::-1])[::-1][1:]

@@ -81,6 +81,10 @@ class WindowFinder:
             boundaries = boundaries[first : last + 1]
             periods, since = self._periods(boundaries), int(boundaries[0]) if first else since
             how += f", without {count(left_out, 'step')} whose GPU records were lost"
+        if set_aside.waited_for_earlier_work(self.db, periods):
+            boundaries = boundaries[1:]
+            periods, since = self._periods(boundaries), int(boundaries[0])
+            how += ", after one that waited for earlier work"
         if slow := set_aside.slow_start(periods["end_ns"] - periods["start_ns"]):
             periods = self._periods(boundaries[slow:])
             how += f", after {count(slow, 'slow first step')}"
