@@ -68,7 +68,6 @@ def test_also_in_an_archive(tmp_path, name):
         analyze(tmp_path / "out.zip")
 
 
-@pytest.mark.xfail(reason="a folder's other files are not looked at")
 def test_also_in_the_profilers_folder(tmp_path):
     for name in ("kernel_trace.csv", "hip_api_trace.csv"):
         (tmp_path / name).write_bytes(FILES[name][1])

@@ -9,7 +9,7 @@ import pytest
 
 from tests.chrome import event, kernel, loop, text, write
 from whyidle.analyze import Trace, TraceError, analyze
-from whyidle.analyze.readers.chrome import stream
+from whyidle.analyze.readers.chrome import loading, stream
 
 pytestmark = pytest.mark.slow
 EVENTS = 300
@@ -34,6 +34,7 @@ RAW_NAMES = {
 def small_pieces(monkeypatch):
     """So that these files are cut as a gigabyte would be."""
     monkeypatch.setattr(stream, "PIECE", 30_000)
+    monkeypatch.setattr(loading, "FILE_BYTES", 50_000)
 
 
 def codes(report):
@@ -106,6 +107,13 @@ def test_nothing_is_dropped_silently(tmp_path):
     said = " ".join(warning.message for warning in analyze(tmp_path / "t").warnings)
     for part in ("1 xpu_kernel", "1 device event", "1 host event", "1 event(s) were damaged"):
         assert part in said
+
+
+def test_an_event_of_unusual_size_is_read(tmp_path):
+    events = loop(EVENTS)
+    events[450]["args"]["note"] = "x" * 8 * loading.USUAL_EVENT_BYTES
+    report = analyze(write(tmp_path, events))
+    assert (report.ops[0].calls, codes(report)) == (EVENTS, [])
 
 
 def test_two_joined_files_are_noticed(tmp_path):

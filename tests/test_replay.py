@@ -38,7 +38,13 @@ def five_kernels():
             cause=np.array([CAUSE_CODE[cause] for cause in causes]),
         ),
         work=Activities(
-            kernels, launched, launched, latency=nothing + 2, turnaround=nothing, awaited=nothing - 1
+            kernels,
+            launched,
+            launched,
+            latency=nothing + 2,
+            turnaround=nothing,
+            awaited=nothing - 1,
+            unexplained_ns=0,
         ),
         waits={
             "start_ns": np.array([60]),

@@ -3,9 +3,9 @@
 import pytest
 
 from tests import parts
-from tests.chrome import codes, ids, write
+from tests.chrome import call, codes, ids, loop, write
 from tests.simulator import MS, US, Simulator
-from whyidle.analyze import analyze
+from whyidle.analyze import Trace, analyze
 
 pytestmark = pytest.mark.slow
 
@@ -184,6 +184,14 @@ def test_a_wait_for_earlier_work_is_no_gain_from_fewer_syncs(tmp_path):
     assert (report.verdict.label, report.window.steps) == ("input_bound", 7)
     # A step of 40 ms can hide its 10 ms of kernels, except the last one's.
     assert {each.id: each.share for each in report.findings}["sync"] == pytest.approx(60 / 280, abs=0.02)
+
+
+def test_a_first_sync_in_which_cuda_starts_waits_for_no_earlier_work(tmp_path):
+    work = [each | {"ts": each["ts"] + 201_000} for each in loop(20)]
+    sync, start = call(0, 200_000, 900, "cudaDeviceSynchronize"), call(5, 90_000, 901, "cuInit")
+    for events, unseen in (([sync, start], []), ([sync], [200 * MS])):
+        with Trace(write(tmp_path, events + work)) as trace:
+            assert trace.sql("SELECT end_ns FROM unseen").end_ns.tolist() == unseen
 
 
 def test_a_wait_that_comes_in_every_step_is_a_stall(tmp_path):

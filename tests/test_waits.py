@@ -120,9 +120,7 @@ def test_a_small_read_on_rocm_is_a_sync(tmp_path, api, kind, by):
     [
         ("1", "gpu_memcpy", "to"),
         ("2", "gpu_memcpy", "from"),
-        pytest.param(
-            "1", "kernel", "to", marks=pytest.mark.xfail(reason="a blit kernel counts as computing")
-        ),
+        ("1", "kernel", "to"),
     ],
 )
 def test_a_large_copy_on_rocm_goes_the_way_that_its_call_says(tmp_path, kind, by, direction):

@@ -6,7 +6,8 @@ from whyidle.analyze.attribution import idle, overhead, totals
 from whyidle.analyze.events import Events
 from whyidle.analyze.host import HostWork
 from whyidle.analyze.results import Device, Op, Step, UnusedDevice, Window
-from whyidle.analyze.storage.database import Array, Database
+from whyidle.analyze.storage.arrays import Array
+from whyidle.analyze.storage.database import Database
 
 
 @dataclass

@@ -3,7 +3,8 @@
 import numpy as np
 
 from whyidle.analyze.events import intervals
-from whyidle.analyze.storage.database import Array, Database
+from whyidle.analyze.storage.arrays import Array
+from whyidle.analyze.storage.database import Database
 
 # Where kinds of work overlap, computing counts first, then copies, then collectives, which spin as they wait.
 COVERS = ("busy", "local", "compute")

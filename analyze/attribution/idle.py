@@ -10,7 +10,8 @@ from whyidle.analyze.events import intervals
 from whyidle.analyze.host import HostWork
 from whyidle.analyze.host.timeline import Timeline
 from whyidle.analyze.parts import CAUSE_CODE, CAUSES
-from whyidle.analyze.storage.database import Array, Columns, Database, join, pick
+from whyidle.analyze.storage.arrays import Array, Columns, join, pick
+from whyidle.analyze.storage.database import Database
 
 NO_DEVICE = -1
 BY_TIMELINE = -1

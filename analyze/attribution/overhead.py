@@ -9,7 +9,8 @@ from whyidle.analyze.events import intervals
 from whyidle.analyze.events.spans import LOWER_KINDS, Spans
 from whyidle.analyze.host.stacks import Stacks
 from whyidle.analyze.results import MAX_ROWS, Op
-from whyidle.analyze.storage.database import Array, Columns, Database
+from whyidle.analyze.storage.arrays import Array, Columns
+from whyidle.analyze.storage.database import Database
 
 
 def measure(db: Database, spans: Spans, stacks: Stacks, idle: Array) -> None:

@@ -4,7 +4,8 @@ import json
 from pathlib import Path
 
 from whyidle.analyze.results import Report
-from whyidle.analyze.storage.database import Database, literal, query
+from whyidle.analyze.storage.database import Database
+from whyidle.analyze.storage.session import literal, query
 
 # Every line that follows begins with a comma, so the list needs a first event.
 FIRST_EVENT = (

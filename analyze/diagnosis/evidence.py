@@ -18,7 +18,8 @@ from whyidle.analyze.replay.clock import segment_lengths
 from whyidle.analyze.replay.edit import Edit
 from whyidle.analyze.replay.program import Program, with_usual_cost_removed
 from whyidle.analyze.results import Window
-from whyidle.analyze.storage.database import Array, Columns, Database
+from whyidle.analyze.storage.arrays import Array, Columns
+from whyidle.analyze.storage.database import Database
 
 # Smaller gains drown in the difference between two runs.
 WORTHWHILE_SHARE = 0.05

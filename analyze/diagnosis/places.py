@@ -11,7 +11,7 @@ import numpy as np
 from whyidle.analyze.events.spans import Label
 from whyidle.analyze.host.stacks import Stack, Stacks
 from whyidle.analyze.results import Place
-from whyidle.analyze.storage.database import Array
+from whyidle.analyze.storage.arrays import Array
 from whyidle.analyze.wording import brief, percent
 
 # A place is named while it holds this much of the time.

@@ -10,7 +10,7 @@ from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate
 from whyidle.analyze.events import intervals
 from whyidle.analyze.parts import CAUSES
 from whyidle.analyze.results import Finding, Place
-from whyidle.analyze.storage.database import Array
+from whyidle.analyze.storage.arrays import Array
 from whyidle.analyze.wording import percent
 
 # More would bury the first.

@@ -55,7 +55,8 @@ def _find_waits(db: Database, spans: Spans) -> None:
     db.ask("events/sync_records.prepare")
     if db.one("events/sync_records.any"):
         db.ask("events/sync_records.resolve")
-    db.ask("events/waits.prepare")
+    db.run("events/blocking")
+    db.run("events/waits")
 
 
 def _find_bounds(db: Database) -> int:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from whyidle.analyze.storage.database import Array
+from whyidle.analyze.storage.arrays import Array
 
 NEVER = 1 << 62
 # Long traces are worked through in slices of about this many rows, which bounds memory and suits the cache.
@@ -67,8 +67,8 @@ def sum_over_ancestors(parent: Array, values: Array) -> Array:
 
 def narrowed(values: Array) -> Array:
     """In the smallest type of signed integer that holds them."""
-    largest = max(int(values.max(initial=0)), -int(values.min(initial=0)))
-    return values.astype(np.min_scalar_type(-largest - 1), copy=False)
+    lowest = min(int(values.min(initial=0)), -int(values.max(initial=0)) - 1)
+    return values.astype(np.min_scalar_type(lowest), copy=False)
 
 
 def scramble(values: Array) -> Array:

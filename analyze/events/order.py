@@ -3,7 +3,8 @@
 import numpy as np
 
 from whyidle.analyze.events import intervals
-from whyidle.analyze.storage.database import Array, Columns, Database
+from whyidle.analyze.storage.arrays import Array, Columns
+from whyidle.analyze.storage.database import Database
 
 # DuckDB holds a whole result twice over while it makes arrays of it.
 ROWS_AT_ONCE = 1 << 20

@@ -11,8 +11,8 @@ MIN_POLLS = 3
 
 
 def find_loops(db: Database, spans: Spans) -> None:
-    """Fill the table `polls`: each call of a loop, with the loop's number."""
-    db.ask("events/waits.polls")
+    """Fill the tables `polls`, with each call of a loop, and `polling_loops`."""
+    db.ask("events/polling.prepare")
     if not spans.has("poll"):
         return
     # torch's allocator asks once about each of its events, within the op that allocates.
@@ -33,3 +33,4 @@ def find_loops(db: Database, spans: Spans) -> None:
     loop = np.cumsum(intervals.changes(threads) | intervals.changes(work_before))
     is_loop = np.bincount(loop)[loop] >= MIN_POLLS
     db.append("polls", {"span_id": polls[is_loop], "loop": loop[is_loop]})
+    db.ask("events/polling.loops")

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from whyidle.analyze.events import intervals, order
-from whyidle.analyze.storage.database import Array, Database
+from whyidle.analyze.storage.arrays import Array
+from whyidle.analyze.storage.database import Database
 
 # Kinds that lie below the program's own spans. They nest among themselves first, and then under whatever
 # holds their middle, because they come from another clock and may stick out of their op.

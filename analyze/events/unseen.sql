@@ -28,7 +28,13 @@ backlog AS (
     WHERE emptied_ns <= first_ns AND emptied_ns - called_ns > 1_000_000
 )
 -- The work was launched by launched_ns. With ends_at_work, its end is seen: later work starts there, or a sync returns.
-SELECT device, pid, -4e18::BIGINT AS start_ns, end_ns, -4e18::BIGINT AS launched_ns, true AS ends_at_work FROM backlog;
+SELECT device, pid, -4e18::BIGINT AS start_ns, end_ns, -4e18::BIGINT AS launched_ns, true AS ends_at_work FROM backlog
+-- If the trace saw CUDA start, nothing came before. The first call then waits for that start.
+LEFT JOIN (
+    SELECT pid, min(start_ns) AS started_ns FROM calls JOIN labels USING (label_id)
+    WHERE like_(name, '^(cu|hip)Init$|GetLoadingMode|CtxCreate') GROUP BY pid
+) USING (pid)
+WHERE coalesce(started_ns > end_ns, true);
 
 -- name: thinned_graphs
 -- Each launch of a graph runs the same kernels. One with fewer than most others from its place has lost some, which

@@ -1,28 +1,15 @@
 -- Where the host was blocked on the device, and on which activity. A wait that happened to be free is
 -- listed too, with no length, because under another scenario it may not be.
--- Needs: calls, work, work_names, queue_depth, recorded_waits.
--- Makes: polls, polling_loops, copy_calls, blocking_launches, waits, blocked.
+-- Needs: calls, work, queue_depth, recorded_waits, polls, polling_loops, copy_calls, blocking_launches.
+-- Makes: waits, blocked; and keeps only the polling_loops that are waits.
 
--- name: polls
--- polling.py fills it.
-CREATE TABLE polls (span_id INTEGER, loop INTEGER);
-
--- name: prepare
--- Host and device clocks disagree by a few microseconds.
-CREATE MACRO clock_tolerance_ns() AS 5_000;
 -- A sync returns this soon after what it waits for has ended.
 CREATE MACRO wake_up_ns() AS 20_000;
--- A read this small costs its round trip, not its bytes.
-CREATE MACRO small_read_bytes() AS 64 * 1024;
--- The driver copies this much pageable memory to a buffer of its own, and returns at once.
-CREATE MACRO buffered_write_bytes() AS 64 * 1024;
 -- CUDA queues hold about a thousand launches; fewer when arguments are large.
 CREATE MACRO deep_queue() AS 256;
 -- A launch waited for room if it took this many times the usual: behind a deep queue, and behind any queue.
 CREATE MACRO throttled_deep() AS 4;
 CREATE MACRO throttled_any() AS 40;
--- A launch with room in the queue takes 3 to 10 us, even if this trace has none such.
-CREATE MACRO unthrottled_launch_ns() AS 10_000;
 
 -- What had ended by each moment, in each process.
 CREATE TEMP TABLE finished AS
@@ -39,43 +26,6 @@ FROM (
     FROM work GROUP BY ALL
 )
 WINDOW so_far AS (PARTITION BY pid ORDER BY issued_ns ROWS UNBOUNDED PRECEDING);
-
--- A loop is known by its last call. A watchdog's thread launches nothing, and so holds nothing up.
-CREATE TABLE polling_loops AS
-SELECT loop, max(span_id) AS span_id, thread, pid, min(start_ns) AS start_ns, max(end_ns) AS end_ns,
-    max(start_ns, 2)[2] AS last_refusal_ns
-FROM polls JOIN calls USING (span_id) WHERE thread IN (SELECT thread FROM work) GROUP BY ALL;
-
--- A copy between host and device blocks if it ran during its call, unless it is asynchronous and pinned.
--- ROCm's plain copies block whichever way they go, and may be run by a kernel.
-CREATE TABLE copy_calls AS
-SELECT c.span_id, c.pid, c.start_ns, c.end_ns, w.activity_id, w.start_ns AS copy_start_ns, w.end_ns AS copy_end_ns,
-    w.start_ns < c.end_ns + clock_tolerance_ns() AND CASE
-        WHEN NOT (to_host OR to_device) THEN w.end_ns <= c.end_ns + clock_tolerance_ns()
-        WHEN NOT contains(l.name, 'Async') OR to_host AND pageable THEN true
-        WHEN pageable THEN bytes > buffered_write_bytes()
-        ELSE pageable IS NULL AND w.end_ns <= c.end_ns END AS blocks,
-    CASE WHEN blocks AND NOT to_device AND coalesce(bytes, 0) <= small_read_bytes() THEN 'sync'
-         ELSE 'transfer' END AS cause
-FROM work w JOIN work_names USING (kind, name_id) JOIN calls c ON c.span_id = launch_id JOIN labels l USING (label_id)
-WHERE (to_host OR to_device) AND c.role <> 'launch' OR l.name IN ('hipMemcpy', 'hipMemcpyWithStream', 'hipMemcpyDtoH')
-QUALIFY row_number() OVER (PARTITION BY c.span_id ORDER BY w.end_ns DESC, activity_id) = 1;
-
--- With CUDA_LAUNCH_BLOCKING, a launch returns only once its kernel has ended. A short kernel may end that soon by
--- chance, so either nearly all do, long ones among them, or the capture saw the setting.
-CREATE TABLE blocking_launches AS
-WITH kernels AS NOT MATERIALIZED (
-    SELECT *, end_ns <= launch_end_ns AND start_ns >= launch_start_ns AS within_call FROM work
-    WHERE kind = 'kernel' AND launch_id IS NOT NULL
-),
-blocking AS (
-    SELECT pid FROM kernels GROUP BY pid
-    HAVING avg(within_call::INTEGER) >= 0.9 AND (
-        count(*) FILTER (within_call AND end_ns - start_ns > 2 * unthrottled_launch_ns()) >= 10
-        OR EXISTS (FROM raw_facts WHERE key = 'machine.env.CUDA_LAUNCH_BLOCKING' AND value = '1'))
-)
-SELECT launch_id AS span_id, pid, min(start_ns) AS start_ns, max(end_ns) AS end_ns, arg_max(activity_id, end_ns) AS activity_id
-FROM kernels SEMI JOIN blocking USING (pid) WHERE within_call GROUP BY ALL;
 
 CREATE TABLE waits AS
 WITH usual AS (

@@ -27,9 +27,9 @@ CREATE MACRO stays_on_its_gpu(name) AS
 
 CREATE TABLE work_names AS
 SELECT kind, name_id, coalesce(name, '(unnamed)') AS name,
-    CASE WHEN kind = 'kernel' THEN short_kernel_name(name) ELSE name END AS short_name,
+    CASE WHEN kind = 'kernel' AND NOT is_copy THEN short_kernel_name(name) ELSE name END AS short_name,
     CASE
-        WHEN kind = 'memcpy' THEN 'copy'
+        WHEN is_copy THEN 'copy'
         WHEN kind = 'kernel' AND communicates(qualified) AND NOT stays_on_its_gpu(qualified)
             THEN 'collective'
         ELSE 'compute'
@@ -37,12 +37,13 @@ SELECT kind, name_id, coalesce(name, '(unnamed)') AS name,
     -- A collective op also packs its data, and a fused one computes.
     kind = 'kernel' AND NOT stays_on_its_gpu(name) AND NOT like_(name, '(?i)at(::|6)native|cutlass|nvjet|^Cijk_|(copy|fill)Buffer')
         AS may_communicate,
-    kind = 'memcpy' AND like_(name, '(?i)Hto[DA]|H2D|HostToDevice') AS to_device,
-    kind = 'memcpy' AND like_(name, '(?i)[DA]toH|D2H|DeviceToHost') AS to_host,
+    is_copy AND like_(name, '(?i)Hto[DA]|H2D|HostToDevice') AS to_device,
+    is_copy AND like_(name, '(?i)[DA]toH|D2H|DeviceToHost') AS to_host,
     -- The driver moves managed memory where it is touched, with no call of the program's.
-    kind = 'memcpy' AND contains(name, 'Page migration') AS migrates,
+    is_copy AND contains(name, 'Page migration') AS migrates,
     CASE WHEN contains(name, 'Pageable') THEN true WHEN contains(name, 'Pinned') THEN false END AS pageable
 FROM (
-    SELECT *, qualified_name(name) AS qualified
+    SELECT *, qualified_name(name) AS qualified,
+        kind = 'memcpy' OR coalesce(starts_with(name, 'Memcpy '), false) AS is_copy   -- ROCm may copy with a kernel
     FROM (SELECT DISTINCT kind, name_id FROM raw_activities) LEFT JOIN names USING (name_id)
 );

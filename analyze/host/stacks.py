@@ -8,7 +8,7 @@ import numpy as np
 
 from whyidle.analyze.events import intervals
 from whyidle.analyze.events.spans import Label, Spans
-from whyidle.analyze.storage.database import Array
+from whyidle.analyze.storage.arrays import Array
 
 CALL_CAUSES = {"sync": "sync", "event_sync": "sync", "free": "memory", "memory": "memory"}
 # Roles that hold for everything that is called within them.

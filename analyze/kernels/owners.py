@@ -3,7 +3,7 @@
 import numpy as np
 
 from whyidle.analyze.host.stacks import Stacks
-from whyidle.analyze.storage.database import Array, Columns
+from whyidle.analyze.storage.arrays import Array, Columns
 
 
 def by_stack(stacks: Stacks) -> Columns:

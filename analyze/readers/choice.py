@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from whyidle.analyze.errors import TraceError
-from whyidle.analyze.readers import capture, folder
+from whyidle.analyze.readers import capture, folder, foreign
 from whyidle.analyze.readers.archive import Unpacked
+from whyidle.analyze.readers.source import Source
 from whyidle.analyze.wording import listing, text_of
 
 MAX_LISTED = 6
+MAX_LOOKED_AT = 100
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,7 @@ def choose(given: Input) -> Choice:
     if not files and given.unpacked and len(found.others) == 1:
         files = found.others  # its reader says what it is
     if not files:
+        _refuse_other_profilers(found.others)
         raise _no_trace(given, found.others, links)
     if not (given.unpacked or found.captures or files[1:] or folder.LOG_NAME.fullmatch(files[0].name)):
         raise TraceError(
@@ -85,6 +88,15 @@ def _several(given: Input, what: str, paths: list[Path]) -> TraceError:
         f"this {given.noun} holds {what}: {given.names(paths)}. Name one, such as {given.shown(paths[0])}, "
         "or use `whyidle batch` for all."
     )
+
+
+def _refuse_other_profilers(files: list[Path]) -> None:
+    for file in files[:MAX_LOOKED_AT]:
+        try:
+            head = Source(file).head()
+        except (TraceError, OSError):
+            continue
+        foreign.refuse_by_head(head)
 
 
 def _no_trace(given: Input, others: list[Path], links: list[Path]) -> TraceError:

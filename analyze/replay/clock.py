@@ -7,7 +7,7 @@ import numpy as np
 from whyidle.analyze.events import intervals
 from whyidle.analyze.replay.edit import Edit
 from whyidle.analyze.replay.graph import Graph
-from whyidle.analyze.storage.database import Array
+from whyidle.analyze.storage.arrays import Array
 
 
 def segment_lengths(graph: Graph, part: slice) -> Array:

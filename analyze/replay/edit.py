@@ -7,7 +7,7 @@ import numpy as np
 
 from whyidle.analyze.parts import CAUSES
 from whyidle.analyze.replay.graph import Graph
-from whyidle.analyze.storage.database import Array
+from whyidle.analyze.storage.arrays import Array
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from whyidle.analyze.events import intervals
 from whyidle.analyze.replay.clock import HostClock
 from whyidle.analyze.replay.edit import Edit
 from whyidle.analyze.replay.graph import USUAL_TURNAROUND_NS, Graph
-from whyidle.analyze.storage.database import Array
+from whyidle.analyze.storage.arrays import Array
 
 RUN, WAIT, WAIT_FOR_ALL, END_STEP, SKIPPED = range(5)
 LONG_AGO = -1e30

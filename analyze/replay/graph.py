@@ -8,7 +8,8 @@ from whyidle.analyze.events import intervals
 from whyidle.analyze.host import HostWork
 from whyidle.analyze.host.timeline import Timeline
 from whyidle.analyze.replay import profiler_cost
-from whyidle.analyze.storage.database import Array, Columns, Database, pick
+from whyidle.analyze.storage.arrays import Array, Columns, pick
+from whyidle.analyze.storage.database import Database
 
 # What the driver usually adds, for traces that never show it.
 USUAL_LATENCY_NS = 2_000

@@ -5,7 +5,7 @@ import numpy as np
 from whyidle.analyze.events import intervals
 from whyidle.analyze.host.stacks import Stacks
 from whyidle.analyze.host.timeline import Timeline
-from whyidle.analyze.storage.database import Array
+from whyidle.analyze.storage.arrays import Array
 
 # For the start of an event, and again for its end. docs/accuracy.md says how they were chosen.
 USUAL_NS = {"python": 500, "range": 3_000, "op": 3_000, "api": 2_000, "os": 500, "overhead": 0, "": 0}

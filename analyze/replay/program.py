@@ -10,7 +10,7 @@ from whyidle.analyze.replay.edit import Edit
 from whyidle.analyze.replay.engine import Replay
 from whyidle.analyze.replay.true_step import TrueStep
 from whyidle.analyze.results import Unprofiled
-from whyidle.analyze.storage.database import Array
+from whyidle.analyze.storage.arrays import Array
 
 # Two runs of one program differ by this much, so a replay may be stretched this far to meet the true time.
 MOST_STRETCH = 1.2

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from whyidle.analyze.events import intervals
-from whyidle.analyze.storage.database import Array
+from whyidle.analyze.storage.arrays import Array
 
 # Two repeats may be chance.
 MIN_REPEATS = 3

@@ -5,7 +5,8 @@ import numpy as np
 from whyidle.analyze.events import Events
 from whyidle.analyze.host.timeline import Timeline
 from whyidle.analyze.parts import CAUSE_CODE
-from whyidle.analyze.storage.database import Array, Database
+from whyidle.analyze.storage.arrays import Array, Columns
+from whyidle.analyze.storage.database import Database
 
 # With no steps, start-up is set aside once it is more than this share of the trace.
 STARTUP_SHARE = 0.1
@@ -37,7 +38,7 @@ def end_of_startup(db: Database, foreground: Timeline, length: int) -> int:
     return end if (share or 0) >= STEADY_LAUNCH_SHARE else 0
 
 
-def complete_steps(db: Database, events: Events, periods: dict[str, Array]) -> tuple[int, int]:
+def complete_steps(db: Database, events: Events, periods: Columns) -> tuple[int, int]:
     """The first step whose GPU work the trace has, and the one after the last. All steps, if none is."""
     is_complete = np.ones(len(periods["step"]), bool)
     if events.lost_launches and events.device is not None:
@@ -48,7 +49,7 @@ def complete_steps(db: Database, events: Events, periods: dict[str, Array]) -> t
     return int(is_complete.argmax()), len(is_complete) - int(is_complete[::-1].argmax())
 
 
-def waited_for_earlier_work(db: Database, periods: dict[str, Array]) -> bool:
+def waited_for_earlier_work(db: Database, periods: Columns) -> bool:
     """Whether the host waited in the first step for work that the trace lacks, longer than a step takes.
 
     Replayed without its waits, it would have a lead on the device that no later step earns.

@@ -7,7 +7,8 @@ import numpy as np
 from whyidle.analyze.events import Events, intervals
 from whyidle.analyze.host.stacks import Stacks
 from whyidle.analyze.steps import repetition
-from whyidle.analyze.storage.database import Array, Columns, Database
+from whyidle.analyze.storage.arrays import Array, Columns
+from whyidle.analyze.storage.database import Database
 from whyidle.analyze.wording import count
 
 # With this share of launches outside a repeat, and most of the time, the rest is another phase, not start-up.

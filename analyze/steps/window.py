@@ -8,7 +8,8 @@ from whyidle.analyze.host import HostWork
 from whyidle.analyze.results import Window
 from whyidle.analyze.steps import named, set_aside
 from whyidle.analyze.steps.unmarked import StepGuesser
-from whyidle.analyze.storage.database import Array, Database
+from whyidle.analyze.storage.arrays import Array, Columns
+from whyidle.analyze.storage.database import Database
 from whyidle.analyze.wording import count, duration
 
 FOUND_BY_CAPTURE = {
@@ -67,7 +68,7 @@ class WindowFinder:
             ends = ends[:-1]
         return np.append(starts[0], ends)
 
-    def _periods(self, boundaries: Array) -> dict[str, Array]:
+    def _periods(self, boundaries: Array) -> Columns:
         positions = np.arange(len(boundaries))
         self.db.connection.register("host_boundaries", {"position": positions, "host_ns": boundaries})
         self.db.ask("steps/window.from_boundaries")

@@ -1,26 +1,20 @@
-"""A private DuckDB database with a scratch folder, and the SQL files that run in it."""
+"""A private DuckDB database with a scratch folder, within a limit on its memory."""
 
 import contextlib
-import functools
 import os
-import re
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from importlib import resources
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import Any
 
 import duckdb
 import numpy as np
-from numpy.typing import NDArray
 
 from whyidle.analyze.storage import limits
+from whyidle.analyze.storage.arrays import Array
+from whyidle.analyze.storage.session import Row, Session
 from whyidle.analyze.wording import text_of
-
-Array = NDArray[Any]
-Columns = dict[str, Array]
-Row = TypeVar("Row")
 
 # More threads gain little here, and each needs its share of the memory limit.
 MAX_THREADS = 4
@@ -33,87 +27,6 @@ USUAL_SHARE = 0.6
 def usable_cores() -> int:
     affinity = getattr(os, "sched_getaffinity", None)
     return len(affinity(0)) if affinity else os.cpu_count() or 1
-
-
-@functools.cache
-def script(topic: str) -> str:
-    """The text of an SQL file, named by its path in this package: `events/waits`."""
-    return resources.files("whyidle.analyze").joinpath(f"{topic}.sql").read_text(encoding="utf-8")
-
-
-@functools.cache
-def query(name: str) -> str:
-    """The statement under `-- name: part` in `topic.sql`, for the name `topic.part`."""
-    topic, part = name.split(".")
-    pieces = re.split(r"^-- name: (\w+)\n", script(topic), flags=re.MULTILINE)
-    return str(dict(zip(pieces[1::2], pieces[2::2], strict=True))[part])
-
-
-def literal(text: object) -> str:
-    """Quote text for the few statements that take no parameter."""
-    return "'" + str(text).replace("'", "''") + "'"
-
-
-def pick(columns: Columns, rows: Array) -> Columns:
-    return {key: column[rows] for key, column in columns.items()}
-
-
-def join(tables: list[Columns]) -> Columns:
-    """One below the other."""
-    return {key: np.concatenate([table[key] for table in tables]) for key in tables[0]}
-
-
-class Session:
-    """A connection that runs the SQL files. Each thread needs its own."""
-
-    # Parsing is slow, and a process may analyse many traces.
-    _parsed: ClassVar[dict[str, list[duckdb.Statement]]] = {}
-
-    def __init__(self, connection: duckdb.DuckDBPyConnection, most_memory: int) -> None:
-        self.connection = connection
-        self._most_memory = most_memory
-
-    def run(self, topic: str) -> None:
-        """Run all of `<topic>.sql`."""
-        self._execute(script(topic), {})
-
-    def ask(self, name: str, /, **parameters: object) -> duckdb.DuckDBPyConnection:
-        """Run the statements of one name. The result is the last one's."""
-        return self._execute(query(name), parameters)
-
-    def columns(self, name: str, /, **parameters: object) -> Columns:
-        return dict(self.ask(name, **parameters).fetchnumpy())  # type: ignore[arg-type]
-
-    def dicts(self, name: str, /, **parameters: object) -> list[dict[str, Any]]:
-        cursor = self.ask(name, **parameters)
-        keys = [column[0] for column in cursor.description]
-        return [dict(zip(keys, row, strict=True)) for row in cursor.fetchall()]
-
-    def rows(self, kind: type[Row], name: str, /, **parameters: object) -> list[Row]:
-        return [kind(**row) for row in self.dicts(name, **parameters)]
-
-    def one(self, name: str, /, **parameters: object) -> Any:
-        """The only value of a statement that gives one."""
-        [(value,)] = self.ask(name, **parameters).fetchall()
-        return value
-
-    def _execute(self, text: str, parameters: dict[str, object]) -> duckdb.DuckDBPyConnection:
-        if text not in self._parsed:
-            self._parsed[text] = self.connection.extract_statements(text)
-        for statement in self._parsed[text]:
-            values = {name: parameters[name] for name in statement.named_parameters}
-            try:
-                self.connection.execute(statement, values)
-            except duckdb.OutOfMemoryException:
-                self.allow_all_memory()
-                self.connection.execute(statement, values)
-        return self.connection
-
-    def allow_all_memory(self) -> None:
-        self._limit_memory(self._most_memory)
-
-    def _limit_memory(self, size: int) -> None:
-        self.connection.execute(f"SET memory_limit = '{size}B'")
 
 
 class Database(Session):

@@ -5,7 +5,8 @@ from pathlib import Path
 import duckdb
 
 from whyidle.analyze.errors import TraceError
-from whyidle.analyze.storage.database import Database, literal
+from whyidle.analyze.storage.database import Database
+from whyidle.analyze.storage.session import literal
 
 VERSION = 3
 # Each format added tables and changed none, so an older file is read with the newer tables left empty.

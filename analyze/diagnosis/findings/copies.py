@@ -6,7 +6,7 @@ from whyidle.analyze.diagnosis import advice
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, amount, rate
 from whyidle.analyze.replay.edit import Edit
-from whyidle.analyze.storage.database import Array
+from whyidle.analyze.storage.arrays import Array
 from whyidle.analyze.wording import size
 
 # Bytes a nanosecond from pinned memory, by compute capability: PCIe 5 came with Hopper, and 4 with Ampere.

@@ -17,7 +17,7 @@ from whyidle.analyze.events.spans import Label
 from whyidle.analyze.host.stacks import SCOPES
 from whyidle.analyze.parts import CAUSE_CODE, CAUSES
 from whyidle.analyze.replay.edit import Edit
-from whyidle.analyze.storage.database import Array
+from whyidle.analyze.storage.arrays import Array
 from whyidle.analyze.wording import brief
 
 # Each costs a replay.

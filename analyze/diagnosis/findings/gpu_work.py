@@ -10,7 +10,7 @@ from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, amount
 from whyidle.analyze.events import intervals
 from whyidle.analyze.kernels import owners, peaks
 from whyidle.analyze.replay.edit import Edit
-from whyidle.analyze.storage.database import Columns
+from whyidle.analyze.storage.arrays import Columns
 from whyidle.analyze.wording import percent
 
 # These fixes change results or take some work, so they must gain more than others.

@@ -10,7 +10,7 @@ from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, amount,
 from whyidle.analyze.events import intervals
 from whyidle.analyze.parts import CAUSE_CODE
 from whyidle.analyze.replay.edit import Edit
-from whyidle.analyze.storage.database import Array
+from whyidle.analyze.storage.arrays import Array
 from whyidle.analyze.wording import brief, duration
 
 # A model is tiny when a whole step's kernels take no longer than this: about what a CPU needs for a few dozen

@@ -9,7 +9,7 @@ from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, amount, rate
 from whyidle.analyze.events import intervals
 from whyidle.analyze.replay.edit import Edit
-from whyidle.analyze.storage.database import Array
+from whyidle.analyze.storage.arrays import Array
 
 # Collectives within a model's layers, by their kernels' or ops' names. They grow with the batch, unlike
 # gradients.

@@ -13,7 +13,7 @@ from whyidle.analyze.diagnosis.findings.candidate import Candidate, rate
 from whyidle.analyze.events import intervals
 from whyidle.analyze.host.stacks import Stack
 from whyidle.analyze.replay.edit import Edit
-from whyidle.analyze.storage.database import Array
+from whyidle.analyze.storage.arrays import Array
 from whyidle.analyze.wording import brief
 
 

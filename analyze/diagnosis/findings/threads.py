@@ -8,7 +8,7 @@ from whyidle.analyze.diagnosis.places import TimeByStack
 from whyidle.analyze.events import intervals
 from whyidle.analyze.parts import CAUSE_CODE
 from whyidle.analyze.replay.edit import Edit
-from whyidle.analyze.storage.database import Array
+from whyidle.analyze.storage.arrays import Array
 from whyidle.analyze.wording import brief
 
 # A thread that wants the GIL back asks for it only after Python's switch interval, which is 5 ms.

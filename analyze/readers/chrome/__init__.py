@@ -7,7 +7,8 @@ from whyidle.analyze.readers.chrome.loading import GENERAL_TYPES, Loader, Piece
 from whyidle.analyze.readers.chrome.stream import EventStream
 from whyidle.analyze.readers.chrome.torch import TorchReader
 from whyidle.analyze.readers.source import Source
-from whyidle.analyze.storage.database import Database, Session
+from whyidle.analyze.storage.database import Database
+from whyidle.analyze.storage.session import Session
 
 
 def read(db: Database, source: Source) -> None:

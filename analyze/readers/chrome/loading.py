@@ -10,7 +10,8 @@ import duckdb
 
 from whyidle.analyze.readers.chrome.pairs import Pairing
 from whyidle.analyze.storage import limits
-from whyidle.analyze.storage.database import Database, Session
+from whyidle.analyze.storage.database import Database
+from whyidle.analyze.storage.session import Session
 
 # Times since 1970 do not fit a double, and old traces have text for ids. The types that hold those are slow.
 QUICK_TYPES = {"time": "DOUBLE", "id": "BIGINT"}

@@ -6,7 +6,8 @@ from typing import Any
 from whyidle.analyze.errors import TraceError
 from whyidle.analyze.readers import foreign
 from whyidle.analyze.readers.chrome.loading import GENERAL_TYPES, QUICK_TYPES, Piece
-from whyidle.analyze.storage.database import Database, Session
+from whyidle.analyze.storage.database import Database
+from whyidle.analyze.storage.session import Session
 
 SQL = "readers/chrome/torch"
 SETTINGS = ("with_stack", "record_shapes", "profile_memory")

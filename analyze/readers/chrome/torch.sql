@@ -5,7 +5,7 @@
 -- `position` grows through the file. A device's row has a pid of its own, which is no process's.
 CREATE TABLE chrome.activities AS SELECT *, 0::BIGINT AS row_pid, 0::BIGINT AS position FROM raw_activities;
 CREATE TABLE chrome.pids (pid BIGINT, label VARCHAR, has_calls BOOLEAN, first_position BIGINT, last_position BIGINT);
-CREATE TABLE chrome.copy_directions (pid BIGINT, correlation BIGINT, to_host BOOLEAN);
+CREATE TABLE chrome.copy_directions (pid BIGINT, correlation BIGINT, to_host BOOLEAN, bytes BIGINT);
 CREATE TABLE chrome.others (
     ph VARCHAR, category VARCHAR, name VARCHAR, pid BIGINT, tid BIGINT, start_ns BIGINT, end_ns BIGINT
 );
@@ -130,7 +130,7 @@ FROM piece WHERE span IS NOT NULL AND collective IS NOT NULL;
 
 -- name: copy_directions
 -- ROCm gives a copy call's hipMemcpyKind: 1 is to the device, and 2 to the host.
-INSERT INTO chrome.copy_directions SELECT pid, correlation, copy_kind = 2 FROM piece WHERE span = 'api' AND copy_kind IN (1, 2);
+INSERT INTO chrome.copy_directions SELECT pid, correlation, copy_kind = 2, bytes FROM piece WHERE span = 'api' AND copy_kind IN (1, 2);
 
 -- name: syncs
 -- Kineto writes -1 for "none", at times as an unsigned number.
@@ -143,14 +143,14 @@ FROM piece WHERE category = 'cuda_sync' AND ph = 'X';
 SELECT count(DISTINCT pid) FROM chrome.pids WHERE has_calls;
 
 -- name: direct_copies
--- ROCm calls a copy DtoD whenever the GPU's own kernel or engine makes it. The call says which way it goes.
+-- ROCm calls a copy DtoD, or lists it as a kernel, whenever the GPU itself makes it. The call says which way it goes.
 CREATE TABLE chrome.copy_names AS
 SELECT to_host, name, hash(name) AS name_id
 FROM (VALUES (true, 'Memcpy DtoH (Device -> Host)'), (false, 'Memcpy HtoD (Host -> Device)')) known(to_host, name);
 INSERT INTO raw_names SELECT name_id, name FROM chrome.copy_names;
-UPDATE chrome.activities a SET name_id = d.name_id
+UPDATE chrome.activities a SET name_id = d.name_id, bytes = coalesce(a.bytes, d.bytes)
 FROM (FROM chrome.copy_directions JOIN chrome.copy_names USING (to_host)) d
-WHERE a.kind = 'memcpy' AND a.correlation = d.correlation AND coalesce(a.pid, d.pid) = d.pid;
+WHERE a.correlation = d.correlation AND coalesce(a.pid, d.pid) = d.pid;
 
 -- name: finish
 INSERT INTO raw_activities SELECT * EXCLUDE (row_pid, position) FROM chrome.activities;

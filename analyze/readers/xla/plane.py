@@ -9,7 +9,8 @@ from google.protobuf.message import DecodeError
 from whyidle.analyze.errors import TraceError
 from whyidle.analyze.readers.source import Source
 from whyidle.analyze.readers.xla import wire
-from whyidle.analyze.storage.database import Array, Database
+from whyidle.analyze.storage.arrays import Array
+from whyidle.analyze.storage.database import Database
 
 CORRELATION, STEP, DETAILS, FRAMEWORK = range(4)
 ROLES = {

@@ -1,0 +1,42 @@
+-- Copies and launches that return only when their own work has run.
+-- Needs: calls, labels, work, work_names. Makes: copy_calls, blocking_launches.
+
+-- Host and device clocks disagree by a few microseconds.
+CREATE MACRO clock_tolerance_ns() AS 5_000;
+-- A read this small costs its round trip, not its bytes.
+CREATE MACRO small_read_bytes() AS 64 * 1024;
+-- The driver copies this much pageable memory to a buffer of its own, and returns at once.
+CREATE MACRO buffered_write_bytes() AS 64 * 1024;
+-- A launch with room in the queue takes 3 to 10 us, even if this trace has none such.
+CREATE MACRO unthrottled_launch_ns() AS 10_000;
+
+-- A copy between host and device blocks if it ran during its call, unless it is asynchronous and pinned.
+-- ROCm's plain copies block whichever way they go, and may be run by a kernel.
+CREATE TABLE copy_calls AS
+SELECT c.span_id, c.pid, c.start_ns, c.end_ns, w.activity_id, w.start_ns AS copy_start_ns, w.end_ns AS copy_end_ns,
+    w.start_ns < c.end_ns + clock_tolerance_ns() AND CASE
+        WHEN NOT (to_host OR to_device) THEN w.end_ns <= c.end_ns + clock_tolerance_ns()
+        WHEN NOT contains(l.name, 'Async') OR to_host AND pageable THEN true
+        WHEN pageable THEN bytes > buffered_write_bytes()
+        ELSE pageable IS NULL AND w.end_ns <= c.end_ns END AS blocks,
+    CASE WHEN blocks AND NOT to_device AND coalesce(bytes, 0) <= small_read_bytes() THEN 'sync'
+         ELSE 'transfer' END AS cause
+FROM work w JOIN work_names USING (kind, name_id) JOIN calls c ON c.span_id = launch_id JOIN labels l USING (label_id)
+WHERE (to_host OR to_device) AND c.role <> 'launch' OR l.name IN ('hipMemcpy', 'hipMemcpyWithStream', 'hipMemcpyDtoH')
+QUALIFY row_number() OVER (PARTITION BY c.span_id ORDER BY w.end_ns DESC, activity_id) = 1;
+
+-- With CUDA_LAUNCH_BLOCKING, a launch returns only once its kernel has ended. A short kernel may end that soon by
+-- chance, so either nearly all do, long ones among them, or the capture saw the setting.
+CREATE TABLE blocking_launches AS
+WITH kernels AS NOT MATERIALIZED (
+    SELECT *, end_ns <= launch_end_ns AND start_ns >= launch_start_ns AS within_call FROM work
+    WHERE kind = 'kernel' AND launch_id IS NOT NULL
+),
+blocking AS (
+    SELECT pid FROM kernels GROUP BY pid
+    HAVING avg(within_call::INTEGER) >= 0.9 AND (
+        count(*) FILTER (within_call AND end_ns - start_ns > 2 * unthrottled_launch_ns()) >= 10
+        OR EXISTS (FROM raw_facts WHERE key = 'machine.env.CUDA_LAUNCH_BLOCKING' AND value = '1'))
+)
+SELECT launch_id AS span_id, pid, min(start_ns) AS start_ns, max(end_ns) AS end_ns, arg_max(activity_id, end_ns) AS activity_id
+FROM kernels SEMI JOIN blocking USING (pid) WHERE within_call GROUP BY ALL;

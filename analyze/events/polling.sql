@@ -1,0 +1,15 @@
+-- Loops that ask whether the GPU is done.
+-- Needs: calls, work. Makes: polls, which polling.py fills, and polling_loops.
+
+-- name: prepare
+CREATE TABLE polls (span_id INTEGER, loop INTEGER);
+CREATE TABLE polling_loops (
+    loop INTEGER, span_id INTEGER, thread INTEGER, pid BIGINT, start_ns BIGINT, end_ns BIGINT, last_refusal_ns BIGINT
+);
+
+-- name: loops
+-- A loop is known by its last call. A watchdog's thread launches nothing, and so holds nothing up.
+INSERT INTO polling_loops BY NAME
+SELECT loop, max(span_id) AS span_id, thread, pid, min(start_ns) AS start_ns, max(end_ns) AS end_ns,
+    max(start_ns, 2)[2] AS last_refusal_ns
+FROM polls JOIN calls USING (span_id) WHERE thread IN (SELECT thread FROM work) GROUP BY ALL;
