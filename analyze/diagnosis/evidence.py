@@ -14,7 +14,6 @@ from whyidle.analyze.kernels import DeviceWork
 from whyidle.analyze.parts import BUSY, CAUSE_CODE, CAUSES
 from whyidle.analyze.readers import whole_run
 from whyidle.analyze.replay import Prediction
-from whyidle.analyze.replay.clock import segment_lengths
 from whyidle.analyze.replay.edit import Edit
 from whyidle.analyze.replay.program import Program, with_usual_cost_removed
 from whyidle.analyze.results import Window
@@ -152,7 +151,7 @@ class Evidence:
         """How long each segment of the host's timeline lasts within the steps, its waits included."""
         lengths = np.empty(len(self.foreground.cause), np.float32)
         for part in intervals.batches(len(lengths)):
-            lengths[part] = segment_lengths(self.graph, part) * self.program.replay.base.host_factor(
+            lengths[part] = self.graph.segment_lengths(part) * self.program.replay.base.host_factor(
                 self.graph, part
             )
         return lengths

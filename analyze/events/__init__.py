@@ -40,10 +40,13 @@ def link(db: Database) -> Events:
     db.publish("origin")
     db.ask("events/valid.valid_spans")
     spans = Spans(db)
+    db.allow_all_memory()  # the largest joins of all
+    db.run("events/launches")
+    db.make_room()
     with db.meanwhile(spans.prepare_leaves):
-        db.run("events/launches")
         _find_waits(db, spans)
-        first_calls.find(db, spans)
+    db.make_room()
+    first_calls.find(db, spans)
     db.ask("events/gaps.prepare")
     focus = db.publish("focus")
     lost = unseen.find(db, spans, focus["focus_device"] is not None)

@@ -10,13 +10,6 @@ from whyidle.analyze.replay.graph import Graph
 from whyidle.analyze.storage.arrays import Array
 
 
-def segment_lengths(graph: Graph, part: slice) -> Array:
-    """Within the steps."""
-    return np.diff(
-        graph.host.times[part.start : part.stop + 1].clip(graph.host_start_ns, graph.step_ends[-1])
-    )
-
-
 class HostClock:
     """Finds once where some recorded moments fall in the host's timeline, and then reads them many times."""
 
@@ -27,9 +20,11 @@ class HostClock:
         moments = np.concatenate([moments, waits["start_ns"], waits["end_ns"]])
         moments = moments.clip(graph.host_start_ns, graph.step_ends[-1])
         self._segment = intervals.last_until(times, moments)
-        self._into_segment = moments - np.maximum(times[self._segment], graph.host_start_ns)
+        self._into_segment = intervals.narrowed(
+            moments - np.maximum(times[self._segment], graph.host_start_ns)
+        )
         self._by_segment = np.argsort(self._segment, kind="stable").astype(np.int32)
-        self._waits_before = np.searchsorted(waits["end_ns"], moments, "right")
+        self._waits_before = intervals.narrowed(np.searchsorted(waits["end_ns"], moments, "right"))
 
     def read(self, *edits: Edit) -> tuple[Array, Array]:
         """The clock at each moment and at each wait, after some edits."""
@@ -45,11 +40,11 @@ class HostClock:
         segments = self._segment[self._by_segment]
         for part in intervals.batches(len(self._graph.host.cause)):
             factor = functools.reduce(np.multiply, (edit.host_factor(self._graph, part) for edit in edits))
-            lengths = segment_lengths(self._graph, part) * factor
+            lengths = self._graph.segment_lengths(part) * factor
             until_end = done + np.cumsum(lengths)
             within = slice(*np.searchsorted(segments, np.array([part.start, part.stop], segments.dtype)))
             moment, segment = self._by_segment[within], segments[within] - part.start
             until_start = np.where(segment > 0, until_end[segment - 1], done)
-            clock[moment] = until_start + self._into_segment[moment] * factor[segment]
+            clock[moment] = until_start + self._into_segment[moment] * factor[segment].astype(float)
             done = until_end[-1]
         return clock

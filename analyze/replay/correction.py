@@ -1,11 +1,8 @@
 """Takes the profiler's cost out of the replay, until it lasts as long as the program truly does."""
 
-import numpy as np
+import functools
 
-from whyidle.analyze.events import intervals
-from whyidle.analyze.parts import CAUSE_CODE
-from whyidle.analyze.replay import profiler_cost
-from whyidle.analyze.replay.clock import segment_lengths
+from whyidle.analyze.parts import CAUSES
 from whyidle.analyze.replay.edit import Edit
 from whyidle.analyze.replay.engine import Replay
 
@@ -24,13 +21,8 @@ def with_cost_removed(recorded: Replay, times_usual: float, rest: float = 1.0) -
 
     So do collectives, which wait for ranks that were slowed likewise.
     """
-    graph = recorded.graph
-    factor = np.empty(len(graph.host.cause), np.float32)
-    for part in intervals.batches(len(factor)):
-        cost = graph.recording_cost[part] * float(times_usual * profiler_cost.UNIT_NS)
-        factor[part] = rest * (1 - cost / np.maximum(segment_lengths(graph, part), 1)).clip(0)
-    factor[graph.host.cause == CAUSE_CODE["profiler"]] = 0
-    return recorded.on_top_of(Edit(segments=factor, device={"communicates": rest}))
+    host = dict.fromkeys(CAUSES, rest) | {"profiler": 0}
+    return recorded.on_top_of(Edit(host=host, recording_cost=times_usual, device={"communicates": rest}))
 
 
 def fit(recorded: Replay, true_ns: float) -> Replay:
@@ -40,6 +32,7 @@ def fit(recorded: Replay, true_ns: float) -> Replay:
         """From 0 to 1 the events' cost grows; from 1 to 2 the rest shrinks."""
         return with_cost_removed(recorded, MOST_TIMES_USUAL * min(strength, 1), min(2 - strength, 1))
 
+    @functools.cache
     def length(strength: float) -> int:
         return at(strength).run(Edit()).duration_ns
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from whyidle.analyze.parts import CAUSES
+from whyidle.analyze.replay import profiler_cost
 from whyidle.analyze.replay.graph import Graph
 from whyidle.analyze.storage.arrays import Array
 
@@ -14,6 +15,7 @@ from whyidle.analyze.storage.arrays import Array
 class Edit:
     host: Mapping[str, float] = field(default_factory=dict)  # a factor on host time, by cause
     segments: Array | None = None  # a further one for each segment of the host's timeline
+    recording_cost: float = 0  # this many times a usual profiler's cost comes out of the segments
     device: Mapping[str, float] = field(default_factory=dict)  # on computes, communicates or transfers
     activities: Array | None = None  # a further one for each activity; at 0 it is never launched
     skip: tuple[str, ...] = ()  # the kinds of wait that go away: is_sync, is_free, is_copy, is_launch
@@ -45,6 +47,9 @@ class Edit:
         causes = graph.host.cause[part]
         by_cause = np.array([self.host.get(cause, 1.0) for cause in CAUSES], np.float32)
         factor = by_cause.take(causes) if self.host else np.ones(len(causes), np.float32)
+        if self.recording_cost:
+            cost = graph.recording_cost[part] * float(self.recording_cost * profiler_cost.UNIT_NS)
+            factor *= (1 - cost / np.maximum(graph.segment_lengths(part), 1)).clip(0)
         if self.segments is not None:
             factor *= self.segments[part]
         return factor

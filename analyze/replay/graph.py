@@ -40,13 +40,17 @@ class Graph:
     step_ends: Array  # when the host leaves each step
     host: Timeline
     work: Activities
-    waits: (
-        Columns  # the host's: start_ns, end_ns, awaited (a row of work), awaits_all, and a mark for each kind
-    )
+    # The host's: start_ns, end_ns, awaited (a row of work), awaits_all, and a mark for each kind.
+    waits: Columns
     launch_ns: int  # what one launch costs the host
-    recording_cost: (
-        Array  # what a usual profiler adds to each of the host's segments, in profiler_cost.UNIT_NS
-    )
+    # What a usual profiler adds to each of the host's segments, in profiler_cost.UNIT_NS.
+    recording_cost: Array
+
+    def segment_lengths(self, part: slice) -> Array:
+        """Of some of the host's segments, within the steps."""
+        return np.diff(
+            self.host.times[part.start : part.stop + 1].clip(self.host_start_ns, self.step_ends[-1])
+        )
 
 
 def build(db: Database, host: HostWork) -> Graph:

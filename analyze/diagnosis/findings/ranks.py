@@ -74,7 +74,7 @@ def buffer_broadcast(evidence: Evidence) -> Candidate | None:
         ends = np.append(rows["end_ns"], -intervals.NEVER)
         return np.asarray(times < ends[np.searchsorted(rows["start_ns"], times, "right") - 1])
 
-    gone = within(timeline.times[:-1])
+    gone = np.concatenate([within(timeline.times[part]) for part in intervals.batches(len(timeline.stack))])
     edit = Edit(segments=~gone, activities=~within(evidence.graph.work.columns["issued_ns"]))
     if not evidence.worthwhile(saving := evidence.saving(edit)):
         return None
