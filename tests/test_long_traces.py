@@ -48,7 +48,10 @@ def test_a_statement_gets_all_the_memory_if_it_needs_it(monkeypatch):
     monkeypatch.setenv("WHYIDLE_MEMORY_MB", "200")
     monkeypatch.setattr(database, "USUAL_SHARE", 0.05)
     hungry = "SELECT len(list(i)) FROM range(4_000_000) numbers(i)"
+    monkeypatch.setattr(database, "RESTING_BYTES", 4 << 20)
     db = database.Database(2)
+    db.connection.execute("CREATE TABLE filler AS FROM range(1_000_000)")
+    db.make_room()
     with pytest.raises(duckdb.OutOfMemoryException):
         db.connection.execute(hungry).fetchall()
     assert db._execute(hungry, {}).fetchall() == [(4_000_000,)]

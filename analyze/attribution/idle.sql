@@ -64,7 +64,7 @@ FROM parts WHERE start_ns < end_ns ORDER BY start_ns;
 
 -- name: add_runs
 INSERT INTO idle_causes
-SELECT $device, step, start_ns, end_ns, enum_range(NULL::cause)[cause + 1] FROM runs;
+SELECT $device, step, start_ns, end_ns, (enum_range(NULL::cause)::cause[])[runs.cause + 1] FROM runs;
 
 -- name: finish
 CREATE TABLE step_parts AS

@@ -5,8 +5,7 @@
 -- name: by_stack
 -- Figures of a stack's own calls. Blocked and device time are then added to their callers.
 WITH in_window AS NOT MATERIALIZED (
-    SELECT span_id, stack_id, end_ns - start_ns AS whole_ns,
-        overlap(start_ns, end_ns, host_start(), host_end()) AS ns
+    SELECT span_id, stack_id, overlap(start_ns, end_ns, host_start(), host_end()) AS ns
     FROM host_spans
     WHERE start_ns < host_end() AND (end_ns > host_start() OR start_ns = host_start())
 )

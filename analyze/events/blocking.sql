@@ -22,7 +22,7 @@ SELECT c.span_id, c.pid, c.start_ns, c.end_ns, w.activity_id, w.start_ns AS copy
     CASE WHEN blocks AND NOT to_device AND coalesce(bytes, 0) <= small_read_bytes() THEN 'sync'
          ELSE 'transfer' END AS cause
 FROM work w JOIN work_names USING (kind, name_id) JOIN calls c ON c.span_id = launch_id JOIN labels l USING (label_id)
-WHERE (to_host OR to_device) AND c.role <> 'launch' OR l.name IN ('hipMemcpy', 'hipMemcpyWithStream', 'hipMemcpyDtoH')
+WHERE c.role <> 'launch' AND (to_host OR to_device OR l.name IN ('hipMemcpy', 'hipMemcpyWithStream', 'hipMemcpyDtoH'))
 QUALIFY row_number() OVER (PARTITION BY c.span_id ORDER BY w.end_ns DESC, activity_id) = 1;
 
 -- With CUDA_LAUNCH_BLOCKING, a launch returns only once its kernel has ended. A short kernel may end that soon by

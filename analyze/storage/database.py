@@ -12,7 +12,7 @@ import duckdb
 import numpy as np
 
 from whyidle.analyze.storage import limits
-from whyidle.analyze.storage.arrays import Array
+from whyidle.analyze.storage.arrays import Array, keep_freed_memory
 from whyidle.analyze.storage.session import Row, Session
 from whyidle.analyze.wording import text_of
 
@@ -20,7 +20,8 @@ from whyidle.analyze.wording import text_of
 MAX_THREADS = 4
 # The tables of a trace of 200 MB fit in this.
 RESTING_BYTES = 128 * limits.MB
-# DuckDB fills what it is given before it uses the disk, so it gets all only if a statement needs that.
+# DuckDB fills what it is given before it uses the disk. Beside large arrays, it gets all only if it needs
+# that.
 USUAL_SHARE = 0.6
 
 
@@ -31,6 +32,7 @@ def usable_cores() -> int:
 
 class Database(Session):
     def __init__(self, threads: int | None = None) -> None:
+        keep_freed_memory()
         self._folder = tempfile.TemporaryDirectory(prefix="whyidle-", ignore_cleanup_errors=True)
         self.scratch = Path(self._folder.name)
         self.threads = threads or min(usable_cores(), MAX_THREADS)
@@ -42,7 +44,8 @@ class Database(Session):
                 "python_enable_replacements": False,
                 "threads": self.threads,
                 "async_threads": 0,
-                "memory_limit": f"{round(USUAL_SHARE * most_memory)}B",
+                "enable_external_file_cache": False,  # each file is read once
+                "memory_limit": f"{most_memory}B",
                 "temp_directory": str(self.scratch / "spill"),
             }
         )

@@ -17,12 +17,13 @@ SELECT
     CASE WHEN ph <> 'X' THEN coalesce(cat, name) ELSE coalesce(cat, pid::VARCHAR) END AS category,
     CASE WHEN ph = 'X' THEN
         CASE category
-            WHEN 'cpu_op' THEN 'op' WHEN 'python_function' THEN 'python' WHEN 'cuda_runtime' THEN 'api'
-            WHEN 'cuda_driver' THEN 'api' WHEN 'user_annotation' THEN 'range' WHEN 'overhead' THEN 'overhead'
-            WHEN 'Operator' THEN 'op' WHEN 'Runtime' THEN 'api'   -- until torch 1.9
-            WHEN 'os_runtime' THEN 'os'                           -- our own Perfetto export
-            WHEN 'CPU functions' THEN 'op'                        -- the autograd profiler has no `cat`
-        END::span_kind
+            WHEN 'cpu_op' THEN 'op'::span_kind WHEN 'python_function' THEN 'python'::span_kind
+            WHEN 'cuda_runtime' THEN 'api'::span_kind WHEN 'cuda_driver' THEN 'api'::span_kind
+            WHEN 'user_annotation' THEN 'range'::span_kind WHEN 'overhead' THEN 'overhead'::span_kind
+            WHEN 'Operator' THEN 'op'::span_kind WHEN 'Runtime' THEN 'api'::span_kind   -- until torch 1.9
+            WHEN 'os_runtime' THEN 'os'::span_kind                                      -- our own Perfetto export
+            WHEN 'CPU functions' THEN 'op'::span_kind                                   -- the autograd profiler has no `cat`
+        END
     END AS span,
     CASE WHEN ph = 'X' AND span IS NULL THEN
         CASE cat
@@ -59,7 +60,7 @@ FROM read_json($file, format = 'array', records = true, ignore_errors = true, ma
             "Group size" INTEGER)'
     })
 -- Flow arrows repeat what correlation ids say; instants and counters take no time.
-WHERE ph NOT IN ('f', 's', 't', 'i', 'I', 'C') OR (ph IS NULL AND ts IS NOT NULL);
+WHERE CASE WHEN ph = 'X' THEN true WHEN ph IS NULL THEN ts IS NOT NULL ELSE NOT list_contains(['f', 's', 't', 'i', 'I', 'C'], ph) END;
 
 -- name: contents
 -- Which of the statements below have anything to do. Below 2^43 microseconds a double still resolves a nanosecond.
