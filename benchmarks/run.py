@@ -119,7 +119,7 @@ class Benchmarks:
     def large(self) -> None:
         base, plain = self.base, self.inputs.tiled("ddp_nccl_a100", 250)
         for name, trace in (("2.2 GB", plain), ("2.2 GB, gzip", self.inputs.compressed(plain))):
-            cost = self.report(name, trace)
+            cost = self.report(name, trace, runs=1)
             self.target("times the 220 MB time", cost.seconds / base.seconds, at_most=11)
             self.target("peak MB", cost.megabytes, at_most=1000)
 
