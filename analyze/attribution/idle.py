@@ -20,7 +20,7 @@ BY_TIMELINE = -1
 @dataclass
 class Idle:
     by_stack: Array  # by cause and innermost stack
-    unseen_ns: int = 0  # the part of `unknown` in which the device probably ran work that the trace lacks
+    unseen_ns: int  # the part of `unknown` in which the device probably ran work that the trace lacks
 
 
 def find_causes(db: Database, host: HostWork, busiest: int | None) -> Idle:
@@ -44,23 +44,27 @@ def _explain(db: Database, host: HostWork, device: int, edges: Array) -> Idle:
     db.make_room()
     parts = _cut(parts | {"pid": intervals.narrowed(parts["pid"])}, edges)
     parts["step"] = np.searchsorted(edges, parts["start_ns"], "right").astype(np.int32)
-    idle = Idle(np.zeros((len(CAUSES), len(host.stacks.all)), np.int64))
-    unseen = db.columns("events/unseen.intervals", device=device)
-    if len(unseen["start_ns"]):
-        parts = _cut(parts, np.sort(np.append(unseen["start_ns"], unseen["end_ns"])))
-        reach = np.append(-intervals.NEVER, np.maximum.accumulate(unseen["end_ns"]))
-        is_unseen = parts["start_ns"] < reach[np.searchsorted(unseen["start_ns"], parts["start_ns"], "right")]
-        parts["cause"][is_unseen], parts["stack_id"][is_unseen] = CAUSE_CODE["unknown"], -1
-        idle.unseen_ns = int((parts["end_ns"] - parts["start_ns"])[is_unseen].sum())
+    parts, unseen_ns = _mark_unseen(parts, db.columns("events/unseen.intervals", device=device))
+    stacks = len(host.stacks.all)
+    by_stack = np.zeros(len(CAUSES) * stacks, np.int64)  # flat, which np.add.at is far quicker with
     for pieces in _with_causes(parts, host):
         if len(pieces["cause"]):
-            cell = pieces["cause"].astype(int) * len(host.stacks.all) + pieces["stack_id"].astype(int) % len(
-                host.stacks.all
-            )
-            np.add.at(idle.by_stack.reshape(-1), cell, pieces["end_ns"] - pieces["start_ns"])
+            cell = pieces["cause"].astype(int) * stacks + pieces["stack_id"].astype(int) % stacks
+            np.add.at(by_stack, cell, pieces["end_ns"] - pieces["start_ns"])
             with db.showing("runs", _runs(pieces)):
                 db.ask("attribution/idle.add_runs", device=device)
-    return idle
+    return Idle(by_stack.reshape(len(CAUSES), stacks), unseen_ns)
+
+
+def _mark_unseen(parts: Columns, unseen: Columns) -> tuple[Columns, int]:
+    """The parts, with no known cause where they lie in unseen time; and how much of them does."""
+    if not len(unseen["start_ns"]):
+        return parts, 0
+    parts = _cut(parts, np.sort(np.append(unseen["start_ns"], unseen["end_ns"])))
+    reach = np.append(-intervals.NEVER, np.maximum.accumulate(unseen["end_ns"]))
+    is_unseen = parts["start_ns"] < reach[np.searchsorted(unseen["start_ns"], parts["start_ns"], "right")]
+    parts["cause"][is_unseen], parts["stack_id"][is_unseen] = CAUSE_CODE["unknown"], -1
+    return parts, int((parts["end_ns"] - parts["start_ns"])[is_unseen].sum())
 
 
 def _cut(parts: Columns, times: Array) -> Columns:

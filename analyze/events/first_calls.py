@@ -1,4 +1,4 @@
-"""Finds the calls that load, compile or tune. Most traces have none, and then little SQL runs."""
+"""Finds the calls that load, compile or tune. SQL judges those from places that have a slow call."""
 
 import numpy as np
 

@@ -26,18 +26,19 @@ def fetch(db: Database, kind_of: Array, is_lower: Array) -> tuple[Columns, Array
     order = np.lexsort((columns["start_ns"], layer))
     layer = layer[order]
 
+    # Only the few spans that start together need the other keys.
     same_start = ~(intervals.changes(layer) | intervals.changes(columns["start_ns"][order]))
     tied = np.flatnonzero(same_start | np.roll(same_start, -1))
     rows = order[tied]
     label = columns["label_id"][rows]
-    last_to_first = (
+    least_telling_first = (
         columns["link"][rows],
         label,
         columns.pop("serial")[rows],
         kind_of[label],
         -columns["end_ns"][rows],
     )
-    order[tied] = rows[np.lexsort((*last_to_first, np.cumsum(~same_start[tied])))]
+    order[tied] = rows[np.lexsort((*least_telling_first, np.cumsum(~same_start[tied])))]
     for key in columns:
         columns[key] = columns[key][order]
     return columns, layer
