@@ -116,7 +116,7 @@ def test_a_db_file_of_format_1_opens():
 def test_a_db_file_from_a_later_release_or_another_program_is_refused(tmp_path):
     (tmp_path / "a.db").write_bytes(gzip.decompress((STORED / "simulated_format_1.duckdb.gz").read_bytes()))
     for change, cause in (
-        ("UPDATE whyidle SET version = 3", "Upgrade"),
+        ("UPDATE whyidle SET version = 999", "Upgrade"),
         ("DROP TABLE whyidle", "not written by"),
     ):
         with duckdb.connect(tmp_path / "a.db", config={"autoinstall_known_extensions": False}) as stored:

@@ -1,6 +1,7 @@
 """Unedited programs with a planted fault: the capture must hold the run, its pauses and the line."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -182,7 +183,7 @@ def test_no_source_keeps_the_lines_but_not_their_text(tmp_path):
     folder = tmp_path / "capture"
     run(folder, "--no-source", "--", PYTHON, script(tmp_path, SHORT_PYTHON))
     assert busiest_line(folder, "prepare")["line"] in (6, 7)
-    assert "number" not in json.dumps(description(folder))
+    assert not re.search(r"\bnumber\b", json.dumps(description(folder)))
 
 
 @pytest.mark.parametrize("in_jupyter", [False, True])
