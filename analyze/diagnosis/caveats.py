@@ -35,14 +35,10 @@ def warnings(evidence: Evidence, label: str) -> list[Notice]:
 
 def _missing_work(evidence: Evidence) -> str | None:
     lost, unseen = evidence.lost_launches, evidence.recorded.unseen_ns
-    is_long = evidence.unseen_share >= MISSING_WARNING_SHARE
-    if not lost and not is_long:
-        return None
-    if not (
-        is_long
-        or evidence.lost_share >= MISSING_WARNING_SHARE
-        or lost >= MISSING_WARNING_SHARE * evidence.launches
-    ):
+    shares = [evidence.unseen_share]
+    if lost:
+        shares += [evidence.lost_share, lost / evidence.launches]
+    if max(shares) < MISSING_WARNING_SHARE:
         return None
     message = "The GPU seems to run work that the trace lacks: its records were lost, or it came earlier."
     if lost:

@@ -172,10 +172,8 @@ class Evidence:
 
     def for_activities(self, rows: Columns) -> Columns:
         """Lay rows with an activity_id over the replay's activities. Those with no row get zeros."""
-        ids = self.graph.work.columns["activity_id"]
-        row_of = np.full(max(ids.max(initial=0), rows["activity_id"].max(initial=0)) + 1, -1)
-        row_of[rows["activity_id"]] = np.arange(len(rows["activity_id"]))
-        return {key: np.append(column, column.dtype.type(0))[row_of[ids]] for key, column in rows.items()}
+        row = intervals.rows_of(rows["activity_id"], self.graph.work.columns["activity_id"])
+        return {key: np.append(column, column.dtype.type(0))[row] for key, column in rows.items()}
 
     @cached_property
     def activity_kinds(self) -> Columns:
@@ -206,12 +204,15 @@ class Evidence:
 
     def gain(self, cause: str) -> int:
         """What being rid of a cause would save."""
-        if cause == "device_wait" and cause not in self._gains:
-            gain = max(self.program.left_out_ns - self.program.unseen_ns, 0) + self.saving(Edit(pauses=False))
-            self._gains[cause] = min(gain, self.losses[cause])
         if cause not in self._gains:
-            self._gains[cause] = self.saving(Edit.without(cause))
+            is_stall = cause == "device_wait"
+            self._gains[cause] = self._gain_without_stalls() if is_stall else self.saving(Edit.without(cause))
         return self._gains[cause]
+
+    def _gain_without_stalls(self) -> int:
+        """The replay already leaves out the long ones. The short ones are the pauses between kernels."""
+        long = max(self.program.left_out_ns - self.program.unseen_ns, 0)
+        return min(long + self.saving(Edit(pauses=False)), self.losses["device_wait"])
 
     def matters(self, cause: str) -> bool:
         return self.worthwhile(self.losses[cause]) and self.worthwhile(self.gain(cause))

@@ -125,3 +125,19 @@ def nearest(parent: Array, wanted: Array) -> Array:
     while ((further := found[found]) != found).any():
         found = further
     return found
+
+
+def time_until(moments: Array, starts: Array, ends: Array) -> Array:
+    """How much of some intervals lies before each moment. Those with a length are in order, and apart."""
+    has_length = starts < ends
+    starts, ends = starts[has_length], ends[has_length]
+    begun = np.searchsorted(starts, moments)
+    whole = np.append(0, np.cumsum(ends - starts))[begun]
+    return np.asarray(whole - (np.append(-NEVER, ends)[begun] - moments).clip(0))
+
+
+def rows_of(ids: Array, wanted: Array) -> Array:
+    """Where each wanted id stands among the ids, or -1."""
+    row_of = np.full(max(ids.max(initial=0), wanted.max(initial=0)) + 1, -1)
+    row_of[ids] = np.arange(len(ids))
+    return np.asarray(row_of[wanted])

@@ -123,7 +123,9 @@ def _event_waits(db: Database, work: Columns, issued: Array, streams: list[Array
         awaited[waiting[better]] = other[better]
     if db.one("events/sync_records.any"):
         recorded = db.columns("replay/graph.recorded_event_waits")
-        waiter, event = (_rows_of(work, recorded[key]) for key in ("activity_id", "awaited"))
+        waiter, event = (
+            intervals.rows_of(work["activity_id"], recorded[key]) for key in ("activity_id", "awaited")
+        )
         # An activity that started late for some other reason keeps that reason.
         is_unexplained = is_late[waiter] & (awaited[waiter] >= 0) & (end[awaited[waiter]] > end[event])
         holds = (event >= 0) & (position[event] < position[waiter]) & ~is_unexplained
@@ -131,18 +133,10 @@ def _event_waits(db: Database, work: Columns, issued: Array, streams: list[Array
     return awaited
 
 
-def _rows_of(work: Columns, activity_ids: Array) -> Array:
-    """-1 for an activity that the graph lacks."""
-    ids = work["activity_id"]
-    row_of = np.full(max(ids.max(initial=0), activity_ids.max(initial=0)) + 1, -1)
-    row_of[ids] = np.arange(len(ids))
-    return row_of[activity_ids]
-
-
 def _host_waits(db: Database, work: Activities) -> Columns:
     """Blocking calls that hold up all launching, with `awaited` as a row of `work`."""
     waits = db.columns("replay/graph.waits")
-    waits["awaited"] = _rows_of(work.columns, waits["awaited"])
+    waits["awaited"] = intervals.rows_of(work.columns["activity_id"], waits["awaited"])
     launches = np.sort(work.columns["issued_ns"][work.columns["launch_id"] >= 0])
     meanwhile = np.searchsorted(launches, waits["end_ns"], "left") - np.searchsorted(
         launches, waits["start_ns"], "right"

@@ -5,6 +5,7 @@ import numpy as np
 from whyidle.analyze.diagnosis import advice
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, amount, rate
+from whyidle.analyze.events import intervals
 from whyidle.analyze.replay.edit import Edit
 from whyidle.analyze.storage.arrays import Array
 from whyidle.analyze.wording import size
@@ -96,7 +97,5 @@ def page_migrations(evidence: Evidence) -> Candidate | None:
 def _host_without_faults(evidence: Evidence) -> Array:
     """The share of each segment of the host's timeline that is left if no page has to come back."""
     pages, times = evidence.db.columns("diagnosis/findings/copies.pages_to_host"), evidence.foreground.times
-    edges = np.column_stack([pages["since_ns"], pages["end_ns"]]).ravel()
-    moved = np.append(0, np.cumsum(pages["end_ns"] - pages["since_ns"])).repeat(2)[1:-1]
-    waited = np.diff(np.interp(times, edges, moved)) if len(edges) else 0
+    waited = np.diff(intervals.time_until(times, pages["since_ns"], pages["end_ns"]))
     return np.asarray(1 - waited / np.diff(times.astype(float)).clip(1), np.float32)

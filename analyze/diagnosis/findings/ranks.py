@@ -64,7 +64,7 @@ def buffer_broadcast(evidence: Evidence) -> Candidate | None:
     ddp = stacks.labelled(lambda label: label.name == "DistributedDataParallel.forward")
     if not ddp.any():
         return None
-    outermost = stacks.under(ddp) & (stacks.op[np.append(stacks.parent, -1)] < 0)
+    outermost = stacks.under(ddp) & (stacks.of_caller(stacks.op) < 0)
     evidence.db.connection.register("outermost_in_ddp", {"stack_id": np.flatnonzero(outermost)})
     rows = evidence.db.columns("diagnosis/findings/ranks.buffer_broadcasts")
     if not len(rows["start_ns"]):
@@ -83,7 +83,7 @@ def buffer_broadcast(evidence: Evidence) -> Candidate | None:
         "DDP broadcasts the model's buffers in every step",
         "Before each forward pass, DistributedDataParallel packs the model's buffers, such as batch norm's "
         "statistics, sends them from rank 0 and copies them back one by one. That takes the CPU "
-        f"{amount(evidence, evidence.segment_ns[gone].sum())}.",
+        f"{amount(evidence, evidence.host_ns(gone))}.",
         "Wrap the model with `DistributedDataParallel(model, broadcast_buffers=False)`; from torch 2.13, "
         "`forward_sync_buffers=False`. Each rank then keeps running statistics of its own, which changes its "
         "results in evaluation.",
