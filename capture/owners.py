@@ -11,7 +11,7 @@ from typing import Any
 
 USER, LIBRARY, STANDARD, OURS = "user", "library", "standard", "ours"
 
-_OUR_FOLDER = os.path.dirname(sys._getframe().f_code.co_filename) + os.sep
+OUR_FOLDER = os.path.dirname(sys._getframe().f_code.co_filename) + os.sep
 _OUR_MODULES = ("whyidle", "sitecustomize")
 _STANDARD_FOLDER = os.path.dirname(os.__file__)
 _PACKAGE_FOLDERS = ("site-packages", "dist-packages")
@@ -21,7 +21,7 @@ _GENERATED = re.compile(r"/(torchinductor_[^/]*/\w\w/|\w\w/c[a-z0-9]{51}\.py$|__
 
 
 def owner_of(path: str) -> str:
-    if path.startswith(_OUR_FOLDER):
+    if path.startswith(OUR_FOLDER):
         return OURS
     slashed = path.replace(os.sep, "/")
     if _IN_PACKAGE_FOLDER.match(slashed):

@@ -103,3 +103,70 @@ x.block_until_ready()
 """
     run(tmp_path / "capture", "--", PYTHON, script(tmp_path, text), env=ON_CPU)
     assert statistics.mean(only_trace(tmp_path / "capture")["unprofiled_step_ns"]) >= 40e6
+
+
+@pytest.mark.parametrize("options", [(), ("--warmup", 0, "--steps", 1000)], ids=["default", "at_once"])
+def test_every_pair_of_transforms_gives_the_values_of_a_plain_run(tmp_path, options):
+    done = run_as_plain(tmp_path, [PYTHON, PROGRAMS / "jax_transform_pairs.py"], *options, env=ON_CPU)
+    values = dict(line.split(": ") for line in done.stdout.splitlines())
+    assert len(values) == 81 and sum("Error" not in value for value in values.values()) > 60
+    # The slope of w * w * w at 5.
+    assert values["ahead of time of grad"] == values["export of grad"] == "[75.0, 75.0]"
+    assert "failed" not in done.stderr
+
+
+def test_jit_and_what_it_returns_are_jaxs_own(tmp_path):
+    text = """
+import pickle, jax
+double = jax.jit(lambda x: 2 * x)
+print(type(double), sorted(vars(double)), sorted(vars(jax.grad(double))))
+print(pickle.dumps((jax.jit, jax.pmap)), jax.jit.__code__.co_filename)
+"""
+    run_as_plain(tmp_path / "capture", [PYTHON, script(tmp_path, text)], env=ON_CPU)
+
+
+STEPS = """
+import time, jax, jax.numpy as jnp
+def train(w):
+    return w - 0.01 * jax.grad(lambda w: (w * w).sum())(w)
+weights = jnp.ones(1)
+scale = jax.jit(lambda w: 1 * w)
+{setup}
+for _ in range(30):
+    time.sleep(0.01)
+    weights = step(scale(jnp.abs(weights)))
+print(weights)
+"""
+
+
+@pytest.mark.parametrize(
+    ("setup", "source"),
+    [
+        ("step = jax.pmap(train)", "optimizer"),
+        ("step = lambda w: jax.jit(lambda w: train(w))(w)", "optimizer"),
+        ("step = jax.jit(lambda w: (jax.debug.callback(len, w), train(w))[1])", "optimizer"),
+        ("jax.config.update('jax_debug_nans', True); step = jax.jit(train)", "optimizer"),
+        ("scale = abs; step = jax.jit(train).lower(weights).compile()", "module"),
+    ],
+    ids=["pmap", "jitted_in_each_step", "with_an_effect", "debug_nans", "ahead_of_time"],
+)
+def test_each_way_to_call_compiled_code_makes_steps(tmp_path, setup, source):
+    program = [PYTHON, script(tmp_path, STEPS.format(setup=setup))]
+    run_as_plain(tmp_path / "capture", program, "--warmup", 0, "--steps", 5, env=ON_CPU)
+    trace = only_trace(tmp_path / "capture")
+    assert (trace["step_source"], trace["run"]["steps"]) == (source, 30)
+
+
+def test_jaxs_check_for_nans_still_raises(tmp_path):
+    text = """
+import jax
+jax.config.update("jax_debug_nans", True)
+divide = jax.jit(lambda x: x / x)
+for x in (1.0, 2.0, 0.0):
+    try:
+        print(divide(jax.numpy.array(x)))
+    except FloatingPointError:
+        print("raised")
+"""
+    done = run_as_plain(tmp_path / "capture", [PYTHON, script(tmp_path, text)], env=ON_CPU)
+    assert done.stdout.startswith("1.0\n1.0\n") and done.stdout.endswith("raised\n")

@@ -1,122 +1,143 @@
 """Finds the steps of a JAX program: the calls of its jitted functions.
 
 One that took a gradient while it was traced is a training step. Any other is a model call.
+
+`jax.jit` and what it returns stay JAX's own. JAX calls a hook after each call that it dispatches in C++.
+The other calls, such as the first, go through one of its Python functions, which we watch.
 """
 
 from __future__ import annotations
 
 import functools
-import inspect
-import operator
 import sys
-import threading
 import types
 from typing import Any, Callable, Hashable
 
+from ...owners import OUR_FOLDER
 from ..interface import Listener
 
 _COMPILED = "/jax/core/compile/backend_compile_duration"
+# The function in `jax._src.pjit` that runs a call in Python, and which of its arguments is the program's.
+_PYTHON_DISPATCH = {"_run_python_pjit": 2, "_python_pjit_helper": 0}  # the second is from older versions
+MOST_WRAPPERS = 20
 
 
-class _Calls(threading.local):
-    inside = False
-    took_gradient = False
-
-
-_calls = _Calls()
+def _hook_setting() -> tuple[Callable[[], Any], Callable[[Any], None]]:
+    """How to get, and how to set, the function that JAX calls after each call that it dispatches in C++."""
+    setting = getattr(sys.modules["jax._src.api"], "_post_hook_state", None)
+    if setting is not None:
+        return setting.get_global, setting.set_global
+    state = sys.modules["jax._src.lib"].jax_jit.global_state()  # in older versions
+    return lambda: state.post_hook, functools.partial(setattr, state, "post_hook")
 
 
 class _Steps:
     def __init__(self, listener: Listener) -> None:
         self._listener = listener
         self._training: set[Hashable] = set()
+        self._get_hook, self._set_hook = _hook_setting()
+        self._jax_hook: Callable[..., None] | None = None  # its check for NaNs, which uses the same place
         # False under `vmap`, `grad` and the like, where a call does no work of its own.
-        self._is_eager = getattr(sys.modules["jax._src.core"], "trace_state_clean", lambda: True)
+        self.is_eager = sys.modules["jax._src.core"].trace_state_clean
 
-    def call(self, key: Hashable, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        if _calls.inside:
-            return function(*args, **kwargs)
-        _calls.inside, _calls.took_gradient = True, False
-        try:
-            result = function(*args, **kwargs)
-        finally:
-            _calls.inside = False
-        if _calls.took_gradient:
-            self._training.add(key)
-        if self._is_eager():
+    def hook_fast_calls(self) -> None:
+        """JAX replaces the hook whenever the program sets `jax_debug_nans`, so this is done again."""
+        hook = self._get_hook()
+        if hook != self._after_fast_call:
+            self._jax_hook = hook
+            self._set_hook(self._after_fast_call)
+
+    def _after_fast_call(self, jitted: Any, *call: Any) -> None:
+        if self._jax_hook is not None:
+            self._jax_hook(jitted, *call)
+        self.after_call(getattr(jitted, "__wrapped__", None))
+
+    def after_call(self, function: Any) -> None:
+        key = _identify(function)
+        if key is not None:
             self._listener.boundary("optimizer" if key in self._training else "module", key, "jax")
-        return result
 
-
-class _Jitted:
-    """Stands in for a jitted function, whose own type is written in C++ and takes no hook."""
-
-    def __init__(self, function: Any, steps: _Steps) -> None:
-        functools.update_wrapper(self, function)
-        for name in ("__wrapped__", "lower", "trace", "eval_shape"):  # some checks bypass `__getattr__`
-            if hasattr(function, name):
-                setattr(self, name, getattr(function, name))
-        self._whyidle = (function, steps, _identify(function))
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        function, steps, key = self._whyidle
-        return steps.call(key, function, args, kwargs)
-
-    def __get__(self, instance: Any, owner: Any = None) -> Any:
-        return self if instance is None else types.MethodType(self, instance)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._whyidle[0], name)
-
-    def __repr__(self) -> str:
-        return repr(self._whyidle[0])
-
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        return operator.getitem, ([self._whyidle[0]], 0)  # what is loaded is JAX's own, and needs no whyidle
+    def took_gradient(self, *_: Any, **__: Any) -> None:
+        """The outermost function that JAX is tracing for a call is then a training step."""
+        traced, frame = None, sys._getframe().f_back
+        while frame is not None:
+            if frame.f_code.co_name == "cache_miss" and frame.f_globals.get("__package__") == "jax._src":
+                traced = frame.f_locals.get("fun")
+            frame = frame.f_back
+        self._training.add(_identify(traced))
 
 
 def _identify(function: Any) -> Hashable:
-    """By its source, since a program may jit one function again in each step."""
-    inner = inspect.unwrap(function)
-    while isinstance(inner, functools.partial):
-        inner = inner.func
-    code = getattr(inner, "__code__", None)
-    return (code.co_filename, code.co_firstlineno) if code else id(inner)
+    """By its source, since a program may jit one function again in each step. None for one of JAX's own."""
+    for _ in range(MOST_WRAPPERS):
+        kind = type(function)
+        if issubclass(kind, functools.partial):
+            function = function.func
+        elif kind is types.MethodType:
+            function = function.__func__
+        elif "__wrapped__" in _attributes(function):
+            function = _attributes(function)["__wrapped__"]
+        else:
+            break
+    if type(function) is not types.FunctionType:
+        return None if function is None else id(function)
+    module = str(function.__globals__.get("__name__"))
+    if module == "jax._src.pmap":  # it jits a function of its own for each of the program's
+        return id(function)
+    if module.startswith("jax._src."):  # such as those of `jax.numpy`
+        return None
+    return function.__code__.co_filename, function.__code__.co_firstlineno, function.__name__
+
+
+def _attributes(value: Any) -> Any:
+    """Without running a `__getattr__` of the program's."""
+    return object.__getattribute__(value, "__dict__") if type(value).__dictoffset__ else {}
+
+
+def _watch_python_dispatch(pjit: Any, name: str, steps: _Steps, listener: Listener) -> None:
+    dispatch = getattr(pjit, name)
+
+    @functools.wraps(dispatch)
+    def watched(*args: Any, **kwargs: Any) -> Any:
+        result = dispatch(*args, **kwargs)
+        if steps.is_eager():
+            steps.hook_fast_calls()
+            steps.after_call(args[_PYTHON_DISPATCH[name]])
+        return result
+
+    listener.patch(pjit, name, watched, "optimizer")
+
+
+def _watch_compiled_ahead_of_time(compiled: Any, listener: Listener) -> None:
+    call = compiled.__call__
+
+    @functools.wraps(call)
+    def watched(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        result = call(self, *args, **kwargs)
+        listener.boundary("module", id(self), "jax")
+        return result
+
+    listener.patch(compiled, "__call__", watched, "module")
 
 
 def install(jax: Any, listener: Listener) -> None:
-    steps = _Steps(listener)
-
-    def watch(transform: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(transform)
-        def watched(*args: Any, **kwargs: Any) -> Any:
-            made = transform(*args, **kwargs)
-            # With no function, as in `@jax.jit(donate_argnums=0)`, it has made a decorator.
-            return _Jitted(made, steps) if args or "fun" in kwargs else watch(made)
-
-        return watched
-
-    # Only the public names: JAX's own functions, such as those of `jax.numpy`, are no steps.
-    for name in ("jit", "pmap"):
-        if name in vars(jax):
-            listener.patch(jax, name, watch(getattr(jax, name)), "optimizer")
-
-    run_compiled = jax.stages.Compiled.__call__
-
-    def watched_compiled(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return steps.call(id(self), run_compiled, (self, *args), kwargs)
-
-    def took_gradient(*_: Any, **__: Any) -> None:
-        _calls.took_gradient = True
-
     def on_event(event: str, seconds: float, **_: Any) -> None:
         if event == _COMPILED:
             listener.compiled(int(seconds * 1e9))
 
-    listener.patch(jax.stages.Compiled, "__call__", watched_compiled, "module")
+    # JAX names the program's line in errors and in compiled code. It must not take a line of ours for that.
+    for helper in ("traceback_util", "source_info_util"):
+        sys.modules[f"jax._src.{helper}"].register_exclusion(OUR_FOLDER)
+    steps = _Steps(listener)
+    steps.hook_fast_calls()
+    pjit = sys.modules["jax._src.pjit"]
+    for name in _PYTHON_DISPATCH:
+        if hasattr(pjit, name):
+            _watch_python_dispatch(pjit, name, steps, listener)
+    _watch_compiled_ahead_of_time(jax.stages.Compiled, listener)
     autodiff = sys.modules.get("jax._src.interpreters.ad")
     if hasattr(autodiff, "linearize"):
-        listener.before(autodiff, "linearize", took_gradient, "optimizer")
+        listener.before(autodiff, "linearize", steps.took_gradient, "optimizer")
     for module in (jax.profiler, sys.modules["jax._src.profiler"]):
         listener.before(module, "start_trace", lambda *_, **__: listener.give_way())
     jax.monitoring.register_event_duration_secs_listener(on_event)
