@@ -2,9 +2,16 @@
 -- Needs: work, span_counts, labels, threads, call_causes, polling_loops. Makes: nothing.
 
 -- name: launching_threads
--- Gloo's threads launch nothing, but the main thread waits for them all the same.
+-- Gloo's threads launch nothing, but the main thread waits for them all the same. And where threads take
+-- turns at making the steps, as a server's do, each one that runs ops counts, GPU or not.
+WITH calls AS (
+    SELECT pid, thread, kind, role, labels.name FROM span_counts JOIN labels USING (label_id) JOIN threads USING (pid, tid)
+),
+take_turns AS (
+    SELECT pid FROM calls WHERE starts_with(name, 'whyidle.step#') GROUP BY pid HAVING count(DISTINCT thread) > 1
+)
 SELECT thread FROM work WHERE thread IS NOT NULL
-UNION SELECT thread FROM span_counts JOIN labels USING (label_id) JOIN threads USING (pid, tid) WHERE role = 'collective';
+UNION SELECT thread FROM calls WHERE role = 'collective' OR kind = 'op' AND pid IN (FROM take_turns);
 
 -- name: call_causes
 FROM call_causes;

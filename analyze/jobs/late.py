@@ -108,8 +108,11 @@ def _obstacle(ranks: list[Rank]) -> str | None:
     rates = [rank.peer.collectives / rank.steps for rank in ranks]
     if not max(rates):
         return "these traces record no collectives"
-    if any(code in DAMAGE for rank in ranks for code in (rank.row.warnings or "").split()):
+    warnings = {code for rank in ranks for code in (rank.row.warnings or "").split()}
+    if not warnings.isdisjoint(DAMAGE):
         return "a trace has lost events"
+    if "different_steps" in warnings:
+        return "they were profiled over different steps"
     return "they do not make the same collectives" if min(rates) < SAME_COLLECTIVES * max(rates) else None
 
 

@@ -10,6 +10,7 @@ import msgspec
 from whyidle.analyze.errors import TraceError
 from whyidle.analyze.readers import whole_run
 from whyidle.analyze.storage.database import Database
+from whyidle.analyze.wording import listing
 
 MANIFEST = "capture.json"
 VERSIONS = (1, 2)  # each is a superset of the one before
@@ -88,6 +89,7 @@ def describe(db: Database, file: Path) -> None:
     if len(capture.traces) > 1:
         db.fact_if_absent("rank", recording.rank)
         db.fact_if_absent("world_size", max(len(capture.traces), (capture.traces[-1].rank or 0) + 1))
+        _check_same_steps(db, capture)
     # Format 1 timed its steps after a first short profile, which leaves a process slower.
     db.fact("timed_before_profiling", "true" if capture.version > 1 else None)
     for key in ("run", "lines", "modules"):
@@ -105,6 +107,30 @@ def describe(db: Database, file: Path) -> None:
     _describe_gpus(db, capture)
     for note in capture.notes or []:
         db.warn(note.code, note.message)
+
+
+def _check_same_steps(db: Database, capture: Capture) -> None:
+    """Ranks that write to different folders, or that start late, cannot agree on which steps to profile."""
+    ranks_by_steps: dict[tuple[int, int], list[str]] = {}
+    for recording in capture.traces:
+        run, count = recording.run, len(recording.profiled_step_ns or [])
+        if (
+            run
+            and count
+            and run.steps_after_profiler is not None
+            and run.step_source == recording.step_source
+        ):
+            last = run.steps - run.steps_after_profiler
+            ranks_by_steps.setdefault((last - count + 1, last), []).append(str(recording.rank or 0))
+    if len(ranks_by_steps) > 1:
+        each = [
+            f"{first:,} to {last:,} on rank {ranks[0]}" for (first, last), ranks in ranks_by_steps.items()
+        ]
+        db.warn(
+            "different_steps",
+            f"The ranks were profiled over different steps: {listing(each)}. A rank may then have waited "
+            "for another one's profiler, so their times in collectives are not compared.",
+        )
 
 
 def _describe_gpus(db: Database, capture: Capture) -> None:

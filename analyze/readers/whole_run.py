@@ -41,6 +41,8 @@ class Run(msgspec.Struct):
     steps: Ns = 0
     mean_step_ns: Ns | None = None
     complete: bool = True
+    steps_after_profiler: Ns | None = None
+    step_source: str | None = None
     compilations: Compilations | None = None
 
 

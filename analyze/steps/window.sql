@@ -15,17 +15,21 @@ FROM labels WHERE kind IN ('range', 'op', 'python') AND label_id IN (SELECT labe
 
 -- name: marks
 -- A whyidle mark wins over the profiler's. With $label_ids, those are the marks.
+-- Each thread's marks are a series of their own, and the longest series counts. But the marks that whyidle
+-- numbered are one series: in a server, each begins on whichever thread ended the one before.
 WITH wanted AS (
-    SELECT label_id, starts_with(name, 'whyidle') AS preferred FROM labels
+    SELECT label_id, starts_with(name, 'whyidle') AS preferred, starts_with(name, 'whyidle.step#') AS numbered
+    FROM labels
     WHERE CASE WHEN $label_ids IS NULL THEN role = 'step' AND NOT like_(name, '^whyidle\.(unfinished|rest)')
         ELSE label_id IN (SELECT unnest($label_ids::INTEGER[])) END
 ),
 found AS (
-    SELECT thread, start_ns, end_ns FROM valid_spans JOIN wanted USING (label_id) JOIN threads USING (thread)
+    SELECT if(numbered, min(thread) OVER (PARTITION BY pid, numbered), thread) AS series, start_ns, end_ns
+    FROM valid_spans JOIN wanted USING (label_id) JOIN threads USING (thread)
     QUALIFY dense_rank() OVER (ORDER BY pid = focus_pid() DESC, preferred DESC) = 1
 )
 SELECT start_ns, end_ns FROM found
-WHERE thread = (SELECT thread FROM found GROUP BY thread ORDER BY count(*) DESC, thread LIMIT 1)
+WHERE series = (SELECT series FROM found GROUP BY series ORDER BY count(*) DESC, series LIMIT 1)
 QUALIFY coalesce(end_ns > max(end_ns) OVER (
     ORDER BY start_ns, end_ns DESC ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING), true)
 ORDER BY start_ns;
