@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import re
+import sys
 from types import CodeType, FrameType
-from typing import Tuple
+from typing import Sequence, Tuple
 
 from .owners import OURS, USER, as_traced, from_package, owner_of
+from .snapshot import Position
 
 MOST_REMEMBERED = 50_000  # a program may make new code for ever
 
@@ -49,15 +51,20 @@ def function_of(code: CodeType) -> Function:
     return function
 
 
-def read_stack(frame: FrameType | None) -> Stack:
-    """Without our own frames."""
-    found = []
+def stack_of(positions: Sequence[Position]) -> Stack:
+    """Without our own frames. The positions have the innermost first."""
+    found = [(function_of(code), line or 0) for code, line, _ in reversed(positions)]
+    return tuple(frame for frame in found if frame[0].owner != OURS)
+
+
+def callers() -> Stack:
+    """The stack of the calling thread, which, unlike another's, stands still while it is read."""
+    positions = []
+    frame: FrameType | None = sys._getframe()
     while frame is not None:
-        function = function_of(frame.f_code)
-        if function.owner != OURS:
-            found.append((function, frame.f_lineno or 0))
+        positions.append(Position(frame.f_code, frame.f_lineno, frame.f_lasti))
         frame = frame.f_back
-    return tuple(reversed(found))
+    return stack_of(positions)
 
 
 def is_importing(stack: Stack) -> bool:

@@ -6,14 +6,23 @@ import contextlib
 import shlex
 import subprocess
 import sys
-from typing import Sequence
+from typing import Any, Sequence
 
 
 def say(message: str) -> None:
+    _write(sys.stderr, message)
+
+
+def say_from_program(message: str) -> None:
+    """The program may have put an object of its own in `sys.stderr`, which must not get our words."""
+    _write(sys.__stderr__, message)
+
+
+def _write(stream: Any, message: str) -> None:
     with contextlib.suppress(Exception):  # a closed standard error must not stop the job
         text = "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in message)
-        sys.stderr.write(f"whyidle: {text}\n")
-        sys.stderr.flush()
+        stream.write(f"whyidle: {text}\n")
+        stream.flush()
 
 
 def note(code: str, message: str) -> dict[str, str]:

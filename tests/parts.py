@@ -35,6 +35,11 @@ def python_with(part):
     return need(next(PARTS.glob(f"{part}/bin/python"), None), f"the {part} environment")
 
 
+def deepspeed():
+    """The folder to put on PYTHONPATH."""
+    return need((PARTS / "deepspeed").exists() and PARTS / "deepspeed", "DeepSpeed")
+
+
 def chromium():
     return need(shutil.which("chromium") or shutil.which("google-chrome"), "Chromium")
 

@@ -13,6 +13,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 PARTS = Path(os.environ.get("WHYIDLE_TEST_PARTS", ROOT / ".parts"))
 CONDA_PARTS = {"nsys": ["nsight-compute=2026.1.0"], "oldtorch": ["python=3.9", "pytorch-cpu<2"]}
+DEEPSPEED = "deepspeed==0.20.3"
+DEEPSPEED_NEEDS = ["einops", "hjson", "msgpack", "ninja", "py-cpuinfo", "pydantic"]
 PACKAGES = ("analyze", "capture", "cli", "reports")
 
 
@@ -37,6 +39,10 @@ def main():
     python = environment("venv", ["torch==2.13.0"], [".[test]"])
     if sys.platform == "linux":
         environment("tensorflow", ["tensorflow-cpu==2.22.0"])
+        # In a folder of its own: Transformers imports DeepSpeed wherever it finds it, and that prints.
+        environment("venv", DEEPSPEED_NEEDS)
+        if not (PARTS / "deepspeed").exists():
+            environment("venv", ["--no-deps", "--target", PARTS / "deepspeed", DEEPSPEED])
         for name, packages in CONDA_PARTS.items():
             if shutil.which("micromamba") and not (PARTS / name / "conda-meta" / "history").exists():
                 run(

@@ -1,22 +1,53 @@
-"""Asks the CUDA driver which GPUs this process uses. It works for any framework, and sets nothing up."""
+"""Asks the CUDA driver what this process has done with the GPUs, in any framework. It sets nothing up."""
 
 from __future__ import annotations
 
 import ctypes
+import functools
 import os
+import shutil
 import sys
 from typing import Any
+
+# NVIDIA's, NVIDIA's on a Jetson, any GPU's under WSL2, and AMD's.
+_DEVICE_FILES = ("/dev/nvidiactl", "/dev/nvmap", "/dev/dxg", "/dev/kfd")
+
+
+def _are_hidden_now() -> bool:
+    return os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+
+
+_HIDDEN_FROM_THE_START = _are_hidden_now()
+
+
+def gpus_are_hidden() -> bool:
+    """By the user. A program that hides them itself may do so only until it has forked its workers."""
+    return _HIDDEN_FROM_THE_START and _are_hidden_now()
+
+
+@functools.lru_cache(maxsize=None)
+def machine_has_driver() -> bool:
+    return shutil.which("nvidia-smi") is not None or any(map(os.path.exists, _DEVICE_FILES))
+
+
+def driver_is_started() -> bool:
+    """From then on, CUDA_VISIBLE_DEVICES has been read, and a forked child cannot use a GPU."""
+    return _count_gpus(_loaded_driver()) > 0
+
+
+def _count_gpus(driver: Any) -> int:
+    """The call fails if the program has not started the driver."""
+    count = ctypes.c_int()
+    if not hasattr(driver, "cuDeviceGetUuid") or driver.cuDeviceGetCount(ctypes.pointer(count)) != 0:
+        return 0
+    return count.value
 
 
 def gpus_in_use() -> list[str]:
     """Their UUIDs, as nvidia-smi writes them."""
     driver = _loaded_driver()
-    count = ctypes.c_int()
-    # The call fails if the program has not started CUDA.
-    if not hasattr(driver, "cuDeviceGetUuid") or driver.cuDeviceGetCount(ctypes.pointer(count)) != 0:
-        return []
     found = []
-    for ordinal in range(count.value):
+    for ordinal in range(_count_gpus(driver)):
         device, flags, active = ctypes.c_int(), ctypes.c_uint(), ctypes.c_int()
         name = ctypes.create_string_buffer(16)
         driver.cuDeviceGet(ctypes.pointer(device), ordinal)

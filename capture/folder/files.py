@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import time
@@ -12,7 +13,14 @@ WORK = ".work"  # inside the capture folder while the program runs: our code, an
 START = "start"  # a file of this name in the capture folder ends the wait
 STOP = "stop"  # one in the work folder asks each process to end itself
 STEPPING = "stepping"  # and this one says that some process has found steps
+ENTERED = "entered"  # that some Python process has loaded our code
+WRITE_FAILED = "write-failed-"  # and the error's number: a full disk may still take an empty file
 TRIES, BETWEEN_TRIES = 50, 0.02
+
+
+def leave_mark(folder: Path, name: str) -> None:
+    with contextlib.suppress(OSError):
+        (folder / WORK / name).touch()
 
 
 def write_json(path: Path, value: Any, indent: int | None = None) -> None:

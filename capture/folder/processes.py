@@ -20,9 +20,25 @@ def is_running(pid: int) -> bool:
 def is_own_process(pid: int) -> bool:
     """This process, or one that it started. Outside Linux, only this one is known."""
     while pid > 1 and pid != os.getpid():
-        fields = read_text(f"/proc/{pid}/stat").rpartition(")")[2].split()
-        pid = int(fields[1]) if fields else 0
+        pid = _parent_of(pid)
     return pid == os.getpid()
+
+
+def descendants() -> list[int]:
+    """The processes that this one started, and that those did. Outside Linux, none are known."""
+    children: dict[int, list[int]] = {}
+    with contextlib.suppress(OSError):
+        for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+            children.setdefault(_parent_of(pid), []).append(pid)
+    found = children.pop(os.getpid(), [])
+    for pid in found:  # the list grows meanwhile
+        found += children.pop(pid, [])
+    return found
+
+
+def _parent_of(pid: int) -> int:
+    fields = read_text(f"/proc/{pid}/stat").rpartition(")")[2].split()
+    return int(fields[1]) if fields else 0
 
 
 def thread_times(pid: int | None = None) -> dict[int, tuple[str, float]]:

@@ -69,9 +69,6 @@ class Gpus:
         rows = query("compute-apps", "pid", "used_memory", "gpu_uuid") if self._all else []
         self._others = _without_own(rows)
 
-    def are_present(self) -> bool:
-        return bool(self._all)
-
     def sample(self) -> None:
         for row in query("gpu", "uuid", "index", *_NUMBERS, *self._throttle, "name") if self._all else ():
             bits = int(row[-2], 16) if self._throttle and row[-2].startswith("0x") else 0

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import threading
 from pathlib import Path
 from typing import Any
 
-from .files import WORK, replace, write_json
+from ..messages import say_from_program
+from .files import WORK, WRITE_FAILED, leave_mark, replace, write_json
+
+
+def cannot_write(folder: Path, cause: str | None) -> str:
+    return f"Writing to {folder} failed: {cause}. Make room there, or name another folder with -o."
 
 
 class Status:
@@ -20,15 +24,24 @@ class Status:
         self.fields: dict[str, Any] = {"pid": os.getpid(), "notes": []}
         self._file = folder / WORK / f"process-{self.id}.json"
         self._lock = threading.RLock()
-        self._closed = False
+        self._closed = self._has_failed = False
 
     def update(self, **fields: Any) -> None:
         with self._lock:
             if not self._closed:
                 self.fields = {**self.fields, **fields}
-                # A process may outlive its launcher, and with it the work folder.
-                with contextlib.suppress(FileNotFoundError):
+                try:
                     write_json(self._file, self.fields)
+                except FileNotFoundError:
+                    pass  # a process may outlive its launcher, and with it the work folder
+                except OSError as error:  # the next one may get through
+                    self._report_failed_write(error)
+
+    def _report_failed_write(self, error: OSError) -> None:
+        if not self._has_failed:
+            self._has_failed = True
+            leave_mark(self.folder, f"{WRITE_FAILED}{error.errno}")
+            say_from_program(f"{cannot_write(self.folder, error.strerror)} The program goes on.")
 
     def add_note(self, note: dict[str, str]) -> None:
         self.update(notes=[*self.fields["notes"], note])

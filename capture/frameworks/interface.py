@@ -32,7 +32,10 @@ class Profiler:
         raise NotImplementedError
 
     def export(self, stem: Path, unfinished_step: str | None) -> Path | None:
-        """Write the trace beside `stem`. The unfinished step must not pass for a step in it."""
+        """Write the trace beside `stem`. The unfinished step must not pass for a step in it.
+
+        The folder of `stem` is the one that `prepare` got, and is deleted afterwards.
+        """
         raise NotImplementedError
 
     def sees_all_threads(self) -> bool:
@@ -50,20 +53,27 @@ class Profiler:
         """A signal is ending the process, wherever it is. Let our last words run as plain Python."""
 
     def after_fork(self) -> None:
-        """In a child that inherited a running profiler: keep its events from piling up."""
+        """In a child that inherited a running profiler: keep that from doing harm there."""
 
     def has_gpu(self) -> bool:
         return False
 
-    def too_early(self) -> bool:
-        """Starting now would set a GPU up before the program has chosen one, or forked."""
+    def would_start_gpu(self) -> bool:
+        """Starting the profiler now would set up a GPU, or a back end, that the program has not.
+
+        The program could then no longer configure it, or use it in a forked child. So we never do.
+        """
         return False
+
+    def gpu_is_unused(self) -> bool:
+        """There is one that the program could use, so it may still be starting."""
+        return self.would_start_gpu()
 
     def wait_for_gpu(self) -> None:
         """Return once the GPU has done what it was given."""
 
     def gpu_progress(self) -> int | None:
-        """A number that changes while the program gives the GPU work; None if it cannot use one."""
+        """A number that changes while the program gives the GPU work; None if there is none to be had."""
         return None
 
     def rank(self) -> int | None:
@@ -78,7 +88,10 @@ class Profiler:
 
 
 class Listener(Protocol):
-    """The side of whyidle that hooks talk to. None of these raises."""
+    """The side of whyidle that hooks talk to. None of these raises an error of ours."""
+
+    def attempt(self, action: Callable[..., None], *args: Any) -> None:
+        """Run a part of a hook that could fail. If it does, the recording ends and the program goes on."""
 
     def boundary(self, source: str, key: Hashable, framework: str) -> None:
         """An optimizer's step or a top-level model call has ended. `key` tells one model from another."""
@@ -100,13 +113,10 @@ class Listener(Protocol):
         """The program is about to start the framework's profiler itself."""
 
     def patch(self, owner: Any, name: str, replacement: Any, source: str | None = None) -> None:
-        """Set an attribute until the recording is over; or, with `source`, while such steps may lead."""
+        """Set an attribute of a framework's own until the recording is over, or while `source` may lead."""
 
     def before(self, owner: Any, name: str, action: Callable[..., None], source: str | None = None) -> None:
         """Run `action`, with the same arguments, before each call of `owner.name` by the program."""
-
-    def when_recorded(self, framework: str, narrow: Callable[[Hashable], None]) -> None:
-        """Once model calls are recorded, their patches go. `narrow` sets one for that model alone."""
 
 
 class Framework(NamedTuple):

@@ -9,6 +9,7 @@ import subprocess
 from typing import Any, Callable, NamedTuple
 
 OK, LIMITED, MISSING = "ok", "limited", "missing"
+FAILED = "failed"  # only a trial can
 _MARK = "whyidle-probe "
 _SCRIPT = """from __future__ import annotations
 import importlib.util, json

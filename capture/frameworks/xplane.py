@@ -3,13 +3,27 @@
 from __future__ import annotations
 
 import os
-import shutil
-import tempfile
+import re
 from pathlib import Path
 from typing import Callable
 
+from ..messages import note
 from .frames import Frames
 from .interface import End, Profiler
+
+# In XLA_FLAGS, the first keeps the graphs while XLA is profiled, and the second turns them off for good.
+_GRAPHS_AS_USUAL = re.compile(
+    r"--xla_enable_command_buffers_during_profiling(=(true|1))?(\s|$)"
+    r"|--xla_gpu_enable_command_buffer=(''|\"\")?(\s|$)",
+    re.IGNORECASE,
+)
+GRAPHS_OFF = note(
+    "cuda_graphs_off",
+    "XLA turns its CUDA graphs off while it is profiled. So in compiled code the trace can show a launch "
+    "for each kernel, and gaps between them, that the program does not have without the profiler. "
+    "XLA_FLAGS=--xla_enable_command_buffers_during_profiling=true keeps the graphs on, but XLA calls that "
+    "experimental: profiling them has corrupted memory.",
+)
 
 
 class XPlaneProfiler(Profiler):
@@ -29,7 +43,7 @@ class XPlaneProfiler(Profiler):
 
     def prepare(self, stacks: bool, all_threads: bool, work: Path) -> None:
         self._stacks, self._all_threads = stacks, all_threads
-        self._logs = Path(tempfile.mkdtemp(dir=work))
+        self._logs = work / "logs"
         self.start_session(str(self._logs))
 
     def start(self) -> None:
@@ -50,8 +64,11 @@ class XPlaneProfiler(Profiler):
             name = unfinished_step.encode()
             data.write_bytes(data.read_bytes().replace(name, name.replace(b".step#", b".rest#")))
         os.replace(data, trace)
-        shutil.rmtree(self._logs, ignore_errors=True)
         return trace
 
     def sees_all_threads(self) -> bool:
         return True
+
+    def notes(self) -> list[dict[str, str]]:
+        loses_graphs = self.has_gpu() and not _GRAPHS_AS_USUAL.search(os.environ.get("XLA_FLAGS", ""))
+        return [GRAPHS_OFF] if loses_graphs else []

@@ -5,20 +5,20 @@ from __future__ import annotations
 import functools
 import json
 import os
-import sys
 from pathlib import Path
 from typing import Any, Callable, Hashable
 
+from ..folder.files import ENTERED, leave_mark
 from ..frameworks import FRAMEWORKS, OTHER_GPU_LIBRARIES, likeliest
 from ..frameworks.interface import Profiler
+from ..frameworks.torch.ranges import compiling
 from ..marking import marks
 from ..options import VARIABLE, Options
-from . import caveats, exits, other_tools
+from . import caveats, exits, forks, guard, other_tools
 from .lead import SOURCES
 from .nsys_profiler import NsysProfiler
 from .observer import Observer
 from .patches import ImportHook, Patches
-from .recorder import State
 
 current: Agent | None = None
 _inherited: list[Observer] = []
@@ -28,6 +28,7 @@ def install() -> None:
     global current
     request = json.loads(os.environ[VARIABLE])
     current = Agent(Path(request["folder"]), Options(**request["options"]))
+    leave_mark(current.folder, ENTERED)
 
 
 class Agent:
@@ -39,7 +40,6 @@ class Agent:
         self._imported: list[str] = []
         self._profilers: dict[str | None, Profiler] = {}
         self._patches = Patches()
-        self._narrow: dict[str | None, Callable[[Hashable], None]] = {}
         self.observer = Observer(folder, options, self._profiler, self._take_hooks_out)
         chosen = [FRAMEWORKS[options.engine]] if options.engine in FRAMEWORKS else FRAMEWORKS.values()
         self._hooks = {module: hook for framework in chosen for module, hook in framework.hooks.items()}
@@ -47,8 +47,10 @@ class Agent:
             [*self._hooks, *OTHER_GPU_LIBRARIES, "cProfile"], self._before_import, self._after_import
         )
         marks.on_step = lambda: self.boundary("marks", None, None)
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._after_fork)
+        forks.around_each_fork(after_in_child=self._after_fork)
+
+    def attempt(self, action: Callable[..., None], *args: Any) -> None:
+        guard.attempt(lambda: action(*args), self.observer.fail)
 
     def boundary(self, source: str, key: Hashable, framework: str | None) -> None:
         # Hooks know where they are; a mark may be anywhere.
@@ -82,16 +84,11 @@ class Agent:
 
         @functools.wraps(original, updated=())
         def watched(*args: Any, **kwargs: Any) -> Any:
-            try:
-                action(*args, **kwargs)
-            except Exception as error:
-                self.observer.fail(error)
+            if not compiling():
+                self.attempt(lambda: action(*args, **kwargs))
             return original(*args, **kwargs)
 
         self.patch(owner, name, watched, source)
-
-    def when_recorded(self, framework: str, narrow: Callable[[Hashable], None]) -> None:
-        self._narrow[framework] = narrow
 
     def withdraw(self) -> None:
         self.observer.withdraw()
@@ -110,21 +107,25 @@ class Agent:
 
     def _before_import(self, name: str) -> None:
         if name in FRAMEWORKS or name in OTHER_GPU_LIBRARIES:
-            self.observer.watch()
+            self.attempt(self.observer.watch)
 
     def _after_import(self, module: Any) -> None:
         name = module.__name__
-        try:
-            if name == "cProfile":
-                self.before(module.Profile, "enable", lambda *_, **__: self._before_cprofile())
-            elif name in self._hooks:
-                self._hooks[name](module, self)
-        except Exception as error:
-            self.observer.fail(error)
+
+        def go_on_without(error: BaseException) -> None:
+            self.observer.tell(caveats.no_hooks(name, error))
+
+        guard.attempt(lambda: self._hook(module), go_on_without)
         if name in FRAMEWORKS:
             self._imported.append(name)
             if self.options.seconds is not None:
                 self.observer.take_turn()
+
+    def _hook(self, module: Any) -> None:
+        if module.__name__ == "cProfile":
+            self.before(module.Profile, "enable", lambda *_, **__: self._before_cprofile())
+        elif module.__name__ in self._hooks:
+            self._hooks[module.__name__](module, self)
 
     def _before_cprofile(self) -> None:
         """torch's tracer, when it stops, removes whichever Python profiler it finds."""
@@ -136,12 +137,6 @@ class Agent:
         """Only the hook that times the steps stays until the program ends."""
         observer = self.observer
         self._patches.remove(SOURCES if observer.has_ended() else observer.lead.overruled())
-        over = observer.recorder.state in (State.DONE, State.ASIDE)
-        if over and observer.lead.source == "module":
-            narrow = self._narrow.pop(observer.framework, None)
-            if narrow is not None and not observer.has_ended():
-                self._patches.remove(["module"])
-                narrow(observer.lead.key)
         if observer.recorder.is_final() or observer.has_ended():
             self._patches.remove([None])
             self._import_hook.remove()
@@ -153,12 +148,8 @@ class Agent:
         parent.abandon()
         _inherited.append(parent)  # its destructors would wait for threads that were not forked
         exits.on_end(None)
-        exits.release_signals()
         self._profilers = {}
         self.observer = Observer(self.folder, self.options, self._profiler, self._take_hooks_out)
-        if parent.tracer.is_running():
-            sys.setprofile(None)
-            parent.tracer.profiler.after_fork()
         if parent.tracer.is_running() or parent.recorder.is_final():
             self.observer.abandon()
             self._take_hooks_out()

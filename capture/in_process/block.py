@@ -12,15 +12,17 @@ from typing import Callable, Iterator
 
 from ..errors import CaptureError
 from ..folder.description import Folder, claim
+from ..folder.smi import Gpus
 from ..folder.status import Status
 from ..frameworks import FRAMEWORKS, likeliest
 from ..frameworks.interface import Profiler
+from ..functions import callers
 from ..marking import marks, nvtx
 from ..messages import command_line, say
-from . import agent, caveats, exits
+from . import agent, caveats, exits, signals
 from .guard import Guard
 from .nsys_profiler import NsysProfiler
-from .observer import callers, describe_run
+from .observer import describe_run
 from .tracer import Tracer
 from .watcher import Watcher
 from .whole_run.run import Run
@@ -41,7 +43,7 @@ def record_block(path: str | os.PathLike[str] | None, stacks: bool, source: bool
     try:
         own = FRAMEWORKS[framework].profiler() if framework else None
         with contextlib.ExitStack() as stack:
-            profiler = own or NsysProfiler(None)
+            profiler, gpus = own or NsysProfiler(None), None
             command = agent.current
             if command is not None:
                 command.blocks += 1
@@ -52,38 +54,34 @@ def record_block(path: str | os.PathLike[str] | None, stacks: bool, source: bool
                 folder = command.folder
                 profiler = NsysProfiler(own) if command.options.engine == "nsys" else profiler
             else:
-                folder = stack.enter_context(_own_folder(path))
+                own_folder = stack.enter_context(_own_folder(path))
+                folder, gpus = own_folder.path, own_folder.gpus
                 if command is not None:
                     say(f"the first profile() block is in {command.folder}; this one goes to {folder}.")
-            stack.enter_context(_Block(profiler, Status(folder), stacks, source).recording())
+            stack.enter_context(_Block(profiler, Status(folder), gpus, stacks, source).recording())
             yield folder
     finally:
         _active.release()
 
 
 @contextlib.contextmanager
-def _own_folder(path: str | os.PathLike[str] | None) -> Iterator[Path]:
+def _own_folder(path: str | os.PathLike[str] | None) -> Iterator[Folder]:
     folder = Folder(claim(None if path is None else Path(path)))
-    ended = threading.Event()
-
-    def sample() -> None:
-        while not ended.wait(SAMPLE_GPUS_EVERY):
-            folder.gpus.sample()
-
-    if folder.gpus.are_present():
-        threading.Thread(target=sample, name="whyidle", daemon=True).start()
     try:
-        yield folder.path
+        yield folder
     finally:
-        ended.set()
         if folder.describe():
             say(f"recorded. For the report, run: {command_line(['whyidle', 'report', str(folder.path)])}")
         folder.close()
 
 
 class _Block:
-    def __init__(self, profiler: Profiler, status: Status, stacks: bool, source: bool) -> None:
-        self._status, self._source = status, source
+    def __init__(
+        self, profiler: Profiler, status: Status, gpus: Gpus | None, stacks: bool, source: bool
+    ) -> None:
+        """`gpus` are to be sampled, unless `whyidle run` does that from outside."""
+        self._status, self._gpus, self._source = status, gpus, source
+        self._sample_gpus_at = time.monotonic() + SAMPLE_GPUS_EVERY
         self._run = Run(time.perf_counter_ns)
         self._run.loop = callers()
         self._tracer = Tracer(lambda: profiler, status, self._run, stacks)
@@ -93,29 +91,43 @@ class _Block:
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[None]:
+        earlier_mark, earlier_end, watcher = marks.on_step, exits.on_end(self._on_end), None
+        try:
+            signals.while_held(self._start, finish=exits.update_fatal_signals)
+            watcher = Watcher(self._on_sample, self._report_fault)
+            marks.on_step = lambda: self._enter(self._mark)
+            exits.catch_os_exit()
+            yield
+        finally:
+            if watcher is not None:
+                watcher.stop()
+            marks.on_step = earlier_mark
+            try:
+                self._enter(self._save)
+            finally:
+                exits.release_os_exit()
+                exits.on_end(earlier_end)
+
+    def _start(self) -> None:
         try:
             self._tracer.prepare("marks")
             self._tracer.start()
         except RuntimeError as error:
             raise CaptureError(f"profile() cannot start: {error}.") from error
-        watcher = Watcher(lambda samples: self._guard.run(self._add_sample, samples), self._report_fault)
-        earlier_mark, marks.on_step = marks.on_step, lambda: self._enter(self._mark)
-        earlier_end = exits.on_end(lambda _: self._enter(self._save))
-        exits.catch_os_exit()
-        try:
-            yield
-        finally:
-            watcher.stop()
-            marks.on_step = earlier_mark
-            self._enter(self._save)
-            exits.release_os_exit()
-            exits.on_end(earlier_end)
+
+    def _on_end(self, _: str) -> None:
+        self._enter(self._save)
 
     def _enter(self, action: Callable[[], None]) -> None:
         """A forked child inherits the block, but not its recording."""
-        ours = os.getpid() == self._status.fields["pid"] and threading.get_ident() == self._thread
-        if ours and self._tracer.is_running():
-            self._guard.run(action)
+        if os.getpid() == self._status.fields["pid"] and self._tracer.is_within_reach():
+            self._guard.run(lambda: action() if self._tracer.is_running() else None)
+
+    def _on_sample(self, samples: list[ThreadSample]) -> None:
+        self._guard.run(self._add_sample, samples)
+        if self._gpus is not None and time.monotonic() >= self._sample_gpus_at:
+            self._gpus.sample()
+            self._sample_gpus_at = time.monotonic() + SAMPLE_GPUS_EVERY
 
     def _add_sample(self, samples: list[ThreadSample]) -> None:
         own = [sample.stack for sample in samples if sample.ident == self._thread]
@@ -127,7 +139,7 @@ class _Block:
                 self._notes = [caveats.BLOCK_THREAD]
 
     def _mark(self) -> None:
-        if self._tracer.profiler.is_safe_here():
+        if threading.get_ident() == self._thread and self._tracer.profiler.is_safe_here():
             self._tracer.end_step()
             self._run.end_step(callers)
             self._tracer.begin_step()
@@ -138,6 +150,6 @@ class _Block:
         del described["run"]  # a block is no whole run, and all its steps are profiled
         self._status.close(whole_run=described, stage="done", done=True, watched=True)
 
-    def _report_fault(self, error: Exception) -> None:
+    def _report_fault(self, error: BaseException) -> None:
         """The block's own result, or its own error, matters more."""
         say(f"the recording could not be saved: {type(error).__name__}: {error}")

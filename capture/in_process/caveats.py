@@ -46,6 +46,20 @@ NEEDS_NSYS = note(
     "needs_nsys",
     "The program uses no framework with a profiler of its own. To record its GPU, use --engine nsys.",
 )
+GPU_NOT_STARTED = note(
+    "gpu_not_started",
+    "The program has not started a GPU, or its framework's devices. A profiler would start them, which can "
+    "break a later fork or setting, so until the program does, whyidle only samples. If the model should be "
+    "on the GPU, move it there. To profile torch on the CPU, set CUDA_VISIBLE_DEVICES=-1 for `whyidle run`.",
+)
+
+
+def no_hooks(module: str, error: BaseException) -> dict[str, str]:
+    return note(
+        "no_hooks",
+        f"whyidle cannot follow this version of {module} ({type(error).__name__}: {error}), and may miss "
+        "its steps. To mark them, call whyidle.capture.step().",
+    )
 
 
 def cut_short(why: str) -> dict[str, str]:

@@ -3,23 +3,36 @@
 from __future__ import annotations
 
 import atexit
-import contextlib
 import ctypes
+import functools
 import os
 import signal
 import sys
 import threading
-from typing import Any, Callable, Iterator
+from _thread import start_new_thread
+from time import sleep
+from typing import Any, Callable
+
+from . import forks, signals
+from .patches import StandIn
 
 EXIT, SIGNAL, THREAD_END = "exit", "signal", "thread_end"
+LONGEST_DYING = 20.0  # seconds for which saving may put off a fatal signal: the GPU may hang
 
 _FATAL = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 _save: Callable[[str], None] | None = None
 _thread = threading.local()
 _real_exit = os._exit
 _get_handler = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))
-# The C function behind every handler that is written in Python.
-_pythons_handler = _get_handler(signal.SIGINT) if callable(signal.getsignal(signal.SIGINT)) else None
+_set_handler = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p)(
+    ("PyOS_setsig", ctypes.pythonapi)
+)
+
+
+class _Fatal:
+    wanted = False  # a profiler runs, whose trace a fatal signal would lose
+    caught = False
+    pythons_handler: int | None = None  # the C function behind every handler that is written in Python
 
 
 class _AtThreadEnd:
@@ -41,62 +54,65 @@ def on_end(save: Callable[[str], None] | None) -> Callable[[str], None] | None:
 def catch_os_exit() -> None:
     """That is how the children of multiprocessing end."""
     if os._exit is _real_exit:
-        os._exit = _exit  # type: ignore[assignment]
+        os._exit = _exit_stand_in
 
 
 def release_os_exit() -> None:
-    if os._exit is _exit:
+    if os._exit is _exit_stand_in:
         os._exit = _real_exit
 
 
-def catch_sudden_ends(thread_too: bool) -> None:
-    """While a profiler runs. `undisturbed` undoes it."""
-    global _pythons_handler
+def profiler_started(thread_too: bool) -> None:
+    """With `thread_too`, the trace is also saved when the calling thread ends."""
     on_end(_save)  # exit handlers run newest first, and the frameworks' own must come after ours
-    if _on_main_thread():
-        for number in _FATAL:
-            if _is_default(number):
-                signal.signal(number, _on_signal)
-                _pythons_handler = _get_handler(number)
-    elif thread_too and not hasattr(_thread, "end"):
+    _Fatal.wanted = True
+    _prepare_for_forks()
+    if thread_too and not signals.on_main_thread() and not hasattr(_thread, "end"):
         _thread.end = _AtThreadEnd()
 
 
-def release_signals() -> None:
-    for number in _FATAL if _on_main_thread() else ():
-        if signal.getsignal(number) is _on_signal and _is_pythons(number):
-            signal.signal(number, signal.SIG_DFL)
+def profiler_stopped() -> None:
+    _Fatal.wanted = False
 
 
-@contextlib.contextmanager
-def undisturbed() -> Iterator[None]:
-    """Saving can take a while. A Ctrl-C meanwhile reaches the program afterwards, and loses nothing."""
-    release_signals()
-    held: list[int] = []
-    earlier = {}
-    for number in (signal.SIGINT, *_FATAL) if _on_main_thread() else ():
-        if _is_default(number) or _is_pythons(number):
-            earlier[number] = signal.signal(number, lambda caught, _: held.append(caught))
-    try:
-        yield
-    finally:
-        for number, handler in earlier.items():
-            signal.signal(number, handler)
-        for caught in dict.fromkeys(held):
-            signal.raise_signal(caught)
+@functools.lru_cache(maxsize=None)
+def _prepare_for_forks() -> None:
+    # Python forgets a signal that reaches a new child's handler, so a child must not start with ours.
+    forks.around_each_fork(
+        before=_release_fatal_signals, after_in_parent=update_fatal_signals, after_in_child=_in_child
+    )
 
 
-def _on_main_thread() -> bool:
-    return threading.get_ident() == threading.main_thread().ident
+def _in_child() -> None:
+    profiler_stopped()
+    _release_fatal_signals()  # if a thread other than the main one forked, they are still caught
+    forks.skip_inherited_destructors()
 
 
-def _is_default(number: int) -> bool:
-    """Python does not know of a handler that C code set later, so the system is asked too."""
-    return signal.getsignal(number) is signal.SIG_DFL and _get_handler(number) is None
+def update_fatal_signals() -> None:
+    """Catch them while a profiler runs, unless the program has a handler. Only the main thread can."""
+    if _Fatal.wanted and not _Fatal.caught and signals.on_main_thread():
+        _Fatal.caught = True
+        for number in _FATAL:
+            # Python does not know of a handler that C code set later, so the system is asked too.
+            if signal.getsignal(number) is signal.SIG_DFL and _get_handler(number) is None:
+                signal.signal(number, _on_signal)
+                _Fatal.pythons_handler = _get_handler(number)
+    elif not _Fatal.wanted:
+        _release_fatal_signals()
 
 
-def _is_pythons(number: int) -> bool:
-    return callable(signal.getsignal(number)) and _get_handler(number) == _pythons_handler
+def awaits_main_thread() -> bool:
+    """Another thread has stopped the profiler, and could not release the signals."""
+    return _Fatal.caught and not _Fatal.wanted
+
+
+def _release_fatal_signals() -> None:
+    if _Fatal.caught and signals.on_main_thread():
+        _Fatal.caught = False
+        for number in _FATAL:
+            if signal.getsignal(number) is _on_signal and _get_handler(number) == _Fatal.pythons_handler:
+                signal.signal(number, signal.SIG_DFL)
 
 
 def _run(end: str = EXIT) -> None:
@@ -111,12 +127,21 @@ def _exit(status: int) -> None:
         _real_exit(status)
 
 
+_exit_stand_in = StandIn(os, "_exit", _exit)
+
+
 def _on_signal(number: int, _: Any) -> None:
     # A handler of the program's that chains to this one has chosen to go on.
     if signal.getsignal(number) is not _on_signal:
         return
     try:
+        start_new_thread(_die, (number, LONGEST_DYING))
         _run(SIGNAL)
     finally:
-        signal.signal(number, signal.SIG_DFL)
-        os.kill(os.getpid(), number)
+        _die(number, 0)
+
+
+def _die(number: int, after: float) -> None:
+    sleep(after)
+    _set_handler(number, None)  # the default action; unlike `signal.signal`, this works on any thread
+    os.kill(os.getpid(), number)

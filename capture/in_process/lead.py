@@ -15,20 +15,20 @@ class Lead:
         self.key: Hashable = None
         self._rivals: dict[Hashable, int] = {}
 
-    def follows(self, source: str, key: Hashable) -> bool:
-        """Whether the call that has just ended is a step."""
+    def is_step(self, source: str, key: Hashable) -> bool:
+        """Whether the call that has just ended is a step. Most are not, so this is kept quick."""
         if source != self.source:
-            if self.source is not None and SOURCES.index(source) < SOURCES.index(self.source):
-                return False
-        elif key != self.key:
-            if len(self._rivals) > MOST_RIVALS:
-                self._rivals.clear()
-            self._rivals[key] = self._rivals.get(key, 0) + 1
-            if self._rivals[key] < TAKEOVER:
-                return False
+            return source not in self.overruled()
+        if key == self.key:
+            return True
+        if len(self._rivals) > MOST_RIVALS:
+            self._rivals.clear()
+        calls = self._rivals[key] = self._rivals.get(key, 0) + 1
+        return calls >= TAKEOVER
+
+    def follow(self, source: str, key: Hashable) -> None:
         self.source, self.key = source, key
         self._rivals.clear()
-        return True
 
     def overruled(self) -> tuple[str, ...]:
         """The sources that can never lead again."""

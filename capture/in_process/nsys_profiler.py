@@ -59,6 +59,9 @@ class NsysProfiler(Profiler):
     def has_gpu(self) -> bool:
         return self._framework.has_gpu()
 
+    def wait_for_gpu(self) -> None:
+        self._framework.wait_for_gpu()
+
     def gpu_progress(self) -> int | None:
         return self._framework.gpu_progress()
 

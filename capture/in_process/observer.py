@@ -11,13 +11,13 @@ from typing import Any, Callable, Hashable
 
 from .. import owners
 from ..folder import cuda, machine
-from ..folder.files import START, STEPPING, STOP, WORK
-from ..folder.status import Status
+from ..folder.files import START, STEPPING, STOP, WORK, leave_mark
+from ..folder.status import Status, cannot_write
 from ..frameworks.interface import Profiler
-from ..functions import Stack, is_importing, read_stack
-from ..messages import note, say
+from ..functions import callers, is_importing
+from ..messages import note, say_from_program
 from ..options import Options
-from . import caveats, exits, other_tools
+from . import caveats, exits, other_tools, signals
 from .guard import Guard
 from .lead import Lead
 from .recorder import Recorder, State, Step
@@ -36,10 +36,6 @@ LOOK_FOR_FILES_EVERY = 0.2
 def describe_run(run: Run, complete: bool, with_text: bool) -> dict[str, Any]:
     """What a trace's entry in capture.json says of the whole run."""
     return {**run.describe(complete, with_text), **owners.describe()}
-
-
-def callers() -> Stack:
-    return read_stack(sys._getframe())
 
 
 class Observer:
@@ -62,7 +58,8 @@ class Observer:
         self._turns = Turns(self.take_turn)
         self._watcher: Watcher | None = None
         self._started = not options.waits
-        self._ended = False
+        self._ended = self._has_failed = False
+        self._fault: BaseException | None = None  # that waits for the thread which can stop the profiler
         self._first_step: int | None = None
         self._state = self.recorder.state
         self._progress: dict[str, Any] = {}
@@ -77,6 +74,8 @@ class Observer:
             exits.catch_os_exit()
 
     def guarded(self, action: Callable[..., Any], *args: Any) -> Any:
+        if self._fault is not None and self.tracer.is_within_reach():
+            self.fail(self._fault)
         if self._ended:
             return None
         result = self._guard.run(action, *args)
@@ -86,11 +85,17 @@ class Observer:
         return result
 
     def boundary(self, source: str, key: Hashable, framework: str | None) -> None:
-        self.guarded(self._boundary, source, key, framework)
+        if self.lead.is_step(source, key):
+            self.guarded(self._boundary, source, key, framework)
 
     def loader_started(self, workers: int, prefetched: int) -> None:
         self.run.pace.set_workers(workers)
         self.recorder.loader_started(workers, prefetched)
+
+    def tell(self, caveat: dict[str, str]) -> None:
+        """The user now, and the capture's reader later."""
+        self.status.add_note(caveat)
+        say_from_program(caveat["message"])
 
     def take_turn(self) -> None:
         if not self._ended and self.tracer.profiler.is_safe_here():
@@ -101,8 +106,7 @@ class Observer:
 
         def stop() -> None:
             if self.recorder.state not in (State.DONE, State.ASIDE):
-                self.status.add_note(why)
-                say(why["message"])
+                self.tell(why)
             self.recorder.stop()
 
         self.guarded(stop)
@@ -129,12 +133,12 @@ class Observer:
 
     def _boundary(self, source: str, key: Hashable, framework: str | None) -> None:
         earlier = self.lead.source
-        if (source != earlier and self._has_final_steps()) or not self.lead.follows(source, key):
+        if source in self.lead.overruled() or (source != earlier and self._has_final_steps()):
             return
+        self.lead.follow(source, key)
         if source != earlier:
             self.watch()
-            with contextlib.suppress(OSError):
-                (self._folder / WORK / STEPPING).touch()
+            leave_mark(self._folder, STEPPING)
             self.framework, self._first_step = framework, self.run.now()
             self.run.restart(serves=source == "module")
             self._on_change()
@@ -142,6 +146,8 @@ class Observer:
         if not self.recorder.is_final():
             self.tracer.note_stepping_thread()
             self.recorder.on_step(Step(source, key, length, paused))
+        elif self.tracer.is_within_reach():
+            self.tracer.discard()  # if another thread ended the recording, it could not
 
     def _has_final_steps(self) -> bool:
         """The run's steps must stay of the kind that the trace has."""
@@ -158,14 +164,13 @@ class Observer:
             other_tools.is_in_debugger(sample.stack) for sample in samples
         ):
             self._stand_aside_for_debugger()
-        if self.guarded(self._add_sample, samples, self.run.own_time()):
+        if self.guarded(self._add_sample, samples, self.run.own_time()) or exits.awaits_main_thread():
             self._turns.ask(samples, self.tracer.profiler, self.tracer.works_from_any_thread())
         else:
             self._turns.none_wanted()
         news = self.guarded(self._news)
         if news and self._watcher is not None and not self._ended:
-            with contextlib.suppress(OSError):  # the next one may get through
-                self.status.update(**news)
+            self.status.update(**news)
         self._stop_if_asked()
 
     def _stand_aside_for_debugger(self) -> None:
@@ -211,8 +216,15 @@ class Observer:
             "stage": self.recorder.state.value,
             "withdrawn": False,
             "done": self.recorder.is_over(),
+            "unrecorded_note": self._why_unrecorded(),
             "watched": watched or self._options.seconds is not None,
         }
+
+    def _why_unrecorded(self) -> dict[str, str] | None:
+        """What keeps the profiler from running, other than the program's shortness."""
+        if self.recorder.waits_for_gpu():
+            return caveats.GPU_NOT_STARTED
+        return None if self.tracer.can_record() or not self._ended else caveats.NEEDS_NSYS
 
     def _describe(self, complete: bool) -> dict[str, Any]:
         news: dict[str, Any] = {"whole_run": describe_run(self.run, complete, self._options.source)}
@@ -227,7 +239,7 @@ class Observer:
             self._look_at = time.monotonic() + LOOK_FOR_FILES_EVERY
             if (self._folder / WORK / STOP).exists():
                 self._look_at = float("inf")
-                signal.raise_signal(signal.SIGTERM)
+                signals.send_to_this_process(signal.SIGTERM)
 
     # Endings.
 
@@ -251,23 +263,27 @@ class Observer:
         if "trace" not in self.status.fields:
             profiler = self.tracer.profiler
             news.update(rank=profiler.rank(), machine={**machine.process_facts(), **profiler.facts()})
-        if not self.tracer.can_record():
-            news["unrecorded_note"] = caveats.NEEDS_NSYS
         self.status.close(**news)
 
-    def _give_up(self, error: Exception) -> None:
-        message = f"Recording failed, and the program went on without it: {type(error).__name__}: {error}"
-        say(message)
+    def _give_up(self, error: BaseException) -> None:
+        if self._has_failed:
+            return
+        if not self.tracer.is_within_reach():
+            self._fault = error
+            return
+        self._has_failed, self._fault = True, None
         self.abandon()
         with contextlib.suppress(Exception):
             self.recorder.stop(keep=False)
         with contextlib.suppress(Exception):
             self._on_change()
-        with contextlib.suppress(Exception):
-            self.status.add_note(note("capture_failed", message))
-            self.status.close(stage=State.ASIDE.value, done=True, watched=True)
+        cause = f"{type(error).__name__}: {error}"
+        if isinstance(error, OSError) and error.errno:
+            cause = cannot_write(self._folder, error.strerror)
+        self.tell(note("capture_failed", f"Recording failed, and the program went on without it: {cause}"))
+        self.status.close(stage=State.ASIDE.value, done=True, watched=True)
 
-    def fail(self, error: Exception) -> None:
+    def fail(self, error: BaseException) -> None:
         self._guard.run(self._give_up, error)
 
     def has_ended(self) -> bool:

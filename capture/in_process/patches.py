@@ -3,10 +3,38 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import importlib
 import sys
+from types import ModuleType
 from typing import Any, Callable, Iterable, NamedTuple, Sequence
 
 _INHERITED = object()
+
+
+class StandIn:
+    """Takes the place of a module's function.
+
+    A program may keep it under a name of its own, and send it to another process. So it is pickled as the
+    name of that place, and loads as whatever is there: no code of ours has to travel.
+    """
+
+    def __init__(self, module: ModuleType, name: str, function: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, getattr(module, name), updated=())
+        self._place, self._function = (_ModuleName(module.__name__), name), function
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._function(*args, **kwargs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return getattr, self._place
+
+
+class _ModuleName(str):
+    """Loads as the module."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return importlib.import_module, (str(self),)
 
 
 class _Patch(NamedTuple):
@@ -22,6 +50,8 @@ class Patches:
         self._patches: list[_Patch] = []
 
     def add(self, owner: Any, name: str, replacement: Any, source: str | None) -> None:
+        if isinstance(owner, ModuleType):
+            replacement = StandIn(owner, name, replacement)
         self._patches.append(_Patch(owner, name, vars(owner).get(name, _INHERITED), replacement, source))
         setattr(owner, name, replacement)
 
@@ -64,6 +94,7 @@ class ImportHook:
         def exec_module(module: Any) -> None:
             wanted = module.__name__ == name and name in self._names
             if wanted:
+                vars(loader).pop("exec_module", None)  # the module keeps its loader
                 self._before(name)
             run(module)
             if wanted and name in self._names:

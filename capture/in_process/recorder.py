@@ -14,6 +14,8 @@ from typing import Callable, Hashable, NamedTuple
 
 from ..options import Options
 from . import caveats
+from .gpu_gate import GpuGate
+from .ranks import Plan, meeting_step
 from .stopwatch import Stopwatch
 from .tracer import Tracer
 from .whole_run.pace import SECOND, Pace
@@ -24,7 +26,6 @@ LONG_RECORDING, TOO_LONG_RECORDING = 3 * SECOND, 10 * SECOND
 # The time that the profiler adds grows with its events, and so do the trace and the pause to write it.
 HIGH_COST, TOO_HIGH_COST = SECOND // 10, SECOND // 4
 MOST_RETRIES = 2
-RANKS_MEET_EVERY = 10  # steps: after a wait, ranks go on from a round number
 
 WAIT_FOR_OPTIMIZER = 20 * SECOND  # if one exists, before model calls are recorded in place of its steps
 WINDOW_AFTER = 10 * SECOND  # with no step
@@ -76,6 +77,8 @@ class Recorder:
         self._workers = self._prefetched = 0
         self._optimizer_made: int | None = None
         self._held = False  # warm-up went on for longer than its steps
+        self._plan: Plan | None = None  # that the job's ranks have agreed on
+        self._gate = GpuGate(tracer.would_start_gpu, clock)
         self._stopwatch: Stopwatch | None = None
         self._cpu_at_entry = 0
         self._usual_cost: tuple[float, float] | None = None  # a true step's time, and its CPU time
@@ -90,8 +93,11 @@ class Recorder:
             self._optimizer_made = self._clock()
 
     def loader_started(self, workers: int, prefetched: int) -> None:
-        if self.state not in (State.TIMING, *_PROFILING_STEPS):  # else it is a validation's, in a pause
+        # Any later one is a validation's, in a pause.
+        if self.state not in (State.TIMING, *_PROFILING_STEPS) and self._plan is None:
             self._workers, self._prefetched = workers, prefetched
+            if self._tracer.is_rank():
+                self._tracer.tell_ranks_of_loader(workers, prefetched)
 
     def still_starting(self) -> None:
         """The program is importing, so the lack of steps means nothing yet."""
@@ -99,9 +105,14 @@ class Recorder:
 
     def is_over(self) -> bool:
         """Whether there is nothing more to wait for."""
+        if (self._gate.waiting_for() or 0) > (WINDOW_AFTER_LONG_WAIT if self.source else GIVE_UP_AFTER):
+            return True
         if self.state is State.DONE and self.source == "module" and self._optimizer_made is not None:
             return self._clock() - self._optimizer_made > WINDOW_AFTER_LONG_WAIT
         return self.state is State.ASIDE or (self.state is State.DONE and self._clock() >= self._enough_at)
+
+    def waits_for_gpu(self) -> bool:
+        return self._gate.waiting_for() is not None
 
     def is_final(self) -> bool:
         """Whether no better kind of step could start another recording."""
@@ -118,7 +129,10 @@ class Recorder:
         if self.is_final() or not self._tracer.is_within_reach():
             return
         if step.source != self.source or (step.lead != self._lead and self.state is not State.DONE):
+            was_profiling = self.state in (*_PROFILING_STEPS, State.WINDOW)
             self._follow(step)
+            if was_profiling and not self._options.warmup:
+                return  # torch can crash if a range that began in one profile ends in the next
         self._count += 1
         if self.state is State.WARMING_UP:
             self._warm_up()
@@ -132,23 +146,36 @@ class Recorder:
     def _follow(self, step: Step) -> None:
         self._tracer.discard()
         self._tracer.set_true_steps([])
-        self.source, self._lead = step.source, step.lead
+        self.source, self._lead, self._plan = step.source, step.lead, None
         self._usual_cost, self._retries, self._enough_at, self._held = None, 0, 0, False
         self._enter(State.WARMING_UP)
 
     def _warm_up(self) -> None:
-        if not self._may_start() or not self._tracer.can_record() or self._expects_optimizer():
+        may_begin = self._may_start() and self._tracer.can_record() and not self._expects_optimizer()
+        if not may_begin or not self._gate.is_open():
             self._held = True
-        elif self._held and self._tracer.is_rank() and self._count % RANKS_MEET_EVERY:
-            pass
-        elif self.source == "module" and self._count < FEWEST_STEPS and self._tracer.too_early():
+        elif self.source == "module" and self._count < FEWEST_STEPS and self._tracer.gpu_is_unused():
             pass  # perhaps only a trial call, as the model is built
-        elif not self._options.warmup:
+        elif not self._is_warm():
+            pass
+        elif self._options.warmup:
+            self._begin_timing()
+        else:
             self._tracer.prepare(self.source or "")
             self._tracer.start()
             self._begin_recording()
-        elif self._count >= self._options.warmup + self._prefetched:
-            self._begin_timing()
+
+    def _is_warm(self) -> bool:
+        steps = self._options.warmup
+        if self._tracer.is_rank() and self._count >= steps:
+            self._plan = self._plan or self._agree_with_ranks()
+            steps, self._workers, self._prefetched = self._plan
+        return self._count >= steps + (self._prefetched if self._options.warmup else 0)
+
+    def _agree_with_ranks(self) -> Plan:
+        """What one rank alone knows, such as its loader, must not change which steps it profiles."""
+        steps = meeting_step(self._count) if self._held else self._options.warmup
+        return self._tracer.agree_with_ranks(self.source or "", Plan(steps, self._workers, self._prefetched))
 
     def _expects_optimizer(self) -> bool:
         """A profile of model calls would slow the training steps before they are timed."""
@@ -174,6 +201,9 @@ class Recorder:
             self._prime()
 
     def _prime(self) -> None:
+        if not self._gate.is_open():  # the program has since imported another framework, say
+            self._enter(State.WARMING_UP)
+            return
         self._tracer.prepare(self.source or "")
         self._enter(State.PRIMING)
         self._start_if_primed()
@@ -274,15 +304,19 @@ class Recorder:
             self._quiet_since = self._clock()
             return False
         if self._options.seconds is not None:
-            return True
-        if self.source not in (None, "module"):
+            return self._gate.is_open()
+        if self.source not in (None, "module") or not self._gate.is_open():
             return False
         expects_steps = self.source is not None or self._optimizer_made is not None
-        return self._clock() - self._quiet_since > (WINDOW_AFTER_LONG_WAIT if expects_steps else WINDOW_AFTER)
+        return self._quiet_for() > (WINDOW_AFTER_LONG_WAIT if expects_steps else WINDOW_AFTER)
+
+    def _quiet_for(self) -> int:
+        """The time with no step. It counts anew from the GPU's start, as steps may follow that."""
+        return self._clock() - max(self._quiet_since, self._gate.waited_until)
 
     def _open_window(self) -> None:
-        overdue = self._clock() - self._quiet_since > WINDOW_AFTER_LONG_WAIT
-        if self._tracer.too_early() and not overdue:
+        overdue = self._quiet_for() > WINDOW_AFTER_LONG_WAIT
+        if self._tracer.gpu_is_unused() and not overdue:
             return
         if self._options.seconds is None:
             self._gpu_progress = [*self._gpu_progress[-2:], self._tracer.gpu_progress()]

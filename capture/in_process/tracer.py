@@ -5,9 +5,12 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
+import shutil
 import sys
+import tempfile
 import threading
 import time
+from pathlib import Path
 from typing import Any, Callable
 
 from ..folder import cuda, machine, processes
@@ -16,7 +19,8 @@ from ..folder.status import Status
 from ..frameworks.frames import is_our_hook
 from ..frameworks.interface import End, Profiler
 from ..marking import ranges
-from . import caveats, exits, other_tools
+from . import caveats, exits, forks, other_tools, signals
+from .ranks import Plan, Ranks
 from .whole_run.run import Run
 
 LONGEST = 120.0  # seconds
@@ -29,8 +33,9 @@ _step_numbers = itertools.count()
 class _Recording:
     """One stretch in which the profiler is loaded."""
 
-    def __init__(self, profiler: Profiler, source: str, stacks: bool, all_threads: bool) -> None:
+    def __init__(self, profiler: Profiler, source: str, stacks: bool, all_threads: bool, work: Path) -> None:
         self.profiler, self.source, self.stacks, self.all_threads = profiler, source, stacks, all_threads
+        self.scratch = Path(tempfile.mkdtemp(dir=work))
         self.thread = threading.get_native_id()
         self.notes: list[dict[str, str]] = []
         self.steps: dict[str, int] = {}
@@ -55,6 +60,8 @@ class Tracer:
         self._has_profiled = False
         self._step_thread: int | None = None
         self._steps_change_thread = False
+        self._is_rank = False
+        self._ranks = Ranks(status.folder)
 
     @property
     def profiler(self) -> Profiler:
@@ -81,10 +88,21 @@ class Tracer:
             self._step_thread = thread
 
     def is_rank(self) -> bool:
-        return self.profiler.rank() is not None and os.environ.get("WORLD_SIZE") != "1"
+        if self._recording is None:  # else the calls that ask would be in the trace
+            self._is_rank = self.profiler.rank() is not None and os.environ.get("WORLD_SIZE") != "1"
+        return self._is_rank
 
-    def too_early(self) -> bool:
-        return self.profiler.too_early()
+    def tell_ranks_of_loader(self, workers: int, prefetched: int) -> None:
+        self._ranks.tell_of_loader(workers, prefetched)
+
+    def agree_with_ranks(self, source: str, own: Plan) -> Plan:
+        return self._ranks.agree(source, own)
+
+    def would_start_gpu(self) -> bool:
+        return self.profiler.would_start_gpu()
+
+    def gpu_is_unused(self) -> bool:
+        return self.profiler.gpu_is_unused()
 
     def gpu_progress(self) -> int | None:
         return self.profiler.gpu_progress()
@@ -104,15 +122,27 @@ class Tracer:
         """Load the profiler, which is the slow half of starting it."""
         with self._run.for_profiler():
             profiler = self.profiler
-            wanted = source == "time" or self._steps_change_thread
+            # Python ends a daemon thread without warning, so another must be able to stop its profile.
+            wanted = source == "time" or self._steps_change_thread or _is_daemon_thread()
             stacks = self._stacks and not other_tools.has_python_profiler()
-            recording = _Recording(profiler, source, stacks, wanted and profiler.sees_all_threads())
+            all_threads = wanted and profiler.sees_all_threads()
+            recording = _Recording(profiler, source, stacks, all_threads, self._status.folder / WORK)
             if stacks != self._stacks:
                 recording.notes.append(caveats.PYTHON_PROFILER)
-            profiler.prepare(stacks, recording.all_threads, self._status.folder / WORK)
+            with signals.kept_from_new_threads():
+                profiler.prepare(stacks, recording.all_threads, recording.scratch)
+            if not self._has_profiled:
+                forks.around_each_fork(after_in_child=self._after_fork)
             self._recording, self._has_profiled = recording, True
-            exits.catch_sudden_ends(thread_too=not recording.all_threads)
+            exits.profiler_started(thread_too=not recording.all_threads)
         self._run.profiler_started()
+
+    def _after_fork(self) -> None:
+        """A child inherits a running profiler, and can do nothing with it."""
+        if self._recording is not None:
+            if is_our_hook(sys.getprofile()):
+                sys.setprofile(None)
+            self._recording.profiler.after_fork()
 
     def start(self) -> None:
         assert self._recording is not None
@@ -151,18 +181,20 @@ class Tracer:
         return recording.limit
 
     def discard(self) -> None:
-        if self._recording is not None:
-            with exits.undisturbed(), self._run.for_profiler():
-                self._stop(self._recording)
+        recording = self._recording
+        if recording is not None:
+            with self._run.for_profiler():
+                self._stop(recording)
+                shutil.rmtree(recording.scratch, ignore_errors=True)
 
     def save(self, notes: list[dict[str, str]]) -> None:
         recording = self._recording
         assert recording is not None
-        with exits.undisturbed():
-            # Stopping would wait too, but this time is the steps' and not the profiler's.
-            if self._true_steps:
-                self.wait_for_gpu()
+        self.wait_for_gpu()  # kernels that have not run yet would be missing
+        try:
             self._save(recording, notes)
+        finally:  # if it has filled the disk, the program needs that room back
+            shutil.rmtree(recording.scratch, ignore_errors=True)
 
     def _save(self, recording: _Recording, notes: list[dict[str, str]]) -> None:
         with self._run.for_profiler():
@@ -170,7 +202,7 @@ class Tracer:
             self._status.update(stage="saving", span=[recording.began_at, time.time()])
             unfinished = self._stop(recording)
             name = "trace" if trace["rank"] is None else f"rank{trace['rank']}"
-            stem = self._status.folder / WORK / f"{name}-{self._status.id}"
+            stem = recording.scratch / f"{name}-{self._status.id}"
             written = recording.profiler.export(stem, unfinished)
             if written is not None:
                 trace["file"] = written.name
@@ -222,6 +254,7 @@ class Tracer:
     def _stop(self, recording: _Recording) -> str | None:
         """Returns the name of the step that was left unfinished."""
         self._recording = None
+        exits.profiler_stopped()
         true = self._true_steps
         self._run.profiler_stopped(sum(true) // len(true) if true else None)
         unfinished = None
@@ -233,3 +266,9 @@ class Tracer:
         if callable(hook) and not is_our_hook(hook):  # the program set it meanwhile, and torch removes it
             sys.setprofile(hook)
         return unfinished
+
+
+def _is_daemon_thread() -> bool:
+    """So is one that C code started. `threading.current_thread()` would add that to the program's list."""
+    own = [thread for thread in threading.enumerate() if thread.ident == threading.get_ident()]
+    return not own or own[0].daemon

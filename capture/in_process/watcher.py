@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-import _thread
 import sys
 import time
+from _thread import start_new_thread  # now, since gevent puts a greenlet in its place
 from typing import Callable
 
+from ..snapshot import in_one_go
+from . import collector, forks, signals
 from .whole_run.sampler import Sampler, ThreadSample
 
 SHORTEST_INTERVAL, LONGEST_INTERVAL = 0.02, 0.1  # seconds; it grows with the run, which has more to sample
@@ -21,12 +23,25 @@ class Watcher:
         self._on_sample, self._on_fault = on_sample, on_fault
         self._sampler = Sampler()
         self._stopped = False
-        # Not a threading.Thread: the program's own list of threads, and its hooks for them, stay as they are.
-        _thread.start_new_thread(self._run, ())
+        forks.around_each_fork(after_in_child=self._leave_behind)
+        # The new thread is awake from its start, and resumes the collections when it first sleeps.
+        in_one_go(collector.postpone())
+        try:
+            # Not a threading.Thread: the program's list of threads, and its hooks for them, stay as they are.
+            with signals.kept_from_new_threads():
+                start_new_thread(self._run, ())
+        except RuntimeError:  # the system allows no more threads
+            in_one_go([collector.resume()])
+            raise
 
     def stop(self) -> None:
         self._stopped = True
         self._sampler.restore_switch()
+
+    def _leave_behind(self) -> None:
+        """Our thread is not forked, and so cannot put back the settings that it had changed."""
+        self.stop()
+        in_one_go([collector.resume()])
 
     def _run(self) -> None:
         try:
@@ -35,6 +50,8 @@ class Watcher:
             if not self._stopped:  # else Python is shutting down around us
                 self.stop()
                 self._on_fault(error)
+        finally:
+            in_one_go([collector.resume()])
 
     def _watch(self) -> None:
         began, spread = time.monotonic(), 0.0

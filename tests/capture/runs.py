@@ -14,6 +14,7 @@ from tests import parts
 
 PROGRAMS = Path(__file__).parent / "programs"
 TRAIN = PROGRAMS / "train.py"
+HARM = PROGRAMS / "harm"
 LONG_ENOUGH = 160  # steps of TRAIN in which even unsteady ones are timed and recorded
 AT_ONCE = ("--warmup", 0, "--steps", 1000)  # records every step after the first
 
@@ -30,12 +31,12 @@ def run(folder, *words, code=0, env=None, **options):
     return done
 
 
-def run_as_plain(folder, command, *words, env=None, **options):
+def run_as_plain(folder, command, *words, code=0, env=None, **options):
     """Record the command, and check that its output and exit code are those of a run without whyidle."""
     line = list(map(str, command))
     plain = subprocess.run(line, env=environment(**env or {}), capture_output=True, text=True, **options)
-    assert plain.returncode == 0, plain.stderr
-    done = run(folder, *words, "--", *command, env=env, **options)
+    assert plain.returncode == code, plain.stderr
+    done = run(folder, *words, "--", *command, code=code, env=env, **options)
     assert done.stdout == plain.stdout
     return done
 
@@ -58,6 +59,12 @@ def wait_for(condition):
     while not condition():
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.1)
+
+
+def torchrun(ranks):
+    """The launcher's command, for ranks that meet on loopback."""
+    meeting = ["--rdzv_backend=static", "--master_addr=127.0.0.1", f"--master_port={free_port()}"]
+    return ["-m", "torch.distributed.run", "--nnodes=1", f"--nproc_per_node={ranks}", *meeting]
 
 
 def free_port():

@@ -24,7 +24,8 @@ class Tracer:
 
     def __init__(self, program):
         self.program, self.log, self.saved = program, [], []
-        self.running, self.rank, self.limit, self.reachable, self.early = False, False, None, True, False
+        self.running, self.rank, self.limit, self.reachable = False, False, None, True
+        self.would_start, self.unused, self.ranks = False, False, None
         self.true_steps, self.steps, self.progress = [], 0, lambda: None
 
     def prepare(self, source):
@@ -79,8 +80,17 @@ class Tracer:
     def can_record(self):
         return True
 
-    def too_early(self):
-        return self.early
+    def would_start_gpu(self):
+        return self.would_start
+
+    def gpu_is_unused(self):
+        return self.unused or self.would_start
+
+    def tell_ranks_of_loader(self, workers, prefetched):
+        self.ranks.tell_of_loader(workers, prefetched)
+
+    def agree_with_ranks(self, source, own):
+        return self.ranks.agree(source, own) if self.ranks else own
 
     def gpu_progress(self):
         return self.progress()

@@ -84,6 +84,42 @@ def test_compiled_code_makes_the_same_graphs_and_its_calls_are_the_steps(tmp_pat
 
 
 @slow
+def test_a_compiled_function_that_makes_its_own_optimizer_and_loader(tmp_path):
+    text = """
+import warnings, torch
+model = torch.nn.Linear(1, 1)
+@torch.compile(backend="eager")
+def epoch():
+    optimizer = torch.optim.SGD(list(model.parameters()), lr=0.1)
+    for batch in torch.utils.data.DataLoader(torch.ones(3, 1)):
+        model(batch).sum().backward()
+        optimizer.step()
+with warnings.catch_warnings(record=True) as warned:
+    for _ in range(8):
+        epoch()
+print(torch._dynamo.utils.counters["stats"]["unique_graphs"], [str(each.message) for each in warned])
+"""
+    run_as_plain(tmp_path / "capture", [PYTHON, script(tmp_path, text)], *FIVE_AT_ONCE)
+
+
+@slow
+def test_a_fault_on_our_thread_leaves_no_profiler_running(tmp_path):
+    text = """
+import time, torch
+from whyidle.capture.in_process import observer
+model = torch.nn.Identity()
+for turn in range(20):
+    if turn == 3:
+        observer.working_stacks = None
+    time.sleep(0.05)
+    model(torch.ones(1))
+print(torch.autograd._profiler_enabled())
+"""
+    done = run(tmp_path / "capture", "--warmup", 0, "--steps", 1000, "--", PYTHON, script(tmp_path, text))
+    assert done.stdout == "False\n" and "went on without it: TypeError" in done.stderr
+
+
+@slow
 def test_a_window_opens_and_closes_outside_a_compiled_call(tmp_path):
     text = COMPILED.format(setup="work = torch.compile(train, backend='eager')").replace(
         "range(40)", "range(10**6)"
@@ -171,19 +207,26 @@ for number in range(200):
 
 HOOKS = """
 import os, signal, sys, threading, torch
-model = torch.nn.Sequential(torch.nn.Linear(2, 2))
-optimizer = torch.optim.SGD(model.parameters(), lr=0.1) if sys.argv[1] == "train" else None
+class Model(torch.nn.Sequential): pass
+class Descent(torch.optim.SGD): pass
+model = Model(torch.nn.Linear(2, 2))
+optimizer = Descent(model.parameters(), lr=0.1) if sys.argv[1] == "train" else None
+schedule = optimizer and torch.optim.lr_scheduler.StepLR(optimizer, 5)
 for _ in range(20):
     model(torch.ones(2)).sum().backward()
     optimizer and optimizer.step()
-def is_ours(function):
-    return "whyidle" in getattr(getattr(function, "__code__", None), "co_filename", "")
+def is_ours(hook):
+    "By the module that it is written in, since a folder of any name may hold the program or torch."
+    module = getattr(hook, "__globals__", {}).get("__name__") or type(hook).__module__
+    return module.startswith("whyidle.")
 hooks = {
-    "layers": torch.nn.Linear._call_impl, "model": torch.nn.Sequential._call_impl,
-    "step": torch.optim.SGD.step, "loader": torch.utils.data.DataLoader._get_iterator,
-    "profiler": torch.autograd.profiler.profile.__init__, "exit": os._exit,
-    "signal": signal.getsignal(signal.SIGTERM), "import": sys.meta_path[0].find_spec,
+    "modules": torch.nn.Module._call_impl, "step": torch.profiler.record_function.__exit__,
+    "loader": torch.utils.data.DataLoader._get_iterator, "profiler": torch.autograd.profiler.profile.__init__,
+    "exit": os._exit, "signal": signal.getsignal(signal.SIGTERM), "import": sys.meta_path[0].find_spec,
+    "interrupt": signal.getsignal(signal.SIGINT), "torchs_loader": torch.__loader__.exec_module,
 }
+for own in filter(None, (Model, Descent, torch.optim.SGD, model, optimizer)):
+    hooks.update({f"{own}.{name}": value for name, value in vars(own).items()})
 print(*[name for name, hook in hooks.items() if is_ours(hook)], sys.getprofile(), threading.active_count())
 """
 
@@ -192,8 +235,9 @@ print(*[name for name, hook in hooks.items() if is_ours(hook)], sys.getprofile()
 def test_after_the_recording_only_the_step_is_hooked(tmp_path):
     program = ["--", PYTHON, script(tmp_path, HOOKS)]
     assert run(tmp_path / "train", *FIVE_AT_ONCE, *program, "train").stdout == "step None 1\n"
-    left = run(tmp_path / "infer", *FIVE_AT_ONCE, *program, "infer").stdout.split()
-    assert "model" in left and not {"layers", "signal"} & set(left)
+    # Training may still begin.
+    left = run(tmp_path / "infer", *FIVE_AT_ONCE, *program, "infer").stdout
+    assert left == "modules step loader profiler exit import None 1\n"
 
 
 def test_a_file_that_a_reader_holds_open_is_replaced_a_moment_later(tmp_path, monkeypatch):

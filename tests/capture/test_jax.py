@@ -127,6 +127,7 @@ print(pickle.dumps((jax.jit, jax.pmap)), jax.jit.__code__.co_filename)
 
 STEPS = """
 import time, jax, jax.numpy as jnp
+from functools import partial
 def train(w):
     return w - 0.01 * jax.grad(lambda w: (w * w).sum())(w)
 weights = jnp.ones(1)
@@ -146,9 +147,10 @@ print(weights)
         ("step = lambda w: jax.jit(lambda w: train(w))(w)", "optimizer"),
         ("step = jax.jit(lambda w: (jax.debug.callback(len, w), train(w))[1])", "optimizer"),
         ("jax.config.update('jax_debug_nans', True); step = jax.jit(train)", "optimizer"),
+        ("step = jax.jit(partial(jax.lax.fori_loop, 0, 2, lambda _, w: train(w)))", "optimizer"),
         ("scale = abs; step = jax.jit(train).lower(weights).compile()", "module"),
     ],
-    ids=["pmap", "jitted_in_each_step", "with_an_effect", "debug_nans", "ahead_of_time"],
+    ids=["pmap", "jitted_in_each_step", "with_an_effect", "debug_nans", "a_loop_of_jaxs", "ahead_of_time"],
 )
 def test_each_way_to_call_compiled_code_makes_steps(tmp_path, setup, source):
     program = [PYTHON, script(tmp_path, STEPS.format(setup=setup))]

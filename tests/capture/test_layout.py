@@ -28,7 +28,7 @@ def own_imports(module):
 
 def test_there_is_no_import_cycle():
     graph = {module: set(own_imports(module)) for module in FILES}
-    assert "capture.in_process.recorder" in graph["capture.in_process.agent"]
+    assert "capture.in_process.observer" in graph["capture.in_process.agent"]
     assert set(graphlib.TopologicalSorter(graph).static_order()) == set(FILES)
 
 

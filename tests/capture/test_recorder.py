@@ -3,7 +3,9 @@
 import pytest
 
 from tests.capture.simulated import MS, SECOND, Program
+from whyidle.capture.folder.files import WORK
 from whyidle.capture.in_process.lead import Lead
+from whyidle.capture.in_process.ranks import Ranks
 from whyidle.capture.in_process.recorder import State
 
 
@@ -135,6 +137,71 @@ def test_ranks_record_the_same_steps_whatever_their_clocks_say():
     assert logs[0] == logs[1] == [("prepare", 42), ("start", 42), ("save", 53)]
 
 
+def two_ranks(folder):
+    (folder / WORK).mkdir()
+    programs = [Program(), Program()]
+    for program in programs:
+        program.tracer.rank, program.tracer.ranks = True, Ranks(folder)
+    return programs
+
+
+@pytest.mark.parametrize("loader_comes_late", [False, True])
+def test_ranks_record_the_same_steps_when_only_one_has_a_loader(tmp_path, loader_comes_late):
+    with_loader, without = two_ranks(tmp_path)
+    for _ in range(5 * loader_comes_late):  # a host can run steps ahead of the other ranks
+        without.step(MS)
+    with_loader.recorder.loader_started(workers=4, prefetched=8)
+    for program in (without, with_loader):
+        program.until(State.DONE, MS)
+    assert with_loader.tracer.log == without.tracer.log
+    assert without.tracer.saved == [(10 if loader_comes_late else 12, [])]
+
+
+def test_ranks_whose_waits_end_around_a_round_number_record_the_same_steps(tmp_path):
+    programs = two_ranks(tmp_path)
+    for number in range(100):
+        for program, late in zip(programs, (13, 16), strict=True):
+            program.may_start = number >= late
+            program.step(MS)
+    assert programs[0].tracer.log == programs[1].tracer.log != []
+
+
+@pytest.mark.parametrize("options", [{}, {"warmup": 0}, {"seconds": 1.0}])
+@pytest.mark.parametrize("source", ["module", "optimizer", "marks", None])
+def test_no_profiler_starts_before_the_program_has_started_its_gpu(source, options):
+    program = Program(**options)
+    program.tracer.would_start = True
+    for _ in range(700):
+        program.idle(SECOND)
+        if source:
+            program.step(MS, source=source)
+    assert not program.tracer.log
+    assert program.recorder.waits_for_gpu() and program.recorder.is_over()  # so that --stop stops
+    program.tracer.would_start = False
+    for _ in range(100):
+        program.idle(200 * MS)
+        if source:
+            program.step(MS, source=source)
+    assert program.tracer.saved and not program.recorder.waits_for_gpu()
+
+
+def test_the_gpu_is_asked_about_again_when_the_timing_is_over():
+    program = Program()
+    program.until(State.TIMING, 20 * MS)
+    program.tracer.would_start = True
+    for _ in range(200):
+        program.step(20 * MS)
+    assert not program.tracer.log
+
+
+def test_a_back_end_that_is_shut_down_was_started_all_the_same():
+    program = Program()
+    program.idle(SECOND)
+    program.tracer.would_start = True
+    program.idle(100 * SECOND)
+    assert not program.tracer.log and not program.recorder.waits_for_gpu()
+
+
 @pytest.mark.parametrize(("options", "first"), [({"warmup": 0}, 1), ({"engine": "nsys"}, 3)])
 def test_nothing_is_timed_without_a_warm_up_or_under_nsys(options, first):
     program = Program(**options)
@@ -231,10 +298,17 @@ def test_a_profiler_is_touched_only_by_a_thread_that_can():
 
 def test_the_best_source_leads_and_a_rival_only_once_the_leader_is_silent():
     lead = Lead()
-    assert lead.follows("module", "model") and lead.follows("optimizer", "generator")
-    assert not lead.follows("module", "model")
+
+    def follows(source, key):
+        is_step = lead.is_step(source, key)
+        if is_step:
+            lead.follow(source, key)
+        return is_step
+
+    assert follows("module", "model") and follows("optimizer", "generator")
+    assert not follows("module", "model")
     for _ in range(20):
-        assert not lead.follows("optimizer", "critic")
-        assert lead.follows("optimizer", "generator")
-    assert [lead.follows("optimizer", "critic") for _ in range(9)] == [False] * 7 + [True] * 2
+        assert not follows("optimizer", "critic")
+        assert follows("optimizer", "generator")
+    assert [follows("optimizer", "critic") for _ in range(9)] == [False] * 7 + [True] * 2
     assert lead.overruled() == ("module",)

@@ -303,7 +303,7 @@ def test_a_fault_of_ours_does_not_stop_the_job(tmp_path):
     code = (
         "import runpy, torch\n"
         "def refuse(*_, **__): raise OSError('disk full')\n"
-        "torch.profiler.profile.export_chrome_trace = refuse\n"
+        "torch.autograd.profiler.profile.export_chrome_trace = refuse\n"
         f"runpy.run_path({str(TRAIN)!r}, run_name='__main__')"
     )
     done = run(tmp_path, "--warmup", 0, "--", PYTHON, "-c", code, "--end", "exit", code=7)

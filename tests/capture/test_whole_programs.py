@@ -106,6 +106,22 @@ def test_a_server_on_threads(tmp_path, mode):
     assert (trace["step_source"], trace["all_threads"], trace["run"]["steps"]) == ("module", True, 1000)
     assert named(found, "whyidle.step#") and named(found, "aten::addmm") and named(found, "): preprocess")
     assert part_of(tmp_path, "steps")["place"]["function"] == "preprocess"
+    answer = report(tmp_path)
+    assert answer["window"]["steps"] > len(trace["profiled_step_ns"]) / 2
+    assert "preprocess" in [finding["place"]["function"] for finding in answer["findings"]]
+    assert "whyidle run" not in json.dumps(answer["findings"])
+
+
+def test_starting_the_profiler_holds_up_no_request_to_import_torchs_compiler(tmp_path):
+    text = """
+import sys, torch
+before, model = set(sys.modules), torch.nn.Identity()
+for _ in range(9):
+    model(torch.ones(1))
+print({"torch._dynamo", "torch._inductor", "sympy"} & (set(sys.modules) - before))
+"""
+    run_as_plain(tmp_path / "capture", [PYTHON, script(tmp_path, text)], "--warmup", 0, "--steps", 3)
+    assert len(only_trace(tmp_path / "capture")["profiled_step_ns"]) == 3
 
 
 WAITING_SERVER = """

@@ -19,6 +19,7 @@ from ..interface import Listener
 _COMPILED = "/jax/core/compile/backend_compile_duration"
 # The function in `jax._src.pjit` that runs a call in Python, and which of its arguments is the program's.
 _PYTHON_DISPATCH = {"_run_python_pjit": 2, "_python_pjit_helper": 0}  # the second is from older versions
+_PMAP = "jax._src.pmap"  # it jits a function of its own for each of the program's
 MOST_WRAPPERS = 20
 
 
@@ -52,10 +53,13 @@ class _Steps:
             self._jax_hook(jitted, *call)
         self.after_call(getattr(jitted, "__wrapped__", None))
 
-    def after_call(self, function: Any) -> None:
+    def after_call(self, jitted_function: Any) -> None:
+        function = _innermost(jitted_function)
         key = _identify(function)
-        if key is not None:
-            self._listener.boundary("optimizer" if key in self._training else "module", key, "jax")
+        if key in self._training:
+            self._listener.boundary("optimizer", key, "jax")
+        elif function is not None and not _is_jaxs_own(function):
+            self._listener.boundary("module", key, "jax")
 
     def took_gradient(self, *_: Any, **__: Any) -> None:
         """The outermost function that JAX is tracing for a call is then a training step."""
@@ -64,11 +68,12 @@ class _Steps:
             if frame.f_code.co_name == "cache_miss" and frame.f_globals.get("__package__") == "jax._src":
                 traced = frame.f_locals.get("fun")
             frame = frame.f_back
-        self._training.add(_identify(traced))
+        if traced is not None:
+            self._training.add(_identify(_innermost(traced)))
 
 
-def _identify(function: Any) -> Hashable:
-    """By its source, since a program may jit one function again in each step. None for one of JAX's own."""
+def _innermost(function: Any) -> Any:
+    """What is left without transforms, decorators and bound arguments."""
     for _ in range(MOST_WRAPPERS):
         kind = type(function)
         if issubclass(kind, functools.partial):
@@ -79,14 +84,25 @@ def _identify(function: Any) -> Hashable:
             function = _attributes(function)["__wrapped__"]
         else:
             break
-    if type(function) is not types.FunctionType:
-        return None if function is None else id(function)
-    module = str(function.__globals__.get("__name__"))
-    if module == "jax._src.pmap":  # it jits a function of its own for each of the program's
+    return function
+
+
+def _identify(function: Any) -> Hashable:
+    """By its source, since a program may jit one function again in each step."""
+    if _module_of(function) in ("", _PMAP):
         return id(function)
-    if module.startswith("jax._src."):  # such as those of `jax.numpy`
-        return None
     return function.__code__.co_filename, function.__code__.co_firstlineno, function.__name__
+
+
+def _is_jaxs_own(function: Any) -> bool:
+    """Such as those of `jax.numpy`, which are no steps."""
+    module = _module_of(function)
+    return module.startswith("jax._src.") and module != _PMAP
+
+
+def _module_of(function: Any) -> str:
+    """Empty for any callable but a plain function."""
+    return str(function.__globals__.get("__name__")) if type(function) is types.FunctionType else ""
 
 
 def _attributes(value: Any) -> Any:
@@ -138,8 +154,12 @@ def install(jax: Any, listener: Listener) -> None:
     autodiff = sys.modules.get("jax._src.interpreters.ad")
     if hasattr(autodiff, "linearize"):
         listener.before(autodiff, "linearize", steps.took_gradient, "optimizer")
-    for module in (jax.profiler, sys.modules["jax._src.profiler"]):
-        listener.before(module, "start_trace", lambda *_, **__: listener.give_way())
+    profiler = sys.modules["jax._src.profiler"]
+    starts = [(jax.profiler, "start_trace"), (profiler, "start_trace")]
+    if hasattr(profiler, "ProfileSession"):  # in newer versions, where `start_trace` uses it too
+        starts = [(profiler.ProfileSession, "start")]
+    for owner, name in starts:
+        listener.before(owner, name, lambda *_, **__: listener.give_way())
     jax.monitoring.register_event_duration_secs_listener(on_event)
 
 

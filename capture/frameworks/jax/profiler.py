@@ -15,6 +15,10 @@ def has_backend() -> bool:
     return bool(getattr(sys.modules.get("jax._src.xla_bridge"), "_backends", None))
 
 
+def _allocations(device: Any) -> int:
+    return int((device.memory_stats() or {}).get("num_allocs", 0))
+
+
 class JaxProfiler(XPlaneProfiler):
     name = "jax"
     packages = ("jax", "jaxlib")
@@ -34,14 +38,15 @@ class JaxProfiler(XPlaneProfiler):
 
     def stop_session(self) -> None:
         try:
-            self.wait_for_gpu()  # kernels that have not run yet would be missing
-        finally:
             self.jax.profiler.stop_trace()
+        finally:  # after a failed write, JAX would refuse to start a profile of the program's own
+            state = vars(sys.modules["jax._src.profiler"]._profile_state)
+            state.update(dict.fromkeys(state.keys() & ranges.SESSION_NAMES))
 
     def has_gpu(self) -> bool:
         return has_backend() and self.jax.default_backend() == "gpu"
 
-    def too_early(self) -> bool:
+    def would_start_gpu(self) -> bool:
         return not has_backend()
 
     def wait_for_gpu(self) -> None:
@@ -54,7 +59,7 @@ class JaxProfiler(XPlaneProfiler):
     def gpu_progress(self) -> int | None:
         if not self.has_gpu():
             return None
-        return int((self.jax.local_devices()[0].memory_stats() or {}).get("num_allocs", 0))
+        return sum(map(_allocations, self.jax.local_devices()))
 
     def rank(self) -> int | None:
         several = has_backend() and self.jax.process_count() > 1
@@ -72,5 +77,5 @@ class JaxProfiler(XPlaneProfiler):
         if has_backend():
             facts.update({"jax.backend": jax.default_backend(), "jax.devices": jax.local_device_count()})
         if self.has_gpu():
-            facts["gpu"] = jax.local_devices()[0].device_kind
+            facts["gpu"] = max(jax.local_devices(), key=_allocations).device_kind
         return {key: value for key, value in facts.items() if value is not None}

@@ -8,6 +8,8 @@ from typing import Any
 
 from ..interface import End
 
+SESSION_NAMES = ("session", "profile_session")  # of the running profile in JAX's state: now, and earlier
+
 _modules: dict[str, Any] = sys.modules
 
 
@@ -15,7 +17,8 @@ def listens() -> bool:
     try:
         profiler = _modules["jax._src.profiler"]
         if profiler._profiler_server is None:  # asking XLA costs more, and only a server makes it necessary
-            return profiler._profile_state.profile_session is not None
+            state = vars(profiler._profile_state)
+            return any(map(state.get, SESSION_NAMES))
         return bool(profiler.TraceAnnotation.is_enabled())
     except (KeyError, AttributeError):  # it is still being imported
         return False

@@ -22,6 +22,7 @@ class _Calls(threading.local):
 
 
 _calls = _Calls()
+_training: set[int] = set()  # the ids of the functions that are training steps
 
 
 def install(tf: Any, listener: Listener) -> None:
@@ -65,9 +66,8 @@ def _watch_calls(kind: Any, tf: Any, listener: Listener, finds: str) -> None:
         finally:
             _calls.calling = False
         if _calls.applied:
-            object.__setattr__(self, "_whyidle_trains", True)
-        source = "optimizer" if self.__dict__.get("_whyidle_trains") else "module"
-        listener.boundary(source, id(self), "tensorflow")
+            _training.add(id(self))
+        listener.boundary("optimizer" if id(self) in _training else "module", id(self), "tensorflow")
         return result
 
     listener.patch(kind, "__call__", _leave_unconverted(watched), finds)
@@ -90,11 +90,4 @@ def _watch_optimizer(base: Any, tf: Any, listener: Listener) -> None:
         return result
 
     listener.patch(base, name, _leave_unconverted(watched), "optimizer")
-    init = base.__init__
-
-    @functools.wraps(init)
-    def watched_init(self: Any, *args: Any, **kwargs: Any) -> None:
-        listener.optimizer_made()
-        init(self, *args, **kwargs)
-
-    listener.patch(base, "__init__", watched_init)
+    listener.before(base, "__init__", lambda *_, **__: listener.optimizer_made())

@@ -5,8 +5,15 @@ from __future__ import annotations
 import sys
 from typing import Any
 
+from ...folder import cuda
 from ..xplane import XPlaneProfiler
 from . import ranges
+
+
+def _has_devices() -> bool:
+    """Once TensorFlow has set them up, the program can no longer configure them, or its threads."""
+    context = sys.modules["tensorflow.python.eager.context"].context_safe()
+    return context is not None and bool(context._initialized)
 
 
 class TensorFlowProfiler(XPlaneProfiler):
@@ -26,11 +33,14 @@ class TensorFlowProfiler(XPlaneProfiler):
     def wait_for_gpu(self) -> None:
         experimental = getattr(self.tf.test, "experimental", None)
         wait = getattr(experimental, "sync_devices", None)  # from TensorFlow 2.12
-        if wait is not None and self.tf.executing_eagerly():
+        if wait is not None and _has_devices() and self.tf.executing_eagerly():
             wait()
 
     def has_gpu(self) -> bool:
-        return bool(self.tf.config.list_physical_devices("GPU"))
+        return not self.would_start_gpu() and bool(self.tf.config.list_physical_devices("GPU"))
+
+    def would_start_gpu(self) -> bool:
+        return not _has_devices() and not cuda.driver_is_started()  # a `Session` starts only the driver
 
     def gpu_progress(self) -> int | None:
         # Asking for its memory use would set the GPU up before the program has configured it.
@@ -45,6 +55,7 @@ class TensorFlowProfiler(XPlaneProfiler):
             "tensorflow.intra_op_threads": tf.config.threading.get_intra_op_parallelism_threads(),
             "tensorflow.inter_op_threads": tf.config.threading.get_inter_op_parallelism_threads(),
             "tensorflow.run_functions_eagerly": tf.config.functions_run_eagerly(),
-            "tensorflow.visible_gpus": len(tf.config.get_visible_devices("GPU")),
         }
+        if _has_devices():
+            facts["tensorflow.visible_gpus"] = len(tf.config.get_visible_devices("GPU"))
         return {key: value for key, value in facts.items() if value is not None}

@@ -11,7 +11,8 @@ import threading
 from typing import Any, Callable, Hashable
 
 from ..interface import Listener
-from . import unsafe
+from . import optimizers, unsafe
+from .optimizers import hidden
 from .ranges import compiling
 
 MOST_PREFETCHED = 64
@@ -19,14 +20,9 @@ MOST_PREFETCHED = 64
 
 class _Inside(threading.local):
     module = False
-    optimizer = False
 
 
-class _Hidden:
-    stepped = False  # an optimizer, inside the compiled call or the graph capture that is under way
-
-
-_inside, _hidden = _Inside(), _Hidden()
+_inside = _Inside()
 
 
 def _report(listener: Listener, source: str, key: Hashable) -> None:
@@ -48,33 +44,10 @@ def _watch_module_call(call: Any, listener: Listener) -> Any:
         finally:
             _inside.module = False
         if not unsafe.in_compiled_code(torch) and "_is_replica" not in self.__dict__:  # of DataParallel
-            kind: Hashable = self.__class__
-            _report(listener, "module", (kind, id(self)))
+            _report(listener, "module", id(self))
         return result
 
     return watched_module
-
-
-def _watch_optimizer_step(step: Any, listener: Listener) -> Any:
-    torch = sys.modules["torch"]
-
-    @functools.wraps(step)
-    def watched_optimizer(self: Any, *args: Any, **kwargs: Any) -> Any:
-        _hidden.stepped = True  # compiled code repeats this assignment each time that it runs
-        if compiling() or _inside.optimizer:
-            return step(self, *args, **kwargs)
-        _inside.optimizer = True
-        try:
-            result = step(self, *args, **kwargs)
-        finally:
-            _inside.optimizer = False
-        if not unsafe.in_compiled_code(torch):
-            _report(listener, "optimizer", id(self))
-        return result
-
-    function: Any = watched_optimizer
-    function._whyidle = True
-    return function
 
 
 def install(torch: Any, listener: Listener) -> None:
@@ -86,8 +59,12 @@ def install(torch: Any, listener: Listener) -> None:
         if enabled:  # one that is switched off is in nobody's way
             listener.give_way()
 
-    _watch_modules(torch.nn.Module, listener)
-    _watch_optimizers(torch.optim.Optimizer, listener)
+    # Not torch's global hooks for modules: they send every module down a slower path, and torch.compile
+    # warns of them.
+    module = torch.nn.Module
+    call = "_call_impl" if hasattr(module, "_wrapped_call_impl") else "__call__"
+    listener.patch(module, call, _watch_module_call(getattr(module, call), listener), "module")
+    optimizers.watch(torch, listener, functools.partial(_report, listener, "optimizer"))
     if hasattr(torch.cuda, "CUDAGraph") and "replay" in vars(torch.cuda.CUDAGraph):
         _watch_graphs(torch, listener)
     listener.before(torch.utils.data.DataLoader, "_get_iterator", new_loader)
@@ -95,36 +72,6 @@ def install(torch: Any, listener: Listener) -> None:
         listener.before(profiler, "__init__", new_profiler)
     listener.before(torch.utils.data._utils.worker, "_worker_loop", lambda *_, **__: listener.only_helps())
     listener.before(torch.multiprocessing.ProcessContext, "join", lambda *_, **__: listener.only_helps())
-
-
-def _watch_modules(base: Any, listener: Listener) -> None:
-    name = "_call_impl" if hasattr(base, "_wrapped_call_impl") else "__call__"
-
-    def watch(kind: Any) -> None:
-        listener.patch(kind, name, _watch_module_call(getattr(kind, name), listener), "module")
-
-    def watch_only_the_model(key: Hashable) -> None:
-        """Its layers then run at full speed."""
-        if isinstance(key, tuple):
-            watch(key[0])
-
-    watch(base)
-    listener.when_recorded("torch", watch_only_the_model)
-
-
-def _watch_optimizers(base: Any, listener: Listener) -> None:
-    """Wrap each class's `step` outside torch's own wrapper, so that a step ends after torch's range does."""
-    init = base.__init__
-
-    @functools.wraps(init)
-    def watched_init(self: Any, *args: Any, **kwargs: Any) -> None:
-        init(self, *args, **kwargs)
-        listener.optimizer_made()
-        kind = type(self)
-        if not getattr(kind.step, "_whyidle", False):
-            listener.patch(kind, "step", _watch_optimizer_step(kind.step, listener), "optimizer")
-
-    listener.patch(base, "__init__", watched_init, "optimizer")
 
 
 def _watch_graphs(torch: Any, listener: Listener) -> None:
@@ -142,7 +89,7 @@ def _watch_graphs(torch: Any, listener: Listener) -> None:
     @functools.wraps(begin)
     def watched_begin(self: Any, *args: Any, **kwargs: Any) -> Any:
         if not unsafe.is_unsafe(torch):
-            _hidden.stepped = False
+            hidden.stepped = False
         result = begin(self, *args, **kwargs)
         unsafe.graphs.capturing += 1
         return result
@@ -150,13 +97,13 @@ def _watch_graphs(torch: Any, listener: Listener) -> None:
     @functools.wraps(end)
     def watched_end(self: Any, *args: Any, **kwargs: Any) -> Any:
         unsafe.graphs.capturing = max(0, unsafe.graphs.capturing - 1)
-        (training.add if _hidden.stepped else training.discard)(id(self))
+        (training.add if hidden.stepped else training.discard)(id(self))
         return end(self, *args, **kwargs)
 
     @functools.wraps(replay)
     def watched_replay(self: Any, *args: Any, **kwargs: Any) -> Any:
         result = replay(self, *args, **kwargs)
-        if not (compiling() or _inside.module or _inside.optimizer or unsafe.in_compiled_code(torch)):
+        if not (compiling() or _inside.module or unsafe.in_compiled_code(torch)):
             _report(listener, "optimizer" if id(self) in training else "module", id(self))
         return result
 
@@ -167,7 +114,7 @@ def _watch_graphs(torch: Any, listener: Listener) -> None:
 
 def _install_dynamo(eval_frame: Any, listener: Listener) -> None:
     # These run between two graphs, where torch.compile would otherwise compile them and all that they call.
-    for function in (_watch_module_call, _watch_optimizer_step):
+    for function in (_watch_module_call, optimizers.watch):
         for constant in function.__code__.co_consts:
             if isinstance(constant, type(function.__code__)):
                 eval_frame.skip_code(constant)
@@ -180,25 +127,33 @@ def _install_dynamo(eval_frame: Any, listener: Listener) -> None:
     def watched_init(self: Any, *args: Any, **kwargs: Any) -> None:
         init(self, *args, **kwargs)
         if hasattr(self, "enter_exit_hooks"):  # from about torch 2.3
-            self.enter_exit_hooks.append(functools.partial(_enter_compiled, listener, id(self)))
+            self.enter_exit_hooks.append(_BeforeCompiledCall(listener, id(self)))
 
     listener.patch(context, "__init__", watched_init, "optimizer")
 
 
-def _enter_compiled(listener: Listener, key: int) -> Callable[[], None]:
+class _BeforeCompiledCall:
     """torch calls this before a compiled function, and what it returns after; both outside the compiler."""
-    if unsafe.compiled.depth == 0 and not unsafe.graphs.capturing:
-        _hidden.stepped = False
-    unsafe.compiled.depth += 1
 
-    def leave() -> None:
+    def __init__(self, listener: Listener, key: int) -> None:
+        self._listener, self._key = listener, key
+
+    def __call__(self) -> Callable[[], None]:
+        if unsafe.compiled.depth == 0 and not unsafe.graphs.capturing:
+            hidden.stepped = False
+        unsafe.compiled.depth += 1
+        return self._after
+
+    def _after(self) -> None:
         unsafe.compiled.depth -= 1
-        if _hidden.stepped and not _inside.optimizer:
-            _report(listener, "optimizer", key)
+        if hidden.stepped:
+            _report(self._listener, "optimizer", self._key)
         elif not _inside.module:
-            _report(listener, "module", key)
+            _report(self._listener, "module", self._key)
 
-    return leave
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A compiled function that is sent away takes along a hook that does nothing: it returns `bool`."""
+        return functools.partial, (type, False)
 
 
 def _install_torchrun(launcher: Any, listener: Listener) -> None:

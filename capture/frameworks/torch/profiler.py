@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 import contextlib
-import os
-import shutil
 import sys
 import threading
 import time
-import warnings
 from pathlib import Path
 from typing import Any, ContextManager, Iterator
 
-from ...functions import read_stack
+from ...folder import cuda
+from ...functions import stack_of
 from ...messages import note
 from ...owners import USER
+from ...snapshot import all_stacks
 from ..frames import Frames
 from ..interface import Profiler
 from ..probe import is_older
-from . import ranges, saving, unsafe
+from . import gpus, ranges, saving, unsafe
+from .session import Session, all_threads_config, quietly
 
 THREADS_SETTLE = 0.2  # seconds
 NO_CUPTI = (
@@ -39,39 +39,29 @@ class TorchProfiler(Profiler):
     telling_frames = ("/torch/utils/_device.py:",)  # a finding of its own
     compilers = ("torch/_dynamo",)
 
+    _session: Session
+
     def __init__(self) -> None:
         self.torch: Any = sys.modules["torch"]
-        self._profile: Any = None
         self._frames: Frames | None = None
-        self._stacks = self._all_threads = self._own_tracer = self._started = False
+        self._stacks = self._all_threads = self._own_tracer = False
         self._renamed: dict[str, str] = {}
 
     def prepare(self, stacks: bool, all_threads: bool, work: Path) -> None:
         torch = self.torch
         if ranges.listens():
             raise RuntimeError("the program already runs a torch profiler of its own")
-        kinds = torch.profiler.ProfilerActivity
-        activities = [kinds.CPU]
-        # From torch 2.13, a process whose first profile leaves the GPU out never records it.
-        if self.has_gpu() and records_kernels(torch):
-            activities.append(kinds.CUDA)
         has_tracer = not is_older(torch.__version__, (1, 12)) and torch.autograd.kineto_available()
         self._stacks, self._all_threads, self._own_tracer = stacks, all_threads, stacks and has_tracer
-        options = {"activities": activities, "record_shapes": True, "with_stack": self._own_tracer}
-        if all_threads:
-            options["experimental_config"] = self._all_threads_config()
-        self._started = False
-        with _quietly():
-            self._profile = torch.profiler.profile(**options)
-            if hasattr(self._profile, "prepare_trace"):  # before torch 1.11, it starts in one go
-                self._profile.prepare_trace()
+        # From torch 2.13, a process whose first profile leaves the GPU out never records it.
+        with_gpu = self.has_gpu() and records_kernels(torch)
+        self._session = Session(torch, with_gpu, self._own_tracer, all_threads)
 
     def start(self) -> None:
-        self._started = True
-        with _quietly():
-            getattr(self._profile, "start_trace", self._profile.__enter__)()
+        # Another thread may be a daemon, which ends after Python has shut down.
+        self._session.start(may_outlive_thread=threading.get_ident() != threading.main_thread().ident)
         # torch names a frame that is already running by its present line, and not by its first.
-        running = [frame for top in sys._current_frames().values() for frame in read_stack(top)]
+        running = [frame for positions in all_stacks().values() for frame in stack_of(positions)]
         self._renamed = {
             function.label(line): function.label()
             for function, line in running
@@ -81,27 +71,19 @@ class TorchProfiler(Profiler):
             self._frames = Frames(ranges.begin, self, self._all_threads)
 
     def stop(self) -> None:
-        if not self._started:  # it can only stop from there
-            self._stacks = False
-            self.start()
+        if not self._session.has_started:  # it can only stop from there
+            self._session.start()
         if self._frames is not None:
             self._frames.stop()
             self._frames = None
         self._let_other_threads_finish()
-        # Older versions turn every event into a Python object here, slowly, for tables that we never print.
-        inner = self._profile.profiler
-        if self.torch.autograd.kineto_available() and hasattr(inner, "_parse_kineto_results"):
-            inner._parse_kineto_results = lambda *args, **kwargs: []
-        with _quietly():
-            if hasattr(self._profile, "stop_trace"):
-                self._profile.stop_trace()
-            else:
-                self._profile.__exit__(None, None, None)
+        self._session.stop()
 
     def _let_other_threads_finish(self) -> None:
         """torch frees its records when it stops, and a thread that still writes to them aborts the job."""
         if self._all_threads and threading.active_count() > 1:
-            self._profile.toggle_collection_dynamic(False, [self.torch.profiler.ProfilerActivity.CPU])
+            only_ops = {self.torch.autograd.ProfilerActivity.CPU}
+            self._session.profile.toggle_collection_dynamic(False, only_ops)
             time.sleep(THREADS_SETTLE)
         elif self._is_distributed():
             # A collective's thread wakes its caller first, and closes its range after.
@@ -109,30 +91,29 @@ class TorchProfiler(Profiler):
 
     def export(self, stem: Path, unfinished_step: str | None) -> Path:
         renamed = {**self._renamed, **({unfinished_step: "whyidle.unfinished"} if unfinished_step else {})}
-        return saving.save(self._profile, stem, renamed)
+        session = self._session
+        del self._session  # its events are freed on return, and not in a collection during some later step
+        return saving.save(session.profile, session.metadata, stem, renamed)
 
     def sees_all_threads(self) -> bool:
-        try:
-            self._all_threads_config()
-        except (AttributeError, TypeError):  # not in this version
-            return False
-        return True
-
-    def _all_threads_config(self) -> Any:
-        return self.torch._C._profiler._ExperimentalConfig(profile_all_threads=True)
+        return all_threads_config(self.torch) is not None
 
     def ops_as_nvtx(self) -> ContextManager[Any] | None:
-        return self._emit_nvtx() if self.torch.cuda.is_initialized() else None
+        return self._emit_nvtx() if gpus.in_use(self.torch) else None
 
     @contextlib.contextmanager
     def _emit_nvtx(self) -> Iterator[None]:
         """What `nsys --pytorch=autograd-nvtx` does, but with any nsys, and only for the recorded steps."""
-        with self.torch.autograd.profiler.emit_nvtx():
-            ranges.go_to_nvtx = True
-            try:
-                yield
-            finally:
-                ranges.go_to_nvtx = False
+        ops = self.torch.autograd.profiler.emit_nvtx()
+        with gpus.on_one_in_use(self.torch):
+            ops.__enter__()
+        ranges.go_to_nvtx = True
+        try:
+            yield
+        finally:
+            ranges.go_to_nvtx = False
+            with gpus.on_one_in_use(self.torch):
+                ops.__exit__(None, None, None)
 
     def is_safe_here(self) -> bool:
         return not unsafe.is_unsafe(self.torch)
@@ -142,31 +123,28 @@ class TorchProfiler(Profiler):
             self.torch._C._dynamo.eval_frame.set_eval_frame(None)
 
     def after_fork(self) -> None:
-        with contextlib.suppress(AttributeError):
+        with contextlib.suppress(AttributeError):  # or its events would pile up
             self.torch._C._autograd._enable_record_function(False)
+        if hasattr(self, "_session"):  # under nsys there is none
+            self._session.after_fork()
 
     def has_gpu(self) -> bool:
-        return bool(self.torch.cuda.is_available())
+        return not cuda.gpus_are_hidden() and bool(self.torch.cuda.is_available())
 
-    def too_early(self) -> bool:
-        # Asking torch whether there is a GPU would fix CUDA_VISIBLE_DEVICES, and break CUDA in a later fork.
-        version = self.torch.version
-        likely = (version.cuda and shutil.which("nvidia-smi")) or getattr(version, "hip", None)
-        hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
-        return bool(likely) and not hidden and not self.torch.cuda.is_initialized()
+    def would_start_gpu(self) -> bool:
+        return self.gpu_is_unused() and not cuda.driver_is_started()
+
+    def gpu_is_unused(self) -> bool:
+        return gpus.may_be_used(self.torch) and not self.torch.cuda.is_initialized()
 
     def wait_for_gpu(self) -> None:
-        cuda = self.torch.cuda
-        for device in range(cuda.device_count() if cuda.is_initialized() else 0):
-            if cuda.memory_reserved(device):  # waiting for an unused GPU would take memory on it
-                cuda.synchronize(device)
+        for device in gpus.in_use(self.torch):
+            self.torch.cuda.synchronize(device)
 
     def gpu_progress(self) -> int | None:
-        cuda = self.torch.cuda
-        if cuda.is_initialized():
-            return int(cuda.memory_stats().get("allocation.all.allocated", 0))
-        # Asking whether there is a GPU would break a later fork.
-        return 0 if self.torch.version.cuda else None
+        if self.gpu_is_unused():
+            return 0
+        return sum(gpus.allocations(self.torch, device) for device in gpus.in_use(self.torch)) or None
 
     def rank(self) -> int | None:
         return int(self.torch.distributed.get_rank()) if self._is_distributed() else super().rank()
@@ -190,11 +168,12 @@ class TorchProfiler(Profiler):
             "torch.cudnn.allow_tf32": lambda: torch.backends.cudnn.allow_tf32,
             "torch.matmul.allow_tf32": lambda: torch.backends.cuda.matmul.allow_tf32,
         }
-        if torch.cuda.is_initialized():
-            readers["gpu"] = torch.cuda.get_device_name
+        device = gpus.busiest(torch)
+        if device is not None:
+            readers["gpu"] = lambda: torch.cuda.get_device_name(device)
             readers["cudnn"] = torch.backends.cudnn.version
         facts: dict[str, Any] = {"framework": f"torch {torch.__version__}"}
-        with _quietly():
+        with quietly():
             for key, read in readers.items():
                 try:
                     facts[key] = read()
@@ -206,10 +185,3 @@ class TorchProfiler(Profiler):
         if self.torch.cuda.is_initialized() and not records_kernels(self.torch):
             return [note("device_events_missing", NO_CUPTI)]
         return []
-
-
-@contextlib.contextmanager
-def _quietly() -> Iterator[None]:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        yield

@@ -14,21 +14,24 @@ from typing import Any
 from . import ranges
 
 
-def save(profile: Any, stem: Path, renamed: dict[str, str]) -> Path:
-    """Returns the trace, which lies beside `stem`. Events with the names in `renamed` get the new ones."""
+def save(profile: Any, metadata: dict[str, str], stem: Path, renamed: dict[str, str]) -> Path:
+    """Returns the trace, which lies beside `stem` in an empty folder. `renamed` gives events new names."""
     plain, packed = stem.with_suffix(".json"), stem.with_suffix(".pt.trace.json.gz")
     export = profile.export_chrome_trace
     # The usual exporter writes "unknown" for a name outside ASCII, a script's path included.
     paths = [os.getcwd(), *map(str, sys.path), *sys.argv[:1]]  # a program may put a Path on sys.path
     awkward = ranges.awkward_names or not all(map(ranges.is_plain, paths))
     if awkward and "use_python_export" in inspect.signature(export).parameters:
-        profile.profiler.kineto_results = _ReadableEvents(profile.profiler.kineto_results)
-        export(str(plain), use_python_export=True)
+        profile.kineto_results = _ReadableEvents(profile.kineto_results)
+        export(str(plain), metadata, use_python_export=True)
     else:
         export(str(plain))
-    profile.profiler = None  # free its events now, and not in a collection during some later step
+    profile.kineto_results = None
+    # That exporter ignores a failed write. One more byte then fails in the same way, and names the cause.
+    for written in stem.parent.iterdir():
+        with written.open("ab") as file:
+            file.write(b"\n")
     _pack(plain, packed, renamed)
-    plain.unlink()
     return packed
 
 
@@ -61,7 +64,7 @@ def _pack(plain: Path, packed: Path, renamed: dict[str, str]) -> None:
         for escaped in (False, True)
         if old != new
     }
-    with plain.open("rb") as source, gzip.open(packed, "wb", compresslevel=1) as target:
+    with gzip.open(packed, "wb", compresslevel=1) as target, plain.open("rb") as source:
         for lines in iter(lambda: source.readlines(1 << 20), []):
             text = b"".join(lines)
             for old, new in changes:

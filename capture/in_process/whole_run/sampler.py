@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-import gc
 import opcode
+import operator
 import sys
 import threading
 import time
-from types import FrameType
+from _thread import get_ident
+from time import sleep  # now, since a program may put a function of its own in that place
 from typing import NamedTuple
 
-from ...functions import Stack, read_stack, without_imported_libraries
+from ...functions import Stack, stack_of, without_imported_libraries
 from ...owners import STANDARD
+from ...snapshot import Call, Position, Snapshot, in_one_go, later, later_if, without_collections
+from .. import collector
 from .activities import is_waiting
 
 # Python hands its lock to a waiting thread only after 5 ms, unless a C call gives it up first. So a plain
@@ -33,24 +36,23 @@ class Sampler:
     def __init__(self) -> None:
         self._last: dict[int, Stack] = {}
         self._calm = 0
-        self._usual_switch: float | None = None
-        self._short_switch = 0.0
+        self._usual_switch = sys.getswitchinterval()
+        self._short_switch: float | None = None  # as Python gives it back, in whole microseconds
 
     def sample_after(self, seconds: float) -> list[ThreadSample]:
         due = time.perf_counter() + seconds
         usual = sys.getswitchinterval()
         if self._calm >= CALM_SAMPLES and SHORT_SWITCH < usual < seconds:
-            time.sleep(max(0, seconds - 1.2 * usual))
+            _sleep(seconds - 1.2 * usual, then=[])
             self._shorten_switch()
-        left = due - time.perf_counter()
-        if left > 0:  # else a long call has held the lock, and its thread is still on that line
-            time.sleep(left)
-        frames = _current_frames()
-        self.restore_switch()
-        frames.pop(threading.get_ident(), None)
+        snapshot = Snapshot()
+        # If no time is left, a long call has held the lock, and its thread is still on that line.
+        _sleep(due - time.perf_counter(), then=[self._restoring_switch(), *snapshot.calls()])
+        stacks = snapshot.stacks()
+        stacks.pop(get_ident(), None)
         samples = [
-            ThreadSample(ident, without_imported_libraries(read_stack(frame)), _computes(frame))
-            for ident, frame in list(frames.items())[-MOST_THREADS:]
+            ThreadSample(ident, without_imported_libraries(stack_of(positions)), _computes(positions[0]))
+            for ident, positions in list(stacks.items())[-MOST_THREADS:]
         ]
         moved = sum(sample.stack != self._last.get(sample.ident) for sample in samples)
         self._last = {sample.ident: sample.stack for sample in samples}
@@ -59,14 +61,24 @@ class Sampler:
         return [sample for sample in samples if sample.stack]
 
     def restore_switch(self) -> None:
-        usual, self._usual_switch = self._usual_switch, None
-        if usual is not None and sys.getswitchinterval() == self._short_switch:  # else the program set one
-            sys.setswitchinterval(usual + 1e-7)  # it is cut to whole microseconds
+        in_one_go([self._restoring_switch()])
+
+    def _restoring_switch(self) -> Call:
+        is_ours = map(operator.eq, later(sys.getswitchinterval), [self._short_switch])  # else the program's
+        return later_if(is_ours, sys.setswitchinterval, self._usual_switch + 1e-7)  # it is rounded down
 
     def _shorten_switch(self) -> None:
-        self._usual_switch = sys.getswitchinterval()
+        if sys.getswitchinterval() != self._short_switch:
+            self._usual_switch = sys.getswitchinterval()
         sys.setswitchinterval(SHORT_SWITCH)
         self._short_switch = sys.getswitchinterval()
+
+
+def _sleep(seconds: float, then: list[Call]) -> None:
+    """The program's garbage is collected while our thread sleeps, and only then."""
+    on_waking = without_collections([*collector.postpone(), *then])
+    asleep = [collector.resume(), later(sleep, seconds)] if seconds > 0 else []
+    in_one_go([*asleep, *on_waking])
 
 
 def working_stacks(samples: list[ThreadSample], loop: Stack) -> list[Stack]:
@@ -80,15 +92,5 @@ def working_stacks(samples: list[ThreadSample], loop: Stack) -> list[Stack]:
     return [sample.stack for sample in chosen or ours[:1] or main]
 
 
-def _current_frames() -> dict[int, FrameType]:
-    if sys.version_info >= (3, 12) or not gc.isenabled():
-        return sys._current_frames()
-    gc.disable()  # a collection inside this call can deadlock Python 3.11
-    try:
-        return sys._current_frames()
-    finally:
-        gc.enable()
-
-
-def _computes(frame: FrameType) -> bool:
-    return frame.f_lasti >= 0 and frame.f_code.co_code[frame.f_lasti] in _BETWEEN_CALLS
+def _computes(position: Position) -> bool:
+    return position.instruction >= 0 and position.code.co_code[position.instruction] in _BETWEEN_CALLS

@@ -1,0 +1,44 @@
+"""What torch says of the GPUs. Nothing here starts CUDA, or makes a context on a GPU that has none."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any, ContextManager
+
+from ...folder import cuda
+
+
+def may_be_used(torch: Any) -> bool:
+    """Asking torch itself would fix CUDA_VISIBLE_DEVICES, and break CUDA in a later fork."""
+    is_built_for_gpus = torch.version.cuda or getattr(torch.version, "hip", None)
+    return bool(is_built_for_gpus) and cuda.machine_has_driver() and not cuda.gpus_are_hidden()
+
+
+def in_use(torch: Any) -> list[int]:
+    """Those on which the program has a context."""
+    if not torch.cuda.is_initialized():
+        return []
+    has_context = getattr(torch._C, "_cuda_hasPrimaryContext", None)
+    return [
+        device
+        for device in range(torch.cuda.device_count())
+        if (has_context(device) if has_context else allocations(torch, device))
+    ]
+
+
+def busiest(torch: Any) -> int | None:
+    return max(in_use(torch), key=lambda device: allocations(torch, device), default=None)
+
+
+def allocations(torch: Any, device: int) -> int:
+    """How many there have been."""
+    try:
+        return int(torch.cuda.memory_stats(device).get("allocation.all.allocated", 0))
+    except RuntimeError:  # an allocator of the program's own keeps no statistics
+        return 0
+
+
+def on_one_in_use(torch: Any) -> ContextManager[Any]:
+    """torch's profilers wait for the calling thread's current GPU, which is GPU 0 until one is chosen."""
+    device = busiest(torch)
+    return contextlib.nullcontext() if device is None else torch.cuda.device(device)

@@ -1,0 +1,34 @@
+"""Keeps Python's garbage collector, and so the program's finalizers, off our thread.
+
+A collection runs on whichever thread allocates the object that takes a count over its threshold. So the
+thresholds are out of reach while our thread is awake. We do not use `gc.disable()` for that, since we
+could not tell afterwards whether the program had called it too.
+"""
+
+from __future__ import annotations
+
+import gc
+
+from ..snapshot import Call, later
+
+_OUT_OF_REACH = 7_654_321  # a number that no program chooses
+
+_programs = [700, 10, 10]  # until the first reading
+_readings: list[tuple[int, int, int]] = []
+
+
+def postpone() -> list[Call]:
+    return [
+        later(_readings.extend, later(gc.get_threshold)),
+        later(gc.set_threshold, _OUT_OF_REACH, _OUT_OF_REACH, _OUT_OF_REACH),
+    ]
+
+
+def resume() -> Call:
+    """Back to the program's thresholds, or to any that it has set in the meantime."""
+    for reading in (*_readings, gc.get_threshold()):
+        for generation, threshold in enumerate(reading):
+            if threshold != _OUT_OF_REACH:
+                _programs[generation] = threshold
+    _readings.clear()
+    return later(gc.set_threshold, *_programs)

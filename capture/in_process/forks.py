@@ -1,0 +1,25 @@
+"""Lets a forked child go on, and end, as it would have without us."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from typing import Callable
+
+
+def around_each_fork(**hooks: Callable[[], None]) -> None:
+    """Takes the hooks of `os.register_at_fork`, which Windows lacks."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(**hooks)
+
+
+def skip_inherited_destructors() -> None:
+    """A profiler's library starts threads, and its destructors wait for them. A child has none of them.
+
+    So once Python has shut down, the child flushes C's files and leaves, with its exit code. C runs its exit
+    handlers newest first, so those that the child itself adds still run.
+    """
+    c = ctypes.PyDLL(None)
+    if hasattr(c, "on_exit"):  # in glibc; it passes the exit code to its handler
+        c.on_exit(c["_exit"], None)
+        c["__cxa_atexit"](c.fflush, None, None)

@@ -1,0 +1,116 @@
+"""Our thread reads the program's stacks, and must run none of its code and change none of its settings."""
+
+import gc
+import subprocess
+import sys
+import threading
+
+import pytest
+
+from tests.capture.runs import HARM, description, run_as_plain, script
+from whyidle.capture.snapshot import all_stacks
+
+PYTHON = sys.executable
+
+
+def test_each_thread_gets_its_own_frames_in_order():
+    arrived, leave = threading.Barrier(4), threading.Event()
+
+    def descend(depth):
+        return descend(depth - 1) if depth else (arrived.wait(), leave.wait())
+
+    threads = {depth: threading.Thread(target=descend, args=(depth,)) for depth in (0, 7, 30)}
+    for thread in threads.values():
+        thread.start()
+    arrived.wait()
+    stacks = all_stacks()
+    leave.set()
+    for depth, thread in threads.items():
+        names = [position.code.co_name for position in stacks[thread.ident]]
+        assert (names.count("descend"), names[-1]) == (depth + 1, "_bootstrap")
+        thread.join()
+    assert "test_each_thread_gets_its_own_frames_in_order" in [
+        position.code.co_name for position in stacks[threading.get_ident()]
+    ]
+
+
+@pytest.mark.parametrize("enabled", [True, False])
+def test_a_snapshot_leaves_the_collector_as_it_was(enabled):
+    (gc.enable if enabled else gc.disable)()
+    try:
+        all_stacks()
+        assert gc.isenabled() == enabled
+    finally:
+        gc.enable()
+
+
+# Samples a thousand times a second, and has Python switch threads and collect whenever it can.
+UNDER_STRAIN = """
+import gc, sys, threading, time
+from whyidle.capture.in_process import watcher
+watcher.SHORTEST_INTERVAL = watcher.LONGEST_INTERVAL = 0.001
+sys.setswitchinterval(1e-6)
+gc.set_threshold(5, 1, 1000)
+samples, faults, wrong = [], [], set()
+main, freed = threading.get_ident(), []
+class Resource:
+    def __del__(self):
+        freed.append(1)
+        if threading.get_ident() != main:
+            wrong.add("a finalizer ran on our thread")
+def use(depth):
+    resource = Resource()
+    if depth:
+        use(depth - 1)
+def make_garbage():
+    cycle = Resource()
+    cycle.cycle = cycle
+ours = watcher.Watcher(lambda sample: samples.append(len(sample)), faults.append)
+while len(samples) < 1500 and not faults:
+    gc.disable()
+    del freed[:]
+    use(30)
+    if len(freed) != 31:
+        wrong.add("a variable outlived its function")
+    if gc.isenabled():
+        wrong.add("the collector was turned on")
+    gc.enable()
+    for _ in range(30):
+        make_garbage()
+    if not gc.isenabled():
+        wrong.add("the collector was turned off")
+gc.set_threshold(123)
+ours.stop()
+time.sleep(0.5)
+print(faults, sorted(wrong), gc.get_threshold(), max(samples))
+"""
+
+
+@pytest.mark.slow
+def test_under_strain_no_frame_is_held_and_no_finalizer_runs_on_our_thread():
+    done = subprocess.run([PYTHON, "-c", UNDER_STRAIN], capture_output=True, text=True, timeout=300)
+    assert done.stdout == "[] [] (123, 1, 1000) 1\n", done.stderr
+
+
+@pytest.mark.slow
+def test_finalizers_run_on_the_programs_thread(tmp_path):
+    run_as_plain(tmp_path, [PYTHON, HARM / "finalizers.py"])
+    assert description(tmp_path)["engine"] == "torch"
+
+
+@pytest.mark.slow
+def test_the_programs_own_sleep_is_not_called_and_a_child_collects_as_usual(tmp_path):
+    text = """
+import gc, os, sys, threading, time
+sleep, sleepers = time.sleep, set()
+time.sleep = lambda seconds: (sleepers.add(threading.get_ident()), sleep(seconds))
+import torch
+settings = set()
+for _ in range(100):
+    sum(range(300_000))
+    if os.fork() == 0:
+        os._exit(gc.get_threshold()[0] > 10_000 or sys.getswitchinterval() < 0.001)
+    settings.add(os.wait()[1])
+print(sleepers - {threading.get_ident()}, settings)
+"""
+    assert run_as_plain(tmp_path / "capture", [PYTHON, script(tmp_path, text)]).stdout == "set() {0}\n"
