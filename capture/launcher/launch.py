@@ -13,8 +13,10 @@ from typing import Any, Iterator, Sequence
 
 from ..folder.description import Folder
 from ..folder.files import START, STOP
-from ..messages import command_line, note, say
+from ..folder.status import cannot_write
+from ..messages import command_line, say
 from ..options import Options
+from .absence import NEVER_ENTERED, Absence
 from .engine import choose_engine
 from .nsys_session import Session
 from .program import WINDOWS, Program, has_terminal, is_python, locate
@@ -52,6 +54,13 @@ def _have_ended(statuses: list[dict[str, Any]]) -> bool:
     return bool(statuses) and all(status.get("ended") for status in statuses)
 
 
+def _have_only_samples(statuses: list[dict[str, Any]]) -> bool:
+    """And will get no more."""
+    return bool(statuses) and all(
+        status.get("done") and status.get("unrecorded_note") and status.get("timeline") for status in statuses
+    )
+
+
 class _Run:
     def __init__(self, folder: Folder, options: Options, session: Session | None, remote: bool) -> None:
         self.folder, self.options, self.session, self.remote = folder, options, session, remote
@@ -65,6 +74,7 @@ class _Run:
         self.progress = Progress(options)
 
     def run(self, command: Sequence[str], environment: dict[str, str]) -> int:
+        self.absence = Absence(self.folder, environment.get("PYTHONPATH", "").split(os.pathsep)[0])
         with self._catching_signals():
             if self.session is None:
                 self.program = Program(command, environment, apart=not has_terminal())
@@ -82,15 +92,17 @@ class _Run:
                     self._tend()
                 except OSError as error:  # a full disk, say: the job matters more than its capture
                     if not any(known["code"] == "capture_failed" for known in self.folder.notes):
-                        self.folder.notes.append(note("capture_failed", f"Recording failed: {error}"))
-                        say(f"recording failed, and the program goes on: {error}")
+                        self.folder.report_failure(f"{self._explain(error)} The program goes on.")
             try:
                 described = self.folder.describe(self.session.finish() if self.session else None)
                 if not described and not (self.started and self.folder.describe_from_samples()):
                     say(f"nothing was recorded. {self._why_nothing(code)}")
             except OSError as error:
-                say(f"the capture could not be saved: {error}")
+                say(f"the capture could not be saved. {self._explain(error)}")
         return code if self.stopped_at is None else 0
+
+    def _explain(self, error: OSError) -> str:
+        return self.absence.cause or cannot_write(self.folder.path, error.strerror or str(error))
 
     @contextlib.contextmanager
     def _catching_signals(self) -> Iterator[None]:
@@ -118,6 +130,8 @@ class _Run:
 
     def _tend(self) -> None:
         now = time.monotonic()
+        if self.session is None and (news := self.absence.news(now - self.began)):  # nsys needs no way in
+            say(news)
         if not self.started and not self._start_if_due(now):
             return
         # A process that ended with no trace, such as a check before the job, is not waited for.
@@ -129,6 +143,10 @@ class _Run:
         if self.session is not None:
             done = self.session.tend(done, any(status.get("source") for status in statuses))
             nsys_trace = self.session.trace
+        if self.options.stop and self.stopped_at is None and _have_only_samples(statuses):
+            say("the program has not started a GPU, so it was only sampled; stopping it.")
+            self.stopped_at = now
+            self._ask_to_stop(statuses)
         if self.folder.describe(nsys_trace) and done:
             if not self.recorded and not _have_ended(statuses):
                 self.recorded = True
@@ -194,19 +212,21 @@ class _Run:
         return own
 
     def _why_nothing(self, code: int) -> str:
+        if cause := self.absence.cause or self.absence.failed_write():
+            return cause
+        if self.session is None and not self.absence.was_entered():
+            return NEVER_ENTERED
         if not self.started:
             return "The program ended while whyidle was still waiting to start."
         if notes := self.folder.all_notes():
             return str(notes[0]["message"])
         if code:
             return f"The program ended with exit code {code} before its first step."
-        if self.options.seconds is not None:
-            return (
-                "The program ran no torch, TensorFlow or JAX in a Python that whyidle can enter, or never "
-                "used this machine's GPU. To record it on the CPU, set CUDA_VISIBLE_DEVICES=-1."
-            )
+        if reasons := [reason for each in self.folder.statuses() if (reason := each.get("unrecorded_note"))]:
+            return str(reasons[0]["message"])
+        if self.folder.statuses():
+            return "The program ended before its first step. For a very short program, add --seconds 10."
         return (
-            "The program ended before its first step, or ran no torch, TensorFlow or JAX in a Python that "
-            "whyidle can enter (3.8 or later, outside a container, without -E, -I or -S). For a very "
-            "short program, add --seconds 10; for any other kind, --engine nsys."
+            "None of the Python processes that whyidle entered imported torch, TensorFlow or JAX. For a "
+            "program that uses the GPU in another way, add --engine nsys."
         )

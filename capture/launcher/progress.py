@@ -33,6 +33,8 @@ class Progress:
             return f"writing a large trace; the program is paused until that is done.{advice}", QUIET_SECONDS
         if stages & {"priming", "settling", "recording", "window"}:
             return "recording; the program may run slower meanwhile.", QUIET_SECONDS
+        if statuses and all(status.get("unrecorded_note") for status in statuses):
+            return statuses[0]["unrecorded_note"]["message"], SEARCH_SECONDS
         if not all(status.get("done") for status in statuses):
             return "still watching the program's steps; Ctrl-C ends it, and keeps any so far.", SEARCH_SECONDS
         return "", 0.0
