@@ -3,28 +3,58 @@
 import json
 import shutil
 import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
 
 import click
 
 from whyidle.capture.doctor.checks import check_all
+from whyidle.capture.doctor.trial import choose_framework, run_trial
+from whyidle.capture.frameworks.probe import FAILED, Check
 from whyidle.reports.text import printable
 
 
 @click.command("doctor")
+@click.option(
+    "--trial",
+    is_flag=True,
+    help="Also record a small program with a known fault, and check the answer. Exits with 1 if it is wrong.",
+)
 @click.option("--python", metavar="PATH", help="The program's interpreter.  [default: the python on PATH]")
 @click.option("--nsys", envvar="WHYIDLE_NSYS", metavar="PATH", help="The nsys to check.")
 @click.option("--json", "as_json", is_flag=True, help="Print the checks as JSON.")
-def command(python: str | None, nsys: str | None, as_json: bool) -> int:
+def command(trial: bool, python: str | None, nsys: str | None, as_json: bool) -> int:
     """Say what can be recorded on this machine, and how to mend what cannot."""
     if python is not None and shutil.which(python) is None:
         raise click.BadParameter(f"{printable(python)} is not a program.", param_hint="--python")
-    checks = check_all(python or shutil.which("python") or sys.executable, nsys)
+    checks = []
+    for check in _checks(python or shutil.which("python") or sys.executable, nsys, trial):
+        checks.append(check)
+        if not as_json:
+            _show(check)
     if as_json:
         click.echo(json.dumps({"schema": 1, "checks": [check._asdict() for check in checks]}, indent=1))
-        return 0
-    for check in checks:
-        click.echo(f"{check.state:<8}{check.subject:<12}{printable(check.found)}")
-        if check.remedy:
-            indent = " " * 20
-            click.echo(click.wrap_text(printable(check.remedy), 100, indent, indent))
-    return 0
+    return int(any(check.state == FAILED for check in checks))
+
+
+def _checks(python: str, nsys: str | None, trial: bool) -> Iterator[Check]:
+    found = []
+    for check in check_all(python, nsys):
+        found.append(check)
+        yield check
+    if trial:
+        yield from run_trial(python, choose_framework(found), nsys, _analyze)
+
+
+def _analyze(folder: Path) -> dict[str, Any]:
+    from whyidle.analyze import analyze  # slow to load, and only a trial needs it
+
+    return analyze(folder).to_dict()
+
+
+def _show(check: Check) -> None:
+    click.echo(f"{check.state:<8}{check.subject:<12}{printable(check.found)}")
+    if check.remedy:
+        indent = " " * 20
+        click.echo(click.wrap_text(printable(check.remedy), 100, indent, indent))

@@ -100,3 +100,41 @@ def test_tensorflow_kernels(tmp_path):
     need_gpu_in(python, "tensorflow")
     run(tmp_path, "--", python, parts.ROOT / "examples/dqn.py")
     assert_kernels(tmp_path)
+
+
+def test_the_doctors_trial_sees_kernels():
+    need_gpu_in(sys.executable, "torch")
+    done = parts.whyidle("doctor", "--trial", "--python", sys.executable)
+    assert done.returncode == 0 and "kernels of torch were recorded" in done.stdout, done.stdout
+
+
+def test_a_worker_that_is_forked_after_cpu_steps_can_use_the_gpu(tmp_path):
+    need_gpu_in(sys.executable, "torch")
+    text = """
+import multiprocessing, time, torch
+for _ in range(300):
+    torch.nn.Identity()(torch.ones(1))
+    time.sleep(0.01)
+child = multiprocessing.get_context("fork").Process(target=lambda: torch.ones(1, device="cuda"))
+child.start()
+child.join()
+print(child.exitcode)
+"""
+    assert run_as_plain(tmp_path / "capture", [sys.executable, script(tmp_path, text)]).stdout == "0\n"
+
+
+def test_a_program_on_the_last_gpu_gets_no_other_context_and_its_children_exit(tmp_path):
+    need_gpu_in(sys.executable, "torch")
+    text = """
+import os, sys, time, torch
+gpus = range(torch.cuda.device_count())
+model = torch.nn.Linear(2, 2, device=gpus[-1])
+for turn in range(8):
+    model(torch.ones(2, device=gpus[-1]))
+    if os.fork() == 0:
+        sys.exit(3)
+    print(os.wait()[1] >> 8, flush=True)
+print([torch._C._cuda_hasPrimaryContext(gpu) for gpu in gpus])
+"""
+    program = [sys.executable, script(tmp_path, text)]
+    run_as_plain(tmp_path / "capture", program, "--warmup", 0, "--steps", 3, timeout=300)
