@@ -109,6 +109,7 @@ class _Block:
                 exits.on_end(earlier_end)
 
     def _start(self) -> None:
+        self._status.update(stage="recording")  # for `whyidle run`, which would think that it is shut out
         try:
             self._tracer.prepare("marks")
             self._tracer.start()

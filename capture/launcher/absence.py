@@ -48,13 +48,13 @@ class Absence:
                 f"The capture folder {self._folder.path} was deleted while the program ran. Name one with "
                 "-o that the program leaves alone."
             )
-        elif all(status.get("ended") for status in self._folder.statuses()):
+        elif all(status.get("ended") and "trace" not in status for status in self._folder.statuses()):
             self.cause = next(filter(None, map(self._why_shut_out, processes.descendants())), None)
         if self.cause is not None:
             return f"the program is not being recorded. {self.cause}"
         if elapsed > PATIENCE and not self._has_waited and not self.was_entered():
             self._has_waited = True
-            return f"nothing is being recorded so far. {NEVER_ENTERED}"
+            return f"if the program has started by now, it is not being recorded. {NEVER_ENTERED}"
         return None
 
     def was_entered(self) -> bool:

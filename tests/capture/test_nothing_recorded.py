@@ -43,6 +43,20 @@ def test_a_wrapper_that_shuts_whyidle_out(tmp_path, line, said):
 
 
 @slow
+@linux
+@pytest.mark.parametrize("recording", ["contextlib.nullcontext()", "profile()"])
+def test_a_helper_that_is_shut_out_raises_no_alarm(tmp_path, recording):
+    text = f"""
+import contextlib, subprocess, sys, torch
+from whyidle.capture import profile
+with {recording}:
+    subprocess.run([sys.executable, "-I", "-c", "import time, torch; time.sleep(2)"])
+"""
+    done = run(tmp_path / "capture", "--", PYTHON, script(tmp_path, text))
+    assert "not being recorded" not in done.stderr
+
+
+@slow
 def test_a_short_program_that_whyidle_never_entered_is_not_called_too_short(tmp_path):
     done = run(tmp_path, "--", PYTHON, "-I", "-c", "pass")
     assert "No Python process of this command has loaded whyidle" in done.stderr
