@@ -111,26 +111,28 @@ def describe(db: Database, file: Path) -> None:
 
 def _check_same_steps(db: Database, capture: Capture) -> None:
     """Ranks that write to different folders, or that start late, cannot agree on which steps to profile."""
-    ranks_by_steps: dict[tuple[int, int], list[str]] = {}
+    if len({recording.rank for recording in capture.traces}) < len(capture.traces):
+        return  # these are separate programs
+    rank_with: dict[tuple[int, int], int] = {}
     for recording in capture.traces:
-        run, count = recording.run, len(recording.profiled_step_ns or [])
-        if (
-            run
-            and count
-            and run.steps_after_profiler is not None
-            and run.step_source == recording.step_source
-        ):
-            last = run.steps - run.steps_after_profiler
-            ranks_by_steps.setdefault((last - count + 1, last), []).append(str(recording.rank or 0))
-    if len(ranks_by_steps) > 1:
-        each = [
-            f"{first:,} to {last:,} on rank {ranks[0]}" for (first, last), ranks in ranks_by_steps.items()
-        ]
+        if steps := _profiled_steps(recording):
+            rank_with.setdefault(steps, recording.rank or 0)
+    if len(rank_with) > 1:
+        each = [f"{first:,} to {last:,} on rank {rank}" for (first, last), rank in rank_with.items()]
         db.warn(
             "different_steps",
             f"The ranks were profiled over different steps: {listing(each)}. A rank may then have waited "
             "for another one's profiler, so their times in collectives are not compared.",
         )
+
+
+def _profiled_steps(recording: Recording) -> tuple[int, int] | None:
+    """Which of the run's steps are the first and the last in the trace, if the capture says."""
+    run, count = recording.run, len(recording.profiled_step_ns or [])
+    if not run or not count or run.steps_after_profiler is None or run.step_source != recording.step_source:
+        return None
+    last = run.steps - run.steps_after_profiler
+    return last - count + 1, last
 
 
 def _describe_gpus(db: Database, capture: Capture) -> None:

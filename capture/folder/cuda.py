@@ -9,8 +9,8 @@ import shutil
 import sys
 from typing import Any
 
-# NVIDIA's, NVIDIA's on a Jetson, any GPU's under WSL2, and AMD's.
-_DEVICE_FILES = ("/dev/nvidiactl", "/dev/nvmap", "/dev/dxg", "/dev/kfd")
+# What NVIDIA's driver leaves: on Linux, on a Jetson, and under WSL2.
+_DRIVER_FILES = ("/dev/nvidiactl", "/dev/nvmap", "/usr/lib/wsl/lib/libcuda.so.1")
 
 
 def _are_hidden_now() -> bool:
@@ -27,7 +27,7 @@ def gpus_are_hidden() -> bool:
 
 @functools.lru_cache(maxsize=None)
 def machine_has_driver() -> bool:
-    return shutil.which("nvidia-smi") is not None or any(map(os.path.exists, _DEVICE_FILES))
+    return shutil.which("nvidia-smi") is not None or any(map(os.path.exists, _DRIVER_FILES))
 
 
 def driver_is_started() -> bool:

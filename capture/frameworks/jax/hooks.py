@@ -107,7 +107,10 @@ def _module_of(function: Any) -> str:
 
 def _attributes(value: Any) -> Any:
     """Without running a `__getattr__` of the program's."""
-    return object.__getattribute__(value, "__dict__") if type(value).__dictoffset__ else {}
+    try:
+        return object.__getattribute__(value, "__dict__")
+    except AttributeError:
+        return {}
 
 
 def _watch_python_dispatch(pjit: Any, name: str, steps: _Steps, listener: Listener) -> None:

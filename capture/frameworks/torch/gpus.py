@@ -10,8 +10,9 @@ from ...folder import cuda
 
 def may_be_used(torch: Any) -> bool:
     """Asking torch itself would fix CUDA_VISIBLE_DEVICES, and break CUDA in a later fork."""
-    is_built_for_gpus = torch.version.cuda or getattr(torch.version, "hip", None)
-    return bool(is_built_for_gpus) and cuda.machine_has_driver() and not cuda.gpus_are_hidden()
+    # The usual build is for CUDA, GPU or not. One for ROCm is installed on purpose.
+    has_gpu = (torch.version.cuda and cuda.machine_has_driver()) or getattr(torch.version, "hip", None)
+    return bool(has_gpu) and not cuda.gpus_are_hidden()
 
 
 def in_use(torch: Any) -> list[int]:

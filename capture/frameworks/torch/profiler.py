@@ -81,7 +81,8 @@ class TorchProfiler(Profiler):
 
     def _let_other_threads_finish(self) -> None:
         """torch frees its records when it stops, and a thread that still writes to them aborts the job."""
-        if self._all_threads and threading.active_count() > 1:
+        # `threading` does not count a thread that C code started. Besides the main one, there is ours.
+        if self._all_threads and (threading.active_count() > 1 or len(all_stacks()) > 2):
             only_ops = {self.torch.autograd.ProfilerActivity.CPU}
             self._session.profile.toggle_collection_dynamic(False, only_ops)
             time.sleep(THREADS_SETTLE)
