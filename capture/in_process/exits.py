@@ -86,7 +86,7 @@ def _prepare_for_forks() -> None:
 def _in_child() -> None:
     profiler_stopped()
     _release_fatal_signals()  # if a thread other than the main one forked, they are still caught
-    forks.skip_inherited_destructors()
+    atexit.register(forks.skip_inherited_destructors)
 
 
 def update_fatal_signals() -> None:

@@ -16,8 +16,10 @@ def around_each_fork(**hooks: Callable[[], None]) -> None:
 def skip_inherited_destructors() -> None:
     """A profiler's library starts threads, and its destructors wait for them. A child has none of them.
 
-    So once Python has shut down, the child flushes C's files and leaves, with its exit code. C runs its exit
-    handlers newest first, so those that the child itself adds still run.
+    So once Python has shut down, the child flushes C's files and leaves, with its exit code.
+
+    Call this only as the child ends. It takes the lock of C's exit handlers, which a thread of the parent
+    may have held at the fork. A child that ends with `os._exit` or `exec` never needs that lock.
     """
     c = ctypes.PyDLL(None)
     if hasattr(c, "on_exit"):  # in glibc; it passes the exit code to its handler

@@ -102,7 +102,7 @@ with torch.autograd.profiler.profile():
 
 def test_a_framework_that_cannot_be_hooked_is_still_recorded_and_says_so(tmp_path):
     script(tmp_path, "__version__ = '99'", "jax.py")
-    text = "import jax, torch\nfor _ in range(9): torch.nn.Identity()(torch.ones(1))"
+    text = "import jax, torch\nmodel = torch.nn.Identity()\nfor _ in range(9): model(torch.ones(1))"
     done = run(tmp_path / "capture", *FIVE_AT_ONCE, "--", PYTHON, script(tmp_path, text))
     assert "cannot follow this version of jax" in done.stderr
     assert note_codes(tmp_path / "capture") == ["no_hooks"]

@@ -6,6 +6,7 @@ compiler, which would hold the program up for over a second.
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import ctypes
 import inspect
@@ -65,9 +66,9 @@ class Session:
                 torch.autograd._add_metadata_json(key, value)
 
     def after_fork(self) -> None:
-        """The child will end with the profiler still running."""
+        """The child will end with the profiler still running. Until then we take no lock in it."""
         if self.has_started:
-            self._pin(self._open_range())
+            atexit.register(lambda: self._pin(self._open_range()))
 
     def _open_range(self) -> Any:
         return self._torch.autograd.profiler.record_function("whyidle").__enter__()
