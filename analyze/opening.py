@@ -2,16 +2,17 @@
 
 import contextlib
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 from whyidle.analyze import pipeline, readers
 from whyidle.analyze.errors import TraceError, explain
-from whyidle.analyze.jobs import answer, ranks
+from whyidle.analyze.jobs import ranks
 from whyidle.analyze.jobs.summary import Summary, summarise
 from whyidle.analyze.readers import archive
 from whyidle.analyze.readers.choice import Choice, Input, choose, not_one_job
 from whyidle.analyze.readers.source import Progress
-from whyidle.analyze.results import Notice, Report
+from whyidle.analyze.results import Caveat, Report
 from whyidle.analyze.storage import files
 from whyidle.analyze.storage.database import Database
 from whyidle.analyze.wording import text_of
@@ -36,66 +37,78 @@ class Opener:
                 raise TraceError(str(explain(error)).replace(str(unpacked.folder), str(packed))) from None
 
     def _open(self, given: Input) -> tuple[Database, Report]:
-        if not os.path.isdir(given.path):
+        choice = Choice([given.path], is_capture=False, passed_over=None)
+        if os.path.isdir(given.path):
+            choice = choose(given)
+        else:
             given.check_exists()
-            return self._one(given, given.path, self._progress)
-        choice = choose(given)
-        if choice.files[1:]:
-            db, report = self._job(given, choice)
-        else:
-            db, report = self._one(given, choice.files[0], self._progress)
-        if choice.passed_over:
-            report.warnings.append(Notice("several_traces", text_of(choice.passed_over)))
-        return db, report
-
-    def _one(self, given: Input, file: Path, progress: Progress) -> tuple[Database, Report]:
-        db = Database(self._threads)
-        try:
-            readers.load(db, file, progress)
-            return db, pipeline.run(db, text_of(given.shown(file)), self._request, progress)
-        except BaseException as error:
-            db.close()
-            if isinstance(error, TraceError) and file != given.path:
-                raise TraceError(f"{given.name(file)}: {error}") from None
-            raise
-
-    def _job(self, given: Input, choice: Choice) -> tuple[Database, Report]:
-        """Only the first rank is kept open. Each of the others is read in turn, and leaves a summary."""
+        warnings = [_about_other_files(choice.passed_over)] if choice.passed_over else []
         first, *others = choice.files
-        if choice.is_capture:
-            db, report = self._one(given, first, self._progress)
-        else:
-            db, report = self._rank(given, first, choice.files)
-        try:
-            summaries: dict[Path, Summary] = {first: summarise(db, report)}
-            for number, file in enumerate(others, 1):
-                self._progress("Reading the ranks", number, len(choice.files))
-                try:
-                    other_db, other = self._rank(given, file, choice.files)
-                except TraceError as error:
-                    if not choice.is_capture:
-                        raise
-                    report.warnings.append(Notice("several_traces", f"A rank was left out: {error}"))
-                    continue
-                with contextlib.closing(other_db):
-                    summaries[file] = summarise(other_db, other)
-            jobs = ranks.find_jobs(summaries)
-            if len(jobs) == 1 and len(jobs[0].ranks) == len(summaries):
-                if (lowest := jobs[0].ranks[0].file) != first:
-                    db.close()
-                    db, report = self._one(given, lowest, self._progress)
-                answer.add_job(report, jobs[0])
-            elif not choice.is_capture:
+        # Only one trace is in memory at a time, so the one that stays open is read last.
+        summaries = self._summarise(given, choice, others, warnings)
+        with self._measuring(given, first, self._progress) as measured:
+            report = pipeline.answer(measured, _name(given, first), warnings)
+            if not others:
+                return measured.evidence.db, report
+            if not choice.is_capture:
+                _check_is_rank(report, given, choice)
+            job = _one_job({first: summarise(measured.evidence.db, report), **summaries})
+            if job is None and not choice.is_capture:
                 raise not_one_job(given, choice.files)
-            return db, report
-        except BaseException:
-            db.close()
-            raise
+            if job is None or job.ranks[0].file == first:
+                return measured.evidence.db, pipeline.answer(measured, report.trace, warnings, job)
+            measured.evidence.db.close()
+        lowest = job.ranks[0].file
+        with self._measuring(given, lowest, self._progress) as measured:
+            return measured.evidence.db, pipeline.answer(measured, _name(given, lowest), warnings, job)
 
-    def _rank(self, given: Input, file: Path, traces: list[Path]) -> tuple[Database, Report]:
-        db, report = self._one(given, file, lambda *_: None)
-        # A folder of unrelated traces is refused at the first of them, and not after reading them all.
-        if report.rank is None or (report.world_size or 1) < len(traces):
-            db.close()
-            raise not_one_job(given, traces)
-        return db, report
+    def _summarise(
+        self, given: Input, choice: Choice, files: list[Path], warnings: list[Caveat]
+    ) -> dict[Path, Summary]:
+        """A capture's rank that cannot be read is left out, and added to the warnings."""
+        summaries = {}
+        for number, file in enumerate(files):
+            self._progress("Reading the ranks", number, len(choice.files))
+            try:
+                with self._measuring(given, file, lambda *_: None) as measured:
+                    report = pipeline.answer(measured, _name(given, file), [])
+                    _check_is_rank(report, given, choice)
+                    summaries[file] = summarise(measured.evidence.db, report)
+                    measured.evidence.db.close()
+            except TraceError as error:
+                if not choice.is_capture:
+                    raise
+                warnings.append(_about_other_files(f"A rank was left out: {error}"))
+        return summaries
+
+    @contextlib.contextmanager
+    def _measuring(self, given: Input, file: Path, progress: Progress) -> Iterator[pipeline.Measured]:
+        """The database is closed if anything fails, and is otherwise the block's to close."""
+        with contextlib.ExitStack() as on_failure:
+            db = on_failure.enter_context(contextlib.closing(Database(self._threads)))
+            try:
+                readers.load(db, file, progress)
+                measured = pipeline.measure(db, self._request, progress)
+            except TraceError as error:
+                raise error if file == given.path else TraceError(f"{given.name(file)}: {error}") from None
+            yield measured
+            on_failure.pop_all()
+
+
+def _name(given: Input, file: Path) -> str:
+    return text_of(given.shown(file))
+
+
+def _about_other_files(message: str) -> Caveat:
+    return Caveat("warning", "several_traces", text_of(message))
+
+
+def _check_is_rank(report: Report, given: Input, choice: Choice) -> None:
+    """A folder of unrelated traces is refused at the first of them, and not after reading them all."""
+    if report.rank is None or (report.world_size or 1) < len(choice.files):
+        raise not_one_job(given, choice.files)
+
+
+def _one_job(summaries: dict[Path, Summary]) -> ranks.Job | None:
+    jobs = ranks.find_jobs(summaries)
+    return jobs[0] if len(jobs) == 1 and len(jobs[0].ranks) == len(summaries) else None

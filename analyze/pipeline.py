@@ -1,12 +1,13 @@
 """From the readers' tables to a Report, stage by stage."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from whyidle.analyze import attribution, diagnosis, events, host, kernels, replay, steps
 from whyidle.analyze.diagnosis.evidence import Evidence
+from whyidle.analyze.jobs.ranks import Job
 from whyidle.analyze.readers.source import Progress
 from whyidle.analyze.replay import graph, true_step
-from whyidle.analyze.results import Host, Report
+from whyidle.analyze.results import Caveat, Host, Report, messages, notices
 from whyidle.analyze.storage.database import Database
 
 SCHEMA = 1
@@ -22,7 +23,17 @@ class Request:
     step_time_ns: int | None = None
 
 
-def run(db: Database, name: str, request: Request, progress: Progress) -> Report:
+@dataclass
+class Measured:
+    """All that can be known of one trace by itself."""
+
+    evidence: Evidence
+    linked: events.Events
+    attributed: attribution.Attribution
+    device_work: kernels.DeviceWork
+
+
+def measure(db: Database, request: Request, progress: Progress) -> Measured:
     progress("Linking launches", 0, 0)
     linked = events.link(db)
 
@@ -39,16 +50,27 @@ def run(db: Database, name: str, request: Request, progress: Progress) -> Report
     recording = graph.build(db, host_work)
     db.make_room()
     true = true_step.find(request.step_time_ns, linked.facts, window)
-    has_input = linked.spans.has("input")
-    with db.meanwhile(lambda: replay.predict(recording, window, attributed, true, has_input)) as predicting:
+    stacks, has_input = host_work.stacks, linked.spans.has("input")
+    with db.meanwhile(
+        lambda: replay.predict(recording, window, attributed, true, stacks, has_input)
+    ) as predicting:
         device_work = kernels.describe(db, host_work.stacks, busiest)
     prediction = predicting.result()
     device_work.spread_over(prediction.program.duration_ns)
 
     db.make_room()
     evidence = Evidence(db, linked, host_work, window, attributed, device_work, prediction)
+    return Measured(evidence, linked, attributed, device_work)
+
+
+def answer(measured: Measured, name: str, warnings: list[Caveat], job: Job | None = None) -> Report:
+    """`warnings` are about the other files beside the trace. With a `job`, the trace is its first rank."""
+    evidence, linked = measured.evidence, measured.linked
+    attributed, device_work = measured.attributed, measured.device_work
+    evidence.job, evidence.input_warnings = job, warnings
     found = diagnosis.diagnose(evidence)
-    db.allow_all_memory()  # for the user's own queries, and for saving
+    evidence.db.allow_all_memory()  # for the user's own queries, and for saving
+    busiest = next((each for each in attributed.devices if each.device == linked.device), None)
     gpu = {"gpu": busiest.name} if busiest and busiest.name != "GPU" else {}
     return Report(
         schema=SCHEMA,
@@ -57,10 +79,13 @@ def run(db: Database, name: str, request: Request, progress: Progress) -> Report
         simulated=linked.facts.get("simulated") == "true",
         rank=linked.number("rank"),
         world_size=linked.number("world_size"),
-        window=window,
+        window=evidence.window,
         verdict=found.verdict,
         findings=found.findings,
-        what_if=list(prediction.what_if.values()),
+        what_if=[
+            replace(row, share=round(evidence.loop.share(row.saving_ns), 4))
+            for row in evidence.what_if.values()
+        ],
         devices=attributed.devices,
         unused_devices=attributed.unused_devices,
         host=Host(attributed.host_causes),
@@ -74,12 +99,15 @@ def run(db: Database, name: str, request: Request, progress: Progress) -> Report
         kernels=device_work.kernels,
         machine=gpu | linked.facts_under("machine."),
         profiler=linked.facts_under("profiler.") | linked.facts_under("capture."),
-        cannot_tell=found.cannot_tell,
-        warnings=found.warnings,
+        cannot_tell=messages(found.caveats, "cannot_tell"),
+        warnings=notices(found.caveats, "warning"),
         framework=evidence.software.framework,
-        unprofiled=prediction.program.unprofiled,
+        unprofiled=evidence.unprofiled,
         gpu_work=device_work.gpu_work,
         collectives=device_work.collectives,
-        run=found.run,
+        job=job.describe(linked.number("world_size")) if job else None,
+        run=diagnosis.describe_run(evidence),
         replay_matches=not evidence.replay_is_rough,
+        breakdown=found.breakdown,
+        caveats=found.caveats,
     )

@@ -3,6 +3,7 @@
 Times are integer nanoseconds; points in time count from the trace's first event.
 """
 
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -162,22 +163,75 @@ class Stretch:
     duration_ns: int
 
 
+@dataclass(frozen=True)
+class Fix:
+    """One change to the program."""
+
+    id: str
+    action: str  # a sentence with no full stop, which the code completes
+    code: str | None = None  # to paste
+    requires: str = ""  # what must hold for it to be safe, and how the results change if they do
+    changes_results: bool = False
+
+
+@dataclass(frozen=True)
+class Caveat:
+    """Something to bear in mind about an answer."""
+
+    # warning: the input is flawed. note: it helps to read the answer. cannot_tell: the trace does not show
+    # it. gain: it qualifies a finding's gain. doubt: two runs cannot be compared.
+    kind: str
+    code: str
+    message: str
+
+
+@dataclass
+class Notice:
+    code: str
+    message: str
+
+
+def messages(caveats: Iterable[Caveat], kind: str) -> list[str]:
+    return [caveat.message for caveat in caveats if caveat.kind == kind]
+
+
+def notices(caveats: Iterable[Caveat], kind: str) -> list[Notice]:
+    return [Notice(caveat.code, caveat.message) for caveat in caveats if caveat.kind == kind]
+
+
 @dataclass
 class Finding:
     id: str
     title: str
     summary: str
     where: str
-    fix: str
+    fix: str  # `fixes` in words
     saving_ns: int  # over the window; 0 for what is only worth knowing
     saving_per_step_ns: int | None
-    basis: str  # what the saving assumes
+    basis: str  # what the saving assumes, and then its caveats
     place: Place
-    share: float = 0.0  # the part of the step that the fix would save
+    share: float = 0.0  # of the time, which the fix would save
     example: Stretch | None = None  # one moment in the window at which it can be seen
+    fixes: list[Fix] = field(default_factory=list)  # any one of them will do; the best is first
+    caveats: list[Caveat] = field(default_factory=list)
 
 
 @dataclass
+class TimeRow:
+    """A row of the breakdown. The rows add up to the window, with its share of the run's pauses."""
+
+    title: str
+    meaning: str
+    part: str  # the cause, or the kind of GPU work, that it counts as
+    # busy or idle; unseen if the GPU's records are missing; unprofiled for a pause that may use the GPU;
+    # cpu if the trace has no GPU activity.
+    state: str
+    ns: int
+    share: float = 0.0
+    finding: int | None = None  # the position of the finding whose own time this is
+
+
+@dataclass(frozen=True)
 class Verdict:
     label: str
     headline: str
@@ -291,12 +345,6 @@ class WholeRun:
     parts: list[RunPart]
 
 
-@dataclass
-class Notice:
-    code: str
-    message: str
-
-
 @dataclass(repr=False)
 class Report:
     schema: int
@@ -322,7 +370,7 @@ class Report:
     kernels: list[Kernel]
     machine: dict[str, str]
     profiler: dict[str, str]
-    cannot_tell: list[str]
+    cannot_tell: list[str]  # these two, and the verdict's notes, are filled from `caveats`
     warnings: list[Notice]
     framework: str | None = None  # torch, tensorflow or jax
     unprofiled: Unprofiled | None = None
@@ -331,6 +379,8 @@ class Report:
     job: Job | None = None  # for a folder of ranks; all else is then about the first of them
     run: WholeRun | None = None  # only a capture knows it
     replay_matches: bool = True  # if not, the trace has waits that `what_if` leaves out
+    breakdown: list[TimeRow] = field(default_factory=list)  # where the time goes, as the verdict sees it
+    caveats: list[Caveat] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self._origin: dict[str, Any] = {}  # the arguments with which `Trace` made it

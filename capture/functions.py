@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import sys
 from types import CodeType, FrameType
 from typing import Sequence, Tuple
@@ -13,7 +12,6 @@ from .snapshot import Position
 MOST_REMEMBERED = 50_000  # a program may make new code for ever
 
 _IMPORTS = "<frozen importlib"
-_RESUMED = re.compile(r"^torch_dynamo_resume_in_(.+)_at_\d+$")  # the rest of a function, after a graph break
 
 
 class Function:
@@ -21,7 +19,7 @@ class Function:
 
     def __init__(self, code: CodeType) -> None:
         self.code = code
-        self.name = _RESUMED.sub(r"\1", code.co_name)
+        self.name = code.co_name
         self.path = from_package(code.co_filename)
         self.owner = owner_of(code.co_filename)
 

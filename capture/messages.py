@@ -6,7 +6,14 @@ import contextlib
 import shlex
 import subprocess
 import sys
-from typing import Any, Sequence
+from typing import Any, NamedTuple, Sequence
+
+
+class Note(NamedTuple):
+    """Something that the capture's reader must be told. `folder/notes.py` has the words for each name."""
+
+    name: str
+    detail: str = ""
 
 
 def say(message: str) -> None:
@@ -23,10 +30,6 @@ def _write(stream: Any, message: str) -> None:
         text = "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in message)
         stream.write(f"whyidle: {text}\n")
         stream.flush()
-
-
-def note(code: str, message: str) -> dict[str, str]:
-    return {"code": code, "message": message}
 
 
 def command_line(words: Sequence[str]) -> str:

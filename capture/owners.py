@@ -72,7 +72,7 @@ def _modules(script: str) -> dict[str, list[str]]:
     found: dict[str, set[str]] = {"own": set(), "installed": set()}
     for file in files.values():
         traced = as_traced(file)
-        if file.endswith(".py") and not os.path.isabs(traced):
+        if (file.endswith(".py") or file == script != "") and not os.path.isabs(traced):
             found["own" if owner_of(file) == USER else "installed"].add("".join(traced.partition("/")[:2]))
     return {whose: sorted(roots) for whose, roots in found.items()}
 

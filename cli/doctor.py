@@ -10,8 +10,8 @@ from typing import Any
 import click
 
 from whyidle.capture.doctor.checks import check_all
+from whyidle.capture.doctor.probe import FAILED, Check
 from whyidle.capture.doctor.trial import choose_framework, run_trial
-from whyidle.capture.frameworks.probe import FAILED, Check
 from whyidle.reports.text import printable
 
 

@@ -9,8 +9,9 @@ from whyidle.analyze import Trace, details, selection
 from whyidle.analyze.details.excerpt import Block, Excerpt, view_of
 from whyidle.analyze.parts import BUSY, PARTS
 from whyidle.analyze.results import Report, Stretch
-from whyidle.reports import charts, judgements, page
-from whyidle.reports.vocabulary import FRAMES, HOST_MEANINGS, RUN_PARTS
+from whyidle.analyze.summary import Summary
+from whyidle.reports import charts, page
+from whyidle.reports.vocabulary import FRAMES
 
 # With the bounds on the details and on the tables, this keeps a page to a few megabytes.
 BYTES_FOR_NAMES = 300_000
@@ -26,21 +27,15 @@ def render(trace: Trace, index: str | None = None) -> str:
         report=report,
         window=report.window,
         device=device,
-        parts=selection.program_parts(report),
+        summary=Summary(report),
         parts_of=selection.parts,
         details=more,
         step_parts={part for column in more.steps for part, ns in column.parts.items() if ns},
         index=index,
         truncated=selection.is_truncated(report),
-        scenarios=judgements.scenarios(report),
-        judge_latency=judgements.latency,
-        section_of=lambda finding: judgements.section_of(report, finding),
         sight=lambda stretch: _sight(report, stretch),
         sources={kernel.name: kernel.source for kernel in report.kernels},
-        measured_against=selection.measured_against,
         FRAMES=FRAMES,
-        RUN_PARTS=RUN_PARTS,
-        HOST_MEANINGS=HOST_MEANINGS,
         charts=charts.draw(more),
         data={
             "parts": {id: _part(id) for id in PARTS},
@@ -63,8 +58,8 @@ def _names(names: Iterable[str]) -> tuple[dict[str, int], list[list[str]]]:
     """
     numbers = {name: number for number, name in enumerate(dict.fromkeys(names))}
     for length in NAME_LENGTHS:
-        short = [page.brief(name, length) for name in numbers]
-        texts = [list(dict.fromkeys((name, page.caption(name, length)))) for name in short]
+        pairs = [(page.brief(page.full_name(name), length), page.caption(name, length)) for name in numbers]
+        texts = [list(dict.fromkeys(pair)) for pair in pairs]
         if len(htmlsafe_json_dumps(texts)) <= BYTES_FOR_NAMES:
             break
     return numbers, texts

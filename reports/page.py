@@ -7,7 +7,7 @@ A page extends base.html, imports macros.html, and may name more assets:
     {% block title %}...{% endblock %}{% block body %}...{% endblock %}
 
 Every value is escaped. Filters: `ns|duration`, `part|percent(whole)`, `n|count("step")`, `n|number`,
-`bytes|size`, `name|brief(limit)`, `name|caption`, `text|prose`, `parts|in_order`.
+`bytes|size`, `name|brief(limit)`, `name|caption`, `name|full_name`, `text|prose`, `parts|in_order`.
 Globals: PARTS, BUSY, CAUSES, VERDICTS, VERDICT_COLOURS, WORK_CLASSES, PHASES and FORMATS.
 Only the named scripts run: the page's policy forbids inline handlers, and every request.
 """
@@ -21,8 +21,8 @@ from importlib import resources
 import jinja2
 from markupsafe import Markup, escape
 
-from whyidle.analyze import parts, wording
-from whyidle.analyze.diagnosis.places import in_plain_words
+from whyidle.analyze import frames, parts, wording
+from whyidle.analyze.diagnosis import names
 from whyidle.analyze.readers import formats
 from whyidle.reports import vocabulary
 from whyidle.reports.text import printable
@@ -55,6 +55,7 @@ def _environment() -> jinja2.Environment:
         brief=brief,
         prose=prose,
         caption=caption,
+        full_name=full_name,
         in_order=parts.in_order,
         sha256=lambda text: Markup(base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()),
     )
@@ -67,7 +68,7 @@ def _environment() -> jinja2.Environment:
         time_cell=_time_cell,
         amount_cell=_amount_cell,
         FORMATS=formats.TITLES,
-        assets=lambda names: Markup("\n".join(map(_read, names))),
+        assets=lambda files: Markup("\n".join(map(_read, files))),
     )
     return environment
 
@@ -84,8 +85,16 @@ def brief(name: str, limit: int = 100) -> str:
 
 
 def caption(name: str, limit: int = 60) -> str:
-    """A call in few words: a frame loses its folders, and a module its prefix."""
-    return brief(re.sub(r"^\S*[\\/](?=\S+\(\d+\): )|^nn\.Module: ", "", in_plain_words(name[-300:])), limit)
+    return brief(names.caption(name[-300:]), limit)
+
+
+def full_name(name: str) -> str:
+    """A frame's line is where its function begins, which a reader must not take for the line that is slow."""
+    if (frame := frames.parse(name)) is None:
+        return name
+    if frame.function == frames.TOP_LEVEL:
+        return f"the top level of {frame.file}"
+    return f"{frame.qualified}, defined in {frame.file}" + f" at line {frame.line}" * (frame.line > 0)
 
 
 def prose(text: str, commands: bool = True) -> Markup:

@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 
 from whyidle.analyze import selection
-from whyidle.analyze.parts import BUSY, PARTS, PHASES, WORK_CLASSES, in_order
-from whyidle.analyze.results import Finding, Report
+from whyidle.analyze.parts import PHASES, WORK_CLASSES
+from whyidle.analyze.results import Report
+from whyidle.analyze.summary import Gain, Summary
 from whyidle.analyze.wording import brief, count, duration, percent, size
 from whyidle.reports.text import printable, wrap
-from whyidle.reports.vocabulary import RUN_PARTS
 
 SCREEN = 38
-BAR = 32
-MAX_PARTS = 5
+BAR = 24
+TITLE_WIDTH = 44
 MAX_OPS = 3
 LEAST_FINDINGS = 2  # shown even if the summary then needs more than a screen
 
@@ -19,75 +19,43 @@ LEAST_FINDINGS = 2  # shown even if the summary then needs more than a screen
 def summary(report: Report) -> str:
     """To fit a screen, later findings lose their reasons, and then give way to a count of them."""
     closing = _gpu_work if report.verdict.label == "gpu_bound" else _figures
-    total = len(report.findings)
+    total, chosen = len(report.findings), Summary(report)
     fewer = [(shown, 1) for shown in range(total, min(total, LEAST_FINDINGS) - 1, -1)]
     for shown, with_reasons in [(total, 3), (total, 2), *fewer]:
-        findings = _findings(report, shown, with_reasons)
-        sections = (_verdict(report), _parts(report), findings, closing(report))
+        findings = _findings(report, chosen, shown, with_reasons)
+        sections = (_verdict(report, chosen), _parts(chosen), findings, closing(report))
         text = "\n\n".join(filter(None, map("\n".join, sections)))
         if text.count("\n") < SCREEN:
             break
     return text
 
 
-def _verdict(report: Report) -> Iterator[str]:
-    window, verdict = report.window, report.verdict
+def _verdict(report: Report, chosen: Summary) -> Iterator[str]:
     if report.simulated:
         yield "SIMULATED trace: no figure here was measured on a GPU."
-    yield wrap(verdict.headline, "Verdict: ")
-    step = (
-        f"; the median recorded step takes {duration(window.step_ns or 0)}" if (window.steps or 0) > 1 else ""
-    )
-    yield wrap(f"{duration(window.duration_ns)}, {window.description}{step}.", "Window:  ")
-    if run := report.run:
-        times = selection.run_parts(run)
-        split = ", ".join(
-            f"{RUN_PARTS.get(part, part)} {percent(ns, run.duration_ns)}"
-            for part, ns in times.items()
-            if 200 * ns >= run.duration_ns
-        )
-        yield wrap(
-            f"{duration(run.duration_ns)} and {count(run.steps, 'step')}{' so far' * (not run.complete)}: "
-            f"{split}. The window is {percent(window.duration_ns, run.duration_ns)} of it.",
-            "Run:     ",
-        )
-    for note in verdict.notes:
+    yield wrap(report.verdict.headline, "Verdict: ")
+    yield wrap(chosen.window, "Window:  ")
+    if chosen.run:
+        yield wrap(chosen.run, "Run:     ")
+    for note in report.verdict.notes:
         yield wrap(note, "Note:    ")
 
 
-def _parts(report: Report) -> Iterator[str]:
-    window, device = report.window, selection.busiest(report)
-    parts = in_order(selection.program_parts(report))
-    whole = sum(ns for _, ns in parts)
-    if not parts:
+def _parts(chosen: Summary) -> Iterator[str]:
+    if not chosen.rows:
         return
-    whose = f"GPU {device.device}" if device else "the main thread"
-    if device and device.name != "GPU":
-        whose += f" ({brief(device.name, 40)})"
-    without = " without the profiler" if report.unprofiled else ""
-    yield wrap(
-        f"Where {'an average step' if (window.steps or 0) > 1 else 'the time'} goes{without}, on {whose}:"
-    )
-    # Parts too small to matter share a line, so that the lines still add up.
-    largest = sorted((ns for _, ns in parts), reverse=True)[:MAX_PARTS]
-    rest = [(part, ns) for part, ns in parts if ns < max(largest[-1], whole / 200)]
-    rest = rest if len(rest) > 1 else []
-    rows = [
-        ("" if not device else "busy" if part in BUSY else "idle", PARTS[part].title, ns)
-        for part, ns in parts
-        if (part, ns) not in rest
-    ]
-    if rest:
-        rows.append(("", f"{len(rest)} smaller parts", sum(ns for _, ns in rest)))
-    for state, title, ns in rows:
-        figures = f"{duration(ns / (window.steps or 1)):>9} {percent(ns, whole):>9}"
-        bar = "#" * round(BAR * ns / whole)
-        yield f"  {state + '  ' if state else ' ' * 6 * bool(device)}{title:<20}{figures}  {bar}".rstrip()
+    yield wrap(f"{chosen.heading}, on {chosen.whose_time}:")
+    titles = [brief(printable(row.title), TITLE_WIDTH - len("...")) for row in chosen.rows]
+    width, state_width = max(20, *map(len, titles)), 6 if any(row.state for row in chosen.rows) else 0
+    for title, row in zip(titles, chosen.rows, strict=True):
+        figures = f"{duration(row.ns):>9} {percent(row.share, 1):>9}"
+        bar = "#" * round(BAR * row.share)
+        yield f"  {row.state:<{state_width}}{title:<{width}}{figures}  {bar}".rstrip()
 
 
-def _findings(report: Report, shown: int, with_reasons: int) -> Iterator[str]:
+def _findings(report: Report, chosen: Summary, shown: int, with_reasons: int) -> Iterator[str]:
     for number, finding in enumerate(report.findings[:shown], 1):
-        yield wrap(f"{finding.title}{_gain(finding, report)}", f"{number}. ")
+        yield wrap(f"{finding.title}{_gain(chosen.gain(finding))}", f"{number}. ")
         if number <= with_reasons:
             yield wrap(finding.summary, "   ")
         if finding.where:
@@ -99,17 +67,10 @@ def _findings(report: Report, shown: int, with_reasons: int) -> Iterator[str]:
         yield wrap(" ".join(report.verdict.will_not_help), "Will not help: ")
 
 
-def _gain(finding: Finding, report: Report) -> str:
-    if not finding.saving_ns:
+def _gain(gain: Gain | None) -> str:
+    if gain is None:
         return ""
-    if selection.is_truncated(report):
-        return ": the gain is not known, because the file is incomplete"
-    step = finding.saving_per_step_ns
-    amount = duration(finding.saving_ns) if step is None else f"{duration(step)} a step"
-    return (
-        f": could save {amount} ({percent(finding.share, 1)} of "
-        f"{selection.measured_against(report, finding)})"
-    )
+    return f": could save {gain.amount} ({gain.share} of the time)" if gain.share else f": {gain.amount}"
 
 
 def _figures(report: Report) -> Iterator[str]:

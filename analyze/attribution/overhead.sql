@@ -17,7 +17,7 @@ SELECT stack_id, 0, 0, 0, sum(end_ns - start_ns)::BIGINT FROM work
 WHERE launch_start_ns >= host_start() AND launch_start_ns < host_end() GROUP BY ALL;
 
 -- name: waiting_labels
-SELECT label_id FROM labels WHERE is_waiting(role, name);
+SELECT label_id FROM labels LEFT JOIN frames USING (label_id) WHERE role IN ('sleep', 'wait') OR waits;
 
 -- name: lasting_frames
 SELECT span_id FROM host_spans JOIN threads USING (thread) JOIN labels USING (label_id)

@@ -16,7 +16,7 @@ from whyidle.analyze.comparison import (
 from whyidle.analyze.comparison.results import Comparison, Judged, Side, TrueTimes
 from whyidle.analyze.comparison.run import Run
 from whyidle.analyze.parts import BUSY
-from whyidle.analyze.results import MAX_ROWS
+from whyidle.analyze.results import MAX_ROWS, messages, notices
 
 __all__ = ["Comparison", "Run", "between"]
 
@@ -39,7 +39,8 @@ def between(a: Run, b: Run) -> Comparison:
     blamed = blame.assign(judged, a, b)
     kernels = names.kernel_changes(a, b)
     settings = environment.profiler_differences(a, b)
-    doubt, warnings = caveats.check(a, b, judged, kernels, settings)
+    found = caveats.check(a, b, judged, kernels, settings)
+    doubt = next(iter(messages(found, "doubt")), None)
     tables = {table: names.host_changes(kind, a, b) for table, kind in HOST_TABLES.items()}
     # An op on the CPU includes its arithmetic, and one on a GPU does not.
     alike = (a.device is None) == (b.device is None)
@@ -56,7 +57,7 @@ def between(a: Run, b: Run) -> Comparison:
         within_noise=median.within_noise,
         host_factor=names.common_factor(calls) if alike else None,
         notes=[],
-        warnings=warnings,
+        warnings=notices(found, "warning"),
         parts=median.parts,
         environment=environment.machine_differences(a, b, gpu_first=blamed.places[:1] == ["gpu"]) + settings,
         a=_side(a, a_name, sum(part.a_ns for part in median.parts if part.part in BUSY)),
@@ -73,7 +74,8 @@ def between(a: Run, b: Run) -> Comparison:
         doubt=doubt if any(part.a_ns != part.b_ns for part in judged.parts) else None,
     )
     result.headline = headline.write(result, blamed, a, b)
-    result.notes = notes.collect(result, a, b)
+    result.caveats = found + notes.collect(result, a, b)
+    result.notes = notices(result.caveats, "note")
     for table in (*HOST_TABLES, "kernels"):
         del getattr(result, table)[MAX_ROWS:]
     return result

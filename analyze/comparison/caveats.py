@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from whyidle.analyze.comparison import likeness
 from whyidle.analyze.comparison.results import Judged, KernelChange, Setting
 from whyidle.analyze.comparison.run import Run
-from whyidle.analyze.results import Notice
+from whyidle.analyze.results import Caveat
 from whyidle.analyze.wording import percent, size
 
 # Less may be a few scalars; a batch is more.
@@ -20,8 +20,8 @@ DAMAGE = {
 
 def check(
     a: Run, b: Run, judged: Judged, kernels: list[KernelChange], settings: list[Setting]
-) -> tuple[str | None, list[Notice]]:
-    """Why the two times may not be comparable at all, if so, and the warnings."""
+) -> list[Caveat]:
+    """The warnings, and then each reason why the two times may not be comparable at all."""
     sides = {"A": a, "B": b}
     by_step = judged.basis != "window"
     alike = likeness.measure(a, b, kernels)
@@ -32,20 +32,22 @@ def check(
             f"No steps were found in {lacking}, so whole recordings are compared, and a longer one looks "
             "slower. If a range or function is one step, name it with --step."
         )
-        warnings.append(Notice("no_steps", message))
+        warnings.append(Caveat("warning", "no_steps", message))
     if difference := _other_work(a, b, alike, by_step):
-        warnings.append(Notice("workloads_differ", difference))
+        warnings.append(Caveat("warning", "workloads_differ", difference))
     if settings:
         listed = "; ".join(
             f"{s.key.removeprefix('profiler.')} is {s.a} in A and {s.b} in B" for s in settings
         )
         message = f"The profilers were set differently ({listed}). That alone changes the CPU time of an op."
-        warnings.append(Notice("profiler_settings_differ", message))
+        warnings.append(Caveat("warning", "profiler_settings_differ", message))
     for name, run in sides.items():
         for warning in run.report.warnings:
             if warning.code != "profiler_overhead":  # a note gives both sides' figures
-                warnings.append(Notice(warning.code, f"{name}: {with_own_option(warning.message, name)}"))
-    return next(_doubts(a, b, judged, alike), None), warnings
+                warnings.append(
+                    Caveat("warning", warning.code, f"{name}: {with_own_option(warning.message, name)}")
+                )
+    return warnings + [Caveat("doubt", "not_comparable", why) for why in _doubts(a, b, judged, alike)]
 
 
 def with_own_option(text: str, letter: str) -> str:

@@ -2,15 +2,14 @@
 
 import itertools
 import math
-import re
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
+from whyidle.analyze import frames
 from whyidle.analyze.comparison.results import Change, KernelChange
 from whyidle.analyze.comparison.run import Cost, Run
 
-FRAME = re.compile(r"(.*)\(-?\d+\): (.*)", re.DOTALL)
 NOTHING = Cost(0, 0)
 
 # "Every op is slower by one factor" takes this many ops, of which this share lie within this band of it.
@@ -126,8 +125,8 @@ def _match_frames(a: dict[str, Cost], b: dict[str, Cost]) -> list[dict[str, Cost
 
 
 def _place(name: str) -> tuple[str, str]:
-    match = FRAME.fullmatch(name)
-    return (match[1], match[2]) if match else ("", name)
+    frame = frames.parse(name)
+    return (frame.path, frame.qualified) if frame else ("", name)
 
 
 def _unlikeness(pair: tuple[str, str]) -> tuple[list[bool], list[str]]:

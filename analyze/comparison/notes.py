@@ -6,7 +6,7 @@ from whyidle.analyze.comparison import basis
 from whyidle.analyze.comparison.results import Change, Comparison
 from whyidle.analyze.comparison.run import Run
 from whyidle.analyze.parts import BUSY
-from whyidle.analyze.results import Notice
+from whyidle.analyze.results import Caveat
 from whyidle.analyze.wording import brief, count, duration, listing, percent
 
 # Changes smaller than these shares of a step get no note: a function on one side only, and any other.
@@ -24,7 +24,7 @@ PAUSE_FINDINGS = {
 Notes = Iterator[tuple[str, str]]
 
 
-def collect(c: Comparison, a: Run, b: Run) -> list[Notice]:
+def collect(c: Comparison, a: Run, b: Run) -> list[Caveat]:
     found = list(_hidden_work(a, b))
     if not c.doubt:  # between unlike runs everything differs, and nothing follows from it
         found += [
@@ -35,7 +35,7 @@ def collect(c: Comparison, a: Run, b: Run) -> list[Notice]:
             *_gpu_use(c),
             *_certainty(c, a, b),
         ]
-    return [Notice(code, message) for code, message in (*found, *_devices(c, a, b))]
+    return [Caveat("note", code, message) for code, message in (*found, *_devices(c, a, b))]
 
 
 def _hidden_work(a: Run, b: Run) -> Notes:

@@ -6,7 +6,7 @@ Figures are per step when the unit is "step", and per window when it is "trace".
 from dataclasses import dataclass, field
 
 from whyidle.analyze.parts import BUSY
-from whyidle.analyze.results import Finding, Notice, Verdict, Window
+from whyidle.analyze.results import Caveat, Finding, Notice, Verdict, Window
 
 
 @dataclass
@@ -72,7 +72,7 @@ class TrueTimes:
     a_ns: int
     b_ns: int
     within_noise: bool
-    rough: bool  # a capture of format 1 timed its steps too long
+    rough: bool  # a side's steps were timed after a profiler had run, and so are perhaps too long
 
 
 @dataclass
@@ -110,7 +110,7 @@ class Comparison:
     noise_ns: int | None  # a difference up to this may be chance; None with too few steps to tell
     within_noise: bool | None
     host_factor: float | None  # B's time per host op over A's, if nearly all ops share one factor
-    notes: list[Notice]
+    notes: list[Notice]  # these two, and `doubt`, are filled from `caveats`
     warnings: list[Notice]
     parts: list[Part]  # of the median steps, largest change first
     environment: list[Setting]  # most relevant first
@@ -125,3 +125,4 @@ class Comparison:
     unprofiled: TrueTimes | None = None  # if both are known; the headline is then about these
     judged: Judged = field(default_factory=Judged)
     doubt: str | None = None  # why the two are not comparable, as the end of a sentence
+    caveats: list[Caveat] = field(default_factory=list)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypedDict
 
-from whyidle.analyze import selection
+from whyidle.analyze import frames, selection
 from whyidle.analyze.results import Device, Report
 from whyidle.analyze.storage.database import Database
 
@@ -42,7 +42,7 @@ class Run:
     uploaded_bytes: int
     units: int = 1  # what totals are divided by: the steps, if both sides have them
     marks_loading: bool = False
-    own_functions: set[str] = field(default_factory=set)
+    own_functions: set[str] = field(default_factory=set)  # without folders and lines, which often change
 
     @classmethod
     def of(cls, db: Database, report: Report) -> "Run":
@@ -51,13 +51,14 @@ class Run:
             host[kind][name] = Cost(calls, ns)
         [(uploaded,)] = db.ask("comparison/run.uploaded_bytes").fetchall()
         [(marks_loading,)] = db.ask("comparison/run.marks_loading").fetchall()
+        own = [frames.parse(name) for (name,) in db.ask("comparison/run.own_functions").fetchall()]
         return cls(
             report,
             host,
             db.rows(Launched, "comparison/run.launched"),
             uploaded,
             marks_loading=marks_loading,
-            own_functions={name for (name,) in db.ask("comparison/run.own_functions").fetchall()},
+            own_functions={frame.caption for frame in own if frame},
         )
 
     @property

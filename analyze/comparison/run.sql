@@ -16,7 +16,6 @@ SELECT CASE WHEN role = 'module' THEN 'module' WHEN kind = 'python' THEN 'functi
         -- pybind11 names its functions' type after the compiler that built them.
         WHEN starts_with(name, '<built-in')
             THEN regexp_replace(name, '( of (pybind11_builtins\.\w+|PyCapsule) object)?( at 0x[0-9a-fA-F]+)?>$', '>')
-        WHEN kind = 'python' THEN package_path(name)
         -- cudaMemcpyAsync, hipMemcpyAsync and cudaMemcpyAsync_v3020 are one call.
         WHEN kind = 'api' THEN regexp_replace(name, '^(cuda|hip)|_v\d+$', '', 'g')
         WHEN kind = 'range' THEN regexp_replace(name, '([\s#_:-])\d+$', '\1N')
@@ -56,6 +55,5 @@ WHERE to_device AND device = focus_device();
 SELECT EXISTS (FROM labels WHERE role = 'input');
 
 -- name: own_functions
--- The user's own functions, without their folders and lines, which change from one version to the next.
-SELECT DISTINCT regexp_replace(name, '^.*[/\\]|\(-?\d+\)', '', 'g')
+SELECT DISTINCT name
 FROM stacks WHERE calls > 0 AND kind = 'python' AND role = 'user';

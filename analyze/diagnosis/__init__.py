@@ -1,29 +1,48 @@
-"""From figures to an answer: the verdict, the findings, and what to bear in mind about them."""
+"""From figures to an answer. The rules propose findings, one ranking orders them, and all else follows."""
 
 from dataclasses import dataclass
 
-from whyidle.analyze.diagnosis import caveats, findings, pauses, ranking, verdict
+from whyidle.analyze.diagnosis import (
+    balance,
+    breakdown,
+    caveats,
+    explaining,
+    findings,
+    notes,
+    ranking,
+    verdict,
+)
 from whyidle.analyze.diagnosis.evidence import Evidence
-from whyidle.analyze.results import Finding, Notice, Verdict, WholeRun
+from whyidle.analyze.diagnosis.places import TimeByStack
+from whyidle.analyze.results import Caveat, Finding, RunPart, TimeRow, Verdict, WholeRun, messages
 
 
 @dataclass
 class Diagnosis:
     verdict: Verdict
     findings: list[Finding]
-    cannot_tell: list[str]
-    warnings: list[Notice]
-    run: WholeRun | None
+    breakdown: list[TimeRow]
+    caveats: list[Caveat]
 
 
 def diagnose(evidence: Evidence) -> Diagnosis:
-    by_figures = verdict.limit(evidence)
-    ranked = ranking.rank(evidence, findings.find(evidence, by_figures.label), by_figures.part)
-    judged = verdict.judge(evidence, by_figures, ranked)
+    weighed = balance.weigh(evidence)
+    ranked = ranking.rank(evidence, findings.find(evidence, weighed), weighed)
+    rows = breakdown.make(evidence, ranked, weighed)
+    found = [*caveats.warnings(evidence, weighed), *notes.collect(evidence), *caveats.cannot_tell(evidence)]
     return Diagnosis(
-        judged,
-        pauses.add_pauses(evidence, judged, [each.finding for each in ranked]),
-        caveats.cannot_tell(evidence),
-        caveats.warnings(evidence, by_figures.label),
-        pauses.whole_run(evidence),
+        verdict.decide(evidence, weighed, ranked, rows, messages(found, "note")),
+        [explaining.finding(evidence, ranked, position, rows) for position in range(len(ranked))],
+        rows,
+        found,
     )
+
+
+def describe_run(evidence: Evidence) -> WholeRun | None:
+    if (run := evidence.run) is None:
+        return None
+    parts = []
+    for part in run.parts:
+        place = evidence.locate(TimeByStack.of_samples(part.stacks)).place
+        parts.append(RunPart(part.part, part.ns, place if place.code else None, part.kind, part.count))
+    return WholeRun(run.facts.duration_ns, run.facts.steps, run.mean_step_ns, run.facts.complete, parts)

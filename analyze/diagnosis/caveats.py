@@ -1,8 +1,11 @@
 """What is wrong with a trace, and what it cannot tell."""
 
+from collections.abc import Iterator
+
+from whyidle.analyze.diagnosis.balance import Balance
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.replay.program import MOST_STRETCH
-from whyidle.analyze.results import Notice
+from whyidle.analyze.results import Caveat
 from whyidle.analyze.wording import count, duration, percent
 
 # A few launches at the recording's edges always lose their kernel. This is a share of them, or of the time.
@@ -11,26 +14,27 @@ MISSING_WARNING_SHARE = 0.05
 TYPICAL_STEPS = 3
 
 
-def warnings(evidence: Evidence, label: str) -> list[Notice]:
-    found = evidence.db.rows(Notice, "events/valid.notices")
+def warnings(evidence: Evidence, balance: Balance) -> list[Caveat]:
+    found = [Caveat("warning", *row) for row in evidence.db.ask("events/valid.notices").fetchall()]
     if early := sum(device.extent.early_kernels for device in evidence.devices):
         message = (
             f"{count(early, 'kernel')} seem to start before their launch: the CPU's and the GPU's clocks "
             "disagree. Busy and idle time hold; latencies and the causes of short gaps are off by the "
             "difference."
         )
-        found.append(Notice("clock_skew", message))
+        found.append(Caveat("warning", "clock_skew", message))
     if missing := _missing_work(evidence):
-        found.append(Notice("device_events_missing", missing))
-    if evidence.profiler_may_explain_idle and label not in ("gpu_bound", "inconclusive"):
+        found.append(Caveat("warning", "device_events_missing", missing))
+    if evidence.profiler_may_explain_idle and balance.part not in ("compute", ""):
         message = (
-            "The profiler's own cost could explain most of the idle time, so CPU times and gains may be "
-            "too high. Time a step with no profiler and pass `--step-time`, or record with `whyidle run`."
+            "The profiler's own cost could have made the GPU wait over twice as long, so CPU times and gains "
+            "may be too high. Time a step with no profiler and pass `--step-time`, or record with `whyidle "
+            "run`."
         )
-        found.append(Notice("profiler_overhead", message))
+        found.append(Caveat("warning", "profiler_overhead", message))
     if mismatch := _step_time_mismatch(evidence):
-        found.append(Notice("step_time_mismatch", mismatch))
-    return found
+        found.append(Caveat("warning", "step_time_mismatch", mismatch))
+    return found + evidence.input_warnings
 
 
 def _missing_work(evidence: Evidence) -> str | None:
@@ -72,55 +76,69 @@ def _step_time_mismatch(evidence: Evidence) -> str | None:
     return None
 
 
-def cannot_tell(evidence: Evidence) -> list[str]:
+def cannot_tell(evidence: Evidence) -> list[Caveat]:
+    return [Caveat("cannot_tell", code, message) for code, message in _limits(evidence)]
+
+
+def _limits(evidence: Evidence) -> Iterator[tuple[str, str]]:
     kinds = {label.kind for label in evidence.spans.labels}
-    window, length, limits = evidence.window, evidence.length_ns, []
+    window, length = evidence.window, evidence.length_ns
     if not (evidence.has_device or evidence.lost_device_events or "other_accelerator" in evidence.facts):
-        limits.append(
+        yield (
+            "no_gpu_activity",
             "Why there is no GPU activity. The model or its data may never have been moved to the GPU, the "
             "framework may be a CPU-only build, or the profiler may not have recorded the GPU. `whyidle "
-            "doctor` checks the last two."
+            "doctor` checks the last two.",
         )
     if "python" not in kinds:
-        limits.append("The line of code: it has no Python stacks. `whyidle run` records them.")
+        yield ("no_stacks", "The line of code: it has no Python stacks. `whyidle run` records them.")
     if not evidence.unprofiled:
-        limits.append(
-            "How much the profiler slowed the CPU. `whyidle run` measures that, and `--step-time` gives it."
+        yield (
+            "no_true_step",
+            "How much the profiler slowed the CPU. `whyidle run` measures that, and `--step-time` gives it.",
         )
     if "op" not in kinds:
-        limits.append(
-            "Which framework op launched what: it has no op ranges. Data loading may pass for other code."
+        yield (
+            "no_ops",
+            "Which framework op launched what: it has no op ranges. Data loading may pass for other code.",
         )
     if evidence.run is None:
-        limits.append(
+        yield (
+            "no_run",
             "What the rest of the run does, such as validation and checkpoints: it covers only "
-            f"{duration(length)}. `whyidle run` times the whole run."
+            f"{duration(length)}. `whyidle run` times the whole run.",
         )
     if window.steps is None:
-        limits.append("The time of one step. If a range marks your steps, name it with --step.")
+        yield ("no_steps", "The time of one step. If a range marks your steps, name it with --step.")
     elif window.steps < TYPICAL_STEPS:
-        limits.append(f"Whether this is typical: it has only {count(window.steps, 'step')}.")
+        yield ("few_steps", f"Whether this is typical: it has only {count(window.steps, 'step')}.")
     if window.source == "repetition":
-        limits.append(
+        yield (
+            "repetition",
             "Whether the repeat that was found is your step. To choose another, use --step, or --from and "
-            "--to."
+            "--to.",
         )
     if window.source != "chosen" and window.duration_ns + window.set_aside_ns < length / 2:
-        limits.append(
+        yield (
+            "short_window",
             f"What limits the rest: the window is {percent(window.duration_ns, length)} of the trace's "
-            f"{duration(length)}."
+            f"{duration(length)}.",
         )
     if evidence.worthwhile(unseen := evidence.program.unseen_ns):
-        limits.append(f"What the GPU did for {duration(unseen)}, for which its records are missing.")
+        yield ("unseen", f"What the GPU did for {duration(unseen)}, for which its records are missing.")
     if evidence.worthwhile(unlinked := evidence.losses["unknown"] - unseen):
-        limits.append(f"The cause of {duration(unlinked)} of idle time, before work whose launch it lacks.")
+        yield (
+            "unlinked",
+            f"The cause of {duration(unlinked)} of idle time, before work whose launch it lacks.",
+        )
     if evidence.replay_is_rough:
-        limits.append(
-            "What the GPU's long waits were for. The replay leaves them out, so its figures are rough."
+        yield (
+            "rough",
+            "What the GPU's long waits were for. The replay leaves them out, so its figures are rough.",
         )
     if evidence.gpu_work and not evidence.gpu_work.arithmetic:
-        limits.append(
+        yield (
+            "no_shapes",
             "How near its peak the GPU computes: that takes the ops' shapes, which `whyidle run` records "
-            "for torch. Busy means that something was running, however small."
+            "for torch. Busy means that something was running, however small.",
         )
-    return limits

@@ -5,20 +5,24 @@ from typing import Any
 
 import numpy as np
 
+from whyidle.analyze import whole_run
 from whyidle.analyze.attribution import Attribution
 from whyidle.analyze.diagnosis import software
+from whyidle.analyze.diagnosis.loop import Loop
 from whyidle.analyze.diagnosis.places import TimeByStack
+from whyidle.analyze.diagnosis.where import Where, locate
 from whyidle.analyze.events import Events, intervals
 from whyidle.analyze.host import HostWork
+from whyidle.analyze.jobs.ranks import Job
 from whyidle.analyze.kernels import DeviceWork
 from whyidle.analyze.parts import BUSY, CAUSE_CODE, CAUSES
-from whyidle.analyze.readers import whole_run
-from whyidle.analyze.replay import Prediction
+from whyidle.analyze.replay import Prediction, true_step
 from whyidle.analyze.replay.edit import Edit
 from whyidle.analyze.replay.program import Program, with_usual_cost_removed
-from whyidle.analyze.results import Window
+from whyidle.analyze.results import Caveat, Window
 from whyidle.analyze.storage.arrays import Array, Columns
 from whyidle.analyze.storage.database import Database
+from whyidle.analyze.wording import percent
 
 # Smaller gains drown in the difference between two runs.
 WORTHWHILE_SHARE = 0.05
@@ -59,7 +63,11 @@ class Evidence:
         self.program = program = prediction.program
         self.duration_ns, self.parts, self.idle = program.duration_ns, program.parts, program.idle
         self.graph, self.unprofiled = program.replay.graph, program.unprofiled
-        self.run, self.sampled_functions = whole_run.run_in(self.facts), whole_run.functions_in(self.facts)
+        self.run, self.lines = whole_run.read(db, true_step.as_timed(self.facts))
+        self.loop = Loop(self.run, self.duration_ns)
+        # These two come from the other files beside the trace, and are set once those have been read.
+        self.job: Job | None = None
+        self.input_warnings: list[Caveat] = []
         self.software = software.recognise(db)
         self._gains = {"input": self.what_if["no_input_wait"].saving_ns}
         if self.has_device:
@@ -69,6 +77,10 @@ class Evidence:
     @property
     def busy_ns(self) -> int:
         return sum(self.parts.get(part, 0) for part in BUSY)
+
+    @property
+    def has_late_ranks(self) -> bool:
+        return bool(self.job and self.job.lateness.causes)
 
     @cached_property
     def losses(self) -> dict[str, int]:
@@ -193,7 +205,12 @@ class Evidence:
     def calls(self, marked: Array) -> int:
         return int(self.calls_by_stack[marked].sum())
 
+    def percent(self, ns: float) -> str:
+        """Of the loop. Every share of the time that the user is shown comes from here."""
+        return percent(self.loop.share(ns), 1)
+
     def share(self, ns: float) -> float:
+        """Of the steps alone, which is what the rules' thresholds go by."""
         return ns / max(self.duration_ns, 1)
 
     def worthwhile(self, ns: float) -> bool:
@@ -218,12 +235,25 @@ class Evidence:
         return self.worthwhile(self.losses[cause]) and self.worthwhile(self.gain(cause))
 
     def idle_in(self, *causes: str) -> TimeByStack:
-        return TimeByStack.of(self.stacks, self.idle[[CAUSE_CODE[cause] for cause in causes]].sum(axis=0))
+        return self.spread(self.idle[[CAUSE_CODE[cause] for cause in causes]].sum(axis=0))
+
+    def idle_under(self, marked: Array) -> dict[str, int]:
+        """The part of each cause that lies in the marked stacks."""
+        return {
+            cause: round(self.parts.get(cause, 0) * (idle[marked].sum() / max(idle.sum(), 1)))
+            for cause, idle in zip(CAUSES, self.idle, strict=True)
+        }
 
     def by_stack(self, stack_ids: Array, ns: Array) -> TimeByStack:
-        return TimeByStack.of(
-            self.stacks, intervals.totals(stack_ids, ns.astype(np.int64), len(self.stacks.all))
-        )
+        return self.spread(intervals.totals(stack_ids, ns.astype(np.int64), len(self.stacks.all)))
 
     def host_time_in(self, marked: Array) -> TimeByStack:
-        return TimeByStack.of(self.stacks, self.host_by_stack * marked)
+        return self.spread(self.host_by_stack * marked)
+
+    def spread(self, ns_by_stack: Array) -> TimeByStack:
+        return TimeByStack.of(self.stacks, ns_by_stack, self.lines)
+
+    def locate(self, where: TimeByStack | Where | str, names_line: bool = True) -> Where:
+        if isinstance(where, TimeByStack):
+            return locate(where, "frames_are_call_sites" in self.facts, names_line)
+        return Where(where) if isinstance(where, str) else where

@@ -10,21 +10,22 @@ WHOLE_STEP_SHARE = 0.9
 ON_THE_GPU = ("compute", "communication", "transfer")
 
 
-def find(evidence: Evidence, where: TimeByStack | str, part: str | None) -> Stretch | None:
+def find(evidence: Evidence, where: TimeByStack, part: str | None) -> Stretch | None:
     """The longest instance of its GPU work; else of the call that it names; else of its kind of idle time."""
 
     def longest(what: str, **which: object) -> Stretch | None:
         row = evidence.db.ask(f"diagnosis/examples.{what}", **which).fetchone()
         return Stretch(*row) if row else None
 
-    if isinstance(where, str) or where.heaviest is None:
+    heaviest = max(where.paths, key=lambda path: path.ns).stack if where.paths else None
+    if heaviest is None:
         return longest("idle", cause=part)
-    if part in ON_THE_GPU and (work := longest("work", stack=where.heaviest.id)):
+    if part in ON_THE_GPU and (work := longest("work", stack=heaviest.id)):
         return work
     named = where.common_path[-1:]
-    caller = next((stack for stack in where.heaviest.path() if stack.label in named), None)
+    caller = next((stack for stack in heaviest.path() if stack.label in named), None)
     call = longest("call", stack=caller.id) if caller else None
     step_ns = evidence.window.duration_ns / (evidence.window.steps or 1)
     if call and call.duration_ns < WHOLE_STEP_SHARE * step_ns:
         return call
-    return longest("idle", cause=part) or longest("call", stack=where.heaviest.id)
+    return longest("idle", cause=part) or longest("call", stack=heaviest.id)

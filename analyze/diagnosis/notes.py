@@ -2,21 +2,30 @@
 
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.parts import PARTS
-from whyidle.analyze.results import Device
+from whyidle.analyze.results import Caveat, Device
 from whyidle.analyze.wording import duration, percent
 
 # GPUs whose busy shares are this far apart do not do the same work.
 UNLIKE_SHARE = 0.1
 
 
-def collect(evidence: Evidence) -> list[str]:
-    return [
-        *_profiler(evidence),
-        *_free_waits(evidence),
-        *_other_devices(evidence.device, evidence.devices),
-        *_outliers(evidence),
-        *_nvidia_smi(evidence),
-    ]
+def collect(evidence: Evidence) -> list[Caveat]:
+    notes = {
+        "corrected": _profiler(evidence),
+        "batched_launches": _free_waits(evidence),
+        "other_devices": _other_devices(evidence.device, evidence.devices),
+        "outliers": _outliers(evidence),
+        "nvidia_smi": _nvidia_smi(evidence),
+        "one_rank": _one_rank(evidence),
+    }
+    return [Caveat("note", code, message) for code, messages in notes.items() for message in messages]
+
+
+def _one_rank(evidence: Evidence) -> list[str]:
+    if evidence.job is None:
+        return []
+    ranks = evidence.job.ranks
+    return [f"This job has {len(ranks):,} traces. The figures below are those of rank {ranks[0].row.rank}."]
 
 
 def _profiler(evidence: Evidence) -> list[str]:
@@ -30,7 +39,7 @@ def _profiler(evidence: Evidence) -> list[str]:
     )
     if step.rough:
         note += (
-            " That time is rough: version 0.1 timed steps up to 55% too long. If you know it, pass "
+            " That time is rough, as a profiler had run before it was taken. If you know it, pass "
             "`--step-time`."
         )
     return [note]

@@ -3,7 +3,7 @@
 
 -- name: recognise
 WITH seen AS (
-    SELECT package_path(name) AS name FROM labels
+    SELECT coalesce(path || ': ' || function, name) AS name FROM labels LEFT JOIN frames USING (label_id)
     UNION ALL SELECT name FROM work_names
     UNION ALL SELECT 'thread ' || name FROM threads
     UNION ALL SELECT 'framework ' || framework FROM raw_recording
@@ -12,13 +12,13 @@ WITH seen AS (
 ),
 signs (name, pattern) AS (VALUES
     ('torch', '^(framework|format) torch|^aten::|at::native::'),
-    ('jax', '^framework jax|^PjitFunction\(|^PJRT_|^jax/|^(pxla|pjit)\.py\(|^TSL:Pjit|XlaModule:#hlo_module=jit'),
+    ('jax', '^framework jax|^PjitFunction\(|^PJRT_|^jax/|^(pxla|pjit)\.py: |^TSL:Pjit|XlaModule:#hlo_module=jit'),
     ('tensorflow', '^framework tensorflow|^format (xplane|xla-json)|^tensorflow/|tensorflow::'),
     -- libtorch has the same ops and kernels as torch, so it takes more to show that there is Python.
-    ('python', '^framework |^format (torch|xplane|xla-json)|^thread (python|pt_main|pt_data)|\.py\(\d+\): |^(Optimizer\.|nn\.Module: |enumerate\(|ProfilerStep#)'),
+    ('python', '^framework |^format (torch|xplane|xla-json)|^thread (python|pt_main|pt_data)|\.py: |^(Optimizer\.|nn\.Module: |enumerate\(|ProfilerStep#)'),
     ('vllm', '^vllm/|\bvllm::|^execute_(context|new)_\d'),
-    ('generate', '^transformers/generation/utils\.py.*: (generate|_sample|_beam_search|greedy_search|sample)$'),
-    ('hf_trainer', '^transformers/trainer\.py\('),
+    ('generate', '^transformers/generation/utils\.py: (generate|_sample|_beam_search|greedy_search|sample)$'),
+    ('hf_trainer', '^transformers/trainer\.py: '),
     ('lightning', '^(lightning/pytorch|pytorch_lightning)/|^\[pl\]\[|^\[Strategy\]'),
     ('compiled', '^Torch-Compiled Region|^CompiledFunction(Backward)?$|^## Call Compiled|^triton_(poi|red|per)_'),
     ('graphed', '^(cuda|hip|cu)GraphLaunch')

@@ -1,76 +1,42 @@
-"""What limits the run, in a sentence, and what to bear in mind about that."""
+"""What limits the run. The first finding says so, and with none the largest loss does."""
 
-from dataclasses import dataclass
-
-from whyidle.analyze.diagnosis import notes
+from whyidle.analyze.diagnosis import loop, no_help
+from whyidle.analyze.diagnosis.balance import SYNC_RECOVERY, Balance
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Aim
-from whyidle.analyze.diagnosis.places import in_plain_words
+from whyidle.analyze.diagnosis.names import in_plain_words
+from whyidle.analyze.diagnosis.places import WHOLE_SHARE
 from whyidle.analyze.diagnosis.ranking import Ranked
+from whyidle.analyze.frames import TOP_LEVEL
 from whyidle.analyze.parts import PARTS, WORK_CLASSES, Limit
-from whyidle.analyze.replay.what_if import SCENARIOS
-from whyidle.analyze.results import Finding, Verdict
-from whyidle.analyze.wording import brief, count, percent
-
-# At this share of time computing, no fix on the host is worth an alarm.
-HEALTHY_SHARE = 0.85
-# Below that, the device still limits the run if it mostly computes and no one loss is this large.
-MOSTLY_COMPUTING_SHARE = 0.7
-LIMITING_SHARE = 0.1
-# Syncs are the limit when removing them wins back this much of what removing the largest cause would.
-SYNC_RECOVERY = 0.75
-# With fewer activities and fewer steps than these, one slow call decides everything.
-MIN_ACTIVITIES = 8
-MIN_STEPS = 3
-# With the GPU's records missing for this share of the time, the rest may not be typical.
-UNSEEN_SHARE = 0.2
-# A cause that takes this many times as long limits the run, whatever the GPU did meanwhile.
-SEEN_FACTOR = 2
-# A change that gains less than this is not worth its trouble.
-NO_HELP_SHARE = 0.1
-
-RECORD_AGAIN = "Record a few steady steps with `whyidle run -- COMMAND`."
+from whyidle.analyze.results import TimeRow, Verdict
+from whyidle.analyze.wording import brief, percent
 
 
-@dataclass
-class Judgement:
-    """What the figures alone say."""
-
-    label: str
-    part: str = ""  # the one that limits the run
-    weakness: str = ""  # why the trace is inconclusive
-
-
-def limit(evidence: Evidence) -> Judgement:
-    other = evidence.facts.get("other_accelerator")
-    # Its work may be listed as kernels, but no call of CUDA's or HIP's launches those.
-    if other and not any(device.extent.linked_kernels for device in evidence.devices):
-        return Judgement(
-            "inconclusive", weakness=f"it is of {other}, and whyidle reads only NVIDIA's and AMD's GPUs."
-        )
-    if not evidence.has_device:
-        return Judgement("no_gpu_activity")
-    losses = evidence.losses
-    largest = max(losses, key=lambda name: losses[name])
-    computing = evidence.share(evidence.duration_ns - sum(losses.values()))
-    if computing >= HEALTHY_SHARE or (
-        computing >= MOSTLY_COMPUTING_SHARE and evidence.share(losses[largest]) < LIMITING_SHARE
-    ):
-        return Judgement("gpu_bound", "compute")
-    # Pauses of the device cost nothing while it would wait for the host anyway.
-    if largest == "device_wait":
-        costs = losses | {largest: evidence.gain(largest)}
-        largest = max(costs, key=lambda name: costs[name])
-    if weakness := _weakness(evidence, largest):
-        return Judgement("inconclusive", weakness=weakness)
-    # Host work that the device could have overlapped is exposed by whatever drains its queue.
-    if largest in ("dispatch", "host_code"):
-        drains = max(["sync", "memory"] if evidence.spans.has("free") else ["sync"], key=evidence.gain)
-        if evidence.gain(drains) >= max(
-            SYNC_RECOVERY * evidence.gain(largest), LIMITING_SHARE * evidence.duration_ns
-        ):
-            largest = drains
-    return Judgement(_limit(largest).label, largest)
+def decide(
+    evidence: Evidence, balance: Balance, ranked: list[Ranked], rows: list[TimeRow], notes: list[str]
+) -> Verdict:
+    # Validation, say, blames no part: it may well keep the GPU busy.
+    first = next((each for each in ranked if each.saving_ns and each.part), None)
+    part = first.part if first and first.part and first.part != "compute" else balance.part
+    if balance.weakness:
+        label, headline = "inconclusive", f"This trace cannot say why the GPU is idle: {balance.weakness}"
+    elif not evidence.has_device:
+        label, headline = "no_gpu_activity", _without_gpu(evidence, ranked, rows)
+    else:
+        label = _limit(part).label
+        blamed = first if first and first.part == part else None
+        if outside := _outside_the_steps(evidence, ranked, part):
+            steps = "is kept busy" if part == "compute" else f"waits because {_because(part, blamed)}"
+            headline = f"{outside} In the steps, the GPU {steps}."
+        elif part == "compute":
+            headline = _busy(evidence, blamed)
+        else:
+            headline = _idle(evidence, part, balance.part, blamed, rows)
+    if job := evidence.job:
+        is_the_answer = ranked and ranked[0].candidate.id == "late_rank"
+        headline = job.headline if is_the_answer else f"{headline} {job.headline}"
+    return Verdict(label, headline, evidence.device, no_help.sentences(evidence, label), notes)
 
 
 def _limit(part: str) -> Limit:
@@ -79,60 +45,28 @@ def _limit(part: str) -> Limit:
     return limit
 
 
-def _weakness(evidence: Evidence, largest: str) -> str | None:
-    [(activities,)] = evidence.db.ask("diagnosis/evidence.activities").fetchall()
-    steps = evidence.window.steps or 0
-    unseen = evidence.program.unseen_ns
-    if largest == "unknown":
-        is_outweighed = unseen > evidence.losses[largest] / 2
-    else:
-        is_outweighed = (
-            evidence.unseen_share >= UNSEEN_SHARE and evidence.losses[largest] < SEEN_FACTOR * unseen
-        )
-    if is_outweighed:
-        seen_ns = evidence.window.duration_ns - evidence.recorded.unseen_ns
-        return (
-            f"it lacks the GPU's records for {percent(evidence.unseen_share, 1)} of the time. In the rest, "
-            f"the GPU computes {percent(evidence.recorded.parts.get('compute', 0), seen_ns)}. {RECORD_AGAIN}"
-        )
-    if activities < MIN_ACTIVITIES and steps < MIN_STEPS and largest != "warmup":
-        return (
-            f"its window has too little GPU work ({count(activities, 'activity', 'activities')}). "
-            f"{RECORD_AGAIN}"
-        )
-    if largest == "unknown" and evidence.duration_ns > evidence.window.duration_ns:
-        return "its steps are much shorter than the true step. Record more of them, or check `--step-time`."
-    if largest == "unknown":
-        return f"it lacks the CPU calls that launched the GPU's work. {RECORD_AGAIN}"
-    if largest == "profiler":
-        return "most of the idle time is the profiler's own work. Record more steps, with stacks off."
+def _outside_the_steps(evidence: Evidence, ranked: list[Ranked], part: str) -> str | None:
+    """A sentence on a pause that the GPU's idle time is not blamed on, if it is the first thing to know."""
+    for each in ranked:
+        pause = each.candidate.pause
+        if pause is None or each.part:
+            continue
+        if (each is ranked[0] and each.saving_ns) or part == "compute" or pause.ns > evidence.loop.ns / 2:
+            share = evidence.percent(pause.ns)
+            if pause.kind is loop.WAITING:
+                return f"For {share} of the time the program waits for work, which is not slowness."
+            doing = f"{pause.kind.title.lower()}{_at(each)}"
+            return f"{share.capitalize()} of the time goes to {doing}, which was not profiled."
     return None
 
 
-def judge(evidence: Evidence, by_figures: Judgement, ranked: list[Ranked]) -> Verdict:
-    """If the first finding is about another part than the figures alone blame, the verdict follows it."""
-    first = ranked[0] if ranked and ranked[0].finding.saving_ns and ranked[0].part else None
-    label, part = by_figures.label, by_figures.part
-    if part and first and first.part and first.part != "compute":
-        label, part = _limit(first.part).label, first.part
-    if label == "inconclusive":
-        headline = f"This trace cannot say why the GPU is idle: {by_figures.weakness}"
-    elif label == "no_gpu_activity":
-        headline = _without_gpu(evidence, ranked)
-    elif label == "gpu_bound":
-        headline = _busy(evidence, first)
-    else:
-        headline = _idle(evidence, part, by_figures.part, first if first and first.part == part else None)
-    return Verdict(label, headline, evidence.device, _will_not_help(evidence, label), notes.collect(evidence))
-
-
 def _busy(evidence: Evidence, first: Ranked | None) -> str:
-    total, compute = evidence.duration_ns, evidence.parts.get("compute", 0)
-    working = total - sum(evidence.losses.values())
-    doing = f"computes {percent(compute, total)}"
-    if evidence.worthwhile(working - compute):
-        doing = f"computes, or copies within its own memory, {percent(working, total)}"
-    opening = f"The GPU is the limit: it {doing} of the time"
+    compute = evidence.parts.get("compute", 0)
+    working = compute + evidence.parts.get("copy", 0)
+    doing = f"computes {evidence.percent(compute)} of the time"
+    if evidence.worthwhile(evidence.duration_ns - sum(evidence.losses.values()) - compute):
+        doing = f"computes or copies {evidence.percent(working)} of the time"
+    opening = f"The GPU is the limit: it {doing}"
     if first and first.candidate.because:
         return f"{opening}, but much of that is {first.candidate.because}."
     classes = evidence.gpu_work.classes if evidence.gpu_work else {}
@@ -145,97 +79,87 @@ def _busy(evidence: Evidence, first: Ranked | None) -> str:
     )
 
 
-def _without_gpu(evidence: Evidence, ranked: list[Ranked]) -> str:
-    if ranked and ranked[0].finding.id == "model_on_cpu":
-        return f"The GPU does nothing: {ranked[0].candidate.because}."
+def _without_gpu(evidence: Evidence, ranked: list[Ranked], rows: list[TimeRow]) -> str:
+    first = ranked[0].candidate if ranked else None
+    if first and first.id == "model_on_cpu":
+        return f"The GPU does nothing: {first.because}."
     opening = "This trace has no GPU activity"
     if evidence.lost_device_events:
         opening = "The GPU was used, but its events are missing from this trace"
     elif evidence.facts.get("profiler.engine") == "samples":
         opening = "No profiler ran, so this capture does not show the GPU"
-    if not (parts := evidence.parts):
+    if not rows:
         return f"{opening}."
-    if ranked and ranked[0].candidate.aim == Aim.KNOWN_FAULT and ranked[0].candidate.because:
-        return f"{opening}. On the CPU, it is slow because {ranked[0].candidate.because}."
-    largest = max(parts, key=lambda name: parts[name])
-    share = percent(parts[largest], evidence.duration_ns)
-    found = next((each.finding for each in ranked if each.finding.id == largest), None)
-    return f"{opening}; {share} of the main thread's time goes to {PARTS[largest].name}{_at(found)}."
-
-
-def _idle(evidence: Evidence, part: str, largest: str, first: Ranked | None) -> str:
-    total, busy = evidence.duration_ns, evidence.busy_ns + evidence.program.unseen_ns
-    because = first.candidate.because if first else ""
-    because = because or f"{_limit(part).because}{_at(first.finding if first else None)}"
-    if largest == "compute" and first:
-        return (
-            f"The GPU looks busy, but this program loses {percent(first.finding.share, 1)} of its time "
-            f"because {because}."
+    if first and first.aim == Aim.KNOWN_FAULT and first.because:
+        return f"{opening}. On the CPU, it is slow because {first.because}."
+    row = rows[0]
+    if row.finding is None:
+        found = next(
+            (each for each in ranked if each.candidate.id == row.part and not each.candidate.own_time), None
         )
+    else:
+        found = ranked[row.finding]
+    is_function = found and found.candidate.stacks is not None
+    title = PARTS[row.part].title if found and found.candidate.own_time and not is_function else row.title
+    doing = title[0].lower() + title[1:] + ("" if is_function else _at(found))
+    return f"{opening}; {evidence.percent(row.ns)} of the main thread's time goes to {doing}."
+
+
+def _because(part: str, first: Ranked | None) -> str:
+    if first and first.candidate.because:
+        return first.candidate.because + (_at(first) if first.candidate.pause else "")
+    return f"{_limit(part).because}{_at(first)}"
+
+
+def _idle(evidence: Evidence, part: str, largest: str, first: Ranked | None, rows: list[TimeRow]) -> str:
+    because = _because(part, first)
+    is_pause = first is not None and first.candidate.pause is not None
+    if largest == "compute" and first and not is_pause:
+        loses = evidence.percent(first.saving_ns)
+        return f"The GPU looks busy, but this program loses {loses} of its time because {because}."
+    idle = sum(row.ns for row in rows if row.state == "idle")
+    most = max((row.ns for row in rows if row.state == "idle"), default=0)
     is_main = (
-        not first or part == largest or first.finding.saving_ns >= SYNC_RECOVERY * evidence.losses[largest]
+        not first or first.saving_ns >= SYNC_RECOVERY * most or (part == largest and not evidence.loop.pauses)
     )
     reason = f"{'mainly' if is_main else 'in good part'} because {because}"
+    state = f"is idle {evidence.percent(idle)}"
     if part in ("transfer", "communication"):
-        state = f"computes only {percent(evidence.parts.get('compute', 0), total)}"
-    else:
-        state = f"is idle {percent(total - busy, total)}"
+        state = f"computes only {evidence.percent(evidence.parts.get('compute', 0))}"
     if not evidence.profiler_may_explain_idle:
         return f"The GPU {state} of the time, {reason}."
-    least = evidence.lightest.duration_ns
+    removed = evidence.duration_ns - evidence.lightest.duration_ns
+    least, as_recorded = max(idle - removed, 0) / (evidence.loop.ns - removed), evidence.loop.share(idle)
+    if least > as_recorded / 2:
+        doubt = (
+            f"The profiler may have made this up to {evidence.loop.ns / (evidence.loop.ns - removed):.1f} "
+            "times "
+            f"as slow, but without it the GPU is still idle {percent(least, 1)} or more."
+        )
+    else:
+        doubt = (
+            "But the profiler's own cost could be most of that idle time: without it, the GPU is idle "
+            f"between {percent(least, 1)} and {percent(as_recorded, 1)}."
+        )
     return (
-        f"Under the profiler the GPU {state} of the time, {reason}. But the profiler's own cost could be "
-        "most of that idle time: without it, the GPU is idle between "
-        f"{percent(max(least - busy, 0), least)} and {percent(total - busy, total)}. To settle it, give the "
-        "true step time with --step-time."
+        f"Under the profiler the GPU {state} of the time, {reason}. {doubt} To settle it, give the true "
+        "step time with --step-time."
     )
 
 
-def _at(finding: Finding | None) -> str:
-    if not finding or finding.id not in ("input", "host_code", "sync"):
+def _at(found: Ranked | None) -> str:
+    """Its place in a few words, if the fix is about that one place."""
+    if not found or not (found.candidate.id in ("input", "host_code", "sync") or found.candidate.pause):
         return ""
-    place = finding.place
+    place = found.where.place
     # A script's top level says nothing, nor does an optimizer's closure; the sentence names the loader.
-    names = (place.code, place.range, place.op, place.innermost if place.code else None)
-    telling = (
-        n
-        for n in names
-        if n and not n.endswith("<module>") and not n.startswith(("enumerate(", "Optimizer."))
+    code = None if place.function == TOP_LEVEL else place.code
+    innermost = place.innermost if place.code else None
+    names = (code, place.range, place.op, innermost)
+    name = next((each for each in names if each and not each.startswith(("enumerate(", "Optimizer."))), None)
+    if name is None or name.endswith(TOP_LEVEL):
+        return ""
+    return (
+        f" ({'in' if found.where.time.share_at_place >= WHOLE_SHARE else 'much of it in'} "
+        f"{brief(in_plain_words(name), 70)})"
     )
-    name = next(telling, None)
-    return f" (in {brief(in_plain_words(name), 70)})" if name else ""
-
-
-def _will_not_help(evidence: Evidence, label: str) -> list[str]:
-    if label in ("no_gpu_activity", "inconclusive", "warmup") or evidence.replay_is_rough:
-        return []
-
-    def at_most(share: float) -> str:
-        return f"at most {percent(max(share, 0.01), 1)}"
-
-    sentences = []
-    # The profiler makes any GPU look underused, so this must hold with as little host work as there may truly
-    # be.
-    faster_gpu = evidence.what_if["gpu_2x"].share
-    if evidence.profiler_may_explain_idle:
-        faster_gpu = 1
-    elif faster_gpu < NO_HELP_SHARE:
-        lightest = evidence.lightest
-        faster_gpu = lightest.saving(SCENARIOS["gpu_2x"].edit) / max(lightest.duration_ns, 1)
-    if faster_gpu < NO_HELP_SHARE and label == "gpu_bound":
-        sentences.append(f"The CPU is close behind: kernels twice as fast would gain {at_most(faster_gpu)}.")
-    elif faster_gpu < NO_HELP_SHARE:
-        sentences.append(
-            f"Kernels twice as fast would gain {at_most(faster_gpu)}, so TF32, mixed precision or a newer "
-            "GPU will not help."
-        )
-    faster_cpu, faster_input = (evidence.what_if[name] for name in ("host_2x", "no_input_wait"))
-    if faster_cpu.share < NO_HELP_SHARE:
-        sentences.append(
-            f"A CPU twice as fast would gain {at_most(faster_cpu.share)}, so more loader workers or faster "
-            "Python will not help."
-        )
-    # Unless the loader is in the trace, time spent in it would pass for other code.
-    elif evidence.spans.has("input") and not evidence.worthwhile(faster_input.saving_ns):
-        sentences.append(f"Faster data loading would gain {at_most(faster_input.share)}.")
-    return sentences

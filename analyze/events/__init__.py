@@ -31,7 +31,7 @@ class Events:
 
 def link(db: Database) -> Events:
     facts = dict(db.ask("events/valid.facts").fetchall())
-    labels.make(db, facts)
+    labels.make(db)
     db.run("events/work_names")
     db.ask("events/valid.prepare")
     if db.one("events/impossible.suspects"):

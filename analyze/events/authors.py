@@ -6,10 +6,9 @@ file was imported from off its path. Then a user's `datasets/coco.py` looks like
 
 import re
 from collections import defaultdict
-from typing import NamedTuple
 
 from whyidle.analyze.events import standard_library
-from whyidle.analyze.readers.whole_run import Modules
+from whyidle.analyze.frames import TOP_LEVEL, Frame
 
 USER, OURS, FRAMEWORK, LIBRARY = "user", "ours", "framework", "library"
 FOREIGN = "foreign"  # a library whose work is never the model's, whoever calls it
@@ -67,19 +66,14 @@ COMPILED_FILE = re.compile(r"(^|/)(torchinductor_[^/]*/\w\w/|\w\w/c[a-z0-9]{51}\
 MADE_BY_PYTHON = ("<frozen ", "<string>", "<__array_function__")
 
 
-class Frame(NamedTuple):
-    name: str
-    path: str  # with forward slashes, and from the folder that it was imported from, if that is known
-    function: str
-
-
-def find(frames: list[Frame], modules: Modules) -> list[str]:
-    """The author of each frame."""
+def find(frames: list[Frame], modules: dict[str, bool]) -> list[str]:
+    """The author of each frame. `modules` says of each root that a capture lists whether it is the user's."""
+    own = {root for root, is_own in modules.items() if is_own}
     functions: dict[str, set[str]] = defaultdict(set)
     for frame in frames:
         functions[frame.path].add(frame.function)
-    installed = {_root(frame.path) for frame in frames if INSTALLED.search(frame.name.replace("\\", "/"))}
-    installed = (installed | set(modules.installed)) - set(modules.own)
+    installed = {_root(frame.path) for frame in frames if INSTALLED.search(frame.file.replace("\\", "/"))}
+    installed = (installed | set(modules)) - own
     confirmed = {_root(path) for path in functions if _is_of_known_library(path)}
     standard = {_root(path) for path, seen in functions.items() if standard_library.has(path, seen)}
     standard -= _scripts(functions)
@@ -92,7 +86,7 @@ def find(frames: list[Frame], modules: Modules) -> list[str]:
         # A framework that was built from source is still the framework.
         if (root in confirmed and AUTHOR_OF[root] == FRAMEWORK) or COMPILED_FILE.search(path):
             return FRAMEWORK
-        if root in modules.own:
+        if root in own:
             return USER
         if path in bare_jax:
             return FRAMEWORK
@@ -118,7 +112,7 @@ def _scripts(functions: dict[str, set[str]]) -> set[str]:
     """A top level that runs with no import under way, and no `python -m`, is the main script's."""
     if any("_find_and_load" in seen or "_run_module_as_main" in seen for seen in functions.values()):
         return set()
-    return {path for path, seen in functions.items() if "<module>" in seen}
+    return {path for path, seen in functions.items() if TOP_LEVEL in seen}
 
 
 def _bare_jax_files(functions: dict[str, set[str]]) -> set[str]:

@@ -2,27 +2,32 @@
 -- Needs: label_of, labels, like_(); frames, for roles. Makes: package_path(), is_waiting(), the frames' labels.
 
 -- name: prepare
--- torch drops the site-packages folder from a frame's path; TensorFlow and old torch versions may keep it.
-CREATE MACRO package_path(name) AS
-    regexp_replace(replace(name, '\', '/'), '^.*/((site|dist)-packages|lib(64)?/python\d[\d.]*t?|Lib)/', '');
+-- The trace's frames, in parts. `waits` says that a call's own time is spent asleep, as it is in the standard
+-- library's locks, queues and sockets.
+CREATE TABLE frames (label_id INTEGER, path VARCHAR, function VARCHAR, waits BOOLEAN);
 
--- Whether a call's own time is spent asleep, as it is in the standard library's locks, queues and sockets.
-CREATE MACRO is_waiting(role, name) AS role IN ('sleep', 'wait')
-    OR like_(name, '^<built-in \w+ (recv|recv_into|accept|get of _queue)\b')
-    OR role = 'library' AND like_(package_path(name),
-        '^(threading|selectors|queue|socket|multiprocessing/connection)\.py\(\d+\): '
-        || '(wait|_wait_for_tstate_lock|join|select|get|accept|readinto|_recv)$');
+-- name: traced
+SELECT DISTINCT name FROM label_of WHERE is_frame ORDER BY name;
 
--- name: parts
--- Of `path(line): function`. A built-in function or a module call has no path.
-SELECT label_id, name, part.path, part.function FROM (
-    SELECT label_id, name, regexp_extract(package_path(name), '^(.*)\(-?\d+\): (.*)$', ['path', 'function']) AS part
-    FROM label_of WHERE is_frame
-);
+-- name: modules
+SELECT root, bool_or(is_own) FROM raw_modules GROUP BY root;
+
+-- name: label
+INSERT INTO labels BY NAME
+SELECT label_id, name, 'python' AS kind, role FROM label_of JOIN frame_roles USING (name) WHERE is_frame;
+
+INSERT INTO frames
+SELECT label_id, nullif(path, ''), nullif(function, ''), like_(name, '^<built-in \w+ (recv|recv_into|accept|get of _queue)\b')
+    OR role = 'library' AND path IN ('threading.py', 'selectors.py', 'queue.py', 'socket.py', 'multiprocessing/connection.py')
+        AND function IN ('wait', '_wait_for_tstate_lock', 'join', 'select', 'get', 'accept', 'readinto', '_recv')
+FROM label_of JOIN frame_roles USING (name) WHERE is_frame;
 
 -- name: roles
-INSERT INTO labels BY NAME
-SELECT label_id, name, 'python' AS kind, CASE
+SELECT name, role FROM frame_roles;
+
+-- name: give_roles
+CREATE OR REPLACE TABLE frame_roles AS
+SELECT name, path, function, CASE
     WHEN starts_with(name, 'nn.Module: ') THEN 'module'
     WHEN starts_with(name, '<built-in') THEN CASE
         WHEN builtin = '_cuda_init' THEN 'startup'
@@ -61,4 +66,4 @@ SELECT label_id, name, 'python' AS kind, CASE
     WHEN path = 'torch/distributed/distributed_c10d.py' THEN 'collective'
     WHEN path = 'torch/serialization.py' OR starts_with(path, 'torch/utils/tensorboard/') THEN 'foreign'
     ELSE author END AS role
-FROM (SELECT *, split_part(rtrim(name, '>'), ' ', 3) AS builtin FROM frames);
+FROM (SELECT *, split_part(rtrim(name, '>'), ' ', 3) AS builtin FROM parsed_frames);

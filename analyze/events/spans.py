@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from whyidle.analyze import frames
 from whyidle.analyze.events import intervals, order
 from whyidle.analyze.storage.arrays import Array
 from whyidle.analyze.storage.database import Database
@@ -21,6 +22,14 @@ class Label:
     name: str
     kind: str
     role: str
+
+    @property
+    def frame(self) -> frames.Frame | None:
+        return frames.parse(self.name) if self.kind == "python" else None
+
+    @property
+    def function(self) -> str | None:
+        return frame.function if (frame := self.frame) else None
 
 
 class Spans:

@@ -111,7 +111,9 @@ class Stacks:
 def _call(parent: Stack, label: Label, number: int) -> Stack:
     role, kind = label.role, label.kind
     author = parent.author
-    if kind == "python" and role not in ("builtin", "wait", "sleep", "io"):
+    # Our hooks call the framework on the program's behalf, but they ask about ranks only for themselves.
+    asks_for_us = author == "ours" and role == "collective"
+    if kind == "python" and role not in ("builtin", "wait", "sleep", "io") and not asks_for_us:
         if role in ("framework", "module", "torch_function", "collective"):
             author = "framework"
         elif role != "library" or author == "ours":  # a helper library works for whoever called it

@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from whyidle.analyze import results
 from whyidle.analyze.jobs.late import Lateness, Rank, find_late_ranks
 from whyidle.analyze.jobs.summary import Summary
 from whyidle.analyze.readers import capture
@@ -16,6 +17,23 @@ class Job:
     ranks: list[Rank]
     lateness: Lateness
     headline: str
+
+    def describe(self, world_size: int | None) -> results.Job:
+        late = self.lateness.causes
+        times = [
+            results.RankTimes(
+                rank=rank.row.rank or 0,
+                trace=rank.row.path,
+                verdict=rank.row.verdict or "",
+                step_ns=rank.step_ns,
+                collective_ns=rank.collective_ns,
+                waited_for=rank in late,
+                function=cause.name if (cause := late.get(rank)) and not cause.is_part else None,
+            )
+            for rank in self.ranks
+        ]
+        late_ranks = [each.rank for each in times if each.waited_for]
+        return results.Job(self.headline, world_size, late_ranks, self.lateness.delay_ns, times)
 
 
 def find_jobs(summaries: dict[Path, Summary]) -> list[Job]:

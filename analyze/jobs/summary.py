@@ -59,7 +59,7 @@ class Summary:
     row: Row
     parts: dict[str, int] = field(default_factory=dict)
     peer: Peer | None = None
-    program_parts: dict[str, int] = field(default_factory=dict)  # without the profiler, if that is known
+    program_parts: dict[str, int] = field(default_factory=dict)  # the report's breakdown
 
 
 def failure(path: str, cause: str) -> Summary:
@@ -92,7 +92,9 @@ def summarise(db: Database, report: Report) -> Summary:
         if report.findings:
             row.saving_ns, row.share = report.findings[0].saving_ns, report.findings[0].share
         if device and report.verdict.label != "inconclusive":
-            computing = program_parts["compute"] / max(sum(program_parts.values()), 1)
+            # A pause that runs the model is not known to be a waste.
+            computing = program_parts.get("compute", 0) / max(sum(program_parts.values()), 1)
+            computing += selection.share_in(report, "unprofiled")
             row.wasted_percent = round(100 * (1 - computing), 1)
     is_rank = report.rank is not None and (report.world_size or 1) > 1
     peer = _peer(db, report) if is_rank else None

@@ -8,12 +8,12 @@ from typing import Annotated, Any
 import msgspec
 
 from whyidle.analyze.errors import TraceError
-from whyidle.analyze.readers import whole_run
+from whyidle.analyze.readers import capture_v2, samples_file
 from whyidle.analyze.storage.database import Database
 from whyidle.analyze.wording import listing
 
 MANIFEST = "capture.json"
-VERSIONS = (1, 2)  # each is a superset of the one before
+VERSIONS = (1, 2, 3)
 
 Number = float | None
 Durations = list[Annotated[float, msgspec.Meta(ge=0, le=1e18)]]
@@ -24,7 +24,7 @@ class Thread(msgspec.Struct):
     cpu_percent: Number = None
 
 
-class Recording(msgspec.Struct):
+class Recording(capture_v2.Entry):
     file: str
     rank: int | None = None
     stacks: bool | None = None
@@ -32,9 +32,7 @@ class Recording(msgspec.Struct):
     unprofiled_step_ns: Durations | None = None
     profiled_step_ns: Durations | None = None
     threads: list[Thread] | None = None
-    run: whole_run.Run | None = None
-    lines: list[whole_run.Function] | None = None
-    modules: whole_run.Modules | None = None
+    samples: str | None = None
     machine: dict[str, Any] | None = None
 
 
@@ -92,9 +90,9 @@ def describe(db: Database, file: Path) -> None:
         _check_same_steps(db, capture)
     # Format 1 timed its steps after a first short profile, which leaves a process slower.
     db.fact("timed_before_profiling", "true" if capture.version > 1 else None)
-    for key in ("run", "lines", "modules"):
-        if known := getattr(recording, key):
-            db.fact(key, json.dumps(msgspec.to_builtins(known), ensure_ascii=False))
+    capture_v2.load(db, recording)
+    if recording.samples:
+        samples_file.load(db, folder / recording.samples, is_whole_run=recording.run is not None)
     db.fact("profiler.engine", capture.engine)
     db.fact("profiler.with_stack", "on" if recording.stacks else None)
     db.fact("capture.step_source", recording.step_source)
@@ -167,7 +165,8 @@ def _manifest(folder: Path) -> Capture:
         capture = msgspec.convert(document, Capture)
     except (ValueError, TypeError, KeyError, RecursionError) as error:
         raise TraceError(f"its {MANIFEST} is damaged ({error}). Name the trace file in it instead.") from None
-    if any(not (folder / r.file).resolve().is_relative_to(folder.resolve()) for r in capture.traces):
+    names = [name for recording in capture.traces for name in (recording.file, recording.samples) if name]
+    if any(not (folder / name).resolve().is_relative_to(folder.resolve()) for name in names):
         raise TraceError(f"its {MANIFEST} names a file outside the folder.")
     capture.traces.sort(key=lambda recording: recording.rank or 0)
     return capture

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from whyidle.analyze.attribution import Attribution
+from whyidle.analyze.host.stacks import Stacks
 from whyidle.analyze.replay import program, what_if
 from whyidle.analyze.replay.edit import Edit
 from whyidle.analyze.replay.engine import Replay
@@ -21,7 +22,12 @@ class Prediction:
 
 
 def predict(
-    graph: Graph, window: Window, attributed: Attribution, true_step: TrueStep | None, has_input: bool
+    graph: Graph,
+    window: Window,
+    attributed: Attribution,
+    true_step: TrueStep | None,
+    stacks: Stacks,
+    has_input: bool,
 ) -> Prediction:
     replay = Replay(graph)
     as_recorded = replay.run(Edit())
@@ -37,5 +43,6 @@ def predict(
     chosen = recorded
     if true_step and window.steps:
         chosen = program.without_profiler(recorded, true_step, window.steps) or recorded
-    rows = what_if.run(as_recorded, chosen, bool(window.steps), bool(attributed.devices), has_input)
+    sleeps = stacks.under(stacks.labelled(lambda label: label.role == "sleep"))
+    rows = what_if.run(as_recorded, chosen, bool(window.steps), bool(attributed.devices), has_input, sleeps)
     return Prediction(recorded, chosen, true_step, rows)

@@ -1,12 +1,15 @@
 """The six scenarios."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from whyidle.analyze.parts import CAUSES
 from whyidle.analyze.replay.edit import Edit
 from whyidle.analyze.replay.engine import Outcome
 from whyidle.analyze.replay.program import Program
 from whyidle.analyze.results import WhatIf
+from whyidle.analyze.storage.arrays import Array
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,7 @@ SCENARIOS = {
     ),
     "host_2x": Scenario(
         "CPU twice as fast",
-        "All CPU work takes half as long, data loading included.",
+        "All CPU work takes half as long, data loading included. A sleep stays as long.",
         Edit(host=dict.fromkeys(CAUSES, 0.5)),
     ),
     "gpu_2x": Scenario(
@@ -53,8 +56,9 @@ NEED_A_DEVICE = ("no_syncs", "cuda_graphs", "gpu_2x")
 
 
 def run(
-    as_recorded: Outcome, program: Program, has_steps: bool, has_device: bool, has_input: bool
+    as_recorded: Outcome, program: Program, has_steps: bool, has_device: bool, has_input: bool, sleeps: Array
 ) -> dict[str, WhatIf]:
+    """`sleeps` marks the stacks in which the host sleeps. The shares are left for the diagnosis to fill."""
     unchanged = program.replay.run(Edit()) if program.unprofiled else as_recorded
     rows = {}
     for name, scenario in SCENARIOS.items():
@@ -68,6 +72,9 @@ def run(
             assumes = (
                 "No change, but this trace marks no data loading: any that there is counts as other code."
             )
+        elif name == "host_2x" and sleeps.any():
+            as_before = np.where(sleeps, np.float32(2), np.float32(1))[program.replay.graph.host.stack]
+            outcome = program.replay.run(replace(scenario.edit, segments=as_before))
         else:
             outcome = program.replay.run(scenario.edit)
         saving = 0 if name == "as_recorded" else max(unchanged.duration_ns - outcome.duration_ns, 0)
@@ -78,6 +85,5 @@ def run(
             saving_ns=saving,
             title=scenario.title,
             assumes=assumes,
-            share=round(min(saving / max(program.duration_ns, 1), 1), 4),
         )
     return rows

@@ -4,14 +4,15 @@
 
 -- name: exactly_named
 -- A range, op or function, with or without a number.
-SELECT label_id FROM labels
-WHERE $name IN (name, regexp_replace(name, '[\s#_:-]*(\d+|\bN)$', ''), regexp_extract(name, '\): (.*)$', 1))
+SELECT label_id FROM labels LEFT JOIN frames USING (label_id)
+WHERE $name IN (name, regexp_replace(name, '[\s#_:-]*(\d+|\bN)$', ''), function)
     AND label_id IN (SELECT label_id FROM span_counts);
 
 -- name: names
 -- What a step may be called. A frame goes by its function's name.
-SELECT label_id, CASE WHEN kind = 'python' THEN regexp_replace(name, '^.*\): ', '') ELSE name END, kind = 'range'
-FROM labels WHERE kind IN ('range', 'op', 'python') AND label_id IN (SELECT label_id FROM span_counts);
+SELECT label_id, coalesce(function, name), kind = 'range'
+FROM labels LEFT JOIN frames USING (label_id)
+WHERE kind IN ('range', 'op', 'python') AND label_id IN (SELECT label_id FROM span_counts);
 
 -- name: marks
 -- A whyidle mark wins over the profiler's. With $label_ids, those are the marks.

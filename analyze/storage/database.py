@@ -1,9 +1,10 @@
 """A private DuckDB database with a scratch folder, within a limit on its memory."""
 
 import contextlib
+import json
 import os
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -114,6 +115,16 @@ class Database(Session):
         if len(next(iter(columns.values()))):
             with self.showing("incoming", columns):
                 self.connection.execute(f"INSERT INTO {table} BY NAME FROM incoming")
+
+    def insert(self, table: str, rows: Sequence[Sequence[object]]) -> None:
+        """Add rows of plain values, which may be None. DuckDB reads JSON far quicker than Python's lists."""
+        if rows:
+            cells = ", ".join(f"cells[{number}]" for number in range(1, len(rows[0]) + 1))
+            self.connection.execute(
+                f"INSERT INTO {table} SELECT {cells} "
+                """FROM (SELECT unnest(from_json(?, '[["VARCHAR"]]')) AS cells)""",
+                [text_of(json.dumps(rows, ensure_ascii=False))],
+            )
 
     def fact(self, key: str, value: object) -> None:
         if value is not None and value != "":

@@ -100,3 +100,46 @@ CREATE TABLE raw_syncs (
     record_correlation BIGINT,   -- of the call that recorded the event
     record_stream BIGINT         -- and on which stream
 );
+
+-- The tables below came with format 4. They hold what a capture knows beyond its trace. Their times count
+-- from the program's start, and leave out the time in which it stood still for the profiler.
+
+-- How the paths of the program's modules begin in a trace: `numpy/`, or `train.py`.
+CREATE TABLE raw_modules (root VARCHAR, is_own BOOLEAN);
+
+-- One row, if the capture timed the whole run. docs/capture-folder.md explains the columns.
+CREATE TABLE raw_run (
+    duration_ns BIGINT, complete BOOLEAN, steps BIGINT, step_source VARCHAR, profiler_ns BIGINT,
+    first_step_ns BIGINT, steps_per_group BIGINT, gpu_step_ns BIGINT, loader_workers BIGINT
+);
+
+-- Steps of like length from one group of consecutive steps. In a short run, each row is one step.
+CREATE TABLE raw_step_rows (step_row INTEGER, first_step BIGINT, steps BIGINT, ns BIGINT, profiled BOOLEAN);
+
+-- A capture of format 2 has no step rows. It stored the run's parts in their place.
+CREATE TABLE raw_run_parts (part_id INTEGER, part VARCHAR, kind VARCHAR, ns BIGINT, count BIGINT);
+
+-- The functions of the sampled stacks, named as in a trace, and the text of their lines.
+CREATE TABLE raw_functions (function_id INTEGER, name VARCHAR, class_name VARCHAR, cell VARCHAR);
+CREATE TABLE raw_source_lines (function_id INTEGER, line INTEGER, text VARCHAR);
+
+CREATE TABLE raw_stack_frames (
+    stack_id INTEGER, depth INTEGER, function_id INTEGER,
+    line INTEGER             -- the one that runs
+);
+
+-- A row for each distinct state of a thread in each sample.
+CREATE TABLE raw_stack_samples (
+    time_ns BIGINT,
+    ns BIGINT,               -- the time that the sample stands for
+    step_row INTEGER,        -- NULL before the first step's end, and after the last one's
+    part_id INTEGER,         -- in place of step_row, for a capture of format 2
+    stack_id INTEGER,
+    thread UBIGINT,
+    threads INTEGER,         -- how many were in just this state
+    makes_steps BOOLEAN,
+    computes BOOLEAN         -- it ran Python code, and was not inside a call that may wait
+);
+
+-- The stack at the end of a step.
+CREATE TABLE raw_loop (stack_id INTEGER);

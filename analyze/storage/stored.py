@@ -8,12 +8,23 @@ from whyidle.analyze.errors import TraceError
 from whyidle.analyze.storage.database import Database
 from whyidle.analyze.storage.session import literal
 
-VERSION = 3
+VERSION = 4
 # Each format added tables and changed none, so an older file is read with the newer tables left empty.
 ADDED_IN = {
     1: ("names", "spans", "activities", "devices", "threads", "samples", "facts", "warnings"),
     2: ("recording", "op_inputs", "inputs", "kernel_grids", "device_properties", "collectives"),
     3: ("syncs",),
+    4: (
+        "modules",
+        "run",
+        "step_rows",
+        "run_parts",
+        "functions",
+        "source_lines",
+        "stack_frames",
+        "stack_samples",
+        "loop",
+    ),
 }
 
 

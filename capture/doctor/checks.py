@@ -9,9 +9,12 @@ from typing import Any, Iterator
 from ..folder import smi
 from ..frameworks import FRAMEWORKS
 from ..frameworks.interface import Framework
-from ..frameworks.probe import LIMITED, MISSING, OK, Check, ask, is_older
 from ..launcher import nsys
+from . import for_jax, for_tensorflow, for_torch
+from .probe import LIMITED, MISSING, OK, Check, ask, is_older
 
+# Each has a `probe`, which runs alone in the program's Python, and a `check`, which explains its answer.
+DOCTORS = {"jax": for_jax, "torch": for_torch, "tensorflow": for_tensorflow}
 WSL = (
     "Under WSL2 a profiler may record launches but no kernels. Update the Windows driver, and allow "
     "access to the GPU performance counters in the NVIDIA Control Panel. For nsys, add the line "
@@ -36,7 +39,7 @@ def check_all(python: str, given_nsys: str | None) -> Iterator[Check]:
         )
     else:
         yield Check(OK, "Python", f"{facts['version']} at {python}")
-        answers = {name: ask(python, name, framework.probe) for name, framework in FRAMEWORKS.items()}
+        answers = {name: ask(python, name, DOCTORS[name].probe) for name in FRAMEWORKS}
         for name, answer in answers.items():
             yield check_framework(FRAMEWORKS[name], answer)
         if not facts["nvtx"] and not answers["torch"].get("cuda"):
@@ -63,7 +66,8 @@ def check_framework(framework: Framework, facts: dict[str, Any]) -> Check:
     if "error" in facts:
         remedy = "Mend or reinstall it in that interpreter."
         return Check(MISSING, framework.title, f"fails: {facts['error']}", remedy)
-    return framework.check(facts)
+    check: Check = DOCTORS[framework.name].check(facts)
+    return check
 
 
 def check_nsys(given: str | None) -> Check:

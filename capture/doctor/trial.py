@@ -12,9 +12,9 @@ from typing import Any, Callable, Iterable, Iterator, Mapping
 from ..folder.description import DESCRIPTION, claim
 from ..frameworks import FRAMEWORKS
 from ..frameworks.interface import Framework
-from ..frameworks.probe import FAILED, LIMITED, OK, Check
 from ..launcher import launch
 from ..options import Options
+from .probe import FAILED, LIMITED, OK, Check
 
 SUBJECT = "trial"
 GUILTY_FUNCTION = "fetch_batch"

@@ -10,25 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import CaptureError
-from ..messages import note, say
+from ..messages import Note, say
 from . import machine, sampled_trace
-from .files import START, WORK, write_json
+from .files import SAMPLES, START, WORK, write_json
+from .notes import in_words
 from .smi import Gpus
 
 DESCRIPTION = "capture.json"
-FORMAT, VERSION = "whyidle-capture", 2
+FORMAT, VERSION = "whyidle-capture", 3
 _TIERS = {None: 0, "time": 1, "module": 2}  # and 3 for the sources that show training
-_SHORT_PROGRAM = note(
-    "short_program",
-    "The program ended before its steps were timed and profiled. Let it run longer, or use --warmup 0.",
-)
-_SHORT_NO_STEPS = note(
-    "short_program", "The program ended soon, and made no steps. To profile it anyway, add --seconds 10."
-)
-_SAMPLED = note(
-    "sampled", "No profiler ran, so this trace has only Python stacks, sampled 50 times a second."
-)
-_NO_KERNELS = note("device_events_missing", "The program used a GPU, and its side was not recorded.")
 
 
 def claim(path: Path | None) -> Path:
@@ -62,6 +52,7 @@ class Folder:
         self.gpus = Gpus()
         self.machine = machine.host_facts()
         self.notes: list[dict[str, str]] = []
+        self._told: set[str] = set()
         self._statuses: dict[Path, dict[str, Any]] = {}
         self._versions: dict[Path, tuple[int, int, int]] = {}
         self._written: dict[str, Any] | None = None
@@ -73,7 +64,7 @@ class Folder:
                 stat = file.stat()
                 version = (stat.st_ino, stat.st_mtime_ns, stat.st_size)
                 if version != self._versions.get(file):
-                    self._statuses[file] = json.loads(file.read_bytes())
+                    self._statuses[file] = _with_notes_in_words(json.loads(file.read_bytes()))
                     self._versions[file] = version
         return list(self._statuses.values())
 
@@ -88,8 +79,15 @@ class Folder:
 
     def report_failure(self, message: str) -> None:
         """Tell the user now, and the capture's reader later."""
-        self.notes.append(note("capture_failed", message))
+        self.notes.append(in_words(Note("capture_failed", message)))
         say(message)
+
+    def tell_new_notes(self) -> None:
+        """A failure is told at once by whoever met it."""
+        for note in self.all_notes():
+            if note["message"] not in self._told and note["code"] != "capture_failed":
+                self._told.add(note["message"])
+                say(note["message"])
 
     def describe(self, nsys_trace: dict[str, Any] | None = None) -> bool:
         """Write capture.json if there is a trace. nsys makes one of all processes."""
@@ -108,41 +106,40 @@ class Folder:
         entry = {"rank": 0, "stacks": False, "step_source": "time", "threads": nsys_trace["threads"]}
         for first in (self._in_nsys_trace or self.statuses())[:1]:
             latest = next(status for status in self.all_statuses() if status["pid"] == first["pid"])
-            entry.update({**_entry(first), **latest.get("whole_run", {})})
+            entry.update({**_entry(first), **_whole_run(latest)})
         self._write("nsys", [{**entry, "file": nsys_trace["file"]}], self._in_nsys_trace)
         return True
 
     def describe_from_samples(self) -> bool:
         """For a program that ended with no trace: make one from the stacks that were sampled."""
-        statuses = [
-            status
-            for status in self.statuses()
-            if status.get("timeline") and sampled_trace.is_worth_writing(status["timeline"])
-        ]
-        if not statuses:
+        sampled = [status for status in self.statuses() if "samples_file" in status]
+        excerpts = [(status, sampled_trace.choose(self.path / status["samples_file"])) for status in sampled]
+        excerpts = [(status, excerpt) for status, excerpt in excerpts if excerpt.is_worth_writing()]
+        if not excerpts:
             return False
-        status = min(
-            statuses, key=lambda status: (status.get("rank") or 0, -len(status["timeline"]["samples"]))
-        )
-        steps = sampled_trace.write(self.path / sampled_trace.NAME, status["timeline"], status["pid"])
+        status, excerpt = min(excerpts, key=lambda pair: (pair[0].get("rank") or 0, -len(pair[1].samples)))
+        sampled_trace.write(self.path / sampled_trace.NAME, excerpt, status["pid"])
         entry = {
             **_entry(status),
             "file": sampled_trace.NAME,
             "sampled": True,
             "stacks": True,
-            "step_source": status["source"] if steps else "time",
+            "step_source": status["source"] if excerpt.steps else "time",
             "unprofiled_step_ns": [],
             "profiled_step_ns": [],
             "machine": status.get("machine", {}),
         }
         if not status["notes"]:  # else they say why
-            self.notes.append(status.get("unrecorded_note") or (_SHORT_PROGRAM if steps else _SHORT_NO_STEPS))
-        self.notes += [_SAMPLED, *([_NO_KERNELS] if status.get("gpus") else [])]
+            short = Note("short_program" if excerpt.steps else "short_program.no_steps")
+            self.notes.append(status.get("unrecorded_note") or in_words(short))
+        self.notes.append(in_words(Note("sampled")))
+        if status.get("gpus"):
+            self.notes.append(in_words(Note("device_events_missing")))
         self._write("samples", [entry], [status])
         return True
 
     def _write(self, engine: str, traces: list[dict[str, Any]], statuses: list[dict[str, Any]]) -> None:
-        notes = self.all_notes() + [known for status in statuses for known in status.get("trace_notes", [])]
+        notes = self.all_notes() + [known for status in statuses for known in status["trace_notes"]]
         in_use = {uuid for status in statuses for uuid in status.get("gpus", [])}
         description = {
             "format": FORMAT,
@@ -159,20 +156,34 @@ class Folder:
             self._written = description
 
     def close(self) -> None:
-        """Leave the description and the traces that it names."""
-        kept = {trace["file"] for trace in self._written["traces"]} if self._written else set()
-        unwanted = {status.get("trace", {}).get("file", START) for status in self.all_statuses()} - kept
-        for name in {START, *unwanted}:
+        """Leave the description and the files that it names."""
+        traces = {status["trace"].get("file", START) for status in self.all_statuses() if "trace" in status}
+        shutil.rmtree(self.work, ignore_errors=True)  # from here on, no process can add a file
+        samples = {file.name for file in self.path.glob(SAMPLES.format("*"))}
+        entries = self._written["traces"] if self._written else []
+        kept = {entry.get(key) for entry in entries for key in ("file", "samples")}
+        for name in {START, *traces, *samples} - kept:
             with contextlib.suppress(OSError):
                 (self.path / name).unlink()
-        shutil.rmtree(self.work, ignore_errors=True)
 
 
 def _tier(status: dict[str, Any]) -> int:
     return _TIERS.get(status.get("source"), len(_TIERS))
 
 
+def _with_notes_in_words(status: dict[str, Any]) -> dict[str, Any]:
+    for key in ("notes", "trace_notes"):
+        status[key] = [in_words(note) for note in status.get(key, [])]
+    if status.get("unrecorded_note"):
+        status["unrecorded_note"] = in_words(status["unrecorded_note"])
+    return status
+
+
+def _whole_run(status: dict[str, Any]) -> dict[str, Any]:
+    return {**status.get("whole_run", {}), "samples": status.get("samples_file")}
+
+
 def _entry(status: dict[str, Any]) -> dict[str, Any]:
     """A process's entry in `traces`."""
-    entry = {**status.get("trace", {}), **status.get("whole_run", {})}
+    entry = {**status.get("trace", {}), **_whole_run(status)}
     return {**entry, "rank": entry.get("rank") or status.get("rank") or 0}

@@ -15,6 +15,7 @@ STOP = "stop"  # one in the work folder asks each process to end itself
 STEPPING = "stepping"  # and this one says that some process has found steps
 ENTERED = "entered"  # that some Python process has loaded our code
 WRITE_FAILED = "write-failed-"  # and the error's number: a full disk may still take an empty file
+SAMPLES = "run-{}.samples.gz"  # in the capture folder, with the id of a process
 TRIES, BETWEEN_TRIES = 50, 0.02
 
 

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import gzip
+import json
 import os
 import threading
 from pathlib import Path
 from typing import Any
 
-from ..messages import say_from_program
-from .files import WORK, WRITE_FAILED, leave_mark, replace, write_json
+from ..messages import Note, say_from_program
+from .files import SAMPLES, WORK, WRITE_FAILED, leave_mark, replace, write_json
 
 
 def cannot_write(folder: Path, cause: str | None) -> str:
@@ -26,16 +28,25 @@ class Status:
         self._lock = threading.RLock()
         self._closed = self._has_failed = False
 
-    def update(self, **fields: Any) -> None:
+    def update(self, samples: dict[str, Any] | None = None, **fields: Any) -> None:
+        """`samples` go to a file of their own, as they are large and change less often."""
         with self._lock:
             if not self._closed:
                 self.fields = {**self.fields, **fields}
                 try:
+                    if samples is not None:
+                        self._write_samples(samples)
                     write_json(self._file, self.fields)
                 except FileNotFoundError:
                     pass  # a process may outlive its launcher, and with it the work folder
                 except OSError as error:  # the next one may get through
                     self._report_failed_write(error)
+
+    def _write_samples(self, samples: dict[str, Any]) -> None:
+        file = self._file.with_name(SAMPLES.format(self.id))
+        file.write_bytes(gzip.compress(json.dumps(samples, separators=(",", ":")).encode(), compresslevel=1))
+        self.move_into_capture(file)
+        self.fields["samples_file"] = file.name
 
     def _report_failed_write(self, error: OSError) -> None:
         if not self._has_failed:
@@ -43,7 +54,7 @@ class Status:
             leave_mark(self.folder, f"{WRITE_FAILED}{error.errno}")
             say_from_program(f"{cannot_write(self.folder, error.strerror)} The program goes on.")
 
-    def add_note(self, note: dict[str, str]) -> None:
+    def add_note(self, note: Note) -> None:
         self.update(notes=[*self.fields["notes"], note])
 
     def close(self, **fields: Any) -> None:
@@ -55,7 +66,7 @@ class Status:
     def take_back(self) -> None:
         """If it has said anything: this process does not count."""
         if self._file.exists():
-            self.update(source=None, stage="aside", done=False, timeline=None, withdrawn=True)
+            self.update(source=None, stage="aside", done=False, withdrawn=True)
 
     def move_into_capture(self, file: Path) -> None:
         replace(file, self.folder / file.name)

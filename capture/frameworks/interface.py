@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import Any, Callable, ContextManager, Hashable, Mapping, NamedTuple, Protocol
 
-from .probe import Check
+from ..messages import Note
 
 End = Callable[[], Any]  # closes a range
 
@@ -83,7 +83,7 @@ class Profiler:
     def facts(self) -> dict[str, Any]:
         return {}
 
-    def notes(self) -> list[dict[str, str]]:
+    def notes(self) -> list[Note]:
         return []
 
 
@@ -126,6 +126,4 @@ class Framework(NamedTuple):
     hooks: Mapping[str, Callable[[Any, Listener], None]]  # by module: what to run once that is imported
     listens: Callable[[], bool]  # whether its profiler is recording, whoever started it
     begin_range: Callable[[str], End]
-    probe: Callable[[], dict[str, Any]]  # runs alone in the program's Python, so it does its own imports
-    check: Callable[[dict[str, Any]], Check]  # what the probe's answer means
     is_in_use: Callable[[], bool] = lambda: True  # False if it may have been imported only in passing

@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 from typing import Callable
 
-from ..messages import note
+from ..messages import Note
 from .frames import Frames
 from .interface import End, Profiler
 
@@ -16,13 +16,6 @@ _GRAPHS_AS_USUAL = re.compile(
     r"--xla_enable_command_buffers_during_profiling(=(true|1))?(\s|$)"
     r"|--xla_gpu_enable_command_buffer=(''|\"\")?(\s|$)",
     re.IGNORECASE,
-)
-GRAPHS_OFF = note(
-    "cuda_graphs_off",
-    "XLA turns its CUDA graphs off while it is profiled. So in compiled code the trace can show a launch "
-    "for each kernel, and gaps between them, that the program does not have without the profiler. "
-    "XLA_FLAGS=--xla_enable_command_buffers_during_profiling=true keeps the graphs on, but XLA calls that "
-    "experimental: profiling them has corrupted memory.",
 )
 
 
@@ -69,6 +62,6 @@ class XPlaneProfiler(Profiler):
     def sees_all_threads(self) -> bool:
         return True
 
-    def notes(self) -> list[dict[str, str]]:
+    def notes(self) -> list[Note]:
         loses_graphs = self.has_gpu() and not _GRAPHS_AS_USUAL.search(os.environ.get("XLA_FLAGS", ""))
-        return [GRAPHS_OFF] if loses_graphs else []
+        return [Note("cuda_graphs_off")] if loses_graphs else []

@@ -13,8 +13,9 @@ from ..frameworks import FRAMEWORKS, OTHER_GPU_LIBRARIES, likeliest
 from ..frameworks.interface import Profiler
 from ..frameworks.torch.ranges import compiling
 from ..marking import marks
+from ..messages import Note
 from ..options import VARIABLE, Options
-from . import caveats, exits, forks, guard, other_tools
+from . import exits, forks, guard, other_tools
 from .lead import SOURCES
 from .nsys_profiler import NsysProfiler
 from .observer import Observer
@@ -73,7 +74,7 @@ class Agent:
         self.observer.guarded(self.observer.recorder.make_room, why)
 
     def give_way(self) -> None:
-        self.observer.stand_aside(caveats.OWN_PROFILER)
+        self.observer.stand_aside(Note("own_profiler"))
 
     def patch(self, owner: Any, name: str, replacement: Any, source: str | None = None) -> None:
         if not self.observer.has_ended() and source not in self.observer.lead.overruled():
@@ -113,7 +114,7 @@ class Agent:
         name = module.__name__
 
         def go_on_without(error: BaseException) -> None:
-            self.observer.tell(caveats.no_hooks(name, error))
+            self.observer.status.add_note(Note("no_hooks", f"{name} ({type(error).__name__}: {error})"))
 
         guard.attempt(lambda: self._hook(module), go_on_without)
         if name in FRAMEWORKS:

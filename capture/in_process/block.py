@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 from typing import Callable, Iterator
 
+from .. import owners
 from ..errors import CaptureError
 from ..folder.description import Folder, claim
 from ..folder.smi import Gpus
@@ -18,11 +19,10 @@ from ..frameworks import FRAMEWORKS, likeliest
 from ..frameworks.interface import Profiler
 from ..functions import callers
 from ..marking import marks, nvtx
-from ..messages import command_line, say
-from . import agent, caveats, exits, signals
+from ..messages import Note, command_line, say
+from . import agent, exits, signals
 from .guard import Guard
 from .nsys_profiler import NsysProfiler
-from .observer import describe_run
 from .tracer import Tracer
 from .watcher import Watcher
 from .whole_run.run import Run
@@ -83,10 +83,9 @@ class _Block:
         self._status, self._gpus, self._source = status, gpus, source
         self._sample_gpus_at = time.monotonic() + SAMPLE_GPUS_EVERY
         self._run = Run(time.perf_counter_ns)
-        self._run.loop = callers()
         self._tracer = Tracer(lambda: profiler, status, self._run, stacks)
         self._thread = threading.get_ident()
-        self._notes: list[dict[str, str]] = []
+        self._notes: list[Note] = []
         self._guard = Guard(self._report_fault)
 
     @contextlib.contextmanager
@@ -131,13 +130,12 @@ class _Block:
             self._sample_gpus_at = time.monotonic() + SAMPLE_GPUS_EVERY
 
     def _add_sample(self, samples: list[ThreadSample]) -> None:
-        own = [sample.stack for sample in samples if sample.ident == self._thread]
-        self._run.add_sample(own, [sample.stack for sample in samples])
+        self._run.add_sample(samples)
         packages = self._tracer.profiler.packages
         for sample in samples:
             runs_model = any(f.name == "forward" and f.is_in(packages) for f, _ in sample.stack)
             if runs_model and sample.ident != self._thread:
-                self._notes = [caveats.BLOCK_THREAD]
+                self._notes = [Note("threads_not_recorded.block")]
 
     def _mark(self) -> None:
         if threading.get_ident() == self._thread and self._tracer.profiler.is_safe_here():
@@ -147,9 +145,11 @@ class _Block:
 
     def _save(self) -> None:
         self._tracer.save(self._notes)
-        described = describe_run(self._run, True, self._source)
-        del described["run"]  # a block is no whole run, and all its steps are profiled
-        self._status.close(whole_run=described, stage="done", done=True, watched=True)
+        # A block is no whole run, so its entry has no `run`. Its samples still give the lines that ran.
+        samples = self._run.describe(True, self._source)
+        self._status.close(
+            samples=samples, whole_run=owners.describe(), stage="done", done=True, watched=True
+        )
 
     def _report_fault(self, error: BaseException) -> None:
         """The block's own result, or its own error, matters more."""

@@ -9,12 +9,7 @@ from typing import Any
 from ..frameworks.frames import Frames
 from ..frameworks.interface import Profiler
 from ..marking import nvtx
-from ..messages import note
-
-NO_NVTX = (
-    "The program's Python has neither the nvtx package nor a CUDA build of torch, so the trace has no steps, "
-    "ranges or Python frames. Run `pip install nvtx` there."
-)
+from ..messages import Note
 
 
 class NsysProfiler(Profiler):
@@ -71,5 +66,5 @@ class NsysProfiler(Profiler):
     def facts(self) -> dict[str, Any]:
         return self._framework.facts()
 
-    def notes(self) -> list[dict[str, str]]:
-        return [] if nvtx.calls() else [note("no_nvtx", NO_NVTX)]
+    def notes(self) -> list[Note]:
+        return [] if nvtx.calls() else [Note("no_nvtx")]

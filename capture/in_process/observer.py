@@ -15,9 +15,9 @@ from ..folder.files import START, STEPPING, STOP, WORK, leave_mark
 from ..folder.status import Status, cannot_write
 from ..frameworks.interface import Profiler
 from ..functions import callers, is_importing
-from ..messages import note, say_from_program
+from ..messages import Note, say_from_program
 from ..options import Options
-from . import caveats, exits, other_tools, signals
+from . import exits, other_tools, signals
 from .guard import Guard
 from .lead import Lead
 from .recorder import Recorder, State, Step
@@ -26,16 +26,11 @@ from .turns import Turns
 from .watcher import Watcher
 from .whole_run.pace import SECOND
 from .whole_run.run import Run
-from .whole_run.sampler import ThreadSample, working_stacks
+from .whole_run.sampler import ThreadSample
 
 PUBLISH_EVERY = 1.0  # seconds
 PUBLISH_COST = 0.003  # of the program's time, at most
 LOOK_FOR_FILES_EVERY = 0.2
-
-
-def describe_run(run: Run, complete: bool, with_text: bool) -> dict[str, Any]:
-    """What a trace's entry in capture.json says of the whole run."""
-    return {**run.describe(complete, with_text), **owners.describe()}
 
 
 class Observer:
@@ -92,21 +87,16 @@ class Observer:
         self.run.pace.set_workers(workers)
         self.recorder.loader_started(workers, prefetched)
 
-    def tell(self, caveat: dict[str, str]) -> None:
-        """The user now, and the capture's reader later."""
-        self.status.add_note(caveat)
-        say_from_program(caveat["message"])
-
     def take_turn(self) -> None:
         if not self._ended and self.tracer.profiler.is_safe_here():
             self.guarded(lambda: self.recorder.take_turn(self.run.is_paused()))
 
-    def stand_aside(self, why: dict[str, str]) -> None:
+    def stand_aside(self, why: Note) -> None:
         """Record no more, and keep what there is. The run is still timed."""
 
         def stop() -> None:
             if self.recorder.state not in (State.DONE, State.ASIDE):
-                self.tell(why)
+                self.status.add_note(why)
             self.recorder.stop()
 
         self.guarded(stop)
@@ -140,7 +130,7 @@ class Observer:
             self.watch()
             leave_mark(self._folder, STEPPING)
             self.framework, self._first_step = framework, self.run.now()
-            self.run.restart(serves=source == "module")
+            self.run.restart()
             self._on_change()
         length, paused = self.run.end_step(callers)
         if not self.recorder.is_final():
@@ -160,11 +150,12 @@ class Observer:
     # On the watcher's thread.
 
     def _on_sample(self, samples: list[ThreadSample]) -> None:
-        if self.recorder.state is not State.ASIDE and any(
-            other_tools.is_in_debugger(sample.stack) for sample in samples
-        ):
-            self._stand_aside_for_debugger()
-        if self.guarded(self._add_sample, samples, self.run.own_time()) or exits.awaits_main_thread():
+        is_debugged = any(other_tools.is_in_debugger(sample.stack) for sample in samples)
+        # A running profiler is left to end its steps: stopping it would lead the debugger through our code.
+        if is_debugged and self.recorder.state is not State.ASIDE and not self.tracer.is_running():
+            self.stand_aside(Note("debugger"))
+        wants_turn = self.guarded(self._add_sample, samples, self.run.own_ns) and not is_debugged
+        if wants_turn or exits.awaits_main_thread():
             self._turns.ask(samples, self.tracer.profiler, self.tracer.works_from_any_thread())
         else:
             self._turns.none_wanted()
@@ -173,20 +164,12 @@ class Observer:
             self.status.update(**news)
         self._stop_if_asked()
 
-    def _stand_aside_for_debugger(self) -> None:
-        # A running profiler is left to end its steps: stopping it would lead the debugger through our code.
-        if not self.tracer.is_running():
-            self.stand_aside(caveats.DEBUGGER)
-
     def _add_sample(self, samples: list[ThreadSample], own_time: int) -> bool:
         """Returns whether the recorder wants a turn."""
-        if own_time != self.run.own_time():  # the sample saw us at work, and not the program
+        if own_time != self.run.own_ns:  # the sample saw us at work, and not the program
             return False
-        working = working_stacks(samples, self.run.loop)
-        self.run.add_sample(working, [sample.stack for sample in samples])
-        if any(other_tools.is_in_debugger(stack) for stack in working):
-            return False
-        if not self.tracer.is_running() and any(map(is_importing, working)):
+        self.run.add_sample(samples)
+        if not self.tracer.is_running() and any(is_importing(sample.stack) for sample in samples):
             self.recorder.still_starting()
             return False
         return self.recorder.wants_turn(self.run.is_paused()) and not self._is_helper()
@@ -220,18 +203,19 @@ class Observer:
             "watched": watched or self._options.seconds is not None,
         }
 
-    def _why_unrecorded(self) -> dict[str, str] | None:
+    def _why_unrecorded(self) -> Note | None:
         """What keeps the profiler from running, other than the program's shortness."""
         if self.recorder.waits_for_gpu():
-            return caveats.GPU_NOT_STARTED
-        return None if self.tracer.can_record() or not self._ended else caveats.NEEDS_NSYS
+            return Note("gpu_not_started")
+        return None if self.tracer.can_record() or not self._ended else Note("needs_nsys")
 
     def _describe(self, complete: bool) -> dict[str, Any]:
-        news: dict[str, Any] = {"whole_run": describe_run(self.run, complete, self._options.source)}
-        news["whole_run"]["run"]["step_source"] = self.lead.source
-        if "trace" not in self.status.fields:
-            news.update(timeline=self.run.timeline.describe(), gpus=cuda.gpus_in_use())
-        return news
+        source = {"step_source": self.lead.source}
+        return {
+            "whole_run": {"run": {**self.run.summary(complete), **source}, **owners.describe()},
+            "samples": {**self.run.describe(complete, self._options.source), **source},
+            **({} if "trace" in self.status.fields else {"gpus": cuda.gpus_in_use()}),
+        }
 
     def _stop_if_asked(self) -> None:
         """Windows cannot send a process SIGTERM, so there the launcher asks us to."""
@@ -280,7 +264,9 @@ class Observer:
         cause = f"{type(error).__name__}: {error}"
         if isinstance(error, OSError) and error.errno:
             cause = cannot_write(self._folder, error.strerror)
-        self.tell(note("capture_failed", f"Recording failed, and the program went on without it: {cause}"))
+        message = f"Recording failed, and the program went on without it: {cause}"
+        say_from_program(message)  # the launcher tells the other notes, but our status may not reach it now
+        self.status.add_note(Note("capture_failed", message))
         self.status.close(stage=State.ASIDE.value, done=True, watched=True)
 
     def fail(self, error: BaseException) -> None:

@@ -12,8 +12,8 @@ from __future__ import annotations
 import enum
 from typing import Callable, Hashable, NamedTuple
 
+from ..messages import Note
 from ..options import Options
-from . import caveats
 from .gpu_gate import GpuGate
 from .ranks import Plan, meeting_step
 from .stopwatch import Stopwatch
@@ -226,7 +226,7 @@ class Recorder:
             if self._has_enough_steps():
                 self._save()
             elif limit := self._tracer.limit_reached():
-                self._save(caveats.cut_short(limit))
+                self._save(Note("cut_short", limit))
             else:
                 self._tracer.begin_step()
 
@@ -334,9 +334,9 @@ class Recorder:
         if self.state is State.PRIMING:
             self._cut(steps=0)
         elif self._has_something():
-            self._save(caveats.cut_short(limit))
+            self._save(Note("cut_short", limit))
         else:
-            self._save(caveats.partial_step(limit))
+            self._save(Note("partial_step", limit))
 
     def forgo_window(self) -> None:
         self._tracer.discard()
@@ -348,7 +348,7 @@ class Recorder:
         if not self._tracer.is_within_reach():
             return
         if self.state is State.WINDOW:
-            self._save(caveats.cut_short(why))
+            self._save(Note("cut_short", why))
         elif self.state in _PROFILING_STEPS and self._retries < MOST_RETRIES:
             self._cut(steps=self._count)
         elif self.state in _PROFILING_STEPS:  # it keeps doing that
@@ -365,11 +365,11 @@ class Recorder:
     def _has_something(self) -> bool:
         return self.state is State.WINDOW or (self.state is State.RECORDING and self._count > 0)
 
-    def _save(self, *notes: dict[str, str]) -> None:
+    def _save(self, *notes: Note) -> None:
         if self.state is State.WINDOW and self._options.seconds is None:
-            notes += (caveats.NO_STEPS,)
+            notes += (Note("no_steps"),)
         if self.state is State.RECORDING and self._had_pause:
-            notes += (caveats.PAUSE_RECORDED,)
+            notes += (Note("pause_recorded"),)
         self._tracer.save(list(notes))
         self._enter(State.DONE)
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from typing import Callable
 
-from .whole_run.lengths import Lengths
 from .whole_run.pace import SECOND, Pace
 
 ROUND_STEPS, ROUND_TIME = 5, SECOND // 4  # the least of each
@@ -13,7 +13,7 @@ LONG_ENOUGH = 2 * SECOND  # steady or not
 TOO_LONG = 10 * SECOND  # even for a whole round
 RANK_STEPS = 20
 GPU_SETS_PACE = 0.1  # if it is behind by this much of a round
-MOST_KEPT = 200
+MOST_KEPT = 200  # of more steps, we keep the means of several
 
 
 class Stopwatch:
@@ -41,7 +41,7 @@ class Stopwatch:
         if self._tail is None:
             self._tail = self._wait_for_gpu()
             if self._tail > length:  # for now; at least the waits in the first round are not called pauses
-                self._pace.set_gpu_step(length + self._tail)
+                self._pace.gpu_step = length + self._tail
             return False
         if self._round is None:
             self._round, self._round_time = [], 0
@@ -65,7 +65,7 @@ class Stopwatch:
         mean = total // len(lengths)
         # A host that waits only now and then may have nothing left to wait for here; its tail shows it.
         behind = backlog > GPU_SETS_PACE * total or (self._tail or 0) > mean / 2
-        self._pace.set_gpu_step(mean if behind else 0)
+        self._pace.gpu_step = mean if behind else 0
         self._rounds.append([length + backlog // len(lengths) for length in lengths])
         self._round, self._spent = None, self._spent + total
 
@@ -77,11 +77,7 @@ class Stopwatch:
             counted = self._rounds[1:] or self._rounds  # the first may still have been warming up
         else:
             return False
-        kept = Lengths(MOST_KEPT)
-        for lengths in counted:
-            for length in lengths:
-                kept.add(length)
-        self.steps = kept.means()
-        if kept.steps_per_entry > 1:
-            del self.steps[-1]  # it stands for fewer steps than the others
+        steps = [length for lengths in counted for length in lengths]
+        size = math.ceil(len(steps) / MOST_KEPT)
+        self.steps = [sum(steps[end - size : end]) // size for end in range(size, len(steps) + 1, size)]
         return True

@@ -19,7 +19,8 @@ from ..folder.status import Status
 from ..frameworks.frames import is_our_hook
 from ..frameworks.interface import End, Profiler
 from ..marking import ranges
-from . import caveats, exits, forks, other_tools, signals
+from ..messages import Note
+from . import exits, forks, other_tools, signals
 from .ranks import Plan, Ranks
 from .whole_run.run import Run
 
@@ -37,7 +38,6 @@ class _Recording:
         self.profiler, self.source, self.stacks, self.all_threads = profiler, source, stacks, all_threads
         self.scratch = Path(tempfile.mkdtemp(dir=work))
         self.thread = threading.get_native_id()
-        self.notes: list[dict[str, str]] = []
         self.steps: dict[str, int] = {}
         self.open_step: tuple[str, int, End] | None = None
         self.limit: str | None = None
@@ -127,15 +127,13 @@ class Tracer:
             stacks = self._stacks and not other_tools.has_python_profiler()
             all_threads = wanted and profiler.sees_all_threads()
             recording = _Recording(profiler, source, stacks, all_threads, self._status.folder / WORK)
-            if stacks != self._stacks:
-                recording.notes.append(caveats.PYTHON_PROFILER)
             with signals.kept_from_new_threads():
                 profiler.prepare(stacks, recording.all_threads, recording.scratch)
             if not self._has_profiled:
                 forks.around_each_fork(after_in_child=self._after_fork)
             self._recording, self._has_profiled = recording, True
             exits.profiler_started(thread_too=not recording.all_threads)
-        self._run.profiler_started()
+        self._run.set_profiling(True)
 
     def _after_fork(self) -> None:
         """A child inherits a running profiler, and can do nothing with it."""
@@ -187,7 +185,7 @@ class Tracer:
                 self._stop(recording)
                 shutil.rmtree(recording.scratch, ignore_errors=True)
 
-    def save(self, notes: list[dict[str, str]]) -> None:
+    def save(self, notes: list[Note]) -> None:
         recording = self._recording
         assert recording is not None
         self.wait_for_gpu()  # kernels that have not run yet would be missing
@@ -196,7 +194,7 @@ class Tracer:
         finally:  # if it has filled the disk, the program needs that room back
             shutil.rmtree(recording.scratch, ignore_errors=True)
 
-    def _save(self, recording: _Recording, notes: list[dict[str, str]]) -> None:
+    def _save(self, recording: _Recording, notes: list[Note]) -> None:
         with self._run.for_profiler():
             trace = self._describe(recording)
             self._status.update(stage="saving", span=[recording.began_at, time.time()])
@@ -215,7 +213,6 @@ class Tracer:
                 trace_notes=notes + self._notes(recording),
                 step_names=list(recording.steps),
                 gpus=cuda.gpus_in_use(),
-                timeline=None,
             )
             if earlier and earlier != trace.get("file"):
                 with contextlib.suppress(OSError):
@@ -239,24 +236,23 @@ class Tracer:
             "machine": {**machine.process_facts(), **profiler.facts()},
         }
 
-    def _notes(self, recording: _Recording) -> list[dict[str, str]]:
-        notes = recording.notes + recording.profiler.notes()
+    def _notes(self, recording: _Recording) -> list[Note]:
+        notes = recording.profiler.notes()
         if self._timed_after_profiler:
-            notes.append(caveats.NOT_TIMED)
-        if recording.stacks and other_tools.has_python_profiler():
-            notes.append(caveats.PYTHON_PROFILER)
+            notes.append(Note("not_timed"))
+        if self._stacks and (not recording.stacks or other_tools.has_python_profiler()):
+            notes.append(Note("python_profiler"))
         elsewhere = self._step_thread not in (None, recording.thread) or self._steps_change_thread
         unknown = recording.source == "time" and threading.active_count() > 1
         if not recording.all_threads and (elsewhere or unknown):
-            notes.append(caveats.ONE_THREAD)
+            notes.append(Note("threads_not_recorded"))
         return notes
 
     def _stop(self, recording: _Recording) -> str | None:
         """Returns the name of the step that was left unfinished."""
         self._recording = None
         exits.profiler_stopped()
-        true = self._true_steps
-        self._run.profiler_stopped(sum(true) // len(true) if true else None)
+        self._run.set_profiling(False)
         unfinished = None
         if recording.open_step is not None:
             unfinished, _, end = recording.open_step

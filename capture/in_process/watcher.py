@@ -13,6 +13,7 @@ from .whole_run.sampler import Sampler, ThreadSample
 
 SHORTEST_INTERVAL, LONGEST_INTERVAL = 0.02, 0.1  # seconds; it grows with the run, which has more to sample
 SAMPLES_BEFORE_SLOWING = 3000
+INTERVAL_FOR_A_FRAME = 40e-6  # so that reading hundreds of threads takes no more of the program's time
 _GOLDEN = 0.6180339887  # spreads the intervals evenly, so that they cannot fall in step with a loop
 
 
@@ -54,13 +55,14 @@ class Watcher:
             in_one_go([collector.resume()])
 
     def _watch(self) -> None:
-        began, spread = time.monotonic(), 0.0
+        began, spread, frames = time.monotonic(), 0.0, 0
         while not self._stopped:
             if sys.getprofile() is not None:
                 sys.setprofile(None)  # torch's tracer enters every thread, and ours would only fill the trace
             interval = (time.monotonic() - began) / SAMPLES_BEFORE_SLOWING
-            interval = min(max(interval, SHORTEST_INTERVAL), LONGEST_INTERVAL)
+            interval = max(min(interval, LONGEST_INTERVAL), SHORTEST_INTERVAL, frames * INTERVAL_FOR_A_FRAME)
             spread = (spread + _GOLDEN) % 1
             samples = self._sampler.sample_after(interval * (0.5 + spread))
+            frames = sum(len(sample.stack) for sample in samples)
             if not self._stopped:
                 self._on_sample(samples)

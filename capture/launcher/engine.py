@@ -7,9 +7,9 @@ import re
 from pathlib import Path
 from typing import Sequence
 
-from ..frameworks import FRAMEWORKS, OTHER_GPU_LIBRARIES, probe
-from ..frameworks.torch import TORCH
-from ..frameworks.torch.profiler import NO_CUPTI
+from ..doctor import for_torch, probe
+from ..folder.notes import TEXTS
+from ..frameworks import FRAMEWORKS, OTHER_GPU_LIBRARIES
 from ..messages import say
 from ..options import Options
 from . import nsys
@@ -29,12 +29,12 @@ def choose_engine(command: Sequence[str], options: Options, windows: bool = WIND
             return "nsys"
         say(f"the program uses {library}, whose GPU work only `--engine nsys` can record. {nsys.WHERE}")
     python = interpreter(command) if windows and options.engine in (None, "torch") else None
-    torch = probe.ask(python, TORCH.name, TORCH.probe) if python else {}
+    torch = probe.ask(python, "torch", for_torch.probe) if python else {}
     if torch.get("gpu") and not torch.get("cupti"):
         if options.engine is None and nsys.find(options.nsys):
             say("this build of torch cannot record GPU kernels, so Nsight Systems will.")
             return "nsys"
-        say(f"{NO_CUPTI} {nsys.WHERE}")
+        say(f"{TEXTS['device_events_missing.no_cupti']} {nsys.WHERE}")
     return options.engine
 
 

@@ -57,7 +57,8 @@ def _have_ended(statuses: list[dict[str, Any]]) -> bool:
 def _have_only_samples(statuses: list[dict[str, Any]]) -> bool:
     """And will get no more."""
     return bool(statuses) and all(
-        status.get("done") and status.get("unrecorded_note") and status.get("timeline") for status in statuses
+        status.get("done") and status.get("unrecorded_note") and "samples_file" in status
+        for status in statuses
     )
 
 
@@ -93,6 +94,7 @@ class _Run:
                 except OSError as error:  # a full disk, say: the job matters more than its capture
                     if not any(known["code"] == "capture_failed" for known in self.folder.notes):
                         self.folder.report_failure(f"{self._explain(error)} The program goes on.")
+            self.folder.tell_new_notes()
             try:
                 described = self.folder.describe(self.session.finish() if self.session else None)
                 if not described and not (self.started and self.folder.describe_from_samples()):
@@ -130,6 +132,7 @@ class _Run:
 
     def _tend(self) -> None:
         now = time.monotonic()
+        self.folder.tell_new_notes()
         if self.session is None and (news := self.absence.news(now - self.began)):  # nsys needs no way in
             say(news)
         if not self.started and not self._start_if_due(now):

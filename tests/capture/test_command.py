@@ -9,7 +9,7 @@ import pytest
 
 from tests import parts
 from tests.capture.runs import TRAIN, description, run, script
-from whyidle.capture.frameworks import probe
+from whyidle.capture.doctor import probe
 from whyidle.capture.launcher import nsys
 from whyidle.capture.launcher.engine import choose_engine
 from whyidle.capture.launcher.program import is_python
@@ -56,7 +56,7 @@ def test_default_folder_keeps_only_harmless_variables(tmp_path):
     assert done.returncode == 0
     (folder,) = tmp_path.glob("whyidle-*")
     found = description(folder)
-    assert (found["format"], found["version"], found["engine"]) == ("whyidle-capture", 2, "torch")
+    assert (found["format"], found["version"], found["engine"]) == ("whyidle-capture", 3, "torch")
     assert {"os", "cpu", "usable_cores", "speed_probe_ns", "env.OMP_NUM_THREADS"} <= set(found["machine"])
     assert found["machine"]["env.PYTORCH_ALLOC_CONF"] == "expandable_segments:True"
     assert "planted-4f9a" not in json.dumps(found)

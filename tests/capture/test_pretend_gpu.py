@@ -166,4 +166,4 @@ def test_the_report_is_told_when_xla_turns_its_graphs_off(monkeypatch, has_gpu, 
     profiler = xplane.XPlaneProfiler(print)
     monkeypatch.setattr(profiler, "has_gpu", lambda: has_gpu)
     monkeypatch.setenv("XLA_FLAGS", flags)
-    assert [note["code"] for note in profiler.notes()] == ["cuda_graphs_off"] * is_told
+    assert [note.name for note in profiler.notes()] == ["cuda_graphs_off"] * is_told

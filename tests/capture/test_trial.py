@@ -9,8 +9,8 @@ import pytest
 from tests import parts
 from tests.capture.runs import environment
 from whyidle.capture.doctor import trial
+from whyidle.capture.doctor.probe import Check
 from whyidle.capture.frameworks import FRAMEWORKS
-from whyidle.capture.frameworks.probe import Check
 from whyidle.cli.doctor import _analyze
 
 

@@ -1,7 +1,8 @@
-"""The rules. Each takes the Evidence and returns a Candidate or None; to add one, list it here."""
+"""The rules. Each takes the Evidence and gives its candidates. To add one, list it here."""
 
 from collections.abc import Callable, Iterable
 
+from whyidle.analyze.diagnosis.balance import Balance
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings import (
     compiling,
@@ -11,6 +12,7 @@ from whyidle.analyze.diagnosis.findings import (
     gpu_work,
     host_code,
     loading,
+    pauses,
     per_op,
     ranks,
     recording,
@@ -20,7 +22,7 @@ from whyidle.analyze.diagnosis.findings import (
 )
 from whyidle.analyze.diagnosis.findings.candidate import Candidate
 
-Rule = Callable[[Evidence], Candidate | None]
+Rule = Callable[[Evidence], Candidate | Iterable[Candidate] | None]
 
 # These never run on a trace whose GPU is kept busy, nor on one too weak to judge.
 ABOUT_IDLE_TIME: tuple[Rule, ...] = (
@@ -44,6 +46,7 @@ ABOUT_IDLE_TIME: tuple[Rule, ...] = (
     device.left_on_cpu,
     ranks.communication,
     ranks.buffer_broadcast,
+    functions.costly_functions,
 )
 ABOUT_BUSY_TIME: tuple[Rule, ...] = (
     device.shared_gpu,
@@ -52,24 +55,27 @@ ABOUT_BUSY_TIME: tuple[Rule, ...] = (
     gpu_work.unfused_attention,
     gpu_work.elementwise_chains,
 )
-WORTH_KNOWING: tuple[Rule, ...] = (
+FOR_ANY_TRACE: tuple[Rule, ...] = (
+    pauses.pauses,
+    ranks.late_rank,
     recording.missing_device_events,
     recording.warmup,
     device.unused_devices,
     recording.host_timing,
+    pauses.waiting_for_work,
 )
 
 
-def find(evidence: Evidence, label: str) -> list[Candidate]:
-    """`label` is the verdict as far as the figures alone give it."""
-
-    def run(rules: Iterable[Rule]) -> list[Candidate]:
+def find(evidence: Evidence, balance: Balance) -> list[Candidate]:
+    groups = [FOR_ANY_TRACE]
+    if balance.part:
+        groups.insert(0, ABOUT_BUSY_TIME)
+    if balance.part != "compute" and not balance.weakness:
+        groups.insert(0, ABOUT_IDLE_TIME)
+    found: list[Candidate] = []
+    for rules in groups:
         evidence.db.make_room()
-        return [candidate for rule in rules if (candidate := rule(evidence))]
-
-    found = []
-    if label not in ("gpu_bound", "inconclusive"):
-        found += run(ABOUT_IDLE_TIME) + functions.costly_functions(evidence)
-    if label not in ("no_gpu_activity", "inconclusive"):
-        found += run(ABOUT_BUSY_TIME)
-    return found + run(WORTH_KNOWING)
+        for rule in rules:
+            result = rule(evidence)
+            found += [result] if isinstance(result, Candidate) else result or []
+    return found

@@ -1,12 +1,16 @@
 """What a rule returns, and how every rule words its figures."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 
 from whyidle.analyze.diagnosis.evidence import Evidence
+from whyidle.analyze.diagnosis.loop import Pause
 from whyidle.analyze.diagnosis.places import TimeByStack
+from whyidle.analyze.diagnosis.where import Where
 from whyidle.analyze.replay.edit import Edit
-from whyidle.analyze.wording import count, duration, percent
+from whyidle.analyze.results import Fix
+from whyidle.analyze.storage.arrays import Array
+from whyidle.analyze.wording import count, duration
 
 
 class Aim(IntEnum):
@@ -23,8 +27,8 @@ class Candidate:
     id: str
     title: str
     summary: str
-    fix: str
-    where: TimeByStack | str
+    fixes: list[Fix]
+    where: TimeByStack | Where | str
     saving_ns: int = 0
     basis: str = ""  # what the saving assumes
     edit: Edit | None = None  # the replay that gave it
@@ -32,13 +36,21 @@ class Candidate:
     part: str | None = None  # what limits the run if this comes first; by default the cause that `id` names
     because: str = ""  # ends "The GPU is idle mainly because ...", in place of that part's words
     is_alternative: bool = False  # another way to a general finding's gain, so both are shown
+    # If the fix is about only a part of some causes: that part. It gets a row of its own in the breakdown.
+    own_time: dict[str, int] = field(default_factory=dict)
+    stacks: Array | None = None  # those of the function that the replay took away
+    pause: Pause | None = None
+
+    @property
+    def is_in_trace(self) -> bool:
+        return self.pause is None and self.id != "late_rank"
 
 
 def amount(evidence: Evidence, ns: float) -> str:
     """Like "12 ms a step (40% of the time)"."""
     steps = evidence.window.steps
     each = f"{duration(ns / steps)} a step" if steps else duration(ns)
-    return f"{each} ({percent(ns, evidence.duration_ns)} of the time)"
+    return f"{each} ({evidence.percent(ns)} of the time)"
 
 
 def rate(evidence: Evidence, number: float, one: str, many: str = "") -> str:
@@ -50,6 +62,11 @@ def rate(evidence: Evidence, number: float, one: str, many: str = "") -> str:
         else count(number, one, many)
     )
     return "once" + text.removeprefix("1 time") if text.split(" a step")[0] == "1 time" else text
+
+
+def and_more(evidence: Evidence, ns: float, what: str) -> str:
+    """A second row of the breakdown that a finding is about, if it is large enough to show."""
+    return f" Another {amount(evidence, ns)} goes to {what}." if evidence.loop.share(ns) >= 0.005 else ""
 
 
 def waits(evidence: Evidence, ns: float) -> str:

@@ -7,6 +7,7 @@ from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, rate, waits
 from whyidle.analyze.parts import CAUSE_CODE
 from whyidle.analyze.replay.edit import Edit
+from whyidle.analyze.results import Fix
 
 COMPILES = re.compile(
     r"^(_compile\.compile_inner|entire_frame_compile|Xla\w*Compile|tf\.function-graph_building)"
@@ -18,6 +19,12 @@ TRITON_TUNES = re.compile(r"autotuner\.py.*: _bench$")
 RECURRING_STEPS = 2
 # A model in fewer pieces than this loses little at its breaks.
 MANY_GRAPHS = 4
+NO_GRAPH_BREAKS = Fix(
+    "no_graph_breaks",
+    "Run once with `TORCH_LOGS=graph_breaks` to see the lines. The usual ones are `print`, `.item()` and an "
+    "`if` on a tensor: move them out of the model. Then make any new break an error",
+    "torch.compile(model, fullgraph=True)",
+)
 
 
 def repeated_first_time_work(evidence: Evidence) -> Candidate | None:
@@ -39,17 +46,21 @@ def repeated_first_time_work(evidence: Evidence) -> Candidate | None:
     edit = Edit.without("warmup")
     if times := recurring("tuned_convolutions"):
         id, doing = "autotuning", "cuDNN times its algorithms for a convolution of a new shape"
-        fix = "Set `torch.backends.cudnn.benchmark = False`, or pad the inputs to a few fixed shapes."
+        fixes = [
+            Fix("no_cudnn_benchmark", "Turn the tuning off", "torch.backends.cudnn.benchmark = False"),
+            advice.PAD,
+        ]
         trials = db.columns("diagnosis/findings/compiling.tuning_activities")
         edit = Edit(host={"warmup": 0}, activities=~evidence.for_activities(trials)["is_trial"])
     elif times := recurring("recurring", labels=labelled(TRITON_TUNES)):
         id, doing = "autotuning", "Triton tunes a kernel for a new size"
-        fix = (
-            "Pad the inputs to a few fixed sizes, or take the size that varies out of the autotuner's `key`."
-        )
+        fixes = [
+            advice.PAD,
+            Fix("fewer_tuning_keys", "Take the size that varies out of the autotuner's `key`"),
+        ]
     elif times := recurring("recurring", labels=labelled(COMPILES)):
         id, doing = "recompiling", "the program compiles again"
-        fix = advice.choose(advice.STOP_RECOMPILING, evidence.software)
+        fixes = advice.choose(advice.STOP_RECOMPILING, evidence.software)
     else:
         return None
     opening = doing.replace("the program", "The program")  # the others begin with a name
@@ -58,7 +69,7 @@ def repeated_first_time_work(evidence: Evidence) -> Candidate | None:
         f"{id.capitalize()}, step after step",
         f"{opening} {rate(evidence, times, 'time')}, and that has not stopped after the first steps. "
         f"{waits(evidence, evidence.losses['warmup'])} on it.",
-        fix,
+        fixes,
         evidence.idle_in("warmup"),
         evidence.saving(edit),
         "If it happened only once.",
@@ -96,9 +107,7 @@ def graph_breaks(evidence: Evidence) -> Candidate | None:
         "The compiler had to break the model up, so it is entered again "
         f"{rate(evidence, evidence.calls(resumed), 'time')}. Each piece has a fixed cost on the CPU, and "
         "nothing is fused across a break.",
-        "Run once with `TORCH_LOGS=graph_breaks` to see the lines. The usual ones are `print`, `.item()` "
-        "and an `if` on a tensor: move them out of the model. Then `fullgraph=True` makes any new break an "
-        "error.",
+        [NO_GRAPH_BREAKS],
         evidence.host_time_in(between & stacks.under(resumed)),
         saving,
         "If the model were one graph with the same kernels.",

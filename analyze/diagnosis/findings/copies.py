@@ -1,17 +1,27 @@
 """The device is held up by data on its way to or from the host: by copies, or by pages of managed memory."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from whyidle.analyze.diagnosis import advice
 from whyidle.analyze.diagnosis.evidence import Evidence
-from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, amount, rate
+from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, amount, and_more, rate
 from whyidle.analyze.events import intervals
 from whyidle.analyze.replay.edit import Edit
+from whyidle.analyze.results import Fix
 from whyidle.analyze.storage.arrays import Array
 from whyidle.analyze.wording import size
 
 # Bytes a nanosecond from pinned memory, by compute capability: PCIe 5 came with Hopper, and 4 with Ampere.
 PINNED_RATES = {9: 50, 8: 24, 0: 12}
+COPY_LESS = (
+    Fix(
+        "copy_less",
+        "Copy less: keep data and weights on the GPU, or send smaller types (uint8) and convert there",
+    ),
+    Fix("prefetch_to_gpu", "Copy the next batch while this one computes"),
+)
 
 
 def transfers(evidence: Evidence) -> Candidate | None:
@@ -20,10 +30,8 @@ def transfers(evidence: Evidence) -> Candidate | None:
         return None
     moved, calls = int(rows["bytes"].sum()), int(rows["calls"].sum())
     is_download = rows["to_host_bytes"].sum() > moved / 2
-    summary = (
-        f"Copies between CPU and GPU take {amount(evidence, evidence.losses['transfer'])} with nothing "
-        "computing"
-    )
+    copying = evidence.losses["transfer"] - (preparing := evidence.parts.get("transfer", 0))
+    summary = f"Copies between CPU and GPU take {amount(evidence, copying)} with nothing computing"
     if moved:
         summary += (
             f": {rate(evidence, calls, 'copy', 'copies')} of {size(moved / calls)} on average, mostly "
@@ -32,9 +40,8 @@ def transfers(evidence: Evidence) -> Candidate | None:
     found = Candidate(
         "transfer",
         "Copying data",
-        f"{summary}.",
-        "Copy less: keep data and weights on the GPU, send smaller types (uint8) and convert there, or copy "
-        "the next batch while this one computes.",
+        summary + "." + and_more(evidence, preparing, "the CPU's share of them"),
+        list(COPY_LESS),
         evidence.by_stack(rows["stack_id"], rows["ns"]) if calls else evidence.idle_in("transfer"),
         evidence.gain("transfer"),
         "If the copies were gone or fully overlapped.",
@@ -47,10 +54,13 @@ def transfers(evidence: Evidence) -> Candidate | None:
         pin = advice.choose(advice.PIN_DOWNLOADS if is_download else advice.PIN_UPLOADS, evidence.software)
         edit, bytes_per_ns = _pinned(evidence)
         if (saving := evidence.saving(edit)) >= found.saving_ns / 2:
-            found.fix, found.saving_ns, found.edit = pin, saving, edit
+            found.fixes, found.saving_ns, found.edit = pin, saving, edit
             found.basis = f"If the copies ran at {bytes_per_ns} GB/s, and the CPU did not wait for them."
         else:
-            found.fix = f"{found.fix} For a part of the gain: {pin}"
+            found.fixes += [
+                replace(fix, requires=f"That wins only a part of the gain. {fix.requires}".strip())
+                for fix in pin
+            ]
     return found
 
 
@@ -80,8 +90,13 @@ def page_migrations(evidence: Evidence) -> Candidate | None:
         f"The driver moves pages of managed memory {rate(evidence, migrates.sum(), 'time')}, for "
         f"{amount(evidence, evidence.activity_ns[migrates].sum())}. Whichever side touches a page waits for "
         "it.",
-        "Keep that data on the GPU: touch it on the CPU less often, or allocate it with `cudaMalloc`. Where "
-        "it must move, send it whole and ahead of time with `cudaMemPrefetchAsync`.",
+        [
+            Fix(
+                "keep_on_gpu",
+                "Keep that data on the GPU: touch it on the CPU less often, or use `cudaMalloc`",
+            ),
+            Fix("prefetch_to_gpu", "Send it whole and ahead of time, with `cudaMemPrefetchAsync`"),
+        ],
         evidence.by_stack(evidence.graph.work.columns["stack_id"], stalled)
         if stalled.any()
         else "managed memory",

@@ -7,9 +7,9 @@ import numpy as np
 from whyidle.analyze.diagnosis import advice
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, amount, rate
-from whyidle.analyze.diagnosis.places import TimeByStack
 from whyidle.analyze.parts import CAUSE_CODE
 from whyidle.analyze.replay.edit import Edit
+from whyidle.analyze.results import Fix
 from whyidle.analyze.wording import count, duration
 
 # The driver gives each process the GPU for one to a few milliseconds at a time.
@@ -21,6 +21,12 @@ MIN_KERNEL_NAMES = 3
 SLICE_SPREAD = 1.25
 # With this share of the time in its layers' arithmetic, a model is computing on the CPU.
 CPU_ARITHMETIC_SHARE = 0.2
+MOVE_TO_GPU = Fix(
+    "move_to_gpu",
+    'Move each batch with `batch = batch.to("cuda")`, and the model before you make its optimizer',
+    'model.to("cuda")',
+    "If `torch.cuda.is_available()` is false, run `whyidle doctor`.",
+)
 
 
 def shared_gpu(evidence: Evidence) -> Candidate | None:
@@ -42,8 +48,10 @@ def shared_gpu(evidence: Evidence) -> Candidate | None:
         "Another process uses this GPU",
         f"{rate(evidence, len(rows['name']), 'kernel')} last about {duration(usual)} longer than they do in "
         f"other steps. That is how it looks when the GPU is handed to another process by turns. {witness}",
-        "Run `nvidia-smi` to see who else is on this GPU. Stop that job, or choose a free GPU, as with "
-        "`CUDA_VISIBLE_DEVICES=1`.",
+        [
+            Fix("stop_other_job", "Run `nvidia-smi` to see who else is on this GPU, and stop that job"),
+            Fix("free_gpu", "Choose a free GPU", "CUDA_VISIBLE_DEVICES=1"),
+        ],
         "outside this program",
         saving,
         "If every kernel ran undisturbed.",
@@ -62,22 +70,21 @@ def device_wait(evidence: Evidence) -> Candidate | None:
     summary = f"The GPU is idle for {amount(evidence, lost)} although its next work is already launched"
     if lost - evidence.recorded.parts.get("device_wait", 0) + gaps["short_ns"] > lost / 2:
         summary += ", in short pauses between kernels."
-        fix = (
-            "Each kernel costs the GPU a pause of its own, so run fewer: fuse small ones, or use a larger "
-            "batch."
-        )
+        fuse = "Each kernel costs the GPU a pause of its own, so fuse small ones"
+        fixes = [Fix("fuse_kernels", fuse), advice.LARGER_BATCH]
     else:
         summary += (
             f", for up to {duration(gaps['longest_ns'])} at a time. The trace does not show what it waits "
             "for."
         )
-        fix = (
+        look = (
             "Look outside this program's CPU code: another process on this GPU (see nvidia-smi), an event "
-            "from another GPU, work missing from the trace, or on Windows the driver's batching of launches."
+            "from another GPU, work missing from the trace, or on Windows the driver's batching of launches"
         )
+        fixes = [Fix("investigate", look)]
     where, basis = evidence.idle_in("device_wait"), "At most: if launched work always started at once."
     return Candidate(
-        "device_wait", "Idle with work queued", summary, fix, where, evidence.gain("device_wait"), basis
+        "device_wait", "Idle with work queued", summary, fixes, where, evidence.gain("device_wait"), basis
     )
 
 
@@ -103,9 +110,8 @@ def left_on_cpu(evidence: Evidence) -> Candidate | None:
         "The model runs on the CPU",
         f"The machine has a GPU, but the model's matrix products and convolutions run on the CPU, for "
         f"{amount(evidence, arithmetic.sum())}.",
-        'Move the model, before making its optimizer, and then each batch: `model.to("cuda")` and '
-        '`batch = batch.to("cuda")`. If `torch.cuda.is_available()` is false, run `whyidle doctor`.',
-        TimeByStack.of(stacks, arithmetic),
+        [MOVE_TO_GPU],
+        evidence.spread(arithmetic),
         evidence.gain("host_code"),
         "At most: if the GPU did the long ops in no time.",
         Edit.without("host_code"),
@@ -121,18 +127,16 @@ def unused_devices(evidence: Evidence) -> Candidate | None:
     where = ", ".join(f"GPU {device.device}" for device in unused)
     if not evidence.has_device:
         summary = f"The machine has {count(len(unused), 'GPU')}, but this trace shows no work there."
-        fix = (
+        check = (
             "Check that the model and its data are on the GPU, and with `whyidle doctor` that GPU work can "
-            "be recorded."
+            "be recorded"
         )
-        return Candidate("unused_device", "No work on the GPU", summary, fix, where)
+        return Candidate("unused_device", "No work on the GPU", summary, [Fix("investigate", check)], where)
     return Candidate(
         "unused_device",
         "Unused GPUs",
         f"This program ran nothing on {count(len(unused), 'GPU')} that it could see. Memory reserved on a "
         "GPU is not work.",
-        f"A program uses one GPU unless told otherwise{advice.choose(advice.MORE_GPUS, evidence.software)}. "
-        "More GPUs help only once the first is busy; until then, run separate jobs on them with "
-        "CUDA_VISIBLE_DEVICES.",
+        advice.choose(advice.MORE_GPUS, evidence.software),
         where,
     )

@@ -4,19 +4,20 @@ Each heavy one is replayed away: its host time, its waits, its kernels and its b
 beforehand. What tells a costly helper from the model itself is that it does little of the GPU's work.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings import host_code, syncs
 from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, rate
-from whyidle.analyze.diagnosis.places import TimeByStack, function_of, is_library_frame, is_named_function
+from whyidle.analyze.diagnosis.names import is_library_frame, is_named_function
 from whyidle.analyze.events import intervals
 from whyidle.analyze.events.spans import Label
 from whyidle.analyze.host.stacks import SCOPES
 from whyidle.analyze.parts import CAUSE_CODE, CAUSES
 from whyidle.analyze.replay.edit import Edit
+from whyidle.analyze.results import Fix
 from whyidle.analyze.storage.arrays import Array
 from whyidle.analyze.wording import brief
 
@@ -126,7 +127,7 @@ def _main_cause(evidence: Evidence, gone: Array) -> str:
 
 
 def _describe(evidence: Evidence, suspect: Suspect) -> Candidate:
-    stacks, name = evidence.stacks, brief(function_of(suspect.label.name), 60)
+    stacks, name = evidence.stacks, brief(suspect.label.function or "", 60)
     sync_stacks = evidence.graph.waits["stack_id"][_syncs_in(evidence, suspect.gone)]
     launches = int(suspect.gone[evidence.graph.work.columns["stack_id"]].sum())
     cause, is_hook = _main_cause(evidence, suspect.gone), _is_hook(evidence, suspect)
@@ -134,15 +135,14 @@ def _describe(evidence: Evidence, suspect: Suspect) -> Candidate:
     summary = f"{'The hook ' * is_hook}{name}() runs {rate(evidence, calls, 'time')}"
     if cause == "host_code":
         idle = evidence.idle[CAUSE_CODE["host_code"]] * suspect.gone
-        what, fix = host_code.doing(
-            evidence, TimeByStack.of(stacks, idle if idle.any() else evidence.host_by_stack * suspect.gone)
-        )
+        time = evidence.spread(idle) if idle.any() else evidence.host_time_in(suspect.gone)
+        what, fixes = host_code.doing(evidence, time)
         summary += f", and is {what}."
     else:
         summary += (
             f", and launches {rate(evidence, launches, 'small kernel or copy', 'small kernels or copies')}."
         )
-        fix = _fix_for_small_ops(evidence)
+        fixes = [_fix_for_small_ops(evidence)]
     if len(sync_stacks) and cause != "host_code":
         cause, form = "sync", syncs.usual_form(evidence, sync_stacks, np.ones(len(sync_stacks)))
         times = evidence.calls(
@@ -151,18 +151,19 @@ def _describe(evidence: Evidence, suspect: Suspect) -> Candidate:
         summary += f" It makes the CPU wait for the GPU {rate(evidence, times or calls, 'time')}"
         summary += f", for {form.wrote}." if form else "."
         if times >= LOOP_SYNCS * calls and (form is None or ".item()" in form.wrote):
-            fix += " Then read the result once, if at all."
+            fixes = [replace(fixes[0], requires="Then read the result once, if at all.")]
         elif form:
-            fix = form.fix
+            fixes = list(form.fixes)
     if cause != "host_code":
-        less_often = "remove the hook (`handle.remove()`)" if is_hook else "call it less often"
-        fix += f" If it only checks or logs, {less_often}."
+        less_often = "Remove the hook (`handle.remove()`)" if is_hook else "Call it less often"
+        fixes.append(Fix("skip", f"{less_often}, if it only checks or logs"))
+    calls_of_it = evidence.spread(evidence.calls_by_stack * suspect.entries + suspect.entries)
     return Candidate(
         "host_code" if cause == "host_code" else "costly_function",
         f"Your {'hook' if is_hook else 'function'} {name}()",
         summary,
-        fix,
-        TimeByStack.of(stacks, evidence.calls_by_stack * suspect.entries + suspect.entries),
+        fixes,
+        evidence.locate(calls_of_it, names_line=False),
         suspect.saving_ns,
         "If the function were gone, with its waits and its kernels. A cheaper form of it gains a little "
         "less.",
@@ -170,22 +171,23 @@ def _describe(evidence: Evidence, suspect: Suspect) -> Candidate:
         Aim.FUNCTION,
         cause,
         f"{name}() {'keeps the CPU waiting for results' if cause == 'sync' else 'holds up the CPU'}",
+        own_time=evidence.idle_under(suspect.gone),
+        stacks=suspect.gone,
     )
 
 
-def _fix_for_small_ops(evidence: Evidence) -> str:
-    fix = "Work on all its tensors at once, with no Python loop"
-    if "torch" not in evidence.software.audiences:
-        return f"{fix}."
-    return (
-        f"{fix}: stack them, or use list ops such as `torch._foreach_norm(tensors)` and "
-        "`torch._foreach_lerp_`."
-    )
+def _fix_for_small_ops(evidence: Evidence) -> Fix:
+    action = "Work on all its tensors at once, with no Python loop"
+    if "torch" in evidence.software.audiences:
+        action += (
+            ": stack them, or use list ops such as `torch._foreach_norm(tensors)` and `torch._foreach_lerp_`"
+        )
+    return Fix("vectorise", action)
 
 
 def _is_hook(evidence: Evidence, suspect: Suspect) -> bool:
     """A module calls its forward() and its hooks, and nothing else."""
     caller = evidence.stacks.all[evidence.stacks.parent[np.argmax(suspect.entries)]].label
     by_module = caller.role == "module" or is_library_frame(caller, "torch/nn/modules/module.py")
-    name = function_of(suspect.label.name)
+    name = suspect.label.function or ""
     return by_module and ("hook" in name or "forward" not in name)

@@ -10,8 +10,8 @@ from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, amount
 from whyidle.analyze.events import intervals
 from whyidle.analyze.kernels import owners, peaks
 from whyidle.analyze.replay.edit import Edit
+from whyidle.analyze.results import Fix
 from whyidle.analyze.storage.arrays import Columns
-from whyidle.analyze.wording import percent
 
 # These fixes change results or take some work, so they must gain more than others.
 LEAST_SHARE = 0.1
@@ -29,6 +29,12 @@ FUSED_ATTENTION_CALLS = (
 # The most kernels between a softmax and the products on either side of it: scaling, masking, dropout, casts.
 ATTENTION_REACH = 10
 SHORTEST_CHAIN = 3
+WHY_NOT_FUSED = Fix(
+    "fused_attention",
+    "Find out why scaled_dot_product_attention fell back to separate ops. It says so if you call it under",
+    "torch.nn.attention.sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION)",
+    advice.ROUNDING,
+)
 
 
 def float32_products(evidence: Evidence) -> Candidate | None:
@@ -53,7 +59,7 @@ def float32_products(evidence: Evidence) -> Candidate | None:
     if evidence.share(max(tf32_saving, half_saving)) < LEAST_SHARE:
         return None
 
-    software, whole = evidence.software, evidence.duration_ns
+    software = evidence.software
     has_bfloat16 = evidence.compute_capability >= 8 or with_tf32 > 1
     half = advice.choose(advice.USE_BFLOAT16 if has_bfloat16 else advice.USE_FLOAT16, software)
     found = Candidate(
@@ -65,7 +71,7 @@ def float32_products(evidence: Evidence) -> Candidate | None:
             if plain > tf32
             else ". They use TF32; 16 bits are quicker still."
         ),
-        f"Use mixed precision: {half}. That changes precision, so check that the loss falls as before.",
+        half,
         evidence.by_stack(
             evidence.graph.work.columns["stack_id"],
             evidence.activity_ns * (kinds["is_float32"] | kinds["is_tf32"]),
@@ -77,17 +83,16 @@ def float32_products(evidence: Evidence) -> Candidate | None:
         because="float32 arithmetic that could be quicker",
     )
     if tf32_saving >= half_saving / 2:
-        found.fix = (
-            f"Allow TF32, with one line at the start: {advice.choose(advice.USE_TF32, software)}. Mixed "
-            f"precision would gain {percent(half_saving, whole)}: {half}. Both change precision, as "
-            "products keep fewer digits."
+        found.fixes = advice.choose(advice.USE_TF32, software) + half
+        found.summary += (
+            f" The gain is that of TF32; mixed precision would gain {evidence.percent(half_saving)}."
         )
         found.saving_ns, found.edit = tf32_saving, to_tf32
         found.basis = (
             f"If TF32 made those products {with_tf32:.2g} times as fast, as this GPU's datasheet suggests."
         )
     elif plain > tf32 and has_bfloat16:
-        found.fix += " TF32 gains little on this GPU."
+        found.summary += " TF32 gains little on this GPU."
     return found
 
 
@@ -120,19 +125,15 @@ def unfused_attention(evidence: Evidence) -> Candidate | None:
     if evidence.share(saving := evidence.saving(edit)) < LEAST_SHARE:
         return None
     time = evidence.by_stack(evidence.graph.work.columns["stack_id"], evidence.activity_ns * inside)
-    fix = advice.choose(advice.FUSE_ATTENTION, evidence.software)
+    fixes = advice.choose(advice.FUSE_ATTENTION, evidence.software)
     if time.share(lambda label: label.name in FUSED_ATTENTION_CALLS) > 0.1:
-        fix = (
-            "scaled_dot_product_attention fell back to separate ops here. Call it under "
-            "`torch.nn.attention.sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION)`, which then says why it "
-            "cannot fuse."
-        )
+        fixes = [WHY_NOT_FUSED]
     return Candidate(
         "unfused_attention",
         "Attention is written as separate ops",
         f"A product, a softmax and another product take {amount(evidence, time.total)}. Each writes the "
         "whole matrix of scores to memory for the next to read, which a fused kernel never does.",
-        f"{fix} Results change only by rounding, but the matrix of scores is no longer there to look at.",
+        fixes,
         time,
         saving,
         "If only the products were left, and took half as long.",
@@ -176,7 +177,7 @@ def elementwise_chains(evidence: Evidence) -> Candidate | None:
         "Chains of elementwise kernels",
         f"Runs of {in_chain.sum() / in_chain[starts].sum():.0f} elementwise kernels on average take "
         f"{amount(evidence, ns[in_chain].sum())}. Each does little but read and write whole tensors.",
-        f"{advice.choose(advice.FUSE_KERNELS, evidence.software)} Results change only by rounding.",
+        advice.choose(advice.FUSE_KERNELS, evidence.software),
         evidence.by_stack(work["stack_id"], ns * in_chain),
         saving,
         "If each chain took as long as its longest kernel.",

@@ -7,6 +7,7 @@ from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Candidate, waits
 from whyidle.analyze.events.spans import Label
 from whyidle.analyze.replay.edit import Edit
+from whyidle.analyze.results import Fix
 
 
 def _is_loader(kind: str) -> Callable[[Label], bool]:
@@ -20,25 +21,20 @@ def slow_input(evidence: Evidence) -> Candidate | None:
     time, software = evidence.idle_in("input"), evidence.software
     lost = waits(evidence, evidence.losses["input"])
     summary = f"{lost} {'for' if evidence.has_device else 'on'} the next batch."
-    fix = (
-        "Prepare the next batch in other processes while this one is used, or prepare the data once and "
-        "keep it."
-    )
+    fixes = [
+        Fix("run_elsewhere", "Prepare the next batch in other processes while this one is used"),
+        Fix("cheaper_samples", "Prepare the data once, and keep it"),
+    ]
     if time.mostly(_is_loader("SingleProcess")):
         summary += " The DataLoader prepares it on the main thread (num_workers=0)."
-        fix = advice.choose(advice.START_WORKERS, software)
+        fixes = advice.choose(advice.START_WORKERS, software)
     elif time.mostly(_is_loader("MultiProcessing")):
         summary += " The DataLoader's workers do not keep up."
-        fix = (
-            f"{advice.choose(advice.MORE_WORKERS, software)} If none are, make each sample cheaper: decode "
-            "and resize ahead of time, or augment on the GPU."
-        )
+        fixes = advice.choose(advice.MORE_WORKERS, software)
     elif time.mostly(lambda label: label.role == "input" and label.name.startswith("Iterator")):
-        fix = (
-            "End the tf.data pipeline with `.prefetch(tf.data.AUTOTUNE)`, and map with "
-            "`.map(f, num_parallel_calls=tf.data.AUTOTUNE)`."
-        )
+        code = "dataset.map(f, num_parallel_calls=tf.data.AUTOTUNE).prefetch(tf.data.AUTOTUNE)"
+        fixes = [Fix("prefetch", "Let tf.data map in parallel, and work ahead", code)]
     basis = "If every batch were ready at once."
     return Candidate(
-        "input", "Data loading", summary, fix, time, evidence.gain("input"), basis, Edit.without("input")
+        "input", "Data loading", summary, fixes, time, evidence.gain("input"), basis, Edit.without("input")
     )

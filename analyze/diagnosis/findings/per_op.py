@@ -1,15 +1,17 @@
 """The framework's cost for each op is more than the op's work."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 
 from whyidle.analyze.diagnosis import advice
 from whyidle.analyze.diagnosis.evidence import Evidence
-from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, amount, rate, waits
+from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, amount, and_more, rate, waits
 from whyidle.analyze.events import intervals
 from whyidle.analyze.parts import CAUSE_CODE
 from whyidle.analyze.replay.edit import Edit
+from whyidle.analyze.results import Fix
 from whyidle.analyze.storage.arrays import Array
 from whyidle.analyze.wording import brief, duration
 
@@ -24,6 +26,10 @@ ADDED_SHARE = 0.45
 # Each of torch's optimizers has the quickest of these forms that it offers. Others have neither.
 FUSED = ("Adam", "AdamW", "SGD")
 FOREACH = ("Adadelta", "Adafactor", "Adagrad", "Adamax", "ASGD", "NAdam", "RAdam", "RMSprop", "Rprop")
+FAR_LARGER_BATCH = replace(
+    advice.LARGER_BATCH,
+    action="Give each op far more data, with a batch 100 times as large, which takes the GPU hardly longer",
+)
 
 
 def dispatch(evidence: Evidence) -> Candidate | None:
@@ -31,7 +37,8 @@ def dispatch(evidence: Evidence) -> Candidate | None:
     if not evidence.matters("dispatch") or evidence.lost_device_events:
         return None
     time = evidence.idle_in("dispatch", "launch_latency")
-    summary = f"{waits(evidence, evidence.losses['dispatch'])} on the fixed cost of calling each op."
+    summary = f"{waits(evidence, evidence.parts.get('dispatch', 0))} on the fixed cost of calling each op."
+    summary += and_more(evidence, evidence.parts.get("launch_latency", 0), "launch delay")
     fixes, basis = advice.FEWER_LAUNCHES, "If one CUDA graph a step replaced the per-op work."
     sizes = evidence.kernel_sizes
     if not evidence.has_device:
@@ -48,9 +55,17 @@ def dispatch(evidence: Evidence) -> Candidate | None:
         )
     if top := time.top(lambda label: label.kind == "op", outermost=True):
         summary += f" Costliest ops: {time.listed(top)}."
-    fix, gain = advice.choose(fixes, evidence.software), evidence.gain("dispatch")
+    chosen, gain = advice.choose(fixes, evidence.software), evidence.gain("dispatch")
     return Candidate(
-        "dispatch", "Many small ops", summary, fix, time, gain, basis, Edit.without("dispatch"), Aim.GENERAL
+        "dispatch",
+        "Many small ops",
+        summary,
+        chosen,
+        time,
+        gain,
+        basis,
+        Edit.without("dispatch"),
+        Aim.GENERAL,
     )
 
 
@@ -72,8 +87,7 @@ def too_small_for_gpu(evidence: Evidence) -> Candidate | None:
         f"The average kernel runs for {duration(sizes['mean_ns'])}, less than the "
         f"{duration(sizes['launch_ns'])} that the call to launch it takes. The GPU computes for only "
         f"{amount(evidence, evidence.parts.get('compute', 0))}.",
-        f"{advice.choose(advice.USE_THE_CPU, evidence.software)} Or give each op far more data, with a "
-        "batch 100 times as large, which takes the GPU hardly longer.",
+        [*advice.choose(advice.USE_THE_CPU, evidence.software), FAR_LARGER_BATCH],
         evidence.idle_in("dispatch", "launch_latency", "sync"),
         evidence.gain("dispatch"),
         "The per-op cost, which a far larger batch spreads thin. The CPU keeps a part of it, so it gains "
@@ -117,7 +131,7 @@ def per_parameter_optimizer(evidence: Evidence) -> Candidate | None:
         "The optimizer updates one parameter at a time",
         f"Each optimizer step calls {len(ops) / len(updates['end_ns']):,.0f} small ops, where a grouped "
         "optimizer needs a handful.",
-        _grouped_form(name.removeprefix("Optimizer.step#").removesuffix(".step"), evidence),
+        [_grouped_form(name.removeprefix("Optimizer.step#").removesuffix(".step"), evidence)],
         time,
         saving,
         "If the update cost the CPU nothing.",
@@ -128,20 +142,22 @@ def per_parameter_optimizer(evidence: Evidence) -> Candidate | None:
     )
 
 
-def _grouped_form(optimizer: str, evidence: Evidence) -> str:
+def _grouped_form(optimizer: str, evidence: Evidence) -> Fix:
     if optimizer == "AdamW" and "hf_trainer" in evidence.software.audiences:
-        return 'Use the fused form: `TrainingArguments(..., optim="adamw_torch_fused")`.'
-    if optimizer in FUSED:
-        return (
-            f"Use the fused form: `torch.optim.{optimizer}(model.parameters(), ..., fused=True)`. Where an "
-            "older torch lacks it, use `foreach=True`."
+        return Fix(
+            "fused_optimizer", "Use the fused form", 'TrainingArguments(..., optim="adamw_torch_fused")'
         )
+    code = f"torch.optim.{optimizer}(model.parameters(), ..., {{}}=True)"
+    if optimizer in FUSED:
+        older = "Where an older torch lacks it, use `foreach=True`."
+        return Fix("fused_optimizer", "Use the fused form", code.format("fused"), older)
     if optimizer in FOREACH:
-        return f"Use the grouped form: `torch.optim.{optimizer}(model.parameters(), ..., foreach=True)`."
-    return (
+        return Fix("fused_optimizer", "Use the grouped form", code.format("foreach"))
+    return Fix(
+        "vectorise",
         f"torch has no grouped form of {brief(optimizer, 40) or 'this optimizer'}. Give it fewer, larger "
         "tensors; or, if its code is yours, update all tensors at once with list ops such as "
-        "`torch._foreach_add_`."
+        "`torch._foreach_add_`",
     )
 
 
@@ -173,8 +189,7 @@ def tiny_accumulated_batches(evidence: Evidence) -> Candidate | None:
         "Gradients are accumulated over tiny batches",
         f"Each optimizer step runs the model {passes} times, on batches so small that the CPU takes longer "
         "to launch the ops than the GPU takes to run them.",
-        f"{advice.choose(advice.LARGER_MICRO_BATCH, evidence.software)} That needs more GPU memory, and "
-        "changes the statistics of any batch norm.",
+        advice.choose(advice.LARGER_MICRO_BATCH, evidence.software),
         evidence.idle_in("dispatch", "launch_latency"),
         saving,
         f"If the {passes} batches were one, which took the GPU as long as they do together.",

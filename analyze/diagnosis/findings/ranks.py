@@ -4,43 +4,106 @@ import re
 
 import numpy as np
 
+from whyidle.analyze import frames
 from whyidle.analyze.diagnosis import advice
 from whyidle.analyze.diagnosis.evidence import Evidence
-from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, amount, rate
+from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, amount, and_more, rate
+from whyidle.analyze.diagnosis.places import Path, TimeByStack
+from whyidle.analyze.diagnosis.where import Where
 from whyidle.analyze.events import intervals
+from whyidle.analyze.events.spans import Label
+from whyidle.analyze.jobs.late import name_ranks
 from whyidle.analyze.replay.edit import Edit
+from whyidle.analyze.results import Fix
 from whyidle.analyze.storage.arrays import Array
+from whyidle.analyze.wording import brief
 
 # Collectives within a model's layers, by their kernels' or ops' names. They grow with the batch, unlike
 # gradients.
 WITHIN_LAYERS = {
-    r"(?i)deep_ep|hybrid_ep|moeA2A|all_?to_?all": (
+    r"(?i)deep_ep|hybrid_ep|moeA2A|all_?to_?all": Fix(
+        "place_experts",
         "These are all-to-all exchanges, as of tokens between experts. Keep each group of experts within one "
-        "machine, balance their load, and hide the exchange behind another micro-batch's computing."
+        "machine, balance their load, and hide the exchange behind another micro-batch's computing",
     ),
-    r"(?i)multimem_|(one|two)_?shot|cross_device_reduce|custom_a(r|ll)|userbuffers_|symm_mem": (
+    r"(?i)multimem_|(one|two)_?shot|cross_device_reduce|custom_a(r|ll)|userbuffers_|symm_mem": Fix(
+        "fewer_gpus",
         "These exchanges are usually those of tensor parallelism, in every layer. Split the model over fewer "
-        "GPUs if it fits, and run more copies of it instead."
+        "GPUs if it fits, and run more copies of it instead",
     ),
 }
+NO_BUFFER_BROADCAST = Fix(
+    "no_buffer_broadcast",
+    "Turn the broadcast off",
+    "DistributedDataParallel(model, broadcast_buffers=False)",
+    "From torch 2.13, that is `forward_sync_buffers=False`. Each rank then keeps running statistics of its "
+    "own, which changes its results in evaluation.",
+    changes_results=True,
+)
+
+
+def late_rank(evidence: Evidence) -> Candidate | None:
+    job = evidence.job
+    if job is None or not (late := job.lateness.causes):
+        return None
+    slowest = min(late, key=lambda rank: rank.collective_ns)
+    cause, who = late[slowest], name_ranks(list(late))
+    where = Where(who)
+    action = (
+        f"See what differs on {who}: its share of the data, its CPU cores, or its GPU's clock in nvidia-smi"
+    )
+    if cause and not cause.is_part:
+        label = (
+            Label(cause.name, "python", "user")
+            if frames.parse(cause.name)
+            else Label(cause.name, "range", "plain")
+        )
+        where = evidence.locate(TimeByStack([Path([label], 1)]))
+        where.text += f", on {who}"
+        action = f"Give every rank the same amount of this work, or make it cheaper on {who}"
+    # The delay was measured under the profiler, so it is taken as a share of the recorded step.
+    saving = round(min(job.lateness.delay_ns / max(slowest.step_ns, 1), 1) * evidence.duration_ns)
+    return Candidate(
+        "late_rank",
+        f"The others wait for {who}",
+        f"A collective cannot end before the last rank joins it, so the whole job loses "
+        f"{amount(evidence, saving)} to {who}. For a late rank's own report, run `whyidle report` on its "
+        f"file, such as {brief(slowest.file.name)}.",
+        [Fix("balance_ranks", action)],
+        where,
+        saving,
+        "If every rank reached its collectives when the others do. This is measured, not replayed.",
+        aim=Aim.FUNCTION,
+        part=None if job.ranks[0] in late else "communication",
+    )
 
 
 def communication(evidence: Evidence) -> Candidate | None:
-    if not evidence.matters("communication"):
+    if evidence.has_late_ranks or not evidence.matters(
+        "communication"
+    ):  # that finding is about the same wait
         return None
     rows = evidence.db.columns("diagnosis/findings/ranks.collectives")
-    on_device = evidence.parts.get("collective", 0) > evidence.parts.get("communication", 0)
+    on_gpu, on_cpu = (evidence.parts.get(part, 0) for part in ("collective", "communication"))
+    on_device = on_gpu > on_cpu
     summary = (
-        f"Exchanging data with other ranks takes {amount(evidence, evidence.losses['communication'])} with "
-        "nothing computing"
+        f"Exchanging data with other ranks takes {amount(evidence, max(on_gpu, on_cpu))} with nothing "
+        "computing"
     )
     summary += f", in {rate(evidence, rows['calls'].sum(), 'collective')}." if on_device else "."
+    summary += and_more(
+        evidence, min(on_gpu, on_cpu), "the CPU's wait for ranks" if on_device else "collectives on the GPU"
+    )
+    if evidence.job is None:
+        summary += (
+            " A collective also lasts as long as the slowest rank takes to arrive. `whyidle report` on a "
+            "folder with every rank's trace says whether one is late."
+        )
     return Candidate(
         "communication",
         "Waiting for other ranks",
-        summary + " A collective also lasts as long as the slowest rank takes to arrive.",
-        f"{_exchange_less(evidence, on_device)} First see whether a rank is late: "
-        "`whyidle report` on a folder with every rank's trace says so.",
+        summary,
+        _exchange_less(evidence, on_device),
         evidence.by_stack(rows["stack_id"], rows["ns"]) if on_device else evidence.idle_in("communication"),
         evidence.gain("communication"),
         "If communication took no time, or was fully overlapped.",
@@ -48,14 +111,14 @@ def communication(evidence: Evidence) -> Candidate | None:
     )
 
 
-def _exchange_less(evidence: Evidence, on_device: bool) -> str:
+def _exchange_less(evidence: Evidence, on_device: bool) -> list[Fix]:
     usual = advice.choose(advice.EXCHANGE_LESS, evidence.software)
     if not on_device or "vllm" in evidence.software.audiences:
         return usual
     times = evidence.db.ask("diagnosis/findings/ranks.collective_names").fetchall()
     for pattern, fix in WITHIN_LAYERS.items():
         if sum(ns for name, ns in times if re.search(pattern, name)) > sum(ns for _, ns in times) / 2:
-            return fix
+            return [fix]
     return usual
 
 
@@ -84,9 +147,7 @@ def buffer_broadcast(evidence: Evidence) -> Candidate | None:
         "Before each forward pass, DistributedDataParallel packs the model's buffers, such as batch norm's "
         "statistics, sends them from rank 0 and copies them back one by one. That takes the CPU "
         f"{amount(evidence, evidence.host_ns(gone))}.",
-        "Wrap the model with `DistributedDataParallel(model, broadcast_buffers=False)`; from torch 2.13, "
-        "`forward_sync_buffers=False`. Each rank then keeps running statistics of its own, which changes its "
-        "results in evaluation.",
+        [NO_BUFFER_BROADCAST],
         evidence.by_stack(timeline.stack[gone], evidence.segment_ns[gone]),
         saving,
         "If the buffers were not broadcast.",

@@ -6,9 +6,10 @@ import numpy as np
 
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, rate
-from whyidle.analyze.diagnosis.places import is_library_frame
+from whyidle.analyze.diagnosis.names import is_library_frame
 from whyidle.analyze.replay.edit import Edit
-from whyidle.analyze.wording import brief, percent
+from whyidle.analyze.results import Fix
+from whyidle.analyze.wording import brief
 
 # Its frames show only part of a mode's cost, and the fix is one line.
 TORCH_FUNCTION_SHARE = 0.02
@@ -38,8 +39,13 @@ def launch_blocking(evidence: Evidence) -> Candidate | None:
         f"{rate(evidence, blocks.sum(), 'launch', 'launches')} return only once their kernel has ended, so "
         f"the CPU and the GPU take turns. {'The capture shows' if is_set else 'That is what comes of'} "
         f"{variable}=1, a setting for debugging.",
-        f"Remove {variable} from the environment and from the script (`os.environ`). CUDA errors are then "
-        "reported at a later call than the one that caused them.",
+        [
+            Fix(
+                "no_launch_blocking",
+                f"Remove {variable} from the environment and from the script (`os.environ`)",
+                requires="CUDA errors are then reported at a later call than the one that caused them.",
+            )
+        ],
         f"the environment variable {variable}",
         saving,
         "If launches returned at once.",
@@ -69,14 +75,19 @@ def anomaly_detection(evidence: Evidence) -> Candidate | None:
     if not evidence.worthwhile(saving := evidence.saving(edit)):
         return None
     lightning = "lightning" in evidence.software.audiences
+    code = "Trainer(detect_anomaly=False)" if lightning else "torch.autograd.set_detect_anomaly(False)"
     return Candidate(
         "anomaly_detection",
         "Anomaly detection is on",
         "Autograd's anomaly detection stores a Python stack for every op, and makes the CPU wait for the GPU "
         f"{rate(evidence, reads, 'time')} to test gradients for NaN. It is meant for debugging.",
-        "Turn it off: "
-        f"`{'Trainer(detect_anomaly=False)' if lightning else 'torch.autograd.set_detect_anomaly(False)'}`, "
-        "and remove any `with torch.autograd.detect_anomaly():`.",
+        [
+            Fix(
+                "no_anomaly_detection",
+                "Remove any `with torch.autograd.detect_anomaly():`, and turn it off",
+                code,
+            )
+        ],
         "the call that turns anomaly detection on",
         saving,
         "If those tests and stacks were gone."
@@ -101,19 +112,23 @@ def torch_function_mode(evidence: Evidence) -> Candidate | None:
     if evidence.share(saving := evidence.saving(edit)) < TORCH_FUNCTION_SHARE:
         return None
     mode = stacks.all[np.argmax(evidence.calls_by_stack * frames + frames)].label
-    fix = "Leave the TorchFunctionMode, or unwrap the tensor subclass, before the hot loop."
+    fix = Fix(
+        "no_function_mode", "Leave the TorchFunctionMode, or unwrap the tensor subclass, before the hot loop"
+    )
     if is_library_frame(mode, DEFAULT_DEVICE_FILE):
-        fix = (
-            "This is torch.set_default_device or `with torch.device(...)`, perhaps in a library. Call "
-            "`torch.set_default_device(None)` once the model is built, and pass `device=` where tensors are "
-            "made."
+        fix = Fix(
+            "no_default_device",
+            "This is torch.set_default_device or `with torch.device(...)`, perhaps in a library. End it "
+            "once the model is built",
+            "torch.set_default_device(None)",
+            "Then pass `device=` where tensors are made.",
         )
     return Candidate(
         "torch_function_mode",
         "Every torch call takes a detour through Python",
         f"{rate(evidence, evidence.calls(frames), 'call')} go through {brief(mode.name)}, which takes "
-        f"{percent(saving, evidence.duration_ns)} of the time.",
-        fix,
+        f"{evidence.percent(saving)} of the time.",
+        [fix],
         evidence.host_time_in(detour),
         saving,
         "If the detour's own time went away.",

@@ -13,35 +13,48 @@ from whyidle.analyze.diagnosis.findings.candidate import Candidate, rate
 from whyidle.analyze.events import intervals
 from whyidle.analyze.host.stacks import Stack
 from whyidle.analyze.replay.edit import Edit
+from whyidle.analyze.results import Fix
 from whyidle.analyze.storage.arrays import Array
 from whyidle.analyze.wording import brief
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Form:
     pattern: str  # on the calls between the user's function and the sync, joined by " > "
     wrote: str
-    fix: str
+    fixes: list[Fix]
 
 
-READ_SELDOM = "Keep the value on the GPU (`total += loss.detach()`), and read it every 100 steps or so."
 UPLOAD = Form(
     "",
     "a copy to the GPU, as in `torch.tensor(x, device=...)` or `.to(device)`",
-    'Make constants once, outside the loop, or on the GPU: `torch.full((1,), 0.5, device="cuda")`. Send '
-    "other data from pinned memory with `.to(device, non_blocking=True)`.",
+    [
+        Fix(
+            "constants_once",
+            "Make constants once, outside the loop, or on the GPU",
+            'torch.full((1,), 0.5, device="cuda")',
+        ),
+        Fix("pin_memory", "Send other data from pinned memory", "x.to(device, non_blocking=True)"),
+    ],
 )
 # The first that fits is taken, so a form comes before those that it calls.
 FORMS = (
     Form(
         r"grad_scaler\.py",
         "GradScaler's test for overflow",
-        "Create Adam, AdamW or SGD with `fused=True`, which makes that test on the GPU.",
+        [Fix("fused_optimizer", "Let Adam, AdamW or SGD make that test on the GPU", "fused=True")],
     ),
     Form(
         r"transformers/trainer\.py\S* \w+ > aten::is_nonzero",
         "the Trainer's test of each loss for NaN",
-        "Set `TrainingArguments(..., logging_nan_inf_filter=False)`. A NaN then shows in the logged loss.",
+        [
+            Fix(
+                "no_nan_filter",
+                "Turn it off",
+                "TrainingArguments(..., logging_nan_inf_filter=False)",
+                "A NaN then shows in the logged loss.",
+            )
+        ],
     ),
     Form(
         r"transformers/generation/\S* \w+ > aten::",
@@ -51,43 +64,85 @@ FORMS = (
     Form(
         r"__repr__|__format__|_tensor_str",
         "printing or formatting a tensor",
-        "Print every 100 steps or so: `if step % 100 == 0:`.",
+        [Fix("read_seldom", "Print every 100 steps or so", "if step % 100 == 0:")],
     ),
     Form(
         r"aten::(index|index_put_|masked_select) .*aten::nonzero",
         "indexing with a mask, as in `x[mask]`",
-        "The result's size depends on the mask. Keep the shape fixed: `torch.where(mask, x, 0)`, and for a "
-        "mean, `(x * mask).sum() / mask.sum()`.",
+        [
+            Fix(
+                "fixed_shape",
+                "The result's size depends on the mask, so keep the shape fixed",
+                "torch.where(mask, x, 0)",
+                "A mean is then `(x * mask).sum() / mask.sum()`.",
+            )
+        ],
     ),
     Form(
         r"aten::(nonzero|_?unique|bincount|repeat_interleave)",
         "`nonzero`, `unique` or another op whose result's size depends on the data",
-        "Keep shapes fixed with a mask, as in `torch.where(mask, x, 0)`, or do it once outside the loop.",
+        [
+            Fix("fixed_shape", "Keep shapes fixed with a mask", "torch.where(mask, x, 0)"),
+            Fix("run_elsewhere", "Do it once, outside the loop"),
+        ],
     ),
     Form(
         r"aten::is_nonzero",
         "`if tensor:`",
-        "Keep the flag on the GPU (`bad |= x.isnan().any()`) and test it every 100 steps or so, or choose "
-        "with `torch.where`.",
+        [
+            Fix(
+                "read_seldom",
+                "Keep the flag on the GPU, and test it every 100 steps or so",
+                "bad |= x.isnan().any()",
+            ),
+            Fix("fixed_shape", "Choose with `torch.where`"),
+        ],
     ),
     Form(
         r"(Event|Stream)Query",
         "a loop on `event.query()` or `stream.query()`",
-        "Take the loop out, and let the GPU do the waiting: work on one stream stays in order, and another "
-        "stream waits with `stream.wait_event(event)`. If the CPU needs the result, queue the next work "
-        "first.",
+        [
+            Fix(
+                "no_polling",
+                "Take the loop out, and let the GPU do the waiting. Work on one stream stays in order, and "
+                "another stream can wait for it",
+                "stream.wait_event(event)",
+                "If the CPU needs the result, queue the next work first.",
+            )
+        ],
     ),
-    Form(r"aten::item|_local_scalar_dense", "`.item()` or `float(tensor)`", READ_SELDOM),
+    Form(
+        r"aten::item|_local_scalar_dense",
+        "`.item()` or `float(tensor)`",
+        [
+            Fix(
+                "read_seldom",
+                "Keep the value on the GPU, and read it every 100 steps or so",
+                "total += loss.detach()",
+            )
+        ],
+    ),
     Form(
         r"aten::copy_",
         "a copy from the GPU, as in `.cpu()`, `.numpy()` or `.tolist()`",
-        "Collect results on the GPU (`results.append(x.detach())`), and copy them once: "
-        "`torch.stack(results).cpu()`.",
+        [
+            Fix(
+                "read_seldom",
+                "Collect results on the GPU (`results.append(x.detach())`), and copy them once",
+                "torch.stack(results).cpu()",
+            )
+        ],
     ),
     Form(
         r"cuda/__init__\.py\S* synchronize",
         "`torch.cuda.synchronize()`",
-        "Take it out of the loop: torch keeps its own ops in order. To time a step, use `torch.cuda.Event`.",
+        [
+            Fix(
+                "no_synchronize",
+                "Take it out of the loop, as torch keeps its own ops in order. To time a step, use "
+                "`torch.cuda.Event`",
+            )
+        ],
     ),
 )
 
@@ -106,7 +161,7 @@ def syncs(evidence: Evidence) -> Candidate | None:
         "Waiting for the GPU's results",
         f"The CPU stops to wait for the GPU{times}, mostly for {within}. Each time, the GPU's queue runs "
         "empty, and it sits idle while the CPU prepares the next work.",
-        form.fix if form else advice.choose(advice.FEWER_SYNCS, evidence.software),
+        list(form.fixes) if form else advice.choose(advice.FEWER_SYNCS, evidence.software),
         time,
         evidence.gain("sync"),
         "If the CPU never waited, and needed none of those values to go on.",

@@ -8,6 +8,7 @@ from whyidle.analyze.diagnosis.places import TimeByStack
 from whyidle.analyze.events import intervals
 from whyidle.analyze.parts import CAUSE_CODE
 from whyidle.analyze.replay.edit import Edit
+from whyidle.analyze.results import Fix
 from whyidle.analyze.storage.arrays import Array
 from whyidle.analyze.wording import brief
 
@@ -72,16 +73,21 @@ def _describe(evidence: Evidence, stalls: Array, other_thread: TimeByStack) -> C
     edit = Edit(segments=stays)
     if not evidence.worthwhile(saving := evidence.saving(edit)):
         return None
-    place, _ = other_thread.place()
-    name = f"{brief(place.function, 60)}()" if place.function else "Python code"
+    function = evidence.locate(other_thread).place.function
+    name = f"{brief(function, 60)}()" if function else "Python code"
     return Candidate(
         "busy_thread",
         "Another thread holds the GIL",
         f"Another thread runs {name} without pause, and Python runs one thread at a time. The thread that "
         f"does the tensor work stands still {rate(evidence, len(stalls), 'time')} to get the GIL back, for "
         f"{amount(evidence, evidence.segment_ns[stalls].sum())} in all.",
-        "Run that work in a process, with `multiprocessing.Process` in place of `threading.Thread`, or let "
-        "it sleep between rounds: `time.sleep(1)`.",
+        [
+            Fix(
+                "run_elsewhere",
+                "Run that work in a process, with `multiprocessing.Process` in place of `threading.Thread`",
+            ),
+            Fix("let_it_sleep", "Let it sleep between rounds", "time.sleep(1)"),
+        ],
         other_thread,
         saving,
         "If those waits for the GIL were gone.",

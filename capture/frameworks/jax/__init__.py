@@ -1,7 +1,7 @@
 """JAX, and the libraries on it, such as Flax."""
 
 from ..interface import Framework
-from . import doctor, hooks, ranges
+from . import hooks, ranges
 from .profiler import JaxProfiler, has_backend
 
 JAX = Framework(
@@ -11,7 +11,5 @@ JAX = Framework(
     hooks=hooks.AFTER_IMPORT,
     listens=ranges.listens,
     begin_range=ranges.begin,
-    probe=doctor.probe,
-    check=doctor.check,
     is_in_use=has_backend,  # TensorFlow imports JAX wherever that is installed
 )

@@ -1,7 +1,7 @@
 """TensorFlow 2, and Keras on it."""
 
 from ..interface import Framework
-from . import doctor, hooks, ranges
+from . import hooks, ranges
 from .profiler import TensorFlowProfiler
 
 TENSORFLOW = Framework(
@@ -11,6 +11,4 @@ TENSORFLOW = Framework(
     hooks=hooks.AFTER_IMPORT,
     listens=ranges.listens,
     begin_range=ranges.begin,
-    probe=doctor.probe,
-    check=doctor.check,
 )

@@ -1,7 +1,7 @@
 """PyTorch, from 1.9 on."""
 
 from ..interface import Framework
-from . import doctor, hooks, ranges
+from . import hooks, ranges
 from .profiler import TorchProfiler
 
 TORCH = Framework(
@@ -11,6 +11,4 @@ TORCH = Framework(
     hooks=hooks.AFTER_IMPORT,
     listens=ranges.listens,
     begin_range=ranges.begin,
-    probe=doctor.probe,
-    check=doctor.check,
 )

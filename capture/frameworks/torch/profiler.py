@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 import sys
 import threading
 import time
@@ -11,20 +12,15 @@ from typing import Any, ContextManager, Iterator
 
 from ...folder import cuda
 from ...functions import stack_of
-from ...messages import note
+from ...messages import Note
 from ...owners import USER
 from ...snapshot import all_stacks
 from ..frames import Frames
 from ..interface import Profiler
-from ..probe import is_older
 from . import gpus, ranges, saving, unsafe
 from .session import Session, all_threads_config, quietly
 
 THREADS_SETTLE = 0.2  # seconds
-NO_CUPTI = (
-    "This build of torch cannot record GPU kernels (it has no CUPTI), so the trace has the host's side only. "
-    "Install Nsight Systems and use --engine nsys, or upgrade torch (on Windows, to 2.7 or later)."
-)
 
 
 def records_kernels(torch: Any) -> bool:
@@ -51,7 +47,7 @@ class TorchProfiler(Profiler):
         torch = self.torch
         if ranges.listens():
             raise RuntimeError("the program already runs a torch profiler of its own")
-        has_tracer = not is_older(torch.__version__, (1, 12)) and torch.autograd.kineto_available()
+        has_tracer = not re.match(r"1\.(9|10|11)\.", torch.__version__) and torch.autograd.kineto_available()
         self._stacks, self._all_threads, self._own_tracer = stacks, all_threads, stacks and has_tracer
         # From torch 2.13, a process whose first profile leaves the GPU out never records it.
         with_gpu = self.has_gpu() and records_kernels(torch)
@@ -182,7 +178,7 @@ class TorchProfiler(Profiler):
                     continue
         return {key: value for key, value in facts.items() if value is not None}
 
-    def notes(self) -> list[dict[str, str]]:
+    def notes(self) -> list[Note]:
         if self.torch.cuda.is_initialized() and not records_kernels(self.torch):
-            return [note("device_events_missing", NO_CUPTI)]
+            return [Note("device_events_missing.no_cupti")]
         return []

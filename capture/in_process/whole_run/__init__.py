@@ -1,1 +1,1 @@
-"""The whole run: how long each step took, and what the program did in its pauses."""
+"""The whole run, as raw facts: how long the steps took, and sampled stacks. `analyze` judges them."""

@@ -1,4 +1,4 @@
-"""Tells a step from a pause: a stretch between two steps that is both long and rare."""
+"""Notices a stretch between two steps that is both long and rare, so that it is not timed or profiled."""
 
 from __future__ import annotations
 
@@ -19,26 +19,21 @@ class Pace:
         self._recent: deque[int] = deque(maxlen=RECENT)
         self._round: deque[int] = deque(maxlen=0)
         self._profiled: deque[int] | None = None
-        self._gpu_step = 0
+        self.workers = 0  # of the largest loader
+        self.gpu_step = 0  # what the GPU needs for a step, if the host runs ahead of it
         self._ahead = 0  # GPU work that is queued
 
     def forget(self) -> None:
         """Another kind of step begins."""
         self._recent.clear()
         self._round.clear()
-        self._gpu_step = self._ahead = 0
+        self.gpu_step = self._ahead = 0
 
     def set_workers(self, workers: int) -> None:
         """A slow loader with N workers makes one step in N long. That is its pace, and no pause."""
-        if workers > 1 and 2 * workers > (self._round.maxlen or 0):
+        if workers > max(1, self.workers):
+            self.workers = workers
             self._round = deque(self._round, maxlen=2 * workers)
-
-    def set_gpu_step(self, length: int) -> None:
-        """The host runs ahead of a GPU that needs this long for a step, and waits for it now and then."""
-        self._gpu_step = length
-
-    def gpu_backlog(self) -> int:
-        return self._ahead
 
     def gpu_caught_up(self) -> None:
         self._ahead = 0
@@ -47,15 +42,11 @@ class Pace:
         """Profiled steps are slower. They are judged by each other, and do not change what is usual."""
         self._profiled = deque(maxlen=RECENT) if profiled else None
 
-    def usual(self) -> int:
-        ordered = sorted(self._recent) or [0]
-        return max(ordered[(len(ordered) - 1) // 2], self._gpu_step)
-
     def is_pause(self, length: int) -> bool:
         if length <= SHORTEST_PAUSE or len(self._recent) < FEWEST_KNOWN:
             return False
         # The upper quartile: what happens in one step of four belongs to the steps.
-        slow = max(sorted(self._recent)[len(self._recent) * 3 // 4], self._gpu_step)
+        slow = max(sorted(self._recent)[len(self._recent) * 3 // 4], self.gpu_step)
         limits = [PAUSE_IN_STEPS * slow, slow + SHORTEST_PAUSE, 2 * max(self._round, default=0)]
         if self._profiled:
             limits.append(PAUSE_IN_STEPS * max(self._profiled))
@@ -63,19 +54,17 @@ class Pace:
             limits.append(FIRST_PROFILED_STEPS * slow + FIRST_PROFILED_EXTRA)
         return length > max(limits) + self._ahead
 
-    def step_in(self, length: int) -> int:
-        """How much of the time from one step's end to the next one's is the step. The rest is a pause."""
-        return self.usual() + self._ahead if self.is_pause(length) else length
-
     def add(self, length: int) -> int:
-        """Learn of a step, and return `step_in` for it."""
-        step = self.step_in(length)
+        """Learn of a step, and return how much of its length is no pause."""
+        step = length
+        if self.is_pause(length):
+            step = max(sorted(self._recent)[(len(self._recent) - 1) // 2], self.gpu_step) + self._ahead
         if self._profiled is None:
             self._recent.append(length)
             self._round.append(length)
         elif step == length:
             self._profiled.append(length)
-        if self._gpu_step and abs(length - self._gpu_step) > IN_STEP * self._gpu_step:
-            ahead = self._ahead + self._gpu_step - length
-            self._ahead = max(0, min(ahead, MOST_STEPS_AHEAD * self._gpu_step))
+        if self.gpu_step and abs(length - self.gpu_step) > IN_STEP * self.gpu_step:
+            ahead = self._ahead + self.gpu_step - length
+            self._ahead = max(0, min(ahead, MOST_STEPS_AHEAD * self.gpu_step))
         return step

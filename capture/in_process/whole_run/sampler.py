@@ -5,24 +5,20 @@ from __future__ import annotations
 import opcode
 import operator
 import sys
-import threading
 import time
 from _thread import get_ident
 from time import sleep  # now, since a program may put a function of its own in that place
 from typing import NamedTuple
 
 from ...functions import Stack, stack_of, without_imported_libraries
-from ...owners import STANDARD
 from ...snapshot import Call, Position, Snapshot, in_one_go, later, later_if, without_collections
 from .. import collector
-from .activities import is_waiting
 
 # Python hands its lock to a waiting thread only after 5 ms, unless a C call gives it up first. So a plain
 # sampler never sees a shorter stretch of Python code, and blames the op that follows it. We shorten that
 # interval just before each sample.
 SHORT_SWITCH = 50e-6
 CALM_SAMPLES = 10  # with at most one thread running, before we do; it would change how threads share time
-MOST_THREADS = 64
 _BETWEEN_CALLS = {number for name, number in opcode.opmap.items() if "JUMP" in name or name == "RESUME"}
 
 
@@ -52,7 +48,7 @@ class Sampler:
         stacks.pop(get_ident(), None)
         samples = [
             ThreadSample(ident, without_imported_libraries(stack_of(positions)), _computes(positions[0]))
-            for ident, positions in list(stacks.items())[-MOST_THREADS:]
+            for ident, positions in stacks.items()
         ]
         moved = sum(sample.stack != self._last.get(sample.ident) for sample in samples)
         self._last = {sample.ident: sample.stack for sample in samples}
@@ -79,17 +75,6 @@ def _sleep(seconds: float, then: list[Call]) -> None:
     on_waking = without_collections([*collector.postpone(), *then])
     asleep = [collector.resume(), later(sleep, seconds)] if seconds > 0 else []
     in_one_go([*asleep, *on_waking])
-
-
-def working_stacks(samples: list[ThreadSample], loop: Stack) -> list[Stack]:
-    """The stacks of the threads that make steps, or else the main thread's."""
-    root = next((function for function, _ in loop if function.owner != STANDARD), None)
-    ours = [sample for sample in samples if any(function is root for function, _ in sample.stack)]
-    busy = [sample for sample in ours if not is_waiting(sample.stack)]
-    # While one computes in Python, the others mostly wait for the interpreter's lock.
-    chosen = [sample for sample in busy if sample.computes] or busy
-    main = [sample for sample in samples if sample.ident == threading.main_thread().ident]
-    return [sample.stack for sample in chosen or ours[:1] or main]
 
 
 def _computes(position: Position) -> bool:

@@ -1,43 +1,52 @@
-"""Sampled stacks, added up in bounded memory."""
+"""Samples of every thread's stack, which are thinned out evenly as the run grows."""
 
 from __future__ import annotations
 
-from typing import Callable, Hashable, TypeVar
+from typing import NamedTuple
 
 from ...functions import Stack
-from ...owners import USER
+from .sampler import ThreadSample
+from .steps import Step
 
-MOST_STACKS = 1000
-Key = TypeVar("Key", bound=Hashable)
+# The size is counted in stored frames. A sample, and each thread in it, count as much as they take.
+MOST_FRAMES, SAMPLE_SIZE, THREAD_SIZE = 300_000, 40, 4
+FIRST_TICK = 2**22  # ns; that is 4 ms, and no round number that a loop could fall in step with
+
+
+class Sample(NamedTuple):
+    since: int  # it stands for the time from then until it was taken
+    time: int
+    step: Step
+    threads: list[tuple[ThreadSample, int]]  # each with the number of threads that were in just that state
 
 
 class Samples:
-    """A weight for each stack: the time that its samples stand for, or their number."""
-
-    __slots__ = ("weights",)
+    """Keeps the samples whose time holds a tick of a clock. When they are too many, the tick doubles."""
 
     def __init__(self) -> None:
-        self.weights: dict[Stack, float] = {}
+        self.kept: list[Sample] = []
+        self._tick = FIRST_TICK
+        self._stacks: dict[Stack, Stack] = {}  # so that equal ones are stored once
+        self._size = 0
 
-    def add(self, stack: Stack, weight: float) -> None:
-        weights = self.weights
-        if stack not in weights and len(weights) >= MOST_STACKS:
-            # Most of the variety is inside libraries, so that is given up first.
-            while stack and stack[-1][0].owner != USER:
-                stack = stack[:-1]
-            if stack not in weights and len(weights) >= 2 * MOST_STACKS:
-                stack = ()
-        weights[stack] = weights.get(stack, 0) + weight
+    def weight(self, sample: Sample) -> int:
+        return (sample.time // self._tick - sample.since // self._tick) * self._tick
 
-    def merge(self, other: Samples) -> None:
-        for stack, weight in other.weights.items():
-            self.add(stack, weight)
+    def add(self, sample: Sample) -> None:
+        self._keep(sample)
+        while self._size > MOST_FRAMES:
+            earlier, self.kept, self._stacks, self._size = self.kept, [], {}, 0
+            self._tick *= 2
+            for each in earlier:
+                self._keep(each)
 
-    def total(self) -> float:
-        return sum(self.weights.values())
+    def _keep(self, sample: Sample) -> None:
+        if self.weight(sample):
+            threads = [(each._replace(stack=self._shared(each.stack)), n) for each, n in sample.threads]
+            self.kept.append(sample._replace(threads=threads))
+            self._size += SAMPLE_SIZE + THREAD_SIZE * len(threads)
 
-    def split(self, key: Callable[[Stack], Key]) -> dict[Key, Samples]:
-        groups: dict[Key, Samples] = {}
-        for stack, weight in self.weights.items():
-            groups.setdefault(key(stack), Samples()).weights[stack] = weight
-        return groups
+    def _shared(self, stack: Stack) -> Stack:
+        if stack not in self._stacks:
+            self._size += len(stack)
+        return self._stacks.setdefault(stack, stack)

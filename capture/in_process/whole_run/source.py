@@ -1,23 +1,35 @@
-"""What the user's source says of a function: its class, its notebook cell, and the text of a line."""
+"""Stacks as the samples file has them, with what only the running program knows of the user's source."""
 
 from __future__ import annotations
 
-import functools
 import linecache
 import re
 import sys
+from typing import Any
 
-from ...functions import Function
+from ...functions import Function, Stack
+from ...owners import USER
 
 LONGEST_TEXT = 200
 
 
-def text_of(function: Function, line: int) -> str | None:
-    return linecache.getline(function.code.co_filename, line).strip()[:LONGEST_TEXT] or None
+def describe_stacks(stacks: list[Stack], with_text: bool) -> dict[str, Any]:
+    number_of: dict[Function, int] = {}
+    numbered = [
+        [(number_of.setdefault(function, len(number_of)), line) for function, line in stack]
+        for stack in stacks
+    ]
+    functions: list[dict[str, Any]] = [{"name": function.label()} for function in number_of]
+    for function, line in {frame for stack in stacks for frame in stack if frame[0].owner == USER}:
+        entry = functions[number_of[function]]
+        if "text" not in entry:
+            entry.update({"class": _class_of(function), "cell": _cell_of(function), "text": {}})
+        if with_text:
+            entry["text"][line] = linecache.getline(function.code.co_filename, line).strip()[:LONGEST_TEXT]
+    return {"functions": functions, "stacks": numbered}
 
 
-@functools.lru_cache(maxsize=4096)
-def class_of(function: Function) -> str | None:
+def _class_of(function: Function) -> str | None:
     qualified = getattr(function.code, "co_qualname", None)
     if qualified is None:  # before Python 3.11
         return _class_in_source(function)
@@ -25,7 +37,7 @@ def class_of(function: Function) -> str | None:
     return outer[-1] if outer and not outer[-1].startswith("<") else None
 
 
-def cell_of(function: Function) -> int | None:
+def _cell_of(function: Function) -> int | None:
     """The N of IPython's `In [N]`."""
     path = function.code.co_filename
     named = re.match(r"<ipython-input-(\d+)-", path)

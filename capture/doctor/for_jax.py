@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..probe import LIMITED, OK, Check
+from .probe import LIMITED, OK, Check
 
 
 def probe() -> dict[str, Any]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..probe import LIMITED, MISSING, OK, Check, is_older
+from .probe import LIMITED, MISSING, OK, Check, is_older
 
 
 def probe() -> dict[str, Any]:

@@ -1,0 +1,82 @@
+"""Turns a ranked candidate into a finding, whose figures agree with the breakdown."""
+
+from collections.abc import Iterator
+
+from whyidle.analyze.diagnosis import examples
+from whyidle.analyze.diagnosis.evidence import Evidence
+from whyidle.analyze.diagnosis.ranking import Ranked
+from whyidle.analyze.replay.edit import Edit
+from whyidle.analyze.results import Caveat, Finding, Fix, TimeRow, messages
+from whyidle.analyze.wording import percent
+
+# Shares of the time that are nearer than this are shown as the same.
+VISIBLE_SHARE = 0.01
+
+
+def finding(evidence: Evidence, ranked: list[Ranked], position: int, rows: list[TimeRow]) -> Finding:
+    each = ranked[position]
+    candidate, saving, steps = each.candidate, each.saving_ns, evidence.window.steps
+    caveats = list(_caveats(evidence, each))
+    return Finding(
+        id=candidate.id,
+        title=candidate.title,
+        summary=" ".join([candidate.summary, *_against_table(evidence, each, position, rows)]),
+        where=each.where.text,
+        fix=in_words(candidate.fixes),
+        saving_ns=saving,
+        saving_per_step_ns=saving // steps if steps else None,
+        basis=" ".join([candidate.basis, *messages(caveats, "gain")]),
+        place=each.where.place,
+        share=round(evidence.loop.share(saving), 4),
+        example=examples.find(evidence, each.where.time, each.part) if candidate.is_in_trace else None,
+        fixes=list(candidate.fixes),
+        caveats=caveats,
+    )
+
+
+def in_words(fixes: list[Fix]) -> str:
+    sentences = []
+    for position, fix in enumerate(fixes):
+        action = f"Or {fix.action[0].lower()}{fix.action[1:]}" if position else fix.action
+        sentences.append(f"{action}: `{fix.code}`." if fix.code else f"{action}.")
+        if fix.requires or fix.changes_results:
+            sentences.append(fix.requires or "That changes results.")
+    return " ".join(sentences)
+
+
+def _against_table(evidence: Evidence, each: Ranked, position: int, rows: list[TimeRow]) -> Iterator[str]:
+    """Why the finding's figures are not those of its row, where they are not."""
+    candidate = each.candidate
+    if not candidate.edit or each.part not in evidence.losses:
+        return
+    own = sum(row.ns for row in rows if row.finding == position)
+    moved = evidence.parts.get(each.part, 0) - sum(
+        row.ns for row in rows if row.part == each.part and row.finding is None
+    )
+    if not own and candidate.id == each.part and evidence.loop.share(moved) >= VISIBLE_SHARE:
+        yield f"In the table, a part of this ({evidence.percent(moved)}) is in the row of another finding."
+    cost = sum(candidate.own_time.values()) if candidate.own_time else evidence.losses[each.part]
+    if evidence.loop.share(each.saving_ns - cost) >= VISIBLE_SHARE:
+        yield f"The gain is more than the wait itself, as {_why_more(evidence, candidate.edit)}."
+
+
+def _why_more(evidence: Evidence, edit: Edit) -> str:
+    if not evidence.has_device:
+        return "the ops that go with it are saved too"
+    if edit.graphs:
+        return "a graph also shortens the pauses between kernels, and lets the CPU run ahead"
+    fewer_kernels = "the GPU would have less to do, and " * (edit.activities is not None)
+    return f"{fewer_kernels}the CPU could run ahead and work while the GPU computes"
+
+
+def _caveats(evidence: Evidence, each: Ranked) -> Iterator[Caveat]:
+    edit = each.candidate.edit
+    if not (edit and each.saving_ns):
+        return
+    if evidence.replay_is_rough:
+        yield Caveat("gain", "rough", "Rough: the replay leaves out waits that this trace does not explain.")
+    if evidence.profiler_may_explain_idle:
+        lightest = evidence.lightest
+        least = percent(lightest.saving(edit), evidence.loop.ns - evidence.duration_ns + lightest.duration_ns)
+        message = f"This is the profiled run's gain; with a usual profiler's cost taken out, it is {least}."
+        yield Caveat("gain", "profiler_overhead", message)

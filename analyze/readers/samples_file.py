@@ -1,0 +1,97 @@
+"""The file in which a capture keeps its steps' lengths and its sampled stacks."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+
+from whyidle.analyze.errors import TraceError
+from whyidle.analyze.readers.source import Source
+from whyidle.analyze.storage import limits
+from whyidle.analyze.storage.database import Database
+
+# Several times what the recorder ever writes.
+MAX_BYTES = 64 * limits.MB
+
+Ns = Annotated[int, msgspec.Meta(ge=0, le=10**17)]
+Count = Annotated[int, msgspec.Meta(ge=1, le=10**15)]
+Small = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
+Thread = Annotated[int, msgspec.Meta(ge=0)]
+ThreadState = tuple[Small, Thread, Small, bool]  # its stack, itself, how many are alike, whether it computes
+
+
+class Function(msgspec.Struct):
+    name: str
+    class_name: str | None = msgspec.field(default=None, name="class")
+    cell: str | int | None = None
+    text: dict[Small, str | None] = {}
+
+
+class SamplesFile(msgspec.Struct):
+    functions: list[Function]
+    stacks: list[list[tuple[Small, Small | None]]]  # the first is the loop's
+    samples: list[tuple[Ns, Ns, Small | None, list[ThreadState]]]
+    duration_ns: Ns = 0
+    complete: bool = True
+    steps: Ns = 0
+    step_source: str | None = None
+    profiler_ns: Ns = 0
+    first_step_ns: Ns | None = None
+    steps_per_group: Count = 1
+    step_rows: list[tuple[Count, Count, Ns, bool]] = []
+    gpu_step_ns: Ns = 0
+    loader_workers: Small = 0
+    step_thread: Thread | None = None
+
+
+def load(db: Database, path: Path, is_whole_run: bool) -> None:
+    """The trace is still worth reading without this file, so a fault in it is only a warning."""
+    try:
+        found = _read(path)
+    except (OSError, TraceError, ValueError, RecursionError) as error:
+        cause = "missing" if isinstance(error, FileNotFoundError) else f"damaged ({error})"
+        message = (
+            f"The capture's file {path.name} is {cause}, so this report knows neither the pauses between "
+            "steps nor the lines that ran. Copy the whole folder again."
+        )
+        db.warn("samples_missing", message)
+        return
+    if is_whole_run:
+        run = (found.duration_ns, found.complete, found.steps, found.step_source, found.profiler_ns)
+        pace = (found.first_step_ns, found.steps_per_group, found.gpu_step_ns, found.loader_workers)
+        db.insert("raw_run", [run + pace])
+        db.insert("raw_step_rows", [(number, *row) for number, row in enumerate(found.step_rows)])
+        db.insert("raw_loop", [(0,)])
+    insert_stacks(db, found.functions, found.stacks)
+    db.insert(
+        "raw_stack_samples",
+        [
+            (time, ns, step_row, None, stack, thread, threads, thread == found.step_thread, computes)
+            for time, ns, step_row, states in found.samples
+            for stack, thread, threads, computes in states
+        ],
+    )
+
+
+def insert_stacks(
+    db: Database, functions: list[Function], stacks: list[list[tuple[int, int | None]]]
+) -> None:
+    numbered = list(enumerate(functions))
+    db.insert("raw_functions", [(number, each.name, each.class_name, each.cell) for number, each in numbered])
+    db.insert(
+        "raw_source_lines", [(number, *line) for number, each in numbered for line in each.text.items()]
+    )
+    db.insert(
+        "raw_stack_frames",
+        [(number, depth, *frame) for number, stack in enumerate(stacks) for depth, frame in enumerate(stack)],
+    )
+
+
+def _read(path: Path) -> SamplesFile:
+    content = next(Source(path).blocks(MAX_BYTES), b"")
+    found = msgspec.convert(json.loads(content), SamplesFile, str_keys=True)
+    timed = (found.first_step_ns or 0) + sum(ns for _, _, ns, _ in found.step_rows)
+    if timed + found.profiler_ns > found.duration_ns:
+        raise ValueError("its steps take longer than its run")
+    return found

@@ -1,0 +1,189 @@
+"""Accounts for every nanosecond of a run, from the lengths of its steps and from its sampled stacks."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+from whyidle.analyze.storage.database import Database
+from whyidle.analyze.whole_run import pace
+from whyidle.analyze.whole_run.activities import OTHER, WAITING, Activity, activity_of, at_work, is_waiting
+from whyidle.analyze.whole_run.pace import SHORTEST_PAUSE_NS, StepRow
+from whyidle.analyze.whole_run.samples import SampledStack, Samples
+
+# A long step among the first of a run was compiling or the like, and is start-up.
+FIRST_STEPS = 4
+# An activity with less than this share of a pause is the step's own work, or noise.
+SMALL_SHARE = 0.1
+MOST_KINDS_OF_PAUSE = 30
+
+Stacks = Counter[SampledStack]  # nanoseconds by stack
+
+
+@dataclass
+class Facts:
+    """The row of raw_run."""
+
+    duration_ns: int
+    complete: bool
+    steps: int
+    step_source: str | None
+    profiler_ns: int
+    first_step_ns: int | None
+    steps_per_group: int
+    gpu_step_ns: int
+    loader_workers: int
+
+
+@dataclass(eq=False)
+class Part:
+    part: str  # start_up, steps, pause, profiler or shut_down
+    kind: str | None = None  # of a pause
+    ns: int = 0
+    count: int | None = 0
+    stacks: Stacks = field(default_factory=Counter)
+
+    def add(self, ns: int, stacks: Stacks, count: int = 0) -> None:
+        """The stacks are scaled to that time."""
+        self.ns, self.count = self.ns + ns, (self.count or 0) + count
+        sampled = max(stacks.total(), 1)
+        self.stacks.update({stack: each * ns // sampled for stack, each in stacks.items()})
+
+
+@dataclass
+class Run:
+    facts: Facts
+    parts: list[Part]  # they add up to its duration
+    usual_rows: set[int] = field(default_factory=set)  # those of the steps with no pause
+    unfinished_ns: int = 0  # GPU work of its steps that was still queued at its end
+
+    def time_in(self, *parts: str) -> int:
+        return sum(part.ns for part in self.parts if part.part in parts)
+
+    @property
+    def mean_step_ns(self) -> int | None:
+        """With the pauses. The first step counts as start-up."""
+        loop = self.time_in("steps", "pause") + self.unfinished_ns
+        return loop // (self.facts.steps - 1) if self.facts.steps > 1 else None
+
+
+def settle(db: Database, facts: Facts, samples: Samples, true_step_ns: int | None) -> Run:
+    if stored := db.ask("whole_run/samples.stored_parts").fetchall():
+        stacks = {each.part_id: Counter({each.states[0].stack: each.ns}) for each in samples.all}
+        return Run(
+            facts,
+            [Part(part, kind, ns, count, stacks.get(id, Counter())) for id, part, kind, ns, count in stored],
+        )
+    return _Accounts(facts, samples).settle(db.rows(StepRow, "whole_run/samples.step_rows"), true_step_ns)
+
+
+class _Accounts:
+    def __init__(self, facts: Facts, samples: Samples) -> None:
+        self._facts, self._loop = facts, samples.loop
+        self._serves = facts.step_source == "module"
+        self._start_up, self._steps = Part("start_up", count=1), Part("steps", count=max(facts.steps - 1, 0))
+        self._profiler = Part("profiler", ns=facts.profiler_ns, count=1)
+        self._shut_down = Part("shut_down", count=1)
+        self._pauses: dict[Activity, Part] = {}
+        # The time of the threads that make the steps: by the row of its step, or before or after all steps.
+        self._work: dict[int | str, Stacks] = defaultdict(Counter)
+        for sample in samples.all:
+            is_late = facts.first_step_ns is not None and sample.time_ns > facts.first_step_ns
+            when = sample.step_row if sample.step_row is not None else "after" if is_late else "before"
+            working = at_work(sample.states, samples.loop)
+            threads = max(sum(state.threads for state in working), 1)
+            for state in working:
+                self._work[when][state.stack] += sample.ns * state.threads // threads
+
+    def settle(self, rows: list[StepRow], true_step_ns: int | None) -> Run:
+        facts = self._facts
+        queued = pace.find_pauses(rows, facts.gpu_step_ns, facts.loader_workers) if rows else 0
+        for row in rows:
+            self._add_steps(row)
+        self._take_out_profiler([row for row in rows if row.profiled], true_step_ns)
+        self._take_out_waiting()
+        program_ns = facts.duration_ns - facts.profiler_ns
+        before = program_ns if facts.first_step_ns is None else facts.first_step_ns
+        after = program_ns - before - sum(row.ns for row in rows)
+        # After the last step's end, the GPU first does what the host had queued.
+        caught_up = min(queued, after)
+        self._steps.ns += caught_up
+        usual_step = self._steps.ns / max(facts.steps - 1, 1)
+        is_paused = after - caught_up > max(pace.PAUSE_IN_STEPS * usual_step, SHORTEST_PAUSE_NS)
+        if facts.complete:
+            self._add_edge(self._shut_down, after - caught_up, self._work["after"])
+        elif is_paused:
+            self._add_pause(after - caught_up, self._work["after"], count=1)
+        else:
+            self._steps.ns += after - caught_up
+        self._add_edge(self._start_up, before, self._work["before"])
+        pauses = sorted(self._pauses.values(), key=lambda part: -part.ns)
+        parts = [self._start_up, self._steps, *pauses, self._profiler, self._shut_down]
+        usual_rows = {row.step_row for row in rows if not row.pause_ns}
+        return Run(facts, [part for part in parts if part.ns], usual_rows, queued - caught_up)
+
+    def _add_steps(self, row: StepRow) -> None:
+        stacks = self._work[row.step_row]
+        self._steps.ns += row.ns - row.pause_ns
+        if not row.pause_ns:
+            self._steps.stacks.update(stacks)
+        elif row.first_step <= FIRST_STEPS and row.steps == 1:
+            self._start_up.add(row.pause_ns, stacks)
+        else:
+            self._add_pause(row.pause_ns, stacks, row.steps)
+
+    def _take_out_profiler(self, profiled: list[StepRow], true_step_ns: int | None) -> None:
+        """What the profiled steps took beyond their true time was the profiler's."""
+        if true_step_ns:
+            added = max(sum(row.ns - row.pause_ns - row.steps * true_step_ns for row in profiled), 0)
+            self._steps.ns -= added
+            self._profiler.ns += added
+
+    def _take_out_waiting(self) -> None:
+        """A server waits between all its steps, so its waiting never stands out as a pause."""
+        stacks = self._steps.stacks
+        waiting = Counter({stack: ns for stack, ns in stacks.items() if self._serves and is_waiting(stack)})
+        if waiting:
+            ns = self._steps.ns * waiting.total() // max(stacks.total(), 1)
+            self._pause_of(Activity(WAITING)).add(ns, waiting)
+            self._steps.ns, self._steps.stacks = self._steps.ns - ns, stacks - waiting
+
+    def _add_pause(self, ns: int, stacks: Stacks, count: int) -> None:
+        """One pause may hold several activities: a validation, say, and then a checkpoint."""
+        seen = self._by_activity(stacks)
+        least = min(SMALL_SHARE * stacks.total(), max((each.total() for each in seen.values()), default=0))
+        kept = {
+            activity: each
+            for activity, each in seen.items()
+            if each.total() >= least or activity.kind != OTHER
+        }
+        sampled = sum(each.total() for each in kept.values())
+        for activity, each in (kept or {Activity(OTHER): Counter()}).items():
+            share = ns * each.total() // sampled if each.total() < sampled else ns
+            self._pause_of(activity).add(share, each, count)
+            ns, sampled = ns - share, sampled - each.total()
+
+    def _add_edge(self, part: Part, ns: int, stacks: Stacks) -> None:
+        """A first rollout comes before any step, and a last checkpoint after all. Both are pauses."""
+        for activity, each in self._by_activity(stacks).items():
+            recurs = activity in self._pauses and activity != Activity(OTHER)
+            is_named = part is self._shut_down and activity.kind not in (OTHER, WAITING)
+            if (share := min(each.total(), ns)) > SHORTEST_PAUSE_NS and (recurs or is_named):
+                self._pause_of(activity).add(share, each, count=1)
+                ns -= share
+            else:
+                part.stacks.update(each)
+        part.ns += ns
+
+    def _pause_of(self, activity: Activity) -> Part:
+        if (
+            activity not in self._pauses
+            and activity.kind == OTHER
+            and len(self._pauses) >= MOST_KINDS_OF_PAUSE
+        ):
+            activity = Activity(OTHER)
+        return self._pauses.setdefault(activity, Part("pause", activity.kind))
+
+    def _by_activity(self, stacks: Stacks) -> dict[Activity, Stacks]:
+        groups: dict[Activity, Stacks] = defaultdict(Counter)
+        for stack, ns in (+stacks).items():
+            groups[activity_of(stack, self._loop, self._serves)][stack] = ns
+        return groups

@@ -1,0 +1,73 @@
+"""The sampled stacks. Their functions are labelled by the same rules as those of a trace."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from whyidle.analyze import frames
+from whyidle.analyze.events import labels
+from whyidle.analyze.events.spans import Label
+from whyidle.analyze.storage.database import Database
+
+
+class Call(NamedTuple):
+    """A function on a sampled stack, at the line that runs."""
+
+    label: Label
+    frame: frames.Frame
+    line: int | None
+    text: str | None
+    class_name: str | None
+    cell: str | None  # in a notebook
+
+
+SampledStack = tuple[Call, ...]  # outermost first
+
+
+class ThreadState(NamedTuple):
+    stack: SampledStack
+    threads: int  # how many were in this state
+    makes_steps: bool
+    computes: bool
+
+
+@dataclass
+class Sample:
+    time_ns: int
+    ns: int
+    step_row: int | None
+    part_id: int | None
+    states: list[ThreadState]
+
+
+@dataclass
+class Samples:
+    all: list[Sample]
+    loop: SampledStack  # at the end of a step
+
+
+def read(db: Database) -> Samples:
+    functions = {number: rest for number, *rest in db.ask("whole_run/samples.functions").fetchall()}
+    names = sorted({name for name, _, _ in functions.values() if frames.parse(name)})
+    if not names:
+        return Samples([], ())
+    label_of = {
+        name: Label(name, "python", role)
+        for name, role in zip(names, labels.roles_of(db, names), strict=True)
+    }
+    calls: dict[int, list[Call]] = defaultdict(list)
+    for stack_id, function_id, line, text in db.ask("whole_run/samples.frames").fetchall():
+        name, class_name, cell = functions[function_id]
+        if frame := frames.parse(name):
+            calls[stack_id].append(Call(label_of[name], frame, line, text or None, class_name, cell))
+    stacks = defaultdict(tuple, {stack_id: tuple(stack) for stack_id, stack in calls.items()})
+    samples = [
+        Sample(time, ns, step_row, part_id, [ThreadState(stacks[stack], *rest) for stack, *rest in states])
+        for time, ns, step_row, part_id, states in db.ask("whole_run/samples.samples").fetchall()
+    ]
+    loop = db.ask("whole_run/samples.loop").fetchone()
+    return Samples(samples, stacks[loop[0]] if loop else ())
+
+
+def is_importing(stack: SampledStack) -> bool:
+    return any(call.frame.path.startswith("<frozen importlib") for call in stack)
