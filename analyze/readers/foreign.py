@@ -1,7 +1,9 @@
 """Other profilers' files and other accelerators' events, so that a refusal can name them."""
 
+import contextlib
+import io
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable
 from dataclasses import dataclass
 
 from whyidle.analyze.errors import TraceError
@@ -19,8 +21,6 @@ WITH_TENSORFLOW_2 = (
 )
 # A file is known by a mark this near its start.
 HEAD = 4096
-# A protobuf's field begins with two integers of varying length: its tag, and its value or size.
-FIELD = re.compile(rb"([\x80-\xff]{0,4}[\x00-\x7f])([\x80-\xff]{0,9}[\x00-\x7f])")
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ ACCELERATORS = {
 
 def refuse_by_head(head: bytes) -> None:
     _refuse(each for each in FORMATS if each.head and re.search(each.head, head[:HEAD]))
-    if _is_perfetto(head):
+    if head.startswith(b"\n") and _is_perfetto(head[:HEAD]):
         _refuse([PERFETTO])
 
 
@@ -74,10 +74,8 @@ def refuse_by_tables(tables: Iterable[str]) -> None:
     _refuse(each for table in tables for each in FORMATS if each.table and re.match(each.table, table))
 
 
-def refuse_by_categories(categories: Iterable[str]) -> None:
-    _refuse(
-        each for category in categories for each in FORMATS if each.category and each.category == category
-    )
+def refuse_by_categories(categories: Container[str]) -> None:
+    _refuse(each for each in FORMATS if each.category and each.category in categories)
 
 
 def accelerator(names: Iterable[str]) -> str | None:
@@ -87,22 +85,17 @@ def accelerator(names: Iterable[str]) -> str | None:
 
 
 def _is_perfetto(head: bytes) -> bool:
-    """Like an xplane, it is a protobuf's list. Only its entries have a field 10, their writer's number."""
-    packets = [content for number, content in _fields(head[:HEAD]) if number == 1]
-    return head.startswith(b"\n") and sum((10, None) in _fields(each or b"") for each in packets) >= 3
+    """Perfetto's files and xplanes are both lists of messages, but only Perfetto's have a field 10."""
+    from google.protobuf.message import DecodeError  # importing protobuf takes a while
 
+    from whyidle.analyze.readers.xla import wire
 
-def _fields(message: bytes) -> Iterator[tuple[int, bytes | None]]:
-    """The number and content of a protobuf's leading fields. An integer has no content."""
-    at = 0
-    while field := FIELD.match(message, at):
-        tag, value = (sum((byte & 127) << 7 * n for n, byte in enumerate(each)) for each in field.groups())
-        if tag & 7 not in (0, 2):
-            return
-        at = field.end() + (value if tag & 7 else 0)
-        if at > len(message):
-            return
-        yield tag >> 3, message[field.end() : at] if tag & 7 else None
+    file, packets = io.BytesIO(head), 0
+    with contextlib.suppress(EOFError, DecodeError):
+        for entry in wire.fields(file, 0, len(head)):
+            if entry.number == 1:
+                packets += any(field.number == 10 for field in wire.fields(file, entry.body, entry.end))
+    return packets >= 3
 
 
 def _refuse(matches: Iterable[Foreign]) -> None:
