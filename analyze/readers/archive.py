@@ -12,7 +12,7 @@ from pathlib import Path
 
 from whyidle.analyze.errors import TraceError, explain
 from whyidle.analyze.readers import compression, formats, members
-from whyidle.analyze.readers.source import BLOCK, HEAD, Progress, Source
+from whyidle.analyze.readers.source import BLOCK, HEAD, Progress, Source, head_if_readable
 from whyidle.analyze.storage import limits
 from whyidle.analyze.wording import brief
 
@@ -111,11 +111,8 @@ class Unpacked:
 
     def _unpack_if_archive(self, file: Path) -> None:
         """A folder of the same name takes its place."""
-        try:
-            if not is_archive(file):
-                return
-        except TraceError:
-            return  # reading it as a trace will give the cause
+        if not members.is_archive(head_if_readable(file)):
+            return
         with tempfile.TemporaryDirectory(dir=self.folder) as aside:
             try:
                 self._unpack(file.rename(Path(aside, "archive")), file, is_inner=True)

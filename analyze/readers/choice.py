@@ -7,7 +7,7 @@ from pathlib import Path
 from whyidle.analyze.errors import TraceError
 from whyidle.analyze.readers import capture, folder, foreign
 from whyidle.analyze.readers.archive import Unpacked
-from whyidle.analyze.readers.source import Source
+from whyidle.analyze.readers.source import head_if_readable
 from whyidle.analyze.wording import listing, text_of
 
 MAX_LISTED = 6
@@ -64,7 +64,8 @@ def choose(given: Input) -> Choice:
     if not files and given.unpacked and len(found.others) == 1:
         files = found.others  # its reader says what it is
     if not files:
-        _refuse_other_profilers(found.others)
+        for file in found.others[:MAX_LOOKED_AT]:
+            foreign.refuse_by_head(head_if_readable(file))
         raise _no_trace(given, found.others, links)
     if not (given.unpacked or found.captures or files[1:] or folder.LOG_NAME.fullmatch(files[0].name)):
         raise TraceError(
@@ -88,15 +89,6 @@ def _several(given: Input, what: str, paths: list[Path]) -> TraceError:
         f"this {given.noun} holds {what}: {given.names(paths)}. Name one, such as {given.shown(paths[0])}, "
         "or use `whyidle batch` for all."
     )
-
-
-def _refuse_other_profilers(files: list[Path]) -> None:
-    for file in files[:MAX_LOOKED_AT]:
-        try:
-            head = Source(file).head()
-        except (TraceError, OSError):
-            continue
-        foreign.refuse_by_head(head)
 
 
 def _no_trace(given: Input, others: list[Path], links: list[Path]) -> TraceError:

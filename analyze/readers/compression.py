@@ -3,36 +3,40 @@
 import re
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 from whyidle.analyze.errors import TraceError
 
-# What makes a decompressor with the interface of bz2.BZ2Decompressor, and the error that it raises.
-Library = tuple[Callable[[], Any], Any]
-# Padding, or a newline that a copy added.
+# A file of each codec starts with this pattern.
+CODECS = {
+    "gzip": rb"\x1f\x8b",
+    "xz": rb"\xfd7zXZ",
+    "bzip2": rb"BZh[1-9]",
+    # pzstd begins with a frame that holds no data.
+    "zstd": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",
+}
+# A stream may be followed by padding, or by a newline that was added when the file was copied.
 FILLER = b"\0\r\n\t "
 
 
-def _gzip() -> Library:
-    from isal import igzip_lib
-
-    return lambda: igzip_lib.IgzipDecompressor(flag=igzip_lib.DECOMP_GZIP), igzip_lib.IsalError
+def codec_of(head: bytes) -> str | None:
+    return next((codec for codec, start in CODECS.items() if re.match(start, head)), None)
 
 
-def _xz() -> Library:
-    import lzma
+def _library(codec: str) -> tuple[Callable[[], Any], Any]:
+    """Return a function that makes a decompressor like bz2.BZ2Decompressor, and the error that it raises."""
+    if codec == "gzip":
+        from isal import igzip_lib
 
-    return lzma.LZMADecompressor, lzma.LZMAError
+        return lambda: igzip_lib.IgzipDecompressor(flag=igzip_lib.DECOMP_GZIP), igzip_lib.IsalError
+    if codec == "xz":
+        import lzma
 
+        return lzma.LZMADecompressor, lzma.LZMAError
+    if codec == "bzip2":
+        import bz2
 
-def _bzip2() -> Library:
-    import bz2
-
-    return bz2.BZ2Decompressor, OSError
-
-
-def _zstd() -> Library:
+        return bz2.BZ2Decompressor, OSError
     if sys.version_info >= (3, 14):
         from compression import zstd
     else:
@@ -43,32 +47,12 @@ def _zstd() -> Library:
     return lambda: zstd.ZstdDecompressor(options=options), zstd.ZstdError
 
 
-@dataclass(frozen=True)
-class Codec:
-    name: str
-    start: bytes  # a regular expression
-    library: Callable[[], Library]
-
-
-CODECS = (
-    Codec("gzip", rb"\x1f\x8b", _gzip),
-    Codec("xz", rb"\xfd7zXZ", _xz),
-    Codec("bzip2", rb"BZh[1-9]", _bzip2),
-    # pzstd begins with a frame that holds no data.
-    Codec("zstd", rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18", _zstd),
-)
-
-
-def codec_of(head: bytes) -> Codec | None:
-    return next((codec for codec in CODECS if re.match(codec.start, head)), None)
-
-
 class Inflater:
     """Reads joined streams as one. The libraries' file objects would lose the end of one that stops early."""
 
-    def __init__(self, raw: BinaryIO, codec: Codec) -> None:
-        self._raw, self._name = raw, codec.name
-        self._new_stream, self._error = codec.library()
+    def __init__(self, raw: BinaryIO, codec: str) -> None:
+        self._raw, self._name = raw, codec
+        self._new_stream, self._error = _library(codec)
         self._stream = self._new_stream()
         self.cut_short = False
 

@@ -9,11 +9,12 @@ from pathlib import Path
 
 from whyidle.analyze.errors import TraceError
 from whyidle.analyze.readers import archive, capture, formats, members
-from whyidle.analyze.readers.source import BLOCK, HEAD, Source
+from whyidle.analyze.readers.source import BLOCK, HEAD, Source, head_if_readable
 
 # The names that profilers give. Such a file counts as a trace even if it is broken.
 LOG_NAME = re.compile(r".*\.(xplane\.pb|trace\.json)(\.(gz|xz|bz2|zst))?")
 XLA_JSON_NAME = re.compile(r"(perfetto_|(?P<host>.+)\.)trace\.json(\.\w+)?")
+TORCH_KEYS = re.compile(rb'"(cat|schemaVersion|deviceProperties)"')
 # Of the names that a trace may have, these are not those of settings or metrics.
 TELLING_NAME = re.compile(r"trace|rank|profil|\.(sqlite|nsys-rep|qdrep|xplane)", re.IGNORECASE)
 
@@ -51,7 +52,7 @@ def better_copy(file: Path) -> Path | None:
         is_current = os.path.isfile(export) and os.path.getmtime(export) >= _modified(file)
         return export if is_current else None
     # JAX writes HOST.xplane.pb, HOST.trace.json.gz and perhaps perfetto_trace.json.gz. It cuts JSON short.
-    if (name := XLA_JSON_NAME.fullmatch(file.name)) and not _is_torch(file):
+    if (name := XLA_JSON_NAME.fullmatch(file.name)) and not TORCH_KEYS.search(head_if_readable(file)):
         host = glob.escape(name["host"]) if name["host"] else "*"
         for pattern in (f"{host}.xplane.pb*", *(() if name["host"] else ("*.trace.json*",))):
             if twins := sorted(file.parent.glob(pattern)):
@@ -76,13 +77,6 @@ def _captures(folder: Path, files: list[Path]) -> list[Path]:
 
 def _modified(file: Path) -> float:
     return os.path.getmtime(file) if os.path.exists(file) else 0
-
-
-def _is_torch(file: Path) -> bool:
-    try:
-        return re.search(rb'"(cat|schemaVersion|deviceProperties)"', Source(file).head()) is not None
-    except (TraceError, OSError):
-        return False
 
 
 def _is_hidden(file: Path, folder: Path) -> bool:

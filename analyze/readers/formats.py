@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,7 +16,6 @@ from whyidle.analyze.storage.files import for_duckdb
 
 @dataclass(frozen=True, eq=False)
 class Format:
-    titles: Mapping[str, str]  # for each `format` that its reader may put in a report
     recognises: Callable[[bytes], bool]  # by the file's first bytes, unpacked
     read: Callable[[Database, Source], None]
 
@@ -30,24 +29,19 @@ def _read_stored(db: Database, source: Source) -> None:
         stored.read(db, file)
 
 
-STORED = Format({}, lambda head: head[8:12] == b"DUCK", _read_stored)
-CHROME = Format(
-    {"torch": "torch.profiler", "xla-json": "XLA trace"},
-    lambda head: _text(head).startswith((b"{", b"[")),
-    chrome.read,
-)
-SQLITE = Format(
-    {"nsys": "Nsight Systems"}, lambda head: head.startswith(b"SQLite format 3\0"), nsys.read_export
-)
+STORED = Format(lambda head: head[8:12] == b"DUCK", _read_stored)
+CHROME = Format(lambda head: _text(head).startswith((b"{", b"[")), chrome.read)
+SQLITE = Format(lambda head: head.startswith(b"SQLite format 3\0"), nsys.read_export)
 FORMATS = (
     SQLITE,
-    Format({}, lambda head: head.startswith(b"NVIDIA Tegra Profiler Report"), nsys.read_report),
+    Format(lambda head: head.startswith(b"NVIDIA Tegra Profiler Report"), nsys.read_report),
     STORED,
-    # Before JSON: an xplane starts with a newline and a length, which may be the code of a bracket.
-    Format({"xplane": "XPlane"}, xla.looks_like_xplane, xla.read_xplane),
+    # An xplane is tried before JSON: it starts with a newline and a length, which may look like a bracket.
+    Format(xla.looks_like_xplane, xla.read_xplane),
     CHROME,
 )
-TITLES = {name: title for each in FORMATS for name, title in each.titles.items()}
+# The reports show these titles for each value of their `format`.
+TITLES = {"nsys": "Nsight Systems", "xplane": "XPlane", "torch": "torch.profiler", "xla-json": "XLA trace"}
 
 # Other programs write JSON and SQLite too. A trace has one of these near its start.
 MARKS = {CHROME: rb'"(traceEvents|ph)"\s*:', SQLITE: rb"StringIds|CUPTI_ACTIVITY_KIND"}

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Generator
 from pathlib import Path
 
+from whyidle.analyze.errors import TraceError
 from whyidle.analyze.readers import compression
 from whyidle.analyze.storage import limits
 
@@ -47,3 +48,11 @@ class Source:
         with copy.open("wb") as file:
             file.writelines(self.blocks())
         return copy
+
+
+def head_if_readable(path: Path) -> bytes:
+    """Return a file's first bytes, or none if that fails. Its reader will give the cause later."""
+    try:
+        return Source(path).head()
+    except (TraceError, OSError):
+        return b""

@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from whyidle.analyze import TraceError
-from whyidle.analyze.readers import archive, capture, folder, formats
-from whyidle.analyze.readers.source import Source
+from whyidle.analyze.readers import archive, capture, folder, formats, members
+from whyidle.analyze.readers.source import Source, head_if_readable
 from whyidle.cli.batching import store
 
 # Settings and metrics are smaller than this. Larger JSON is left for the reader to judge.
@@ -128,10 +128,7 @@ class Inputs:
 
 
 def _is_archive(path: Path) -> bool:
-    try:
-        return archive.is_archive(path)
-    except (TraceError, OSError):
-        return False  # it becomes a failed row
+    return os.path.isfile(path) and members.is_archive(head_if_readable(path))
 
 
 def _may_be_trace(path: Path) -> bool:
