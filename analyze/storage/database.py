@@ -123,8 +123,5 @@ class Database(Session):
         if not self.connection.execute("FROM raw_facts WHERE key = ?", [key]).fetchall():
             self.fact(key, value)
 
-    def device(self, device: int, name: object) -> None:
-        self.connection.execute("INSERT INTO raw_devices VALUES (?, ?)", [device, text_of(name)])
-
     def warn(self, code: str, message: str) -> None:
         self.connection.execute("INSERT INTO raw_warnings VALUES (?, ?)", [code, text_of(message)])

@@ -33,8 +33,7 @@ def read(db: Database, source: Source) -> None:
 
 
 def _parse_xla(session: Session, piece: Piece) -> bool:
-    session.ask("readers/chrome/read.xla_piece", piece=piece.number, **piece.parameters, **GENERAL_TYPES)
-    return bool(session.one("readers/chrome/read.xla_has_pairs", piece=piece.number))
+    return bool(session.one("readers/chrome/read.xla_piece", **piece.parameters, **GENERAL_TYPES))
 
 
 def _warn_of_damage(db: Database, stream: EventStream) -> None:

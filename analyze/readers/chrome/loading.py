@@ -30,7 +30,7 @@ class Piece:
 
     @property
     def parameters(self) -> dict[str, object]:
-        return {"file": str(self.file), "size": self.largest_event}
+        return {"piece": self.number, "file": str(self.file), "size": self.largest_event}
 
 
 # Stores a piece's complete events, and returns whether it also has begin or end events.

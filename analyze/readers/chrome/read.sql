@@ -16,14 +16,13 @@ CREATE TABLE chrome.events (
 );
 
 -- name: xla_piece
+-- The result says whether the piece has begin or end events.
 INSERT INTO chrome.events
 SELECT $piece, ph, name, chrome.numeric_id(pid), chrome.numeric_id(tid), chrome.start_in_ns(ts),
     chrome.start_in_ns(ts) + chrome.duration_in_ns(dur), args
 FROM read_json($file, format = 'array', records = true, ignore_errors = true, maximum_object_size = $size,
     hive_partitioning = false, columns = {ph: 'VARCHAR', name: 'VARCHAR', pid: $id, tid: $id, ts: $time, dur: 'DOUBLE', args: 'JSON'})
 WHERE ph IN ('X', 'M', 'B', 'E');
-
--- name: xla_has_pairs
 SELECT EXISTS (FROM chrome.events WHERE piece = $piece AND ph IN ('B', 'E'));
 
 -- name: clean_up

@@ -8,15 +8,11 @@ from whyidle.analyze.readers import foreign
 from whyidle.analyze.readers.chrome.loading import GENERAL_TYPES, QUICK_TYPES, Piece
 from whyidle.analyze.storage.database import Database
 from whyidle.analyze.storage.session import Session
+from whyidle.analyze.wording import text_of
 
 SQL = "readers/chrome/torch"
 SETTINGS = ("with_stack", "record_shapes", "profile_memory")
-DEVICE_PROPERTIES = {
-    "compute_major": "computeMajor",
-    "compute_minor": "computeMinor",
-    "multiprocessors": "numSms",
-    "memory_bytes": "totalGlobalMem",
-}
+DEVICE_PROPERTIES = ("computeMajor", "computeMinor", "numSms", "totalGlobalMem")
 # These run on a piece that has something for them.
 STATEMENTS = ("spans", "others", "call_stacks", "inputs", "grids", "collectives", "copy_directions", "syncs")
 
@@ -35,9 +31,7 @@ class TorchReader:
         if "needs_general_types" in contents and types is QUICK_TYPES:
             self._types = GENERAL_TYPES
             contents = _stage(session, piece, GENERAL_TYPES)
-        session.ask(f"{SQL}.names")
-        for name in ("pids", "activities"):
-            session.ask(f"{SQL}.{name}", position=piece.number << 32)
+        session.ask(f"{SQL}.every_piece", position=piece.number << 32)
         for name in STATEMENTS:
             if name in contents:
                 session.ask(f"{SQL}.{name}")
@@ -83,9 +77,9 @@ def _stage(session: Session, piece: Piece, types: dict[str, str]) -> set[str]:
 def _describe_devices(db: Database, listed: object) -> None:
     for device in listed if isinstance(listed, list) else []:
         if isinstance(device, dict) and re.fullmatch("[0-9]{1,5}", str(device.get("id"))):
-            db.device(int(device["id"]), device.get("name") or "GPU")
-            properties = {column: _whole(device.get(key)) for column, key in DEVICE_PROPERTIES.items()}
-            db.ask(f"{SQL}.device_properties", device=int(device["id"]), **properties)
+            title = text_of(device.get("name") or "GPU")
+            properties = {key: _whole(device.get(key)) for key in DEVICE_PROPERTIES}
+            db.ask(f"{SQL}.device", device=int(device["id"]), title=title, **properties)
 
 
 def _describe_run(db: Database, header: dict[str, Any]) -> None:

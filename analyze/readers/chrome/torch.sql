@@ -73,13 +73,17 @@ SELECT
     count(collective) > 0 AS collectives, count(copy_kind) > 0 AS copy_directions, bool_or(category = 'cuda_sync') AS syncs
 FROM piece;
 
--- name: names
+-- name: every_piece
 INSERT INTO raw_names SELECT hash(name), name FROM (SELECT DISTINCT name FROM piece WHERE ph = 'X');
-
--- name: pids
 INSERT INTO chrome.pids
 SELECT pid, any_value(pid_label), bool_or(span = 'api'), $position + min(rowid), $position + max(rowid)
 FROM piece WHERE span IS NOT NULL OR activity IS NOT NULL GROUP BY pid;
+
+-- Time 0 is Kineto's word for "unknown".
+INSERT INTO chrome.activities
+SELECT activity, hash(name), NULL, coalesce(device, CASE WHEN pid_label IS NULL THEN TRY_CAST(pid AS INTEGER) END, 0),
+    coalesce(stream, tid), nullif(start_ns, 0), end_ns, correlation, bytes, pid, $position + rowid
+FROM piece WHERE activity IS NOT NULL;
 
 -- name: spans
 INSERT INTO raw_spans
@@ -87,13 +91,6 @@ SELECT span, hash(name),
     CASE WHEN span <> 'overhead' OR pid > 0 THEN pid END, CASE WHEN span <> 'overhead' OR pid > 0 THEN tid END,
     start_ns, end_ns, correlation, sequence, serial
 FROM piece WHERE span IS NOT NULL;
-
--- name: activities
--- Time 0 is Kineto's word for "unknown".
-INSERT INTO chrome.activities
-SELECT activity, hash(name), NULL, coalesce(device, CASE WHEN pid_label IS NULL THEN TRY_CAST(pid AS INTEGER) END, 0),
-    coalesce(stream, tid), nullif(start_ns, 0), end_ns, correlation, bytes, pid, $position + rowid
-FROM piece WHERE activity IS NOT NULL;
 
 -- name: others
 INSERT INTO chrome.others
@@ -191,11 +188,12 @@ SET name = replace(replace(replace(replace(replace(name,
     chr(8), '\b'), chr(9), '\t'), chr(10), '\n'), chr(12), '\f'), chr(13), '\r')
 WHERE regexp_matches(name, '[\x08\t\n\f\r].*\.py\(\d+\): ');
 
--- name: device_properties
+-- name: device
+INSERT INTO raw_devices VALUES ($device, $title);
 INSERT INTO raw_device_properties BY NAME
-SELECT $device AS device, TRY_CAST($compute_major AS INTEGER) AS compute_major,
-    TRY_CAST($compute_minor AS INTEGER) AS compute_minor, TRY_CAST($multiprocessors AS INTEGER) AS multiprocessors,
-    $memory_bytes AS memory_bytes;
+SELECT $device AS device, TRY_CAST($computeMajor AS INTEGER) AS compute_major,
+    TRY_CAST($computeMinor AS INTEGER) AS compute_minor, TRY_CAST($numSms AS INTEGER) AS multiprocessors,
+    $totalGlobalMem AS memory_bytes;
 
 -- name: recording
 INSERT INTO raw_recording BY NAME SELECT 'torch' AS framework, $clock_base_ns AS clock_base_ns;

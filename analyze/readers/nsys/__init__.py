@@ -33,7 +33,7 @@ TABLES = {
     "driver_overhead": (CUPTI + "OVERHEAD", "start end globalTid nameId"),
     "profiler_overhead": ("PROFILER_OVERHEAD", "start end globalTid nameId"),
     "os_calls": ("OSRT_API", "start end globalTid nameId"),
-    "ranges": ("NVTX_EVENTS", "start end eventType text textId globalTid endGlobalTid"),
+    "ranges": ("NVTX_EVENTS", "start end eventType text textId globalTid"),
     "samples": ("COMPOSITE_EVENTS", "id start globalTid"),
     "frames": ("SAMPLING_CALLCHAINS", "id symbol module unresolved kernelMode stackDepth"),
     "threads": ("ThreadNames", "nameId globalTid"),

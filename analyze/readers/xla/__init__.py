@@ -34,9 +34,7 @@ def read_xplane(db: Database, source: Source) -> None:
 def read_events(db: Database) -> None:
     """Read a trace.json.gz whose events are in the table chrome.events."""
     db.ask("readers/xla/read.prepare")
-    db.ask("readers/xla/read.framework_stats", names=list(FRAMEWORK_STATS))
-    db.ask("readers/xla/read.stage_json")
-    count = db.ask("readers/xla/read.count").fetchall()[0][0]
+    count = db.one("readers/xla/read.stage_json", framework_stats=list(FRAMEWORK_STATS))
     if count in JSON_EVENT_CAPS:
         db.warn(
             "events_dropped",

@@ -26,13 +26,11 @@ INSERT INTO xla.planes VALUES (
     CASE WHEN TRY_CAST($compute_cap_major AS INTEGER) > 0 THEN coalesce(TRY_CAST($compute_cap_minor AS INTEGER), 0) END,
     TRY_CAST($core_count AS INTEGER), TRY_CAST($memory_size AS BIGINT), TRY_CAST($profile_start_time AS BIGINT));
 
--- name: framework_stats
-CREATE TABLE xla.framework_stats AS SELECT $names::VARCHAR[] AS names;
-
 -- name: add_line
 INSERT INTO xla.lines VALUES ($plane, $line, $title);
 
 -- name: stage_json
+-- The result is the number of events.
 INSERT INTO xla.planes (plane, name, model)
 SELECT pid, min(args ->> 'name'), 'GPU' FROM chrome.events WHERE ph = 'M' AND name = 'process_name' GROUP BY pid;
 INSERT INTO xla.lines
@@ -48,7 +46,7 @@ SELECT pid AS plane, tid & 4294967295 AS line, start_ns, end_ns,
     coalesce(TRY_CAST(stats[3] AS BIGINT), -1) AS step,
     coalesce(stats[4], stats[5], stats[6]) AS text,
     CASE WHEN text IS NULL THEN -1 ELSE (hash(text) >> 1)::BIGINT END AS details,
-    coalesce(list_has_any(json_keys(args), (FROM xla.framework_stats)), false) AS framework
+    coalesce(list_has_any(json_keys(args), $framework_stats::VARCHAR[]), false) AS framework
 FROM (
     SELECT *, args ->> ['long_name', 'correlation_id', 'step_num', 'memcpy_details', 'memset_details', 'kernel_details'] AS stats
     FROM chrome.events WHERE ph = 'X'
@@ -57,8 +55,6 @@ INSERT INTO xla.labels SELECT DISTINCT plane, label, full_name, display FROM xla
 INSERT INTO xla.details SELECT DISTINCT details, text FROM xla.parsed WHERE text IS NOT NULL;
 INSERT INTO xla.events BY NAME SELECT * EXCLUDE (full_name, display, text) FROM xla.parsed;
 DROP TABLE xla.parsed;
-
--- name: count
 SELECT count(*) FROM xla.events;
 
 -- name: planes_in_use
