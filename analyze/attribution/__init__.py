@@ -25,15 +25,15 @@ class Attribution:
 
 
 def attribute(db: Database, events: Events, host: HostWork, window: Window) -> Attribution:
-    found = idle.find_causes(db, host, events.device)
-    overhead.measure(db, events.spans, host.stacks, found.by_stack.sum(axis=0))
+    by_stack, unseen_ns = idle.find_causes(db, host, events.device)
+    overhead.measure(db, events.spans, host.stacks, by_stack.sum(axis=0))
     db.run("storage/tables")
     parts = totals.part_times(db, "attribution/idle.device_parts")
     own = parts.get(-1 if events.device is None else events.device, {})
     devices, unused = totals.by_device(db, parts, events.number("world_size"))
     return Attribution(
-        idle=found.by_stack,
-        unseen_ns=found.unseen_ns,
+        idle=by_stack,
+        unseen_ns=unseen_ns,
         parts=own,
         steps=totals.by_step(db, window),
         host_causes=totals.every_cause(own) if events.device is None else {},

@@ -1,7 +1,6 @@
 """Lays the host's timeline over the time in which a device waited for it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -17,14 +16,8 @@ NO_DEVICE = -1
 BY_TIMELINE = -1
 
 
-@dataclass
-class Idle:
-    by_stack: Array  # by cause and innermost stack
-    unseen_ns: int  # the part of `unknown` in which the device probably ran work that the trace lacks
-
-
-def find_causes(db: Database, host: HostWork, busiest: int | None) -> Idle:
-    """Fill busy, idle_causes and step_parts. Returns the busiest device's idle time."""
+def find_causes(db: Database, host: HostWork, busiest: int | None) -> tuple[Array, int]:
+    """Fill busy, idle_causes and step_parts. Return the `idle` and `unseen_ns` of `Attribution`."""
     db.connection.execute(f"CREATE TYPE cause AS ENUM {tuple(CAUSES)}")
     db.ask("attribution/idle.prepare")
     periods = db.columns("steps/window.periods")
@@ -39,7 +32,7 @@ def find_causes(db: Database, host: HostWork, busiest: int | None) -> Idle:
     return idle
 
 
-def _explain(db: Database, host: HostWork, device: int, edges: Array) -> Idle:
+def _explain(db: Database, host: HostWork, device: int, edges: Array) -> tuple[Array, int]:
     parts = db.columns("attribution/idle.parts", device=device)
     db.make_room()
     parts = _cut(parts | {"pid": intervals.narrowed(parts["pid"])}, edges)
@@ -53,7 +46,7 @@ def _explain(db: Database, host: HostWork, device: int, edges: Array) -> Idle:
             np.add.at(by_stack, cell, pieces["end_ns"] - pieces["start_ns"])
             with db.showing("runs", _runs(pieces)):
                 db.ask("attribution/idle.add_runs", device=device)
-    return Idle(by_stack.reshape(len(CAUSES), stacks), unseen_ns)
+    return by_stack.reshape(len(CAUSES), stacks), unseen_ns
 
 
 def _mark_unseen(parts: Columns, unseen: Columns) -> tuple[Columns, int]:

@@ -1,7 +1,6 @@
 """Sums host, blocked, device and idle time up the tree of call stacks."""
 
 import re
-from collections import defaultdict
 
 import numpy as np
 
@@ -27,13 +26,14 @@ def measure(db: Database, spans: Spans, stacks: Stacks, idle: Array) -> None:
     )
     op = stacks.nearest(stacks.labelled(lambda label: label.kind == "op"))
     op = np.where(op >= 0, op, stacks.nearest(stacks.labelled(lambda label: label.kind == "range")))
+    label = np.append(stacks.label, -1)
     shared = {
         "stack_id": np.arange(size),
         "parent_id": parent,
         "forward_id": stacks.forward,
-        "label_id": np.append(stacks.label, -1),
-        "op_label_id": np.append(stacks.label, -1)[op],
-        "caller_label_id": np.append(stacks.label, -1)[_callers(stacks, parent)],
+        "label_id": label,
+        "op_label_id": label[op],
+        "caller_label_id": label[_callers(stacks, parent)],
         "recursive": _is_recursive(stacks, stacks.label),
         "is_ours": stacks.mask(lambda stack: stack.author == "ours" and stack.label.kind == "python"),
         "calls": own["calls"],
@@ -63,17 +63,9 @@ def measure(db: Database, spans: Spans, stacks: Stacks, idle: Array) -> None:
 
 
 def costliest(db: Database) -> dict[str, list[Op]]:
-    """The first rows of each table."""
-    rows: dict[str, list[Op]] = defaultdict(list)
-    for row in db.dicts("attribution/overhead.top", limit=MAX_ROWS):
-        rows[row.pop("kind")].append(Op(**row))
-    tables = {
-        "ranges": rows["range"],
-        "modules": rows["module"],
-        "functions": rows["function"],
-        "api_calls": rows["api"],
-    }
-    return {"ops": list(rows["op"] or rows["range"] or rows["api"]), **tables}
+    """Return the costliest rows of each table."""
+    tables = ("ops", "ranges", "modules", "functions", "api_calls")
+    return {table: db.rows(Op, "attribution/overhead.top", table=table, limit=MAX_ROWS) for table in tables}
 
 
 def _asleep(db: Database, spans: Spans, stacks: Stacks, own: Columns, parent: Array) -> Array:

@@ -74,5 +74,4 @@ WHERE kind = (SELECT kind FROM overhead WHERE kind IN ('op', 'range', 'api')
               ORDER BY list_position(['op', 'range', 'api'], kind) LIMIT 1);
 
 -- name: top
-FROM overhead QUALIFY row_number() OVER (PARTITION BY kind ORDER BY self_cpu_ns DESC, name) <= $limit
-ORDER BY self_cpu_ns DESC, name;
+FROM query_table($table) ORDER BY self_cpu_ns DESC, name LIMIT $limit;

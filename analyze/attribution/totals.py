@@ -29,11 +29,7 @@ def by_device(
     # In a job of several ranks the other GPUs are theirs, and lost events say nothing of any GPU.
     if (world_size or 1) > 1 or db.one("events/gaps.others_may_be_used"):
         return devices, []
-    return devices, [
-        UnusedDevice(row["device"], row["name"])
-        for row in listed
-        if not row["active"] and row["list_is_sound"]
-    ]
+    return devices, [UnusedDevice(row["device"], row["name"]) for row in listed if row["is_unused"]]
 
 
 def part_times(db: Database, query: str) -> dict[int, dict[str, int]]:

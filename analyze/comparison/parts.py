@@ -55,8 +55,7 @@ def noise(a: Sequence[int], b: Sequence[int]) -> int | None:
     for values in (a, b):
         low, _, high = statistics.quantiles(values, n=4)
         variance += (0.93 * (high - low)) ** 2 / len(values)  # of a median, for a normal spread
-    usual = min(statistics.median(a), statistics.median(b))
-    return round(max(_student(a, b) * math.sqrt(variance), LEAST_NOISE * usual))
+    return _margin(variance, len(a) + len(b), min(statistics.median(a), statistics.median(b)))
 
 
 def noise_of_means(a: Sequence[int], b: Sequence[int]) -> int | None:
@@ -64,13 +63,12 @@ def noise_of_means(a: Sequence[int], b: Sequence[int]) -> int | None:
     if min(len(a), len(b)) < MIN_STEPS:
         return None
     variance = sum(statistics.variance(values) / len(values) for values in (a, b))
-    usual = min(statistics.fmean(a), statistics.fmean(b))
-    return round(max(_student(a, b) * math.sqrt(variance), LEAST_NOISE * usual))
+    return _margin(variance, len(a) + len(b), min(statistics.fmean(a), statistics.fmean(b)))
 
 
-def _student(a: Sequence[int], b: Sequence[int]) -> float:
-    """How many standard errors make a 95% margin. Few steps need more."""
-    return 2 + 3 / (len(a) + len(b) - 2)
+def _margin(variance: float, steps: int, usual_ns: float) -> int:
+    """A 95% margin is two standard errors, and more when there are few steps, as with Student's t."""
+    return round(max((2 + 3 / (steps - 2)) * math.sqrt(variance), LEAST_NOISE * usual_ns))
 
 
 def by_median(a: Steps, b: Steps) -> Judged:

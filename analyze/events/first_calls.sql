@@ -4,7 +4,7 @@
 
 -- name: prepare
 CREATE TABLE first_calls (span_id INTEGER);
-CREATE TABLE tuning_ops (span_id INTEGER, stack_id INTEGER, start_ns BIGINT, end_ns BIGINT);
+CREATE TABLE tuning_ops (span_id INTEGER, start_ns BIGINT);
 
 -- name: slow
 -- A first call counts when it is this many times its later ones.
@@ -46,7 +46,7 @@ END;
 -- name: tuning
 -- cuDNN tunes a convolution by timing each algorithm, so it waits for events. Running one never does.
 INSERT INTO tuning_ops
-SELECT span_id, stack_id, start_ns, end_ns FROM host_spans JOIN labels USING (label_id)
+SELECT span_id, start_ns FROM host_spans JOIN labels USING (label_id)
 WHERE kind = 'op' AND like_(name, '(?i)convolution|conv[123]d')
     AND span_id IN (SELECT parent_id FROM host_spans JOIN labels USING (label_id) WHERE role = 'event_sync');
 INSERT INTO first_calls

@@ -41,10 +41,9 @@ FROM totals LEFT JOIN idle USING (device) ORDER BY device;
 -- A list that lacks an active device's id numbers its devices in some other way, and says nothing of them.
 -- Its name still serves if all listed devices are alike.
 WITH listed AS (SELECT device, coalesce(min(name), 'GPU') AS name FROM raw_devices WHERE device IS NOT NULL GROUP BY device),
-active AS (SELECT DISTINCT device, true AS active FROM work)
-SELECT device, coalesce(active, false) AS active,
-    coalesce(name, (SELECT min(name) FROM listed HAVING count(DISTINCT name) = 1), 'GPU') AS name,
-    NOT EXISTS (FROM active ANTI JOIN listed USING (device)) AS list_is_sound
+active AS (SELECT DISTINCT device, true AS has_work FROM work)
+SELECT device, coalesce(name, (SELECT min(name) FROM listed HAVING count(DISTINCT name) = 1), 'GPU') AS name,
+    has_work IS NULL AND NOT EXISTS (FROM active ANTI JOIN listed USING (device)) AS is_unused
 FROM listed FULL JOIN active USING (device) ORDER BY device;
 
 -- name: others_may_be_used

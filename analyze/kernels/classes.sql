@@ -81,7 +81,7 @@ SELECT name, first(category ORDER BY ns DESC, category)::VARCHAR, first(source O
 FROM sources JOIN work_names USING (kind, name_id) GROUP BY name;
 
 -- name: by_activity
-SELECT activity_id, category = 'matmul' AS is_matmul, category = 'convolution' AS is_convolution,
+SELECT activity_id, category = 'matmul' AS is_matmul,
     category = 'attention' AS is_attention, category = 'elementwise' AND NOT is_fused AS is_elementwise,
     category IN ('elementwise', 'copy', 'reduction') AND class = 'compute' AS moves_memory,
     coalesce(is_softmax, false) AS is_softmax, category = 'matmul' AND coalesce(contains(op, 'bmm'), true) AS may_be_batched,

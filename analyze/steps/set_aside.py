@@ -34,7 +34,7 @@ def end_of_startup(db: Database, foreground: Timeline, length: int) -> int:
     so_far = np.cumsum(lengths * (is_warmup | (lengths >= POOL_GROWTH_NS)))
     left_over = so_far[-1] - so_far
     end = int(ends[np.argmax(left_over <= LEFT_OVER_SHARE * (length - ends))])
-    [(share,)] = db.ask("steps/window.share_launched_after", time=end).fetchall()
+    share = db.one("steps/window.share_launched_after", time=end)
     return end if (share or 0) >= STEADY_LAUNCH_SHARE else 0
 
 
