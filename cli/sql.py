@@ -12,7 +12,7 @@ from whyidle.analyze.trace import TABLES
 from whyidle.cli import stopping
 from whyidle.cli.shared import PATH, open_trace, window_options
 from whyidle.reports import as_json
-from whyidle.reports.text import as_table, printable, spreadsheet_cell
+from whyidle.reports.text import as_table, spreadsheet_cell
 
 
 @click.command("sql", epilog=f"Tables: {', '.join(TABLES)}. Try: DESCRIBE gaps")
@@ -32,10 +32,7 @@ def command(path: Path, query: str, form: str | None, **window: Any) -> None:
     if form == "json":
         click.echo(as_json.rows(_distinct(header), rows))
     elif form == "csv":
-        cells = (
-            [spreadsheet_cell(printable(c)) if isinstance(c, str) else c for c in row]
-            for row in [header, *rows]
-        )
+        cells = (map(spreadsheet_cell, row) for row in [header, *rows])
         csv.writer(sys.stdout, lineterminator="\n").writerows(cells)
     else:
         click.echo(as_table(header, rows, _screen_width()))

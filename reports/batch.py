@@ -13,7 +13,7 @@ from whyidle.analyze.jobs.summary import Row, Summary
 from whyidle.analyze.parts import VERDICTS
 from whyidle.analyze.wording import count
 from whyidle.reports import page
-from whyidle.reports.text import printable, spreadsheet_cell, wrap
+from whyidle.reports.text import spreadsheet_cell, wrap
 
 MAX_LISTED = 10
 
@@ -53,10 +53,7 @@ def write_csv(listing: Listing, path: Path) -> None:
         writer = csv.writer(file)
         writer.writerow(field.name for field in dataclasses.fields(Row))
         for row in listing.rows:
-            writer.writerow(
-                spreadsheet_cell(printable(cell)) if isinstance(cell, str) else cell
-                for cell in dataclasses.astuple(row)
-            )
+            writer.writerow(map(spreadsheet_cell, dataclasses.astuple(row)))
 
 
 def write_parquet(listing: Listing, path: Path) -> None:

@@ -32,10 +32,12 @@ def wrap(text: str, label: str = "") -> str:
     ).replace("\N{NO-BREAK SPACE}", " ")
 
 
-def spreadsheet_cell(text: str) -> str:
-    """A leading apostrophe stops a spreadsheet from running the text as a formula."""
-    is_formula = text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r"))
-    return "'" + text if is_formula else text
+def spreadsheet_cell(cell: object) -> object:
+    """A leading apostrophe stops a spreadsheet from running a cell's text as a formula."""
+    if not isinstance(cell, str):
+        return cell
+    text = printable(cell)
+    return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
 def as_table(header: Sequence[str], rows: Sequence[Sequence[object]], width: int | None = None) -> str:
