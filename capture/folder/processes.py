@@ -48,9 +48,8 @@ def thread_times(pid: int | None = None) -> dict[int, tuple[str, float]]:
     with contextlib.suppress(OSError):
         for tid in os.listdir(tasks):
             head, _, tail = read_text(f"{tasks}/{tid}/stat").rpartition(")")
-            exact = read_text(f"{tasks}/{tid}/schedstat").split()[
-                :1
-            ]  # nanoseconds, where the kernel keeps them
+            # Some kernels also count the time in nanoseconds.
+            exact = read_text(f"{tasks}/{tid}/schedstat").split()[:1]
             ticks = sum(map(int, tail.split()[11:13]))
             if head:
                 seconds = sum(map(int, exact)) / 1e9 or ticks / os.sysconf("SC_CLK_TCK")

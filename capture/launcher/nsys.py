@@ -28,14 +28,15 @@ _WINDOWS_HOMES = (
 
 
 def find(given: str | None = None, windows: bool = WINDOWS) -> str | None:
-    if given:
-        return shutil.which(given)
+    program = shutil.which(given or "nsys")
+    if given or program:
+        return program
     root = Path(os.environ.get("PROGRAMFILES", "C:/Program Files") if windows else "/")
-    for pattern in () if shutil.which("nsys") else _WINDOWS_HOMES if windows else _POSIX_HOMES:
+    for pattern in _WINDOWS_HOMES if windows else _POSIX_HOMES:
         found = sorted(root.glob(pattern), key=lambda path: [int(n) for n in re.findall(r"\d+", str(path))])
         if found:
             return str(found[-1])
-    return shutil.which("nsys")
+    return None
 
 
 def call(program: str, *arguments: str, limit: float = QUICK) -> tuple[bool, str]:

@@ -78,9 +78,8 @@ class Session:
     def start(self) -> bool:
         if not WINDOWS and self.program.find_group() is None:
             return False
-        worked, _ = nsys.call(
-            self.nsys, "start", f"--session={self.name}", *self._output, *self._start_flags()
-        )
+        flags = [flag for flag in nsys.flags(self.usage) if flag.startswith(("--sample=", "--cpuctxsw="))]
+        worked, _ = nsys.call(self.nsys, "start", f"--session={self.name}", *self._output, *flags)
         if worked:
             self._begin()
         return worked
@@ -100,18 +99,15 @@ class Session:
         return self.trace is not None
 
     def finish(self) -> dict[str, Any] | None:
-        if self.trace is None and not self._exported:
+        if not self._exported:
             self._export()
-        if self.trace is None and not self._exported and self._began:
+        if not self._exported and self._began:
             log = self.private / "log"
             said = nsys.last_words(self._said or (log.read_text(errors="replace") if log.exists() else ""))
             self.folder.report_failure(f"nsys wrote no report ({said}). `whyidle doctor` checks it.")
         if self.trace is not None or not self._exported:
             shutil.rmtree(self.private, ignore_errors=True)
         return self.trace
-
-    def _start_flags(self) -> list[str]:
-        return [flag for flag in nsys.flags(self.usage) if flag.startswith(("--sample=", "--cpuctxsw="))]
 
     def _begin(self) -> None:
         self.collecting, self._began = True, time.time()

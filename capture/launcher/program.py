@@ -10,7 +10,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
-from typing import Any, Sequence
+from typing import Sequence
 
 from ..errors import CaptureError
 from ..messages import command_line
@@ -85,7 +85,7 @@ def _in_foreground() -> bool:
 
 
 class Program:
-    def __init__(self, command: Sequence[str], environment: dict[str, str], apart: bool, **more: Any) -> None:
+    def __init__(self, command: Sequence[str], environment: dict[str, str], apart: bool) -> None:
         """On a terminal the program shares our process group, so that Ctrl-C and job control reach it.
         `apart`, it has its own, and gets each signal once, from us."""
         self.apart = apart and not WINDOWS
@@ -97,7 +97,6 @@ class Program:
                 env=environment,
                 start_new_session=self.apart,
                 close_fds=False,
-                **more,
             )
         except OSError as error:
             raise CaptureError(

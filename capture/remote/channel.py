@@ -4,12 +4,18 @@ from __future__ import annotations
 
 import struct
 import threading
-from typing import IO, Iterator
+from typing import IO, Any, Iterator
 
 HELLO = b"whyidle-remote-1\n"  # what the server's shell prints before this is not ours
 STDIN, STDOUT, STDERR, SIGNAL, FOLDER, FILE, DATA, EXIT, ERROR, RECEIVED = range(10)
 CHUNK = 1 << 16
 _HEADER = struct.Struct("!BI")
+
+
+def in_background(target: Any, *args: Any) -> threading.Thread:
+    thread = threading.Thread(target=target, args=args, daemon=True)
+    thread.start()
+    return thread
 
 
 class Channel:

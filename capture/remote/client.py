@@ -10,7 +10,6 @@ import signal
 import subprocess
 import sys
 import tempfile
-import threading
 from pathlib import Path
 from typing import IO, Any, Sequence
 
@@ -21,6 +20,7 @@ from ..launcher.shipping import sources
 from ..messages import command_line
 from ..options import Options
 from . import channel as wire
+from .channel import in_background
 
 # The first thing that the server's Python runs. The command travels as data, so no shell ever reads it.
 _BOOT = """
@@ -95,7 +95,7 @@ def record(
         signal.signal(signal.SIGINT, earlier)
     assert process.stdin and process.stdout
     try:
-        threading.Thread(target=_send_boot, args=(process.stdin, boot), daemon=True).start()
+        in_background(_send_boot, process.stdin, boot)
         for text in process.stdout:
             if text == wire.HELLO:
                 return _converse(wire.Channel(process.stdout, process.stdin), host, folder, process)
@@ -123,9 +123,6 @@ def _write(stream: Any, data: bytes) -> None:
 
 
 def _converse(channel: wire.Channel, host: str, folder: Path, process: subprocess.Popen[bytes]) -> int:
-    def in_background(target: Any, *args: Any) -> None:
-        threading.Thread(target=target, args=args, daemon=True).start()
-
     def pass_on(number: int, _: Any) -> None:
         in_background(channel.send, wire.SIGNAL, signal.Signals(number).name.encode())
 

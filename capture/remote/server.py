@@ -8,7 +8,6 @@ import queue
 import shutil
 import signal
 import tempfile
-import threading
 import time
 from pathlib import Path
 from typing import Any
@@ -18,6 +17,7 @@ from ..folder.description import DESCRIPTION
 from ..launcher.launch import record
 from ..options import Options
 from . import channel as wire
+from .channel import in_background
 
 LOG = "output.log"  # beside the capture folder: what the program printed after the connection was lost
 
@@ -38,9 +38,10 @@ def serve(request: dict[str, Any]) -> None:
     if request["unbuffered"]:  # as it would be on the user's terminal
         os.environ.setdefault("PYTHONUNBUFFERED", "1")
     received: queue.Queue[bool] = queue.Queue()
-    _start(_listen, channel, _replace(0), received)
+    in_background(_listen, channel, _replace(0), received)
     relays = [
-        _start(_relay, channel, kind, _replace(kind), home / LOG) for kind in (wire.STDOUT, wire.STDERR)
+        in_background(_relay, channel, kind, _replace(kind), home / LOG)
+        for kind in (wire.STDOUT, wire.STDERR)
     ]
     try:
         code = record(request["command"], folder, Options(**request["options"]), remote=True)
@@ -75,12 +76,6 @@ def _new_home() -> Path:
     return home
 
 
-def _start(target: Any, *args: Any) -> threading.Thread:
-    thread = threading.Thread(target=target, args=args, daemon=True)
-    thread.start()
-    return thread
-
-
 def _replace(descriptor: int) -> int:
     """Put a pipe in a standard stream's place, and return its other end."""
     reader, writer = os.pipe()
@@ -99,7 +94,7 @@ def _relay(channel: wire.Channel, kind: int, pipe: int, log: Path) -> None:
 
 def _listen(channel: wire.Channel, stdin: int, received: queue.Queue[bool]) -> None:
     chunks: queue.Queue[bytes] = queue.Queue()
-    _start(_feed, channel, stdin, chunks)
+    in_background(_feed, channel, stdin, chunks)
     with contextlib.suppress(OSError):
         for kind, data in channel.receive():
             if kind == wire.STDIN:
