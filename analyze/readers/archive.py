@@ -1,4 +1,4 @@
-"""Unpacks what may be a trace in an archive into a temporary folder, which is then read as any other."""
+"""Unpacks an archive's possible traces into a temporary folder, which is then read like any other folder."""
 
 import contextlib
 import itertools
@@ -16,11 +16,11 @@ from whyidle.analyze.readers.source import BLOCK, HEAD, Progress, Source, head_i
 from whyidle.analyze.storage import limits
 from whyidle.analyze.wording import brief
 
-# Parts of a name that Windows would take for a stream or a device, or would refuse.
+# Windows would refuse these parts of a file's name, or take them for a stream or a device.
 WINDOWS_UNSAFE = r'(?i)[:<>"|?*]|[. ]$|^(?=(con|prn|aux|nul|com\d|lpt\d|conin\$|conout\$) *(\.|$))'
 MAX_NAME_BYTES = 240
 MAX_DEPTH = 60
-# A checkpoint is a zip archive too. So many of its members show that it is no archive of traces.
+# A checkpoint is a zip archive too. A zip with no trace among its first members is taken to hold none.
 GLANCE = 200
 
 
@@ -29,14 +29,14 @@ def is_archive(path: Path) -> bool:
 
 
 def around(path: Path) -> Path | None:
-    """The archive that `path` is, or that it leads into, as runs.zip/first/trace.json does."""
+    """Return the archive that `path` names or leads into: runs.zip for runs.zip/first/trace.json."""
     existing = next(filter(os.path.exists, (path, *path.parents)), path)
     return existing if is_archive(existing) else None
 
 
 def may_hold_traces(path: Path) -> bool:
     if members.is_tar(Source(path).head()):
-        return True  # to know, all of it would have to be read
+        return True  # a tar archive has no index, so finding out would mean reading all of it
     with members.reading(path) as found:
         for member in itertools.islice(found, GLANCE):
             if member.open:
@@ -55,7 +55,7 @@ def unpacked(path: Path, progress: Progress | None = None) -> Iterator["Unpacked
 
 
 class Unpacked:
-    """Makes only plain files and folders, under names of its own making, so none can lie outside `folder`."""
+    """Writes only plain files and folders, under cleaned names, so that no member lands outside `folder`."""
 
     def __init__(self, archive: Path, folder: Path, progress: Progress) -> None:
         self.archive, self.folder, self._progress = archive, folder, progress
@@ -66,7 +66,7 @@ class Unpacked:
         self._unpack(archive, folder, is_inner=False)
 
     def shown(self, path: Path) -> Path:
-        """What the user calls a file of the folder."""
+        """Return the path by which the user knows an unpacked file, such as runs.zip/trace.json."""
         return self.archive / path.relative_to(self.folder)
 
     def _unpack(self, archive: Path, folder: Path, is_inner: bool) -> None:
@@ -110,7 +110,7 @@ class Unpacked:
         return target
 
     def _unpack_if_archive(self, file: Path) -> None:
-        """A folder of the same name takes its place."""
+        """Replace an inner archive with a folder of the same name that holds its members."""
         if not members.is_archive(head_if_readable(file)):
             return
         with tempfile.TemporaryDirectory(dir=self.folder) as aside:

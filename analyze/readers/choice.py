@@ -1,4 +1,4 @@
-"""Chooses what to analyse in a folder or an archive. No trace is passed over without a word."""
+"""Chooses what to analyse in a folder or an archive. The user is told of each trace that is not read."""
 
 import os
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ MAX_LOOKED_AT = 100
 
 @dataclass(frozen=True)
 class Input:
-    """A file or a folder. One from an archive lies in a temporary folder, of which the user is not told."""
+    """A file or a folder. `path` may lead into an unpacked archive; `as_named` is what the user typed."""
 
     path: Path
     as_named: Path
@@ -48,7 +48,7 @@ class Input:
 class Choice:
     files: list[Path]  # one trace, or perhaps the ranks of a job
     is_capture: bool
-    passed_over: str | None  # a warning
+    passed_over: str | None  # a warning that names the possible traces that are not read
 
 
 def choose(given: Input) -> Choice:
@@ -62,7 +62,7 @@ def choose(given: Input) -> Choice:
     if found.captures and not files:
         raise TraceError(f"nothing was recorded in this capture. {capture.notes_of(found.captures[0])}")
     if not files and given.unpacked and len(found.others) == 1:
-        files = found.others  # its reader says what it is
+        files = found.others  # trying to read the only file gives a more exact error
     if not files:
         for file in found.others[:MAX_LOOKED_AT]:
             foreign.refuse_by_head(head_if_readable(file))

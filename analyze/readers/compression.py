@@ -48,7 +48,7 @@ def _library(codec: str) -> tuple[Callable[[], Any], Any]:
 
 
 class Inflater:
-    """Reads joined streams as one. The libraries' file objects would lose the end of one that stops early."""
+    """Reads joined streams as one. The libraries' own file objects lose the last data of a truncated file."""
 
     def __init__(self, raw: BinaryIO, codec: str) -> None:
         self._raw, self._name = raw, codec
@@ -57,7 +57,7 @@ class Inflater:
         self.cut_short = False
 
     def read(self, size: int) -> bytes:
-        """Fewer than `size` bytes only at the end."""
+        """Return `size` bytes, or fewer at the end of the file."""
         try:
             return b"".join(self._parts(size))
         except self._error as error:

@@ -11,25 +11,25 @@ from whyidle.analyze.errors import TraceError
 from whyidle.analyze.readers import archive, capture, formats, members
 from whyidle.analyze.readers.source import BLOCK, HEAD, Source, head_if_readable
 
-# The names that profilers give. Such a file counts as a trace even if it is broken.
+# Profilers give their files these names, so such a file counts as a trace even if it is broken.
 LOG_NAME = re.compile(r".*\.(xplane\.pb|trace\.json)(\.(gz|xz|bz2|zst))?")
 XLA_JSON_NAME = re.compile(r"(perfetto_|(?P<host>.+)\.)trace\.json(\.\w+)?")
 TORCH_KEYS = re.compile(rb'"(cat|schemaVersion|deviceProperties)"')
-# Of the names that a trace may have, these are not those of settings or metrics.
+# Settings and metrics are JSON too. A name with one of these words is more likely a trace's.
 TELLING_NAME = re.compile(r"trace|rank|profil|\.(sqlite|nsys-rep|qdrep|xplane)", re.IGNORECASE)
 
 
 @dataclass
 class Contents:
     captures: list[Path] = field(default_factory=list)
-    traces: list[Path] = field(default_factory=list)  # a capture's are by rank
+    traces: list[Path] = field(default_factory=list)  # a capture's traces are in order of rank
     # These are read only if there is nothing else: whyidle's own outputs, archives, hidden and broken files.
     lesser: list[Path] = field(default_factory=list)
     others: list[Path] = field(default_factory=list)
 
 
 def survey(folder: Path) -> Contents:
-    """Every file at any depth, by its content. A capture's traces are those that its capture.json lists."""
+    """Sort the files at any depth by their content. A capture's traces are those in its capture.json."""
     files = list(_files(folder))
     found = Contents(captures=_captures(folder, files))
     found.traces = [trace for each in found.captures for trace in capture.traces_in(each)]
@@ -46,12 +46,13 @@ def survey(folder: Path) -> Contents:
 
 
 def better_copy(file: Path) -> Path | None:
-    """The file beside this one that holds the same recording, and is read in its place."""
+    """Return the file beside `file` that holds the same recording and should be read instead, if any."""
     if file.suffix in (".nsys-rep", ".qdrep"):
         export = file.with_suffix(".sqlite")
         is_current = os.path.isfile(export) and os.path.getmtime(export) >= _modified(file)
         return export if is_current else None
-    # JAX writes HOST.xplane.pb, HOST.trace.json.gz and perhaps perfetto_trace.json.gz. It cuts JSON short.
+    # JAX writes HOST.xplane.pb, HOST.trace.json.gz and perhaps perfetto_trace.json.gz. The xplane is best,
+    # because JAX limits the number of events in its JSON.
     if (name := XLA_JSON_NAME.fullmatch(file.name)) and not TORCH_KEYS.search(head_if_readable(file)):
         host = glob.escape(name["host"]) if name["host"] else "*"
         for pattern in (f"{host}.xplane.pb*", *(() if name["host"] else ("*.trace.json*",))):
@@ -93,7 +94,7 @@ def _files(folder: Path) -> Iterator[Path]:
 
 
 def _kind(file: Path) -> str:
-    """The list of `Contents` that a file belongs in."""
+    """Return the name of the list in `Contents` that a file belongs in."""
     is_named = formats.is_named_like_one(file) and TELLING_NAME.search(file.name)
     if_unknown = "traces" if LOG_NAME.fullmatch(file.name) else "lesser" if is_named else "others"
     if not os.path.isfile(file):

@@ -1,4 +1,4 @@
-"""Other profilers' files and other accelerators' events, so that a refusal can name them."""
+"""Recognises other profilers' files and other accelerators' events, so that a refusal can name them."""
 
 import contextlib
 import io
@@ -19,7 +19,7 @@ WITH_TENSORFLOW_2 = (
     "Record with TensorFlow 2, where `tf.compat.v1` code runs too: `whyidle run -- python train.py`, or "
     "`tf.profiler.experimental.start`."
 )
-# A file is known by a mark this near its start.
+# Only this many bytes at a file's start are searched for a format's pattern.
 HEAD = 4096
 
 
@@ -27,9 +27,9 @@ HEAD = 4096
 class Foreign:
     title: str
     way_out: str
-    head: bytes = b""  # a pattern
-    table: str = ""  # a pattern, for a SQLite file
-    category: str = ""  # of its events, for a Chrome trace
+    head: bytes = b""  # a pattern for the file's start
+    table: str = ""  # a pattern for a table's name, in a SQLite file
+    category: str = ""  # the category of its events, in a Chrome trace
 
 
 FORMATS = (
@@ -54,7 +54,7 @@ PERFETTO = Foreign(
     "a trace in Perfetto's own format",
     f"If it was made from torch's or JAX's JSON, give whyidle that file. {WITH_NSYS}",
 )
-# What their events' categories begin with, or their planes' names contain.
+# Each pattern matches the category of an accelerator's events, or the name of its plane in an xplane.
 ACCELERATORS = {
     "^mtia_": "Meta's MTIA",
     "^xpu_": "an Intel XPU",
@@ -79,7 +79,7 @@ def refuse_by_categories(categories: Container[str]) -> None:
 
 
 def accelerator(names: Iterable[str]) -> str | None:
-    """The device that is no NVIDIA or AMD GPU, if events that were left out are of one."""
+    """Name the accelerator, other than an NVIDIA or AMD GPU, that these categories or planes belong to."""
     titles = (title for name in names for pattern, title in ACCELERATORS.items() if re.search(pattern, name))
     return next(titles, None)
 

@@ -16,7 +16,7 @@ from whyidle.analyze.storage.files import for_duckdb
 
 @dataclass(frozen=True, eq=False)
 class Format:
-    recognises: Callable[[bytes], bool]  # by the file's first bytes, unpacked
+    recognises: Callable[[bytes], bool]  # is given the file's first bytes, unpacked
     read: Callable[[Database, Source], None]
 
 
@@ -43,7 +43,7 @@ FORMATS = (
 # The reports show these titles for each value of their `format`.
 TITLES = {"nsys": "Nsight Systems", "xplane": "XPlane", "torch": "torch.profiler", "xla-json": "XLA trace"}
 
-# Other programs write JSON and SQLite too. A trace has one of these near its start.
+# Other programs write JSON and SQLite too. A trace has its format's pattern near its start.
 MARKS = {CHROME: rb'"(traceEvents|ph)"\s*:', SQLITE: rb"StringIds|CUPTI_ACTIVITY_KIND"}
 OUR_PERFETTO = rb'"trace_exporter".{0,40}"whyidle"'
 SUFFIXES = re.compile(
@@ -76,12 +76,12 @@ def shows_a_trace(head: bytes) -> bool:
 
 
 def is_named_like_one(file: Path) -> bool:
-    """A broken trace has only its name to show for itself."""
+    """A broken trace cannot be recognised by its content, so its name counts too."""
     return TRACE_NAME.fullmatch(file.name) is not None
 
 
 def is_litter(file: Path) -> bool:
-    """What macOS adds to folders and archives."""
+    """Whether this is one of the hidden files that macOS adds to folders and archives."""
     return file.name.startswith("._") or file.name == ".DS_Store"
 
 

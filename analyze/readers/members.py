@@ -19,7 +19,7 @@ ENCRYPTED = 1  # in a zip member's flags
 
 @dataclass(frozen=True)
 class Member:
-    name: str  # as the archive has it, so not safe as a path
+    name: str  # the name is not cleaned, so it is not safe as a path
     size: int
     is_folder: bool
     open: Callable[[], Any] | None  # None for a folder, a link or a device
@@ -35,7 +35,7 @@ def is_archive(head: bytes) -> bool:
 
 @contextlib.contextmanager
 def reading(path: Path) -> Iterator[Iterator[Member]]:
-    """Read a member before taking the next. Damage that is met in the block becomes a TraceError."""
+    """Read each member before asking for the next. In the `with` block, damage raises a TraceError."""
     source = Source(path)
     with (_tar if is_tar(source.head()) else _zip)(source) as members:
         yield members
@@ -67,7 +67,7 @@ def _zip(source: Source) -> Iterator[Iterator[Member]]:
     try:
         with zipfile.ZipFile(source.path) as archive:
             yield map(member, archive.infolist())
-    except NotImplementedError as error:  # as Windows packs files of over 2 GB
+    except NotImplementedError as error:  # Windows packs files of over 2 GB in a way that zipfile lacks
         raise TraceError(f"Python cannot read this kind of zip archive ({error}). Unpack it first.") from None
     except (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, ValueError) as error:
         raise _damaged("zip", error) from None
@@ -84,7 +84,7 @@ def _tar(source: Source) -> Iterator[Iterator[Member]]:
         # tarfile takes a missing or damaged header for the end, which would lose the later ranks.
         if stream.last_read != bytes(TAR_BLOCK):
             raise tarfile.ReadError("it has no end mark")
-        # Reading on checks the compressed stream's checksum.
+        # Reading to the end also makes the decompressor verify its checksum.
         if any(block.strip(b"\0\r\n") for block in stream.rest()):
             raise tarfile.ReadError("data follows its end mark")
 
@@ -98,7 +98,7 @@ def _tar(source: Source) -> Iterator[Iterator[Member]]:
 
 
 class _Forward:
-    """Blocks as a file that can only move on, so that a tar archive is read under a Source's limits."""
+    """A file that can only seek forward. Through it, tarfile reads a Source's blocks, within their limits."""
 
     def __init__(self, blocks: Iterator[bytes]) -> None:
         self._blocks = blocks

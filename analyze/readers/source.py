@@ -7,7 +7,7 @@ from whyidle.analyze.errors import TraceError
 from whyidle.analyze.readers import compression
 from whyidle.analyze.storage import limits
 
-# Called with what is being done, the bytes read so far and the bytes in all (0 if unknown).
+# A progress callback gets what is being done, the bytes read so far and the bytes in all (0 if unknown).
 Progress = Callable[[str, int, int], None]
 
 BLOCK = 4 * limits.MB
@@ -41,7 +41,7 @@ class Source:
         return next(self.blocks(HEAD), b"")
 
     def unpacked(self, scratch: Path) -> Path:
-        """A plain file with the content, for formats that are read by seeking."""
+        """Return an uncompressed file with the content, for formats that are read by seeking."""
         if not self.compressed:
             return self.path
         copy = scratch / "unpacked"

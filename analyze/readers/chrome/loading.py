@@ -13,12 +13,13 @@ from whyidle.analyze.storage import limits
 from whyidle.analyze.storage.database import Database
 from whyidle.analyze.storage.session import Session
 
-# Times since 1970 do not fit a double, and old traces have text for ids. The types that hold those are slow.
+# Times since 1970 do not fit a double, and old traces have text for ids. The general types can hold both, but
+# they are slow, so the quick types are tried first.
 QUICK_TYPES = {"time": "DOUBLE", "id": "BIGINT"}
 GENERAL_TYPES = {"time": "DECIMAL(24, 3)", "id": "VARCHAR"}
-# DuckDB's buffers are twice the largest event that it is to expect, and small ones are quicker.
+# DuckDB's buffers are twice the size of the largest event that we announce, and small buffers are quicker.
 USUAL_EVENT_BYTES = 1 << 18
-# Each file has a fixed cost in DuckDB, and each thread holds the events of one.
+# Smaller files would add to DuckDB's fixed cost per file. Larger files would take more memory in each thread.
 FILE_BYTES = 27 * limits.MB
 
 
@@ -33,7 +34,7 @@ class Piece:
         return {"piece": self.number, "file": str(self.file), "size": self.largest_event}
 
 
-# Stores a piece's complete events, and returns whether it also has begin or end events.
+# A parser stores a piece's complete events, and returns whether it also has begin or end events.
 Parse = Callable[[Session, Piece], bool]
 
 
@@ -65,7 +66,7 @@ class Loader:
             yield Piece(number, path)
 
     def _parse_all(self, pieces: Iterable[Piece]) -> None:
-        """DuckDB parses an array on one thread, so several are parsed at once while the next is cut."""
+        """DuckDB parses an array on one thread, so we parse several pieces at once while cutting the next."""
         threads = self.db.threads
         running: deque[Future[None]] = deque()
         with self.db.threads_of_our_own(), ThreadPoolExecutor(threads) as pool:
@@ -80,7 +81,7 @@ class Loader:
         with self.db.session() as session:
             try:
                 has_pairs = self._parse(session, piece)
-            except duckdb.InvalidInputException:  # it is damaged, or has an event of unusual size
+            except duckdb.InvalidInputException:  # the piece is damaged, or has a very large event
                 piece.largest_event += piece.file.write_bytes(self._mend(piece.file.read_bytes()))
                 has_pairs = self._parse(session, piece)
         if has_pairs:

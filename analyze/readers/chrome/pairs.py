@@ -23,7 +23,7 @@ class Pairing:
         return self._never_begun + sum(map(len, self._open.values()))
 
     def join(self, array: bytes) -> bytes:
-        """The pairs that end in this array of events. Arrays must come in the file's order."""
+        """Return a complete event for each pair that ends in this array. Pass arrays in the file's order."""
         events = (event for event in DECODER.decode(array) if isinstance(event, dict))
         return ENCODER.encode(list(filter(None, map(self._take, events))))
 
@@ -41,7 +41,7 @@ class Pairing:
 
 
 def _closed_by(stack: list[Event], name: object) -> int:
-    """An end closes the innermost event of its name. Kernels do not nest: they overlap, and end in turn."""
+    """An end closes the innermost open event of its name. Kernels do not nest: the oldest ends first."""
     nearby = range(-min(len(stack), 8), 0)
     namesakes = [at for at in nearby if stack[at].get("name") == name] or [-1]
     return namesakes[0] if stack[-1].get("cat") == "kernel" else namesakes[-1]

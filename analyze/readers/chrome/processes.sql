@@ -16,14 +16,15 @@ FROM chrome.pids WHERE pid IN (SELECT pid FROM chrome.calls) GROUP BY pid;
 CREATE TABLE chrome.layout AS
 SELECT
     (SELECT count(*) > count(DISTINCT correlation) FROM chrome.calls) AS ids_collide,
-    -- The files were joined end to end, if no two processes are mixed and each section has activities.
+    -- The ranks' files were joined end to end if no two sections overlap and each section has activities.
     (SELECT bool_and(last_position < next_position
         AND EXISTS (FROM chrome.activities WHERE position BETWEEN first_position AND next_position))
      FROM chrome.sections) AS is_joined,
     (SELECT count(DISTINCT (row_pid, device)) FROM chrome.activities) >= (SELECT count(*) FROM chrome.sections)
         AS has_row_each;
 
--- How many characters two labels share at their start and at their end: `[TP01] 0` belongs with `[TP01] 737`.
+-- Likeness counts the characters that two labels share at their start and at their end, so that the device row `[TP01]
+-- 0` is given to the process `[TP01] 737`.
 CREATE MACRO chrome.shared_start(a, b) AS len([n FOR n IN range(1, len(a) + 1) IF left(a, n) = left(b, n)]);
 CREATE TABLE chrome.likeness AS
 SELECT r.pid AS row_pid, p.pid,
@@ -31,13 +32,15 @@ SELECT r.pid AS row_pid, p.pid,
 FROM (FROM chrome.labels WHERE pid IN (SELECT row_pid FROM chrome.activities)) r,
     (FROM chrome.labels SEMI JOIN chrome.sections USING (pid)) p;
 
--- Activities are assigned together where the layout says that they belong together, and else one by one.
+-- Activities with the same `together` are given to one process. They are grouped by section or by device row where the
+-- file's layout allows that, and otherwise each activity stands alone.
 CREATE TABLE chrome.grouped AS
 SELECT a.*, CASE WHEN is_joined THEN s.pid END AS section,
     CASE WHEN ids_collide AND is_joined THEN hash(s.pid)
          WHEN ids_collide AND has_row_each THEN hash(row_pid, device)
          ELSE hash(position) END AS together,
-    -- Of the ranks' twins, the n-th to start is taken to be of the n-th call, if nothing else tells.
+    -- Twins are activities with the same correlation id and name. If nothing else decides, the n-th twin to start
+    -- belongs to the n-th call with that id.
     row_number() OVER (twins ORDER BY start_ns, position) AS turn, count(*) OVER twins AS twins
 FROM chrome.activities a ASOF LEFT JOIN chrome.sections s ON position >= first_position, chrome.layout
 WINDOW twins AS (PARTITION BY correlation, name_id);
@@ -57,7 +60,8 @@ fits AS (
 SELECT together, first(pid ORDER BY in_section DESC, likeness DESC, after_launch DESC, in_turn DESC, latency_ns, pid) AS pid
 FROM fits GROUP BY together;
 
--- Hosts that run far ahead all fit any row. If that leaves one with none, go by order: ranks are started in turn.
+-- When the hosts run far ahead of their GPUs, every process fits every device row. If a process then gets no row, rows
+-- and processes are paired in order, because ranks are started in turn.
 UPDATE chrome.best b SET pid = p.pid
 FROM (SELECT together, row_number() OVER (ORDER BY min(device), min(row_pid)) AS turn FROM chrome.grouped GROUP BY together) r
 JOIN (SELECT pid, row_number() OVER (ORDER BY pid) AS turn FROM chrome.sections) p USING (turn)
@@ -74,10 +78,10 @@ SELECT 'mixed_processes', 'The GPU events of several processes share a row and t
 FROM chrome.layout WHERE ids_collide AND NOT is_joined AND NOT has_row_each AND EXISTS (FROM chrome.activities);
 
 UPDATE chrome.activities a SET pid = o.pid FROM chrome.owners o WHERE a.position = o.position;
--- Sync records name no process either. Without them, waits go by their timing.
+-- Sync records name no process either. If ids collide they are dropped, and waits are found by their timing.
 DELETE FROM raw_syncs WHERE (SELECT ids_collide FROM chrome.layout);
 
--- Two ranks' device 0 are two GPUs. The first keeps the number, and the others take the lowest that are free.
+-- Two ranks' device 0 are two GPUs. The first rank's GPU keeps the number, and the others take the lowest free numbers.
 CREATE TABLE chrome.renumbered AS
 WITH gpus AS (
     SELECT device, if(ids_collide, pid, row_pid) AS owner,

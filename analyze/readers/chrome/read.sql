@@ -3,7 +3,8 @@
 
 -- name: prepare
 CREATE SCHEMA chrome;
--- `ts` is a double or a decimal, so its fraction is scaled apart. Absurd times become NULL.
+-- `ts` is a double or a decimal. Its whole part and its fraction are scaled separately, so that no digit is lost.
+-- Absurd times become NULL.
 CREATE MACRO chrome.start_in_ns(ts) AS
     CASE WHEN abs(ts::DOUBLE) < 4e15 THEN trunc(ts)::BIGINT * 1000 + ((ts - trunc(ts)) * 1000)::BIGINT END;
 CREATE MACRO chrome.duration_in_ns(dur) AS CASE WHEN abs(dur) < 1e13 THEN round(dur * 1000)::BIGINT END;

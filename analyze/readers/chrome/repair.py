@@ -85,7 +85,7 @@ def _read_string(text: str, at: int, end: re.Pattern[str]) -> tuple[str, int]:
         content = json.loads(text[at : stop + 1]).encode(errors="replace").decode()
     elif quote := end.search(text, at + 1):
         stop = quote.start()
-        content = text[at + 1 : stop]  # written raw, so each backslash is a backslash
+        content = text[at + 1 : stop]  # the profiler escaped nothing, so a backslash is literal
     else:
         raise Incomplete
     return json.dumps(content), stop + 1

@@ -1,6 +1,6 @@
 """Cuts a Chrome trace into pieces that are each a JSON array of events, and mends those that are damaged.
 
-A well-formed piece is never parsed here. A damaged one is halved until the damage is alone.
+A well-formed piece is never parsed here. A damaged piece is halved until only the damaged event is left.
 """
 
 import codecs
@@ -20,7 +20,8 @@ from whyidle.analyze.readers.source import Source
 from whyidle.analyze.storage import limits
 
 ARRAY_START = re.compile(rb'\A\s*\[|"traceEvents"\s*:\s*\[')
-# Quotes inside a valid string are escaped, so this matches no name. It may match within args: see _is_event.
+# Quotes inside a valid string are escaped, so this pattern never matches within a name. It may match within
+# an event's args, which _is_event rules out.
 BETWEEN_OBJECTS = re.compile(rb'\}\s*,\s*(\{\s*"\w+"\s*:)')
 STARTS_WITH_PHASE = re.compile(rb'\{\s*"ph"\s*:')
 PIECE = 4 * limits.MB
@@ -41,7 +42,7 @@ class EventStream:
         self._counting = threading.Lock()  # pieces are mended by the threads that parse them
 
     def pieces(self) -> Iterator[bytes]:
-        """Only the last is checked. For the others, DuckDB's parser tells when `mended` is needed."""
+        """Only the last piece is checked here. If DuckDB rejects another piece, pass that to `mended`."""
         blocks = self._utf8_blocks()
         pending, held = b"", b"[]"
         for block in itertools.chain([self._read_header(blocks)], blocks):
@@ -50,7 +51,7 @@ class EventStream:
                 cut = _last_boundary(block)
             if cut:
                 yield held
-                held = b"".join((b"[", pending, memoryview(block)[: cut[0]], b"]"))  # one copy only
+                held = b"".join((b"[", pending, memoryview(block)[: cut[0]], b"]"))  # copies the block once
             pending = block[cut[1] :] if cut else block
             limits.EVENT_SIZE.check(len(pending), "the size of one event")
         with self._counting:
@@ -85,7 +86,7 @@ class EventStream:
 
     def _read_head(self, head: bytes) -> None:
         whole = head + b'"traceEvents": null}'
-        if _is_valid(whole):  # as it usually is, and the repair is slow
+        if _is_valid(whole):  # the repair is slow, so a valid header skips it
             self.header |= json.loads(whole, parse_int=_whole)
         else:
             text = head.decode(errors="replace")
@@ -107,7 +108,7 @@ class EventStream:
         return at
 
     def _read_end(self, text: str) -> bytes:
-        """The last event, the end of the list and the keys after it."""
+        """Read the last event, the end of the list, and the keys after the list."""
         events, at = self._mend(text, last=True)
         self.truncated = at >= len(text) or self.source.cut_short
         if at < len(text):
@@ -165,7 +166,7 @@ def _is_valid(text: bytes) -> bool:
         msgspec.json.decode(text, type=msgspec.Raw)
     except (ValueError, RecursionError):
         return False
-    # Brackets in names count here too; the repair then measures the depth exactly.
+    # Brackets within names count as nesting here. If that seems too deep, the repair measures the true depth.
     steps = np.frombuffer(text.translate(BRACKETS_AS_STEPS, ALL_BUT_BRACKETS), np.int8)
     return bool(steps.cumsum().max(initial=0) <= limits.NESTING.value)
 
@@ -181,7 +182,7 @@ def _is_event(text: bytes, at: int) -> bool:
 
 
 def _first_boundary(text: bytes, since: int) -> tuple[int, int] | None:
-    """Where one event ends and the next begins."""
+    """Return the first place after `since` where one event ends and the next begins."""
     for match in BETWEEN_OBJECTS.finditer(text, since):
         if _is_event(text, match.start(1)):
             return match.start() + 1, match.start(1)

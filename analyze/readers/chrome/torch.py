@@ -13,7 +13,7 @@ from whyidle.analyze.wording import text_of
 SQL = "readers/chrome/torch"
 SETTINGS = ("with_stack", "record_shapes", "profile_memory")
 DEVICE_PROPERTIES = ("computeMajor", "computeMinor", "numSms", "totalGlobalMem")
-# These run on a piece that has something for them.
+# Each of these statements runs only if the query `contents` finds rows for it in the piece.
 STATEMENTS = ("spans", "others", "call_stacks", "inputs", "grids", "collectives", "copy_directions", "syncs")
 
 
@@ -46,7 +46,7 @@ class TorchReader:
         skipped = dict(db.ask(f"{SQL}.skipped").fetchall())
         if skipped:
             self._tell_of_skipped(skipped)
-        # Another kind of accelerator is listed where GPUs are.
+        # torch lists other accelerators in deviceProperties too, and they must not pass for unused GPUs.
         if "activities" in self._contents or not foreign.accelerator(skipped):
             _describe_devices(db, header.get("deviceProperties"))
         if db.one(f"{SQL}.calling_processes") > 1:
@@ -68,7 +68,7 @@ class TorchReader:
 
 
 def _stage(session: Session, piece: Piece, types: dict[str, str]) -> set[str]:
-    """Fill the table `piece`, and say what it holds."""
+    """Fill the table `piece`, and return the kinds of content that it holds."""
     session.ask(f"{SQL}.piece", **piece.parameters, **types)
     [contents] = session.dicts(f"{SQL}.contents")
     return {name for name, holds in contents.items() if holds}

@@ -2,7 +2,8 @@
 -- Needs: the raw_* tables, the schema chrome. Makes: rows of the raw_* tables.
 
 -- name: prepare
--- `position` grows through the file. A device's row has a pid of its own, which is no process's.
+-- `position` orders the events as the file does. `row_pid` is the pid under which a device's events are drawn, and
+-- belongs to no real process.
 CREATE TABLE chrome.activities AS SELECT *, 0::BIGINT AS row_pid, 0::BIGINT AS position FROM raw_activities;
 CREATE TABLE chrome.pids (pid BIGINT, label VARCHAR, has_calls BOOLEAN, first_position BIGINT, last_position BIGINT);
 CREATE TABLE chrome.copy_directions (pid BIGINT, correlation BIGINT, to_host BOOLEAN, bytes BIGINT);
@@ -63,7 +64,8 @@ FROM read_json($file, format = 'array', records = true, ignore_errors = true, ma
 WHERE CASE WHEN ph = 'X' THEN true WHEN ph IS NULL THEN ts IS NOT NULL ELSE NOT list_contains(['f', 's', 't', 'i', 'I', 'C'], ph) END;
 
 -- name: contents
--- Which of the statements below have anything to do. Below 2^43 microseconds a double still resolves a nanosecond.
+-- This says which of the statements below have rows to work on. The general types are needed from 2^43 microseconds on,
+-- where a double no longer resolves a nanosecond.
 SELECT
     bool_or(ph = 'X' AND category IS DISTINCT FROM 'Trace' AND (lacks_ids OR abs(start_ns) >= 1000 * (1::BIGINT << 43)))
         AS needs_general_types,
@@ -79,7 +81,7 @@ INSERT INTO chrome.pids
 SELECT pid, any_value(pid_label), bool_or(span = 'api'), $position + min(rowid), $position + max(rowid)
 FROM piece WHERE span IS NOT NULL OR activity IS NOT NULL GROUP BY pid;
 
--- Time 0 is Kineto's word for "unknown".
+-- Kineto writes time 0 when it does not know the time.
 INSERT INTO chrome.activities
 SELECT activity, hash(name), NULL, coalesce(device, CASE WHEN pid_label IS NULL THEN TRY_CAST(pid AS INTEGER) END, 0),
     coalesce(stream, tid), nullif(start_ns, 0), end_ns, correlation, bytes, pid, $position + rowid
@@ -103,7 +105,7 @@ WHERE span IS NULL AND activity IS NULL AND coalesce(ph, '') NOT IN ('B', 'E')
 -- name: call_stacks
 INSERT INTO chrome.others
 SELECT 'stack', NULL, call_stack, pid, tid, start_ns, end_ns FROM piece
--- A step mark or a range has the line that opened it, which says nothing of the ops inside.
+-- Only ops count. The stack of a step mark or a range shows where it was opened, and not where its ops were called.
 WHERE call_stack <> '' AND span = 'op' AND regexp_matches(name, '^(\w+::|enumerate\(|Optimizer\.)');
 
 -- name: inputs
@@ -141,7 +143,7 @@ FROM piece WHERE category = 'cuda_sync' AND ph = 'X';
 SELECT count(DISTINCT pid) FROM chrome.pids WHERE has_calls;
 
 -- name: direct_copies
--- ROCm calls a copy DtoD, or lists it as a kernel, whenever the GPU itself makes it. The call says which way it goes.
+-- ROCm calls a copy DtoD, or lists it as a kernel, whenever the GPU itself makes it. The call has the true direction.
 CREATE TABLE chrome.copy_names AS
 SELECT to_host, name, hash(name) AS name_id
 FROM (VALUES (true, 'Memcpy DtoH (Device -> Host)'), (false, 'Memcpy HtoD (Host -> Device)')) known(to_host, name);
@@ -154,7 +156,7 @@ WHERE a.correlation = d.correlation AND coalesce(a.pid, d.pid) = d.pid;
 INSERT INTO raw_activities SELECT * EXCLUDE (row_pid, position) FROM chrome.activities;
 INSERT INTO raw_threads SELECT pid, tid, name FROM chrome.others WHERE ph = 'M' AND category = 'thread_name';
 
--- A host event at time 0, in a trace that begins hours later, has lost its time too.
+-- If all other host events begin far later, a host event at time 0 has an unknown time too.
 UPDATE raw_spans SET start_ns = NULL
 WHERE start_ns = 0 AND (SELECT min(start_ns) FROM raw_spans WHERE start_ns > 0) > 1e12;
 

@@ -17,7 +17,8 @@ BATCH = 50_000
 CUPTI = "CUPTI_ACTIVITY_KIND_"
 ACTIVITY = "start end deviceId streamId correlationId globalPid"
 TEXT_COLUMNS = {"text", "value", "name"}
-# Staging table: the export's table and columns. Any may be absent, since nsys writes only what it has.
+# Each staging table is filled from this table and these columns of the export. A table or a column may be
+# absent, since nsys writes only what it recorded.
 TABLES = {
     "strings": ("StringIds", "id value"),
     "kernels": (
@@ -60,7 +61,7 @@ def read_report(db: Database, source: Source) -> None:
     if not nsys:
         raise TraceError(f"only nsys can read this Nsight Systems report, and it is not on PATH. {advice}")
     report = source.unpacked(db.scratch).resolve()
-    if report.suffix not in (".nsys-rep", ".qdrep"):  # nsys goes by the name
+    if report.suffix not in (".nsys-rep", ".qdrep"):  # nsys refuses a report with another suffix
         report = shutil.copyfile(report, db.scratch / "report.nsys-rep")
     export = db.scratch / "export.sqlite"
     source.progress("Exporting with nsys", 0, 0)
@@ -80,7 +81,7 @@ def read_report(db: Database, source: Source) -> None:
 def _read(db: Database, source: Source, path: Path) -> None:
     # SQLite wants a Windows share's server in the path, not as the URI's host.
     uri = re.sub("^file://(?!/)", "file:////", path.resolve().as_uri())
-    # Immutable: SQLite then takes no lock and writes no journal, so a read-only folder is fine.
+    # For an immutable file SQLite takes no lock and writes no journal, so a read-only folder is fine.
     with contextlib.closing(sqlite3.connect(f"{uri}?immutable=1", uri=True)) as export:
         export.text_factory = lambda text: text.decode(errors="replace")
         try:

@@ -1,7 +1,7 @@
 -- Which GPU each device number is. A process counts those that CUDA_VISIBLE_DEVICES shows it, from 0.
 -- Needs: the staged tables. Makes: nsys.numbers, and rows of raw_devices and raw_device_properties.
 
--- The processes' own numbers are kept if they all agree on them. Else the machine's are taken.
+-- If all processes number the GPUs alike, their numbers are kept. Otherwise the machine's numbers are used.
 CREATE TABLE nsys.numbers AS
 WITH working AS (
     SELECT DISTINCT nsys.pid(globalPid) AS pid
@@ -16,7 +16,8 @@ agreement AS (
 )
 SELECT pid, cudaId, gpuId, TRY_CAST(if(agree, cudaId, gpuId) AS INTEGER) AS number FROM visible, agreement;
 
--- Windows lists display adapters too; they have no multiprocessors. Older exports give one number for all processes.
+-- Windows lists display adapters too; they have no multiprocessors. An older export has no list for each process, so
+-- there each GPU keeps the one number that the export gives it.
 CREATE TABLE nsys.usable_gpus AS
 WITH computing AS (FROM nsys.gpus WHERE coalesce(smCount, 1) > 0)
 SELECT DISTINCT number AS device, g.* FROM computing g JOIN nsys.numbers ON gpuId = id

@@ -95,7 +95,7 @@ INSERT INTO raw_threads
 SELECT nsys.pid(globalTid), nsys.tid(globalTid), value FROM nsys.threads JOIN nsys.strings ON id = nameId
 WHERE (nsys.pid(globalTid), nsys.tid(globalTid)) IN (SELECT DISTINCT (pid, tid) FROM raw_spans);
 
--- An event is recorded again and again. A sync waits for the last record before it.
+-- A program may record one CUDA event many times. A sync waits for the event's last recording before the sync.
 INSERT INTO raw_syncs
 SELECT nsys.pid(s.globalPid), s.correlationId, nullif(nullif(s.streamId, -1), 4294967295), r.correlationId, r.streamId
 FROM nsys.syncs s ASOF LEFT JOIN nsys.event_records r

@@ -6,7 +6,7 @@ from whyidle.analyze.readers import foreign
 from whyidle.analyze.readers.source import Source
 from whyidle.analyze.storage.database import Database
 
-# A plane's tag and length, perhaps its id, then its name's tag and length, and how the name begins.
+# An xplane starts with a plane's tag and length, perhaps the plane's id, and then the plane's name.
 FIRST_PLANE = re.compile(
     rb"\n[\x80-\xff]{0,9}[\x01-\x7f](?:\x08[\x80-\xff]{0,9}[\x00-\x7f])?"
     rb"\x12[\x01-\x7f](?:/|#|Task Environment)"
@@ -15,7 +15,7 @@ FIRST_PLANE = re.compile(
 FRAMEWORK_STATS = (
     "_src", "_p", "_c", "eager_op", "hlo_op", "is_eager", "iter_num", "module_name", "tf_function_call",
 )  # fmt: skip
-# The exporter keeps exactly this many events, by its version, and drops later ones without a word.
+# Depending on its version, the JSON exporter silently stops after one of these numbers of events.
 JSON_EVENT_CAPS = (1_000_000, 5_000_000)
 
 

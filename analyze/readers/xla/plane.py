@@ -21,7 +21,7 @@ ROLES = {
     "kernel_details": DETAILS,
 }
 PLANE_STATS = ("compute_cap_major", "compute_cap_minor", "core_count", "memory_size", "profile_start_time")
-ABSENT = -1  # the staging table's NULL, as NumPy's integers have none
+ABSENT = -1  # stands for NULL in the staging table, because NumPy's integers have no NULL
 COLUMNS = ("label", "offset", "duration", "correlation", "step", "details", "framework")
 LATEST_NS = 4 * 10**18  # later times are damage, and would overflow
 LONGEST_NOTE = 300
@@ -80,7 +80,7 @@ class _Stager:
         for field in wire.fields(self.file, whole.body, whole.end):
             if field.number == wire.LINE_OF_PLANE:
                 lines.append(field)
-            elif plane.name != b"/host:metadata":  # whole compiled programs, and no events
+            elif plane.name != b"/host:metadata":  # that plane has whole compiled programs, and no events
                 plane.MergeFromString(wire.read(self.file, field))
         self.planes += 1
         name = _text(plane.name)
@@ -124,7 +124,7 @@ class _Stager:
         self.db.ask("readers/xla/read.add_line", plane=self.planes, line=number, title=name)
 
     def _rows(self, events: Any, roles: dict[int, int], words: dict[int, str], on_host: bool) -> list[int]:
-        """COLUMNS for each event, in one flat list. This loop is where the reader's time goes."""
+        """Return the COLUMNS of each event, in one flat list. This loop takes most of the reader's time."""
         rows: list[int] = []
         role_of, known = roles.get, self.details
         for event in events:

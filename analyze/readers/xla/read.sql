@@ -7,11 +7,11 @@ CREATE TABLE xla.planes (
     plane BIGINT, name VARCHAR, model VARCHAR, compute_major INTEGER, compute_minor INTEGER, multiprocessors INTEGER,
     memory_bytes BIGINT, clock_base_ns BIGINT
 );
--- Only the low 32 bits of a line's id count: the tracers of one thread differ in the rest.
+-- Only the low 32 bits of a line's id count: each tracer gives the same thread different high bits.
 CREATE TABLE xla.lines (plane BIGINT, line BIGINT, name VARCHAR);
 -- A TensorFlow op is named `node:Type`, and displayed as its type.
 CREATE TABLE xla.labels (plane BIGINT, label BIGINT, name VARCHAR, display VARCHAR);
--- Of a copy, a memset or a kernel, like `kind_src:pageable kind_dst:device size:112` or `grid:8,1,1 block:128,1,1`.
+-- Device work has details such as `kind_src:pageable kind_dst:device size:112` or `grid:8,1,1 block:128,1,1`.
 CREATE TABLE xla.details (id BIGINT, text VARCHAR);
 -- correlation, step and details are -1 where the event has no such stat.
 CREATE TABLE xla.events (
@@ -81,7 +81,7 @@ FROM xla.events LEFT JOIN xla.places USING (plane) WHERE device IS NULL AND host
 INSERT INTO xla.labels
 SELECT DISTINCT plane, label, '(unnamed)', '' FROM xla.events ANTI JOIN xla.labels USING (plane, label);
 
--- What a name means, worked out once for all its events.
+-- The meaning of a name is worked out once, and not for each of its events.
 CREATE TABLE xla.meanings AS
 SELECT plane, label, coalesce(nullif(name, ''), '(unnamed)') AS plain,
     CASE
@@ -113,7 +113,7 @@ SELECT
         WHEN regexp_matches(plain, '^(Memcpy|UnifiedMemory|CopyHostTo|CopyDeviceToHost)') THEN 'memcpy'
         WHEN starts_with(plain, 'Memset') THEN 'memset'
         WHEN starts_with(plain, 'CudaGraphExec') THEN 'graph'
-        -- That leaves ROCm's CopyDeviceToDevice a kernel, as its later profiles list the same work.
+        -- ROCm's CopyDeviceToDevice counts as a kernel, because later ROCm profiles list the same work as one.
         ELSE 'kernel'
     END::activity_kind AS kind,
     plane, label, plain, details
@@ -160,7 +160,8 @@ INSERT INTO raw_names
 SELECT DISTINCT hash(name), name FROM xla.named_work WHERE hash(name) IN (SELECT name_id FROM raw_activities);
 
 -- The framework's events and the user's annotations are the same kind of record. An event is the framework's
--- if its name or stats say so, if it is on one of the framework's threads, or if it is inside another such.
+-- if its name or stats say so, if it is on one of the framework's threads, or if it is inside another event of the
+-- framework.
 CREATE TABLE xla.host AS
 SELECT plane, label, line, start_ns, end_ns, nullif(correlation, -1) AS correlation, nullif(step, -1) AS step,
     CASE
@@ -184,8 +185,8 @@ FROM (
     WHERE coalesce(kind, 'op') = 'op' AND line IN (SELECT line FROM xla.host WHERE kind IS NULL)
 ) WHERE kind IS NULL;
 
--- ROCm's tracer puts a thread's API calls on a line of their own, under another id. They belong to the thread
--- whose ops enclose them all, if it encloses them far more tightly than any other does.
+-- ROCm's tracer puts a thread's API calls on a line of their own, under another id. The calls belong to the thread
+-- whose ops enclose them all, if those ops fit them far more tightly than any other thread's ops do.
 CREATE TABLE xla.same_thread AS
 WITH calls AS (
     SELECT line, start_ns, end_ns FROM xla.host

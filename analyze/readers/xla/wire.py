@@ -16,8 +16,8 @@ RUN_BYTES = 2 * limits.MB
 LONGEST_HEADER = 20
 PLANE_OF_SPACE, LINE_OF_PLANE = 1, 3
 
-# The fields that we use, as number and type; * repeats. Text is bytes, as it need not be valid UTF-8,
-# and unsigned numbers are signed, which is the same on the wire and fits a BIGINT.
+# These are the fields that we use, each with its number and type; * marks a repeated field. Text is read as
+# bytes, since it need not be valid UTF-8. Unsigned numbers are read as signed, so that they fit a BIGINT.
 SCHEMA = {
     "Space": {"errors": (2, "*bytes"), "warnings": (3, "*bytes"), "hostnames": (4, "*bytes")},
     "Plane": {
@@ -68,7 +68,7 @@ Space, Plane, Line = _declare()
 
 class Field(NamedTuple):
     number: int
-    start: int  # its tag
+    start: int  # the offset of its tag
     body: int
     end: int
 
@@ -85,7 +85,7 @@ def _varint(data: bytes, at: int) -> tuple[int, int]:
 
 
 def _header(data: bytes, at: int) -> tuple[int, int, int]:
-    """A field's number, body and end. IndexError if the data stops before saying them."""
+    """Return a field's number and its body's start and end. Raises IndexError if `data` is too short."""
     tag, body = _varint(data, at)
     match tag & 7:
         case 2:
@@ -99,7 +99,7 @@ def _header(data: bytes, at: int) -> tuple[int, int, int]:
 
 
 def fields(file: BinaryIO, start: int, end: int) -> Iterator[Field]:
-    """The fields between two offsets. EOFError if the last one does not fit."""
+    """Yield the fields between two offsets. Raises EOFError if the last field runs past `end`."""
     while start < end:
         file.seek(start)
         try:
@@ -119,7 +119,7 @@ def read(file: BinaryIO, field: Field) -> bytes:
 
 
 def runs(file: BinaryIO, start: int, end: int) -> Iterator[bytes]:
-    """The bytes between two offsets, cut between fields."""
+    """Yield the bytes between two offsets, in runs that each hold only whole fields."""
     while start < end:
         file.seek(start)
         run = file.read(min(RUN_BYTES, end - start))
