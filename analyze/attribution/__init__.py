@@ -12,10 +12,10 @@ from whyidle.analyze.storage.database import Database
 
 @dataclass
 class Attribution:
-    """The first four are of the busiest device; with no device, of the main thread."""
+    """The first four fields describe the busiest device, or the main thread if there is no device."""
 
     idle: Array  # by cause and innermost stack
-    unseen_ns: int  # the part of `unknown` in which it probably ran work that the trace lacks
+    unseen_ns: int  # the part of `unknown` in which the device probably ran work that the trace lacks
     parts: dict[str, int]
     steps: list[Step]
     host_causes: dict[str, int]  # empty unless there is no device

@@ -39,7 +39,7 @@ def _explain(db: Database, host: HostWork, device: int, edges: Array) -> tuple[A
     parts["step"] = np.searchsorted(edges, parts["start_ns"], "right").astype(np.int32)
     parts, unseen_ns = _mark_unseen(parts, db.columns("events/unseen.intervals", device=device))
     stacks = len(host.stacks.all)
-    by_stack = np.zeros(len(CAUSES) * stacks, np.int64)  # flat, which np.add.at is far quicker with
+    by_stack = np.zeros(len(CAUSES) * stacks, np.int64)  # np.add.at is far quicker on a flat array
     for pieces in _with_causes(parts, host):
         if len(pieces["cause"]):
             cell = pieces["cause"].astype(int) * stacks + pieces["stack_id"].astype(int) % stacks
@@ -50,7 +50,7 @@ def _explain(db: Database, host: HostWork, device: int, edges: Array) -> tuple[A
 
 
 def _mark_unseen(parts: Columns, unseen: Columns) -> tuple[Columns, int]:
-    """The parts, with no known cause where they lie in unseen time; and how much of them does."""
+    """Mark idle time as `unknown` where unrecorded work may have run. Return the parts, and that time."""
     if not len(unseen["start_ns"]):
         return parts, 0
     parts = _cut(parts, np.sort(np.append(unseen["start_ns"], unseen["end_ns"])))
@@ -68,7 +68,7 @@ def _cut(parts: Columns, times: Array) -> Columns:
 
 
 def _with_causes(parts: Columns, host: HostWork) -> Iterator[Columns]:
-    """The parts in pieces that each have one cause and one stack."""
+    """Cut the parts of idle time into pieces that each have one cause and one stack."""
     is_late = parts["cause"] == BY_TIMELINE
     yield pick(parts, ~is_late)
     for pid in np.unique(parts["pid"][is_late]).tolist():

@@ -10,31 +10,33 @@ CREATE TABLE idle_causes (device INTEGER, step INTEGER, start_ns BIGINT, end_ns 
 SELECT DISTINCT device FROM work ORDER BY device;
 
 -- name: added
--- Each activity adds the time that no earlier one covers: to all work, to all but collectives, and to computing.
+-- An activity adds only the time that no earlier activity covers. The three columns say where that time begins for all
+-- work, for all work but collectives, and for computing.
 SELECT end_ns, greatest(start_ns, busy_until_ns) AS busy_from_ns,
     if(class = 'collective', end_ns, greatest(start_ns, local_until_ns)) AS local_from_ns,
     if(class = 'compute', greatest(start_ns, compute_until_ns), end_ns) AS compute_from_ns
 FROM work WHERE device = $device ORDER BY activity_id;
 
 -- name: parts
--- A device's idle time in parts. A part with a `cause` is settled. One with -1 goes by what its thread was doing,
--- which the host's timeline says; thread -1 is the process's main thread.
+-- This cuts a device's idle time into parts. A part with cause -1 gets its cause later, from what the host's timeline
+-- says that its thread was doing. Thread -1 is the process's main thread.
 WITH idle AS (
     SELECT greatest(busy_until_ns, window_start()) AS gap_start,
         least(start_ns, window_end()) AS gap_end,
         pid, thread, stack_id, launch_id, launch_start_ns, launch_end_ns,
         launch_end_ns <= gap_start AS queued,
-        -- No launch ends a gap at the window's end, nor one before a page migration.
+        -- No launch ends a gap at the window's end or before a page migration, so the main thread explains it.
         start_ns > gap_end AND coalesce(launch_start_ns >= gap_end, true)
             OR launch_id IS NULL AND name_id IN (SELECT name_id FROM work_names WHERE migrates) AS by_main_thread
     FROM work WHERE device = $device AND gap_start < gap_end
     UNION ALL BY NAME
-    -- With no device, that leaves the main thread's whole time to explain.
+    -- This is the idle time after the last activity. With no device, it is the whole window.
     SELECT greatest(max(end_ns), window_start()) AS gap_start, window_end() AS gap_end,
         coalesce(arg_max(pid, end_ns), focus_pid()) AS pid, true AS by_main_thread
     FROM work WHERE device = $device
 ),
--- A launch that loads code or is held up by the profiler, or the host's side of a copy, explains its own length.
+-- These calls load code, are held up by the profiler, or do the host's side of a copy. The host counts as late until
+-- such a call returns, and not only until it begins.
 eventful AS (
     SELECT span_id AS launch_id FROM call_causes
     UNION SELECT outermost_call FROM host_spans JOIN labels USING (label_id) WHERE kind = 'overhead' AND role <> 'queue_full'

@@ -40,7 +40,7 @@ def measure(db: Database, spans: Spans, stacks: Stacks, idle: Array) -> None:
     }
 
     def register(name: str, figures: Columns, caller: Array, counts: Array) -> None:
-        """Self time leaves out each stack that `counts` from its `caller`."""
+        """Show the figures to SQL. A stack marked in `counts` is taken out of its `caller`'s self time."""
         columns = shared | figures
         for key in ("host_ns", "cpu_ns"):
             in_callees = intervals.totals(caller, figures[key] * counts, size)
@@ -50,7 +50,7 @@ def measure(db: Database, spans: Spans, stacks: Stacks, idle: Array) -> None:
     # A launch call stays part of its op's own cost.
     is_call = stacks.labelled(lambda label: label.kind in LOWER_KINDS)
     register("stack_figures", total, parent, is_call == is_call[parent])
-    # A module also answers for its ops' backward pass, and its own time is all that is not in its submodules.
+    # A module's time includes the backward pass of its ops. Its self time leaves out only its submodules.
     is_module = stacks.labelled(lambda label: label.role == "module")
     module = stacks.nearest(is_module)
     owner = np.where(module < 0, stacks.forward, -1)
@@ -85,7 +85,7 @@ def _asleep(db: Database, spans: Spans, stacks: Stacks, own: Columns, parent: Ar
 
 
 def _callers(stacks: Stacks, parent: Array) -> Array:
-    """The nearest caller that a user would know: their own code or a module, else a range, else any."""
+    """Find the nearest caller that a user would know: their code or a module, else a range, else any."""
     known = stacks.nearest(stacks.labelled(lambda label: label.role in ("user", "module")))
     ranges = stacks.nearest(stacks.labelled(lambda label: label.kind == "range"))
     # A backward op is called from where its forward op was.
@@ -96,7 +96,7 @@ def _callers(stacks: Stacks, parent: Array) -> Array:
 
 
 def _module_types(stacks: Stacks, is_module: Array) -> Array:
-    """A number for each module's class, whose name is the module's without its serial number."""
+    """Number the modules' classes. A class's name is the module's name without its serial number."""
     numbers: dict[str, int] = {}
     types = np.full(len(stacks.parent), -1)
     for number in np.flatnonzero(is_module).tolist():
@@ -106,7 +106,7 @@ def _module_types(stacks: Stacks, is_module: Array) -> Array:
 
 
 def _is_recursive(stacks: Stacks, kinds: Array) -> Array:
-    """Whether each stack has a caller of its own kind. Kind -1 is no kind."""
+    """Whether each stack has a caller with the same value in `kinds`. The value -1 never matches."""
     recursive = np.zeros(len(stacks.all), bool)
     rows = np.flatnonzero((stacks.parent >= 0) & (kinds >= 0))
     caller = stacks.parent[rows]

@@ -3,7 +3,7 @@
 -- Makes: stacks, overhead, ops, ranges, modules, functions, api_calls, module_types.
 
 -- name: by_stack
--- Figures of a stack's own calls. Blocked and device time are then added to their callers.
+-- These figures cover each stack's own calls. overhead.py then adds blocked and device time to the callers.
 WITH in_window AS NOT MATERIALIZED (
     SELECT span_id, stack_id, overlap(start_ns, end_ns, host_start(), host_end()) AS ns
     FROM host_spans
@@ -67,7 +67,7 @@ CREATE VIEW module_types AS SELECT * EXCLUDE (kind) FROM overhead WHERE kind = '
 CREATE VIEW functions AS SELECT * EXCLUDE (kind) FROM overhead WHERE kind = 'function';
 CREATE VIEW api_calls AS SELECT * EXCLUDE (kind) FROM overhead WHERE kind = 'api';
 
--- The framework's ops; lacking those, ranges; lacking those, API calls.
+-- If the trace has no framework ops, its ranges stand in for them, or else its API calls.
 CREATE VIEW ops AS
 SELECT * EXCLUDE (kind) FROM overhead
 WHERE kind = (SELECT kind FROM overhead WHERE kind IN ('op', 'range', 'api')

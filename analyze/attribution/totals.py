@@ -6,7 +6,7 @@ from whyidle.analyze.parts import BUSY, CAUSES
 from whyidle.analyze.results import Device, Extent, Step, UnusedDevice, Window
 from whyidle.analyze.storage.database import Database
 
-# An outlier is beyond the usual jitter of step times, and it takes a few steps to know what is usual.
+# A step is an outlier if it takes this many times the median step. A median needs a few steps.
 OUTLIER_FACTOR = 1.5
 MIN_STEPS_FOR_OUTLIERS = 3
 
@@ -26,7 +26,7 @@ def by_device(
         devices.append(
             Device(number, names[number], busy, idle, compute, copy, collective, causes, Extent(**extent))
         )
-    # In a job of several ranks the other GPUs are theirs, and lost events say nothing of any GPU.
+    # No GPU is called unused if other ranks may be using it, or if the trace has lost all its kernels.
     if (world_size or 1) > 1 or db.one("events/gaps.others_may_be_used"):
         return devices, []
     return devices, [UnusedDevice(row["device"], row["name"]) for row in listed if row["is_unused"]]

@@ -15,7 +15,7 @@ LOADING_SHARE = 0.02
 
 
 def choose(a: Run, b: Run, by_step: bool) -> Judged:
-    """The mean, since slow steps that recur are part of a program's speed, and a median hides them."""
+    """Prefer the mean step: slow steps that recur are part of a program's speed, and a median hides them."""
     merged = unmarked_loading(a, b) is not None
     old, new = ([_merge(step, merged) for step in parts.samples(run, by_step)] for run in (a, b))
     if not by_step:
@@ -41,7 +41,7 @@ def stall_ns(run: Run) -> int | None:
 
 
 def unmarked_loading(a: Run, b: Run) -> str | None:
-    """The side whose data loading, if it has any, passes for other code, while the other's is marked."""
+    """Name the side that does not mark its data loading, if the other side spends time in marked loading."""
     for name, run, other in (("A", a, b), ("B", b, a)):
         [times] = parts.samples(other, by_step=False)
         if not run.marks_loading and times.get("input", 0) > LOADING_SHARE * sum(times.values()):

@@ -8,7 +8,7 @@ from whyidle.analyze.comparison.run import Run
 
 # The parts that changed beyond their noise must hold this share of the difference to explain it.
 EXPLAINED_SHARE = 0.5
-# One place is the answer when the next accounts for less than this much of its change.
+# A second place shares the blame if its change is at least this share of the first place's change.
 RUNNER_UP = 0.5
 # A place is cleared of blame when none of its parts grew by this share of the difference.
 CLEARED_SHARE = 0.25
@@ -27,7 +27,7 @@ def assign(judged: Judged, a: Run, b: Run) -> Blame:
     slow = b if change > 0 else a
 
     def growth(part: Part) -> int:
-        """From the faster side to the slower."""
+        """Return how much longer the part takes on the slower side."""
         return (part.b_ns - part.a_ns) * (1 if change > 0 else -1)
 
     clear = sorted((part for part in judged.parts if not part.within_noise), key=growth, reverse=True)
@@ -63,11 +63,11 @@ def assign(judged: Judged, a: Run, b: Run) -> Blame:
 
 
 def _hidden_ns(compute: Part, slow: Run, fast_step_ns: int) -> int:
-    """While the CPU sets the pace, longer kernels only fill idle time. The replay says how much they cost."""
+    """Return how much of the kernels' growth costs nothing, because it only fills the GPU's idle time."""
     slow_ns, grown = max(compute.a_ns, compute.b_ns), abs(compute.b_ns - compute.a_ns)
     halved = next(each.saving_ns for each in slow.report.what_if if each.scenario == "gpu_2x") / slow.units
     hidden = max(round(grown - halved * max(1, 2 * grown / slow_ns)), 0)
-    # Kernels that fill their step, or outlast the other run's, are a limit whatever the CPU does. If the CPU
-    # is a limit as well, the two share the blame.
+    # Kernels that fill their step, or outlast the other run's whole step, are a limit whatever the CPU does.
+    # If the CPU is a limit as well, the two share the blame.
     is_limit = slow.report.verdict.label == "gpu_bound" or slow_ns > fast_step_ns
     return min(hidden, grown // 2) if is_limit else hidden

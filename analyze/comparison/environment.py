@@ -3,7 +3,7 @@
 from whyidle.analyze.comparison.results import Setting
 from whyidle.analyze.comparison.run import Run
 
-# Keys by their start, each list in order of how often it explains a difference.
+# These are prefixes of keys. In each list, the keys that most often explain a difference come first.
 HOST = (
     "env.CUDA_LAUNCH_BLOCKING", "torch.anomaly_detection", "torch.default_device", "torch.function_modes",
     "tensorflow.run_functions_eagerly", "cpu_quota", "speed_probe_ns", "cpu", "usable_cores", "cores", "load",
@@ -13,7 +13,7 @@ GPU = (
     "gpu", "nvidia_smi.throttled_by", "nvidia_smi.other_processes", "nvidia_smi.clock", "torch.default_dtype",
     "torch.matmul", "torch.cudnn", "torch.deterministic", "cudnn", "cuda", "hip", "driver",
 )  # fmt: skip
-# Symptoms and labels, which explain nothing.
+# These keys are symptoms or labels. They explain no difference, so they are listed last.
 LAST = ("cpu_use_by_thread", "nvidia_smi.utilization", "nvidia_smi.memory_used", "nsys", "host")
 # Readings never repeat exactly. They differ when they are this many times apart.
 READINGS = {
@@ -22,7 +22,7 @@ READINGS = {
     "nvidia_smi.clock_mhz": 1.05,
     "nvidia_smi.memory_used_mib": 1.1,
 }
-# A capture leaves these out when they are not set, so there a missing one is known.
+# A capture leaves out these keys when they are not set, so in a capture a missing key means "none".
 OPTIONAL = (
     "env.",
     "torch.default_device",
@@ -33,7 +33,7 @@ OPTIONAL = (
 
 
 def machine_differences(a: Run, b: Run, gpu_first: bool) -> list[Setting]:
-    """Those known on both sides come first."""
+    """Return the settings that differ. Settings that are known on both sides come first."""
     old, new = a.report.machine, b.report.machine
     captured = all("engine" in run.report.profiler for run in (a, b))
     order = GPU + HOST if gpu_first else HOST + GPU

@@ -32,7 +32,7 @@ def of_paths(a: str, b: str) -> tuple[str, str]:
 
 
 def _differing(a: list[str], b: list[str]) -> tuple[list[str], list[str]]:
-    """Both without the start and the end that they share. Neither is left empty."""
+    """Strip the start and the end that two lists share, but leave at least one item in each."""
     for end, rest in ((-1, slice(-1)), (0, slice(1, None))):
         while min(len(a), len(b)) > 1 and a[end] == b[end]:
             a, b = a[rest], b[rest]

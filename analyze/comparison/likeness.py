@@ -8,7 +8,8 @@ from whyidle.analyze.comparison.run import Run
 
 # One program shares about 90% of its calls between two vendors or framework versions.
 SAME_WORK = 0.8
-# A fix adds or removes small kernels. It leaves alone the calls that hold this share of the GPU's time.
+# A fix adds or removes small kernels. Two runs are still one program if the calls whose number did not change
+# hold this share of the GPU's time.
 SAME_CORE = 0.6
 # Fewer kinds of call than this may agree by chance.
 LEAST_CORE_ROWS = 8
@@ -29,7 +30,7 @@ class Likeness:
 
 
 def measure(a: Run, b: Run, kernels: list[KernelChange]) -> Likeness:
-    """By ops or by kernels, whichever agree better."""
+    """Compare the runs by their ops or by their kernels, whichever agree better."""
     shares, multiples = [], []
     for old, new in zip(_calls(a), _calls(b), strict=True):
         if old and new:
@@ -47,7 +48,7 @@ def measure(a: Run, b: Run, kernels: list[KernelChange]) -> Likeness:
 
 
 def kernels_vanished(a: Run, b: Run) -> str | None:
-    """The side that runs the other's ops and yet shows only a fraction of its kernels."""
+    """Name the side that runs the same ops as the other side, but shows only a fraction of the kernels."""
     (old, in_a), (new, in_b) = _calls(a), _calls(b)
     if not (old and new) or a.replays_graph != b.replays_graph:
         return None
@@ -72,7 +73,7 @@ def _same_core(kernels: list[KernelChange]) -> bool:
 
 
 def _same_code_replayed(a: Run, b: Run, gpu_factor: float) -> bool:
-    """A graph or a compiler hides ops and kernels. It leaves the user's functions, or the GPU's time."""
+    """A graph or a compiler hides ops and kernels, so compare the user's functions, or else GPU time."""
     if (a.replays_graph, a.is_compiled) == (b.replays_graph, b.is_compiled):
         return False
     if a.own_functions and b.own_functions:

@@ -10,9 +10,9 @@ from whyidle.analyze.comparison.results import Judged, Part
 from whyidle.analyze.comparison.run import Run
 from whyidle.analyze.comparison.terms import TERMS
 
-# Quartiles of fewer steps say nothing.
+# With fewer steps than this, quartiles cannot measure the noise.
 MIN_STEPS = 3
-# Two runs of one program differ by this much, however even each one's steps are.
+# Two runs of one program differ by this share, even if the steps within each run are all alike.
 LEAST_NOISE = 0.01
 TOTAL = "total"
 
@@ -48,18 +48,18 @@ def mean_step(steps: Steps) -> Counter[str]:
 
 
 def noise(a: Sequence[int], b: Sequence[int]) -> int | None:
-    """About the 95% margin of a difference of medians. From quartiles, so that a stall does not widen it."""
+    """Estimate the 95% margin of a difference of medians. It uses quartiles, so a stall does not widen it."""
     if min(len(a), len(b)) < MIN_STEPS:
         return None
     variance = 0.0
     for values in (a, b):
         low, _, high = statistics.quantiles(values, n=4)
-        variance += (0.93 * (high - low)) ** 2 / len(values)  # of a median, for a normal spread
+        variance += (0.93 * (high - low)) ** 2 / len(values)  # a median's variance, if steps are normal
     return _margin(variance, len(a) + len(b), min(statistics.median(a), statistics.median(b)))
 
 
 def noise_of_means(a: Sequence[int], b: Sequence[int]) -> int | None:
-    """About the 95% margin of a difference of means."""
+    """Estimate the 95% margin of a difference of means."""
     if min(len(a), len(b)) < MIN_STEPS:
         return None
     variance = sum(statistics.variance(values) / len(values) for values in (a, b))
@@ -80,7 +80,7 @@ def by_mean(a: Steps, b: Steps) -> Judged:
 
 
 def margins(a: Steps, b: Steps, margin: Callable[[list[int], list[int]], int | None]) -> dict[str, int]:
-    """The noise of each part, and of the TOTAL. Empty with too few steps."""
+    """Return the noise of each part and of the TOTAL, or nothing if there are too few steps."""
     found = {TOTAL: margin(totals(a), totals(b))}
     for part in {part for step in a + b for part in step}:
         found[part] = margin(*([step.get(part, 0) for step in side] for side in (a, b)))

@@ -3,11 +3,11 @@
 
 -- Host and device clocks disagree by a few microseconds.
 CREATE MACRO clock_tolerance_ns() AS 5_000;
--- A read this small costs its round trip, not its bytes.
+-- Up to this size, a read from the device costs its round trip and not its bytes, so it counts as a sync.
 CREATE MACRO small_read_bytes() AS 64 * 1024;
 -- The driver copies this much pageable memory to a buffer of its own, and returns at once.
 CREATE MACRO buffered_write_bytes() AS 64 * 1024;
--- A launch with room in the queue takes 3 to 10 us, even if this trace has none such.
+-- A launch takes 3 to 10 us when the queue has room. This is a constant, because a trace may have no such launch.
 CREATE MACRO unthrottled_launch_ns() AS 10_000;
 
 -- A copy between host and device blocks if it ran during its call, unless it is asynchronous and pinned.
@@ -25,8 +25,8 @@ FROM work w JOIN work_names USING (kind, name_id) JOIN calls c ON c.span_id = la
 WHERE c.role <> 'launch' AND (to_host OR to_device OR l.name IN ('hipMemcpy', 'hipMemcpyWithStream', 'hipMemcpyDtoH'))
 QUALIFY row_number() OVER (PARTITION BY c.span_id ORDER BY w.end_ns DESC, activity_id) = 1;
 
--- With CUDA_LAUNCH_BLOCKING, a launch returns only once its kernel has ended. A short kernel may end that soon by
--- chance, so either nearly all do, long ones among them, or the capture saw the setting.
+-- With CUDA_LAUNCH_BLOCKING, a launch returns only once its kernel has ended. A short kernel may end within its launch
+-- by chance. So nearly all kernels must do so, and either some of them are long or the capture saw the setting.
 CREATE TABLE blocking_launches AS
 WITH kernels AS NOT MATERIALIZED (
     SELECT *, end_ns <= launch_end_ns AND start_ns >= launch_start_ns AS within_call FROM work

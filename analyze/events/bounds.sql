@@ -3,7 +3,7 @@
 -- Makes: stretches, trace_bounds, the one-row table origin.
 
 -- name: prepare
--- From the first to the last span of each label on each thread, and the same for all work on the devices.
+-- A stretch runs from the first to the last span of one label on one thread. One more stretch covers all device work.
 -- Python frames, OS calls and the profiler's own work are minor: they count only if they are all that there is.
 CREATE TABLE stretches AS
 SELECT pid, tid, label_id, kind, role, first_ns, last_ns, kind IN ('python', 'os', 'overhead') OR role = 'profiler' AS minor
@@ -22,7 +22,8 @@ SELECT count(*) > 0 FROM stretches, trace_bounds
 WHERE kind = 'python' AND role = 'profiler' AND last_ns > origin_ns AND first_ns < origin_ns + length_ns;
 
 -- name: without_profiler_calls
--- A tracer that misses a return leaves that frame open around the program. Such a frame is no start or stop.
+-- If the tracer misses the return of a profiler call, that frame stays open around the whole program. Such a frame does
+-- not count as the profiler's start or stop.
 CREATE TABLE profiler_calls AS
 SELECT label_id, first_ns, last_ns, first_ns::HUGEINT - origin_ns AS before_ns, origin_ns + length_ns - last_ns AS after_ns,
     before_ns <= 0 AND after_ns <= 0 OR coalesce(first_launch_ns BETWEEN first_ns AND last_ns, false) AS is_left_open
@@ -32,7 +33,8 @@ CROSS JOIN trace_bounds
 WHERE kind = 'python' AND role = 'profiler';
 UPDATE labels SET role = 'ours' WHERE label_id IN (SELECT label_id FROM profiler_calls WHERE is_left_open);
 
--- The program runs from the end of a start that precedes all work to the beginning of a stop that follows it.
+-- The program begins when the profiler's start call returns, and ends when its stop call begins. A start counts only if
+-- it precedes all device work, and a stop only if it follows that work.
 -- The host's spans are cut to that, except step marks, which torch opens and closes within those calls.
 CREATE OR REPLACE TABLE trace_bounds AS
 WITH program AS (

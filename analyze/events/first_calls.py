@@ -1,4 +1,4 @@
-"""Finds the calls that load, compile or tune. SQL judges those from places that have a slow call."""
+"""Finds the calls that load, compile or tune. SQL is given only the stacks that have a slow call."""
 
 import numpy as np
 
@@ -6,13 +6,13 @@ from whyidle.analyze.events import intervals
 from whyidle.analyze.events.spans import Spans
 from whyidle.analyze.storage.database import Database
 
-# A first call counts when it is long enough to matter.
+# A first call that is shorter than this is not worth reporting as warm-up.
 FIRST_CALL_NS = 1_000_000
 
 
 def find(db: Database, spans: Spans) -> None:
     db.ask("events/first_calls.prepare")
-    # An op's own time leaves out what it calls. An API call answers for all within it.
+    # An op's own time leaves out what it calls. An API call's own time includes the calls within it.
     own_ns = spans.end - spans.start
     is_op = spans.where(kinds=("op",)) & ~spans.where(roles=("collective",))
     own_ns -= intervals.totals(spans.parent, own_ns, len(own_ns) + 1)[:-1] * is_op

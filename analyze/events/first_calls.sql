@@ -7,9 +7,9 @@ CREATE TABLE first_calls (span_id INTEGER);
 CREATE TABLE tuning_ops (span_id INTEGER, start_ns BIGINT);
 
 -- name: slow
--- A first call counts when it is this many times its later ones.
+-- A first call counts as warm-up when it takes this many times as long as the later calls.
 CREATE MACRO first_call_factor() AS 10;
--- Ops, and calls with no later twin, vary more by themselves.
+-- Ops, and calls with no later twin, vary more by chance, so they must also take at least this long.
 CREATE MACRO lone_first_call_ns() AS 10_000_000;
 
 INSERT INTO first_calls
@@ -44,7 +44,8 @@ WHERE CASE
 END;
 
 -- name: tuning
--- cuDNN tunes a convolution by timing each algorithm, so it waits for events. Running one never does.
+-- cuDNN tunes a convolution by timing each algorithm, so it waits for events. A convolution that only runs never waits
+-- for an event.
 INSERT INTO tuning_ops
 SELECT span_id, start_ns FROM host_spans JOIN labels USING (label_id)
 WHERE kind = 'op' AND like_(name, '(?i)convolution|conv[123]d')
@@ -53,7 +54,7 @@ INSERT INTO first_calls
 SELECT span_id FROM tuning_ops UNION SELECT span_id FROM host_spans WHERE parent_id IN (SELECT span_id FROM tuning_ops);
 
 -- name: causes
--- Calls whose cause depends on more than their name.
+-- These calls have a cause that does not follow from their name alone.
 CREATE TABLE call_causes AS
 SELECT DISTINCT span_id, 'warmup' AS cause FROM first_calls
 UNION ALL

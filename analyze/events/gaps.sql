@@ -38,8 +38,8 @@ SELECT totals.*, span_ns - coalesce(idle_ns, 0) AS busy_ns,
 FROM totals LEFT JOIN idle USING (device) ORDER BY device;
 
 -- name: devices
--- A list that lacks an active device's id numbers its devices in some other way, and says nothing of them.
--- Its name still serves if all listed devices are alike.
+-- A list of devices that lacks an active device is numbered differently, so no listed device counts as unused.
+-- An active device that is not listed still gets a name if all listed devices have the same name.
 WITH listed AS (SELECT device, coalesce(min(name), 'GPU') AS name FROM raw_devices WHERE device IS NOT NULL GROUP BY device),
 active AS (SELECT DISTINCT device, true AS has_work FROM work)
 SELECT device, coalesce(name, (SELECT min(name) FROM listed HAVING count(DISTINCT name) = 1), 'GPU') AS name,

@@ -3,8 +3,8 @@
 -- Makes: suspects, impossible; and leaves those out of valid_activities, with a notice.
 
 -- name: suspects
--- They are said to run on long after a blocking call has returned, which may be true on another stream. Or they
--- last longer than the host's whole recording, which may be true of a host that never waits.
+-- An activity is a suspect if it runs on long after a blocking call has returned, or lasts longer than the host's whole
+-- recording. Neither is proof: the call may have waited for another stream, and a host may never wait.
 CREATE MACRO recording_ns() AS (SELECT greatest(max(last_ns) - min(first_ns), 10_000_000) FROM span_counts);
 CREATE VIEW blocking_returns AS
 SELECT pid, correlation, end_ns AS returned_ns, like_(l.name, '(Device|Ctx|Thread)Synchronize') AS is_device_sync
@@ -51,7 +51,8 @@ SELECT row_id, duration_ns FROM figures WHERE
     -- A stream runs its launches in order. A graph's branches may overlap, and on ROCm a collective may share a
     -- stream's number with other work.
     OR outlasts_the_next_launch AND class_by_name <> 'collective' AND (outlasts_a_wait OR followers >= 8)
-    -- Nothing follows a stream's last activity. Clocks may disagree, but not by more than the whole recording.
+    -- A stream's last activity has no follower, so only a device sync can expose it. The host's and the device's clocks
+    -- may disagree, but not by more than the whole recording.
     OR is_covered AND past_device_sync_ns > recording_ns();
 
 CREATE OR REPLACE VIEW valid_activities AS

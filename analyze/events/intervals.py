@@ -12,7 +12,7 @@ BATCH = 1 << 16
 
 
 def parents(ends: Array) -> Array:
-    """For intervals in order of start, the latest earlier one that contains each, or -1."""
+    """For each interval, return the latest earlier interval that contains it, or -1. Sort them by start."""
     reach = np.append(ends, NEVER)  # index -1 contains everything
     parent = np.arange(-1, len(ends) - 1, dtype=np.int32)
     unsettled = np.flatnonzero(reach[parent] < ends)
@@ -66,7 +66,7 @@ def sum_over_ancestors(parent: Array, values: Array) -> Array:
 
 
 def narrowed(values: Array) -> Array:
-    """In the smallest type of signed integer that holds them."""
+    """Return the values in the smallest type of signed integer that holds them."""
     lowest = min(int(values.min(initial=0)), -int(values.max(initial=0)) - 1)
     return values.astype(np.min_scalar_type(lowest), copy=False)
 
@@ -113,14 +113,14 @@ def cut(times: Array, starts: Array, ends: Array) -> Iterator[tuple[Array, Array
 
 
 def totals(groups: Array, values: Array, size: int) -> Array:
-    """Exact sums by group; group -1 is the last."""
+    """Sum the values by group, as exact integers. Group -1 is added to the last sum."""
     sums = np.zeros(size, np.int64)
     np.add.at(sums, groups, values)
     return sums
 
 
 def nearest(parent: Array, wanted: Array) -> Array:
-    """For each node, the innermost wanted one among itself and its ancestors, or -1. Ends with a -1."""
+    """Find the innermost wanted node among each node and its ancestors, or -1. One more -1 is appended."""
     found = np.append(np.where(wanted, np.arange(len(parent)), parent), -1)
     while ((further := found[found]) != found).any():
         found = further
@@ -128,7 +128,7 @@ def nearest(parent: Array, wanted: Array) -> Array:
 
 
 def time_until(moments: Array, starts: Array, ends: Array) -> Array:
-    """How much of some intervals lies before each moment. Those with a length are in order, and apart."""
+    """Sum the intervals' time before each moment. Non-empty intervals must be sorted and must not overlap."""
     has_length = starts < ends
     starts, ends = starts[has_length], ends[has_length]
     begun = np.searchsorted(starts, moments)

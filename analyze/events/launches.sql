@@ -37,7 +37,7 @@ SELECT (first_id + position - 1)::INTEGER AS activity_id, * EXCLUDE (first_id, p
     coalesce(own_pid, (SELECT first(pid ORDER BY weight DESC, thread) FROM threads), 0) AS pid
 FROM (
     SELECT *, row_number() OVER in_order AS position,
-        -- How far earlier activities reach: all of them, then without collectives, then computing only.
+        -- These are the latest ends among earlier activities: of any class, of any but collectives, and of computing.
         max(end_ns) OVER earlier AS busy_until_ns,
         max(CASE WHEN class <> 'collective' THEN end_ns END) OVER earlier AS local_until_ns,
         max(CASE WHEN class = 'compute' THEN end_ns END) OVER earlier AS compute_until_ns
@@ -74,7 +74,8 @@ SELECT (FROM busiest) AS focus_device, pid AS focus_pid,
     (SELECT thread FROM threads t WHERE is_main AND t.pid = feeder.pid) AS main_thread
 FROM feeder;
 
--- Kernel launches that left no kernel. Those recorded into a CUDA graph are not meant to.
+-- A launch is lost if the trace has no kernel for it. A launch that is captured into a CUDA graph runs no kernel, so it
+-- is not lost.
 CREATE TABLE lost_launches AS
 SELECT l.* FROM (
     SELECT span_id, pid, stack_id, start_ns, end_ns FROM calls ANTI JOIN work ON launch_id = span_id WHERE role = 'launch' AND outermost

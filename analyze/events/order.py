@@ -11,7 +11,7 @@ ROWS_AT_ONCE = 1 << 20
 
 
 def fetch(db: Database, kind_of: Array, is_lower: Array) -> tuple[Columns, Array]:
-    """By thread and layer, then in time order, with callers before callees. The arguments are by label.
+    """Sort the spans by thread, layer and start, with callers before callees. Both arrays are by label id.
 
     Returns the columns, and each span's layer. Profilers write spans nearly in that order, which makes a
     stable sort much quicker than DuckDB's.

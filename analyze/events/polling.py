@@ -6,7 +6,7 @@ from whyidle.analyze.events import intervals
 from whyidle.analyze.events.spans import Spans
 from whyidle.analyze.storage.database import Database
 
-# Two questions may be about two events.
+# Two polls in a row may ask about two different events, so they do not make a loop.
 MIN_POLLS = 3
 
 
@@ -22,7 +22,7 @@ def find_loops(db: Database, spans: Spans) -> None:
     polls = polls[(spans.outermost_call[polls] == polls) & ~(is_aten[spans.label[callers]] & (callers >= 0))]
     if len(polls) < MIN_POLLS:
         return
-    # Any op ends a loop, and any call but the likes of cudaGetDevice.
+    # A loop ends at any op, and at any API call except a trivial one such as cudaGetDevice.
     is_work = spans.where(kinds=("op", "api")) & ~spans.where(roles=("poll", "api"))
     work_before = np.zeros(len(polls), np.int64)
     threads = spans.thread[polls]

@@ -8,7 +8,8 @@ CREATE TABLE polling_loops (
 );
 
 -- name: loops
--- A loop is known by its last call. A watchdog's thread launches nothing, and so holds nothing up.
+-- A loop takes the span_id of its last call. A thread that launches nothing, such as a watchdog, cannot delay the GPU,
+-- so its loops are left out.
 INSERT INTO polling_loops BY NAME
 SELECT loop, max(span_id) AS span_id, thread, pid, min(start_ns) AS start_ns, max(end_ns) AS end_ns,
     max(start_ns, 2)[2] AS last_refusal_ns

@@ -17,7 +17,7 @@ INSERT INTO labels SELECT label_id, name, CASE
     WHEN like_(name, 'StreamWaitEvent') THEN 'event_wait'
     WHEN like_(name, 'BeginCapture') THEN 'capture_begin'
     WHEN like_(name, 'EndCapture') THEN 'capture_end'
-    -- Only used to notice launches whose kernels are missing; links go by correlation id.
+    -- This role only serves to find launches whose kernels are missing. Links go by correlation id.
     WHEN like_(name, 'Launch(Cooperative)?Kernel|GraphLaunch') THEN 'launch'
     ELSE 'api' END, kind
 FROM label_of WHERE kind = 'api';

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 FOLDER = Path(os.__file__).parent
-# A single file in some versions of Python, and a package in others.
+# Each of these modules is a single file in some versions of Python, and a package in others.
 RESHAPED = ("pathlib", "re", "string", "sysconfig", "zipfile")
 
 
@@ -22,14 +22,14 @@ def has(path: str, functions: set[str]) -> bool:
     named = {name for name in functions if not name.startswith("<")}
     if defined is None or not named:
         return defined is not None
-    # Private names come and go between versions, so they do not count against it.
+    # Private names come and go between versions, so an unknown private name proves nothing.
     strangers = [name for name in named - defined if not name.startswith("_")]
     return len(named & defined) > len(strangers)
 
 
 @functools.lru_cache(maxsize=1024)
 def _defined_in(module: str, path: str) -> frozenset[str] | None:
-    """None if there is no such file."""
+    """Return the names of the functions in a file of the standard library, or None if it has no such file."""
     files = [FOLDER / path]
     if module in RESHAPED:
         files = [FOLDER / f"{module}.py", *FOLDER.glob(f"{module}/*.py")]

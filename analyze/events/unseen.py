@@ -3,7 +3,7 @@
 from whyidle.analyze.events.spans import Spans
 from whyidle.analyze.storage.database import Database
 
-# Fewer ops than this after the last CUDA call show no loss.
+# It takes this many ops after the last CUDA call to suspect that later calls were lost.
 MIN_LATER_OPS = 8
 
 

@@ -2,8 +2,9 @@
 -- Needs: work, host_spans, calls, labels, lost_launches, call_causes, blocked. Makes: unseen, lost_work.
 
 -- name: backlog
--- Work that was launched before the recording is not in it. Until a sync has emptied the queue, it shows in two ways:
--- a stream's first activity waits far longer than any later one, or that sync waits long for nothing recorded.
+-- The trace lacks work that was launched before the recording began. Until the first sync has emptied the queue, such
+-- work shows in two ways: a stream's first activity waits far longer than any later activity, or the first sync waits
+-- for a long time although no recorded work is running.
 CREATE TABLE unseen AS
 WITH stalled AS (
     -- A small read returns only when it is done, so it waits within its call.
@@ -29,7 +30,7 @@ backlog AS (
 )
 -- The work was launched by launched_ns. With ends_at_work, its end is seen: later work starts there, or a sync returns.
 SELECT device, pid, -4e18::BIGINT AS start_ns, end_ns, -4e18::BIGINT AS launched_ns, true AS ends_at_work FROM backlog
--- If the trace saw CUDA start, nothing came before. The first call then waits for that start.
+-- If the trace shows CUDA starting up, there was no earlier work, and the long wait was for the start-up.
 LEFT JOIN (
     SELECT pid, min(start_ns) AS started_ns FROM calls JOIN labels USING (label_id)
     WHERE like_(name, '^(cu|hip)Init$|GetLoadingMode|CtxCreate') GROUP BY pid
@@ -37,8 +38,8 @@ LEFT JOIN (
 WHERE coalesce(started_ns > end_ns, true);
 
 -- name: thinned_graphs
--- Each launch of a graph runs the same kernels. One with fewer than most others from its place has lost some, which
--- ran in its long gaps, or in the one after it.
+-- Each launch of a graph runs the same kernels. A launch with fewer kernels than most launches from the same call stack
+-- has lost some. They ran in the long gaps between its kernels, or in the gap after its last kernel.
 INSERT INTO unseen
 WITH sizes AS (
     SELECT launch_id, device, stack_id, count(*) AS kernels, max(activity_id) AS last_id FROM work
@@ -54,8 +55,9 @@ WHERE start_ns - since_ns > driver_delay_ns()
     AND (launch_id IN (SELECT launch_id FROM thinned) OR activity_id IN (SELECT last_id + 1 FROM thinned) AND launch_id IS NOT NULL);
 
 -- name: cut_off
--- When the profiler's buffer is full, or the file is cut short, calls and kernels both stop while ops go on. An op
--- that nearly always launched until then has lost its launch. A program that turns to the CPU waits for the GPU first.
+-- When the profiler's buffer is full, or the file is cut short, calls and kernels both stop while ops go on. A later op
+-- has lost its launch if its call stack nearly always launched before. A program that really moves on to CPU work first
+-- waits for the GPU, so nothing was cut off if the last call is a wait.
 CREATE TABLE cut_off AS
 WITH last_call AS (
     SELECT max(end_ns) AS cut_ns FROM calls
@@ -83,14 +85,15 @@ INSERT INTO unseen SELECT focus_device(), pid, cut_ns, max(end_ns), cut_ns, fals
 SELECT count(*) FROM lost_launches;
 
 -- name: lost
--- A launch whose kernel is lost is taken to run as long as others from the same place, or else as the usual one.
+-- A launch whose kernel is lost is taken to run as long as the other launches from its call stack, or else as long as
+-- the median launch.
 CREATE TABLE lost_work AS
 WITH recorded AS (SELECT stack_id, sum(end_ns - start_ns) AS ns FROM work WHERE launch_id IS NOT NULL GROUP BY launch_id, stack_id)
 SELECT pid, start_ns, end_ns, coalesce(twin_ns, (SELECT median(ns) FROM recorded), 0)::BIGINT AS ns
 FROM lost_launches LEFT JOIN (SELECT stack_id, avg(ns) AS twin_ns FROM recorded GROUP BY ALL) USING (stack_id);
 
--- Lost launches in a row ran between the recorded ones around them: for their estimated time, for as long as the
--- host was blocked meanwhile, and for as long as the next activity had to wait.
+-- The kernels of consecutive lost launches ran between the recorded activities around them. They ran for their
+-- estimated time, or longer if the host was still blocked or the next activity still had to wait.
 INSERT INTO unseen
 WITH recorded AS (
     SELECT pid, launch_start_ns, min(device) AS device, min(launch_end_ns) AS launch_end_ns, min(start_ns) AS start_ns,

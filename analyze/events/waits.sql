@@ -7,17 +7,18 @@
 CREATE MACRO wake_up_ns() AS 20_000;
 -- CUDA queues hold about a thousand launches; fewer when arguments are large.
 CREATE MACRO deep_queue() AS 256;
--- A launch waited for room if it took this many times the usual: behind a deep queue, and behind any queue.
+-- A launch waited for room in the queue if it took this many times as long as usual. The first factor applies behind a
+-- deep queue, and the second behind any queue.
 CREATE MACRO throttled_deep() AS 4;
 CREATE MACRO throttled_any() AS 40;
 
--- What had ended by each moment, in each process.
+-- For each process, this lists the moments at which an activity ended.
 CREATE TEMP TABLE finished AS
 SELECT pid, end_ns, max(activity_id) AS activity_id,
     min(coalesce(launch_start_ns, start_ns)) AS issued_ns
 FROM work GROUP BY pid, end_ns;
 
--- Of all that was launched by each moment, what ends last.
+-- For each launch time, this has the activity that ends last among all that the process had launched by then.
 CREATE TEMP TABLE issued AS
 SELECT pid, issued_ns, max(end_ns) OVER so_far AS end_ns, arg_max(activity_id, end_ns) OVER so_far AS activity_id
 FROM (
@@ -42,16 +43,17 @@ throttled AS (
         AND end_ns - start_ns > CASE WHEN depth >= deep_queue()
             THEN with_room_ns * throttled_deep() ELSE call_ns * throttled_any() END
 ),
--- A stream may itself wait for another's event. So a record counts only if the call returned when that work ended.
+-- A stream may itself wait for another's event. So the profiler's record of what a sync waited for counts only if the
+-- sync returned when that work ended.
 on_record AS (
     SELECT span_id, pid, start_ns, end_ns, awaited, done_ns FROM recorded_waits JOIN calls USING (span_id)
     WHERE role <> 'event_wait' AND end_ns - greatest(start_ns, done_ns) BETWEEN -clock_tolerance_ns() AND wake_up_ns()
 ),
--- Each may wait from start_ns to end_ns, for work launched before covers_ns.
+-- Each of these calls may wait from start_ns to end_ns, for work launched before covers_ns.
 candidates AS (
     SELECT span_id, pid, start_ns, end_ns, start_ns AS covers_ns, if(role = 'free', 'memory', 'sync') AS reason
     FROM calls ANTI JOIN on_record USING (span_id) WHERE role IN ('sync', 'free') AND outermost
-    UNION ALL   -- with no record of which event, the last one recorded is the usual case
+    UNION ALL   -- if the trace does not say which event a sync waits for, the latest event is assumed
     SELECT c.span_id, c.pid, c.start_ns, c.end_ns, coalesce(r.start_ns, c.start_ns), 'sync'
     FROM (FROM calls ANTI JOIN on_record USING (span_id) WHERE role = 'event_sync' AND outermost) c
     ASOF LEFT JOIN (FROM calls WHERE role = 'event_record') r ON c.pid = r.pid AND c.start_ns >= r.start_ns
@@ -65,7 +67,7 @@ candidates AS (
 resolved AS (
     SELECT c.*,
         i.end_ns <= c.end_ns + clock_tolerance_ns() AND reason <> 'queue' AS drained,
-        -- Else it waited for one stream or event: the last work to end before it returned.
+        -- A call that did not drain the device waited for the last work to end before the call returned.
         CASE WHEN drained THEN i.activity_id WHEN f.issued_ns < c.start_ns THEN f.activity_id END AS awaited,
         CASE WHEN drained THEN i.end_ns ELSE f.end_ns END AS done_ns
     FROM candidates c
@@ -80,7 +82,7 @@ WHERE awaited IS NOT NULL AND (reason <> 'queue' OR done_ns > start_ns)
     AND (last_refusal_ns IS NULL OR done_ns > greatest(last_refusal_ns - wake_up_ns(), start_ns))
 UNION ALL
 SELECT span_id, pid, 'sync', start_ns, least(greatest(done_ns, start_ns), end_ns), awaited, false FROM on_record WHERE awaited IS NOT NULL
-UNION ALL   -- then the copy itself
+UNION ALL   -- after the earlier work, a blocking copy waits for the copy itself
 SELECT span_id, pid, cause, least(greatest(copy_start_ns, start_ns), end_ns), least(greatest(copy_end_ns, start_ns), end_ns),
     activity_id, false
 FROM copy_calls WHERE blocks AND copy_end_ns <= end_ns + clock_tolerance_ns()

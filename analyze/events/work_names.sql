@@ -10,7 +10,7 @@ CREATE MACRO short_kernel_name(name) AS left(concat_ws(' ',
         nullif(regexp_extract(replace(name, 'gpu_kernel_impl', ''), '<.*?\b(\w+_kernel(?:_impl)?)\(', 1), ''))
 ), 80);
 
--- A function's own name and namespace, without its template arguments and parameters, which a mangled name has too.
+-- This drops the template arguments and parameters from a function's name, even if the name is mangled.
 CREATE MACRO qualified_name(name) AS regexp_replace(
     regexp_extract(replace(name, '(anonymous namespace)::', ''), '^[^<(]*'), '^(_Z.*?[a-z\d])(I[LNS\d]|E[vP]).*', '\1');
 
@@ -19,8 +19,9 @@ CREATE MACRO communicates(name) AS
         || '|(deep|hybrid)_ep(::|\d)|symmetric_memory|cross_device_reduce|multimem_|moeA2A'
         || '|((^|[^a-zA-Z])all|All|ALL)_?(?i:reduce|gather|to_?all)|(?i:reduce_?scatter)');
 
--- Compilers name a kernel after the ops around it. A warp or a block reduces within one GPU, a fused product
--- computes, and DeepEP's layout kernel only counts tokens.
+-- These kernels may be named like collectives, but are not. Compilers name a kernel after the ops around it, a warp or
+-- a block reduces within one GPU, a fused matrix product mainly computes, and DeepEP's layout kernel only counts
+-- tokens.
 CREATE MACRO stays_on_its_gpu(name) AS
     like_(name, '^triton_(poi|red|per|tem)|^(loop|input)_\w*fusion|dispatch_layout'
         || '|(?i:(warp|wave|block|thread|cta|sm)_?all_?reduce|gemm|matmul)');
@@ -34,7 +35,7 @@ SELECT kind, name_id, coalesce(name, '(unnamed)') AS name,
             THEN 'collective'
         ELSE 'compute'
     END::ENUM('compute', 'copy', 'collective') AS class_by_name,
-    -- A collective op also packs its data, and a fused one computes.
+    -- Not every kernel under a collective op communicates: some pack its data, and some compute.
     kind = 'kernel' AND NOT stays_on_its_gpu(name) AND NOT like_(name, '(?i)at(::|6)native|cutlass|nvjet|^Cijk_|(copy|fill)Buffer')
         AS may_communicate,
     is_copy AND like_(name, '(?i)Hto[DA]|H2D|HostToDevice') AS to_device,

@@ -23,7 +23,7 @@ class DeviceWork:
 
 
 def describe(db: Database, stacks: Stacks, device: Device | None) -> DeviceWork:
-    """`device` is the busiest."""
+    """`device` is the busiest device, or None if the trace has no GPU work."""
     db.connection.register("stack_owners", owners.by_stack(stacks))
     for topic in ("totals", "classes", "inputs"):
         db.ask(f"kernels/{topic}.prepare")

@@ -9,13 +9,13 @@ from whyidle.analyze.results import Arithmetic
 from whyidle.analyze.storage.database import Database
 
 PRECISIONS = {"double": "float64", "float": "float32", "c10::Half": "float16", "c10::BFloat16": "bfloat16"}
-# Where each product has its two matrices.
+# Each matrix product has its first matrix at this position among its inputs, and its second matrix next.
 FIRST_MATRIX = {"aten::mm": 0, "aten::bmm": 0, "aten::addmm": 1, "aten::baddbmm": 1}
 OPS = [*FIRST_MATRIX, "aten::convolution", "aten::convolution_backward"]
 
 
 def measure(db: Database, peak: Peak | None) -> list[Arithmetic]:
-    """Longest first."""
+    """Return a row for each op and shape, with the longest GPU time first."""
     rows = []
     for op, shapes, types, scalars, is_tf32, calls, ns in db.ask("kernels/inputs.timed", ops=OPS).fetchall():
         try:
@@ -31,7 +31,7 @@ def measure(db: Database, peak: Peak | None) -> list[Arithmetic]:
 
 
 def flops(op: str, shapes: list[Any], scalars: list[str]) -> float:
-    """A multiplication and an addition count as two."""
+    """A multiplication and an addition count as two operations."""
     if op in FIRST_MATRIX:
         left, right = shapes[FIRST_MATRIX[op] :][:2]
         return 2 * _size(left) * float(right[-1])

@@ -6,7 +6,7 @@
 CREATE TYPE category AS ENUM (
     'matmul', 'convolution', 'attention', 'elementwise', 'reduction', 'copy', 'collective', 'other');
 
--- A kernel's own name says most. Where it says nothing, the op that launched it may.
+-- A kernel's category comes from its own name. If no rule matches that, it comes from the op that launched the kernel.
 CREATE MACRO category_of(name) AS CASE
     WHEN like_(name, '(?i)^triton_poi') THEN 'elementwise'   -- the rest of such a name lists the ops around it
     WHEN like_(name, '(?i)^triton_(red|per)') THEN 'reduction'
@@ -18,7 +18,7 @@ CREATE MACRO category_of(name) AS CASE
     WHEN like_(name, '(?i)CatArray|^Memset|copyBuffer|CopyDevice|transpose') THEN 'copy'
 END;
 
--- For matrix products, convolutions and attention. With `tf32`, float32 data goes through tensor cores.
+-- Only matrix products, convolutions and attention get a precision. `tf32` is float32 data on tensor cores.
 CREATE MACRO precision_of(name) AS CASE
     WHEN like_(name, '(?i)bf16|bfloat|[^b]f16|fp16|half|hgemm|[_a-z]h(884|1688|16816)|_(H|B)_?[BH]?[SH]_') THEN 'half'
     WHEN like_(name, 'tf32|tensorop_s1688') THEN 'tf32'

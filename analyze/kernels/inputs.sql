@@ -36,7 +36,7 @@ ASOF LEFT JOIN with_spans('raw_collectives') c ON c.thread = w.thread AND w.laun
 LATERAL (SELECT w.launch_start_ns <= c.host_end_ns AS is_its_call);
 
 -- name: timed
--- These ops never call each other, so a kernel is that of the last one to begin before its launch.
+-- These ops never call each other, so a kernel belongs to the last such op that began before the kernel's launch.
 WITH ops AS (FROM with_spans('raw_op_inputs') WHERE list_contains($ops, name)),
 per_call AS (
     SELECT o.name, inputs_id, span_id, sum(k.end_ns - k.start_ns) AS ns, bool_or(precision = 'tf32') AS is_tf32
@@ -48,7 +48,7 @@ SELECT name, shapes, types, scalars, is_tf32 IS TRUE AS tf32, count(*) AS calls,
 FROM per_call JOIN (SELECT DISTINCT * FROM raw_inputs) USING (inputs_id) GROUP BY ALL ORDER BY total_ns DESC, name, shapes, types, scalars, tf32;
 
 -- name: collective_totals
--- Computing hides as much of a collective as the device computed between its start and its end.
+-- A collective's hidden time is the time that the device spent computing while the collective ran.
 WITH computing AS (
     SELECT greatest(start_ns, compute_until_ns) AS since_ns, end_ns,
         sum(end_ns - since_ns) OVER (ORDER BY since_ns ROWS UNBOUNDED PRECEDING) AS total_ns

@@ -8,7 +8,7 @@ from whyidle.analyze.storage.arrays import Array, Columns
 
 def by_stack(stacks: Stacks) -> Columns:
     """`source_id` is the label of the innermost module or function of the user's."""
-    # A module's forward() is named better by its module.
+    # A forward() or a lambda is passed over, because the module or function around it has a more useful name.
     is_source = stacks.labelled(
         lambda label: (
             label.role == "module" or (label.role == "user" and not label.name.endswith((" forward", ">")))
@@ -28,7 +28,8 @@ def phases(stacks: Stacks) -> Array:
         return stacks.under(stacks.labelled(lambda label: label.role == role))
 
     backward, in_module, optimizer = within("backward"), within("module"), within("optimizer")
-    # An optimizer step may run the forward pass, as a closure. Outside all of these, an op computes the loss.
+    # An optimizer step may run the forward pass, as a closure. An op outside any module, backward op or
+    # optimizer step is taken to compute the loss, so it counts as forward.
     forward = in_module | (~optimizer & (stacks.op >= 0))
     names = np.select([backward, forward, optimizer], ["backward", "forward", "optimizer"], "other")
     return names.astype(object)

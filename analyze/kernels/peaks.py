@@ -16,7 +16,7 @@ class Peak:
         )
 
 
-# By the end of the device's name, so that a laptop's part or a slice of a GPU is not taken for the whole.
+# A pattern must match the end of the device's name, so that a laptop's GPU or a MIG slice gets no peak.
 PEAKS = {
     r"(H100 80GB HBM3|H200)": Peak(67, 494.7, 989.4),
     r"H100 PCIe": Peak(51.2, 378, 756),

@@ -27,7 +27,7 @@ class HostClock:
         self._waits_before = intervals.narrowed(np.searchsorted(waits["end_ns"], moments, "right"))
 
     def read(self, *edits: Edit) -> tuple[Array, Array]:
-        """The clock at each moment and at each wait, after some edits."""
+        """Return the clock's reading at each moment and at each wait, with the edits applied."""
         clock = self._with_waits(edits)
         _, wait_start, wait_end = np.split(clock, self._sizes)
         clock = np.minimum(clock, np.append(wait_start, np.inf)[self._waits_before])

@@ -11,7 +11,7 @@ from whyidle.analyze.replay import profiler_cost
 from whyidle.analyze.storage.arrays import Array, Columns, pick
 from whyidle.analyze.storage.database import Database
 
-# What the driver usually adds, for traces that never show it.
+# These usual delays of the driver are assumed when a trace never shows them.
 USUAL_LATENCY_NS = 2_000
 USUAL_TURNAROUND_NS = 1_000
 # Work that starts this long after it could have is taken to have waited for another stream.
@@ -20,7 +20,7 @@ LATE_START_NS = 10_000
 
 @dataclass
 class Activities:
-    """In stream order. An activity starts after its launch, its stream's previous one and its `awaited`."""
+    """Work in stream order. An activity waits for its launch, the activity before it, and its `awaited`."""
 
     columns: Columns
     order_key: Array  # the host time by which it was issued
@@ -40,14 +40,14 @@ class Graph:
     step_ends: Array  # when the host leaves each step
     host: Timeline
     work: Activities
-    # The host's: start_ns, end_ns, awaited (a row of work), awaits_all, and a mark for each kind.
+    # The host's waits have start_ns, end_ns, awaited (a row of `work`), awaits_all, and a flag for each kind.
     waits: Columns
     launch_ns: int  # what one launch costs the host
     # What a usual profiler adds to each of the host's segments, in profiler_cost.UNIT_NS.
     recording_cost: Array
 
     def segment_lengths(self, part: slice) -> Array:
-        """Of some of the host's segments, within the steps."""
+        """Return the lengths of a slice of the host's segments, counting only time within the steps."""
         return np.diff(
             self.host.times[part.start : part.stop + 1].clip(self.host_start_ns, self.step_ends[-1])
         )
@@ -82,8 +82,9 @@ def _activities(db: Database) -> Activities:
     ready = np.maximum(anchor, previous_end)
     awaited = _event_waits(db, work, issued, streams, start - ready > LATE_START_NS)
     device_ready = np.maximum(previous_end, np.append(end, -intervals.NEVER)[awaited])
-    # Only the delay that came last was observed; the other is taken as usual. A delay longer than any
-    # driver's is a wait for something outside the trace, and is not copied.
+    # An activity shows its launch latency if the launch came last, and its turnaround if the device became
+    # free last. The other delay is taken to be the usual one. A delay longer than any driver's is a wait for
+    # something outside the trace, and is not copied.
     queued = device_ready >= anchor
     delay = start - np.maximum(anchor, device_ready)
     plausible = delay <= db.one("replay/graph.driver_delay")
@@ -101,8 +102,11 @@ def _observed_or_usual(delays: Array, observed: Array, default: int) -> Array:
 
 
 def _event_waits(db: Database, work: Columns, issued: Array, streams: list[Array], is_late: Array) -> Array:
-    """Where the trace does not say which event a stream waits for, an activity that follows a wait call, or
-    starts late, waits for the last one issued before it on another stream that ended before it started."""
+    """Return the activity on another stream that each activity waits for, or -1.
+
+    Where the trace does not name the event, an activity that follows a wait call, or starts late, is taken to
+    wait for the last activity on another stream that was issued before it and ended before it started.
+    """
     start, end, stream = work["start_ns"], work["end_ns"], work["stream"]
     awaited = np.full(len(start), -1)
     if len(streams) < 2:

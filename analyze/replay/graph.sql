@@ -2,7 +2,7 @@
 -- Needs: window_work, work_names, waits, recorded_waits, calls, window_bounds, focus. Makes: nothing.
 
 -- name: activities
--- In stream order. Work with no launch was issued no later than what follows it on its stream.
+-- Rows are in stream order. Work with no launch was issued no later than what follows it on its stream.
 WITH own AS (
     SELECT activity_id, device, stream, kind, name_id, class, stack_id, launch_id, launch_start_ns, launch_end_ns,
         greatest(start_ns, window_start()) AS start_ns, least(end_ns, window_end()) AS end_ns
@@ -24,7 +24,7 @@ WHERE pid = focus_pid() AND end_ns >= host_start() AND start_ns <= host_end()
 ORDER BY start_ns, end_ns, span_id, awaited;
 
 -- name: event_waits
--- Those of which the profiler did not record the event.
+-- These are the stream waits for which the profiler did not record the event.
 SELECT start_ns FROM calls WHERE role = 'event_wait' AND pid = focus_pid()
     AND span_id NOT IN (SELECT span_id FROM recorded_waits WHERE awaited IS NOT NULL)
 ORDER BY start_ns;

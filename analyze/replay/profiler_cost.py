@@ -7,7 +7,7 @@ from whyidle.analyze.host.stacks import Stacks
 from whyidle.analyze.host.timeline import Timeline
 from whyidle.analyze.storage.arrays import Array
 
-# For the start of an event, and again for its end. docs/accuracy.md says how they were chosen.
+# An event costs this much at its start, and again at its end. docs/accuracy.md explains the figures.
 USUAL_NS = {"python": 500, "range": 3_000, "op": 3_000, "api": 2_000, "os": 500, "overhead": 0, "": 0}
 # A long trace has tens of millions of segments, so each gets one byte.
 UNIT_NS = 50

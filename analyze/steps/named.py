@@ -1,4 +1,4 @@
-"""Which ranges, ops or functions the name that the user gave for a step stands for."""
+"""Finds the ranges, ops or functions that match the name that the user gave for a step."""
 
 import contextlib
 import fnmatch
@@ -10,7 +10,7 @@ from whyidle.analyze.errors import TraceError
 from whyidle.analyze.storage.database import Database
 from whyidle.analyze.wording import brief, listing
 
-# Text with none of these is not taken for a regular expression, where `step*` would match "stem".
+# A name is tried as a regular expression only if it has one of these signs, or `step*` would match "stem".
 REGEX_SIGNS = re.compile(r"[\\^$|+]|\.\*")
 MAX_LISTED = 3
 
@@ -18,11 +18,11 @@ MAX_LISTED = 3
 @dataclass(frozen=True)
 class Match:
     label_ids: list[int]
-    how: str  # continues "12 steps"
+    how: str  # the words that follow "12 steps" in the window's description
 
 
 def find(db: Database, wanted: str) -> Match:
-    """The whole name wins over its start, that over a pattern, and a range over an op or a function."""
+    """Try whole names first, then prefixes and patterns. For those, ranges go before ops and functions."""
     if wanted and (exact := db.ask("steps/window.exactly_named", name=wanted).fetchall()):
         return Match([label_id for (label_id,) in exact], f'from the range "{wanted}"')
     labels = db.ask("steps/window.names").fetchall() if wanted else []
@@ -39,12 +39,12 @@ def find(db: Database, wanted: str) -> Match:
 
 
 def _starting_with(prefix: str, names: dict[int, str]) -> dict[int, str]:
-    """A prefix stands for one name with changing parameters: `train` is not both of train_a and train_b."""
+    """A prefix may match one name with changing parameters, but not two names such as train_a and train_b."""
     by_stem: dict[str, dict[int, str]] = {}
     for label_id, name in names.items():
         if name.startswith(prefix):
             words = re.split(r"[^\w.:/ -]|\d", name[len(prefix) :])[0].rstrip("_.:/ -")
-            # One that ends in a separator, as `step_` does, asks for whatever follows.
+            # A prefix that ends in a separator, such as `step_`, matches whatever follows it.
             by_stem.setdefault(words if prefix[-1].isalnum() else "", {})[label_id] = name
     if len(by_stem) > 1 and "" not in by_stem:
         stems = listing([repr(brief(prefix + words)) for words in sorted(by_stem)])

@@ -7,7 +7,7 @@ import numpy as np
 from whyidle.analyze.events import intervals
 from whyidle.analyze.storage.arrays import Array
 
-# Two repeats may be chance.
+# Two repeats may happen by chance.
 MIN_REPEATS = 3
 # A repetition must explain most launches, or it is one phase of the program.
 REPEAT_COVERAGE = 0.5
@@ -34,14 +34,14 @@ def find(tokens: Array) -> Repetition | None:
     for code in _candidates(counts, first_seen):
         for anchors in _anchorings(np.flatnonzero(codes == code)):
             found = _repeats(codes, running, anchors)
-            # Rarer tokens come first and give longer repeats: a shorter one must explain clearly more.
+            # Rarer tokens come first and give longer repeats. A shorter repeat must cover clearly more.
             if found and (best is None or found.coverage > best.coverage + 0.1):
                 best = found
     return best if best and best.coverage >= REPEAT_COVERAGE else None
 
 
 def _candidates(counts: Array, first_seen: Array) -> list[int]:
-    """Two tokens of each frequency, rarest first."""
+    """Return up to two tokens of each frequency, rarest first."""
     by_count: dict[int, list[int]] = {}
     for code in np.lexsort((-first_seen, counts)).tolist():
         if counts[code] >= MIN_REPEATS:

@@ -10,9 +10,9 @@ from whyidle.analyze.storage.database import Database
 
 # With no steps, start-up is set aside once it is more than this share of the trace.
 STARTUP_SHARE = 0.1
-# It ends where what is left of it is too small a share of the rest to matter.
+# Start-up ends once the warm-up that is still to come is at most this share of the remaining trace.
 LEFT_OVER_SHARE = 0.05
-# The rest is a steady part only if it has most of the launches.
+# The time after start-up counts as a steady part only if it has this share of the launches.
 STEADY_LAUNCH_SHARE = 0.5
 # An allocation from a pool that has stopped growing takes microseconds.
 POOL_GROWTH_NS = 10_000_000
@@ -23,7 +23,7 @@ LOST_SHARE = 0.1
 
 
 def end_of_startup(db: Database, foreground: Timeline, length: int) -> int:
-    """The end of the last warm-up that matters, if most of the work comes after it. Else 0."""
+    """Return the end of the last warm-up that matters, if most launches come after it, and otherwise 0."""
     cause = foreground.cause
     warm = np.flatnonzero((cause == CAUSE_CODE["warmup"]) | (cause == CAUSE_CODE["memory"]))
     starts, ends = (np.clip(foreground.times[warm + side], 0, length) for side in (0, 1))
@@ -39,7 +39,7 @@ def end_of_startup(db: Database, foreground: Timeline, length: int) -> int:
 
 
 def complete_steps(db: Database, events: Events, periods: Columns) -> tuple[int, int]:
-    """The first step whose GPU work the trace has, and the one after the last. All steps, if none is."""
+    """Return the range of steps without incomplete steps at either end, or all steps if none is complete."""
     is_complete = np.ones(len(periods["step"]), bool)
     if events.lost_launches and events.device is not None:
         lost = db.columns("steps/window.lost_by_step")
@@ -52,7 +52,7 @@ def complete_steps(db: Database, events: Events, periods: Columns) -> tuple[int,
 def waited_for_earlier_work(db: Database, periods: Columns) -> bool:
     """Whether the host waited in the first step for work that the trace lacks, longer than a step takes.
 
-    Replayed without its waits, it would have a lead on the device that no later step earns.
+    In a replay without waits, that step would give the host a false lead over the device.
     """
     start, host_start, host_end = (periods[key][0] for key in ("start_ns", "host_start_ns", "host_end_ns"))
     durations = periods["end_ns"] - periods["start_ns"]

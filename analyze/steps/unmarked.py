@@ -11,11 +11,13 @@ from whyidle.analyze.storage.arrays import Array, Columns
 from whyidle.analyze.storage.database import Database
 from whyidle.analyze.wording import count
 
-# With this share of launches outside a repeat, and most of the time, the rest is another phase, not start-up.
+# Repeats are only one phase of the program if this share of the launches, and most of the time, lie outside.
 OTHER_PHASE_SHARE = 0.25
-# Layers repeat too. A repeat with no copy or sync that may end a step must explain nearly all the time.
+# A model's layers repeat too. So repeats with no copy or sync that could end a step count as steps only if
+# they cover this share of the time.
 ENDLESS_REPEAT_COVERAGE = 0.8
-# A few launches repeat by chance in any program; as steps, they must also be evenly paced.
+# A few launches repeat by chance in any program. So a short repeat counts as a step only if its median time
+# is at least EVEN_PACE of its mean time.
 SHORT_REPEAT = 8
 EVEN_PACE = 0.25
 # Steps of one program are within this factor of each other, in launches and in time.
@@ -89,7 +91,7 @@ class StepGuesser:
         return float(boundaries[-1] - boundaries[0] + np.median(np.diff(boundaries)))
 
     def _is_one_phase(self, boundaries: Array) -> bool:
-        """As when an agent plays for a long time and then trains."""
+        """Whether the steps are only one phase, as when an agent plays for a long time and then trains."""
         first, last = np.searchsorted(self._starts, boundaries[[0, -1]])
         inside = (last - first) * len(boundaries) / (len(boundaries) - 1)
         many_outside = inside < (1 - OTHER_PHASE_SHARE) * len(self._starts)

@@ -9,7 +9,7 @@ QUALIFY coalesce(start_ns >= max(end_ns) OVER (ORDER BY span_id ROWS BETWEEN UNB
 ORDER BY span_id;
 
 -- name: launches
--- What was launched, in order. A copy to or from the host, a graph or a sync may end a step.
+-- These are the launches and syncs, in order. A copy to or from the host, a graph or a sync may end a step.
 WITH launched AS (
     SELECT launch_id AS span_id, min(name_id) AS token, bool_or(to_host OR to_device OR kind = 'graph') OR count(*) > 1 AS may_end_step
     FROM work JOIN work_names USING (kind, name_id) WHERE pid = focus_pid() GROUP BY ALL
@@ -20,7 +20,7 @@ WHERE pid = focus_pid() AND (token IS NOT NULL OR role IN ('sync', 'event_sync')
 ORDER BY start_ns, span_id;
 
 -- name: host_calls
--- With no device, the main thread's outermost ops stand in; lacking ops, its ranges.
+-- With no device, the main thread's outermost ops stand in for launches. With no ops either, its ranges do.
 SELECT span_id, hash(name) AS token, role IN ('backward', 'input') OR name = 'aten::item' AS may_end_step
 FROM host_spans JOIN labels USING (label_id)
 WHERE thread = main_thread() AND stack_id IN (SELECT stack_id FROM outermost_ops)

@@ -40,10 +40,10 @@ class WindowFinder:
 
     def _whole(self, start: int) -> Window:
         after = f", after {duration(start)} of start-up" if start else ""
-        # The host is at work from the start, as in a first step, while the device finishes earlier work.
+        # The host is already busy while the device finishes earlier work, so its window starts sooner.
         if (free := self.db.one("steps/window.end_of_backlog")) > start:
             after = f", after {duration(free)} in which the GPU seems to run work that the trace lacks"
-        # Likewise it is done at its last record, though the device may go on.
+        # The host's window ends at the host's last record, though the device may go on.
         last = self.spans.end.max(initial=0)
         host_end = int(last) if start < last < self.length else self.length
         self.db.ask(
@@ -57,7 +57,7 @@ class WindowFinder:
         return _without_steps(max(start, free), self.length, "whole", description, start)
 
     def _marked(self, match: named.Match | None) -> Array | None:
-        """The host's entry into the first step, then its exit from each."""
+        """Return the time at which the host enters the first marked step, then the time it leaves each."""
         marks = self.db.columns("steps/window.marks", label_ids=match and match.label_ids)
         starts, ends = marks["start_ns"], marks["end_ns"]
         if not len(starts):

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Columns = dict[str, Array]
 
-# glibc keeps no block of 32 MB or more.
+# glibc always gives a freed block of 32 MB or more back to the system.
 LARGEST_KEPT_BYTES = 31 << 20
 
 
@@ -17,10 +17,10 @@ def pick(columns: Columns, rows: Array) -> Columns:
 
 
 def join(tables: list[Columns]) -> Columns:
-    """One below the other."""
+    """Concatenate the rows of tables that have the same columns."""
     return {key: np.concatenate([table[key] for table in tables]) for key in tables[0]}
 
 
 def keep_freed_memory() -> None:
-    """Linux's allocator maps each array afresh, page by page, unless it has seen a larger one freed."""
+    """Free one large array. glibc then reuses freed memory for smaller arrays, and maps fewer new pages."""
     np.empty(LARGEST_KEPT_BYTES, np.uint8)

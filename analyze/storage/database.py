@@ -20,8 +20,8 @@ from whyidle.analyze.wording import text_of
 MAX_THREADS = 4
 # The tables of a trace of 200 MB fit in this.
 RESTING_BYTES = 128 * limits.MB
-# DuckDB fills what it is given before it uses the disk. Beside large arrays, it gets all only if it needs
-# that.
+# DuckDB fills all the memory that it is given before it uses the disk. So while large arrays are alive,
+# DuckDB starts with this share of its memory, and gets the rest if a query runs out.
 USUAL_SHARE = 0.6
 
 
@@ -61,7 +61,7 @@ class Database(Session):
         """Before work on large arrays, DuckDB moves most of its tables to disk, until it needs them again."""
         [(held,)] = self._execute("SELECT sum(memory_usage_bytes) FROM duckdb_memory()", {}).fetchall()
         if held > RESTING_BYTES:
-            with contextlib.suppress(duckdb.OutOfMemoryException):  # what cannot be moved may stay
+            with contextlib.suppress(duckdb.OutOfMemoryException):  # some tables cannot be moved
                 self._limit_memory(RESTING_BYTES // 4)
             self._limit_memory(round(USUAL_SHARE * self._most_memory))
 
@@ -72,14 +72,14 @@ class Database(Session):
 
     @contextlib.contextmanager
     def threads_of_our_own(self) -> Iterator[None]:
-        """While sessions keep every core busy, DuckDB's own threads would only get in their way."""
+        """While our own threads run queries on every core, DuckDB's threads would only slow them down."""
         self.connection.execute("SET threads = 1")
         yield
         self.connection.execute(f"SET threads = {self.threads}")
 
     @contextlib.contextmanager
     def meanwhile(self, work: Callable[[], Row]) -> Iterator[Future[Row]]:
-        """Do array work beside the block's SQL, which seldom fills every core."""
+        """Run `work` on another thread during the `with` block, whose SQL seldom keeps every core busy."""
         with ThreadPoolExecutor(1) as pool:
             future = pool.submit(work)
             if self.threads == 1:
@@ -90,7 +90,7 @@ class Database(Session):
     def publish(self, table: str) -> dict[str, Any]:
         """Return a one-row table of integers, and let later SQL read each column as `column()`.
 
-        A subquery would do, but DuckDB plans far better with a constant. Using one too early is an error.
+        A subquery would do, but DuckDB plans far better with a constant. SQL that runs too early fails.
         """
         cursor = self.connection.execute(f"FROM {table}")
         [values] = cursor.fetchall()
@@ -102,7 +102,7 @@ class Database(Session):
 
     @contextlib.contextmanager
     def showing(self, table: str, columns: Mapping[str, Array]) -> Iterator[None]:
-        """Let the block's SQL read arrays as a table."""
+        """Let SQL read arrays as a table during the `with` block."""
         self.connection.register(
             table, {key: np.ascontiguousarray(column) for key, column in columns.items()}
         )

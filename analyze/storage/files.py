@@ -10,7 +10,7 @@ from pathlib import Path
 
 from whyidle.analyze.errors import TraceError
 
-# The folders of outputs that are being written, for a process that must end without unwinding.
+# These folders hold unfinished outputs. A process that must exit without unwinding deletes them first.
 DRAFT_FOLDERS: set[str] = set()
 MAX_DATABASE_NAME = 230
 NOT_UTF8 = "\ud800-\udfff"
@@ -46,11 +46,11 @@ def check_temporary_folder() -> None:
 
 @contextlib.contextmanager
 def for_duckdb(path: Path, *, writing: bool) -> Iterator[Path]:
-    """Yield a name under which DuckDB can read or write the file at `path`: its own, or a copy's."""
+    """Yield a name under which DuckDB can read or write the file at `path`: its own name, or a copy's."""
     if _suits_duckdb(path):
         yield path.resolve()
         return
-    # On Windows the temporary folder always suits, and every other system has /tmp.
+    # On Windows the temporary folder's name always suits DuckDB, and every other system has /tmp.
     parent = None if _suits_duckdb(Path(tempfile.gettempdir())) else "/tmp"
     with tempfile.TemporaryDirectory(prefix="whyidle-", dir=parent) as folder:
         copy = Path(folder, "copy")

@@ -31,9 +31,9 @@ class Limit:
 
 
 TRACE_SIZE = Limit("WHYIDLE_MAX_TRACE_MB", 64_000, "MB", MB)
-# Real traces unpack to 10 to 40 times their size. This refuses a bomb long before TRACE_SIZE would.
+# Real traces unpack to 10 to 40 times their size. A decompression bomb hits this limit before TRACE_SIZE.
 COMPRESSION = Limit("WHYIDLE_MAX_COMPRESSION", 200, "times the compressed size")
-# A small file may be repetitive without being a bomb.
+# Up to this unpacked size any ratio is allowed, because a small trace may be very repetitive.
 ALWAYS_ALLOWED = 256 * MB
 MEMBERS = Limit("WHYIDLE_MAX_ARCHIVE_FILES", 20_000, "files")
 EVENT_SIZE = Limit("WHYIDLE_MAX_EVENT_MB", 32, "MB", MB)

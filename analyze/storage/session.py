@@ -46,7 +46,7 @@ class Session:
         self._execute(script(topic), {})
 
     def ask(self, name: str, /, **parameters: object) -> duckdb.DuckDBPyConnection:
-        """Run the statements of one name. The result is the last one's."""
+        """Run the statements under one `-- name:`, and return the result of the last statement."""
         return self._execute(query(name), parameters)
 
     def columns(self, name: str, /, **parameters: object) -> Columns:
@@ -61,7 +61,7 @@ class Session:
         return [kind(**row) for row in self.dicts(name, **parameters)]
 
     def one(self, name: str, /, **parameters: object) -> Any:
-        """The only value of a statement that gives one."""
+        """Return the value of a query that gives one row with one column."""
         [(value,)] = self.ask(name, **parameters).fetchall()
         return value
 
