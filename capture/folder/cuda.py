@@ -9,7 +9,7 @@ import shutil
 import sys
 from typing import Any
 
-# What NVIDIA's driver leaves: on Linux, on a Jetson, and under WSL2.
+# NVIDIA's driver creates one of these files: on Linux, on a Jetson, and under WSL2.
 _DRIVER_FILES = ("/dev/nvidiactl", "/dev/nvmap", "/usr/lib/wsl/lib/libcuda.so.1")
 
 
@@ -21,7 +21,7 @@ _HIDDEN_FROM_THE_START = _are_hidden_now()
 
 
 def gpus_are_hidden() -> bool:
-    """By the user. A program that hides them itself may do so only until it has forked its workers."""
+    """Whether the user hid the GPUs. A program that hides them itself may show them again after it forks."""
     return _HIDDEN_FROM_THE_START and _are_hidden_now()
 
 
@@ -31,7 +31,7 @@ def machine_has_driver() -> bool:
 
 
 def driver_is_started() -> bool:
-    """From then on, CUDA_VISIBLE_DEVICES has been read, and a forked child cannot use a GPU."""
+    """Once the driver is started, it has read CUDA_VISIBLE_DEVICES, and a forked child cannot use a GPU."""
     return _count_gpus(_loaded_driver()) > 0
 
 
@@ -44,7 +44,7 @@ def _count_gpus(driver: Any) -> int:
 
 
 def gpus_in_use() -> list[str]:
-    """Their UUIDs, as nvidia-smi writes them."""
+    """Return the UUIDs of the GPUs on which this process has a context, as nvidia-smi writes them."""
     driver = _loaded_driver()
     found = []
     for ordinal in range(_count_gpus(driver)):

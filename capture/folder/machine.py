@@ -1,4 +1,4 @@
-"""Describes the host: what two machines' reports are compared by."""
+"""Collects the facts about the host by which `whyidle compare` tells two machines apart."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def host_facts() -> dict[str, Any]:
         "load": round(os.getloadavg()[0], 2) if hasattr(os, "getloadavg") else None,
         **process_facts(),
     }
-    del facts["python"]  # the program's may be another
+    del facts["python"]  # the program may run in another Python than ours
     return {key: value for key, value in facts.items() if value is not None}
 
 
@@ -52,7 +52,7 @@ def process_facts() -> dict[str, Any]:
 
 
 def speed_probe() -> int:
-    """The best of several runs of a fixed loop, on one thread."""
+    """Time a fixed loop on one thread, and return the best of several runs."""
     times = []
     for _ in range(9):
         began = time.perf_counter_ns()
@@ -64,7 +64,7 @@ def speed_probe() -> int:
 
 
 def cpu_quota(root: Path = Path("/")) -> float | None:
-    """The cores' worth of time that a container or a scheduler allows: the least on the way up."""
+    """Return how many cores a container or a scheduler allows: the lowest quota among our cgroups."""
     groups = root / "sys/fs/cgroup"
     limits = [
         (
@@ -112,7 +112,7 @@ def _cpu_name() -> str:
 
 
 def read_text(path: Path | str) -> str:
-    """Empty if this system has no such file."""
+    """Return a file's text, or "" if this system has no such file."""
     try:
         with open(path, "rb") as file:
             return file.read().decode(errors="replace")

@@ -12,13 +12,13 @@ from .machine import read_text
 
 
 def is_running(pid: int) -> bool:
-    """For Linux, where nsys runs. A process that has ended stays listed until its parent asks for it."""
+    """This works only on Linux, where an ended process stays listed as a zombie until its parent reaps it."""
     state = read_text(f"/proc/{pid}/stat").rpartition(")")[2].split()[:1]
     return state not in ([], ["Z"]) or not os.path.exists("/proc/self")
 
 
 def is_own_process(pid: int) -> bool:
-    """This process, or one that it started. Outside Linux, only this one is known."""
+    """Whether `pid` is this process or a descendant of it. Outside Linux, descendants are not known."""
     while pid > 1 and pid != os.getpid():
         pid = _parent_of(pid)
     return pid == os.getpid()

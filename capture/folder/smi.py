@@ -16,7 +16,7 @@ _NUMBERS = {
     "clocks.sm": "clock_mhz",
     "clocks.max.sm": "max_clock_mhz",
 }
-# NVML's bits. Being idle (0x1) and a chosen clock (0x2, 0x100) are no throttling.
+# These are NVML's bits. Being idle (0x1) and a clock that the user chose (0x2, 0x100) are not throttling.
 _THROTTLES = {
     0x4: "power cap",
     0x8: "hardware slowdown",
@@ -65,7 +65,8 @@ class Gpus:
             ([field] for field in _THROTTLE_FIELDS if self._all and query("gpu", "index", field)), []
         )
         self._samples: list[tuple[str, dict[str, Any]]] = []
-        # Asked before the program starts: in a container, nvidia-smi's process ids are not the ones we see.
+        # Other processes are listed before the program starts. Later we could not tell them from the program,
+        # because in a container nvidia-smi shows other process ids than we see.
         rows = query("compute-apps", "pid", "used_memory", "gpu_uuid") if self._all else []
         self._others = _without_own(rows)
 
@@ -104,7 +105,7 @@ class Gpus:
         ]
 
     def _programs(self, in_use: Collection[str]) -> list[_Gpu]:
-        """Those that its processes said that they use; else, those that it can see."""
+        """Return the GPUs that the program's processes said they use, or else the GPUs that it can see."""
         return [gpu for gpu in self._all if gpu.uuid in in_use] if in_use else self._visible
 
 
@@ -112,7 +113,7 @@ def _visible(gpus: list[_Gpu], environment: Mapping[str, str]) -> list[_Gpu]:
     listed = environment.get("CUDA_VISIBLE_DEVICES")
     if listed is None:
         return gpus
-    # CUDA numbers the fastest first, and nvidia-smi by their slots. With two models, we cannot tell.
+    # CUDA numbers the fastest first, and nvidia-smi by their slots. With two models, the orders may differ.
     same_order = environment.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID" or len({gpu.name for gpu in gpus}) == 1
     found = []
     for word in map(str.strip, listed.split(",")):
@@ -125,10 +126,10 @@ def _visible(gpus: list[_Gpu], environment: Mapping[str, str]) -> list[_Gpu]:
 
 
 def _without_own(rows: list[list[str]]) -> list[list[str]]:
-    """Under `profile()`, the program is already on its GPU."""
+    """Leave out the program's own processes. Under `profile()`, the program is already on its GPU."""
     others = [row for row in rows if not processes.is_own_process(_number(row[0]) or 0)]
     if len(others) == len(rows):
-        for uuid in cuda.gpus_in_use():  # we are there under another id: one of its processes is this one
+        for uuid in cuda.gpus_in_use():  # one of this GPU's processes is ours, under another id
             sharing = [row for row in others if row[2] == uuid]
             others = [row for row in others if row[2] != uuid] + [["", "", uuid] for _ in sharing[1:]]
     return others

@@ -19,7 +19,7 @@ _IMPORT = re.compile(r"^\s*(?:from\s+([\w.]+)\s+)?import\s+([\w., ]+)", re.MULTI
 
 
 def choose_engine(command: Sequence[str], options: Options, windows: bool = WINDOWS) -> str | None:
-    """None leaves it to the program's processes: each records with the framework that makes its steps."""
+    """Return the engine, or None to let each process record with the framework that makes its steps."""
     if options.engine is None and not is_python(command):
         return "nsys"
     library = _other_gpu_library(command) if options.engine is None else None
@@ -39,7 +39,7 @@ def choose_engine(command: Sequence[str], options: Options, windows: bool = WIND
 
 
 def _other_gpu_library(command: Sequence[str]) -> str | None:
-    """One that the command's script imports, if it imports no framework."""
+    """Return a GPU library that the command's script imports, if the script imports no framework."""
     script = next((word for word in command if word.endswith(".py") and os.path.isfile(word)), None)
     try:
         text = Path(script).read_text(encoding="utf-8", errors="replace") if script else ""

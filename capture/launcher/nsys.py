@@ -15,7 +15,7 @@ from pathlib import Path
 from .program import WINDOWS
 
 WHERE = "Nsight Systems is free, at https://developer.nvidia.com/nsight-systems. Name one with --nsys."
-QUICK, SLOW = 60.0, 600.0  # seconds that a call may take: a question, or work on a whole report
+QUICK, SLOW = 60.0, 600.0  # the seconds allowed for a simple call, and for work on a whole report
 _POSIX_HOMES = (
     "opt/nvidia/nsight-systems*/*/bin/nsys",
     "usr/local/cuda*/bin/nsys",
@@ -40,8 +40,8 @@ def find(given: str | None = None, windows: bool = WINDOWS) -> str | None:
 
 
 def call(program: str, *arguments: str, limit: float = QUICK) -> tuple[bool, str]:
-    """Whether it worked, and what it said."""
-    # A file and not a pipe, which a daemon of nsys's could hold open.
+    """Run a program, and return whether it succeeded and what it printed."""
+    # The output goes to a file, because a daemon that nsys starts could hold a pipe open.
     with tempfile.TemporaryFile() as output:
         process = subprocess.Popen(
             [program, *arguments],
@@ -60,7 +60,7 @@ def call(program: str, *arguments: str, limit: float = QUICK) -> tuple[bool, str
 
 
 def kill(process: subprocess.Popen[bytes]) -> None:
-    """With the helpers that it started in its own group."""
+    """Kill a process, and the other processes in its group."""
     with contextlib.suppress(OSError):
         if sys.platform != "win32":
             os.killpg(process.pid, signal.SIGKILL)
@@ -120,7 +120,7 @@ def flags(usage: str, windows: bool = WINDOWS) -> list[str]:
         "--sample": "none",
         "--cpuctxsw": "none",
         "--cuda-graph-trace": "node",  # or the kernels of a graph are not recorded
-        "--resolve-symbols": "false",  # it would download them
+        "--resolve-symbols": "false",  # or nsys would download symbols
         "--discard-environment": "true",
         "--kill": "false" if kill and "none" not in kill.group() else "none",
         "--wait": "primary",

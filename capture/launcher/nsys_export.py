@@ -1,5 +1,7 @@
-"""Removes from an nsys export what is not the program's work: it holds the whole environment, the
-command line, the program's output and the name of every process on the machine."""
+"""Removes private data from an nsys export.
+
+An export holds the whole environment, the command line, the program's output and every process's name.
+"""
 
 from __future__ import annotations
 
@@ -14,12 +16,12 @@ _SETTINGS_KEPT = {
     "META_DATA_CAPTURE": ("CAPTURE_EVENT_TYPE", "CUDA_%", "RUN_DURATION_MS", "DEVICE_TYPE"),
     "TARGET_INFO_SYSTEM_ENV": ("Cpu%", "Cuda%Version", "%DriverVersion", "OsDescription", "KernelVersion"),
 }
-# Columns that hold a row of StringIds. Older exports declare no foreign keys, so they go by name too.
+# Older exports declare no foreign keys, so a column that refers to StringIds is also recognised by its name.
 _STRING_COLUMNS = ("name", "text", "symbol", "module", "label")
 
 
 def clean(path: Path, steps: dict[int, list[str]]) -> None:
-    """`steps` gives, by process, the step ranges that count: others were warm-up, or never finished."""
+    """`steps` names the step ranges to keep, by process. The other steps were warm-up, or never finished."""
     with contextlib.closing(sqlite3.connect(str(path), isolation_level=None)) as db:
         db.execute("BEGIN")
         names = [name for (name,) in db.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]

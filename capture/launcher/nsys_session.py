@@ -22,12 +22,12 @@ from .nsys_export import clean
 from .program import WINDOWS, Program
 
 TRACE = "trace.sqlite"
-DEFAULT_SECONDS = 30.0  # of a program whose steps we cannot count
+DEFAULT_SECONDS = 30.0  # how long to record a program whose steps we cannot count
 LONGEST_FINISH = 300.0  # seconds that nsys may go on after the program has ended
 QUIET_FINISH = 3.0
 CODE_LOST = 1
-# nsys prints to standard output, and copies the program's streams into its report. So the streams go
-# round it, on descriptors 8 and 9. The inner shell also tells us the program's process id.
+# nsys prints to standard output, and copies the program's streams into its report. So the program's streams
+# bypass nsys, on descriptors 8 and 9. The inner shell also tells us the program's process id.
 _OUTSIDE = 'log=$1; shift; exec "$@" 8>&1 9>&2 >"$log" 2>&1'
 _INSIDE = 'echo $$ >"$1"; shift; exec "$@" >&8 2>&9 8>&- 9>&-'
 
@@ -152,7 +152,7 @@ class _Launched(Program):
         self._announced = False
 
     def exit_code(self) -> int | None:
-        """nsys passes the program's code on once it has written its report. It gets only so long."""
+        """nsys exits with the program's code after writing its report. We kill it if that is too slow."""
         code = super().exit_code()
         if code is not None or not self._has_ended():
             return code
@@ -180,5 +180,5 @@ class _Launched(Program):
     def send(self, number: int, also: Sequence[int] = ()) -> None:
         if WINDOWS or (self.find_group() is not None and not self._has_ended()):
             super().send(number, also)
-        else:  # it has not started yet, or only nsys is left
+        else:  # the program has not started yet, or only nsys is left
             self.process.send_signal(number)

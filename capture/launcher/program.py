@@ -87,7 +87,7 @@ def _in_foreground() -> bool:
 class Program:
     def __init__(self, command: Sequence[str], environment: dict[str, str], apart: bool) -> None:
         """On a terminal the program shares our process group, so that Ctrl-C and job control reach it.
-        `apart`, it has its own, and gets each signal once, from us."""
+        With `apart`, the program has its own group, and gets each signal once, from us."""
         self.apart = apart and not WINDOWS
         self.group: int | None = None
         try:
@@ -113,7 +113,7 @@ class Program:
         elif number == signal.SIGINT and _in_foreground():
             pass  # Ctrl-C: the terminal has sent it to the program too
         elif WINDOWS:
-            self._taskkill()  # without /F, it only asks
+            self._taskkill()  # without /F, taskkill only asks the program to end
         else:
             for pid in {self.process.pid, *also}:
                 with contextlib.suppress(OSError):

@@ -26,8 +26,8 @@ def sources() -> dict[str, bytes]:
 
 @contextlib.contextmanager
 def python_environment(folder: Folder, options: Options) -> Iterator[dict[str, str]]:
-    """Environment variables with which each Python process starts our agent."""
-    # In the capture folder if it can be, since the other nodes of a job see that and not our /tmp.
+    """Yield the environment variables that make each Python process start our agent."""
+    # The copy goes in the capture folder if possible, since a job's other nodes cannot see our /tmp.
     code = Path(tempfile.mkdtemp(dir=None if os.pathsep in str(folder.work) else folder.work))
     try:
         files = {**sources(), "sitecustomize.py": Path(__file__).with_name("startup.py").read_bytes()}

@@ -51,7 +51,7 @@ def _start():  # type: () -> None
             del sys.modules[name]
     sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != here]
 
-    # The program's own sitecustomize, which this one hid.
+    # This file hid the program's own sitecustomize, if it has one, so that is imported now.
     ours = sys.modules.pop("sitecustomize")
     try:
         __import__("sitecustomize")

@@ -1,4 +1,4 @@
-"""Several streams over the one pair that ssh gives, so that a password is asked for only once."""
+"""Carries several streams over one ssh connection, so that a password is asked for only once."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import struct
 import threading
 from typing import IO, Any, Iterator
 
-HELLO = b"whyidle-remote-1\n"  # what the server's shell prints before this is not ours
+HELLO = b"whyidle-remote-1\n"  # anything before this line was printed by the server's shell
 STDIN, STDOUT, STDERR, SIGNAL, FOLDER, FILE, DATA, EXIT, ERROR, RECEIVED = range(10)
 CHUNK = 1 << 16
 _HEADER = struct.Struct("!BI")
@@ -24,7 +24,7 @@ class Channel:
         self._lock = threading.Lock()
 
     def send(self, kind: int, data: bytes = b"") -> bool:
-        """False once the connection is gone."""
+        """Return False if the connection is gone."""
         try:
             with self._lock:
                 self._outgoing.write(_HEADER.pack(kind, len(data)) + data)

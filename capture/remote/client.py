@@ -22,7 +22,7 @@ from ..options import Options
 from . import channel as wire
 from .channel import in_background
 
-# The first thing that the server's Python runs. The command travels as data, so no shell ever reads it.
+# The server's Python runs this first. The command travels as data, so no shell ever reads it.
 _BOOT = """
 import os, shutil, sys, tempfile
 if sys.version_info < (3, 8):
@@ -43,7 +43,7 @@ os._exit(0)
 
 
 def server_line(size: int, directory: str | None, setup: str | None, program: str) -> str:
-    """What the login shell runs. It only has to start sh, or bash for a set-up line such as `source`."""
+    """Return the line for the server's login shell. It starts sh, or bash if there is a set-up line."""
     steps = []
     if directory:
         home, slash, rest = directory.partition("/")
@@ -84,7 +84,8 @@ def record(
         host,
         server_line(len(boot), directory, setup, command[0]),
     ]
-    # ssh must outlive a Ctrl-C, which is for the program: it inherits the ignoring, or has its own group.
+    # Ctrl-C is meant for the remote program, so ssh must survive it. ssh inherits SIG_IGN, and on Windows it
+    # gets its own process group.
     earlier = signal.signal(signal.SIGINT, signal.SIG_IGN)
     try:
         own_group = getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)
@@ -135,7 +136,7 @@ def _converse(channel: wire.Channel, host: str, folder: Path, process: subproces
 
     numbers = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, name)]
     earlier = {number: signal.signal(number, pass_on) for number in numbers}
-    if not WINDOWS:  # in the background, reading the terminal then fails and does not suspend us
+    if not WINDOWS:  # in a background job, a read of the terminal must fail, and not suspend us
         earlier[signal.SIGTTIN] = signal.signal(signal.SIGTTIN, signal.SIG_IGN)
     remote, file, cause = None, None, "the connection was lost"
     try:

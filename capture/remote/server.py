@@ -19,7 +19,7 @@ from ..options import Options
 from . import channel as wire
 from .channel import in_background
 
-LOG = "output.log"  # beside the capture folder: what the program printed after the connection was lost
+LOG = "output.log"  # lies beside the capture folder, and gets the program's output if the connection is lost
 
 
 def serve(request: dict[str, Any]) -> None:
@@ -35,7 +35,7 @@ def serve(request: dict[str, Any]) -> None:
         return
     folder = home / "capture"
     channel.send(wire.FOLDER, os.fsencode(folder))
-    if request["unbuffered"]:  # as it would be on the user's terminal
+    if request["unbuffered"]:  # on the user's terminal, the output would appear at once
         os.environ.setdefault("PYTHONUNBUFFERED", "1")
     received: queue.Queue[bool] = queue.Queue()
     in_background(_listen, channel, _replace(0), received)
