@@ -59,13 +59,13 @@ def command(paths: tuple[str, ...], directory: Path, jobs: int | None, scheduler
 def _summarise(
     inputs: Inputs, folder: store.Store, jobs: int | None, scheduler: str | None
 ) -> tuple[dict[Path, Summary], int]:
-    """Each trace's summary, in order; and how many of them an earlier run had done."""
+    """Return each trace's summary, in order, and how many summaries were reused from an earlier run."""
     traces = inputs.traces
-    # Taken before reading, so that a file that is still being written is done again next time.
+    # The stamps are taken before reading, so that a file that is still being written is done again next time.
     stamps = {trace: store.stamp(trace) for trace in traces}
     done = {trace: summary for trace in traces if (summary := folder.recall(trace, stamps[trace]))}
     reused = len(done)
-    # Largest first, so that no long one starts when the rest are over.
+    # The largest traces go first, so that no long analysis starts when the others have finished.
     by_size = sorted(traces, key=lambda trace: _size(inputs.on_disk(trace)), reverse=True)
     if todo := {str(trace.absolute()): trace for trace in by_size if trace not in done}:
         if scheduler:

@@ -45,7 +45,7 @@ def command(
     """
     html = html or (None if json_only else outputs.default_html(a, b))
     outputs.protect([a, b], {outputs.HTML: html})
-    if not os.path.exists(b) and not archive.around(b):  # known before the wait for A
+    if not os.path.exists(b) and not archive.around(b):  # fail before the slow analysis of A
         raise TraceError(f"{b}: there is no such file or folder.")
     result = between(_load(a, step, a_ns), _load(b, step, b_ns))
     shared.warn(result.warnings)

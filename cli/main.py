@@ -9,7 +9,7 @@ from typing import Any, TextIO
 
 import click
 
-# Listed here so that `whyidle --help` imports no command.
+# The summaries are listed here so that `whyidle --help` imports no command.
 COMMANDS = {
     "report": "Say why the GPU is idle in a trace.",
     "run": "Record a program, unedited, and report on it.",
@@ -52,7 +52,7 @@ class Pipe(io.FileIO):
         try:
             return super().write(data)
         except OSError as error:
-            if error.errno not in (errno.EPIPE, errno.EINVAL):  # Windows gives the second
+            if error.errno not in (errno.EPIPE, errno.EINVAL):  # Windows gives EINVAL
                 raise
             return len(data)
 

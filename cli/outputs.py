@@ -20,12 +20,12 @@ class Kind:
 HTML = Kind((".html", ".htm"), rb"(?s)<!doctype html>.* whyidle</title>")
 DATABASE = Kind((".duckdb", ".db"), rb"(?s)^.{8}DUCK")
 PERFETTO = Kind((".json", ".json.gz"), formats.OUR_PERFETTO)
-# Two of them fit a file's name.
+# A comparison's file name has two stems, and must stay within 255 bytes.
 MAX_STEM_BYTES = 100
 
 
 def default_html(*traces: Path) -> Path:
-    """In the current folder, since a trace's own may be read-only."""
+    """The page goes in the current folder, since the trace's folder may be read-only."""
     stems = (formats.SUFFIXES.sub("", _real(trace).name) for trace in traces)
     short = (os.fsencode(stem)[:MAX_STEM_BYTES].decode(errors="ignore") or "trace" for stem in stems)
     return Path("-vs-".join(short) + ".whyidle.html")
@@ -72,5 +72,5 @@ def _may_replace(path: Path, kind: Kind) -> bool:
 
 
 def _real(path: Path) -> Path:
-    """Path.resolve raises on a loop of symbolic links. Opening the file words that better."""
+    """Path.resolve raises on a loop of symbolic links. Opening the file later gives a clearer error."""
     return Path(os.path.realpath(path))

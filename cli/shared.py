@@ -87,7 +87,7 @@ def warn(warnings: list[Notice]) -> None:
 
 
 def write_page(path: Path, render: Callable[[], str], err: bool) -> None:
-    """A place that cannot be written is refused before the wait for `render`."""
+    """`render` is slow, so it is called only once the path is known to be writable."""
     with replacing(path) as draft:
         draft.write_text(render(), encoding="utf-8")
     click.echo(f"Report: {printable(str(path))}", err=err)
@@ -100,7 +100,7 @@ def gate_exit_code(passed: bool, reason: str) -> int:
 
 @contextlib.contextmanager
 def showing_progress() -> Iterator[Progress]:
-    """A bar on a terminal, and nothing in a log."""
+    """Show a progress bar if standard error is a terminal, and nothing otherwise."""
     began = time.monotonic()
     bar = None
 

@@ -1,4 +1,4 @@
-"""Ends a command promptly after Ctrl-C or a kill, even while DuckDB keeps Python from hearing of it."""
+"""Ends a command promptly after Ctrl-C or a kill, even while DuckDB delays Python's signal handlers."""
 
 import contextlib
 import os
@@ -12,13 +12,13 @@ from collections.abc import Iterator
 from whyidle.analyze.storage.files import DRAFT_FOLDERS
 from whyidle.cli.main import INTERRUPTED, INTERRUPTION, STOP_SIGNALS
 
-# How long a command has to unwind by itself.
+# A command gets this long to unwind by itself, and is then ended by force.
 GRACE_SECONDS = 1
 
 
 @contextlib.contextmanager
 def promptly() -> Iterator[None]:
-    """Python's handlers wait for the main thread, but the wake-up socket is written at once."""
+    """Python's signal handlers wait for the main thread, so another thread watches the wake-up socket."""
     listener, bell = socket.socketpair()
     bell.setblocking(False)
     over = threading.Event()

@@ -38,7 +38,7 @@ class Listing:
 
     @property
     def verdicts(self) -> list[tuple[str, int]]:
-        """Of the traces that are whole."""
+        """Count the verdicts of the traces that are not truncated."""
         return Counter(row.verdict for row in self.rows if row.verdict and not row.is_truncated).most_common()
 
     @property
@@ -60,7 +60,7 @@ def write_parquet(listing: Listing, path: Path) -> None:
     import pyarrow
     import pyarrow.parquet
 
-    # Stated, so that a column keeps its type when no row has a value for it.
+    # The types are stated, so that a column keeps its type when no row has a value for it.
     types = {str: pyarrow.string(), int: pyarrow.int64(), float: pyarrow.float64(), bool: pyarrow.bool_()}
     schema = pyarrow.schema(
         (name, types[(typing.get_args(hint) or [hint])[0]])

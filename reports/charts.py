@@ -10,10 +10,10 @@ from whyidle.analyze.parts import PARTS
 from whyidle.reports.page import duration
 from whyidle.reports.plot import INK, Bar, Plot, Scale, round_scale, svg
 
-# Any other colour would be taken for a cause.
+# Idle time is drawn in the text colour, because a reader would take any other colour for a cause.
 BUSY, IDLE = PARTS["compute"].colour, INK
 PALE_BUSY, PALE_IDLE = BUSY + "66", IDLE + "59"
-# In CSS pixels.
+# These widths are in CSS pixels.
 WIDE, HALF = 1020, 485
 
 

@@ -22,10 +22,10 @@ from matplotlib.text import Text
 from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import Bbox, BboxTransform, IdentityTransform, Transform
 
-# Stands for the page's text colour, which follows the reader's light or dark theme.
+# `svg` replaces this colour with the page's text colour, which follows the reader's light or dark theme.
 INK = "#010203"
 GRID = INK + "33"
-# In CSS pixels.
+# These sizes are in CSS pixels.
 HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 210, 66, 26, 10, 44
 FONT_SIZE, LINE, TICK, MARKER = 12, 0.8, 3.5, 8
 # matplotlib's settings are global, and a Dask worker draws in several threads.
@@ -59,7 +59,7 @@ class Plot:
 
 
 def round_scale(low: float, high: float, intervals: int, label: Callable[[float], str]) -> Scale:
-    """With ticks at round, whole numbers."""
+    """Return a scale with ticks at round, whole numbers."""
     values = MaxNLocator(intervals, integer=True, steps=[1, 2, 5, 10]).tick_values(low, high)
     return Scale(low, high, [(value, label(value)) for value in values if low <= value <= high])
 
@@ -70,7 +70,7 @@ def svg(name: str, plot: Plot, width: int) -> Markup:
         renderer = RendererSVG(width, HEIGHT, out)  # type: ignore[no-untyped-call]
         _draw(renderer, plot, width - RIGHT)
         renderer.finalize()  # type: ignore[no-untyped-call]
-    # The header and the style sheet are for a file of its own; here they would apply to the whole page.
+    # matplotlib's header and style sheet are for an SVG file. Inline, they would apply to the whole page.
     body = re.sub(r"(?s)^.*?</defs>", "", out.getvalue()).replace(INK, "currentColor")
     return Markup(f'<svg class="chart" id="{name}-chart" role="img" viewBox="0 0 {width} {HEIGHT}">{body}')
 

@@ -18,7 +18,7 @@ def printable(text: str, lines: bool = False) -> str:
 
 
 def wrap(text: str, label: str = "") -> str:
-    """A paragraph that hangs under its label. A time stays with its unit, and no name is split over lines."""
+    """Wrap a paragraph, indented past its label. No line break splits a name, or a time from its unit."""
     room = WIDTH - len(label) - len("...")
     words = " ".join(brief(word, room) for word in printable(text).split(" "))
     return textwrap.fill(

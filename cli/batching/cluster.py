@@ -14,7 +14,7 @@ from whyidle.cli.batching.task import Outcome, Task, process
 
 
 def run(paths: list[str], address: str, jobs: int | None) -> Generator[tuple[str, Outcome], None, None]:
-    """Yield outcomes as they come, with at most `jobs` traces in the cluster's hands."""
+    """Yield outcomes as they come, with at most `jobs` traces submitted to the cluster at a time."""
     try:
         import distributed
     except ImportError:

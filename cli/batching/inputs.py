@@ -44,7 +44,7 @@ class Inputs:
 
     @property
     def skipped(self) -> list[tuple[Path, str]]:
-        """Each with the reason."""
+        """Return each skipped path with the reason."""
         return sorted(entry for real, entry in self._skipped.items() if real not in self._rows)
 
     def on_disk(self, trace: Path) -> Path:
@@ -132,7 +132,7 @@ def _is_archive(path: Path) -> bool:
 
 
 def _may_be_trace(path: Path) -> bool:
-    """By content, so that renamed traces count; by name, so that broken ones fail and are seen."""
+    """A renamed trace is found by its content. A broken trace is found by its name, and gets a failed row."""
     named = formats.is_named_like_one(path)
     if not os.path.isfile(path):
         return named
@@ -151,4 +151,4 @@ def _may_be_trace(path: Path) -> bool:
         json.loads(content)
     except (TraceError, OSError, ValueError, RecursionError):
         return named
-    return named and "trace" in path.name.lower()  # sound JSON with no events
+    return named and "trace" in path.name.lower()  # the file is valid JSON with no events

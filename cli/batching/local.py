@@ -1,6 +1,7 @@
 """Runs traces in worker processes on this machine.
 
-The standard pools fail every task, or hang, when one worker is killed; a pipe each tells whose trace it was.
+The standard pools fail every task, or hang, when one worker is killed. Here each worker has its own pipe, so
+only the dead worker's trace fails.
 """
 
 import contextlib
@@ -20,7 +21,7 @@ from whyidle.capture.folder import machine
 from whyidle.cli.batching.store import RELEASE
 from whyidle.cli.batching.task import Outcome, Task, process
 
-# What a worker may hold, on a trace of gigabytes.
+# A worker may need this much memory for a trace of several gigabytes.
 WORKER_BYTES = 1500 << 20
 # Windows waits on at most this many pipes.
 MAX_WORKERS = 60 if sys.platform == "win32" else 1024
@@ -80,7 +81,7 @@ class Worker:
         self._scratch = tempfile.TemporaryDirectory(prefix="whyidle-", ignore_cleanup_errors=True)
         self.pipe, theirs = context.Pipe()
         self.process = context.Process(target=_serve, args=(theirs, threads, self._scratch.name), daemon=True)
-        # Ctrl-C is for the parent. A child inherits this from its first instruction, except on Windows.
+        # Only the parent handles Ctrl-C. Except on Windows, a child inherits SIG_IGN from its very start.
         handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
         try:
             self.process.start()
@@ -90,7 +91,7 @@ class Worker:
 
     def give(self, task: Task) -> None:
         self.path = task.path
-        with contextlib.suppress(OSError):  # it has died, as the next read will show
+        with contextlib.suppress(OSError):  # the worker has died, as the next read will show
             self.pipe.send(task)
 
     def cause_of_death(self) -> str:

@@ -37,7 +37,7 @@ def owns(path: Path) -> bool:
 
 
 def stamp(trace: Path) -> str:
-    """Changes when the trace, the capture or archive around it or whyidle does."""
+    """Return a text that changes when the trace, its capture or archive, or whyidle's version changes."""
     facts: list[object] = [RELEASE]
     parents = Path(os.path.realpath(trace)).parents
     archives = filter(os.path.isfile, parents)

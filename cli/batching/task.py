@@ -8,12 +8,12 @@ from whyidle.analyze.jobs.summary import Summary, failure
 from whyidle.analyze.wording import text_of
 from whyidle.cli.batching.store import INDEX, RELEASE
 
-Outcome = tuple[Summary, bytes | None]  # and the HTML report
+Outcome = tuple[Summary, bytes | None]  # the bytes are the HTML report
 
 
 class Task(NamedTuple):
     path: str
-    copy: str  # the same; or, for a trace in an archive, where it lies unpacked
+    copy: str  # the file to read: `path` itself, or the unpacked copy of a trace in an archive
 
 
 def process(task: Task, threads: int, release: str) -> Outcome:

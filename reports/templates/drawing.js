@@ -3,7 +3,7 @@ const DATA = JSON.parse(byId("data").textContent);
 // A tooltip has the name, and a box the shorter caption.
 const named = ([name, caption = name]) => ({ name, caption });
 
-// `precision` asks for enough digits to tell apart times that lie so far from each other.
+// With `precision`, the text has enough digits to tell apart two times that are `precision` ns apart.
 function duration(ns, precision) {
   const [unit, size] = [["s", 1e9], ["ms", 1e6], ["µs", 1e3]].find(([, size]) => Math.abs(ns) >= size) ?? ["ns", 1];
   const value = ns / size;

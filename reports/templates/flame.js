@@ -9,7 +9,7 @@
   const share = (ns) => `${+((100 * ns) / total).toPrecision(2)}%`;
   const search = byId("flame-search");
   const matches = (frame) => search.value && frame.name.toLowerCase().includes(search.value.toLowerCase());
-  // Outer calls that hold all of the time say nothing, unless they are the user's own or the last two.
+  // Outer calls that hold all of the time are hidden, except the user's own calls and the innermost two.
   const outer = frames.filter((frame) => frame.ns > 0.995 * total).slice(0, -2).filter((frame) => frame.kind !== "user");
   let focus = root;
 

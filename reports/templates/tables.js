@@ -62,7 +62,7 @@ for (const table of document.querySelectorAll("table.sortable")) {
     heading.onclick = () => {
       const usual = isNumeric(column) ? "descending" : "ascending";
       const reversed = isNumeric(column) ? "ascending" : "descending";
-      // A table of the highest rows lacks the lowest.
+      // A table that has only the highest rows cannot be sorted lowest first.
       const mayReverse = !isNumeric(column) || ranked === Infinity;
       update({ column, order: heading.ariaSort === usual && mayReverse ? reversed : usual });
     };

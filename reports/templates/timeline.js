@@ -4,7 +4,8 @@
   if (!canvas) return;
   const T = DATA.timeline, excerpts = T.excerpts.map(layOut), [main] = excerpts;
   const SHORTEST_VIEW = 100, DRAG_PIXELS = 6;
-  // `span` ns of one excerpt, starting at `from`. `pointed` is the block in the tooltip, `marked` a linked stretch.
+  // The view shows `span` ns of one excerpt, starting at `from`. `pointed` is the block that the tooltip describes, and
+  // `marked` is the stretch that a clicked link points to.
   const view = { excerpt: main };
   const { draw, x, timeAt } = timelinePainter(canvas, overview, view);
 
@@ -37,7 +38,7 @@
     ]);
   }
 
-  // The mouse and a finger.
+  // These handlers serve both the mouse and touch.
   function blockAt({ offsetX, offsetY }) {
     const row = view.excerpt.rows.find((row) => offsetY >= row.y && offsetY <= row.y + row.size);
     const time = timeAt(offsetX), slack = timeAt(offsetX + 2) - time;

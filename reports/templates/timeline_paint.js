@@ -92,7 +92,7 @@ function timelinePainter(canvas, overview, view) {
     }
   }
 
-  // Round times, about 110 pixels apart.
+  // Ticks fall on round times, about 110 pixels apart.
   function drawTicks(pen, from, span, left, top, tall) {
     const rough = (span * 110) / (width - left), power = 10 ** Math.floor(Math.log10(rough));
     const every = Math.max(power * [1, 2, 5, 10].find((factor) => factor * power >= rough), 1);

@@ -17,10 +17,10 @@ function showTooltip(at, lines) {
   tooltip.style.top = `${scrollY + (below ? at.clientY + 18 : at.clientY - height - 10)}px`;
 }
 
-// A finger leaves as soon as it lifts, so what it showed stays until the next touch.
+// A touch fires pointerleave as soon as the finger lifts, so its tooltip stays until the next touch.
 const hideUnlessTouched = (event) => event.pointerType !== "touch" && showTooltip();
 
-// The same lines for the mouse, a finger and the keyboard.
+// Gives an element a tooltip that works with the mouse, touch and the keyboard.
 function explain(element, lines) {
   const showBeside = () => {
     const { left, bottom } = element.getBoundingClientRect();
@@ -35,7 +35,8 @@ function explain(element, lines) {
 addEventListener("pointerdown", () => showTooltip(), true);
 addEventListener("keydown", (event) => event.key === "Escape" && showTooltip());
 
-// A browser shows a title to the mouse alone. Semicolons part the lines of a bar's.
+// A browser shows a title only on mouse hover, so each title becomes a tooltip. In a bar's title, semicolons separate
+// the lines.
 for (const element of document.querySelectorAll("main [title]")) {
   explain(element, element.matches(".bar") ? element.title.split("; ") : [element.title]);
   element.setAttribute("aria-description", element.title);
