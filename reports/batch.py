@@ -13,7 +13,7 @@ from whyidle.analyze.jobs.summary import Row, Summary
 from whyidle.analyze.parts import VERDICTS
 from whyidle.analyze.wording import count
 from whyidle.reports import page
-from whyidle.reports.text import printable, spreadsheet_cell, wrap
+from whyidle.reports.text import spreadsheet_cell, wrap
 
 MAX_LISTED = 10
 
@@ -38,7 +38,7 @@ class Listing:
 
     @property
     def verdicts(self) -> list[tuple[str, int]]:
-        """Of the traces that are whole."""
+        """Count the verdicts of the traces that are not truncated."""
         return Counter(row.verdict for row in self.rows if row.verdict and not row.is_truncated).most_common()
 
     @property
@@ -53,17 +53,14 @@ def write_csv(listing: Listing, path: Path) -> None:
         writer = csv.writer(file)
         writer.writerow(field.name for field in dataclasses.fields(Row))
         for row in listing.rows:
-            writer.writerow(
-                spreadsheet_cell(printable(cell)) if isinstance(cell, str) else cell
-                for cell in dataclasses.astuple(row)
-            )
+            writer.writerow(map(spreadsheet_cell, dataclasses.astuple(row)))
 
 
 def write_parquet(listing: Listing, path: Path) -> None:
     import pyarrow
     import pyarrow.parquet
 
-    # Stated, so that a column keeps its type when no row has a value for it.
+    # The types are stated, so that a column keeps its type when no row has a value for it.
     types = {str: pyarrow.string(), int: pyarrow.int64(), float: pyarrow.float64(), bool: pyarrow.bool_()}
     schema = pyarrow.schema(
         (name, types[(typing.get_args(hint) or [hint])[0]])

@@ -12,10 +12,10 @@ from whyidle.analyze.storage.database import Database
 
 @dataclass
 class Attribution:
-    """The first four are of the busiest device; with no device, of the main thread."""
+    """The first four fields describe the busiest device, or the main thread if there is no device."""
 
     idle: Array  # by cause and innermost stack
-    unseen_ns: int  # the part of `unknown` in which it probably ran work that the trace lacks
+    unseen_ns: int  # the part of `unknown` in which the device probably ran work that the trace lacks
     parts: dict[str, int]
     steps: list[Step]
     host_causes: dict[str, int]  # empty unless there is no device
@@ -25,15 +25,15 @@ class Attribution:
 
 
 def attribute(db: Database, events: Events, host: HostWork, window: Window) -> Attribution:
-    found = idle.find_causes(db, host, events.device)
-    overhead.measure(db, events.spans, host.stacks, found.by_stack.sum(axis=0))
+    by_stack, unseen_ns = idle.find_causes(db, host, events.device)
+    overhead.measure(db, events.spans, host.stacks, by_stack.sum(axis=0))
     db.run("storage/tables")
     parts = totals.part_times(db, "attribution/idle.device_parts")
     own = parts.get(-1 if events.device is None else events.device, {})
     devices, unused = totals.by_device(db, parts, events.number("world_size"))
     return Attribution(
-        idle=found.by_stack,
-        unseen_ns=found.unseen_ns,
+        idle=by_stack,
+        unseen_ns=unseen_ns,
         parts=own,
         steps=totals.by_step(db, window),
         host_causes=totals.every_cause(own) if events.device is None else {},

@@ -1,7 +1,6 @@
 """Lays the host's timeline over the time in which a device waited for it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -17,14 +16,8 @@ NO_DEVICE = -1
 BY_TIMELINE = -1
 
 
-@dataclass
-class Idle:
-    by_stack: Array  # by cause and innermost stack
-    unseen_ns: int  # the part of `unknown` in which the device probably ran work that the trace lacks
-
-
-def find_causes(db: Database, host: HostWork, busiest: int | None) -> Idle:
-    """Fill busy, idle_causes and step_parts. Returns the busiest device's idle time."""
+def find_causes(db: Database, host: HostWork, busiest: int | None) -> tuple[Array, int]:
+    """Fill busy, idle_causes and step_parts. Return the `idle` and `unseen_ns` of `Attribution`."""
     db.connection.execute(f"CREATE TYPE cause AS ENUM {tuple(CAUSES)}")
     db.ask("attribution/idle.prepare")
     periods = db.columns("steps/window.periods")
@@ -39,25 +32,25 @@ def find_causes(db: Database, host: HostWork, busiest: int | None) -> Idle:
     return idle
 
 
-def _explain(db: Database, host: HostWork, device: int, edges: Array) -> Idle:
+def _explain(db: Database, host: HostWork, device: int, edges: Array) -> tuple[Array, int]:
     parts = db.columns("attribution/idle.parts", device=device)
     db.make_room()
     parts = _cut(parts | {"pid": intervals.narrowed(parts["pid"])}, edges)
     parts["step"] = np.searchsorted(edges, parts["start_ns"], "right").astype(np.int32)
     parts, unseen_ns = _mark_unseen(parts, db.columns("events/unseen.intervals", device=device))
     stacks = len(host.stacks.all)
-    by_stack = np.zeros(len(CAUSES) * stacks, np.int64)  # flat, which np.add.at is far quicker with
+    by_stack = np.zeros(len(CAUSES) * stacks, np.int64)  # np.add.at is far quicker on a flat array
     for pieces in _with_causes(parts, host):
         if len(pieces["cause"]):
             cell = pieces["cause"].astype(int) * stacks + pieces["stack_id"].astype(int) % stacks
             np.add.at(by_stack, cell, pieces["end_ns"] - pieces["start_ns"])
             with db.showing("runs", _runs(pieces)):
                 db.ask("attribution/idle.add_runs", device=device)
-    return Idle(by_stack.reshape(len(CAUSES), stacks), unseen_ns)
+    return by_stack.reshape(len(CAUSES), stacks), unseen_ns
 
 
 def _mark_unseen(parts: Columns, unseen: Columns) -> tuple[Columns, int]:
-    """The parts, with no known cause where they lie in unseen time; and how much of them does."""
+    """Mark idle time as `unknown` where unrecorded work may have run. Return the parts, and that time."""
     if not len(unseen["start_ns"]):
         return parts, 0
     parts = _cut(parts, np.sort(np.append(unseen["start_ns"], unseen["end_ns"])))
@@ -75,7 +68,7 @@ def _cut(parts: Columns, times: Array) -> Columns:
 
 
 def _with_causes(parts: Columns, host: HostWork) -> Iterator[Columns]:
-    """The parts in pieces that each have one cause and one stack."""
+    """Cut the parts of idle time into pieces that each have one cause and one stack."""
     is_late = parts["cause"] == BY_TIMELINE
     yield pick(parts, ~is_late)
     for pid in np.unique(parts["pid"][is_late]).tolist():

@@ -1,7 +1,6 @@
 """Sums host, blocked, device and idle time up the tree of call stacks."""
 
 import re
-from collections import defaultdict
 
 import numpy as np
 
@@ -27,20 +26,21 @@ def measure(db: Database, spans: Spans, stacks: Stacks, idle: Array) -> None:
     )
     op = stacks.nearest(stacks.labelled(lambda label: label.kind == "op"))
     op = np.where(op >= 0, op, stacks.nearest(stacks.labelled(lambda label: label.kind == "range")))
+    label = np.append(stacks.label, -1)
     shared = {
         "stack_id": np.arange(size),
         "parent_id": parent,
         "forward_id": stacks.forward,
-        "label_id": np.append(stacks.label, -1),
-        "op_label_id": np.append(stacks.label, -1)[op],
-        "caller_label_id": np.append(stacks.label, -1)[_callers(stacks, parent)],
+        "label_id": label,
+        "op_label_id": label[op],
+        "caller_label_id": label[_callers(stacks, parent)],
         "recursive": _is_recursive(stacks, stacks.label),
         "is_ours": stacks.mask(lambda stack: stack.author == "ours" and stack.label.kind == "python"),
         "calls": own["calls"],
     }
 
     def register(name: str, figures: Columns, caller: Array, counts: Array) -> None:
-        """Self time leaves out each stack that `counts` from its `caller`."""
+        """Show the figures to SQL. A stack marked in `counts` is taken out of its `caller`'s self time."""
         columns = shared | figures
         for key in ("host_ns", "cpu_ns"):
             in_callees = intervals.totals(caller, figures[key] * counts, size)
@@ -50,7 +50,7 @@ def measure(db: Database, spans: Spans, stacks: Stacks, idle: Array) -> None:
     # A launch call stays part of its op's own cost.
     is_call = stacks.labelled(lambda label: label.kind in LOWER_KINDS)
     register("stack_figures", total, parent, is_call == is_call[parent])
-    # A module also answers for its ops' backward pass, and its own time is all that is not in its submodules.
+    # A module's time includes the backward pass of its ops. Its self time leaves out only its submodules.
     is_module = stacks.labelled(lambda label: label.role == "module")
     module = stacks.nearest(is_module)
     owner = np.where(module < 0, stacks.forward, -1)
@@ -63,17 +63,9 @@ def measure(db: Database, spans: Spans, stacks: Stacks, idle: Array) -> None:
 
 
 def costliest(db: Database) -> dict[str, list[Op]]:
-    """The first rows of each table."""
-    rows: dict[str, list[Op]] = defaultdict(list)
-    for row in db.dicts("attribution/overhead.top", limit=MAX_ROWS):
-        rows[row.pop("kind")].append(Op(**row))
-    tables = {
-        "ranges": rows["range"],
-        "modules": rows["module"],
-        "functions": rows["function"],
-        "api_calls": rows["api"],
-    }
-    return {"ops": list(rows["op"] or rows["range"] or rows["api"]), **tables}
+    """Return the costliest rows of each table."""
+    tables = ("ops", "ranges", "modules", "functions", "api_calls")
+    return {table: db.rows(Op, "attribution/overhead.top", table=table, limit=MAX_ROWS) for table in tables}
 
 
 def _asleep(db: Database, spans: Spans, stacks: Stacks, own: Columns, parent: Array) -> Array:
@@ -93,7 +85,7 @@ def _asleep(db: Database, spans: Spans, stacks: Stacks, own: Columns, parent: Ar
 
 
 def _callers(stacks: Stacks, parent: Array) -> Array:
-    """The nearest caller that a user would know: their own code or a module, else a range, else any."""
+    """Find the nearest caller that a user would know: their code or a module, else a range, else any."""
     known = stacks.nearest(stacks.labelled(lambda label: label.role in ("user", "module")))
     ranges = stacks.nearest(stacks.labelled(lambda label: label.kind == "range"))
     # A backward op is called from where its forward op was.
@@ -104,7 +96,7 @@ def _callers(stacks: Stacks, parent: Array) -> Array:
 
 
 def _module_types(stacks: Stacks, is_module: Array) -> Array:
-    """A number for each module's class, whose name is the module's without its serial number."""
+    """Number the modules' classes. A class's name is the module's name without its serial number."""
     numbers: dict[str, int] = {}
     types = np.full(len(stacks.parent), -1)
     for number in np.flatnonzero(is_module).tolist():
@@ -114,7 +106,7 @@ def _module_types(stacks: Stacks, is_module: Array) -> Array:
 
 
 def _is_recursive(stacks: Stacks, kinds: Array) -> Array:
-    """Whether each stack has a caller of its own kind. Kind -1 is no kind."""
+    """Whether each stack has a caller with the same value in `kinds`. The value -1 never matches."""
     recursive = np.zeros(len(stacks.all), bool)
     rows = np.flatnonzero((stacks.parent >= 0) & (kinds >= 0))
     caller = stacks.parent[rows]

@@ -10,9 +10,9 @@ from whyidle.analyze.comparison.results import Judged, Part
 from whyidle.analyze.comparison.run import Run
 from whyidle.analyze.comparison.terms import TERMS
 
-# Quartiles of fewer steps say nothing.
+# With fewer steps than this, quartiles cannot measure the noise.
 MIN_STEPS = 3
-# Two runs of one program differ by this much, however even each one's steps are.
+# Two runs of one program differ by this share, even if the steps within each run are all alike.
 LEAST_NOISE = 0.01
 TOTAL = "total"
 
@@ -48,29 +48,27 @@ def mean_step(steps: Steps) -> Counter[str]:
 
 
 def noise(a: Sequence[int], b: Sequence[int]) -> int | None:
-    """About the 95% margin of a difference of medians. From quartiles, so that a stall does not widen it."""
+    """Estimate the 95% margin of a difference of medians. It uses quartiles, so a stall does not widen it."""
     if min(len(a), len(b)) < MIN_STEPS:
         return None
     variance = 0.0
     for values in (a, b):
         low, _, high = statistics.quantiles(values, n=4)
-        variance += (0.93 * (high - low)) ** 2 / len(values)  # of a median, for a normal spread
-    usual = min(statistics.median(a), statistics.median(b))
-    return round(max(_student(a, b) * math.sqrt(variance), LEAST_NOISE * usual))
+        variance += (0.93 * (high - low)) ** 2 / len(values)  # a median's variance, if steps are normal
+    return _margin(variance, len(a) + len(b), min(statistics.median(a), statistics.median(b)))
 
 
 def noise_of_means(a: Sequence[int], b: Sequence[int]) -> int | None:
-    """About the 95% margin of a difference of means."""
+    """Estimate the 95% margin of a difference of means."""
     if min(len(a), len(b)) < MIN_STEPS:
         return None
     variance = sum(statistics.variance(values) / len(values) for values in (a, b))
-    usual = min(statistics.fmean(a), statistics.fmean(b))
-    return round(max(_student(a, b) * math.sqrt(variance), LEAST_NOISE * usual))
+    return _margin(variance, len(a) + len(b), min(statistics.fmean(a), statistics.fmean(b)))
 
 
-def _student(a: Sequence[int], b: Sequence[int]) -> float:
-    """How many standard errors make a 95% margin. Few steps need more."""
-    return 2 + 3 / (len(a) + len(b) - 2)
+def _margin(variance: float, steps: int, usual_ns: float) -> int:
+    """A 95% margin is two standard errors, and more when there are few steps, as with Student's t."""
+    return round(max((2 + 3 / (steps - 2)) * math.sqrt(variance), LEAST_NOISE * usual_ns))
 
 
 def by_median(a: Steps, b: Steps) -> Judged:
@@ -82,7 +80,7 @@ def by_mean(a: Steps, b: Steps) -> Judged:
 
 
 def margins(a: Steps, b: Steps, margin: Callable[[list[int], list[int]], int | None]) -> dict[str, int]:
-    """The noise of each part, and of the TOTAL. Empty with too few steps."""
+    """Return the noise of each part and of the TOTAL, or nothing if there are too few steps."""
     found = {TOTAL: margin(totals(a), totals(b))}
     for part in {part for step in a + b for part in step}:
         found[part] = margin(*([step.get(part, 0) for step in side] for side in (a, b)))

@@ -6,7 +6,7 @@
 CREATE TYPE category AS ENUM (
     'matmul', 'convolution', 'attention', 'elementwise', 'reduction', 'copy', 'collective', 'other');
 
--- A kernel's own name says most. Where it says nothing, the op that launched it may.
+-- A kernel's category comes from its own name. If no rule matches that, it comes from the op that launched the kernel.
 CREATE MACRO category_of(name) AS CASE
     WHEN like_(name, '(?i)^triton_poi') THEN 'elementwise'   -- the rest of such a name lists the ops around it
     WHEN like_(name, '(?i)^triton_(red|per)') THEN 'reduction'
@@ -18,7 +18,7 @@ CREATE MACRO category_of(name) AS CASE
     WHEN like_(name, '(?i)CatArray|^Memset|copyBuffer|CopyDevice|transpose') THEN 'copy'
 END;
 
--- For matrix products, convolutions and attention. With `tf32`, float32 data goes through tensor cores.
+-- Only matrix products, convolutions and attention get a precision. `tf32` is float32 data on tensor cores.
 CREATE MACRO precision_of(name) AS CASE
     WHEN like_(name, '(?i)bf16|bfloat|[^b]f16|fp16|half|hgemm|[_a-z]h(884|1688|16816)|_(H|B)_?[BH]?[SH]_') THEN 'half'
     WHEN like_(name, 'tf32|tensorop_s1688') THEN 'tf32'
@@ -81,7 +81,7 @@ SELECT name, first(category ORDER BY ns DESC, category)::VARCHAR, first(source O
 FROM sources JOIN work_names USING (kind, name_id) GROUP BY name;
 
 -- name: by_activity
-SELECT activity_id, category = 'matmul' AS is_matmul, category = 'convolution' AS is_convolution,
+SELECT activity_id, category = 'matmul' AS is_matmul,
     category = 'attention' AS is_attention, category = 'elementwise' AND NOT is_fused AS is_elementwise,
     category IN ('elementwise', 'copy', 'reduction') AND class = 'compute' AS moves_memory,
     coalesce(is_softmax, false) AS is_softmax, category = 'matmul' AND coalesce(contains(op, 'bmm'), true) AS may_be_batched,

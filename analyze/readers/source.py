@@ -3,10 +3,11 @@
 from collections.abc import Callable, Generator
 from pathlib import Path
 
+from whyidle.analyze.errors import TraceError
 from whyidle.analyze.readers import compression
 from whyidle.analyze.storage import limits
 
-# Called with what is being done, the bytes read so far and the bytes in all (0 if unknown).
+# A progress callback gets what is being done, the bytes read so far and the bytes in all (0 if unknown).
 Progress = Callable[[str, int, int], None]
 
 BLOCK = 4 * limits.MB
@@ -40,10 +41,18 @@ class Source:
         return next(self.blocks(HEAD), b"")
 
     def unpacked(self, scratch: Path) -> Path:
-        """A plain file with the content, for formats that are read by seeking."""
+        """Return an uncompressed file with the content, for formats that are read by seeking."""
         if not self.compressed:
             return self.path
         copy = scratch / "unpacked"
         with copy.open("wb") as file:
             file.writelines(self.blocks())
         return copy
+
+
+def head_if_readable(path: Path) -> bytes:
+    """Return a file's first bytes, or none if that fails. Its reader will give the cause later."""
+    try:
+        return Source(path).head()
+    except (TraceError, OSError):
+        return b""

@@ -12,13 +12,13 @@ from .machine import read_text
 
 
 def is_running(pid: int) -> bool:
-    """For Linux, where nsys runs. A process that has ended stays listed until its parent asks for it."""
+    """This works only on Linux, where an ended process stays listed as a zombie until its parent reaps it."""
     state = read_text(f"/proc/{pid}/stat").rpartition(")")[2].split()[:1]
     return state not in ([], ["Z"]) or not os.path.exists("/proc/self")
 
 
 def is_own_process(pid: int) -> bool:
-    """This process, or one that it started. Outside Linux, only this one is known."""
+    """Whether `pid` is this process or a descendant of it. Outside Linux, descendants are not known."""
     while pid > 1 and pid != os.getpid():
         pid = _parent_of(pid)
     return pid == os.getpid()
@@ -48,9 +48,8 @@ def thread_times(pid: int | None = None) -> dict[int, tuple[str, float]]:
     with contextlib.suppress(OSError):
         for tid in os.listdir(tasks):
             head, _, tail = read_text(f"{tasks}/{tid}/stat").rpartition(")")
-            exact = read_text(f"{tasks}/{tid}/schedstat").split()[
-                :1
-            ]  # nanoseconds, where the kernel keeps them
+            # Some kernels also count the time in nanoseconds.
+            exact = read_text(f"{tasks}/{tid}/schedstat").split()[:1]
             ticks = sum(map(int, tail.split()[11:13]))
             if head:
                 seconds = sum(map(int, exact)) / 1e9 or ticks / os.sysconf("SC_CLK_TCK")

@@ -10,7 +10,6 @@ import signal
 import subprocess
 import sys
 import tempfile
-import threading
 from pathlib import Path
 from typing import IO, Any, Sequence
 
@@ -21,8 +20,9 @@ from ..launcher.shipping import sources
 from ..messages import command_line
 from ..options import Options
 from . import channel as wire
+from .channel import in_background
 
-# The first thing that the server's Python runs. The command travels as data, so no shell ever reads it.
+# The server's Python runs this first. The command travels as data, so no shell ever reads it.
 _BOOT = """
 import os, shutil, sys, tempfile
 if sys.version_info < (3, 8):
@@ -43,7 +43,7 @@ os._exit(0)
 
 
 def server_line(size: int, directory: str | None, setup: str | None, program: str) -> str:
-    """What the login shell runs. It only has to start sh, or bash for a set-up line such as `source`."""
+    """Return the line for the server's login shell. It starts sh, or bash if there is a set-up line."""
     steps = []
     if directory:
         home, slash, rest = directory.partition("/")
@@ -84,7 +84,8 @@ def record(
         host,
         server_line(len(boot), directory, setup, command[0]),
     ]
-    # ssh must outlive a Ctrl-C, which is for the program: it inherits the ignoring, or has its own group.
+    # Ctrl-C is meant for the remote program, so ssh must survive it. ssh inherits SIG_IGN, and on Windows it
+    # gets its own process group.
     earlier = signal.signal(signal.SIGINT, signal.SIG_IGN)
     try:
         own_group = getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)
@@ -95,7 +96,7 @@ def record(
         signal.signal(signal.SIGINT, earlier)
     assert process.stdin and process.stdout
     try:
-        threading.Thread(target=_send_boot, args=(process.stdin, boot), daemon=True).start()
+        in_background(_send_boot, process.stdin, boot)
         for text in process.stdout:
             if text == wire.HELLO:
                 return _converse(wire.Channel(process.stdout, process.stdin), host, folder, process)
@@ -123,9 +124,6 @@ def _write(stream: Any, data: bytes) -> None:
 
 
 def _converse(channel: wire.Channel, host: str, folder: Path, process: subprocess.Popen[bytes]) -> int:
-    def in_background(target: Any, *args: Any) -> None:
-        threading.Thread(target=target, args=args, daemon=True).start()
-
     def pass_on(number: int, _: Any) -> None:
         in_background(channel.send, wire.SIGNAL, signal.Signals(number).name.encode())
 
@@ -138,7 +136,7 @@ def _converse(channel: wire.Channel, host: str, folder: Path, process: subproces
 
     numbers = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, name)]
     earlier = {number: signal.signal(number, pass_on) for number in numbers}
-    if not WINDOWS:  # in the background, reading the terminal then fails and does not suspend us
+    if not WINDOWS:  # in a background job, a read of the terminal must fail, and not suspend us
         earlier[signal.SIGTTIN] = signal.signal(signal.SIGTTIN, signal.SIG_IGN)
     remote, file, cause = None, None, "the connection was lost"
     try:

@@ -8,16 +8,12 @@ from whyidle.analyze.readers import foreign
 from whyidle.analyze.readers.chrome.loading import GENERAL_TYPES, QUICK_TYPES, Piece
 from whyidle.analyze.storage.database import Database
 from whyidle.analyze.storage.session import Session
+from whyidle.analyze.wording import text_of
 
 SQL = "readers/chrome/torch"
 SETTINGS = ("with_stack", "record_shapes", "profile_memory")
-DEVICE_PROPERTIES = {
-    "compute_major": "computeMajor",
-    "compute_minor": "computeMinor",
-    "multiprocessors": "numSms",
-    "memory_bytes": "totalGlobalMem",
-}
-# These run on a piece that has something for them.
+DEVICE_PROPERTIES = ("computeMajor", "computeMinor", "numSms", "totalGlobalMem")
+# Each of these statements runs only if the query `contents` finds rows for it in the piece.
 STATEMENTS = ("spans", "others", "call_stacks", "inputs", "grids", "collectives", "copy_directions", "syncs")
 
 
@@ -35,9 +31,7 @@ class TorchReader:
         if "needs_general_types" in contents and types is QUICK_TYPES:
             self._types = GENERAL_TYPES
             contents = _stage(session, piece, GENERAL_TYPES)
-        session.ask(f"{SQL}.names")
-        for name in ("pids", "activities"):
-            session.ask(f"{SQL}.{name}", position=piece.number << 32)
+        session.ask(f"{SQL}.every_piece", position=piece.number << 32)
         for name in STATEMENTS:
             if name in contents:
                 session.ask(f"{SQL}.{name}")
@@ -52,7 +46,7 @@ class TorchReader:
         skipped = dict(db.ask(f"{SQL}.skipped").fetchall())
         if skipped:
             self._tell_of_skipped(skipped)
-        # Another kind of accelerator is listed where GPUs are.
+        # torch lists other accelerators in deviceProperties too, and they must not pass for unused GPUs.
         if "activities" in self._contents or not foreign.accelerator(skipped):
             _describe_devices(db, header.get("deviceProperties"))
         if db.one(f"{SQL}.calling_processes") > 1:
@@ -74,7 +68,7 @@ class TorchReader:
 
 
 def _stage(session: Session, piece: Piece, types: dict[str, str]) -> set[str]:
-    """Fill the table `piece`, and say what it holds."""
+    """Fill the table `piece`, and return the kinds of content that it holds."""
     session.ask(f"{SQL}.piece", **piece.parameters, **types)
     [contents] = session.dicts(f"{SQL}.contents")
     return {name for name, holds in contents.items() if holds}
@@ -83,9 +77,9 @@ def _stage(session: Session, piece: Piece, types: dict[str, str]) -> set[str]:
 def _describe_devices(db: Database, listed: object) -> None:
     for device in listed if isinstance(listed, list) else []:
         if isinstance(device, dict) and re.fullmatch("[0-9]{1,5}", str(device.get("id"))):
-            db.device(int(device["id"]), device.get("name") or "GPU")
-            properties = {column: _whole(device.get(key)) for column, key in DEVICE_PROPERTIES.items()}
-            db.ask(f"{SQL}.device_properties", device=int(device["id"]), **properties)
+            title = text_of(device.get("name") or "GPU")
+            properties = {key: _whole(device.get(key)) for key in DEVICE_PROPERTIES}
+            db.ask(f"{SQL}.device", device=int(device["id"]), title=title, **properties)
 
 
 def _describe_run(db: Database, header: dict[str, Any]) -> None:

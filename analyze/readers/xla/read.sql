@@ -7,11 +7,11 @@ CREATE TABLE xla.planes (
     plane BIGINT, name VARCHAR, model VARCHAR, compute_major INTEGER, compute_minor INTEGER, multiprocessors INTEGER,
     memory_bytes BIGINT, clock_base_ns BIGINT
 );
--- Only the low 32 bits of a line's id count: the tracers of one thread differ in the rest.
+-- Only the low 32 bits of a line's id count: each tracer gives the same thread different high bits.
 CREATE TABLE xla.lines (plane BIGINT, line BIGINT, name VARCHAR);
 -- A TensorFlow op is named `node:Type`, and displayed as its type.
 CREATE TABLE xla.labels (plane BIGINT, label BIGINT, name VARCHAR, display VARCHAR);
--- Of a copy, a memset or a kernel, like `kind_src:pageable kind_dst:device size:112` or `grid:8,1,1 block:128,1,1`.
+-- Device work has details such as `kind_src:pageable kind_dst:device size:112` or `grid:8,1,1 block:128,1,1`.
 CREATE TABLE xla.details (id BIGINT, text VARCHAR);
 -- correlation, step and details are -1 where the event has no such stat.
 CREATE TABLE xla.events (
@@ -26,13 +26,11 @@ INSERT INTO xla.planes VALUES (
     CASE WHEN TRY_CAST($compute_cap_major AS INTEGER) > 0 THEN coalesce(TRY_CAST($compute_cap_minor AS INTEGER), 0) END,
     TRY_CAST($core_count AS INTEGER), TRY_CAST($memory_size AS BIGINT), TRY_CAST($profile_start_time AS BIGINT));
 
--- name: framework_stats
-CREATE TABLE xla.framework_stats AS SELECT $names::VARCHAR[] AS names;
-
 -- name: add_line
 INSERT INTO xla.lines VALUES ($plane, $line, $title);
 
 -- name: stage_json
+-- The result is the number of events.
 INSERT INTO xla.planes (plane, name, model)
 SELECT pid, min(args ->> 'name'), 'GPU' FROM chrome.events WHERE ph = 'M' AND name = 'process_name' GROUP BY pid;
 INSERT INTO xla.lines
@@ -48,7 +46,7 @@ SELECT pid AS plane, tid & 4294967295 AS line, start_ns, end_ns,
     coalesce(TRY_CAST(stats[3] AS BIGINT), -1) AS step,
     coalesce(stats[4], stats[5], stats[6]) AS text,
     CASE WHEN text IS NULL THEN -1 ELSE (hash(text) >> 1)::BIGINT END AS details,
-    coalesce(list_has_any(json_keys(args), (FROM xla.framework_stats)), false) AS framework
+    coalesce(list_has_any(json_keys(args), $framework_stats::VARCHAR[]), false) AS framework
 FROM (
     SELECT *, args ->> ['long_name', 'correlation_id', 'step_num', 'memcpy_details', 'memset_details', 'kernel_details'] AS stats
     FROM chrome.events WHERE ph = 'X'
@@ -57,8 +55,6 @@ INSERT INTO xla.labels SELECT DISTINCT plane, label, full_name, display FROM xla
 INSERT INTO xla.details SELECT DISTINCT details, text FROM xla.parsed WHERE text IS NOT NULL;
 INSERT INTO xla.events BY NAME SELECT * EXCLUDE (full_name, display, text) FROM xla.parsed;
 DROP TABLE xla.parsed;
-
--- name: count
 SELECT count(*) FROM xla.events;
 
 -- name: planes_in_use
@@ -85,7 +81,7 @@ FROM xla.events LEFT JOIN xla.places USING (plane) WHERE device IS NULL AND host
 INSERT INTO xla.labels
 SELECT DISTINCT plane, label, '(unnamed)', '' FROM xla.events ANTI JOIN xla.labels USING (plane, label);
 
--- What a name means, worked out once for all its events.
+-- The meaning of a name is worked out once, and not for each of its events.
 CREATE TABLE xla.meanings AS
 SELECT plane, label, coalesce(nullif(name, ''), '(unnamed)') AS plain,
     CASE
@@ -117,7 +113,7 @@ SELECT
         WHEN regexp_matches(plain, '^(Memcpy|UnifiedMemory|CopyHostTo|CopyDeviceToHost)') THEN 'memcpy'
         WHEN starts_with(plain, 'Memset') THEN 'memset'
         WHEN starts_with(plain, 'CudaGraphExec') THEN 'graph'
-        -- That leaves ROCm's CopyDeviceToDevice a kernel, as its later profiles list the same work.
+        -- ROCm's CopyDeviceToDevice counts as a kernel, because later ROCm profiles list the same work as one.
         ELSE 'kernel'
     END::activity_kind AS kind,
     plane, label, plain, details
@@ -164,7 +160,8 @@ INSERT INTO raw_names
 SELECT DISTINCT hash(name), name FROM xla.named_work WHERE hash(name) IN (SELECT name_id FROM raw_activities);
 
 -- The framework's events and the user's annotations are the same kind of record. An event is the framework's
--- if its name or stats say so, if it is on one of the framework's threads, or if it is inside another such.
+-- if its name or stats say so, if it is on one of the framework's threads, or if it is inside another event of the
+-- framework.
 CREATE TABLE xla.host AS
 SELECT plane, label, line, start_ns, end_ns, nullif(correlation, -1) AS correlation, nullif(step, -1) AS step,
     CASE
@@ -188,8 +185,8 @@ FROM (
     WHERE coalesce(kind, 'op') = 'op' AND line IN (SELECT line FROM xla.host WHERE kind IS NULL)
 ) WHERE kind IS NULL;
 
--- ROCm's tracer puts a thread's API calls on a line of their own, under another id. They belong to the thread
--- whose ops enclose them all, if it encloses them far more tightly than any other does.
+-- ROCm's tracer puts a thread's API calls on a line of their own, under another id. The calls belong to the thread
+-- whose ops enclose them all, if those ops fit them far more tightly than any other thread's ops do.
 CREATE TABLE xla.same_thread AS
 WITH calls AS (
     SELECT line, start_ns, end_ns FROM xla.host
