@@ -54,7 +54,7 @@ def make(evidence: Evidence, ranked: list[Ranked], balance: Balance) -> list[Tim
 
 
 def _time_of_first(evidence: Evidence, first: Ranked, balance: Balance) -> dict[str, int]:
-    """A sync takes little time itself, and yet makes the GPU wait for other things. That time is the sync's."""
+    """A sync takes little time itself, but makes the GPU wait for other things. That wait is its own too."""
     part, candidate = first.part, first.candidate
     own = dict(candidate.own_time)
     if candidate.stacks is not None:
