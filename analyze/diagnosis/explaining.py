@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from whyidle.analyze.diagnosis import examples
+from whyidle.analyze.diagnosis import examples, fixes
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.ranking import Ranked
 from whyidle.analyze.replay.edit import Edit
-from whyidle.analyze.results import Caveat, Finding, Fix, TimeRow, messages
+from whyidle.analyze.results import Caveat, Finding, TimeRow, messages
 from whyidle.analyze.wording import percent
 
 # Shares of the time that are nearer than this are shown as the same.
@@ -22,26 +22,16 @@ def finding(evidence: Evidence, ranked: list[Ranked], position: int, rows: list[
         title=candidate.title,
         summary=" ".join([candidate.summary, *_against_table(evidence, each, position, rows)]),
         where=each.where.text,
-        fix=in_words(candidate.fixes),
+        fix=fixes.in_words(each.fixes),
         saving_ns=saving,
         saving_per_step_ns=saving // steps if steps else None,
         basis=" ".join([candidate.basis, *messages(caveats, "gain")]),
         place=each.where.place,
         share=round(evidence.loop.share(saving), 4),
         example=examples.find(evidence, each.where.time, each.part) if candidate.is_in_trace else None,
-        fixes=list(candidate.fixes),
+        fixes=each.fixes,
         caveats=caveats,
     )
-
-
-def in_words(fixes: list[Fix]) -> str:
-    sentences = []
-    for position, fix in enumerate(fixes):
-        action = f"Or {fix.action[0].lower()}{fix.action[1:]}" if position else fix.action
-        sentences.append(f"{action}: `{fix.code}`." if fix.code else f"{action}.")
-        if fix.requires or fix.changes_results:
-            sentences.append(fix.requires or "That changes results.")
-    return " ".join(sentences)
 
 
 def _against_table(evidence: Evidence, each: Ranked, position: int, rows: list[TimeRow]) -> Iterator[str]:

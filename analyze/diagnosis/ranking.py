@@ -7,10 +7,12 @@ import numpy as np
 from whyidle.analyze.diagnosis.balance import Balance
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate
+from whyidle.analyze.diagnosis.fixes import look_up
 from whyidle.analyze.diagnosis.where import Where
 from whyidle.analyze.events import intervals
 from whyidle.analyze.frames import TOP_LEVEL
 from whyidle.analyze.parts import CAUSES
+from whyidle.analyze.results import Fix
 from whyidle.analyze.storage.arrays import Array
 
 # More would bury the first.
@@ -31,6 +33,7 @@ class Ranked:
     candidate: Candidate
     where: Where
     saving_ns: int
+    fixes: list[Fix]
 
     @property
     def part(self) -> str | None:
@@ -39,7 +42,7 @@ class Ranked:
 
 
 def rank(evidence: Evidence, candidates: list[Candidate], balance: Balance) -> list[Ranked]:
-    found = [Ranked(each, evidence.locate(each.where), _saving(evidence, each)) for each in candidates]
+    found = [_work_out(evidence, candidate) for candidate in candidates]
     gaining = [each for each in found if each.saving_ns]
     # A cause that lies in one function is named as that cause, and not as a function to be rid of.
     causes = [each for each in gaining if each.candidate.aim == Aim.CAUSE and each.candidate.id in CAUSES]
@@ -68,11 +71,13 @@ def rank(evidence: Evidence, candidates: list[Candidate], balance: Balance) -> l
     return _without_clashes(ordered)[:MAX_WITH_A_GAIN] + [each for each in found if each not in gaining]
 
 
-def _saving(evidence: Evidence, candidate: Candidate) -> int:
-    """A rough replay has dropped waits that the program has, so it finds gains that the program would not."""
+def _work_out(evidence: Evidence, candidate: Candidate) -> Ranked:
+    saving = candidate.saving_ns
+    # A rough replay has dropped waits that the program has, so it finds gains that the program would not.
     if candidate.edit and evidence.replay_is_rough:
-        return min(candidate.saving_ns, evidence.losses.get(candidate.id, candidate.saving_ns))
-    return candidate.saving_ns
+        saving = min(saving, sum(candidate.own_time.values()) or evidence.losses.get(candidate.id, saving))
+    fixes = look_up(candidate.fixes, evidence.software, candidate.words)
+    return Ranked(candidate, evidence.locate(candidate.where), saving, fixes)
 
 
 def _repeats(later: Ranked, earlier: Ranked) -> bool:
@@ -98,10 +103,10 @@ def _without_clashes(ordered: list[Ranked]) -> list[Ranked]:
     """Leave out a fix that undoes an earlier finding's, and a finding that reads like an earlier one."""
     kept: list[Ranked] = []
     for each in ordered:
-        found, earlier = each.candidate, [other.candidate for other in kept]
-        given = {fix.id for other in earlier for fix in other.fixes}
-        found.fixes = [fix for fix in found.fixes if not any({fix.id, id} in OPPOSITE_FIXES for id in given)]
-        if found.fixes and all((found.title, found.fixes) != (other.title, other.fixes) for other in earlier):
+        given = {fix.id for earlier in kept for fix in earlier.fixes}
+        each.fixes = [fix for fix in each.fixes if not any({fix.id, id} in OPPOSITE_FIXES for id in given)]
+        reads = (each.candidate.title, each.fixes)
+        if each.fixes and reads not in [(earlier.candidate.title, earlier.fixes) for earlier in kept]:
             kept.append(each)
     return kept
 

@@ -12,7 +12,7 @@ ON_TORCH = ("vllm", "generate", "graphed", "compiled", "hf_trainer", "lightning"
 @dataclass(frozen=True)
 class Software:
     framework: str | None
-    audiences: tuple[str, ...]  # keys of advice.py's tables, the most specific first
+    audiences: tuple[str, ...]  # keys of fixes.toml, the most specific first
 
 
 def recognise(db: Database) -> Software:

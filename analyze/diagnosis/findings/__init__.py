@@ -78,4 +78,13 @@ def find(evidence: Evidence, balance: Balance) -> list[Candidate]:
         for rule in rules:
             result = rule(evidence)
             found += [result] if isinstance(result, Candidate) else result or []
-    return found
+    return [candidate for candidate in found if _is_worth_telling(evidence, candidate)]
+
+
+def _is_worth_telling(evidence: Evidence, candidate: Candidate) -> bool:
+    """This also fills in its saving."""
+    change = candidate.change
+    if change is None or candidate.saving_ns:
+        return True
+    candidate.saving_ns = evidence.gain(change) if isinstance(change, str) else evidence.saving(change)
+    return evidence.worthwhile(candidate.saving_ns)

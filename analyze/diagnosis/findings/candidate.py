@@ -8,7 +8,6 @@ from whyidle.analyze.diagnosis.loop import Pause
 from whyidle.analyze.diagnosis.places import TimeByStack
 from whyidle.analyze.diagnosis.where import Where
 from whyidle.analyze.replay.edit import Edit
-from whyidle.analyze.results import Fix
 from whyidle.analyze.storage.arrays import Array
 from whyidle.analyze.wording import count, duration
 
@@ -27,11 +26,10 @@ class Candidate:
     id: str
     title: str
     summary: str
-    fixes: list[Fix]
+    fixes: list[str]  # keys of fixes.toml
     where: TimeByStack | Where | str
-    saving_ns: int = 0
+    change: Edit | str | None = None  # what the fix does to the replay, or the cause that it removes
     basis: str = ""  # what the saving assumes
-    edit: Edit | None = None  # the replay that gave it
     aim: Aim = Aim.CAUSE
     part: str | None = None  # what limits the run if this comes first; by default the cause that `id` names
     because: str = ""  # ends "The GPU is idle mainly because ...", in place of that part's words
@@ -40,6 +38,12 @@ class Candidate:
     own_time: dict[str, int] = field(default_factory=dict)
     stacks: Array | None = None  # those of the function that the replay took away
     pause: Pause | None = None
+    saving_ns: int = 0  # if the rule does not say, the replay of its change does
+    words: dict[str, str] = field(default_factory=dict)  # for the `$name`s in its fixes
+
+    @property
+    def edit(self) -> Edit | None:
+        return Edit.without(self.change) if isinstance(self.change, str) else self.change
 
     @property
     def is_in_trace(self) -> bool:

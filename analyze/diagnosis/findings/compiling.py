@@ -2,12 +2,10 @@
 
 import re
 
-from whyidle.analyze.diagnosis import advice
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, rate, waits
 from whyidle.analyze.parts import CAUSE_CODE
 from whyidle.analyze.replay.edit import Edit
-from whyidle.analyze.results import Fix
 
 COMPILES = re.compile(
     r"^(_compile\.compile_inner|entire_frame_compile|Xla\w*Compile|tf\.function-graph_building)"
@@ -19,12 +17,6 @@ TRITON_TUNES = re.compile(r"autotuner\.py.*: _bench$")
 RECURRING_STEPS = 2
 # A model in fewer pieces than this loses little at its breaks.
 MANY_GRAPHS = 4
-NO_GRAPH_BREAKS = Fix(
-    "no_graph_breaks",
-    "Run once with `TORCH_LOGS=graph_breaks` to see the lines. The usual ones are `print`, `.item()` and an "
-    "`if` on a tensor: move them out of the model. Then make any new break an error",
-    "torch.compile(model, fullgraph=True)",
-)
 
 
 def repeated_first_time_work(evidence: Evidence) -> Candidate | None:
@@ -46,21 +38,15 @@ def repeated_first_time_work(evidence: Evidence) -> Candidate | None:
     edit = Edit.without("warmup")
     if times := recurring("tuned_convolutions"):
         id, doing = "autotuning", "cuDNN times its algorithms for a convolution of a new shape"
-        fixes = [
-            Fix("no_cudnn_benchmark", "Turn the tuning off", "torch.backends.cudnn.benchmark = False"),
-            advice.PAD,
-        ]
+        fixes = ["no_cudnn_benchmark", "pad_shapes"]
         trials = db.columns("diagnosis/findings/compiling.tuning_activities")
         edit = Edit(host={"warmup": 0}, activities=~evidence.for_activities(trials)["is_trial"])
     elif times := recurring("recurring", labels=labelled(TRITON_TUNES)):
         id, doing = "autotuning", "Triton tunes a kernel for a new size"
-        fixes = [
-            advice.PAD,
-            Fix("fewer_tuning_keys", "Take the size that varies out of the autotuner's `key`"),
-        ]
+        fixes = ["pad_shapes", "fewer_tuning_keys"]
     elif times := recurring("recurring", labels=labelled(COMPILES)):
         id, doing = "recompiling", "the program compiles again"
-        fixes = advice.choose(advice.STOP_RECOMPILING, evidence.software)
+        fixes = ["compile_once", "pad_shapes"]
     else:
         return None
     opening = doing.replace("the program", "The program")  # the others begin with a name
@@ -71,9 +57,8 @@ def repeated_first_time_work(evidence: Evidence) -> Candidate | None:
         f"{waits(evidence, evidence.losses['warmup'])} on it.",
         fixes,
         evidence.idle_in("warmup"),
-        evidence.saving(edit),
-        "If it happened only once.",
         edit,
+        "If it happened only once.",
         Aim.KNOWN_FAULT,
         "warmup",
         f"{doing} {rate(evidence, times, 'time')}",
@@ -99,19 +84,16 @@ def graph_breaks(evidence: Evidence) -> Candidate | None:
     between = stacks.under(regions | is_backward) & ~stacks.under(is_work)
     timeline = evidence.foreground
     edit = Edit(segments=~(between[timeline.stack] & (timeline.cause == CAUSE_CODE["dispatch"])))
-    if not evidence.worthwhile(saving := evidence.saving(edit)):
-        return None
     return Candidate(
         "graph_breaks",
         "Graph breaks cut the compiled model into pieces",
         "The compiler had to break the model up, so it is entered again "
         f"{rate(evidence, evidence.calls(resumed), 'time')}. Each piece has a fixed cost on the CPU, and "
         "nothing is fused across a break.",
-        [NO_GRAPH_BREAKS],
+        ["no_graph_breaks"],
         evidence.host_time_in(between & stacks.under(resumed)),
-        saving,
-        "If the model were one graph with the same kernels.",
         edit,
+        "If the model were one graph with the same kernels.",
         Aim.KNOWN_FAULT,
         "dispatch",
         "graph breaks cut the compiled model into many small pieces",

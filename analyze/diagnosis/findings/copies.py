@@ -1,27 +1,16 @@
 """The device is held up by data on its way to or from the host: by copies, or by pages of managed memory."""
 
-from dataclasses import replace
-
 import numpy as np
 
-from whyidle.analyze.diagnosis import advice
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, amount, and_more, rate
 from whyidle.analyze.events import intervals
 from whyidle.analyze.replay.edit import Edit
-from whyidle.analyze.results import Fix
 from whyidle.analyze.storage.arrays import Array
 from whyidle.analyze.wording import size
 
 # Bytes a nanosecond from pinned memory, by compute capability: PCIe 5 came with Hopper, and 4 with Ampere.
 PINNED_RATES = {9: 50, 8: 24, 0: 12}
-COPY_LESS = (
-    Fix(
-        "copy_less",
-        "Copy less: keep data and weights on the GPU, or send smaller types (uint8) and convert there",
-    ),
-    Fix("prefetch_to_gpu", "Copy the next batch while this one computes"),
-)
 
 
 def transfers(evidence: Evidence) -> Candidate | None:
@@ -41,26 +30,23 @@ def transfers(evidence: Evidence) -> Candidate | None:
         "transfer",
         "Copying data",
         summary + "." + and_more(evidence, preparing, "the CPU's share of them"),
-        list(COPY_LESS),
+        ["copy_less", "copy_ahead"],
         evidence.by_stack(rows["stack_id"], rows["ns"]) if calls else evidence.idle_in("transfer"),
-        evidence.gain("transfer"),
+        "transfer",
         "If the copies were gone or fully overlapped.",
-        Edit.without("transfer"),
     )
     if rows["pageable_bytes"].sum() > moved / 2:
         found.summary += (
             " The memory is pageable, so the driver first copies it to a buffer while the CPU waits."
         )
-        pin = advice.choose(advice.PIN_DOWNLOADS if is_download else advice.PIN_UPLOADS, evidence.software)
+        pin = ["copy_results_early"] if is_download else ["pin_memory", "copy_ahead"]
         edit, bytes_per_ns = _pinned(evidence)
-        if (saving := evidence.saving(edit)) >= found.saving_ns / 2:
-            found.fixes, found.saving_ns, found.edit = pin, saving, edit
+        if evidence.saving(edit) >= evidence.gain("transfer") / 2:
+            found.fixes, found.change = pin, edit
             found.basis = f"If the copies ran at {bytes_per_ns} GB/s, and the CPU did not wait for them."
         else:
-            found.fixes += [
-                replace(fix, requires=f"That wins only a part of the gain. {fix.requires}".strip())
-                for fix in pin
-            ]
+            found.summary += " Pinning it would win only a part of the gain."
+            found.fixes.append(pin[0])
     return found
 
 
@@ -82,27 +68,18 @@ def page_migrations(evidence: Evidence) -> Candidate | None:
     stalled = evidence.for_activities(rows)["ns"]
     kernels = np.where(migrates, 0, 1 - stalled / evidence.activity_ns.clip(1))
     edit = Edit(segments=_host_without_faults(evidence), activities=kernels)
-    if not evidence.worthwhile(saving := evidence.saving(edit)):
-        return None
     return Candidate(
         "page_migrations",
         "Managed memory moves back and forth",
         f"The driver moves pages of managed memory {rate(evidence, migrates.sum(), 'time')}, for "
         f"{amount(evidence, evidence.activity_ns[migrates].sum())}. Whichever side touches a page waits for "
         "it.",
-        [
-            Fix(
-                "keep_on_gpu",
-                "Keep that data on the GPU: touch it on the CPU less often, or use `cudaMalloc`",
-            ),
-            Fix("prefetch_to_gpu", "Send it whole and ahead of time, with `cudaMemPrefetchAsync`"),
-        ],
+        ["keep_on_gpu", "prefetch_pages"],
         evidence.by_stack(evidence.graph.work.columns["stack_id"], stalled)
         if stalled.any()
         else "managed memory",
-        saving,
-        "If no page moved, and neither a kernel nor the CPU waited for one.",
         edit,
+        "If no page moved, and neither a kernel nor the CPU waited for one.",
         Aim.KNOWN_FAULT,
         "transfer",
         "pages of managed memory move between the CPU and the GPU",

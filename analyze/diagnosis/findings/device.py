@@ -4,12 +4,10 @@ import re
 
 import numpy as np
 
-from whyidle.analyze.diagnosis import advice
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, amount, rate
 from whyidle.analyze.parts import CAUSE_CODE
 from whyidle.analyze.replay.edit import Edit
-from whyidle.analyze.results import Fix
 from whyidle.analyze.wording import count, duration
 
 # The driver gives each process the GPU for one to a few milliseconds at a time.
@@ -21,12 +19,6 @@ MIN_KERNEL_NAMES = 3
 SLICE_SPREAD = 1.25
 # With this share of the time in its layers' arithmetic, a model is computing on the CPU.
 CPU_ARITHMETIC_SHARE = 0.2
-MOVE_TO_GPU = Fix(
-    "move_to_gpu",
-    'Move each batch with `batch = batch.to("cuda")`, and the model before you make its optimizer',
-    'model.to("cuda")',
-    "If `torch.cuda.is_available()` is false, run `whyidle doctor`.",
-)
 
 
 def shared_gpu(evidence: Evidence) -> Candidate | None:
@@ -37,7 +29,7 @@ def shared_gpu(evidence: Evidence) -> Candidate | None:
         return None
     low, usual, high = np.quantile(rows["extra_ns"], [0.25, 0.5, 0.75])
     edit = Edit(activities=1 - evidence.for_activities(rows)["extra_ns"] / evidence.activity_ns.clip(1))
-    if high > SLICE_SPREAD * low or not evidence.worthwhile(saving := evidence.saving(edit)):
+    if high > SLICE_SPREAD * low:
         return None
     others = evidence.facts.get("machine.nvidia_smi.other_processes")
     witness = (
@@ -48,14 +40,10 @@ def shared_gpu(evidence: Evidence) -> Candidate | None:
         "Another process uses this GPU",
         f"{rate(evidence, len(rows['name']), 'kernel')} last about {duration(usual)} longer than they do in "
         f"other steps. That is how it looks when the GPU is handed to another process by turns. {witness}",
-        [
-            Fix("stop_other_job", "Run `nvidia-smi` to see who else is on this GPU, and stop that job"),
-            Fix("free_gpu", "Choose a free GPU", "CUDA_VISIBLE_DEVICES=1"),
-        ],
+        ["stop_other_job", "free_gpu"],
         "outside this program",
-        saving,
-        "If every kernel ran undisturbed.",
         edit,
+        "If every kernel ran undisturbed.",
         Aim.KNOWN_FAULT,
         "device_wait",
         f"another process {'takes' if others else 'seems to take'} turns with it on this GPU",
@@ -70,21 +58,22 @@ def device_wait(evidence: Evidence) -> Candidate | None:
     summary = f"The GPU is idle for {amount(evidence, lost)} although its next work is already launched"
     if lost - evidence.recorded.parts.get("device_wait", 0) + gaps["short_ns"] > lost / 2:
         summary += ", in short pauses between kernels."
-        fuse = "Each kernel costs the GPU a pause of its own, so fuse small ones"
-        fixes = [Fix("fuse_kernels", fuse), advice.LARGER_BATCH]
+        fixes = ["fuse_kernels", "larger_batch"]
     else:
         summary += (
             f", for up to {duration(gaps['longest_ns'])} at a time. The trace does not show what it waits "
             "for."
         )
-        look = (
-            "Look outside this program's CPU code: another process on this GPU (see nvidia-smi), an event "
-            "from another GPU, work missing from the trace, or on Windows the driver's batching of launches"
-        )
-        fixes = [Fix("investigate", look)]
+        fixes = ["look_outside"]
     where, basis = evidence.idle_in("device_wait"), "At most: if launched work always started at once."
     return Candidate(
-        "device_wait", "Idle with work queued", summary, fixes, where, evidence.gain("device_wait"), basis
+        "device_wait",
+        "Idle with work queued",
+        summary,
+        fixes,
+        where,
+        basis=basis,
+        saving_ns=evidence.gain("device_wait"),
     )
 
 
@@ -110,11 +99,10 @@ def left_on_cpu(evidence: Evidence) -> Candidate | None:
         "The model runs on the CPU",
         f"The machine has a GPU, but the model's matrix products and convolutions run on the CPU, for "
         f"{amount(evidence, arithmetic.sum())}.",
-        [MOVE_TO_GPU],
+        ["move_to_gpu"],
         evidence.spread(arithmetic),
-        evidence.gain("host_code"),
+        "host_code",
         "At most: if the GPU did the long ops in no time.",
-        Edit.without("host_code"),
         Aim.KNOWN_FAULT,
         "host_code",
         "the model was never moved to it, and computes on the CPU",
@@ -127,16 +115,12 @@ def unused_devices(evidence: Evidence) -> Candidate | None:
     where = ", ".join(f"GPU {device.device}" for device in unused)
     if not evidence.has_device:
         summary = f"The machine has {count(len(unused), 'GPU')}, but this trace shows no work there."
-        check = (
-            "Check that the model and its data are on the GPU, and with `whyidle doctor` that GPU work can "
-            "be recorded"
-        )
-        return Candidate("unused_device", "No work on the GPU", summary, [Fix("investigate", check)], where)
+        return Candidate("unused_device", "No work on the GPU", summary, ["check_model_device"], where)
     return Candidate(
         "unused_device",
         "Unused GPUs",
         f"This program ran nothing on {count(len(unused), 'GPU')} that it could see. Memory reserved on a "
         "GPU is not work.",
-        advice.choose(advice.MORE_GPUS, evidence.software),
+        ["separate_jobs", "more_gpus"],
         where,
     )

@@ -4,7 +4,7 @@ Each heavy one is replayed away: its host time, its waits, its kernels and its b
 beforehand. What tells a costly helper from the model itself is that it does little of the GPU's work.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -17,7 +17,6 @@ from whyidle.analyze.events.spans import Label
 from whyidle.analyze.host.stacks import SCOPES
 from whyidle.analyze.parts import CAUSE_CODE, CAUSES
 from whyidle.analyze.replay.edit import Edit
-from whyidle.analyze.results import Fix
 from whyidle.analyze.storage.arrays import Array
 from whyidle.analyze.wording import brief
 
@@ -142,7 +141,7 @@ def _describe(evidence: Evidence, suspect: Suspect) -> Candidate:
         summary += (
             f", and launches {rate(evidence, launches, 'small kernel or copy', 'small kernels or copies')}."
         )
-        fixes = [_fix_for_small_ops(evidence)]
+        fixes = ["vectorise"]
     if len(sync_stacks) and cause != "host_code":
         cause, form = "sync", syncs.usual_form(evidence, sync_stacks, np.ones(len(sync_stacks)))
         times = evidence.calls(
@@ -150,13 +149,10 @@ def _describe(evidence: Evidence, suspect: Suspect) -> Candidate:
         )
         summary += f" It makes the CPU wait for the GPU {rate(evidence, times or calls, 'time')}"
         summary += f", for {form.wrote}." if form else "."
-        if times >= LOOP_SYNCS * calls and (form is None or ".item()" in form.wrote):
-            fixes = [replace(fixes[0], requires="Then read the result once, if at all.")]
-        elif form:
+        if form and (times < LOOP_SYNCS * calls or ".item()" not in form.wrote):
             fixes = list(form.fixes)
     if cause != "host_code":
-        less_often = "Remove the hook (`handle.remove()`)" if is_hook else "Call it less often"
-        fixes.append(Fix("skip", f"{less_often}, if it only checks or logs"))
+        fixes.append("skip")
     calls_of_it = evidence.spread(evidence.calls_by_stack * suspect.entries + suspect.entries)
     return Candidate(
         "host_code" if cause == "host_code" else "costly_function",
@@ -164,25 +160,17 @@ def _describe(evidence: Evidence, suspect: Suspect) -> Candidate:
         summary,
         fixes,
         evidence.locate(calls_of_it, names_line=False),
-        suspect.saving_ns,
+        suspect.edit,
         "If the function were gone, with its waits and its kernels. A cheaper form of it gains a little "
         "less.",
-        suspect.edit,
         Aim.FUNCTION,
         cause,
         f"{name}() {'keeps the CPU waiting for results' if cause == 'sync' else 'holds up the CPU'}",
         own_time=evidence.idle_under(suspect.gone),
         stacks=suspect.gone,
+        saving_ns=suspect.saving_ns,
+        words={"leave_it_out": "Remove the hook (`handle.remove()`)" if is_hook else "Call it less often"},
     )
-
-
-def _fix_for_small_ops(evidence: Evidence) -> Fix:
-    action = "Work on all its tensors at once, with no Python loop"
-    if "torch" in evidence.software.audiences:
-        action += (
-            ": stack them, or use list ops such as `torch._foreach_norm(tensors)` and `torch._foreach_lerp_`"
-        )
-    return Fix("vectorise", action)
 
 
 def _is_hook(evidence: Evidence, suspect: Suspect) -> bool:

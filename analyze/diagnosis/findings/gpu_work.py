@@ -4,13 +4,11 @@ import re
 
 import numpy as np
 
-from whyidle.analyze.diagnosis import advice
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, amount
 from whyidle.analyze.events import intervals
 from whyidle.analyze.kernels import owners, peaks
 from whyidle.analyze.replay.edit import Edit
-from whyidle.analyze.results import Fix
 from whyidle.analyze.storage.arrays import Columns
 
 # These fixes change results or take some work, so they must gain more than others.
@@ -29,12 +27,6 @@ FUSED_ATTENTION_CALLS = (
 # The most kernels between a softmax and the products on either side of it: scaling, masking, dropout, casts.
 ATTENTION_REACH = 10
 SHORTEST_CHAIN = 3
-WHY_NOT_FUSED = Fix(
-    "fused_attention",
-    "Find out why scaled_dot_product_attention fell back to separate ops. It says so if you call it under",
-    "torch.nn.attention.sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION)",
-    advice.ROUNDING,
-)
 
 
 def float32_products(evidence: Evidence) -> Candidate | None:
@@ -59,9 +51,8 @@ def float32_products(evidence: Evidence) -> Candidate | None:
     if evidence.share(max(tf32_saving, half_saving)) < LEAST_SHARE:
         return None
 
-    software = evidence.software
     has_bfloat16 = evidence.compute_capability >= 8 or with_tf32 > 1
-    half = advice.choose(advice.USE_BFLOAT16 if has_bfloat16 else advice.USE_FLOAT16, software)
+    half = ["autocast" if has_bfloat16 else "autocast_float16"]
     found = Candidate(
         "float32_products",
         "Matrix products in float32",
@@ -76,18 +67,18 @@ def float32_products(evidence: Evidence) -> Candidate | None:
             evidence.graph.work.columns["stack_id"],
             evidence.activity_ns * (kinds["is_float32"] | kinds["is_tf32"]),
         ),
-        half_saving,
-        f"If float32 products ran {with_half:.2g} times as fast, as this GPU's tensor cores allow.",
         Edit(activities=to_half),
+        f"If float32 products ran {with_half:.2g} times as fast, as this GPU's tensor cores allow.",
+        saving_ns=half_saving,
         part="compute",
         because="float32 arithmetic that could be quicker",
     )
     if tf32_saving >= half_saving / 2:
-        found.fixes = advice.choose(advice.USE_TF32, software) + half
+        found.fixes = ["tf32", *half]
         found.summary += (
             f" The gain is that of TF32; mixed precision would gain {evidence.percent(half_saving)}."
         )
-        found.saving_ns, found.edit = tf32_saving, to_tf32
+        found.saving_ns, found.change = tf32_saving, to_tf32
         found.basis = (
             f"If TF32 made those products {with_tf32:.2g} times as fast, as this GPU's datasheet suggests."
         )
@@ -125,9 +116,9 @@ def unfused_attention(evidence: Evidence) -> Candidate | None:
     if evidence.share(saving := evidence.saving(edit)) < LEAST_SHARE:
         return None
     time = evidence.by_stack(evidence.graph.work.columns["stack_id"], evidence.activity_ns * inside)
-    fixes = advice.choose(advice.FUSE_ATTENTION, evidence.software)
+    fixes = ["fused_attention"]
     if time.share(lambda label: label.name in FUSED_ATTENTION_CALLS) > 0.1:
-        fixes = [WHY_NOT_FUSED]
+        fixes = ["attention_fell_back"]
     return Candidate(
         "unfused_attention",
         "Attention is written as separate ops",
@@ -135,12 +126,12 @@ def unfused_attention(evidence: Evidence) -> Candidate | None:
         "whole matrix of scores to memory for the next to read, which a fused kernel never does.",
         fixes,
         time,
-        saving,
-        "If only the products were left, and took half as long.",
         edit,
+        "If only the products were left, and took half as long.",
         Aim.KNOWN_FAULT,
         "compute",
         "attention that is written as separate ops",
+        saving_ns=saving,
     )
 
 
@@ -177,11 +168,11 @@ def elementwise_chains(evidence: Evidence) -> Candidate | None:
         "Chains of elementwise kernels",
         f"Runs of {in_chain.sum() / in_chain[starts].sum():.0f} elementwise kernels on average take "
         f"{amount(evidence, ns[in_chain].sum())}. Each does little but read and write whole tensors.",
-        advice.choose(advice.FUSE_KERNELS, evidence.software),
+        ["compile"],
         evidence.by_stack(work["stack_id"], ns * in_chain),
-        saving,
-        "If each chain took as long as its longest kernel.",
         edit,
+        "If each chain took as long as its longest kernel.",
+        saving_ns=saving,
         part="compute",
         because="elementwise kernels that could be fused",
     )

@@ -2,21 +2,20 @@
 
 from collections.abc import Iterator
 
-from whyidle.analyze.diagnosis import advice, loop
+from whyidle.analyze.diagnosis import loop
 from whyidle.analyze.diagnosis.evidence import WORTHWHILE_SHARE, Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Candidate
 from whyidle.analyze.diagnosis.names import is_named_function
-from whyidle.analyze.results import Fix
 from whyidle.analyze.wording import brief, count, duration
 
 # A pause that a few samples saw once is too little to go on.
 SHORTEST_NS = 300_000_000
 # The fixes, and the end of "The GPU is idle mainly because ...".
 ADVICE = {
-    loop.VALIDATION: (advice.VALIDATE_LESS, ""),
-    loop.CHECKPOINTS: (advice.SAVE_LESS, "the program stops to save checkpoints"),
-    loop.SLOW_BATCHES: (advice.EVEN_OUT_LOADING, "it waits for a slow batch now and then"),
-    loop.OTHER: (advice.SHORTEN_PAUSES, "the program pauses between steps"),
+    loop.VALIDATION: (["validate_less", "validate_faster"], ""),
+    loop.CHECKPOINTS: (["save_less", "save_in_background"], "the program stops to save checkpoints"),
+    loop.SLOW_BATCHES: (["persistent_workers"], "it waits for a slow batch now and then"),
+    loop.OTHER: (["cheaper_code", "run_elsewhere"], "the program pauses between steps"),
 }
 FROM_THE_CLOCK = "This is from the whole run's clock, spread over its steps, and not from a replay."
 
@@ -36,10 +35,10 @@ def pauses(evidence: Evidence) -> Iterator[Candidate]:
                 pause.kind.id,
                 pause.kind.title,
                 summary,
-                advice.choose(fixes, evidence.software),
+                fixes,
                 time,
-                pause.ns,
-                f"If these pauses took no time. {FROM_THE_CLOCK}",
+                saving_ns=pause.ns,
+                basis=f"If these pauses took no time. {FROM_THE_CLOCK}",
                 part=None if pause.may_use_gpu else pause.kind.cause,
                 because=because,
                 pause=pause,
@@ -63,7 +62,7 @@ def waiting_for_work(evidence: Evidence) -> Candidate | None:
         pause.kind.title,
         f"For {evidence.percent(pause.ns)} of the time the program waits for requests or input from outside, "
         "which is not slowness. Faster code would only shorten each answer.",
-        [Fix("more_requests", "To keep the GPU busier, send more requests at once")],
+        ["more_requests"],
         pause.time,
         pause=pause,
     )

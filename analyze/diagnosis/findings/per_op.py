@@ -1,17 +1,14 @@
 """The framework's cost for each op is more than the op's work."""
 
 import re
-from dataclasses import replace
 
 import numpy as np
 
-from whyidle.analyze.diagnosis import advice
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, amount, and_more, rate, waits
 from whyidle.analyze.events import intervals
 from whyidle.analyze.parts import CAUSE_CODE
 from whyidle.analyze.replay.edit import Edit
-from whyidle.analyze.results import Fix
 from whyidle.analyze.storage.arrays import Array
 from whyidle.analyze.wording import brief, duration
 
@@ -26,10 +23,6 @@ ADDED_SHARE = 0.45
 # Each of torch's optimizers has the quickest of these forms that it offers. Others have neither.
 FUSED = ("Adam", "AdamW", "SGD")
 FOREACH = ("Adadelta", "Adafactor", "Adagrad", "Adamax", "ASGD", "NAdam", "RAdam", "RMSprop", "Rprop")
-FAR_LARGER_BATCH = replace(
-    advice.LARGER_BATCH,
-    action="Give each op far more data, with a batch 100 times as large, which takes the GPU hardly longer",
-)
 
 
 def dispatch(evidence: Evidence) -> Candidate | None:
@@ -39,13 +32,12 @@ def dispatch(evidence: Evidence) -> Candidate | None:
     time = evidence.idle_in("dispatch", "launch_latency")
     summary = f"{waits(evidence, evidence.parts.get('dispatch', 0))} on the fixed cost of calling each op."
     summary += and_more(evidence, evidence.parts.get("launch_latency", 0), "launch delay")
-    fixes, basis = advice.FEWER_LAUNCHES, "If one CUDA graph a step replaced the per-op work."
+    fixes = ["cuda_graphs", "compile_step", "larger_batch"]
+    basis = "If one CUDA graph a step replaced the per-op work."
     sizes = evidence.kernel_sizes
     if not evidence.has_device:
-        fixes, basis = (
-            advice.FEWER_OPS_ON_THE_CPU,
-            "At most: on a CPU this time includes the small ops' own arithmetic.",
-        )
+        fixes = ["compile_step", "fewer_ops", "larger_batch"]
+        basis = "At most: on a CPU this time includes the small ops' own arithmetic."
     elif sizes["launches"]:
         each = evidence.host_ns(evidence.foreground.cause == CAUSE_CODE["dispatch"]) / sizes["launches"]
         summary += (
@@ -55,18 +47,7 @@ def dispatch(evidence: Evidence) -> Candidate | None:
         )
     if top := time.top(lambda label: label.kind == "op", outermost=True):
         summary += f" Costliest ops: {time.listed(top)}."
-    chosen, gain = advice.choose(fixes, evidence.software), evidence.gain("dispatch")
-    return Candidate(
-        "dispatch",
-        "Many small ops",
-        summary,
-        chosen,
-        time,
-        gain,
-        basis,
-        Edit.without("dispatch"),
-        Aim.GENERAL,
-    )
+    return Candidate("dispatch", "Many small ops", summary, fixes, time, "dispatch", basis, Aim.GENERAL)
 
 
 def too_small_for_gpu(evidence: Evidence) -> Candidate | None:
@@ -87,12 +68,11 @@ def too_small_for_gpu(evidence: Evidence) -> Candidate | None:
         f"The average kernel runs for {duration(sizes['mean_ns'])}, less than the "
         f"{duration(sizes['launch_ns'])} that the call to launch it takes. The GPU computes for only "
         f"{amount(evidence, evidence.parts.get('compute', 0))}.",
-        [*advice.choose(advice.USE_THE_CPU, evidence.software), FAR_LARGER_BATCH],
+        ["use_cpu", "far_larger_batch"],
         evidence.idle_in("dispatch", "launch_latency", "sync"),
-        evidence.gain("dispatch"),
+        "dispatch",
         "The per-op cost, which a far larger batch spreads thin. The CPU keeps a part of it, so it gains "
         "less.",
-        Edit.without("dispatch"),
         part="dispatch",
         because="the work is too small for a GPU: each kernel is shorter than its launch",
         is_alternative=True,
@@ -122,43 +102,31 @@ def per_parameter_optimizer(evidence: Evidence) -> Candidate | None:
     stays = ~inside[timeline.stack] | (timeline.cause != CAUSE_CODE["dispatch"])
     stays[~stays] = ~in_update(timeline.times[:-1][~stays])
     edit = Edit(segments=stays)
-    if not evidence.worthwhile(saving := evidence.saving(edit)):
-        return None
     time = evidence.by_stack(spans.stack[ops], spans.end[ops] - spans.start[ops])
     [(name, _), *_] = time.top(lambda label: label.role == "optimizer") or [("", 0)]
+    optimizer = name.removeprefix("Optimizer.step#").removesuffix(".step")
     return Candidate(
         "per_parameter_optimizer",
         "The optimizer updates one parameter at a time",
         f"Each optimizer step calls {len(ops) / len(updates['end_ns']):,.0f} small ops, where a grouped "
         "optimizer needs a handful.",
-        [_grouped_form(name.removeprefix("Optimizer.step#").removesuffix(".step"), evidence)],
+        [_grouped_form(optimizer, evidence)],
         time,
-        saving,
-        "If the update cost the CPU nothing.",
         edit,
+        "If the update cost the CPU nothing.",
         Aim.KNOWN_FAULT,
         "dispatch",
         "the optimizer launches its ops for one parameter at a time",
+        words={"optimizer": brief(optimizer, 40) or "this optimizer"},
     )
 
 
-def _grouped_form(optimizer: str, evidence: Evidence) -> Fix:
+def _grouped_form(optimizer: str, evidence: Evidence) -> str:
     if optimizer == "AdamW" and "hf_trainer" in evidence.software.audiences:
-        return Fix(
-            "fused_optimizer", "Use the fused form", 'TrainingArguments(..., optim="adamw_torch_fused")'
-        )
-    code = f"torch.optim.{optimizer}(model.parameters(), ..., {{}}=True)"
+        return "fused_adamw_in_trainer"
     if optimizer in FUSED:
-        older = "Where an older torch lacks it, use `foreach=True`."
-        return Fix("fused_optimizer", "Use the fused form", code.format("fused"), older)
-    if optimizer in FOREACH:
-        return Fix("fused_optimizer", "Use the grouped form", code.format("foreach"))
-    return Fix(
-        "vectorise",
-        f"torch has no grouped form of {brief(optimizer, 40) or 'this optimizer'}. Give it fewer, larger "
-        "tensors; or, if its code is yours, update all tensors at once with list ops such as "
-        "`torch._foreach_add_`",
-    )
+        return "fused_optimizer"
+    return "grouped_optimizer" if optimizer in FOREACH else "own_optimizer"
 
 
 def tiny_accumulated_batches(evidence: Evidence) -> Candidate | None:
@@ -182,18 +150,15 @@ def tiny_accumulated_batches(evidence: Evidence) -> Candidate | None:
     timeline = evidence.foreground
     repeated = (timeline.cause == CAUSE_CODE["dispatch"]) & ~stacks.under(is_optimizer)[timeline.stack]
     edit = Edit(segments=np.where(repeated, np.float32(1 / passes), np.float32(1)))
-    if not evidence.worthwhile(saving := evidence.saving(edit)):
-        return None
     return Candidate(
         "tiny_accumulated_batches",
         "Gradients are accumulated over tiny batches",
         f"Each optimizer step runs the model {passes} times, on batches so small that the CPU takes longer "
         "to launch the ops than the GPU takes to run them.",
-        advice.choose(advice.LARGER_MICRO_BATCH, evidence.software),
+        ["larger_micro_batch"],
         evidence.idle_in("dispatch", "launch_latency"),
-        saving,
-        f"If the {passes} batches were one, which took the GPU as long as they do together.",
         edit,
+        f"If the {passes} batches were one, which took the GPU as long as they do together.",
         Aim.KNOWN_FAULT,
         "dispatch",
         f"each step launches the model {passes} times, on tiny batches",

@@ -5,7 +5,6 @@ import re
 import numpy as np
 
 from whyidle.analyze import frames
-from whyidle.analyze.diagnosis import advice
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, amount, and_more, rate
 from whyidle.analyze.diagnosis.places import Path, TimeByStack
@@ -14,32 +13,15 @@ from whyidle.analyze.events import intervals
 from whyidle.analyze.events.spans import Label
 from whyidle.analyze.jobs.late import name_ranks
 from whyidle.analyze.replay.edit import Edit
-from whyidle.analyze.results import Fix
 from whyidle.analyze.storage.arrays import Array
 from whyidle.analyze.wording import brief
 
 # Collectives within a model's layers, by their kernels' or ops' names. They grow with the batch, unlike
 # gradients.
 WITHIN_LAYERS = {
-    r"(?i)deep_ep|hybrid_ep|moeA2A|all_?to_?all": Fix(
-        "place_experts",
-        "These are all-to-all exchanges, as of tokens between experts. Keep each group of experts within one "
-        "machine, balance their load, and hide the exchange behind another micro-batch's computing",
-    ),
-    r"(?i)multimem_|(one|two)_?shot|cross_device_reduce|custom_a(r|ll)|userbuffers_|symm_mem": Fix(
-        "fewer_gpus",
-        "These exchanges are usually those of tensor parallelism, in every layer. Split the model over fewer "
-        "GPUs if it fits, and run more copies of it instead",
-    ),
+    r"(?i)deep_ep|hybrid_ep|moeA2A|all_?to_?all": "place_experts",
+    r"(?i)multimem_|(one|two)_?shot|cross_device_reduce|custom_a(r|ll)|userbuffers_|symm_mem": "fewer_gpus",
 }
-NO_BUFFER_BROADCAST = Fix(
-    "no_buffer_broadcast",
-    "Turn the broadcast off",
-    "DistributedDataParallel(model, broadcast_buffers=False)",
-    "From torch 2.13, that is `forward_sync_buffers=False`. Each rank then keeps running statistics of its "
-    "own, which changes its results in evaluation.",
-    changes_results=True,
-)
 
 
 def late_rank(evidence: Evidence) -> Candidate | None:
@@ -49,18 +31,10 @@ def late_rank(evidence: Evidence) -> Candidate | None:
     slowest = min(late, key=lambda rank: rank.collective_ns)
     cause, who = late[slowest], name_ranks(list(late))
     where = Where(who)
-    action = (
-        f"See what differs on {who}: its share of the data, its CPU cores, or its GPU's clock in nvidia-smi"
-    )
     if cause and not cause.is_part:
-        label = (
-            Label(cause.name, "python", "user")
-            if frames.parse(cause.name)
-            else Label(cause.name, "range", "plain")
-        )
-        where = evidence.locate(TimeByStack([Path([label], 1)]))
+        kind, role = ("python", "user") if frames.parse(cause.name) else ("range", "plain")
+        where = evidence.locate(TimeByStack([Path([Label(cause.name, kind, role)], 1)]))
         where.text += f", on {who}"
-        action = f"Give every rank the same amount of this work, or make it cheaper on {who}"
     # The delay was measured under the profiler, so it is taken as a share of the recorded step.
     saving = round(min(job.lateness.delay_ns / max(slowest.step_ns, 1), 1) * evidence.duration_ns)
     return Candidate(
@@ -69,19 +43,19 @@ def late_rank(evidence: Evidence) -> Candidate | None:
         f"A collective cannot end before the last rank joins it, so the whole job loses "
         f"{amount(evidence, saving)} to {who}. For a late rank's own report, run `whyidle report` on its "
         f"file, such as {brief(slowest.file.name)}.",
-        [Fix("balance_ranks", action)],
+        ["balance_ranks" if where.time.paths else "check_late_rank"],
         where,
-        saving,
-        "If every rank reached its collectives when the others do. This is measured, not replayed.",
+        saving_ns=saving,
+        words={"who": who},
+        basis="If every rank reached its collectives when the others do. This is measured, not replayed.",
         aim=Aim.FUNCTION,
         part=None if job.ranks[0] in late else "communication",
     )
 
 
 def communication(evidence: Evidence) -> Candidate | None:
-    if evidence.has_late_ranks or not evidence.matters(
-        "communication"
-    ):  # that finding is about the same wait
+    # With a late rank, this is the same wait, and that finding says more.
+    if evidence.has_late_ranks or not evidence.matters("communication"):
         return None
     rows = evidence.db.columns("diagnosis/findings/ranks.collectives")
     on_gpu, on_cpu = (evidence.parts.get(part, 0) for part in ("collective", "communication"))
@@ -105,14 +79,13 @@ def communication(evidence: Evidence) -> Candidate | None:
         summary,
         _exchange_less(evidence, on_device),
         evidence.by_stack(rows["stack_id"], rows["ns"]) if on_device else evidence.idle_in("communication"),
-        evidence.gain("communication"),
+        "communication",
         "If communication took no time, or was fully overlapped.",
-        Edit.without("communication"),
     )
 
 
-def _exchange_less(evidence: Evidence, on_device: bool) -> list[Fix]:
-    usual = advice.choose(advice.EXCHANGE_LESS, evidence.software)
+def _exchange_less(evidence: Evidence, on_device: bool) -> list[str]:
+    usual = ["exchange_less"]
     if not on_device or "vllm" in evidence.software.audiences:
         return usual
     times = evidence.db.ask("diagnosis/findings/ranks.collective_names").fetchall()
@@ -139,19 +112,16 @@ def buffer_broadcast(evidence: Evidence) -> Candidate | None:
 
     gone = np.concatenate([within(timeline.times[part]) for part in intervals.batches(len(timeline.stack))])
     edit = Edit(segments=~gone, activities=~within(evidence.graph.work.columns["issued_ns"]))
-    if not evidence.worthwhile(saving := evidence.saving(edit)):
-        return None
     return Candidate(
         "buffer_broadcast",
         "DDP broadcasts the model's buffers in every step",
         "Before each forward pass, DistributedDataParallel packs the model's buffers, such as batch norm's "
         "statistics, sends them from rank 0 and copies them back one by one. That takes the CPU "
         f"{amount(evidence, evidence.host_ns(gone))}.",
-        [NO_BUFFER_BROADCAST],
+        ["no_buffer_broadcast"],
         evidence.by_stack(timeline.stack[gone], evidence.segment_ns[gone]),
-        saving,
-        "If the buffers were not broadcast.",
         edit,
+        "If the buffers were not broadcast.",
         Aim.KNOWN_FAULT,
         "dispatch",
     )

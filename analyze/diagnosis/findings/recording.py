@@ -2,12 +2,9 @@
 
 import numpy as np
 
-from whyidle.analyze.diagnosis import advice
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Candidate, waits
 from whyidle.analyze.diagnosis.places import TimeByStack
-from whyidle.analyze.replay.edit import Edit
-from whyidle.analyze.results import Fix
 from whyidle.analyze.wording import count, duration
 
 # With this share of the launches or of the time lacking its kernels, the recording needs mending.
@@ -16,16 +13,6 @@ LOST_KERNEL_SHARE = 0.2
 UNDISTURBED_SHARE = 0.85
 # A timer around the step that misses this much misleads.
 HOST_TIMING_RATIO = 0.8
-
-SKIP_IT = Fix(
-    "skip_warm_up", "It happens once a run, so leave the first steps out of any timing or recording"
-)
-RUN_DOCTOR = Fix(
-    "investigate",
-    "Run `whyidle doctor` where you record. Usual causes: a file cut short, a profiler stopped before the "
-    "GPU "
-    "finished, CUPTI absent or taken by another profiler, WSL2, or an old torch on Windows",
-)
 
 
 def missing_device_events(evidence: Evidence) -> Candidate | None:
@@ -38,7 +25,7 @@ def missing_device_events(evidence: Evidence) -> Candidate | None:
         "GPU events are missing",
         f"{missing:,} of {count(launches, 'kernel launch', 'kernel launches')} have no kernel in the trace. "
         "That is missing data, not an idle GPU.",
-        [RUN_DOCTOR],
+        ["check_profiler"],
         "the recording",
     )
 
@@ -51,23 +38,21 @@ def warmup(evidence: Evidence) -> Candidate | None:
             f"{waits(evidence, evidence.losses['warmup'])} on first-time work: creating the context, loading "
             "kernels, compiling or tuning."
         )
-        fixes = [SKIP_IT]
+        fixes = ["skip_warm_up"]
         later = sum(step.parts.get("warmup", 0) for step in evidence.steps[1:])
         if evidence.worthwhile(later):
             summary += " It comes back after the first step, so something is compiled or tuned again."
-            fixes = advice.choose(advice.STOP_RECOMPILING, evidence.software)
+            fixes = ["compile_once", "pad_shapes"]
         if before:
             summary += f" Another {duration(window.set_aside_ns)} before the window was set aside."
         time, basis = evidence.idle_in("warmup"), "If all were loaded and compiled already."
-        return Candidate(
-            "warmup", "Warm-up", summary, fixes, time, evidence.gain("warmup"), basis, Edit.without("warmup")
-        )
+        return Candidate("warmup", "Warm-up", summary, fixes, time, "warmup", basis)
     if before:
         summary = (
             f"The {duration(window.set_aside_ns)} before the steady part were set aside as start-up, and "
             "are in no other figure here. In a long run, there is nothing to fix."
         )
-        return Candidate("warmup", "Start-up", summary, [SKIP_IT], before)
+        return Candidate("warmup", "Start-up", summary, ["skip_warm_up"], before)
     return None
 
 
@@ -98,6 +83,6 @@ def host_timing(evidence: Evidence) -> Candidate | None:
         "A timer would miss the GPU's work",
         f"The CPU leaves a step after {duration(host)}, but the step really takes {duration(real)}: the GPU "
         "finishes it later. That is healthy, but misleads a timer.",
-        advice.choose(advice.TIME_CORRECTLY, evidence.software),
+        ["time_correctly"],
         "any timing of a step",
     )

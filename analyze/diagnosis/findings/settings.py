@@ -8,7 +8,6 @@ from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, rate
 from whyidle.analyze.diagnosis.names import is_library_frame
 from whyidle.analyze.replay.edit import Edit
-from whyidle.analyze.results import Fix
 from whyidle.analyze.wording import brief
 
 # Its frames show only part of a mode's cost, and the fix is one line.
@@ -28,8 +27,6 @@ def launch_blocking(evidence: Evidence) -> Candidate | None:
     edit = Edit(
         skip=("is_launch",), segments=np.where(launches, 0.5, 1).astype(np.float32)[evidence.foreground.stack]
     )
-    if not evidence.worthwhile(saving := evidence.saving(edit)):
-        return None
     is_set = evidence.facts.get("machine.env.CUDA_LAUNCH_BLOCKING") == "1"
     on_amd = any(label.name.startswith("hip") for label in evidence.spans.labels if label.kind == "api")
     variable = "AMD_SERIALIZE_KERNEL or HIP_LAUNCH_BLOCKING" if on_amd else "CUDA_LAUNCH_BLOCKING"
@@ -39,20 +36,14 @@ def launch_blocking(evidence: Evidence) -> Candidate | None:
         f"{rate(evidence, blocks.sum(), 'launch', 'launches')} return only once their kernel has ended, so "
         f"the CPU and the GPU take turns. {'The capture shows' if is_set else 'That is what comes of'} "
         f"{variable}=1, a setting for debugging.",
-        [
-            Fix(
-                "no_launch_blocking",
-                f"Remove {variable} from the environment and from the script (`os.environ`)",
-                requires="CUDA errors are then reported at a later call than the one that caused them.",
-            )
-        ],
+        ["no_launch_blocking"],
         f"the environment variable {variable}",
-        saving,
-        "If launches returned at once.",
         edit,
+        "If launches returned at once.",
         Aim.KNOWN_FAULT,
         "sync",
         f"{variable} makes the CPU wait for every kernel",
+        words={"variable": variable},
     )
 
 
@@ -72,27 +63,16 @@ def anomaly_detection(evidence: Evidence) -> Candidate | None:
     # It also stores the Python stack of each forward op.
     tracebacks = stacks.labelled(lambda label: is_library_frame(label, "traceback.py", "format_stack"))
     edit = Edit.without_stacks(evidence.graph, stacks.under(tests | tracebacks))
-    if not evidence.worthwhile(saving := evidence.saving(edit)):
-        return None
-    lightning = "lightning" in evidence.software.audiences
-    code = "Trainer(detect_anomaly=False)" if lightning else "torch.autograd.set_detect_anomaly(False)"
     return Candidate(
         "anomaly_detection",
         "Anomaly detection is on",
         "Autograd's anomaly detection stores a Python stack for every op, and makes the CPU wait for the GPU "
         f"{rate(evidence, reads, 'time')} to test gradients for NaN. It is meant for debugging.",
-        [
-            Fix(
-                "no_anomaly_detection",
-                "Remove any `with torch.autograd.detect_anomaly():`, and turn it off",
-                code,
-            )
-        ],
+        ["no_anomaly_detection"],
         "the call that turns anomaly detection on",
-        saving,
+        edit,
         "If those tests and stacks were gone."
         + " With no Python frames, only the tests count." * (not tracebacks.any()),
-        edit,
         Aim.KNOWN_FAULT,
         "sync",
         "autograd's anomaly detection is on",
@@ -112,27 +92,16 @@ def torch_function_mode(evidence: Evidence) -> Candidate | None:
     if evidence.share(saving := evidence.saving(edit)) < TORCH_FUNCTION_SHARE:
         return None
     mode = stacks.all[np.argmax(evidence.calls_by_stack * frames + frames)].label
-    fix = Fix(
-        "no_function_mode", "Leave the TorchFunctionMode, or unwrap the tensor subclass, before the hot loop"
-    )
-    if is_library_frame(mode, DEFAULT_DEVICE_FILE):
-        fix = Fix(
-            "no_default_device",
-            "This is torch.set_default_device or `with torch.device(...)`, perhaps in a library. End it "
-            "once the model is built",
-            "torch.set_default_device(None)",
-            "Then pass `device=` where tensors are made.",
-        )
     return Candidate(
         "torch_function_mode",
         "Every torch call takes a detour through Python",
         f"{rate(evidence, evidence.calls(frames), 'call')} go through {brief(mode.name)}, which takes "
         f"{evidence.percent(saving)} of the time.",
-        [fix],
+        ["no_default_device" if is_library_frame(mode, DEFAULT_DEVICE_FILE) else "no_function_mode"],
         evidence.host_time_in(detour),
-        saving,
-        "If the detour's own time went away.",
         edit,
+        "If the detour's own time went away.",
         Aim.KNOWN_FAULT,
         "dispatch",
+        saving_ns=saving,
     )

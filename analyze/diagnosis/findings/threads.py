@@ -8,7 +8,6 @@ from whyidle.analyze.diagnosis.places import TimeByStack
 from whyidle.analyze.events import intervals
 from whyidle.analyze.parts import CAUSE_CODE
 from whyidle.analyze.replay.edit import Edit
-from whyidle.analyze.results import Fix
 from whyidle.analyze.storage.arrays import Array
 from whyidle.analyze.wording import brief
 
@@ -71,8 +70,6 @@ def _describe(evidence: Evidence, stalls: Array, other_thread: TimeByStack) -> C
     stays = np.ones(len(evidence.foreground.cause), bool)
     stays[stalls] = False
     edit = Edit(segments=stays)
-    if not evidence.worthwhile(saving := evidence.saving(edit)):
-        return None
     function = evidence.locate(other_thread).place.function
     name = f"{brief(function, 60)}()" if function else "Python code"
     return Candidate(
@@ -81,17 +78,10 @@ def _describe(evidence: Evidence, stalls: Array, other_thread: TimeByStack) -> C
         f"Another thread runs {name} without pause, and Python runs one thread at a time. The thread that "
         f"does the tensor work stands still {rate(evidence, len(stalls), 'time')} to get the GIL back, for "
         f"{amount(evidence, evidence.segment_ns[stalls].sum())} in all.",
-        [
-            Fix(
-                "run_elsewhere",
-                "Run that work in a process, with `multiprocessing.Process` in place of `threading.Thread`",
-            ),
-            Fix("let_it_sleep", "Let it sleep between rounds", "time.sleep(1)"),
-        ],
+        ["use_process", "let_it_sleep"],
         other_thread,
-        saving,
-        "If those waits for the GIL were gone.",
         edit,
+        "If those waits for the GIL were gone.",
         Aim.KNOWN_FAULT,
         "host_code",
         f"another thread holds Python's GIL, in {name}",
