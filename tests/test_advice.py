@@ -6,17 +6,26 @@ import re
 
 import pytest
 
+from tests.parts import ROOT
 from tests.simulator import MS, US
 from tests.simulator.programs import MB
 from tests.test_findings import diagnose, finding, load, loop, model  # noqa: F401
-from whyidle.analyze.diagnosis import advice
-from whyidle.analyze.diagnosis.findings import per_op, syncs
+from whyidle.analyze.diagnosis import fixes
+from whyidle.analyze.diagnosis.findings import per_op
+from whyidle.analyze.diagnosis.software import ON_TORCH, Software
 
 pytestmark = pytest.mark.slow
 
 # ruff: noqa: F811
 
-TABLES = {name: table for name, table in vars(advice).items() if name.isupper()}
+KEYS = sorted(fixes.catalogue())
+WORDS = {
+    "optimizer": "Adam",
+    "who": "rank 1",
+    "variable": "CUDA_LAUNCH_BLOCKING",
+    "leave_it_out": "Remove it",
+}
+AUDIENCES = [(name, "torch") for name in ON_TORCH] + [("torch",), ("jax",), ("tensorflow",), ()]
 SMALL_OPS = model(12 * US, layers=100, host=25 * US)
 
 
@@ -28,13 +37,27 @@ def under(frame, part):
     return wrapped
 
 
-# Advice on workers is given only for a DataLoader.
-@pytest.mark.parametrize("name", sorted(TABLES.keys() - {"START_WORKERS"}))
-def test_every_audience_gets_advice_and_only_torch_users_get_torchs(name):
-    table = TABLES[name]
-    for audience in ("jax", "tensorflow", "any"):
-        text = table.get(audience, table["any"])
-        assert not re.search(r"torch[.(]|pin_memory|non_blocking|PYTORCH", text), audience
+def look_up(key, *audiences):
+    return fixes.look_up([key], Software(None, (*audiences, "any")), WORDS)
+
+
+# The other fixes are for faults that only torch has.
+@pytest.mark.parametrize("key", [key for key in KEYS if dict in map(type, fixes.catalogue()[key].values())])
+def test_only_torch_users_get_torchs_advice(key):
+    if key not in ("start_workers", "persistent_workers", "no_anomaly_detection"):
+        for audience in ("jax", "tensorflow", "any"):
+            text = fixes.in_words(look_up(key, audience))
+            assert not re.search(r"torch[.(]|pin_memory|non_blocking|PYTORCH", text), audience
+
+
+def test_the_rules_use_every_fix_and_a_fix_that_changes_results_says_so():
+    rules = "".join(file.read_text(encoding="utf-8") for file in ROOT.glob("analyze/diagnosis/findings/*.py"))
+    assert [key for key in KEYS if f'"{key}"' not in rules] == []
+    for key in KEYS:
+        assert set(fixes.catalogue()[key]) <= {*fixes.TEXTS, "id", "changes_results"}
+        for audiences in AUDIENCES:
+            for fix in look_up(key, *audiences):
+                assert fix.requires or not fix.changes_results or audiences[0] == "generate", key
 
 
 @pytest.mark.parametrize(
@@ -56,7 +79,7 @@ def test_a_compiled_model_is_not_told_to_compile(diagnose):
             SMALL_OPS(sim)
 
     fix = finding(diagnose(loop(compiled)), "dispatch").fix
-    assert "reduce-overhead" in fix and "torch.compile(" not in fix
+    assert "reduce-overhead" in fix and "compiled, but" in fix
 
 
 def test_the_trainers_own_setting_for_workers(diagnose):
@@ -87,9 +110,7 @@ def test_the_names_in_the_advice_exist():
     torch, transformers, jax = map(pytest.importorskip, ("torch", "transformers", "jax"))
     for names, argument in ((per_op.FUSED, "fused"), (per_op.FOREACH, "foreach")):
         assert all(argument in inspect.signature(getattr(torch.optim, name)).parameters for name in names)
-    texts = [text for table in TABLES.values() for text in table.values()] + [
-        form.fix for form in syncs.FORMS
-    ]
+    texts = [fixes.in_words(look_up(key, *audiences)) for key in KEYS for audiences in AUDIENCES]
     code = " ".join(re.findall("`([^`]+)`", " ".join(texts)))
     modules = {"torch": torch, "jax": jax}
     import torch._dynamo

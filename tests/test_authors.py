@@ -8,7 +8,7 @@ from tests.chrome import call, event, kernel, write
 from tests.parts import shared
 from whyidle.analyze import Trace
 from whyidle.analyze.events import authors
-from whyidle.analyze.readers.whole_run import Modules
+from whyidle.analyze.frames import parse
 
 LOOKALIKES = r"""
 try_whyidle.py my_whyidle/data.py whyidle/train.py /home/me/whyidle/capture/camera.py datasets/coco.py
@@ -21,8 +21,8 @@ C:\project\Lib\images.py /project/lib/python/images.py
 
 def authors_of(*frames, **modules):
     """Each frame is `path: function`."""
-    parts = [authors.Frame(frame, *frame.split(": ")) for frame in frames]
-    return authors.find(parts, Modules(**modules))
+    parsed = [parse(frame.replace(": ", "(1): ")) for frame in frames]
+    return authors.find(parsed, {root: whose == "own" for whose, roots in modules.items() for root in roots})
 
 
 def steps_with(name):

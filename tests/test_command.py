@@ -144,7 +144,7 @@ def test_a_capture_says_what_the_profiler_cost(tmp_path):
 @pytest.mark.parametrize(
     ("manifest", "cause"),
     [
-        ('{"version": 3}', "Upgrade"),
+        ('{"version": 4}', "Upgrade"),
         ("{", "damaged"),
         ('{"version": 1, "traces": []}', "nothing was recorded"),
         ('{"version": 1, "traces": [{"file": "../x"}]}', "outside"),

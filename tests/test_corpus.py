@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from tests import parts
+from tests import agreement, parts
 from tests.chrome import codes, ids
 from whyidle.analyze import TraceError, analyze
 from whyidle.analyze.parts import CAUSES
@@ -36,6 +36,7 @@ def test_figures_and_diagnosis(name, want):
         return
     check_figures(report_on(name), want)
     check_diagnosis(report_on(name), want)
+    agreement.check(report_on(name))
 
 
 def check_figures(report, want):
@@ -133,7 +134,7 @@ def test_jax_is_not_the_users_code():
 
 def test_a_compiled_model_in_float32_on_a_gpu_with_slow_tf32():
     report = report_on("corpus/torch/lm_compiled_rtx30.json.gz")
-    assert "autocast" in report.findings[0].fix and "TF32 gains little" in report.findings[0].fix
+    assert "autocast" in report.findings[0].fix and "TF32 gains little" in report.findings[0].summary
     assert "torch.compile" not in repr(report.findings)
 
 

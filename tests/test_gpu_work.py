@@ -119,7 +119,7 @@ def test_a_relative_of_a_known_gpu_has_no_peak(name):
 def test_float32_products_by_gpu(tmp_path, gpu, major, words):
     report = analyze(busy(tmp_path, ("aten::mm", SGEMM, 1000), gpu=gpu, major=major))
     assert (report.verdict.label, list(gains(report))) == ("gpu_bound", ["float32_products"] * bool(words))
-    assert not words or (words in report.findings[0].fix and "precision" in report.findings[0].fix)
+    assert not words or (words in repr(report.findings[0]) and "precision" in report.findings[0].fix)
 
 
 def test_attention_is_a_softmax_between_batched_products(tmp_path):

@@ -23,12 +23,34 @@ def test_only_trace_touches_its_database():
     assert files_with(r"storage\.database|duckdb|\.sql\(", "reports") == []
 
 
+def tables_in(text):
+    """Those that an SQL file reads or fills, and those that it creates."""
+    bare = re.sub(r"'[^']*'|--[^\n]*", lambda found: "''" * found[0].startswith("'"), text)
+    name, alias = r"[a-z_][\w.]*\b(?!\()", r"(?: (?:AS )?[a-z]\w*)?"
+    reads = rf"(?<!DISTINCT )(?:FROM|JOIN|INTO|UPDATE) ({name}{alias}(?:, {name}{alias})*)"
+    used = set()
+    for statement in " ".join(bare.split()).split(";"):
+        own = set(re.findall(r"(\w+) (?:\([\w, ]+\) )?AS (?:MATERIALIZED )?\(", statement))
+        lists = re.findall(reads, statement)
+        used |= {table.split()[0] for tables in lists for table in tables.split(", ")} - own
+    creates = r"CREATE (?:OR REPLACE )?(?:TEMP )?(?:TABLE|VIEW) (?:IF NOT EXISTS )?([\w.]+)"
+    return used, set(re.findall(creates, bare))
+
+
 @pytest.mark.parametrize("file", SQL_FILES, ids=lambda file: file.name)
-def test_an_sql_file_says_what_it_needs_and_uses_no_session_variable(file):
+def test_an_sql_file_lists_the_tables_that_it_needs(file):
     text = file.read_text(encoding="utf-8")
-    head = text.split("\n\n")[0]
-    assert "Needs: " in head and "Makes: " in head
+    head = " ".join(text.split("\n\n")[0].replace("--", "").split())
+    needs = re.search(r"Needs: (.*?)\. Makes: ", head)[1]
+    used, created = tables_in(text)
+    assert set(needs.split(", ")) - {"nothing"} == used - created
     assert "getvariable" not in text
+
+
+def test_the_tables_of_a_statement_are_found():
+    text = """CREATE VIEW made AS WITH near AS (FROM first f, second) -- FROM comment
+        SELECT a IS DISTINCT FROM b, ' FROM text' FROM near SEMI JOIN schema.third USING (id), unnest(list);"""
+    assert tables_in(text) == ({"first", "second", "schema.third"}, {"made"})
 
 
 def test_a_value_that_is_read_too_early_is_an_error():

@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 
-from tests import parts
+from tests import agreement, parts
 from whyidle.analyze import analyze
 from whyidle.analyze.diagnosis.findings import syncs
 
@@ -51,7 +51,7 @@ def test_each_hidden_sync_is_named_as_it_was_written(monkeypatch):
         for function, (_, stack_ids) in named.items():
             named[function] = syncs.usual_form(evidence, np.array(stack_ids), np.ones(len(stack_ids))).wrote
 
-    monkeypatch.setattr("whyidle.analyze.diagnosis.findings.WORTH_KNOWING", (note_forms,))
+    monkeypatch.setattr("whyidle.analyze.diagnosis.findings.FOR_ANY_TRACE", (note_forms,))
     analyze(RECORDED / "hidden_syncs.json.gz")
     expected = {
         "by_item": ".item()",
@@ -93,6 +93,7 @@ def test_a_measured_program(name, want):
     path = parts.shared(f"measured/{name}")
     step_time = round(float(want["args"][1].removesuffix("ms")) * MS) if "args" in want else None
     report = analyze(path, step_time_ns=step_time)
+    agreement.check(report)
     assert report.verdict.label in want.get("verdict", [report.verdict.label])
     assert ("profiler_overhead" in [each.code for each in report.warnings]) == ("warning" in want)
     if "idle_share" in want:

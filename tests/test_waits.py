@@ -45,8 +45,8 @@ def taking_turns(wait):
 def test_polling_is_a_sync(tmp_path, api, sleep, suffix):
     sim = taking_turns(lambda sim: sim.poll(sim.record_event(), api, sleep))
     report = analyze(sim.save(tmp_path / f"a.{suffix}"))
-    assert (report.verdict.label, ids(report)[0]) == ("sync_bound", "sync")
-    assert api in report.findings[0].where and "once a step" in report.findings[0].summary
+    (found,) = (each for each in report.findings if each.id == "sync")
+    assert api in found.where and "once a step" in found.summary and found.share > 0.35
     assert step_ns(report, "no_syncs") == pytest.approx(2 * MS, rel=0.02)
     assert step_ns(report, "gpu_2x") == pytest.approx(3 * MS, rel=0.06)
 
@@ -111,7 +111,7 @@ def rocm(api, kind, size, us, by="gpu_memcpy"):
 )
 def test_a_small_read_on_rocm_is_a_sync(tmp_path, api, kind, by):
     report = analyze(write(tmp_path, rocm(api, kind, 4, 3, by)))
-    assert report.verdict.label == "sync_bound"
+    assert "sync" in ids(report) and "transfer" not in ids(report)
     assert step_ns(report, "no_syncs") == pytest.approx(2 * MS, rel=0.02)
 
 

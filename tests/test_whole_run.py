@@ -2,10 +2,12 @@
 
 import json
 import pickle
+import shutil
 
 import pytest
 
-from tests.parts import SAMPLES
+from tests import agreement, runs
+from tests.parts import ROOT, SAMPLES
 from tests.simulator import MS, Simulator
 from tests.test_findings import ids, loop, model
 from whyidle.analyze import Trace, TraceError, analyze, compare
@@ -36,7 +38,7 @@ def pause(kind, seconds, function, stack=(), share=1.0):
 
 
 def capture(folder, *pauses, sim=None, **more):
-    """2,000 steps of 5 ms that keep the GPU busy, after 2 s of start-up."""
+    """A capture of format 2: 2,000 steps of 5 ms that keep the GPU busy, after 2 s of start-up."""
     folder.mkdir(exist_ok=True)
     (sim or loop(model())).save(folder / "trace.json")
     parts = [{"part": "start_up", "ns": 2 * S}, {"part": "steps", "ns": 10 * S}, *pauses]
@@ -56,7 +58,7 @@ def test_a_pause_that_the_recorded_steps_missed(tmp_path):
     assert report.findings[0].where == "train.py, line 8, in Loop.save: work()"
     assert (report.verdict.label, report.unprofiled.rough) == ("host_code_bound", False)
     assert sum(part.ns for part in report.run.parts) == report.run.duration_ns == 22 * S
-    assert "checkpoints 27%" in " ".join(terminal.summary(report).split())
+    assert "checkpoints 6 s" in " ".join(terminal.summary(report).split())
 
 
 @pytest.mark.parametrize(
@@ -82,7 +84,7 @@ def test_what_a_pause_makes_of_the_verdict(tmp_path, part, first, label):
     assert (
         ("waiting_for_work" in ids(report))
         == (part["kind"] == "waiting")
-        == ("waits for" in report.verdict.headline)
+        == ("waits for work" in report.verdict.headline)
     )
 
 
@@ -92,11 +94,88 @@ def test_compare_counts_the_pauses(tmp_path):
     assert "2.0 times slower" in result.headline
 
 
-def test_a_db_file_keeps_the_run(tmp_path):
-    with Trace(capture(tmp_path / "a", pause("checkpoint", 6, "save"))) as trace:
-        trace.save(tmp_path / "a.db")
-    again = analyze(tmp_path / "a.db")
-    assert (again.run, again.findings) == (trace.report.run, trace.report.findings)
+@pytest.mark.parametrize("name", ["capture_format_2", "capture_as_db_format_3.duckdb.gz"])
+def test_what_release_0_3_stored_opens_with_its_pauses_and_lines(name):
+    """A real recording on a CPU, with the figures that release 0.3.0 gave for it."""
+    report = analyze(ROOT / "tests/stored" / name)
+    parts = [
+        (part.kind or part.part, part.ns, part.count, part.place and part.place.line)
+        for part in report.run.parts
+    ]
+    assert parts == [
+        ("start_up", 7303079764, 1, 2),
+        ("steps", 4894686098, 399, 9),
+        ("checkpoint", 1825591579, 2, 17),
+        ("validation", 1175468524, 2, 13),
+        ("other", 1000600121, 2, 21),
+        ("profiler", 177889947, 1, None),
+        ("shut_down", 263052, 1, None),
+    ]
+    assert report.run.mean_step_ns == 22296607
+    assert [(each.id, each.place.function, each.place.text) for each in report.findings] == [
+        ("host_code", "fetch", "time.sleep(0.01)"),
+        ("checkpoints", "save_checkpoint", "time.sleep(0.9)"),
+        ("validation", "validate", "time.sleep(0.6)"),
+        ("pause", "plot", "time.sleep(0.5)"),
+    ]
+    agreement.check(report)
+
+
+@pytest.fixture
+def sampled(tmp_path):
+    program = runs.Program()
+    for _ in range(3):
+        program.steps(200, 5)
+        program.spend(1000, runs.SAVE)
+    return program.write_capture(tmp_path / "sampled", loop(model()), 5)
+
+
+def test_a_db_file_and_an_archive_keep_the_run(tmp_path, sampled):
+    for number, folder in enumerate((sampled, capture(tmp_path / "old", pause("checkpoint", 6, "save")))):
+        with Trace(folder) as trace:
+            trace.save(tmp_path / f"{number}.db")
+        for copy in (tmp_path / f"{number}.db", shutil.make_archive(tmp_path / str(number), "zip", folder)):
+            again = analyze(copy)
+            assert (again.run, again.findings, again.warnings) == (
+                trace.report.run,
+                trace.report.findings,
+                [],
+            )
+            assert again.findings[0].id == "checkpoints"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        None,
+        b"",
+        b"[]",
+        b'{"functions": [], "stacks": [], "samples": [[-1, 0, null, []]]}',
+        b'{"functions": [], "stacks": [], "samples": [], "step_rows": [[2, 1, 5, false]]}',
+        "cut",
+    ],
+)
+def test_a_capture_whose_samples_are_lost_still_has_its_trace_read(sampled, content):
+    file = sampled / "run-1.samples.gz"
+    if content is None:
+        file.unlink()
+    else:
+        file.write_bytes(file.read_bytes()[:200] if content == "cut" else content)
+    report = analyze(sampled)
+    assert (report.run, report.verdict.label) == (None, "gpu_bound")
+    assert [each.code for each in report.warnings] == ["samples_missing"]
+
+
+def test_samples_that_point_at_nothing_do_no_harm(sampled):
+    samples = {"functions": [{"name": "?"}, {"name": "a.py(1): f"}], "stacks": [[[9, 1], [0, 1], [1, 2]]]}
+    samples |= {
+        "samples": [[5, 5, 7, [[3, 2**64 - 1, 0, True]]], [6, 0, 0, []]],
+        "duration_ns": 10**9,
+        "steps": 3,
+    }
+    samples |= {"step_rows": [[9, 1, 0, True], [2, 5, 10**8, False]], "first_step_ns": 0}
+    (sampled / "run-1.samples.gz").write_text(json.dumps(samples))
+    assert sum(part.ns for part in analyze(sampled).run.parts) == 10**9
 
 
 def test_a_damaged_run_is_refused(tmp_path):

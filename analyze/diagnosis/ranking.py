@@ -1,5 +1,6 @@
 """Chooses among the rules' candidates, and puts the most useful first."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -44,13 +45,8 @@ class Ranked:
 def rank(evidence: Evidence, candidates: list[Candidate], balance: Balance) -> list[Ranked]:
     found = [_work_out(evidence, candidate) for candidate in candidates]
     gaining = [each for each in found if each.saving_ns]
-    # A cause that lies in one function is named as that cause, and not as a function to be rid of.
     causes = [each for each in gaining if each.candidate.aim == Aim.CAUSE and each.candidate.id in CAUSES]
-    distinct = [
-        each
-        for each in gaining
-        if each.candidate.stacks is None or not any(_repeats(each, cause) for cause in causes)
-    ]
+    distinct = [each for each in gaining if not _is_one_cause(each, causes)]
 
     def usefulness(each: Ranked) -> float:
         # Code with no place is no more specific than small ops, and may well be the framework's own.
@@ -80,23 +76,32 @@ def _work_out(evidence: Evidence, candidate: Candidate) -> Ranked:
     return Ranked(candidate, evidence.locate(candidate.where), saving, fixes)
 
 
+def _is_one_cause(function: Ranked, causes: list[Ranked]) -> bool:
+    """A function whose gain is that of one cause in it is named as that cause, line by line."""
+    gains: Counter[str] = Counter()
+    for cause in causes:
+        gains[cause.candidate.id] += cause.saving_ns * _in_one_function(function, cause)
+    is_replayed_away = function.candidate.stacks is not None
+    return is_replayed_away and max(gains.values(), default=0) >= SAME_GAIN * function.saving_ns
+
+
+def _in_one_function(one: Ranked, other: Ranked) -> bool:
+    first, second = ((each.where.place.file, each.where.place.function) for each in (one, other))
+    return first == second and first[1] not in (None, TOP_LEVEL)
+
+
 def _repeats(later: Ranked, earlier: Ranked) -> bool:
     """Two causes in one place are two findings if their gains differ. A function covers all causes in it."""
     if earlier.candidate.is_alternative or later.candidate.pause is not earlier.candidate.pause:
         return False
-    covers = earlier.candidate.aim == Aim.FUNCTION or _says_as_much(later, earlier)
-    return covers and _says_as_much(earlier, later)
-
-
-def _says_as_much(one: Ranked, other: Ranked) -> bool:
-    first, second = one.where.place, other.where.place
-    in_one_function = first.function not in (None, TOP_LEVEL) and (first.file, first.function) == (
-        second.file,
-        second.function,
+    is_function = Aim.FUNCTION in (later.candidate.aim, earlier.candidate.aim)
+    same_place = (later.where.text, later.where.place.stack) == (
+        earlier.where.text,
+        earlier.where.place.stack,
     )
-    is_function = Aim.FUNCTION in (one.candidate.aim, other.candidate.aim)
-    same_place = (one.where.text, first.stack) == (other.where.text, second.stack)
-    return (same_place or (is_function and in_one_function)) and one.saving_ns >= SAME_GAIN * other.saving_ns
+    covers = earlier.candidate.aim == Aim.FUNCTION or later.saving_ns >= SAME_GAIN * earlier.saving_ns
+    gains_as_much = earlier.saving_ns >= SAME_GAIN * later.saving_ns
+    return (same_place or (is_function and _in_one_function(later, earlier))) and covers and gains_as_much
 
 
 def _without_clashes(ordered: list[Ranked]) -> list[Ranked]:

@@ -111,20 +111,20 @@ class Stacks:
 def _call(parent: Stack, label: Label, number: int) -> Stack:
     role, kind = label.role, label.kind
     author = parent.author
-    # Our hooks call the framework on the program's behalf, but they ask about ranks only for themselves.
-    asks_for_us = author == "ours" and role == "collective"
-    if kind == "python" and role not in ("builtin", "wait", "sleep", "io") and not asks_for_us:
+    if kind == "python" and role not in ("builtin", "wait", "sleep", "io"):
         if role in ("framework", "module", "torch_function", "collective"):
             author = "framework"
         elif role != "library" or author == "ours":  # a helper library works for whoever called it
             author = {"foreign": "foreign", "ours": "ours", "profiler": "ours"}.get(role, "")
         elif author == "framework" and ("/" in label.name or "\\" in label.name):
             author = ""  # but a model's package is not the framework
+    # Our hooks pass the program's calls on, but all that is called within our guard is our own work.
+    is_our_guard = role == "ours" and label.frame is not None and label.frame.path.endswith("/guard.py")
     return Stack(
         id=number,
         label=label,
         parent=parent,
-        scope="profiler" if role == "profiler" else parent.scope or SCOPES.get(role),
+        scope="profiler" if role == "profiler" or is_our_guard else parent.scope or SCOPES.get(role),
         op=number if kind in ("op", "api") and not parent.call_cause else parent.op,
         call_cause=parent.call_cause or (CALL_CAUSES.get(role, "dispatch") if kind == "api" else None),
         author=author,

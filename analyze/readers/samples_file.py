@@ -17,7 +17,7 @@ MAX_BYTES = 64 * limits.MB
 Ns = Annotated[int, msgspec.Meta(ge=0, le=10**17)]
 Count = Annotated[int, msgspec.Meta(ge=1, le=10**15)]
 Small = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
-Thread = Annotated[int, msgspec.Meta(ge=0)]
+Thread = int
 ThreadState = tuple[Small, Thread, Small, bool]  # its stack, itself, how many are alike, whether it computes
 
 

@@ -135,7 +135,7 @@ CREATE TABLE raw_stack_samples (
     step_row INTEGER,        -- NULL before the first step's end, and after the last one's
     part_id INTEGER,         -- in place of step_row, for a capture of format 2
     stack_id INTEGER,
-    thread UBIGINT,
+    thread HUGEINT,
     threads INTEGER,         -- how many were in just this state
     makes_steps BOOLEAN,
     computes BOOLEAN         -- it ran Python code, and was not inside a call that may wait

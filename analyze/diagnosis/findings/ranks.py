@@ -11,7 +11,8 @@ from whyidle.analyze.diagnosis.places import Path, TimeByStack
 from whyidle.analyze.diagnosis.where import Where
 from whyidle.analyze.events import intervals
 from whyidle.analyze.events.spans import Label
-from whyidle.analyze.jobs.late import name_ranks
+from whyidle.analyze.jobs.late import Rank, name_ranks
+from whyidle.analyze.parts import PARTS
 from whyidle.analyze.replay.edit import Edit
 from whyidle.analyze.storage.arrays import Array
 from whyidle.analyze.wording import brief
@@ -49,7 +50,14 @@ def late_rank(evidence: Evidence) -> Candidate | None:
         words={"who": who},
         basis="If every rank reached its collectives when the others do. This is measured, not replayed.",
         aim=Aim.FUNCTION,
-        part=None if job.ranks[0] in late else "communication",
+        part=_own_limit(job.ranks[0]) if job.ranks[0] in late else "communication",
+    )
+
+
+def _own_limit(rank: Rank) -> str | None:
+    """A late rank waits for nobody, so what limits it is what its own trace shows."""
+    return next(
+        (id for id, part in PARTS.items() if part.limit and part.limit.label == rank.row.verdict), None
     )
 
 
