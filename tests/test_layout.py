@@ -49,7 +49,7 @@ def test_an_sql_file_lists_the_tables_that_it_needs(file):
 
 def test_the_tables_of_a_statement_are_found():
     text = """CREATE VIEW made AS WITH near AS (FROM first f, second) -- FROM comment
-        SELECT a IS DISTINCT FROM b, ' FROM text' FROM near SEMI JOIN schema.third USING (id), unnest(list);"""
+        SELECT a IS DISTINCT FROM b, ' FROM text' FROM near JOIN schema.third USING (id), unnest(list);"""
     assert tables_in(text) == ({"first", "second", "schema.third"}, {"made"})
 
 

@@ -65,6 +65,7 @@ def test_a_pause_that_the_recorded_steps_missed(tmp_path):
     ("part", "first", "label"),
     [
         (pause("checkpoint", 0.4, "save"), None, "gpu_bound"),
+        (pause("checkpoint", 0.8, "save"), "checkpoints", "gpu_bound"),
         (pause("validation", 5, "score"), "validation", "gpu_bound"),
         (pause("other", 5, "sample", ["torch/nn/modules/module.py(1): _call_impl"]), "pause", "gpu_bound"),
         (

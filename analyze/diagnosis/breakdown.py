@@ -1,6 +1,7 @@
 """Where the loop's time goes: the table that the headline's figures come from."""
 
 from collections import Counter
+from collections.abc import Iterator
 
 from whyidle.analyze.diagnosis.balance import Balance
 from whyidle.analyze.diagnosis.evidence import Evidence
@@ -27,21 +28,10 @@ def make(evidence: Evidence, ranked: list[Ranked], balance: Balance) -> list[Tim
         meaning = "The GPU probably ran work then, whose records the trace lacks."
         rows.append(TimeRow("Missing records", meaning, "unknown", "unseen", unseen))
     for position, each in enumerate(ranked):
-        own = (
-            Counter(_time_of_first(evidence, each, balance) if position == 0 else each.candidate.own_time)
-            & left
-        )
+        claimed = _time_of_first(evidence, each, balance) if position == 0 else each.candidate.own_time
+        own = Counter(claimed) & left
         left -= own
-        title, meaning = (
-            each.candidate.title,
-            f"The time that finding {position + 1} is about. It is in no other row.",
-        )
-        if kernels := own.pop("compute", 0):
-            rows.append(TimeRow(f"{title}: GPU work", meaning, "compute", "busy", kernels, finding=position))
-        if own:
-            rows.append(
-                TimeRow(title, meaning, each.part or "host_code", idle, own.total(), finding=position)
-            )
+        rows += _own_rows(each, position, own, idle)
     for part, ns in (+left).items():
         is_rest = ns < evidence.parts[part] - unseen * (part == "unknown")
         meaning = PARTS[part].meaning if evidence.has_device else HOST_MEANINGS.get(part, PARTS[part].meaning)
@@ -53,30 +43,34 @@ def make(evidence: Evidence, ranked: list[Ranked], balance: Balance) -> list[Tim
     return sorted(rows, key=lambda row: (STATES.index(row.state), -row.ns))
 
 
+def _own_rows(found: Ranked, position: int, own: Counter[str], idle: str) -> Iterator[TimeRow]:
+    title, part = found.candidate.title, found.part or "host_code"
+    if found.candidate.id == part and not found.candidate.own_time:
+        title = f"Caused by {PARTS[part].name}"
+    meaning = f"The time that finding {position + 1} is about. It is in no other row."
+    if kernels := own.pop("compute", 0):
+        yield TimeRow(f"{title}: GPU work", meaning, "compute", "busy", kernels, finding=position)
+    if own:
+        yield TimeRow(title, meaning, part, idle, own.total(), finding=position)
+
+
 def _time_of_first(evidence: Evidence, first: Ranked, balance: Balance) -> dict[str, int]:
     """A sync takes little time itself, but makes the GPU wait for other things. That wait is its own too."""
-    part, candidate = first.part, first.candidate
-    own = dict(candidate.own_time)
+    parts, part, candidate = Counter(evidence.parts), first.part or "", first.candidate
+    own = Counter(candidate.own_time)
+    gains_far_more = first.saving_ns > 2 * evidence.losses.get(part, first.saving_ns)
     if candidate.stacks is not None:
-        launched = candidate.stacks[evidence.graph.work.columns["stack_id"]]
-        share_of_work = evidence.activity_ns[launched].sum() / max(evidence.activity_ns.sum(), 1)
-        own["compute"] = round(evidence.parts.get("compute", 0) * share_of_work)
-    elif (
-        own
-        or not candidate.edit
-        or part not in evidence.losses
-        or first.saving_ns <= 2 * evidence.losses[part]
-    ):
+        launched = evidence.activity_ns[candidate.stacks[evidence.graph.work.columns["stack_id"]]]
+        own["compute"] = round(parts["compute"] * (launched.sum() / max(evidence.activity_ns.sum(), 1)))
+    elif own or not (candidate.edit and gains_far_more):
         return own
     elif balance.part == "compute":  # what disturbs a busy GPU lengthens its kernels
         return {"compute": first.saving_ns}
     else:
-        own[part] = evidence.parts.get(part, 0)
-    exposed = {
-        each: evidence.parts.get(each, 0) - own.get(each, 0) for each in EXPOSED if evidence.has_device
-    }
-    share = min(max(first.saving_ns - sum(own.values()), 0) / max(sum(exposed.values()), 1), 1)
-    return Counter(own) + Counter({each: round(ns * share) for each, ns in exposed.items()})
+        own[part] = parts[part]
+    exposed = {each: parts[each] - own[each] for each in EXPOSED if evidence.has_device}
+    share = min(max(first.saving_ns - own.total(), 0) / max(sum(exposed.values()), 1), 1)
+    return own + Counter({each: round(ns * share) for each, ns in exposed.items()})
 
 
 def _pause_rows(evidence: Evidence, ranked: list[Ranked], idle: str) -> list[TimeRow]:

@@ -39,13 +39,14 @@ def _against_table(evidence: Evidence, each: Ranked, position: int, rows: list[T
     candidate = each.candidate
     if not candidate.edit or each.part not in evidence.losses:
         return
-    own = sum(row.ns for row in rows if row.finding == position)
-    moved = evidence.parts.get(each.part, 0) - sum(
-        row.ns for row in rows if row.part == each.part and row.finding is None
-    )
-    if not own and candidate.id == each.part and evidence.loop.share(moved) >= VISIBLE_SHARE:
+    own_rows = [row for row in rows if row.finding == position]
+    listed = sum(row.ns for row in rows if row.part == each.part and row.finding is None)
+    moved = evidence.parts.get(each.part, 0) - listed
+    if not own_rows and candidate.id == each.part and evidence.loop.share(moved) >= VISIBLE_SHARE:
         yield f"In the table, a part of this ({evidence.percent(moved)}) is in the row of another finding."
     cost = sum(candidate.own_time.values()) if candidate.own_time else evidence.losses[each.part]
+    if candidate.stacks is None:  # its own GPU work may be what it is about, as on a shared GPU
+        cost += sum(row.ns for row in own_rows if row.state == "busy")
     if evidence.loop.share(each.saving_ns - cost) >= VISIBLE_SHARE:
         yield f"The gain is more than the wait itself, as {_why_more(evidence, candidate.edit)}."
 

@@ -53,7 +53,8 @@ def sentences(evidence: Evidence, label: str) -> list[str]:
 
 def _sees_enough(evidence: Evidence) -> bool:
     """Nothing can be ruled out for time of which the trace has no record."""
-    unrecorded = evidence.idle[CAUSE_CODE["host_code"], -1] + evidence.losses["unknown"]
+    has_place = evidence.idle_in("host_code").common_path
+    unrecorded = evidence.idle[CAUSE_CODE["host_code"], -1] if has_place else evidence.losses["host_code"]
     unprofiled = sum(pause.ns for pause in evidence.loop.pauses if pause.may_use_gpu)
-    is_blind = evidence.loop.share(unrecorded + unprofiled) >= NO_HELP_SHARE
+    is_blind = evidence.loop.share(unrecorded + evidence.losses["unknown"] + unprofiled) >= NO_HELP_SHARE
     return not (is_blind or evidence.replay_is_rough or evidence.has_late_ranks)

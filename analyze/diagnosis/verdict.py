@@ -1,7 +1,7 @@
 """What limits the run. The first finding says so, and with none the largest loss does."""
 
 from whyidle.analyze.diagnosis import loop, no_help
-from whyidle.analyze.diagnosis.balance import SYNC_RECOVERY, Balance
+from whyidle.analyze.diagnosis.balance import HEALTHY_SHARE, SYNC_RECOVERY, Balance
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Aim
 from whyidle.analyze.diagnosis.names import in_plain_words
@@ -16,8 +16,11 @@ from whyidle.analyze.wording import brief, percent
 def decide(
     evidence: Evidence, balance: Balance, ranked: list[Ranked], rows: list[TimeRow], notes: list[str]
 ) -> Verdict:
-    # Validation, say, blames no part: it may well keep the GPU busy.
-    first = next((each for each in ranked if each.saving_ns and each.part), None)
+    # Validation, say, blames no part, as it may well keep the GPU busy. Nor is a short pause worth an alarm.
+    known = sum(row.ns for row in rows if row.state != "unprofiled")
+    is_healthy = evidence.parts.get("compute", 0) >= HEALTHY_SHARE * known
+    blaming = (each for each in ranked if each.saving_ns and each.part)
+    first = next((each for each in blaming if not (is_healthy and each.candidate.pause)), None)
     part = first.part if first and first.part and first.part != "compute" else balance.part
     if balance.weakness:
         label, headline = "inconclusive", f"This trace cannot say why the GPU is idle: {balance.weakness}"
@@ -28,7 +31,7 @@ def decide(
         blamed = first if first and first.part == part else None
         if outside := _outside_the_steps(evidence, ranked, part):
             steps = "is kept busy" if part == "compute" else f"waits because {_because(part, blamed)}"
-            headline = f"{outside} In the steps, the GPU {steps}."
+            headline = f"{outside} In the rest, the GPU {steps}."
         elif part == "compute":
             headline = _busy(evidence, blamed)
         else:
@@ -93,12 +96,8 @@ def _without_gpu(evidence: Evidence, ranked: list[Ranked], rows: list[TimeRow]) 
     if first and first.aim == Aim.KNOWN_FAULT and first.because:
         return f"{opening}. On the CPU, it is slow because {first.because}."
     row = rows[0]
-    if row.finding is None:
-        found = next(
-            (each for each in ranked if each.candidate.id == row.part and not each.candidate.own_time), None
-        )
-    else:
-        found = ranked[row.finding]
+    about_cause = (each for each in ranked if each.candidate.id == row.part and not each.candidate.own_time)
+    found = next(about_cause, None) if row.finding is None else ranked[row.finding]
     is_function = found and found.candidate.stacks is not None
     title = PARTS[row.part].title if found and found.candidate.own_time and not is_function else row.title
     doing = title[0].lower() + title[1:] + ("" if is_function else _at(found))
@@ -131,10 +130,10 @@ def _idle(evidence: Evidence, part: str, largest: str, first: Ranked | None, row
     removed = evidence.duration_ns - evidence.lightest.duration_ns
     least, as_recorded = max(idle - removed, 0) / (evidence.loop.ns - removed), evidence.loop.share(idle)
     if least > as_recorded / 2:
+        slowdown = evidence.loop.ns / (evidence.loop.ns - removed)
         doubt = (
-            f"The profiler may have made this up to {evidence.loop.ns / (evidence.loop.ns - removed):.1f} "
-            "times "
-            f"as slow, but without it the GPU is still idle {percent(least, 1)} or more."
+            f"The profiler may have made the program up to {slowdown:.1f} times as slow, but even without it "
+            f"the GPU is idle {percent(least, 1)} or more."
         )
     else:
         doubt = (
@@ -159,7 +158,5 @@ def _at(found: Ranked | None) -> str:
     name = next((each for each in names if each and not each.startswith(("enumerate(", "Optimizer."))), None)
     if name is None or name.endswith(TOP_LEVEL):
         return ""
-    return (
-        f" ({'in' if found.where.time.share_at_place >= WHOLE_SHARE else 'much of it in'} "
-        f"{brief(in_plain_words(name), 70)})"
-    )
+    inside = "in" if found.where.time.share_at_place >= WHOLE_SHARE else "much of it in"
+    return f" ({inside} {brief(in_plain_words(name), 70)})"
