@@ -1,85 +1,121 @@
 """The report's charts, as inline SVG. They hold no text from the trace; their legends are in the template."""
 
 import itertools
-from collections.abc import Callable
+import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from markupsafe import Markup
 
 from whyidle.analyze.details import Details
 from whyidle.analyze.parts import PARTS
-from whyidle.reports.page import duration
-from whyidle.reports.plot import INK, Bar, Plot, Scale, round_scale, svg
+from whyidle.analyze.results import Step
+from whyidle.reports import page
 
-# Idle time is drawn in the text colour, because a reader would take any other colour for a cause.
-BUSY, IDLE = PARTS["compute"].colour, INK
-PALE_BUSY, PALE_IDLE = BUSY + "66", IDLE + "59"
-# These widths are in CSS pixels.
-WIDE, HALF = 1020, 485
+# The plotted area has this width in a whole card and in half of one, and this height, in CSS pixels.
+WIDE, HALF, HEIGHT = 928, 393, 156
+MAX_STEP_BARS = 120
 
 
-def draw(details: Details) -> dict[str, Markup]:
-    """The charts for which the trace has data."""
-    charts = (
-        ("steps", _steps, WIDE, len(details.steps) > 1),
-        ("gaps", _gaps, HALF, details.gaps),
-        ("latency", _latency, HALF, details.latencies),
-        ("queue", _queue, WIDE, details.queue_depth),
-    )
-    return {name: svg(name, plot(details), width) for name, plot, width, has_data in charts if has_data}
+class Bar(NamedTuple):
+    left: float
+    right: float
+    bottom: float
+    top: float
+    style: str  # its CSS classes
 
 
-def _steps(details: Details) -> Plot:
-    bars = []
-    for column in details.steps:
-        margin, top = 0.1 * (column.last - column.first + 1) - 0.5, 0.0
-        for part in filter(column.parts.__contains__, PARTS):
-            bottom, top = top, top + column.parts[part]
-            bars.append(Bar(column.first + margin, column.last - margin, bottom, top, PARTS[part].colour))
-    outliers = [((c.first + c.last) / 2, c.outlier_ns) for c in details.steps if c.outlier_ns]
-    steps = round_scale(details.steps[0].first - 0.6, details.steps[-1].last + 0.6, 8, _number)
-    room_for_marks = 1.05 * max((ns for _, ns in outliers), default=0)
-    return Plot(bars, steps, _heights(bars, _time, at_least=room_for_marks), "step", outliers)
+class Axis(NamedTuple):
+    low: float
+    high: float
+    ticks: dict[int, str]  # the label at each value
+
+    def share(self, value: float) -> float:
+        return (value - self.low) / (self.high - self.low)
 
 
-def _gaps(details: Details) -> Plot:
+def steps_per_bar(steps: list[Step]) -> int:
+    return math.ceil(len(steps) / MAX_STEP_BARS)
+
+
+def steps(steps: list[Step]) -> Markup:
+    bars, outliers, size = [], [], steps_per_bar(steps)
+    for group in (steps[first : first + size] for first in range(0, len(steps), size)):
+        middle, reach, top = (group[0].step + group[-1].step) / 2, 0.4 * len(group), 0.0
+        for part in PARTS:
+            bottom, top = top, top + sum(step.parts.get(part, 0) for step in group) / len(group)
+            bars.append(Bar(middle - reach, middle + reach, bottom, top, f"part-{part}"))
+        if longest := max(step.duration_ns * step.outlier for step in group):
+            outliers.append((middle, longest))
+    numbers = _round_axis(steps[0].step - 0.6, steps[-1].step + 0.6, 8, page.number)
+    return _chart("step", WIDE, bars, numbers, _time, outliers)
+
+
+def gaps(details: Details) -> Markup:
     bins = details.gaps
     gaps, idle = sum(b.gaps for b in bins), sum(b.idle_ns for b in bins)
-    bars = [Bar(b.bin + 0.08, b.bin + 0.5, 0, 100 * b.gaps / gaps, PALE_IDLE) for b in bins]
-    bars += [Bar(b.bin + 0.5, b.bin + 0.92, 0, 100 * b.idle_ns / idle, IDLE) for b in bins]
-    lengths = _powers_of_ten(bins[0].bin, bins[-1].bin)
-    return Plot(bars, lengths, _heights(bars, "{:.0f}%".format), "length of the gap")
+    bars = [Bar(b.bin + 0.08, b.bin + 0.5, 0, 100 * b.gaps / gaps, "ink pale") for b in bins]
+    bars += [Bar(b.bin + 0.5, b.bin + 0.92, 0, 100 * b.idle_ns / idle, "ink") for b in bins]
+    return _chart("length of the gap", HALF, bars, _powers_of_ten(bins[0].bin, bins[-1].bin), "{}%".format)
 
 
-def _latency(details: Details) -> Plot:
+def latency(details: Details) -> Markup:
     bins = details.latencies
-    bars = [Bar(b.bin + 0.08, b.bin + 0.92, 0, b.others, IDLE) for b in bins]
-    bars += [Bar(b.bin + 0.08, b.bin + 0.92, b.others, b.others + b.behind_work, BUSY) for b in bins]
+    bars = [Bar(b.bin + 0.08, b.bin + 0.92, 0, b.others, "ink") for b in bins]
+    bars += [
+        Bar(b.bin + 0.08, b.bin + 0.92, b.others, b.others + b.behind_work, "part-compute") for b in bins
+    ]
     latencies = _powers_of_ten(bins[0].bin, bins[-1].bin)
-    return Plot(bars, latencies, _heights(bars, _number), "from launch to execution")
+    return _chart("from launch to execution", HALF, bars, latencies, page.number)
 
 
-def _queue(details: Details) -> Plot:
+def queue(details: Details) -> Markup:
     bars, end = [], 0
     for (least, most), slices in itertools.groupby(details.queue_depth):
         start, end = end, end + len(list(slices)) * details.slice_ns
-        bars += [Bar(start, end, least, most, PALE_BUSY), Bar(start, end, 0, least, BUSY)]
-    return Plot(bars, round_scale(0, end, 8, _time), _heights(bars, _number), "time in the window")
+        bars += [Bar(start, end, least, most, "part-compute pale"), Bar(start, end, 0, least, "part-compute")]
+    return _chart("time in the window", WIDE, bars, _round_axis(0, end, 8, _time), page.number)
 
 
-def _heights(bars: list[Bar], label: Callable[[float], str], at_least: float = 0) -> Scale:
-    return round_scale(0, 1.05 * max(1, at_least, *(bar.top for bar in bars)), 4, label)
+def _chart(
+    title: str,
+    width: int,
+    bars: list[Bar],
+    x: Axis,
+    y_label: Callable[[int], str],
+    marks: Sequence[tuple[float, float]] = (),
+) -> Markup:
+    """`marks` are the points that get an arrowhead above them."""
+    highest = max(1, *(bar.top for bar in bars), *(1.05 * height for _, height in marks))
+    y = _round_axis(0, 1.05 * highest, 4, y_label)
+    # One path for each style keeps the page small, and leaves no seam between neighbours.
+    paths: defaultdict[str, str] = defaultdict(str)
+    for bar in bars:
+        if bar.top > bar.bottom:
+            left, right = (width * x.share(value) for value in (bar.left, bar.right))
+            bottom, top = (HEIGHT * (1 - y.share(value)) for value in (bar.bottom, bar.top))
+            paths[bar.style] += f"M{left:.2f} {bottom:.2f}V{top:.2f}H{right:.2f}V{bottom:.2f}z"
+    drawn = page.render(
+        "chart.html", title=title, width=width, height=HEIGHT, x=x, y=y, paths=paths, marks=marks
+    )
+    return Markup(drawn)
 
 
-def _powers_of_ten(first_bin: int, last_bin: int) -> Scale:
+def _round_axis(low: float, high: float, most_intervals: int, label: Callable[[int], str]) -> Axis:
+    """Return an axis with ticks at round, whole numbers."""
+    sizes = (factor * 10**power for power in itertools.count() for factor in (1, 2, 5))
+    every = next(size for size in sizes if size * most_intervals >= high - low)
+    values = range(math.ceil(low / every) * every, math.floor(high) + 1, every)
+    return Axis(low, high, {value: label(value) for value in values})
+
+
+def _powers_of_ten(first_bin: int, last_bin: int) -> Axis:
     """There are three bins to each power of ten of nanoseconds."""
     low, high = first_bin // 3, last_bin // 3 + 1
     powers = range(low, high + 1, 1 + (high - low) // 8)
-    return Scale(3 * low, 3 * high, [(3 * power, duration(10**power)) for power in powers])
+    return Axis(3 * low, 3 * high, {3 * power: _time(10**power) for power in powers})
 
 
-def _number(value: float) -> str:
-    return f"{value:,.0f}"
-
-
-def _time(ns: float) -> str:
-    return duration(ns) if ns else "0"
+def _time(ns: int) -> str:
+    return page.duration(ns) if ns else "0"

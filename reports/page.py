@@ -50,7 +50,7 @@ def _environment() -> jinja2.Environment:
         duration=duration,
         percent=wording.percent,
         count=wording.count,
-        number=_number,
+        number=number,
         size=lambda number: NONE if number is None else wording.size(number),
         brief=brief,
         prose=prose,
@@ -103,16 +103,16 @@ def prose(text: str, commands: bool = True) -> Markup:
     return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", html) if commands else html)
 
 
-def _number(number: float | None) -> str:
-    return NONE if number is None else f"{number:,.0f}"
+def number(value: float | None) -> str:
+    return NONE if value is None else f"{value:,.0f}"
 
 
 def _time_cell(ns: float | None) -> Markup:
     return _cell(ns, "0" if ns == 0 else duration(ns), "n" if ns else "n soft")
 
 
-def _amount_cell(number: float | None) -> Markup:
-    return _cell(number, _number(number), "n")
+def _amount_cell(value: float | None) -> Markup:
+    return _cell(value, number(value), "n")
 
 
 def _cell(value: float | None, text: str, classes: str) -> Markup:

@@ -57,11 +57,11 @@ def test_the_verdict_comes_first_and_every_section_is_there(sample, visit):
 
 
 def test_a_charts_labels_stand_by_their_values(sample, visit):
-    chart = visit(sample[0]).locator("#steps-chart")
+    chart = visit(sample[0]).locator("#steps .chart")
     zero, twenty, first, title = (
         chart.get_by_text(text, exact=True).bounding_box() for text in ("0", "20 ms", "1", "step")
     )
-    bars = [path.bounding_box() for path in chart.locator("path").all()[2:]]  # after the axis and the grid
+    bars = [path.bounding_box() for path in chart.locator("path").all()]
     floor, top = max(bar["y"] + bar["height"] for bar in bars), min(bar["y"] for bar in bars)
     longest = max(step.duration_ns for step in sample[1].steps)
     assert zero["y"] + zero["height"] / 2 == pytest.approx(floor, abs=2)

@@ -3,7 +3,6 @@
 Each has a bounded size, however large the trace. All are about the window and the busiest device.
 """
 
-from collections import Counter
 from dataclasses import dataclass
 
 from whyidle.analyze.details import costs, excerpt, flame
@@ -11,7 +10,6 @@ from whyidle.analyze.results import Report, Step, Stretch
 from whyidle.analyze.storage.database import Database
 
 SLICES = 400
-MAX_STEP_COLUMNS = 120
 MAX_OUTLIERS = 5
 LONGEST_GAPS = 5
 
@@ -37,16 +35,6 @@ class LatencyBin:
 
 
 @dataclass
-class StepColumn:
-    """One step, or the mean of several neighbours."""
-
-    first: int
-    last: int
-    parts: dict[str, float]
-    outlier_ns: int | None  # the longest outlier among them
-
-
-@dataclass
 class Outlier:
     step: Step
     grew: str  # the part that exceeds the typical step's by most
@@ -60,7 +48,6 @@ class Details:
     slice_ns: int
     idle_by_slice: list[dict[str, int]]
     queue_depth: list[tuple[int, int]]  # the least and the most in each slice
-    steps: list[StepColumn]
     outliers: list[Outlier]  # the longest few
     flame: flame.Flame
     typical: Step | None  # the median step
@@ -91,7 +78,6 @@ def gather(db: Database, report: Report) -> Details:
         slice_ns=width,
         idle_by_slice=idle,
         queue_depth=_queue_depth(db, device, start, end, width) if report.latency else [],
-        steps=_step_columns(report.steps),
         outliers=[Outlier(step, _grew(step, typical)) for step in slowest if typical],
         flame=flame.build(db, sum(sum(causes.values()) for causes in idle)),
         typical=typical,
@@ -119,20 +105,6 @@ def _queue_depth(db: Database, device: int, start: int, end: int, width: int) ->
         series.append((min(least, depth), max(most, depth)))
         depth = last
     return series
-
-
-def _step_columns(steps: list[Step]) -> list[StepColumn]:
-    size = max(-(-len(steps) // MAX_STEP_COLUMNS), 1)
-    columns = []
-    for first in range(0, len(steps), size):
-        group = steps[first : first + size]
-        total: Counter[str] = Counter()
-        for step in group:
-            total.update(step.parts)
-        mean = {part: ns / len(group) for part, ns in total.items()}
-        outlier = max((step.duration_ns for step in group if step.outlier), default=None)
-        columns.append(StepColumn(group[0].step, group[-1].step, mean, outlier))
-    return columns
 
 
 def _grew(step: Step, typical: Step) -> str:
