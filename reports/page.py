@@ -8,7 +8,7 @@ A page extends base.html, imports macros.html, and may name more assets:
 
 Every value is escaped. Filters: `ns|duration`, `part|percent(whole)`, `n|count("step")`, `n|number`,
 `bytes|size`, `name|brief(limit)`, `name|caption`, `name|full_name`, `text|prose`, `parts|in_order`.
-Globals: PARTS, BUSY, CAUSES, VERDICTS, VERDICT_COLOURS, WORK_CLASSES, PHASES and FORMATS.
+Globals: PARTS, BUSY, CAUSES, VERDICTS, WORK_CLASSES, PHASES and FORMATS.
 Only the named scripts run: the page's policy forbids inline handlers, and every request.
 """
 
@@ -24,7 +24,6 @@ from markupsafe import Markup, escape
 from whyidle.analyze import frames, parts, wording
 from whyidle.analyze.diagnosis import names
 from whyidle.analyze.readers import formats
-from whyidle.reports import vocabulary
 from whyidle.reports.text import printable
 
 NONE = "\N{EN DASH}"
@@ -64,7 +63,6 @@ def _environment() -> jinja2.Environment:
             name: getattr(parts, name)
             for name in ("PARTS", "BUSY", "CAUSES", "VERDICTS", "WORK_CLASSES", "PHASES")
         },
-        VERDICT_COLOURS=vocabulary.VERDICT_COLOURS,
         time_cell=_time_cell,
         amount_cell=_amount_cell,
         FORMATS=formats.TITLES,

@@ -200,7 +200,7 @@ def test_the_details_agree_with_the_report(window):
     [device] = report.devices
     assert sum(each.idle_ns for each in more.gaps) == device.idle_ns
     assert sum(each.behind_work + each.others for each in more.latencies) == report.latency.kernels
-    assert sum(frame.idle_ns for frame in more.flame.frames if frame.depth == 0) == device.idle_ns
+    assert sum(frame.end_ns - frame.start_ns for frame in more.flame.rows[0]) == device.idle_ns
     for cause, ns in device.causes.items():
         assert sum(causes.get(cause, 0) for causes in more.idle_by_slice) == ns
     assert max(most for _, most in more.queue_depth) == report.latency.queue_depth_max
@@ -215,12 +215,9 @@ def test_backward_ops_lie_under_their_forward_code(tmp_path):
         sim.backward()
     sim.save(tmp_path / "trace.json")
     with Trace(tmp_path / "trace.json") as trace:
-        frames = trace._details().flame.frames
+        frames = [frame for row in trace._details().flame.rows for frame in row]
     backward = next(frame for frame in frames if "MmBackward" in frame.name)
-    callers = [
-        frame.name
-        for frame in frames
-        if frame.depth < backward.depth and 0 <= backward.offset_ns - frame.offset_ns < frame.idle_ns
-    ]
+    above = frames[: frames.index(backward)]
+    callers = [frame.name for frame in above if frame.start_ns <= backward.start_ns < frame.end_ns]
     assert callers[0].startswith("Backward pass")
     assert "nn.Module: Head_0" in callers

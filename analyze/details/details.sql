@@ -63,7 +63,7 @@ FROM (
 ) ORDER BY start_ns, device;
 
 -- name: spans
-SELECT pid, tid, span_id, start_ns, end_ns, frame_name(name), frame_kind(kind, role) FROM (
+SELECT pid, tid, if(kind = 'api', span_id, NULL), start_ns, end_ns, frame_name(name), frame_kind(kind, role) FROM (
     FROM spans WHERE start_ns < $end AND end_ns > $start AND NOT is_plumbing(kind, role, name)
     ORDER BY duration_ns DESC, span_id LIMIT $limit
 ) ORDER BY start_ns, end_ns DESC, span_id;

@@ -29,8 +29,8 @@ class Block(NamedTuple):
     start_ns: int
     end_ns: int
     name: str
-    kind: str  # on a device, a part of the time; on a thread, a kind of frame
-    span_id: int | None = None  # a call's own; for device work, its launch's
+    kind: str  # on a device, a part of the time; otherwise user, library, module, range, op, call or group
+    span_id: int | None = None  # an API call's own; for device work, its launch's
     latency_ns: int | None = None
 
 
@@ -138,7 +138,7 @@ def _device_lanes(report: Report, work: Rows, causes: Rows, left_out: Counter[st
 def _thread_lanes(
     db: Database, spans: Rows, device_lanes: list[Lane], bounds: tuple[int, int], left_out: Counter[str]
 ) -> list[Lane]:
-    launches = [{b.span_id for b in lane.rows[0]} for lane in device_lanes if lane.kind == "device"]
+    launches = [{b.span_id for b in lane.rows[0]} - {None} for lane in device_lanes if lane.kind == "device"]
     all_launches = set().union(*launches)
     threads: defaultdict[tuple[int, int], list[Block]] = defaultdict(list)
     for pid, tid, span_id, start, end, name, kind in spans:

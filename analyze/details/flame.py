@@ -1,48 +1,36 @@
 """Idle time by call stack, as a tree small enough to draw."""
 
-import heapq
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
+from whyidle.analyze.details.excerpt import Block
 from whyidle.analyze.storage.database import Database
 
 MAX_FRAMES = 2500
 MAX_DEPTH = 60
-BACKWARD = ("group", "Backward pass, by the forward code that it belongs to")
-NO_STACK = ("group", "No call recorded")
-
-
-@dataclass(frozen=True, slots=True)
-class Box:
-    depth: int
-    offset_ns: int  # frames lie side by side within their caller, largest first
-    idle_ns: int
-    kind: str  # user, library, module, range, op, call or group
-    name: str
+BACKWARD = "Backward pass, by the forward code that it belongs to"
+NO_STACK = "No call recorded"
 
 
 @dataclass
 class Flame:
     total_ns: int
-    frames: list[Box]
+    rows: list[list[Block]]  # by depth; frames lie side by side within their caller, largest first
     left_out: int  # frames too small or too deep; their time stays in their callers'
 
 
 @dataclass(slots=True, eq=False)
 class _Node:
-    caller: "_Node | None"
+    depth: int
     ns: int = 0
-    callees: dict[tuple[str, str], "_Node"] = field(default_factory=dict)
+    filled_ns: int = 0  # where its next callee will start
 
 
 def build(db: Database, total_ns: int) -> Flame:
     stacks = db.ask("details/details.stacks").fetchall()
-    nodes = [_Node(None)]  # callers before callees
+    nodes: dict[tuple[_Node, str, str], _Node] = {}  # by caller, kind and name; callers before callees
 
-    def callee(caller: _Node, label: tuple[str, str]) -> _Node:
-        if label not in caller.callees:
-            caller.callees[label] = _Node(caller)
-            nodes.append(caller.callees[label])
-        return caller.callees[label]
+    def callee(caller: _Node, kind: str, name: str) -> _Node:
+        return nodes.setdefault((caller, kind, name), _Node(caller.depth + 1))
 
     def place(number: int, known: dict[int, _Node]) -> _Node:
         """The node of a stack, given those of some of its callers."""
@@ -53,40 +41,30 @@ def build(db: Database, total_ns: int) -> Flame:
         node = known[number]
         for number in reversed(path):
             *_, is_plumbing, kind, name = stacks[number]
-            node = known[number] = node if is_plumbing else callee(node, (kind, name))
+            node = known[number] = node if is_plumbing else callee(node, kind, name)
         return node
 
-    root = nodes[0]
-    root.ns = total_ns
-    placed, forward_places = {-1: root}, {-1: callee(root, BACKWARD)}
+    root = _Node(-1, total_ns)
+    placed, forward_places = {-1: root}, {-1: callee(root, "group", BACKWARD)}
     for number, (parent, forward, ns, _, kind, name) in enumerate(stacks):
         if ns:
             if forward >= 0:
-                placed[number] = callee(place(forward, forward_places), (kind, name))
+                placed[number] = callee(place(forward, forward_places), kind, name)
             # A stack's time includes its callees', so each takes its own from its caller.
             place(number, placed).ns += ns
             place(parent, placed).ns -= ns
-    callee(root, NO_STACK).ns, root.ns = root.ns, 0
-    for node in reversed(nodes):
-        if node.caller:
-            node.caller.ns += node.ns
-    frames = _largest(root)
-    return Flame(total_ns, frames, sum(node.ns > 0 for node in nodes[1:]) - len(frames))
+    callee(root, "group", NO_STACK).ns = root.ns
+    for (caller, _, _), node in reversed(nodes.items()):
+        caller.ns += node.ns
 
-
-def _largest(root: _Node) -> list[Box]:
-    frames: list[Box] = []
-    waiting: list[tuple[int, int, int, tuple[str, str], _Node]] = []
-
-    def open_up(node: _Node, depth: int, offset: int) -> None:
-        for label, callee in sorted(node.callees.items(), key=lambda item: (-item[1].ns, item[0])):
-            if callee.ns > 0 and depth < MAX_DEPTH:
-                heapq.heappush(waiting, (-callee.ns, depth, offset, label, callee))
-                offset += callee.ns
-
-    open_up(root, 0, 0)
-    while waiting and len(frames) < MAX_FRAMES:
-        _, depth, offset, label, node = heapq.heappop(waiting)
-        frames.append(Box(depth, offset, node.ns, *label))
-        open_up(node, depth + 1, offset)
-    return frames
+    # A caller is at least as long as its callees, so this order lays it out before them.
+    longest_first = sorted(
+        (each for each in nodes.items() if each[1].ns > 0 and each[1].depth < MAX_DEPTH),
+        key=lambda each: (-each[1].ns, each[1].depth),
+    )
+    rows: list[list[Block]] = [[] for _ in range(MAX_DEPTH)]
+    for (caller, kind, name), node in longest_first[:MAX_FRAMES]:
+        node.filled_ns = caller.filled_ns
+        caller.filled_ns += node.ns
+        rows[node.depth].append(Block(node.filled_ns, caller.filled_ns, name, kind))
+    return Flame(total_ns, rows, sum(node.ns > 0 for node in nodes.values()) - sum(map(len, rows)))

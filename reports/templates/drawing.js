@@ -1,7 +1,13 @@
 // What the timeline and the flame graph share.
 const DATA = JSON.parse(byId("data").textContent);
-// A tooltip has the name, and a box the shorter caption.
-const named = ([name, caption = name]) => ({ name, caption });
+
+// The blocks of a row that reports/html.py has packed. A tooltip shows a block's name, and a box its shorter caption.
+function unpack(row, origin, shared) {
+  return row.map(([offset, ns, label, launch, latency]) => {
+    const [kind, name, caption = name] = DATA.labels[label];
+    return { start: origin + offset, end: origin + offset + ns, ns, kind, name, caption, launch, latency, ...shared };
+  });
+}
 
 // With `precision`, the text has enough digits to tell apart two times that are `precision` ns apart.
 function duration(ns, precision) {

@@ -3,9 +3,9 @@
   const box = byId("flame");
   if (!box) return;
   const ROW = 22;
-  const { total, names } = DATA.flame;
-  const root = { depth: 0, offset: 0, ns: total, kind: "group", ...named([DATA.hasGpu ? "All idle time" : "All time"]) };
-  const frames = DATA.flame.frames.map(([depth, offset, ns, kind, name]) => ({ depth: depth + 1, offset, ns, kind, ...named(names[name]) }));
+  const { total } = DATA.flame, everything = DATA.hasGpu ? "All idle time" : "All time";
+  const root = { depth: 0, start: 0, end: total, ns: total, kind: "group", name: everything, caption: everything };
+  const frames = DATA.flame.rows.flatMap((row, number) => unpack(row, 0, { depth: number + 1 }));
   const share = (ns) => `${+((100 * ns) / total).toPrecision(2)}%`;
   const search = byId("flame-search");
   const matches = (frame) => search.value && frame.name.toLowerCase().includes(search.value.toLowerCase());
@@ -29,11 +29,11 @@
     const folded = outer.filter((frame) => !matches(frame)), buttons = [];
     let rows = 0;
     for (const frame of [root, ...frames]) {
-      const left = clamp((frame.offset - focus.offset) / focus.ns, 0, 1);
-      const width = clamp((frame.offset + frame.ns - focus.offset) / focus.ns, 0, 1) - left;
+      const left = clamp((frame.start - focus.start) / focus.ns, 0, 1);
+      const width = clamp((frame.end - focus.start) / focus.ns, 0, 1) - left;
       const isSought = frame.kind === "user" || matches(frame); // drawn however thin it is
       if (width <= 0 || (width * box.clientWidth < 2 && !isSought) || folded.includes(frame)) continue;
-      const row = frame.depth - folded.filter((above) => above.depth < frame.depth && above.offset <= frame.offset && frame.offset < above.offset + above.ns).length;
+      const row = frame.depth - folded.filter((above) => above.depth < frame.depth && above.start <= frame.start && frame.start < above.end).length;
       buttons.push(button(frame, left, width, row));
       rows = Math.max(rows, row + 1);
     }
@@ -52,9 +52,9 @@
   // A match within a match adds no time.
   function timeFound() {
     let ns = 0, covered = 0;
-    for (const frame of frames.filter(matches).sort((a, b) => a.offset - b.offset || b.ns - a.ns)) {
-      ns += Math.max(frame.offset + frame.ns - Math.max(frame.offset, covered), 0);
-      covered = Math.max(covered, frame.offset + frame.ns);
+    for (const frame of frames.filter(matches).sort((a, b) => a.start - b.start || b.ns - a.ns)) {
+      ns += Math.max(frame.end - Math.max(frame.start, covered), 0);
+      covered = Math.max(covered, frame.end);
     }
     return ns;
   }

@@ -1,8 +1,8 @@
-// The timeline's controls. Times are ns from the window's start.
+// The timeline's controls. Times are ns from the trace's first event.
 (() => {
   const canvas = byId("timeline"), overview = byId("overview");
   if (!canvas) return;
-  const T = DATA.timeline, excerpts = T.excerpts.map(layOut), [main] = excerpts;
+  const excerpts = DATA.excerpts.map(layOut), [main] = excerpts;
   const SHORTEST_VIEW = 100, DRAG_PIXELS = 6;
   // The view shows `span` ns of one excerpt, starting at `from`. `pointed` is the block that the tooltip describes, and
   // `marked` is the stretch that a clicked link points to.
@@ -15,7 +15,7 @@
     view.excerpt = excerpt;
     view.span = clamp(span, Math.min(SHORTEST_VIEW, length), length);
     view.from = clamp(from, excerpt.start, excerpt.end - view.span);
-    byId("view").value = `${duration(view.span)}, from ${duration(T.origin + view.from, view.span / 100)} into the trace`;
+    byId("view").value = `${duration(view.span)}, from ${duration(view.from, view.span / 100)} into the trace`;
     byId("overflowed").hidden = !excerpt.overflowed;
     draw();
   }
@@ -32,7 +32,7 @@
     }
     showTooltip(at, block && [
       block.name || title(block),
-      duration(block.end - block.start),
+      duration(block.ns),
       !block.name && DATA.hasGpu && DATA.parts[block.kind]?.meaning,
       block.latency !== undefined && `Started ${duration(block.latency)} after its launch`,
     ]);
@@ -70,7 +70,7 @@
   }, { passive: false });
   overview.onpointerdown = overview.onpointermove = (event) => {
     if (!event.buttons) return;
-    const time = (event.offsetX / overview.clientWidth) * T.window;
+    const time = WINDOW_START + (event.offsetX / overview.clientWidth) * WINDOW_NS;
     const distance = ({ start, end }) => Math.max(start - time, time - end, 0);
     const nearest = excerpts.reduce((best, each) => (distance(each) < distance(best) ? each : best));
     const span = nearest === view.excerpt ? view.span : nearest.end - nearest.start;
@@ -108,11 +108,11 @@
   };
   canvas.onblur = () => point();
 
-  // A gap or a finding has a button whose data-show is [start, end, the view's start, the view's end].
+  // A gap or a finding has a button whose data-show is [start, duration, the view's start, the view's end].
   for (const button of document.querySelectorAll("[data-show]")) {
-    const [start, end, from, to] = JSON.parse(button.dataset.show);
+    const [start, ns, from, to] = JSON.parse(button.dataset.show);
     button.onclick = () => {
-      view.marked = { start, end };
+      view.marked = { start, end: start + ns };
       show(from, to - from, excerpts.find((each) => each.start <= from && to <= each.end));
       byId("timeline-card").scrollIntoView();
       canvas.focus({ preventScroll: true });
@@ -120,7 +120,7 @@
   }
 
   const showMain = () => show(main.start, main.end - main.start, main);
-  const showStep = () => (T.typical ? show(...T.typical, main) : showMain());
+  const showStep = () => (DATA.typical ? show(...DATA.typical, main) : showMain());
   byId("zoom-in").onclick = () => zoom(0.5);
   byId("zoom-out").onclick = () => zoom(2);
   byId("zoom-all").onclick = showMain;

@@ -1,6 +1,6 @@
 // Draws the timeline and its overview. `view` says what to show: see timeline.js.
 function timelinePainter(canvas, overview, view) {
-  const T = DATA.timeline, STRIP = 34, MAX_LINKS = 120;
+  const STRIP = 34, MAX_LINKS = 120;
   let width, theme;
   const x = (time) => GUTTER + ((time - view.from) / view.span) * (width - GUTTER);
   const timeAt = (pixel) => view.from + ((pixel - GUTTER) / (width - GUTTER)) * view.span;
@@ -96,8 +96,8 @@ function timelinePainter(canvas, overview, view) {
   function drawTicks(pen, from, span, left, top, tall) {
     const rough = (span * 110) / (width - left), power = 10 ** Math.floor(Math.log10(rough));
     const every = Math.max(power * [1, 2, 5, 10].find((factor) => factor * power >= rough), 1);
-    for (let tick = Math.ceil((from + T.origin) / every); tick * every <= from + span + T.origin; tick++) {
-      const at = left + ((tick * every - T.origin - from) / span) * (width - left);
+    for (let tick = Math.ceil(from / every); tick * every <= from + span; tick++) {
+      const at = left + ((tick * every - from) / span) * (width - left);
       fill(pen, colour("line"), at, top, 1, tall);
       if (width - at > 50) write(pen, tick ? duration(tick * every, every) : "0", at + 4, top + 6, 105, colour("soft"));
     }
@@ -120,19 +120,19 @@ function timelinePainter(canvas, overview, view) {
   }
 
   function drawOverview() {
-    const pen = prepare(overview, STRIP + 32), scale = width / T.window;
-    drawTicks(pen, 0, T.window, 0, STRIP + 17, 14);
-    T.slices.forEach((causes, number) => {
-      const start = number * T.sliceNs, ns = Math.min(T.sliceNs, T.window - start), left = Math.round(start * scale);
+    const pen = prepare(overview, STRIP + 32), scale = width / WINDOW_NS;
+    drawTicks(pen, WINDOW_START, WINDOW_NS, 0, STRIP + 17, 14);
+    DATA.slices.forEach((causes, number) => {
+      const start = number * DATA.sliceNs, ns = Math.min(DATA.sliceNs, WINDOW_NS - start), left = Math.round(start * scale);
       const shares = Object.fromEntries(Object.entries(causes).map(([cause, idle]) => [cause, idle / ns]));
       column(pen, { ...shares, compute: 1 }, left, 4, Math.round((start + ns) * scale) - left, STRIP);
     });
-    for (const { start, end } of T.excerpts) {
-      if (end - start < T.window) fill(pen, colour("soft"), start * scale, STRIP + 10, Math.max((end - start) * scale, 4), 4);
+    for (const { start, end } of DATA.excerpts) {
+      if (end - start < WINDOW_NS) fill(pen, colour("soft"), (start - WINDOW_START) * scale, STRIP + 10, Math.max((end - start) * scale, 4), 4);
     }
     pen.strokeStyle = colour("ink");
     pen.lineWidth = 2;
-    pen.strokeRect(view.from * scale + 1, 1, Math.max(view.span * scale - 2, 2), STRIP + 6);
+    pen.strokeRect((view.from - WINDOW_START) * scale + 1, 1, Math.max(view.span * scale - 2, 2), STRIP + 6);
   }
 
   function draw() {
