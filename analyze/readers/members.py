@@ -6,14 +6,14 @@ import stat
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 from typing import IO, Any
 
 from whyidle.analyze.errors import TraceError
-from whyidle.analyze.readers.source import Source
+from whyidle.analyze.readers.source import HEAD, Source
 
 ZIP_STARTS = (b"PK\x03\x04", b"PK\x05\x06", b"PK\x07\x08")  # a member, an empty archive, a split one
 TAR_MARKS = (b"ustar\0", b"ustar  \0")
-TAR_BLOCK = 512
 ENCRYPTED = 1  # in a zip member's flags
 
 
@@ -82,53 +82,18 @@ def _tar(source: Source) -> Iterator[Iterator[Member]]:
             opener = functools.partial(archive.extractfile, entry) if entry.isreg() else None
             yield Member(entry.name, entry.size, entry.isdir(), opener)
         # tarfile takes a missing or damaged header for the end, which would lose the later ranks.
-        if stream.last_read != bytes(TAR_BLOCK):
+        if archive.fileobj.tell() < archive.offset + tarfile.BLOCKSIZE:
             raise tarfile.ReadError("it has no end mark")
         # Reading to the end also makes the decompressor verify its checksum.
-        if any(block.strip(b"\0\r\n") for block in stream.rest()):
-            raise tarfile.ReadError("data follows its end mark")
+        while rest := archive.fileobj.read(HEAD):
+            if rest.strip(b"\0\r\n"):
+                raise tarfile.ReadError("data follows its last readable member")
 
-    with contextlib.closing(source.blocks()) as blocks:
-        stream: Any = _Forward(blocks)
+    # Given a stream, tarfile only reads forward, in blocks of any size. So a Source's limits apply to it.
+    with contextlib.closing(source.blocks(HEAD)) as blocks:
+        stream: Any = SimpleNamespace(read=lambda _size: next(blocks, b""))
         try:
-            with tarfile.open(fileobj=stream, mode="r:", encoding="utf-8", errors="replace") as archive:
+            with tarfile.open(None, "r|", stream, HEAD, encoding="utf-8", errors="replace") as archive:
                 yield members()
         except (tarfile.TarError, ValueError, IndexError, RecursionError) as error:
             raise _damaged("tar", error) from None
-
-
-class _Forward:
-    """A file that can only seek forward. Through it, tarfile reads a Source's blocks, within their limits."""
-
-    def __init__(self, blocks: Iterator[bytes]) -> None:
-        self._blocks = blocks
-        self._block = memoryview(b"")
-        self._position = 0
-        self.last_read = b""
-
-    def read(self, size: int) -> bytes:
-        self.last_read = b"".join(self._take(size))
-        return self.last_read
-
-    def rest(self) -> Iterator[bytes]:
-        yield bytes(self._block)
-        yield from self._blocks
-
-    def seek(self, position: int) -> None:
-        if position < self._position:
-            raise ValueError("its members overlap")
-        for _ in self._take(position - self._position):
-            pass
-
-    def seekable(self) -> bool:
-        return True
-
-    def tell(self) -> int:
-        return self._position
-
-    def _take(self, size: int) -> Iterator[memoryview]:
-        while size > 0 and (block := self._block or memoryview(next(self._blocks, b""))):
-            part, self._block = block[:size], block[size:]
-            self._position += len(part)
-            size -= len(part)
-            yield part
