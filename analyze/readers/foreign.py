@@ -2,9 +2,9 @@
 
 import contextlib
 import io
+import itertools
 import re
-from collections.abc import Container, Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable
 
 from whyidle.analyze.errors import TraceError
 
@@ -22,38 +22,21 @@ WITH_TENSORFLOW_2 = (
 # Only this many bytes at a file's start are searched for a format's pattern.
 HEAD = 4096
 
-
-@dataclass(frozen=True)
-class Foreign:
-    title: str
-    way_out: str
-    head: bytes = b""  # a pattern for the file's start
-    table: str = ""  # a pattern for a table's name, in a SQLite file
-    category: str = ""  # the category of its events, in a Chrome trace
-
-
-FORMATS = (
-    Foreign(
-        "a timeline of TensorFlow 1", WITH_TENSORFLOW_2, head=rb'"name":\s*"Allocators"\s*\}', category="Op"
-    ),
-    Foreign("the output of rocprofv3", WITH_FRAMEWORK, head=rb'\A\s*\{\s*"rocprofiler-sdk-tool"'),
-    Foreign(
-        "a table of rocprofv3", WITH_FRAMEWORK, head=rb'\A("Guid",)?"(Kind|Domain)",[^\n]*"Correlation_Id"'
-    ),
-    Foreign("a rocpd database, as rocprofv3 writes", WITH_FRAMEWORK, table="rocpd_"),
-    Foreign("the output of rocprof", WITH_FRAMEWORK, head=rb'"BeginNs"\s*:\s*"\d|\A"?Index"?,"?KernelName'),
-    Foreign(
-        "the output of nvprof", WITH_NSYS, head=rb"(?m)^==\d+== (NVPROF is|Profiling (application|result))"
-    ),
-    Foreign("a database of nvprof", WITH_NSYS, table="StringTable$|CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL"),
-    Foreign(
-        "a report of Nsight Compute, which times single kernels", WITH_NSYS, head=rb"\ANVR\0|(?m:^==PROF== )"
-    ),
-)
-PERFETTO = Foreign(
-    "a trace in Perfetto's own format",
-    f"If it was made from torch's or JAX's JSON, give whyidle that file. {WITH_NSYS}",
-)
+# These three tables give a format's title and the way out, by a pattern for the file's start, for the name of
+# a table in a SQLite file, and for the category of events in a Chrome trace.
+HEADS = {
+    r'"name":\s*"Allocators"\s*\}': ("a timeline of TensorFlow 1", WITH_TENSORFLOW_2),
+    r'\A\s*\{\s*"rocprofiler-sdk-tool"': ("the output of rocprofv3", WITH_FRAMEWORK),
+    r'\A("Guid",)?"(Kind|Domain)",[^\n]*"Correlation_Id"': ("a table of rocprofv3", WITH_FRAMEWORK),
+    r'"BeginNs"\s*:\s*"\d|\A"?Index"?,"?KernelName': ("the output of rocprof", WITH_FRAMEWORK),
+    r"(?m)^==\d+== (NVPROF is|Profiling (application|result))": ("the output of nvprof", WITH_NSYS),
+    r"\ANVR\0|(?m:^==PROF== )": ("a report of Nsight Compute, which times single kernels", WITH_NSYS),
+}
+TABLES = {
+    "^rocpd_": ("a rocpd database, as rocprofv3 writes", WITH_FRAMEWORK),
+    "^(StringTable$|CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL)": ("a database of nvprof", WITH_NSYS),
+}
+CATEGORIES = {"^Op$": ("a timeline of TensorFlow 1", WITH_TENSORFLOW_2)}
 # Each pattern matches the category of an accelerator's events, or the name of its plane in an xplane.
 ACCELERATORS = {
     "^mtia_": "Meta's MTIA",
@@ -64,18 +47,18 @@ ACCELERATORS = {
 }
 
 
+def refuse(formats: dict[str, tuple[str, str]], texts: Iterable[str]) -> None:
+    """Raise an error if one of the texts matches a pattern of HEADS, TABLES or CATEGORIES."""
+    for text, pattern in itertools.product(texts, formats):
+        if re.search(pattern, text):
+            raise _refusal(*formats[pattern])
+
+
 def refuse_by_head(head: bytes) -> None:
-    _refuse(each for each in FORMATS if each.head and re.search(each.head, head[:HEAD]))
+    refuse(HEADS, [head[:HEAD].decode("latin-1")])
     if head.startswith(b"\n") and _is_perfetto(head[:HEAD]):
-        _refuse([PERFETTO])
-
-
-def refuse_by_tables(tables: Iterable[str]) -> None:
-    _refuse(each for table in tables for each in FORMATS if each.table and re.match(each.table, table))
-
-
-def refuse_by_categories(categories: Container[str]) -> None:
-    _refuse(each for each in FORMATS if each.category and each.category in categories)
+        way_out = f"If it was made from torch's or JAX's JSON, give whyidle that file. {WITH_NSYS}"
+        raise _refusal("a trace in Perfetto's own format", way_out)
 
 
 def accelerator(names: Iterable[str]) -> str | None:
@@ -98,6 +81,5 @@ def _is_perfetto(head: bytes) -> bool:
     return packets >= 3
 
 
-def _refuse(matches: Iterable[Foreign]) -> None:
-    for match in matches:
-        raise TraceError(f"this is {match.title}. whyidle does not read that format. {match.way_out}")
+def _refusal(title: str, way_out: str) -> TraceError:
+    return TraceError(f"this is {title}. whyidle does not read that format. {way_out}")

@@ -61,7 +61,7 @@ class TorchReader:
     def _tell_of_skipped(self, skipped: dict[str, int]) -> None:
         kinds = ", ".join(f"{count:,} {category}" for category, count in list(skipped.items())[:6])
         if not self._contents & {"spans", "activities"}:
-            foreign.refuse_by_categories(skipped)
+            foreign.refuse(foreign.CATEGORIES, map(str, skipped))
             raise TraceError(f"this is no torch.profiler, TensorFlow or JAX trace. Its events: {kinds}.")
         self.db.warn("unknown_events", f"Events of kinds that whyidle does not read were left out: {kinds}.")
         self.db.fact("other_accelerator", foreign.accelerator(skipped))

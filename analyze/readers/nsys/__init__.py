@@ -88,7 +88,7 @@ def _read(db: Database, source: Source, path: Path) -> None:
             listed = export.execute("SELECT name FROM sqlite_master WHERE type = 'table'")
             present = {name for (name,) in listed}
             if "StringIds" not in present:
-                foreign.refuse_by_tables(present)
+                foreign.refuse(foreign.TABLES, present)
                 raise TraceError(
                     "this SQLite database is no Nsight Systems export: it has no StringIds table."
                 )
