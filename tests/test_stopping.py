@@ -28,7 +28,7 @@ def run(db, *_):
     with replacing(Path("tmp/output")):
         db.connection.execute(query)
 
-pipeline.run, query = run, sys.argv.pop()
+pipeline.measure, query = run, sys.argv.pop()
 main()
 """
 IN_PYTHON = """
