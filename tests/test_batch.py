@@ -112,6 +112,9 @@ def test_what_counts_as_a_trace(tmp_path):
         "README.md": b"[a badge](link)",
         "config.json": b'{"lr": 0.1}',
         "metrics.jsonl": b'{"loss": 1}\n{"loss": 2}\n',
+        "metrics.json": b'{"loss": 1}\n{"loss": 2}\n',
+        "annotations.json": b'{"images": [' + b"0," * 3_000_000 + b"0]}",
+        "mlflow.db": b"SQLite format 3\0",
         "a/._t.json.gz": b"\0\5\26\7",
     }
     put(tmp_path, others | traces | {".git/t.json": packed})

@@ -1,6 +1,7 @@
 """Finds the traces in a folder: a capture, a profiler's log folder, a job's ranks, an unpacked archive."""
 
 import glob
+import json
 import os
 import re
 from collections.abc import Iterator
@@ -15,8 +16,6 @@ from whyidle.analyze.readers.source import BLOCK, HEAD, Source, head_if_readable
 LOG_NAME = re.compile(r".*\.(xplane\.pb|trace\.json)(\.(gz|xz|bz2|zst))?")
 XLA_JSON_NAME = re.compile(r"(perfetto_|(?P<host>.+)\.)trace\.json(\.\w+)?")
 TORCH_KEYS = re.compile(rb'"(cat|schemaVersion|deviceProperties)"')
-# Settings and metrics are JSON too. A name with one of these words is more likely a trace's.
-TELLING_NAME = re.compile(r"trace|rank|profil|\.(sqlite|nsys-rep|qdrep|xplane)", re.IGNORECASE)
 
 
 @dataclass
@@ -38,7 +37,7 @@ def survey(folder: Path) -> Contents:
         if (real := os.path.realpath(file)) in seen or file.name == capture.MANIFEST:
             continue
         seen.add(real)
-        kind = "others" if better_copy(file) else _kind(file)
+        kind = "others" if better_copy(file) else kind_of(file)
         if kind == "traces" and (any(map(file.is_relative_to, found.captures)) or _is_hidden(file, folder)):
             kind = "lesser"
         getattr(found, kind).append(file)
@@ -93,14 +92,13 @@ def _files(folder: Path) -> Iterator[Path]:
         yield from (file for name in sorted(names) if not formats.is_litter(file := Path(parent, name)))
 
 
-def _kind(file: Path) -> str:
-    """Return the name of the list in `Contents` that a file belongs in."""
-    is_named = formats.is_named_like_one(file) and TELLING_NAME.search(file.name)
-    if_unknown = "traces" if LOG_NAME.fullmatch(file.name) else "lesser" if is_named else "others"
-    if not os.path.isfile(file):
-        return if_unknown
+def kind_of(file: Path) -> str:
+    """Return the name of the list in `Contents` that a file belongs in.
+
+    A renamed trace is known by its content, and a broken trace by its name.
+    """
     try:
-        head = Source(file).head()
+        head = Source(file).head() if os.path.isfile(file) else b""
         if members.is_archive(head):
             return "lesser" if archive.may_hold_traces(file) else "others"
         known = formats.of(head)
@@ -109,5 +107,19 @@ def _kind(file: Path) -> str:
         if known and len(head) == HEAD and not formats.shows_a_trace(head):
             head = next(Source(file).blocks(BLOCK))  # a large job's header lists every rank
     except (TraceError, OSError):
-        return "traces" if if_unknown == "traces" else "lesser"  # whatever it is, it cannot be read
-    return "traces" if formats.shows_a_trace(head) else if_unknown
+        return "traces" if LOG_NAME.fullmatch(file.name) else "lesser"  # whatever it is, it cannot be read
+    if formats.shows_a_trace(head) or LOG_NAME.fullmatch(file.name):
+        return "traces"
+    if not formats.is_named_like_one(file):
+        return "others"
+    is_data = known is formats.CHROME and "trace" not in file.name.lower() and _is_unbroken_json(head)
+    return "others" if is_data else "lesser"
+
+
+def _is_unbroken_json(head: bytes) -> bool:
+    """Settings, metrics and data sets are JSON too. They begin with a whole value, or are very long."""
+    try:
+        json.JSONDecoder().raw_decode(head.decode("utf-8-sig").lstrip())
+    except (ValueError, RecursionError):
+        return len(head) == BLOCK
+    return True

@@ -2,18 +2,14 @@
 
 import contextlib
 import glob
-import json
 import os
 from collections.abc import Iterable
 from pathlib import Path
 
 from whyidle.analyze import TraceError
-from whyidle.analyze.readers import archive, capture, folder, formats, members
-from whyidle.analyze.readers.source import Source, head_if_readable
+from whyidle.analyze.readers import archive, capture, folder, members
+from whyidle.analyze.readers.source import head_if_readable
 from whyidle.cli.batching import store
-
-# Settings and metrics are smaller than this. Larger JSON is left for the reader to judge.
-SMALL_JSON = 4 << 20
 
 
 class Inputs:
@@ -96,7 +92,7 @@ class Inputs:
         elif _is_archive(path):
             if not self._look_inside(path):
                 self._skip(path, "an archive with no trace")
-        elif _may_be_trace(path):
+        elif folder.kind_of(path) != "others":
             self._add(path)
         else:
             self._skip(path, "not a trace")
@@ -113,8 +109,7 @@ class Inputs:
                 self._add(path)  # its row will give the cause
                 return True
             empty_captures = [each for each in found.captures if not capture.traces_in(each)]
-            doubtful = [file for file in found.lesser + found.others if not folder.better_copy(file)]
-            rows = [*found.traces, *empty_captures, *filter(_may_be_trace, doubtful)]
+            rows = [*found.traces, *empty_captures, *found.lesser]
             if len(rows) == 1:
                 self._add(path)
             elif rows:
@@ -129,26 +124,3 @@ class Inputs:
 
 def _is_archive(path: Path) -> bool:
     return os.path.isfile(path) and members.is_archive(head_if_readable(path))
-
-
-def _may_be_trace(path: Path) -> bool:
-    """A renamed trace is found by its content. A broken trace is found by its name, and gets a failed row."""
-    named = formats.is_named_like_one(path)
-    if not os.path.isfile(path):
-        return named
-    try:
-        head = Source(path).head()
-    except (TraceError, OSError):
-        return True  # whatever it is, it cannot be read
-    if (known := formats.of(head)) is not formats.CHROME:
-        return named or known is not None
-    if formats.shows_a_trace(head):
-        return True
-    try:
-        content = next(Source(path).blocks(SMALL_JSON))
-        if formats.shows_a_trace(content):
-            return True
-        json.loads(content)
-    except (TraceError, OSError, ValueError, RecursionError):
-        return named
-    return named and "trace" in path.name.lower()  # the file is valid JSON with no events
