@@ -1,13 +1,11 @@
 """The page of `whyidle compare`."""
 
 import re
-from dataclasses import dataclass
+from itertools import accumulate
 
 from whyidle.analyze.comparison import Comparison
 from whyidle.analyze.comparison.caveats import with_own_option
 from whyidle.analyze.comparison.headline import SUBJECTS
-from whyidle.analyze.comparison.results import Part
-from whyidle.analyze.comparison.terms import TERMS
 from whyidle.reports import page
 
 MAX_ROWS = 200
@@ -30,30 +28,16 @@ SETTINGS = {
 }
 
 
-@dataclass
-class Stride:
-    """One bar of the walk from A's time to B's."""
-
-    part: Part
-    start_ns: int
-    end_ns: int
-
-
 def render(c: Comparison) -> str:
-    walk, at = [], c.judged.a_ns
-    for part in c.judged.parts:
-        if part.a_ns != part.b_ns:
-            walk.append(Stride(part, at, at := at + part.b_ns - part.a_ns))
     return page.render(
         "compare.html",
         c=c,
         headline=TIME.split(c.headline),
-        walk=walk,
+        # The walk from A's time to B's reaches each of these, as one part after another changes.
+        stops=list(accumulate((part.b_ns - part.a_ns for part in c.judged.parts), initial=c.judged.a_ns)),
         pieces=SEPARATOR.split,
-        reach=max(c.judged.a_ns, 1, *(stride.end_ns for stride in walk)),
         subject=SUBJECTS[c.judged.basis],
         with_own_option=with_own_option,
-        TERMS=TERMS,
         MAX_ROWS=MAX_ROWS,
         SETTINGS=SETTINGS,
     )

@@ -8,7 +8,7 @@ A page extends base.html, imports macros.html, and may name more assets:
 
 Every value is escaped. Filters: `ns|duration`, `part|percent(whole)`, `n|count("step")`, `n|number`,
 `bytes|size`, `name|brief(limit)`, `name|caption`, `name|full_name`, `text|prose`, `parts|in_order`.
-Globals: PARTS, BUSY, CAUSES, VERDICTS, WORK_CLASSES, PHASES and FORMATS.
+Globals: PARTS (a comparison's too), VERDICTS, WORK_CLASSES, PHASES and FORMATS.
 Only the named scripts run: the page's policy forbids inline handlers, and every request.
 """
 
@@ -22,6 +22,7 @@ import jinja2
 from markupsafe import Markup, escape
 
 from whyidle.analyze import frames, parts, wording
+from whyidle.analyze.comparison.terms import TERMS
 from whyidle.analyze.diagnosis import names
 from whyidle.analyze.readers import formats
 from whyidle.reports.text import printable
@@ -59,10 +60,8 @@ def _environment() -> jinja2.Environment:
         sha256=lambda text: Markup(base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()),
     )
     environment.globals.update(
-        {
-            name: getattr(parts, name)
-            for name in ("PARTS", "BUSY", "CAUSES", "VERDICTS", "WORK_CLASSES", "PHASES")
-        },
+        {name: getattr(parts, name) for name in ("VERDICTS", "WORK_CLASSES", "PHASES")},
+        PARTS=TERMS,
         time_cell=_time_cell,
         amount_cell=_amount_cell,
         FORMATS=formats.TITLES,
