@@ -14,6 +14,7 @@ import sys
 import tempfile
 from collections.abc import Generator
 from multiprocessing.connection import Connection, wait
+from typing import cast
 
 from whyidle.analyze.jobs.summary import failure
 from whyidle.analyze.storage.database import MAX_THREADS, usable_cores
@@ -45,29 +46,18 @@ def run(tasks: list[Task], jobs: int) -> Generator[tuple[str, Outcome], None, No
     threads = min(jobs // size, MAX_THREADS)
     waiting = tasks[::-1]
     workers: dict[Connection, Worker] = {}
-
-    def hire() -> None:
-        worker = Worker(threads)
-        workers[worker.pipe] = worker
-        worker.give(waiting.pop())
-
     try:
-        for _ in range(size):
-            hire()
-        while workers:
-            for ready in wait(list(workers)):
-                worker = workers[ready]  # type: ignore[index]
-                path = worker.path
-                try:
-                    outcome = worker.pipe.recv()
-                except (EOFError, OSError):
-                    outcome = failure(path, worker.cause_of_death()), None
+        while waiting or workers:
+            while waiting and len(workers) < size:
+                worker = Worker(threads)
+                workers[worker.pipe] = worker
+                worker.give(waiting.pop())
+            for worker in [workers[ready] for ready in wait(list(workers))]:  # type: ignore[index]
+                path, outcome = worker.path, worker.outcome()
                 if waiting and worker.process.is_alive():
                     worker.give(waiting.pop())
                 else:
                     workers.pop(worker.pipe).end()
-                    if waiting:
-                        hire()
                 yield path, outcome
     finally:
         for worker in workers.values():
@@ -94,11 +84,13 @@ class Worker:
         with contextlib.suppress(OSError):  # the worker has died, as the next read will show
             self.pipe.send(task)
 
-    def cause_of_death(self) -> str:
+    def outcome(self) -> Outcome:
+        with contextlib.suppress(EOFError, OSError):
+            return cast(Outcome, self.pipe.recv())
         self.process.join()
         code = self.process.exitcode or 0
         how = f"was killed by signal {-code}" if code < 0 else f"ended with code {code}"
-        return f"its worker {how}. If memory ran out, run again with fewer --jobs."
+        return failure(self.path, f"its worker {how}. If memory ran out, run again with fewer --jobs."), None
 
     def end(self) -> None:
         self.process.kill()
