@@ -12,6 +12,7 @@ from tests.chrome import codes, event, loop, text, write
 from tests.packing import COMPRESS, zipped
 from tests.simulator.write_xplane import LINE_START_NS, Plane, message, space
 from whyidle.analyze import TraceError, analyze
+from whyidle.cli.batching.inputs import Inputs
 
 pytestmark = pytest.mark.slow
 
@@ -68,11 +69,18 @@ def test_also_in_an_archive(tmp_path, name):
         analyze(tmp_path / "out.zip")
 
 
-def test_also_in_the_profilers_folder(tmp_path):
-    for name in ("kernel_trace.csv", "hip_api_trace.csv"):
+@pytest.mark.parametrize("names", [("kernel_trace.csv", "hip_api_trace.csv"), ("results.json",)])
+def test_also_in_the_profilers_folder(tmp_path, names):
+    for name in names:
         (tmp_path / name).write_bytes(FILES[name][1])
     with pytest.raises(TraceError, match="rocprofv3"):
         analyze(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["results.json", "results.db"])
+def test_a_batch_finds_such_a_file_in_a_folder(tmp_path, name):
+    (tmp_path / name).write_bytes(FILES[name][1])
+    assert Inputs([str(tmp_path)]).traces == [tmp_path / name]
 
 
 def test_in_a_batch_each_is_a_failed_row_with_its_name(tmp_path):

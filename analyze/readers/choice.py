@@ -63,9 +63,10 @@ def choose(given: Input) -> Choice:
         raise TraceError(f"nothing was recorded in this capture. {capture.notes_of(found.captures[0])}")
     if not files and given.unpacked and len(found.others) == 1:
         files = found.others  # trying to read the only file gives a more exact error
-    if not files:
-        for file in found.others[:MAX_LOOKED_AT]:
+    if not found.traces:
+        for file in (files or found.others)[:MAX_LOOKED_AT]:
             foreign.refuse_by_head(head_if_readable(file))
+    if not files:
         raise _no_trace(given, found.others, links)
     if not (given.unpacked or found.captures or files[1:] or folder.LOG_NAME.fullmatch(files[0].name)):
         raise TraceError(

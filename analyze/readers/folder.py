@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from whyidle.analyze.errors import TraceError
-from whyidle.analyze.readers import archive, capture, formats, members
+from whyidle.analyze.readers import archive, capture, foreign, formats, members
 from whyidle.analyze.readers.source import BLOCK, HEAD, Source, head_if_readable
 
 # Profilers give their files these names, so such a file counts as a trace even if it is broken.
@@ -110,6 +110,8 @@ def kind_of(file: Path) -> str:
         return "traces" if LOG_NAME.fullmatch(file.name) else "lesser"  # whatever it is, it cannot be read
     if formats.shows_a_trace(head) or LOG_NAME.fullmatch(file.name):
         return "traces"
+    if known and foreign.shows_in(head):
+        return "lesser"  # reading it gives the way out
     if not formats.is_named_like_one(file):
         return "others"
     is_data = known is formats.CHROME and "trace" not in file.name.lower() and _is_unbroken_json(head)

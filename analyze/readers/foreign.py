@@ -61,6 +61,11 @@ def refuse_by_head(head: bytes) -> None:
         raise _refusal("a trace in Perfetto's own format", way_out)
 
 
+def shows_in(head: bytes) -> bool:
+    """Whether a JSON or SQLite file that shows no trace of ours begins as another profiler's does."""
+    return b"rocpd_" in head or any(re.search(pattern, head[:HEAD].decode("latin-1")) for pattern in HEADS)
+
+
 def accelerator(names: Iterable[str]) -> str | None:
     """Name the accelerator, other than an NVIDIA or AMD GPU, that these categories or planes belong to."""
     titles = (title for name in names for pattern, title in ACCELERATORS.items() if re.search(pattern, name))
