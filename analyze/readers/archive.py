@@ -12,7 +12,7 @@ from pathlib import Path
 
 from whyidle.analyze.errors import TraceError, explain
 from whyidle.analyze.readers import compression, formats, members
-from whyidle.analyze.readers.source import BLOCK, HEAD, Progress, Source, head_if_readable
+from whyidle.analyze.readers.source import HEAD, Progress, Source, head_if_readable
 from whyidle.analyze.storage import limits
 from whyidle.analyze.wording import brief
 
@@ -103,7 +103,7 @@ class Unpacked:
                     target = target.with_name(f"{self._count}-{target.name}")
                 with target.open("xb") as file:
                     file.write(head)
-                    shutil.copyfileobj(content, file, BLOCK)
+                    shutil.copyfileobj(content, file)
         except OSError as error:
             cause = explain(OSError(error.errno, error.strerror or str(error)))  # without the temporary path
             raise TraceError(f"{brief(member.name)} could not be unpacked: {cause}") from None
