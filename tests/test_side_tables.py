@@ -79,7 +79,7 @@ def test_format_1_opens_with_them_empty_and_is_saved_in_the_newest_format(tmp_pa
         trace.save(tmp_path / "new.db")
     (tmp_path / "old.db").write_bytes(gzip.decompress(old.read_bytes()))
     with duckdb.connect(tmp_path / "new.db", config={"autoinstall_known_extensions": False}) as new:
-        assert new.execute("FROM whyidle").fetchall() == [(3,)]
+        assert new.execute("FROM whyidle").fetchall() == [(4,)]
         new.execute(f"ATTACH '{tmp_path / 'old.db'}' AS old (READ_ONLY)")
         for table in stored.raw_tables(1):
             assert new.execute(f"FROM {table}").fetchall() == new.execute(f"FROM old.{table}").fetchall()
