@@ -8,7 +8,7 @@ A page extends base.html, imports macros.html, and may name more assets:
 
 Every value is escaped. Filters: `ns|duration`, `part|percent(whole)`, `n|count("step")`, `n|number`,
 `bytes|size`, `name|brief(limit)`, `name|caption`, `name|full_name`, `text|prose`, `parts|in_order`.
-Globals: PARTS, BUSY, CAUSES, VERDICTS, VERDICT_COLOURS, WORK_CLASSES, PHASES and FORMATS.
+Globals: PARTS (a comparison's too), VERDICTS, WORK_CLASSES, PHASES and FORMATS.
 Only the named scripts run: the page's policy forbids inline handlers, and every request.
 """
 
@@ -22,9 +22,9 @@ import jinja2
 from markupsafe import Markup, escape
 
 from whyidle.analyze import frames, parts, wording
+from whyidle.analyze.comparison.terms import TERMS
 from whyidle.analyze.diagnosis import names
 from whyidle.analyze.readers import formats
-from whyidle.reports import vocabulary
 from whyidle.reports.text import printable
 
 NONE = "\N{EN DASH}"
@@ -50,7 +50,7 @@ def _environment() -> jinja2.Environment:
         duration=duration,
         percent=wording.percent,
         count=wording.count,
-        number=_number,
+        number=number,
         size=lambda number: NONE if number is None else wording.size(number),
         brief=brief,
         prose=prose,
@@ -60,11 +60,8 @@ def _environment() -> jinja2.Environment:
         sha256=lambda text: Markup(base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()),
     )
     environment.globals.update(
-        {
-            name: getattr(parts, name)
-            for name in ("PARTS", "BUSY", "CAUSES", "VERDICTS", "WORK_CLASSES", "PHASES")
-        },
-        VERDICT_COLOURS=vocabulary.VERDICT_COLOURS,
+        {name: getattr(parts, name) for name in ("VERDICTS", "WORK_CLASSES", "PHASES")},
+        PARTS=TERMS,
         time_cell=_time_cell,
         amount_cell=_amount_cell,
         FORMATS=formats.TITLES,
@@ -103,16 +100,16 @@ def prose(text: str, commands: bool = True) -> Markup:
     return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", html) if commands else html)
 
 
-def _number(number: float | None) -> str:
-    return NONE if number is None else f"{number:,.0f}"
+def number(value: float | None) -> str:
+    return NONE if value is None else f"{value:,.0f}"
 
 
 def _time_cell(ns: float | None) -> Markup:
     return _cell(ns, "0" if ns == 0 else duration(ns), "n" if ns else "n soft")
 
 
-def _amount_cell(number: float | None) -> Markup:
-    return _cell(number, _number(number), "n")
+def _amount_cell(value: float | None) -> Markup:
+    return _cell(value, number(value), "n")
 
 
 def _cell(value: float | None, text: str, classes: str) -> Markup:

@@ -57,11 +57,11 @@ def test_the_verdict_comes_first_and_every_section_is_there(sample, visit):
 
 
 def test_a_charts_labels_stand_by_their_values(sample, visit):
-    chart = visit(sample[0]).locator("#steps-chart")
+    chart = visit(sample[0]).locator("#steps .chart")
     zero, twenty, first, title = (
         chart.get_by_text(text, exact=True).bounding_box() for text in ("0", "20 ms", "1", "step")
     )
-    bars = [path.bounding_box() for path in chart.locator("path").all()[2:]]  # after the axis and the grid
+    bars = [path.bounding_box() for path in chart.locator("path").all()]
     floor, top = max(bar["y"] + bar["height"] for bar in bars), min(bar["y"] for bar in bars)
     longest = max(step.duration_ns for step in sample[1].steps)
     assert zero["y"] + zero["height"] / 2 == pytest.approx(floor, abs=2)
@@ -200,7 +200,7 @@ def test_the_details_agree_with_the_report(window):
     [device] = report.devices
     assert sum(each.idle_ns for each in more.gaps) == device.idle_ns
     assert sum(each.behind_work + each.others for each in more.latencies) == report.latency.kernels
-    assert sum(frame.idle_ns for frame in more.flame.frames if frame.depth == 0) == device.idle_ns
+    assert sum(frame.end_ns - frame.start_ns for frame in more.flame.rows[0]) == device.idle_ns
     for cause, ns in device.causes.items():
         assert sum(causes.get(cause, 0) for causes in more.idle_by_slice) == ns
     assert max(most for _, most in more.queue_depth) == report.latency.queue_depth_max
@@ -215,12 +215,9 @@ def test_backward_ops_lie_under_their_forward_code(tmp_path):
         sim.backward()
     sim.save(tmp_path / "trace.json")
     with Trace(tmp_path / "trace.json") as trace:
-        frames = trace._details().flame.frames
+        frames = [frame for row in trace._details().flame.rows for frame in row]
     backward = next(frame for frame in frames if "MmBackward" in frame.name)
-    callers = [
-        frame.name
-        for frame in frames
-        if frame.depth < backward.depth and 0 <= backward.offset_ns - frame.offset_ns < frame.idle_ns
-    ]
+    above = frames[: frames.index(backward)]
+    callers = [frame.name for frame in above if frame.start_ns <= backward.start_ns < frame.end_ns]
     assert callers[0].startswith("Backward pass")
     assert "nn.Module: Head_0" in callers
