@@ -30,7 +30,7 @@ def tables_in(text):
     reads = rf"(?<!DISTINCT )(?:FROM|JOIN|INTO|UPDATE) ({name}{alias}(?:, {name}{alias})*)"
     used = set()
     for statement in " ".join(bare.split()).split(";"):
-        own = set(re.findall(r"(\w+) (?:\([\w, ]+\) )?AS (?:MATERIALIZED )?\(", statement))
+        own = set(re.findall(r"(\w+) (?:\([\w, ]+\) )?AS (?:(?:NOT )?MATERIALIZED )?\(", statement))
         lists = re.findall(reads, statement)
         used |= {table.split()[0] for tables in lists for table in tables.split(", ")} - own
     creates = r"CREATE (?:OR REPLACE )?(?:TEMP )?(?:TABLE|VIEW) (?:IF NOT EXISTS )?([\w.]+)"

@@ -1,6 +1,5 @@
 -- Busy and idle time in the window, and the cause of each idle nanosecond.
--- Needs: work, work_names, window_bounds, focus, call_causes, host_spans, the type cause.
--- Makes: busy, idle_causes, step_parts.
+-- Needs: call_causes, host_spans, labels, runs, work, work_names. Makes: busy, idle_causes, step_parts.
 
 -- name: prepare
 CREATE TABLE busy (device INTEGER, step INTEGER, busy_ns BIGINT, local_ns BIGINT, compute_ns BIGINT);

@@ -1,6 +1,6 @@
 -- Host time per call stack and per name, in the window.
--- Needs: host_spans, labels, threads, blocked, work, window_bounds; stack_figures and module_figures, for prepare.
--- Makes: stacks, overhead, ops, ranges, modules, functions, api_calls, module_types.
+-- Needs: blocked, frames, host_spans, labels, module_figures, stack_figures, threads, work. Makes: stacks, overhead,
+-- ops, ranges, modules, functions, api_calls, module_types.
 
 -- name: by_stack
 -- These figures cover each stack's own calls. overhead.py then adds blocked and device time to the callers.

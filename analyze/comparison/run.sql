@@ -1,5 +1,5 @@
 -- What a comparison keeps of a trace once it is closed. Totals are over the window.
--- Needs: stacks, activities, work, window_work, host_spans, labels, focus. Makes: nothing.
+-- Needs: activities, host_spans, labels, stacks, window_work, work, work_names. Makes: nothing.
 
 -- name: host_costs
 -- Python frames count only on threads that drive the device: a thread that sleeps in the background would

@@ -1,5 +1,5 @@
 -- The rows of the page's tables of costs by name.
--- Needs: overhead, kernels. Makes: nothing.
+-- Needs: kernels, overhead. Makes: nothing.
 
 -- name: calls
 SELECT kind, name, caller, callers, calls, self_cpu_ns, cpu_ns, cpu_ns // calls AS cpu_per_call_ns,

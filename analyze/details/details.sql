@@ -1,5 +1,5 @@
 -- What the report's charts and timeline show, between $start and $end. Every result has a bounded size.
--- Needs: the documented tables, and threads. Makes: three macros for its own use.
+-- Needs: activities, idle_causes, queue_depth, spans, stacks, threads. Makes: three macros for its own use.
 
 -- name: latencies
 SELECT floor(3 * log10(greatest(latency_ns, 100)))::INTEGER AS bin,

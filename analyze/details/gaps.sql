@@ -1,5 +1,5 @@
 -- The gaps of $device between $start and $end, by length and one by one.
--- Needs: activities, gaps, idle_causes, overlap. Makes: window_gaps.
+-- Needs: activities, gaps, idle_causes. Makes: window_gaps().
 
 -- name: prepare
 -- The window's idle start and end are gaps too.

@@ -1,5 +1,5 @@
 -- A trace as Chrome trace events, with torch.profiler's categories, so that it can be read back.
--- Needs: the documented tables, and threads. Makes: time_shift and macros for its own use.
+-- Needs: activities, idle_causes, spans, steps, threads. Makes: time_shift and macros for its own use.
 
 -- name: prepare
 -- Viewers drop negative times, and to torch.profiler time 0 means "unknown".

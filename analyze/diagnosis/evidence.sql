@@ -1,5 +1,6 @@
 -- The figures that findings quote.
--- Needs: the tables of every earlier stage. Makes: nothing.
+-- Needs: calls, copy_calls, idle_causes, lost_work, raw_device_properties, stacks, window_work, work, work_names.
+-- Makes: nothing.
 
 -- name: kernel_sizes
 SELECT count(*) AS kernels, count(DISTINCT launch_id) AS launches,

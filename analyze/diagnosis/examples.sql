@@ -1,5 +1,5 @@
 -- The longest instance of something in the window, as (start_ns, duration_ns), cut to the window.
--- Needs: host_spans, work, idle_causes, window_bounds, focus. Makes: nothing.
+-- Needs: host_spans, idle_causes, work. Makes: nothing.
 
 -- name: call
 SELECT greatest(start_ns, window_start()), overlap(start_ns, end_ns, window_start(), window_end()) AS ns

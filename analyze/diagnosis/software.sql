@@ -1,5 +1,5 @@
 -- Which framework and which trainer the program uses, as far as the trace shows.
--- Needs: labels, work_names, threads, raw_recording, raw_facts, package_path(). Makes: nothing.
+-- Needs: frames, labels, raw_facts, raw_recording, threads, work_names. Makes: nothing.
 
 -- name: recognise
 WITH seen AS (

@@ -1,5 +1,5 @@
 -- Copies and launches that return only when their own work has run.
--- Needs: calls, labels, work, work_names. Makes: copy_calls, blocking_launches.
+-- Needs: calls, labels, raw_facts, work, work_names. Makes: copy_calls, blocking_launches.
 
 -- Host and device clocks disagree by a few microseconds.
 CREATE MACRO clock_tolerance_ns() AS 5_000;

@@ -1,6 +1,5 @@
 -- Where the trace begins and ends. The profiler's own start and stop are no part of it.
--- Needs: span_counts, labels, valid_activities.
--- Makes: stretches, trace_bounds, the one-row table origin.
+-- Needs: labels, span_counts, valid_activities. Makes: stretches, trace_bounds, the one-row table origin.
 
 -- name: prepare
 -- A stretch runs from the first to the last span of one label on one thread. One more stretch covers all device work.

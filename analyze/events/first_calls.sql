@@ -1,6 +1,5 @@
 -- First calls that take far longer than later ones, whatever their name: they load, compile or tune.
--- Needs: host_spans, labels, calls, blocked, work, copy_calls; from_slow_places, for slow.
--- Makes: tuning_ops, call_causes.
+-- Needs: blocked, calls, copy_calls, from_slow_places, host_spans, labels, work. Makes: tuning_ops, call_causes.
 
 -- name: prepare
 CREATE TABLE first_calls (span_id INTEGER);

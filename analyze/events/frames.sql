@@ -1,5 +1,5 @@
 -- What a Python frame does. Whose code it is, authors.py has said.
--- Needs: label_of, labels, like_(); frames, for roles. Makes: package_path(), is_waiting(), the frames' labels.
+-- Needs: label_of, labels, parsed_frames, raw_modules. Makes: frames, frame_roles, and the frames' labels.
 
 -- name: prepare
 -- The trace's frames, in parts. `waits` says that a call's own time is spent asleep, as it is in the standard

@@ -1,5 +1,5 @@
 -- Gaps and each device's extent: raw and exact, with no window and no correction of clock skew.
--- Needs: work, lost_launches, raw_devices. Makes: gaps.
+-- Needs: lost_launches, raw_devices, work. Makes: gaps.
 
 -- name: prepare
 CREATE VIEW gaps AS

@@ -1,6 +1,6 @@
 -- Activities whose recorded end cannot be true. ROCm's tracer at times gives a kernel a duration of seconds.
--- Needs: raw_activities, raw_spans, span_counts, label_of, labels, work_names.
--- Makes: suspects, impossible; and leaves those out of valid_activities, with a notice.
+-- Needs: label_of, labels, notices, raw_activities, raw_spans, span_counts, work_names. Makes: suspects, impossible;
+-- and leaves those out of valid_activities, with a notice.
 
 -- name: suspects
 -- An activity is a suspect if it runs on long after a blocking call has returned, or lasts longer than the host's whole

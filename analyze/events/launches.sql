@@ -1,6 +1,6 @@
 -- Each device activity with the host call that launched it.
--- Needs: host_spans, labels, threads, work_names, valid_activities; communicating_stacks, from spans.py.
--- Makes: calls, work, queue_depth, lost_launches, and the one-row table focus.
+-- Needs: communicating_stacks, host_spans, labels, raw_activities, threads, valid_activities, work_names. Makes: calls,
+-- work, queue_depth, lost_launches, and the one-row table focus.
 
 CREATE TABLE calls AS
 SELECT span_id, t.thread, pid, l.label_id, role, stack_id, start_ns, end_ns, nullif(link, -1)::BIGINT AS correlation,

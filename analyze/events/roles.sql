@@ -1,5 +1,5 @@
 -- What the name of an op, a range or a call means.
--- Needs: label_of, labels, like_(). Makes: their labels.
+-- Needs: label_of, labels. Makes: their labels.
 
 -- name: api
 INSERT INTO labels SELECT label_id, name, CASE

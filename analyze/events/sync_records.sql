@@ -1,5 +1,5 @@
 -- What a sync or a stream's wait was for, where the profiler recorded that.
--- Needs: raw_syncs, calls, work. Makes: recorded_waits.
+-- Needs: calls, raw_syncs, work. Makes: recorded_waits.
 
 -- name: prepare
 -- `awaited` is NULL if nothing had been launched on that stream.

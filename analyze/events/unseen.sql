@@ -1,5 +1,5 @@
 -- Time in which a device probably ran work that the trace lacks. Its gaps are then not known to be idle.
--- Needs: work, host_spans, calls, labels, lost_launches, call_causes, blocked. Makes: unseen, lost_work.
+-- Needs: blocked, call_causes, calls, host_spans, labels, lost_launches, threads, work. Makes: unseen, lost_work.
 
 -- name: backlog
 -- The trace lacks work that was launched before the recording began. Until the first sync has emptied the queue, such

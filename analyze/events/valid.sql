@@ -1,6 +1,6 @@
 -- The valid events, on a clock that starts at the first of them.
--- Needs: the raw_* tables, labels, label_of.
--- Makes: notices, span_counts, threads, valid_activities, valid_spans, driver_delay_ns().
+-- Needs: label_of, labels, raw_activities, raw_facts, raw_spans, raw_threads, raw_warnings. Makes: notices,
+-- span_counts, threads, valid_activities, valid_spans, driver_delay_ns().
 
 -- name: prepare
 CREATE MACRO is_valid(start_ns, end_ns) AS

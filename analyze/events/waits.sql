@@ -1,7 +1,7 @@
 -- Where the host was blocked on the device, and on which activity. A wait that happened to be free is
 -- listed too, with no length, because under another scenario it may not be.
--- Needs: calls, work, queue_depth, recorded_waits, polls, polling_loops, copy_calls, blocking_launches.
--- Makes: waits, blocked; and keeps only the polling_loops that are waits.
+-- Needs: blocking_launches, calls, copy_calls, labels, polling_loops, polls, queue_depth, recorded_waits, work. Makes:
+-- waits, blocked; and keeps only the polling_loops that are waits.
 
 -- A sync returns this soon after what it waits for has ended.
 CREATE MACRO wake_up_ns() AS 20_000;

@@ -1,5 +1,5 @@
 -- What the name of a kernel or a copy means.
--- Needs: names, raw_activities, like_(). Makes: work_names.
+-- Needs: names, raw_activities. Makes: work_names.
 
 -- `void at::native::foo<4, bar<float>>(int, ...)` becomes `foo`, with its functor if it has one.
 CREATE MACRO short_kernel_name(name) AS left(concat_ws(' ',

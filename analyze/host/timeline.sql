@@ -1,5 +1,5 @@
 -- What the host's timeline needs to know beyond its spans.
--- Needs: work, span_counts, labels, threads, call_causes, polling_loops. Makes: nothing.
+-- Needs: call_causes, labels, polling_loops, span_counts, threads, work. Makes: nothing.
 
 -- name: launching_threads
 -- Gloo's threads launch nothing, but the main thread waits for them all the same. And where threads take

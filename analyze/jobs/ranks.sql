@@ -1,5 +1,5 @@
 -- What shows that traces are ranks of one job, and which rank is late.
--- Needs: trace_bounds, work, host_spans, labels, periods, focus, functions, ranges. Makes: nothing.
+-- Needs: functions, host_spans, labels, periods, ranges, trace_bounds, work. Makes: nothing.
 
 -- name: recorded
 -- On the trace's own clock, which the ranks of one torch job share.

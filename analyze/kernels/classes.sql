@@ -1,6 +1,6 @@
 -- What kind of work each activity is, and in which precision it computes.
--- Needs: work_names, window_work, stack_figures, labels, focus, window_bounds; stack_owners, from owners.py.
--- Makes: classified, the busiest device's work in the window.
+-- Needs: labels, stack_figures, stack_owners, window_work, work_names. Makes: classified, the busiest device's work in
+-- the window.
 
 -- name: prepare
 CREATE TYPE category AS ENUM (

@@ -1,6 +1,6 @@
 -- What the side tables say of ops, kernels and collectives, joined to the spans and activities that they describe.
--- Needs: the raw_* side tables, host_spans, label_of, labels, threads, work, work_names, classified.
--- Makes: op_inputs, grids, collectives.
+-- Needs: classified, host_spans, label_of, raw_inputs, raw_kernel_grids, threads, work, work_names. Makes: op_inputs,
+-- grids, collectives.
 
 -- name: prepare
 CREATE MACRO with_spans(side_table) AS TABLE

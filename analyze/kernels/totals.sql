@@ -1,5 +1,5 @@
 -- Activities with their launch-to-execution latency, and their totals by name in the window.
--- Needs: work, work_names, window_work, window_bounds, stack_figures, queue_depth. Makes: activities, kernels.
+-- Needs: labels, queue_depth, raw_inputs, stack_figures, window_work, work, work_names. Makes: activities, kernels.
 
 -- name: prepare
 -- The latency's parts: within the launch call; then behind earlier work; then on an idle device.

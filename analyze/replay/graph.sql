@@ -1,5 +1,5 @@
 -- The dependency graph of the process that feeds the busiest device.
--- Needs: window_work, work_names, waits, recorded_waits, calls, window_bounds, focus. Makes: nothing.
+-- Needs: calls, recorded_waits, waits, window_work, work, work_names. Makes: nothing.
 
 -- name: activities
 -- Rows are in stream order. Work with no launch was issued no later than what follows it on its stream.

@@ -1,5 +1,5 @@
 -- What repeats in a program that does not mark its steps.
--- Needs: host_spans, labels, calls, work, work_names, focus; outermost_ops, for host_calls. Makes: nothing.
+-- Needs: calls, host_spans, labels, outermost_ops, work, work_names. Makes: nothing.
 
 -- name: landmarks
 -- The main thread's outermost optimizer steps, or calls for input.

@@ -1,6 +1,6 @@
 -- Steps, and the window that the diagnosis is about.
--- Needs: valid_spans, labels, threads, work, focus, unseen, lost_work; host_boundaries, for from_boundaries.
--- Makes: periods, the one-row table window_bounds, window_work, overlap().
+-- Needs: frames, host_boundaries, labels, lost_work, span_counts, threads, unseen, valid_spans, work. Makes: periods,
+-- the one-row table window_bounds, window_work, overlap().
 
 -- name: exactly_named
 -- A range, op or function, with or without a number.

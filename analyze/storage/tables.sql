@@ -1,5 +1,5 @@
 -- The remaining tables for users to query. docs/sql.md describes them all.
--- Needs: host_spans, labels, threads, periods, work, busy. Makes: spans, steps.
+-- Needs: busy, host_spans, labels, periods, threads, work. Makes: spans, steps.
 
 CREATE VIEW spans AS
 SELECT span_id, nullif(parent_id, -1) AS parent_id, pid, tid, kind, role, l.name, start_ns, end_ns,

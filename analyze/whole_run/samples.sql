@@ -1,5 +1,6 @@
 -- What a capture noted of the whole run.
--- Needs: nothing. Makes: nothing.
+-- Needs: raw_functions, raw_loop, raw_run, raw_run_parts, raw_source_lines, raw_stack_frames, raw_stack_samples,
+-- raw_step_rows. Makes: nothing.
 
 -- name: run
 FROM raw_run;

@@ -1,5 +1,5 @@
 -- The figures that the findings of compiling.py go by.
--- Needs: the tables of every earlier stage. Makes: nothing.
+-- Needs: host_spans, periods, tuning_ops, work. Makes: nothing.
 
 -- name: recurring
 -- How often the outermost calls with these labels run in the window, and in how many of its steps.

@@ -1,5 +1,5 @@
 -- The figures that the findings of copies.py go by.
--- Needs: the tables of every earlier stage. Makes: nothing.
+-- Needs: window_work, work_names. Makes: nothing.
 
 -- name: pageable_copies
 SELECT activity_id, bytes FROM window_work JOIN work_names USING (kind, name_id) WHERE pageable AND bytes > 0;

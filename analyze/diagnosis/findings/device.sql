@@ -1,5 +1,5 @@
 -- The figures that the findings of device.py go by.
--- Needs: the tables of every earlier stage. Makes: nothing.
+-- Needs: periods, window_work. Makes: nothing.
 
 -- name: stretched_kernels
 -- A kernel does the same work as those with its name and its turn in the other steps. When the GPU is handed to

@@ -1,5 +1,5 @@
 -- The figures that the findings of host_code.py go by.
--- Needs: the tables of every earlier stage. Makes: nothing.
+-- Needs: idle_causes, raw_samples, threads. Makes: nothing.
 
 -- name: samples
 -- What the main thread was computing, by CPU samples, while it kept the device waiting.

@@ -1,5 +1,5 @@
 -- The figures that the findings of per_op.py go by.
--- Needs: the tables of every earlier stage. Makes: nothing.
+-- Needs: host_spans, labels, nested_backward, threads. Makes: nothing.
 
 -- name: optimizer_updates
 -- An optimizer step may run a closure with the whole forward and backward pass. Its update comes after that.

@@ -1,5 +1,5 @@
 -- The figures that the findings of ranks.py go by.
--- Needs: the tables of every earlier stage. Makes: nothing.
+-- Needs: host_spans, labels, outermost_in_ddp, stack_figures, window_work, work_names. Makes: nothing.
 
 -- name: collectives
 SELECT coalesce(stack_id, -1) AS stack_id, count(*) AS calls, sum(end_ns - start_ns)::BIGINT AS ns

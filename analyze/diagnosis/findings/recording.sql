@@ -1,5 +1,5 @@
 -- The figures that the findings of recording.py go by.
--- Needs: the tables of every earlier stage. Makes: nothing.
+-- Needs: unseen, work. Makes: nothing.
 
 -- name: busy_before
 -- Time that the trace cannot see into is not known to be idle, so it counts too.

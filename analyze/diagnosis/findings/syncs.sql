@@ -1,5 +1,5 @@
 -- The figures that the findings of syncs.py go by.
--- Needs: the tables of every earlier stage. Makes: nothing.
+-- Needs: calls, gaps, stacks, waits, window_work, work_names. Makes: nothing.
 
 -- name: syncs
 -- A sync is charged with the gap that it opens, plus a little for each call, for the case that none does.

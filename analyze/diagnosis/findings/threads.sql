@@ -1,5 +1,5 @@
 -- The figures that the findings of threads.py go by.
--- Needs: the tables of every earlier stage. Makes: nothing.
+-- Needs: labels, span_counts, threads, work. Makes: nothing.
 
 -- name: bystanders
 -- The process's other threads that run Python and launch nothing, the busiest first.

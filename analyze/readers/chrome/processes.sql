@@ -1,6 +1,7 @@
 -- Several processes in one file, as when ranks are merged. Each counts its own correlation ids and devices, and
 -- an activity does not name its process.
--- Needs: chrome.activities, chrome.pids, raw_spans, raw_devices. Makes: the activities' pid, and their device.
+-- Needs: chrome.activities, chrome.pids, raw_device_properties, raw_devices, raw_spans, raw_syncs, raw_warnings. Makes:
+-- the activities' pid, and their device.
 
 CREATE TABLE chrome.calls AS
 SELECT pid, correlation, min(start_ns) AS start_ns FROM raw_spans WHERE kind = 'api' AND correlation IS NOT NULL GROUP BY ALL;

@@ -1,5 +1,5 @@
 -- Chrome trace events, a piece of the file at a time.
--- Needs: the raw_* tables. Makes: the schema chrome; for TensorFlow and JAX, chrome.events.
+-- Needs: nothing. Makes: the schema chrome; for TensorFlow and JAX, chrome.events.
 
 -- name: prepare
 CREATE SCHEMA chrome;

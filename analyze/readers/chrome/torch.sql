@@ -1,5 +1,6 @@
 -- The events of torch.profiler, a piece of the file at a time.
--- Needs: the raw_* tables, the schema chrome. Makes: rows of the raw_* tables.
+-- Needs: raw_activities, raw_collectives, raw_device_properties, raw_devices, raw_facts, raw_inputs, raw_kernel_grids,
+-- raw_names, raw_op_inputs, raw_recording, raw_spans, raw_syncs, raw_threads. Makes: rows of the raw_* tables.
 
 -- name: prepare
 -- `position` orders the events as the file does. `row_pid` is the pid under which a device's events are drawn, and

@@ -1,5 +1,6 @@
 -- Which GPU each device number is. A process counts those that CUDA_VISIBLE_DEVICES shows it, from 0.
--- Needs: the staged tables. Makes: nsys.numbers, and rows of raw_devices and raw_device_properties.
+-- Needs: nsys.copies, nsys.gpus, nsys.graphs, nsys.kernels, nsys.visible_gpus, raw_device_properties, raw_devices.
+-- Makes: nsys.numbers, and rows of raw_devices and raw_device_properties.
 
 -- If all processes number the GPUs alike, their numbers are kept. Otherwise the machine's numbers are used.
 CREATE TABLE nsys.numbers AS

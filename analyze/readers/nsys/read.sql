@@ -1,6 +1,10 @@
 -- From the staged tables of an Nsight Systems export to the common schema.
 -- An export holds the recorded program's whole environment: only names that events use are kept.
--- Needs: the schema nsys, with the staged tables and nsys.numbers. Makes: rows of the raw_* tables.
+-- Needs: nsys.calls, nsys.clock, nsys.copies, nsys.driver_overhead, nsys.event_records, nsys.export, nsys.frames,
+-- nsys.graphs, nsys.kernels, nsys.memsets, nsys.numbers, nsys.os_calls, nsys.profiler_overhead, nsys.ranges,
+-- nsys.samples, nsys.session, nsys.strings, nsys.syncs, nsys.system, nsys.threads, raw_activities, raw_facts,
+-- raw_inputs, raw_kernel_grids, raw_names, raw_op_inputs, raw_recording, raw_samples, raw_spans, raw_syncs,
+-- raw_threads, raw_warnings. Makes: rows of the raw_* tables.
 
 -- name: prepare
 CREATE SCHEMA nsys;

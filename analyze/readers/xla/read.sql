@@ -1,5 +1,6 @@
 -- TensorFlow and JAX profiles. A plane is the host or a device; a line is a thread or a stream.
--- Needs: chrome.events, for JSON. Makes: the staging tables of the schema xla, and from them rows of raw_*.
+-- Needs: chrome.events, raw_activities, raw_device_properties, raw_devices, raw_kernel_grids, raw_names, raw_recording,
+-- raw_spans, raw_threads, raw_warnings. Makes: the staging tables of the schema xla, and from them rows of raw_*.
 
 -- name: prepare
 CREATE SCHEMA xla;
