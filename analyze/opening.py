@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from whyidle.analyze import pipeline, readers
+from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.errors import TraceError, explain
 from whyidle.analyze.jobs import ranks
 from whyidle.analyze.jobs.summary import Summary, summarise
@@ -46,21 +47,21 @@ class Opener:
         first, *others = choice.files
         # Only one trace is in memory at a time, so the one that stays open is read last.
         summaries = self._summarise(given, choice, others, warnings)
-        with self._measuring(given, first, self._progress) as measured:
-            report = pipeline.answer(measured, _name(given, first), warnings)
+        with self._measuring(given, first, self._progress) as evidence:
+            report = pipeline.answer(evidence, _name(given, first), warnings)
             if not others:
-                return measured.evidence.db, report
+                return evidence.db, report
             if not choice.is_capture:
                 _check_is_rank(report, given, choice)
-            job = _one_job({first: summarise(measured.evidence.db, report), **summaries})
+            job = _one_job({first: summarise(evidence.db, report), **summaries})
             if job is None and not choice.is_capture:
                 raise not_one_job(given, choice.files)
             if job is None or job.ranks[0].file == first:
-                return measured.evidence.db, pipeline.answer(measured, report.trace, warnings, job)
-            measured.evidence.db.close()
+                return evidence.db, pipeline.answer(evidence, report.trace, warnings, job)
+            evidence.db.close()
         lowest = job.ranks[0].file
-        with self._measuring(given, lowest, self._progress) as measured:
-            return measured.evidence.db, pipeline.answer(measured, _name(given, lowest), warnings, job)
+        with self._measuring(given, lowest, self._progress) as evidence:
+            return evidence.db, pipeline.answer(evidence, _name(given, lowest), warnings, job)
 
     def _summarise(
         self, given: Input, choice: Choice, files: list[Path], warnings: list[Caveat]
@@ -70,11 +71,11 @@ class Opener:
         for number, file in enumerate(files):
             self._progress("Reading the ranks", number, len(choice.files))
             try:
-                with self._measuring(given, file, lambda *_: None) as measured:
-                    report = pipeline.answer(measured, _name(given, file), [])
+                with self._measuring(given, file, lambda *_: None) as evidence:
+                    report = pipeline.answer(evidence, _name(given, file), [])
                     _check_is_rank(report, given, choice)
-                    summaries[file] = summarise(measured.evidence.db, report)
-                    measured.evidence.db.close()
+                    summaries[file] = summarise(evidence.db, report)
+                    evidence.db.close()
             except TraceError as error:
                 if not choice.is_capture:
                     raise
@@ -82,16 +83,16 @@ class Opener:
         return summaries
 
     @contextlib.contextmanager
-    def _measuring(self, given: Input, file: Path, progress: Progress) -> Iterator[pipeline.Measured]:
+    def _measuring(self, given: Input, file: Path, progress: Progress) -> Iterator[Evidence]:
         """The database is closed if anything fails, and is otherwise the block's to close."""
         with contextlib.ExitStack() as on_failure:
             db = on_failure.enter_context(contextlib.closing(Database(self._threads)))
             try:
                 readers.load(db, file, progress)
-                measured = pipeline.measure(db, self._request, progress)
+                evidence = pipeline.measure(db, self._request, progress)
             except TraceError as error:
                 raise error if file == given.path else TraceError(f"{given.name(file)}: {error}") from None
-            yield measured
+            yield evidence
             on_failure.pop_all()
 
 

@@ -186,6 +186,79 @@ PARTS = BUSY | CAUSES
 # Arrays hold a cause as its position.
 CAUSE_CODE = {cause: code for code, cause in enumerate(CAUSES)}
 
+
+@dataclass(frozen=True, kw_only=True)
+class PauseKind(TimePart):
+    """What a program does between its steps, now and then."""
+
+    finding: str  # the id of the finding about it
+    cause: str = "host_code"  # of the GPU's idle time, unless the pause runs the model
+    where: str = "pauses"
+
+
+VALIDATION = PauseKind(
+    "validation",
+    "validation",
+    "The program tests its model.",
+    "#2d8f8a",
+    finding="validation",
+    cause="unknown",
+)
+CHECKPOINTS = PauseKind(
+    "checkpoint", "saving checkpoints", "The program saves its state.", "#6b8e23", finding="checkpoints"
+)
+WAITING = PauseKind(
+    "waiting",
+    "waiting for work",
+    "No request or input has come.",
+    "#a9b7a0",
+    finding="waiting_for_work",
+    cause="unknown",
+)
+OTHER_PAUSES = PauseKind(
+    "pause",
+    "pauses between steps",
+    "Now and then, other code runs between steps.",
+    "#8c6d9e",
+    finding="pause",
+)
+# A run's parts, and so a comparison, count these among the other pauses.
+SLOW_BATCHES = PauseKind(
+    "pause",
+    "slow batches",
+    "Now and then, a batch is far from ready.",
+    "#8c6d9e",
+    finding="slow_batches",
+    cause="input",
+)
+PAUSE_KINDS = (VALIDATION, CHECKPOINTS, WAITING, OTHER_PAUSES, SLOW_BATCHES)
+
+
+def kind_of_pause(id: str | None) -> PauseKind:
+    return next((kind for kind in PAUSE_KINDS if kind.id == id), OTHER_PAUSES)
+
+
+# A comparison shows a trace's parts, the pauses, and two parts of its own.
+COMPARED_PARTS = PARTS | _by_id(
+    VALIDATION,
+    CHECKPOINTS,
+    WAITING,
+    OTHER_PAUSES,
+    TimePart(
+        "input_or_host_code",
+        "data loading and other CPU code",
+        "These are counted together, because one of the traces does not mark its data loading.",
+        PARTS["input"].colour,
+    ),
+    TimePart(
+        "slow_steps",
+        "slow steps outside the recording",
+        "The whole run was slower than the few steps that were recorded, so no trace shows why.",
+        "#5c6470",
+        where="unknown",
+    ),
+)
+
 # What a busy GPU does: the categories of kernels/classes.sql, and the phases of a step.
 WORK_CLASSES = {
     "matmul": "matrix products",

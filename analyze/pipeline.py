@@ -23,17 +23,8 @@ class Request:
     step_time_ns: int | None = None
 
 
-@dataclass
-class Measured:
-    """All that can be known of one trace by itself."""
-
-    evidence: Evidence
-    linked: events.Events
-    attributed: attribution.Attribution
-    device_work: kernels.DeviceWork
-
-
-def measure(db: Database, request: Request, progress: Progress) -> Measured:
+def measure(db: Database, request: Request, progress: Progress) -> Evidence:
+    """Work out all that can be known of one trace by itself."""
     progress("Linking launches", 0, 0)
     linked = events.link(db)
 
@@ -59,14 +50,12 @@ def measure(db: Database, request: Request, progress: Progress) -> Measured:
     device_work.spread_over(prediction.program.duration_ns)
 
     db.make_room()
-    evidence = Evidence(db, linked, host_work, window, attributed, device_work, prediction)
-    return Measured(evidence, linked, attributed, device_work)
+    return Evidence(db, linked, host_work, window, attributed, device_work, prediction)
 
 
-def answer(measured: Measured, name: str, warnings: list[Caveat], job: Job | None = None) -> Report:
+def answer(evidence: Evidence, name: str, warnings: list[Caveat], job: Job | None = None) -> Report:
     """`warnings` are about the other files beside the trace. With a `job`, the trace is its first rank."""
-    evidence, linked = measured.evidence, measured.linked
-    attributed, device_work = measured.attributed, measured.device_work
+    linked, attributed, device_work = evidence.events, evidence.attributed, evidence.device_work
     evidence.job, evidence.input_warnings = job, warnings
     found = diagnosis.diagnose(evidence)
     evidence.db.allow_all_memory()  # for the user's own queries, and for saving

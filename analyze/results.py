@@ -9,6 +9,14 @@ from typing import Any
 
 # A result's tables are cut here; SQL has every row.
 MAX_ROWS = 1000
+# The tables of calls, each with the kind of call that it lists.
+CALL_TABLES = {
+    "ops": "op",
+    "ranges": "range",
+    "modules": "module",
+    "functions": "function",
+    "api_calls": "api",
+}
 
 
 @dataclass

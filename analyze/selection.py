@@ -2,15 +2,15 @@
 
 from collections import Counter
 
-from whyidle.analyze.results import Device, Report, Unprofiled
+from whyidle.analyze.results import Device, Report, Step, Unprofiled
 
 
 def busiest(report: Report) -> Device | None:
     return next((device for device in report.devices if device.device == report.verdict.device), None)
 
 
-def parts(report: Report, device: Device | None) -> dict[str, int]:
-    """A device's window by part; with no device, the main thread's."""
+def parts(report: Report, device: Device | Unprofiled | None) -> dict[str, int]:
+    """A device's window, or an unprofiled step, by part. With no device, the main thread's window."""
     if device is None:
         return report.host.causes
     return {
@@ -34,8 +34,24 @@ def share_in(report: Report, *states: str) -> float:
     return sum(row.ns for row in report.breakdown if row.state in states) / max(whole, 1)
 
 
-def step_parts(step: Unprofiled) -> dict[str, int]:
-    return {"compute": step.compute_ns, "copy": step.copy_ns, "collective": step.collective_ns} | step.causes
+def typical_step(steps: list[Step]) -> Step | None:
+    """The step of median length. Of two, the earlier."""
+    by_length = sorted(steps, key=lambda step: step.duration_ns)
+    return min(
+        by_length[(len(steps) - 1) // 2 : len(steps) // 2 + 1], key=lambda step: step.step, default=None
+    )
+
+
+def outliers(steps: list[Step]) -> list[tuple[Step, str]]:
+    """Each far longer step, the longest first, with the part that exceeds the typical step's by most."""
+    typical = typical_step(steps)
+    usual = typical.parts if typical else {}
+
+    def grew(step: Step) -> str:
+        return max(step.parts, key=lambda part: step.parts[part] - usual.get(part, 0))
+
+    slow = sorted((step for step in steps if step.outlier), key=lambda step: -step.duration_ns)
+    return [(step, grew(step)) for step in slow]
 
 
 def is_truncated(report: Report) -> bool:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from whyidle.analyze import selection
+from whyidle.analyze.parts import PAUSE_KINDS, kind_of_pause
 from whyidle.analyze.results import Finding, Report, RunPart, TimeRow, WhatIf
 from whyidle.analyze.wording import brief, count, duration, percent
 
@@ -14,17 +15,8 @@ LEAST_SAVING_SHARE = 0.005
 # Latency matters once the GPU is idle for this much of the time with work on its way.
 COSTLY_LATENCY_SHARE = 0.1
 STATES = {"busy": "busy", "idle": "idle", "unseen": "?", "unprofiled": "?", "cpu": ""}
-# The parts of a whole run. A pause goes by its kind.
-RUN_PARTS = {
-    "start_up": "start-up",
-    "steps": "steps",
-    "validation": "validation",
-    "checkpoint": "checkpoints",
-    "waiting": "waiting for work",
-    "other": "other pauses",
-    "profiler": "whyidle's profiling",
-    "shut_down": "shut-down",
-}
+# The parts of a whole run, besides its pauses.
+RUN_PARTS = {"start_up": "start-up", "profiler": "whyidle's profiling", "shut_down": "shut-down"}
 
 
 @dataclass
@@ -116,7 +108,7 @@ class Summary:
         return f"{duration(run.duration_ns)} and {count(run.steps, 'step')}{so_far}: {', '.join(shown)}."
 
     def title_of(self, part: RunPart) -> str:
-        return RUN_PARTS.get(part.kind or part.part, part.part)
+        return kind_of_pause(part.kind).name if part.part == "pause" else RUN_PARTS.get(part.part, part.part)
 
     def share_of_loop(self, part: RunPart) -> str:
         run = self._report.run
@@ -164,7 +156,7 @@ class Summary:
     def section_of(self, finding: Finding) -> str:
         """Where the page has the figures behind a finding that no one moment of the timeline shows."""
         report = self._report
-        if finding.id in ("validation", "checkpoints", "slow_batches", "pause", "waiting_for_work"):
+        if any(finding.id == kind.finding for kind in PAUSE_KINDS):
             return "run"
         if finding.id == "late_rank":
             return "job"

@@ -7,7 +7,7 @@ from whyidle.analyze.comparison.caveats import with_own_option
 from whyidle.analyze.comparison.environment import LAST
 from whyidle.analyze.comparison.headline import SUBJECTS
 from whyidle.analyze.comparison.results import Change
-from whyidle.analyze.comparison.terms import TERMS
+from whyidle.analyze.parts import COMPARED_PARTS
 from whyidle.analyze.wording import brief, duration
 from whyidle.reports.text import printable, wrap
 
@@ -55,7 +55,7 @@ def _parts(c: Comparison) -> Iterator[str]:
         return
     judged = c.judged
     shown = judged.parts if len(judged.parts) <= MAX_PARTS + 1 else judged.parts[:MAX_PARTS]
-    rows = [(TERMS[p.part].title, p.a_ns, p.b_ns, p.within_noise) for p in shown]
+    rows = [(COMPARED_PARTS[p.part].title, p.a_ns, p.b_ns, p.within_noise) for p in shown]
     if rest := judged.parts[len(shown) :]:
         rows.append((f"{len(rest)} other parts", sum(p.a_ns for p in rest), sum(p.b_ns for p in rest), None))
     yield f"{SUBJECTS[judged.basis].capitalize() + ':':<36}{'A':>10}{'B':>10}{'B - A':>11}"

@@ -37,6 +37,7 @@ def render(trace: Trace, index: str | None = None) -> str:
         parts_of=selection.parts,
         details=more,
         step_parts={part for step in report.steps for part in step.parts},
+        outliers=selection.outliers(report.steps),
         index=index,
         truncated=selection.is_truncated(report),
         sight=lambda stretch: [stretch.start_ns, stretch.duration_ns, *view_of(stretch, report)],

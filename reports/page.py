@@ -22,7 +22,6 @@ import jinja2
 from markupsafe import Markup, escape
 
 from whyidle.analyze import frames, parts, wording
-from whyidle.analyze.comparison.terms import TERMS
 from whyidle.analyze.diagnosis import names
 from whyidle.analyze.readers import formats
 from whyidle.reports.text import printable
@@ -61,7 +60,7 @@ def _environment() -> jinja2.Environment:
     )
     environment.globals.update(
         {name: getattr(parts, name) for name in ("VERDICTS", "WORK_CLASSES", "PHASES")},
-        PARTS=TERMS,
+        PARTS=parts.COMPARED_PARTS,
         time_cell=_time_cell,
         amount_cell=_amount_cell,
         FORMATS=formats.TITLES,

@@ -58,7 +58,7 @@ def test_a_pause_that_the_recorded_steps_missed(tmp_path):
     assert report.findings[0].where == "train.py, line 8, in Loop.save: work()"
     assert (report.verdict.label, report.unprofiled.rough) == ("host_code_bound", False)
     assert sum(part.ns for part in report.run.parts) == report.run.duration_ns == 22 * S
-    assert "checkpoints 6 s" in " ".join(terminal.summary(report).split())
+    assert "saving checkpoints 6 s" in " ".join(terminal.summary(report).split())
 
 
 @pytest.mark.parametrize(

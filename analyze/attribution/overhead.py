@@ -7,7 +7,7 @@ import numpy as np
 from whyidle.analyze.events import intervals
 from whyidle.analyze.events.spans import LOWER_KINDS, Spans
 from whyidle.analyze.host.stacks import Stacks
-from whyidle.analyze.results import MAX_ROWS, Op
+from whyidle.analyze.results import CALL_TABLES, MAX_ROWS, Op
 from whyidle.analyze.storage.arrays import Array, Columns
 from whyidle.analyze.storage.database import Database
 
@@ -64,8 +64,9 @@ def measure(db: Database, spans: Spans, stacks: Stacks, idle: Array) -> None:
 
 def costliest(db: Database) -> dict[str, list[Op]]:
     """Return the costliest rows of each table."""
-    tables = ("ops", "ranges", "modules", "functions", "api_calls")
-    return {table: db.rows(Op, "attribution/overhead.top", table=table, limit=MAX_ROWS) for table in tables}
+    return {
+        table: db.rows(Op, "attribution/overhead.top", table=table, limit=MAX_ROWS) for table in CALL_TABLES
+    }
 
 
 def _asleep(db: Database, spans: Spans, stacks: Stacks, own: Columns, parent: Array) -> Array:

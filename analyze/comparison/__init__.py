@@ -16,18 +16,11 @@ from whyidle.analyze.comparison import (
 from whyidle.analyze.comparison.results import Comparison, Judged, Side, TrueTimes
 from whyidle.analyze.comparison.run import Run
 from whyidle.analyze.parts import BUSY
-from whyidle.analyze.results import MAX_ROWS, messages, notices
+from whyidle.analyze.results import CALL_TABLES, MAX_ROWS, messages, notices
 
 __all__ = ["Comparison", "Run", "between"]
 
 SCHEMA = 1
-HOST_TABLES = {
-    "ops": "op",
-    "modules": "module",
-    "functions": "function",
-    "ranges": "range",
-    "api_calls": "api",
-}
 
 
 def between(a: Run, b: Run) -> Comparison:
@@ -41,7 +34,7 @@ def between(a: Run, b: Run) -> Comparison:
     settings = environment.profiler_differences(a, b)
     found = caveats.check(a, b, judged, kernels, settings)
     doubt = next(iter(messages(found, "doubt")), None)
-    tables = {table: names.host_changes(kind, a, b) for table, kind in HOST_TABLES.items()}
+    tables = {table: names.host_changes(kind, a, b) for table, kind in CALL_TABLES.items()}
     # An op on the CPU includes its arithmetic, and one on a GPU does not.
     alike = (a.device is None) == (b.device is None)
     calls = tables["ops"] or tables["ranges"] + tables["api_calls"]
@@ -76,7 +69,7 @@ def between(a: Run, b: Run) -> Comparison:
     result.headline = headline.write(result, blamed, a, b)
     result.caveats = found + notes.collect(result, a, b)
     result.notes = notices(result.caveats, "note")
-    for table in (*HOST_TABLES, "kernels"):
+    for table in (*CALL_TABLES, "kernels"):
         del getattr(result, table)[MAX_ROWS:]
     return result
 

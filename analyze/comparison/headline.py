@@ -4,7 +4,7 @@ from whyidle.analyze.comparison import basis
 from whyidle.analyze.comparison.blame import Blame
 from whyidle.analyze.comparison.results import Comparison
 from whyidle.analyze.comparison.run import Run
-from whyidle.analyze.comparison.terms import TERMS
+from whyidle.analyze.parts import COMPARED_PARTS
 from whyidle.analyze.wording import brief, duration, percent
 
 # With too few steps to measure the noise, only a difference of this factor is surely real.
@@ -69,7 +69,7 @@ def _reasons(c: Comparison, blame: Blame, a: Run, b: Run) -> list[str]:
     # With no GPU on one side, every part is the CPU's, and there is no place to choose.
     where = _where(blame) if a.device and b.device else ""
     if part := blame.part:
-        name = "the GPU's computing" if part.part == "compute" else TERMS[part.part].name
+        name = "the GPU's computing" if part.part == "compute" else COMPARED_PARTS[part.part].name
         if part.part == "host_code" and not (a.device and b.device):
             name = "arithmetic and other CPU code"
         found.append(f"B spends {_more(part.b_ns - part.a_ns)} on {name}{f', and {where}' if where else ''}.")

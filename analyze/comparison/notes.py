@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from whyidle.analyze.comparison import basis
 from whyidle.analyze.comparison.results import Change, Comparison
 from whyidle.analyze.comparison.run import Run
-from whyidle.analyze.parts import BUSY
+from whyidle.analyze.parts import BUSY, PAUSE_KINDS
 from whyidle.analyze.results import Caveat
 from whyidle.analyze.wording import brief, count, duration, listing, percent
 
@@ -14,12 +14,6 @@ ONE_SIDED_SHARE = 0.02
 NOTABLE_SHARE = 0.05
 # Two GPUs of one model do not differ this much on the same work.
 SAME_GPU_FACTOR = 1.5
-# The findings that tell of each kind of pause.
-PAUSE_FINDINGS = {
-    "checkpoint": ("checkpoints",),
-    "validation": ("validation",),
-    "pause": ("pause", "slow_batches"),
-}
 
 Notes = Iterator[tuple[str, str]]
 
@@ -74,7 +68,7 @@ def _certainty(c: Comparison, a: Run, b: Run) -> Notes:
     if c.unprofiled:
         message = "These times leave out the profiler, because it slows some programs far more than others."
         if c.unprofiled.rough:
-            message += " They are rough, because whyidle 0.1 timed steps up to 55% too long."
+            message += " They are rough, as a profiler had run before one side's steps were timed."
         yield "profiler_overhead", message
     elif c.a_ns != c.b_ns and any(
         run.report.unprofiled or any(w.code == "profiler_overhead" for w in run.report.warnings)
@@ -93,8 +87,8 @@ def _pauses(c: Comparison, a: Run, b: Run) -> Notes:
         if part.within_noise or not _matters(c, part.b_ns - part.a_ns):
             continue
         name, run = ("B", b) if part.b_ns > part.a_ns else ("A", a)
-        found = (each for each in run.report.findings if each.id in PAUSE_FINDINGS.get(part.part, ()))
-        if finding := next(found, None):
+        ids = [kind.finding for kind in PAUSE_KINDS if kind.id == part.part]
+        if finding := next((each for each in run.report.findings if each.id in ids), None):
             place = brief(finding.where, 160)
             yield "pause", f"{name} loses time to {finding.title.lower()} ({place}). {finding.fix}"
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from whyidle.analyze import selection
 from whyidle.analyze.comparison.results import Judged, Part
 from whyidle.analyze.comparison.run import Run
-from whyidle.analyze.comparison.terms import TERMS
+from whyidle.analyze.parts import COMPARED_PARTS
 
 # With fewer steps than this, quartiles cannot measure the noise.
 MIN_STEPS = 3
@@ -92,7 +92,7 @@ def side_by_side(basis: str, a: Counter[str], b: Counter[str], noise_ns: dict[st
         return abs(change) <= noise_ns[part] if part in noise_ns else None
 
     parts = [
-        Part(part, a[part], b[part], TERMS[part].where, is_noise(part, b[part] - a[part]))
+        Part(part, a[part], b[part], COMPARED_PARTS[part].where, is_noise(part, b[part] - a[part]))
         for part in sorted(a + b, key=lambda part: (-abs(b[part] - a[part]), part))
     ]
     a_ns, b_ns = a.total(), b.total()

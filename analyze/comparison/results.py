@@ -84,7 +84,7 @@ class Judged:
     b_ns: int = 0
     noise_ns: int | None = None
     within_noise: bool | None = None
-    parts: list[Part] = field(default_factory=list)  # by the ids of terms.TERMS, largest change first
+    parts: list[Part] = field(default_factory=list)  # by the ids of COMPARED_PARTS, largest change first
 
     @property
     def fits_names(self) -> bool:

@@ -7,7 +7,7 @@ from whyidle.analyze import selection
 from whyidle.analyze.comparison import parts
 from whyidle.analyze.comparison.results import Judged
 from whyidle.analyze.comparison.run import Run
-from whyidle.analyze.parts import BUSY
+from whyidle.analyze.parts import BUSY, kind_of_pause
 from whyidle.analyze.results import WholeRun
 
 # Two timings of one program differ by this much, however even its recorded steps are.
@@ -38,14 +38,13 @@ def timed_steps(a: Run, b: Run) -> int:
 def mean_step(run: Run) -> dict[str, int]:
     """By the whole run's clock where there is one, as the timed steps may have missed the slow ones."""
     assert run.report.unprofiled
-    times = selection.step_parts(run.report.unprofiled)
+    times = selection.parts(run.report, run.report.unprofiled)
     if (whole := _whole_run(run)) is None:
         return times
     pauses: Counter[str] = Counter()
     for part in whole.parts:
         if part.part == "pause":
-            kind = part.kind if part.kind in ("checkpoint", "validation", "waiting") else "pause"
-            pauses[kind] += part.ns // max(whole.steps - 1, 1)
+            pauses[kind_of_pause(part.kind).id] += part.ns // max(whole.steps - 1, 1)
     working = max((whole.mean_step_ns or 0) - pauses.total(), 0)
     return _stretch(times, working) | pauses
 

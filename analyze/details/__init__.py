@@ -5,12 +5,12 @@ Each has a bounded size, however large the trace. All are about the window and t
 
 from dataclasses import dataclass
 
+from whyidle.analyze import selection
 from whyidle.analyze.details import costs, excerpt, flame
 from whyidle.analyze.results import Report, Step, Stretch
 from whyidle.analyze.storage.database import Database
 
 SLICES = 400
-MAX_OUTLIERS = 5
 LONGEST_GAPS = 5
 
 
@@ -35,12 +35,6 @@ class LatencyBin:
 
 
 @dataclass
-class Outlier:
-    step: Step
-    grew: str  # the part that exceeds the typical step's by most
-
-
-@dataclass
 class Details:
     gaps: list[GapBin]
     longest_gaps: list[Gap]
@@ -48,7 +42,6 @@ class Details:
     slice_ns: int
     idle_by_slice: list[dict[str, int]]
     queue_depth: list[tuple[int, int]]  # the least and the most in each slice
-    outliers: list[Outlier]  # the longest few
     flame: flame.Flame
     typical: Step | None  # the median step
     excerpts: list[excerpt.Excerpt]  # the first is the main one
@@ -65,10 +58,7 @@ def gather(db: Database, report: Report) -> Details:
         "details/details.idle_by_slice", device=device, start=start, width=width
     ).fetchall():
         idle[number][cause] = ns
-    by_length = sorted(report.steps, key=lambda step: step.duration_ns)
-    middle = by_length[(len(by_length) - 1) // 2 : len(by_length) // 2 + 1]
-    typical = min(middle, key=lambda step: step.step, default=None)
-    slowest = [step for step in by_length[::-1][:MAX_OUTLIERS] if step.outlier]
+    typical = selection.typical_step(report.steps)
     gap_bins, longest = _gaps(db, device, start, end) if report.devices else ([], [])
     examples = [finding.example for finding in report.findings if finding.example]
     return Details(
@@ -78,7 +68,6 @@ def gather(db: Database, report: Report) -> Details:
         slice_ns=width,
         idle_by_slice=idle,
         queue_depth=_queue_depth(db, device, start, end, width) if report.latency else [],
-        outliers=[Outlier(step, _grew(step, typical)) for step in slowest if typical],
         flame=flame.build(db, sum(sum(causes.values()) for causes in idle)),
         typical=typical,
         excerpts=excerpt.choose(db, report, typical, [*longest, *examples]),
@@ -105,7 +94,3 @@ def _queue_depth(db: Database, device: int, start: int, end: int, width: int) ->
         series.append((min(least, depth), max(most, depth)))
         depth = last
     return series
-
-
-def _grew(step: Step, typical: Step) -> str:
-    return max(step.parts, key=lambda part: step.parts[part] - typical.parts.get(part, 0), default="unknown")

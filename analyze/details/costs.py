@@ -4,17 +4,9 @@ import heapq
 from dataclasses import dataclass
 from typing import Any
 
+from whyidle.analyze.results import CALL_TABLES
 from whyidle.analyze.storage.database import Database
 
-# Each table has the calls of one kind.
-CALL_TABLES = {
-    "ops": "op",
-    "ranges": "range",
-    "module_types": "module_type",
-    "modules": "module",
-    "functions": "function",
-    "api_calls": "api",
-}
 # The columns that the reader can sort by.
 CALL_FIGURES = ("calls", "self_cpu_ns", "cpu_ns", "cpu_per_call_ns", "waiting_ns", "device_ns", "idle_ns")
 KERNEL_FIGURES = ("calls", "device_ns", "per_call_ns", "latency_p50_ns", "latency_max_ns", "bytes")
@@ -33,7 +25,7 @@ def gather(db: Database) -> dict[str, Table]:
     calls = db.dicts("details/costs.calls")
     tables = {
         table: _cut([row for row in calls if row["kind"] == kind], CALL_FIGURES)
-        for table, kind in CALL_TABLES.items()
+        for table, kind in (CALL_TABLES | {"module_types": "module_type"}).items()
     }
     return tables | {"kernels": _cut(db.dicts("details/costs.kernels"), KERNEL_FIGURES)}
 

@@ -49,6 +49,7 @@ class Evidence:
         prediction: Prediction,
     ) -> None:
         self.db, self.window = db, window
+        self.events, self.attributed, self.device_work = events, attributed, device_work
         self.spans, self.facts, self.length_ns = events.spans, events.facts, events.length_ns
         self.device, self.has_device = events.device, events.device is not None
         self.lost_launches = events.lost_launches

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from whyidle.analyze.diagnosis.places import TimeByStack
+from whyidle.analyze.parts import OTHER_PAUSES, SLOW_BATCHES, VALIDATION, PauseKind, kind_of_pause
 from whyidle.analyze.whole_run.accounts import Part, Run
 from whyidle.analyze.whole_run.activities import runs_model
 
@@ -10,24 +11,6 @@ from whyidle.analyze.whole_run.activities import runs_model
 MODEL_SHARE = 0.2
 # Steps that the run's samples hardly saw still count for this share of the loop.
 LEAST_STEP_SHARE = 0.001
-
-
-@dataclass(frozen=True)
-class PauseKind:
-    id: str  # of its finding
-    title: str
-    meaning: str
-    cause: str  # of the GPU's idle time, unless the pause runs the model
-
-
-VALIDATION = PauseKind("validation", "Validation", "The program tests its model between steps.", "unknown")
-CHECKPOINTS = PauseKind("checkpoints", "Saving checkpoints", "The program saves its state.", "host_code")
-SLOW_BATCHES = PauseKind("slow_batches", "Slow batches", "Now and then, a batch is far from ready.", "input")
-WAITING = PauseKind("waiting_for_work", "Waiting for work", "No request or input has come.", "unknown")
-OTHER = PauseKind(
-    "pause", "Pauses between steps", "Now and then, other code runs between steps.", "host_code"
-)
-KINDS = {"validation": VALIDATION, "checkpoint": CHECKPOINTS, "waiting": WAITING}
 
 
 @dataclass
@@ -57,9 +40,9 @@ class Loop:
 
 def _pause(part: Part, scale: float) -> Pause:
     time = TimeByStack.of_samples(part.stacks)
-    kind = KINDS.get(part.kind or "") or (
-        SLOW_BATCHES if time.mostly(lambda label: label.role == "input") else OTHER
-    )
+    kind = kind_of_pause(part.kind)
+    if kind is OTHER_PAUSES and time.mostly(lambda label: label.role == "input"):
+        kind = SLOW_BATCHES
     in_model = sum(ns for stack, ns in part.stacks.items() if runs_model(stack))
-    may_use_gpu = kind is VALIDATION or (kind is OTHER and in_model > MODEL_SHARE * time.total)
+    may_use_gpu = kind is VALIDATION or (kind is OTHER_PAUSES and in_model > MODEL_SHARE * time.total)
     return Pause(part, kind, time, round(part.ns * scale), may_use_gpu)

@@ -1,5 +1,6 @@
 """What to bear in mind about a verdict."""
 
+from whyidle.analyze import selection
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.parts import PARTS
 from whyidle.analyze.results import Caveat, Device
@@ -73,12 +74,9 @@ def _other_devices(busiest: int | None, devices: list[Device]) -> list[str]:
 
 
 def _outliers(evidence: Evidence) -> list[str]:
-    slow = [step for step in evidence.steps if step.outlier]
-    if not slow:
+    if not (slow := selection.outliers(evidence.steps)):
         return []
-    worst = max(slow, key=lambda step: step.duration_ns)
-    usual = sorted(evidence.steps, key=lambda step: step.duration_ns)[(len(evidence.steps) - 1) // 2]
-    grew = max(worst.parts, key=lambda part: worst.parts[part] - usual.parts.get(part, 0))
+    worst, grew = slow[0]
     return [
         f"{len(slow):,} of {len(evidence.steps):,} steps {'is' if len(slow) == 1 else 'are'} much slower "
         f"than the median. The slowest, step {worst.step}, takes {duration(worst.duration_ns)}; the extra "

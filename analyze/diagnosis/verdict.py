@@ -1,6 +1,6 @@
 """What limits the run. The first finding says so, and with none the largest loss does."""
 
-from whyidle.analyze.diagnosis import loop, no_help
+from whyidle.analyze.diagnosis import no_help
 from whyidle.analyze.diagnosis.balance import HEALTHY_SHARE, SYNC_RECOVERY, Balance
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Aim
@@ -8,7 +8,7 @@ from whyidle.analyze.diagnosis.names import in_plain_words
 from whyidle.analyze.diagnosis.places import WHOLE_SHARE
 from whyidle.analyze.diagnosis.ranking import Ranked
 from whyidle.analyze.frames import TOP_LEVEL
-from whyidle.analyze.parts import PARTS, WORK_CLASSES, Limit
+from whyidle.analyze.parts import PARTS, WAITING, WORK_CLASSES, Limit
 from whyidle.analyze.results import TimeRow, Verdict
 from whyidle.analyze.wording import brief, percent
 
@@ -56,9 +56,9 @@ def _outside_the_steps(evidence: Evidence, ranked: list[Ranked], part: str) -> s
             continue
         if (each is ranked[0] and each.saving_ns) or part == "compute" or pause.ns > evidence.loop.ns / 2:
             share = evidence.percent(pause.ns)
-            if pause.kind is loop.WAITING:
+            if pause.kind is WAITING:
                 return f"For {share} of the time the program waits for work, which is not slowness."
-            doing = f"{pause.kind.title.lower()}{_at(each)}"
+            doing = f"{pause.kind.name}{_at(each)}"
             return f"{share.capitalize()} of the time goes to {doing}, which was not profiled."
     return None
 

@@ -127,6 +127,11 @@ def nearest(parent: Array, wanted: Array) -> Array:
     return found
 
 
+def lie_within(moments: Array, starts: Array, ends: Array) -> Array:
+    """Whether each moment lies in one of the intervals, which must be sorted and must not overlap."""
+    return np.asarray(moments < np.append(ends, -NEVER)[np.searchsorted(starts, moments, "right") - 1])
+
+
 def time_until(moments: Array, starts: Array, ends: Array) -> Array:
     """Sum the intervals' time before each moment. Non-empty intervals must be sorted and must not overlap."""
     has_length = starts < ends

@@ -2,27 +2,27 @@
 
 from collections.abc import Iterator
 
-from whyidle.analyze.diagnosis import loop
 from whyidle.analyze.diagnosis.evidence import WORTHWHILE_SHARE, Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Candidate
 from whyidle.analyze.diagnosis.names import is_named_function
+from whyidle.analyze.parts import CHECKPOINTS, OTHER_PAUSES, SLOW_BATCHES, VALIDATION, WAITING
 from whyidle.analyze.wording import brief, count, duration
 
 # A pause that a few samples saw once is too little to go on.
 SHORTEST_NS = 300_000_000
 # The fixes, and the end of "The GPU is idle mainly because ...".
 ADVICE = {
-    loop.VALIDATION: (["validate_less", "validate_faster"], ""),
-    loop.CHECKPOINTS: (["save_less", "save_in_background"], "the program stops to save checkpoints"),
-    loop.SLOW_BATCHES: (["persistent_workers"], "it waits for a slow batch now and then"),
-    loop.OTHER: (["cheaper_code", "run_elsewhere"], "the program pauses between steps"),
+    VALIDATION: (["validate_less", "validate_faster"], ""),
+    CHECKPOINTS: (["save_less", "save_in_background"], "the program stops to save checkpoints"),
+    SLOW_BATCHES: (["persistent_workers"], "it waits for a slow batch now and then"),
+    OTHER_PAUSES: (["cheaper_code", "run_elsewhere"], "the program pauses between steps"),
 }
 FROM_THE_CLOCK = "This is from the whole run's clock, spread over its steps, and not from a replay."
 
 
 def pauses(evidence: Evidence) -> Iterator[Candidate]:
     for pause in evidence.loop.pauses:
-        if pause.kind is loop.WAITING or pause.part.ns < SHORTEST_NS:
+        if pause.kind is WAITING or pause.part.ns < SHORTEST_NS:
             continue
         fixes, because = ADVICE[pause.kind]
         summary = (
@@ -30,9 +30,9 @@ def pauses(evidence: Evidence) -> Iterator[Candidate]:
             f"which is {evidence.percent(pause.ns)} of the time."
         )
         # The fix for other code is to change that code, so it gains what that one place takes.
-        for time in pause.time.by_place() if pause.kind is loop.OTHER else [pause.time]:
+        for time in pause.time.by_place() if pause.kind is OTHER_PAUSES else [pause.time]:
             found = Candidate(
-                pause.kind.id,
+                pause.kind.finding,
                 pause.kind.title,
                 summary,
                 fixes,
@@ -43,22 +43,22 @@ def pauses(evidence: Evidence) -> Iterator[Candidate]:
                 because=because,
                 pause=pause,
             )
-            if pause.kind is loop.OTHER and 0 < time.total < 0.99 * pause.part.ns:
+            if pause.kind is OTHER_PAUSES and 0 < time.total < 0.99 * pause.part.ns:
                 found.saving_ns = pause.ns * time.total // pause.part.ns
                 found.summary += f" This place took {duration(time.total)} of that."
                 found.basis = f"If this place took no time. {FROM_THE_CLOCK}"
-            if pause.kind is loop.OTHER and time.function and is_named_function(time.function):
+            if pause.kind is OTHER_PAUSES and time.function and is_named_function(time.function):
                 found.title += f", in {brief(time.function.function or '', 60)}()"
             if evidence.loop.share(found.saving_ns) >= WORTHWHILE_SHARE:
                 yield found
 
 
 def waiting_for_work(evidence: Evidence) -> Candidate | None:
-    pause = next((pause for pause in evidence.loop.pauses if pause.kind is loop.WAITING), None)
+    pause = next((pause for pause in evidence.loop.pauses if pause.kind is WAITING), None)
     if pause is None or pause.part.ns < SHORTEST_NS or evidence.loop.share(pause.ns) < WORTHWHILE_SHARE:
         return None
     return Candidate(
-        pause.kind.id,
+        pause.kind.finding,
         pause.kind.title,
         f"For {evidence.percent(pause.ns)} of the time the program waits for requests or input from outside, "
         "which is not slowness. Faster code would only shorten each answer.",

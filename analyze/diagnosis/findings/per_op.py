@@ -1,6 +1,7 @@
 """The framework's cost for each op is more than the op's work."""
 
 import re
+from functools import partial
 
 import numpy as np
 
@@ -9,7 +10,6 @@ from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, amount,
 from whyidle.analyze.events import intervals
 from whyidle.analyze.parts import CAUSE_CODE
 from whyidle.analyze.replay.edit import Edit
-from whyidle.analyze.storage.arrays import Array
 from whyidle.analyze.wording import brief, duration
 
 # A model is tiny when a whole step's kernels take no longer than this: about what a CPU needs for a few dozen
@@ -84,11 +84,7 @@ def per_parameter_optimizer(evidence: Evidence) -> Candidate | None:
     if not evidence.worthwhile(evidence.losses["dispatch"]) or not spans.has("optimizer"):
         return None
     updates = evidence.db.columns("diagnosis/findings/per_op.optimizer_updates")
-
-    def in_update(times: Array) -> Array:
-        ends = np.append(updates["end_ns"], -intervals.NEVER)
-        return np.asarray(times < ends[np.searchsorted(updates["start_ns"], times, "right") - 1])
-
+    in_update = partial(intervals.lie_within, starts=updates["start_ns"], ends=updates["end_ns"])
     inside = stacks.under(stacks.labelled(lambda label: label.role == "optimizer"))
     outermost_op = stacks.labelled(lambda label: label.kind == "op") & (stacks.of_caller(stacks.op) < 0)
     ops = np.flatnonzero((inside & outermost_op)[spans.stack])

@@ -1,6 +1,7 @@
 """The device waits on the other ranks of its job, or on what the framework does to keep them alike."""
 
 import re
+from functools import partial
 
 import numpy as np
 
@@ -14,7 +15,6 @@ from whyidle.analyze.events.spans import Label
 from whyidle.analyze.jobs.late import Rank, name_ranks
 from whyidle.analyze.parts import PARTS
 from whyidle.analyze.replay.edit import Edit
-from whyidle.analyze.storage.arrays import Array
 from whyidle.analyze.wording import brief
 
 # Collectives within a model's layers, by their kernels' or ops' names. They grow with the batch, unlike
@@ -113,11 +113,7 @@ def buffer_broadcast(evidence: Evidence) -> Candidate | None:
     rows = evidence.db.columns("diagnosis/findings/ranks.buffer_broadcasts")
     if not len(rows["start_ns"]):
         return None
-
-    def within(times: Array) -> Array:
-        ends = np.append(rows["end_ns"], -intervals.NEVER)
-        return np.asarray(times < ends[np.searchsorted(rows["start_ns"], times, "right") - 1])
-
+    within = partial(intervals.lie_within, starts=rows["start_ns"], ends=rows["end_ns"])
     gone = np.concatenate([within(timeline.times[part]) for part in intervals.batches(len(timeline.stack))])
     edit = Edit(segments=~gone, activities=~within(evidence.graph.work.columns["issued_ns"]))
     return Candidate(

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from whyidle.analyze.diagnosis.balance import HEALTHY_SHARE
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Candidate, waits
 from whyidle.analyze.diagnosis.places import TimeByStack
@@ -9,8 +10,6 @@ from whyidle.analyze.wording import count, duration
 
 # With this share of the launches or of the time lacking its kernels, the recording needs mending.
 LOST_KERNEL_SHARE = 0.2
-# Warm-up is no trouble to a GPU that computes for this share of the time all the same.
-UNDISTURBED_SHARE = 0.85
 # A timer around the step that misses this much misleads.
 HOST_TIMING_RATIO = 0.8
 
@@ -33,7 +32,7 @@ def missing_device_events(evidence: Evidence) -> Candidate | None:
 def warmup(evidence: Evidence) -> Candidate | None:
     window = evidence.window
     before = _startup(evidence)
-    if evidence.share(evidence.parts.get("compute", 0)) < UNDISTURBED_SHARE and evidence.matters("warmup"):
+    if evidence.share(evidence.parts.get("compute", 0)) < HEALTHY_SHARE and evidence.matters("warmup"):
         summary = (
             f"{waits(evidence, evidence.losses['warmup'])} on first-time work: creating the context, loading "
             "kernels, compiling or tuning."
