@@ -23,13 +23,9 @@ class Function:
         self.path = from_package(code.co_filename)
         self.owner = owner_of(code.co_filename)
 
-    @property
-    def file(self) -> str:
-        return as_traced(self.code.co_filename)
-
     def label(self, line: int | None = None) -> str:
-        """Its name in a trace, which gives the first line."""
-        return f"{self.file}({line or self.code.co_firstlineno}): {self.code.co_name}"
+        """The function's name in a trace, which gives its first line unless `line` is given."""
+        return f"{as_traced(self.code.co_filename)}({line or self.code.co_firstlineno}): {self.name}"
 
     def is_in(self, packages: tuple[str, ...]) -> bool:
         return self.owner != USER and any(self.path.startswith(f"/{package}/") for package in packages)
@@ -50,19 +46,22 @@ def function_of(code: CodeType) -> Function:
 
 
 def stack_of(positions: Sequence[Position]) -> Stack:
-    """Without our own frames. The positions have the innermost first."""
+    """Our own frames are left out. The positions have the innermost frame first."""
     found = [(function_of(code), line or 0) for code, line, _ in reversed(positions)]
     return tuple(frame for frame in found if frame[0].owner != OURS)
 
 
-def callers() -> Stack:
-    """The stack of the calling thread, which, unlike another's, stands still while it is read."""
-    positions = []
-    frame: FrameType | None = sys._getframe()
+def frames_from(frame: FrameType | None) -> list[FrameType]:
+    """A frame of the calling thread, and its callers. Another thread's frames may go while they are read."""
+    found = []
     while frame is not None:
-        positions.append(Position(frame.f_code, frame.f_lineno, frame.f_lasti))
+        found.append(frame)
         frame = frame.f_back
-    return stack_of(positions)
+    return found
+
+
+def callers() -> Stack:
+    return stack_of([Position(f.f_code, f.f_lineno, f.f_lasti) for f in frames_from(sys._getframe(1))])
 
 
 def is_importing(stack: Stack) -> bool:

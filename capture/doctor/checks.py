@@ -59,7 +59,7 @@ def _probe_python() -> dict[str, Any]:
     return {"version": platform.python_version(), "nvtx": importlib.util.find_spec("nvtx") is not None}
 
 
-def check_framework(framework: Framework, facts: dict[str, Any]) -> Check:
+def check_framework(framework: type[Framework], facts: dict[str, Any]) -> Check:
     if not facts:
         found = "not in this Python; if the program uses another, name it with --python"
         return Check(MISSING, framework.title, found)

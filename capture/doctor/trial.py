@@ -27,7 +27,7 @@ _REPORT_IT = "If the machine was busy, try again. Otherwise this is a fault of w
 Report = Mapping[str, Any]  # as `whyidle report --json` prints it
 
 
-def choose_framework(checks: Iterable[Check]) -> Framework | None:
+def choose_framework(checks: Iterable[Check]) -> type[Framework] | None:
     """One that can record the GPU, if there is one."""
     states = {check.subject: check.state for check in checks}
     usable = [FRAMEWORKS[name] for name in _PREFERRED if states.get(FRAMEWORKS[name].title) in (OK, LIMITED)]
@@ -35,7 +35,7 @@ def choose_framework(checks: Iterable[Check]) -> Framework | None:
 
 
 def run_trial(
-    python: str, framework: Framework | None, nsys: str | None, analyze: Callable[[Path], Report]
+    python: str, framework: type[Framework] | None, nsys: str | None, analyze: Callable[[Path], Report]
 ) -> Iterator[Check]:
     if framework is None:
         remedy = "Name the interpreter that has one with --python."

@@ -35,20 +35,21 @@ def host_facts() -> dict[str, Any]:
         "cpu": _cpu_name(),
         "cpu_quota": cpu_quota(),
         "load": round(os.getloadavg()[0], 2) if hasattr(os, "getloadavg") else None,
-        **process_facts(),
+        "python": None,  # the program may run in another Python than ours
     }
-    del facts["python"]  # the program may run in another Python than ours
-    return {key: value for key, value in facts.items() if value is not None}
+    return process_facts(facts)
 
 
-def process_facts() -> dict[str, Any]:
+def process_facts(more: dict[str, Any]) -> dict[str, Any]:
+    """Return the facts about this process together with `more`, and leave out each one that is None."""
     affinity = getattr(os, "sched_getaffinity", None)
-    return {
+    facts = {
         "python": platform.python_version(),
         "usable_cores": len(affinity(0)) if affinity else os.cpu_count(),
         "speed_probe_ns": speed_probe(),
-        **{f"env.{name}": os.environ[name] for name in HARMLESS if name in os.environ},
+        **{f"env.{name}": os.environ.get(name) for name in HARMLESS},
     }
+    return {key: value for key, value in {**facts, **more}.items() if value is not None}
 
 
 def speed_probe() -> int:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Sequence
 
-from .jax import JAX
-from .tensorflow import TENSORFLOW
-from .torch import TORCH
+from .jax.profiler import Jax
+from .tensorflow.profiler import TensorFlow
+from .torch.profiler import Torch
 
-FRAMEWORKS = {framework.name: framework for framework in (JAX, TORCH, TENSORFLOW)}
+FRAMEWORKS = {framework.name: framework for framework in (Jax, Torch, TensorFlow)}
 # Modules that use a GPU with no profiler of their own, so that only nsys can record them.
 OTHER_GPU_LIBRARIES = ("cupy", "numba.cuda", "pycuda", "cudf", "cuml", "warp", "taichi")
 

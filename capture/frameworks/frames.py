@@ -8,16 +8,16 @@ import threading
 from types import FrameType
 from typing import Any, Callable
 
-from ..functions import Function, function_of
+from ..functions import Function, frames_from, function_of
 from ..owners import OURS
-from .interface import End, Profiler
+from .interface import End, Framework
 
 
 class Frames:
     """Records the calling thread; with `all_threads`, any that Python lets us enter."""
 
-    def __init__(self, begin: Callable[[str], End], profiler: Profiler, all_threads: bool) -> None:
-        self._begin, self._profiler = begin, profiler
+    def __init__(self, begin: Callable[[str], End], framework: Framework, all_threads: bool) -> None:
+        self._begin, self._framework = begin, framework
         self._known: dict[Function, tuple[str, bool]] = {}
         self._open: dict[int, list[tuple[FrameType, End, bool]]] = {}  # by thread
         self._stopped = False
@@ -29,7 +29,7 @@ class Frames:
             threading.setprofile(self._event)
 
     def stop(self) -> None:
-        """Other threads leave at their next call."""
+        """Each other thread removes its hook at its next call."""
         self._stopped = True
         if is_our_hook(sys.getprofile()):
             sys.setprofile(None)
@@ -46,7 +46,7 @@ class Frames:
         frames = self._open.get(threading.get_ident())
         if frames is None:
             frames = self._open[threading.get_ident()] = []
-            for running in _callers(frame.f_back if event == "call" else frame):
+            for running in reversed(frames_from(frame.f_back if event == "call" else frame)):
                 self._enter(running, frames)
         if event == "call":
             self._enter(frame, frames)
@@ -71,18 +71,10 @@ class Frames:
         if function.owner == OURS or function.is_in(("nvtx",)):
             return "", False
         telling = f"{function.path}:{function.name}"
-        is_telling = any(mark in telling for mark in self._profiler.telling_frames)
-        return function.label(), function.is_in(self._profiler.packages) and not is_telling
+        is_telling = any(mark in telling for mark in self._framework.telling_frames)
+        return function.label(), function.is_in(self._framework.packages) and not is_telling
 
 
 def is_our_hook(hook: Any) -> bool:
-    """Ours, or the one that torch's profiler sets for us."""
+    """Whether a `sys.setprofile` hook is ours, or the one that torch's profiler sets for us."""
     return isinstance(getattr(hook, "__self__", None), Frames) or type(hook).__name__ == "TraceContext"
-
-
-def _callers(frame: FrameType | None) -> list[FrameType]:
-    found = []
-    while frame is not None:
-        found.append(frame)
-        frame = frame.f_back
-    return found[::-1]

@@ -1,10 +1,10 @@
-"""What whyidle needs of a framework, and what a framework's hooks can tell whyidle."""
+"""What whyidle needs of a profiler, and of a framework."""
 
 from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import Any, Callable, ContextManager, Hashable, Mapping, NamedTuple, Protocol
+from typing import Any, Callable, ContextManager
 
 from ..messages import Note
 
@@ -12,37 +12,72 @@ End = Callable[[], Any]  # closes a range
 
 
 class Profiler:
-    """A framework's profiler inside this process, and what it knows of the GPU."""
+    """What makes the trace of this process."""
 
-    name = ""
-    has_frames = True
-    packages: tuple[str, ...] = ()  # the framework's own
-    telling_frames: tuple[str, ...] = ()  # parts of `path:function` that are worth a range even inside those
-    compilers: tuple[str, ...] = ()  # packages under whose frames none of our code may run
+    name = ""  # for --engine
+    has_frames = True  # whether its trace can hold Python frames
+    traces_python = False  # whether it records those itself, on the threads that exist at its start
+
+    @staticmethod
+    def begin_range(name: str) -> End:
+        raise NotImplementedError
 
     def prepare(self, stacks: bool, all_threads: bool, work: Path) -> None:
         """Do the slow part of starting. Unless `all_threads`, every later call comes from this thread."""
         raise NotImplementedError
 
     def start(self) -> None:
-        raise NotImplementedError
+        """A profiler that records from `prepare` on has nothing to do here."""
 
     def stop(self) -> None:
-        """It may have been only prepared."""
+        """This is also called for a profiler that was prepared and never started."""
         raise NotImplementedError
 
     def export(self, stem: Path, unfinished_step: str | None) -> Path | None:
-        """Write the trace beside `stem`. The unfinished step must not pass for a step in it.
+        """Write the trace beside `stem`, if we write it. The unfinished step must not pass for a step in it.
 
         The folder of `stem` is the one that `prepare` got, and is deleted afterwards.
         """
-        raise NotImplementedError
+        return None
 
     def sees_all_threads(self) -> bool:
         return False
 
+    def would_start_gpu(self) -> bool:
+        """Whether starting the profiler now would set up a GPU, or a back end, that the program has not.
+
+        The program could then no longer configure the GPU, or use it in a forked child. So we never do that.
+        """
+        return False
+
+    def gpu_is_unused(self) -> bool:
+        """Whether the program has a GPU that it has not used yet, and so may still be starting."""
+        return self.would_start_gpu()
+
+    def notes(self) -> list[Note]:
+        return []
+
+
+class Framework(Profiler):
+    """A framework's own profiler, and what the framework knows of the program. `name` is its package."""
+
+    title = ""
+    packages: tuple[str, ...] = ()  # the framework's own
+    telling_frames: tuple[str, ...] = ()  # parts of `path:function` that are worth a range even inside those
+    compilers: tuple[str, ...] = ()  # packages under whose frames none of our code may run
+
+    @staticmethod
+    def listens() -> bool:
+        """Whether the framework's profiler is recording, whoever started it."""
+        raise NotImplementedError
+
+    @staticmethod
+    def is_in_use() -> bool:
+        """False if the program may have imported the framework only in passing."""
+        return True
+
     def ops_as_nvtx(self) -> ContextManager[Any] | None:
-        """For nsys: while this is open, the framework sends its ops and our ranges to NVTX."""
+        """For nsys: while this context is open, the framework sends its ops and our ranges to NVTX."""
         return None
 
     def is_safe_here(self) -> bool:
@@ -50,24 +85,13 @@ class Profiler:
         return True
 
     def before_dying(self) -> None:
-        """A signal is ending the process, wherever it is. Let our last words run as plain Python."""
+        """A signal is ending the process, perhaps inside compiled code. Let our code run as plain Python."""
 
     def after_fork(self) -> None:
-        """In a child that inherited a running profiler: keep that from doing harm there."""
+        """In a child that inherited a running profiler, keep that profiler from doing harm."""
 
     def has_gpu(self) -> bool:
         return False
-
-    def would_start_gpu(self) -> bool:
-        """Starting the profiler now would set up a GPU, or a back end, that the program has not.
-
-        The program could then no longer configure it, or use it in a forked child. So we never do.
-        """
-        return False
-
-    def gpu_is_unused(self) -> bool:
-        """There is one that the program could use, so it may still be starting."""
-        return self.would_start_gpu()
 
     def wait_for_gpu(self) -> None:
         """Return once the GPU has done what it was given."""
@@ -81,49 +105,5 @@ class Profiler:
         return int(rank) if rank.isdigit() else None
 
     def facts(self) -> dict[str, Any]:
+        """The framework's versions and settings. A value is None if it is not known."""
         return {}
-
-    def notes(self) -> list[Note]:
-        return []
-
-
-class Listener(Protocol):
-    """The side of whyidle that hooks talk to. None of these raises an error of ours."""
-
-    def attempt(self, action: Callable[..., None], *args: Any) -> None:
-        """Run a part of a hook that could fail. If it does, the recording ends and the program goes on."""
-
-    def boundary(self, source: str, key: Hashable, framework: str) -> None:
-        """An optimizer's step or a top-level model call has ended. `key` tells one model from another."""
-
-    def optimizer_made(self) -> None: ...
-
-    def loader_started(self, workers: int, prefetched: int) -> None: ...
-
-    def compiled(self, ns: int) -> None:
-        """The framework has compiled a function."""
-
-    def make_room(self, why: str) -> None:
-        """The program is about to do what a running profiler could break."""
-
-    def only_helps(self) -> None:
-        """This process starts ranks or loads data, and is not to be recorded for that."""
-
-    def give_way(self) -> None:
-        """The program is about to start the framework's profiler itself."""
-
-    def patch(self, owner: Any, name: str, replacement: Any, source: str | None = None) -> None:
-        """Set an attribute of a framework's own until the recording is over, or while `source` may lead."""
-
-    def before(self, owner: Any, name: str, action: Callable[..., None], source: str | None = None) -> None:
-        """Run `action`, with the same arguments, before each call of `owner.name` by the program."""
-
-
-class Framework(NamedTuple):
-    name: str  # of its package, and for --engine
-    title: str
-    profiler: Callable[[], Profiler]
-    hooks: Mapping[str, Callable[[Any, Listener], None]]  # by module: what to run once that is imported
-    listens: Callable[[], bool]  # whether its profiler is recording, whoever started it
-    begin_range: Callable[[str], End]
-    is_in_use: Callable[[], bool] = lambda: True  # False if it may have been imported only in passing

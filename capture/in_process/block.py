@@ -16,13 +16,11 @@ from ..folder.description import Folder, claim
 from ..folder.smi import Gpus
 from ..folder.status import Status
 from ..frameworks import FRAMEWORKS, likeliest
-from ..frameworks.interface import Profiler
 from ..functions import callers
 from ..marking import marks, nvtx
 from ..messages import Note, command_line, say
 from . import agent, exits, signals
 from .guard import Guard
-from .nsys_profiler import NsysProfiler
 from .tracer import Tracer
 from .watcher import Watcher
 from .whole_run.run import Run
@@ -41,24 +39,25 @@ def record_block(path: str | os.PathLike[str] | None, stacks: bool, source: bool
     if not _active.acquire(blocking=False):
         raise CaptureError("profile() is already recording. End that block before starting another.")
     try:
-        own = FRAMEWORKS[framework].profiler() if framework else None
         with contextlib.ExitStack() as stack:
-            profiler, gpus = own or NsysProfiler(None), None
+            under_nsys, gpus = framework is None, None
             command = agent.current
             if command is not None:
                 command.blocks += 1
                 stacks, source = stacks and command.options.stacks, source and command.options.source
             if command is not None and command.blocks == 1:
                 # Under `whyidle run`, the block says what to record and the command says where.
-                command.withdraw()
+                command.observer.withdraw()
                 folder = command.folder
-                profiler = NsysProfiler(own) if command.options.engine == "nsys" else profiler
+                under_nsys = under_nsys or command.options.engine == "nsys"
             else:
                 own_folder = stack.enter_context(_own_folder(path))
                 folder, gpus = own_folder.path, own_folder.gpus
                 if command is not None:
                     say(f"the first profile() block is in {command.folder}; this one goes to {folder}.")
-            stack.enter_context(_Block(profiler, Status(folder), gpus, stacks, source).recording())
+            status, run = Status(folder), Run(time.perf_counter_ns)
+            tracer = Tracer(status, run, stacks, under_nsys, [framework] if framework else [])
+            stack.enter_context(_Block(tracer, status, run, gpus, source).recording())
             yield folder
     finally:
         _active.release()
@@ -76,14 +75,10 @@ def _own_folder(path: str | os.PathLike[str] | None) -> Iterator[Folder]:
 
 
 class _Block:
-    def __init__(
-        self, profiler: Profiler, status: Status, gpus: Gpus | None, stacks: bool, source: bool
-    ) -> None:
+    def __init__(self, tracer: Tracer, status: Status, run: Run, gpus: Gpus | None, source: bool) -> None:
         """`gpus` are to be sampled, unless `whyidle run` does that from outside."""
-        self._status, self._gpus, self._source = status, gpus, source
+        self._tracer, self._status, self._run, self._gpus, self._source = tracer, status, run, gpus, source
         self._sample_gpus_at = time.monotonic() + SAMPLE_GPUS_EVERY
-        self._run = Run(time.perf_counter_ns)
-        self._tracer = Tracer(lambda: profiler, status, self._run, stacks)
         self._thread = threading.get_ident()
         self._notes: list[Note] = []
         self._guard = Guard(self._report_fault)
@@ -108,7 +103,7 @@ class _Block:
                 exits.on_end(earlier_end)
 
     def _start(self) -> None:
-        self._status.update(stage="recording")  # for `whyidle run`, which would think that it is shut out
+        self._status.update(stage="recording")  # else `whyidle run` would think that it is shut out
         try:
             self._tracer.prepare("marks")
             self._tracer.start()
@@ -131,14 +126,14 @@ class _Block:
 
     def _add_sample(self, samples: list[ThreadSample]) -> None:
         self._run.add_sample(samples)
-        packages = self._tracer.profiler.packages
+        packages = self._tracer.framework.packages
         for sample in samples:
             runs_model = any(f.name == "forward" and f.is_in(packages) for f, _ in sample.stack)
             if runs_model and sample.ident != self._thread:
                 self._notes = [Note("threads_not_recorded.block")]
 
     def _mark(self) -> None:
-        if threading.get_ident() == self._thread and self._tracer.profiler.is_safe_here():
+        if threading.get_ident() == self._thread and self._tracer.framework.is_safe_here():
             self._tracer.end_step()
             self._run.end_step(callers)
             self._tracer.begin_step()
@@ -152,5 +147,5 @@ class _Block:
         )
 
     def _report_fault(self, error: BaseException) -> None:
-        """The block's own result, or its own error, matters more."""
+        """Our fault is only told, since the block's own result, or its own error, matters more."""
         say(f"the recording could not be saved: {type(error).__name__}: {error}")

@@ -10,17 +10,16 @@ from pathlib import Path
 from typing import Any, Callable, Hashable
 
 from .. import owners
-from ..folder import cuda, machine
+from ..folder import cuda
 from ..folder.files import START, STEPPING, STOP, WORK, leave_mark
 from ..folder.status import Status, cannot_write
-from ..frameworks.interface import Profiler
 from ..functions import callers, is_importing
 from ..messages import Note, say_from_program
 from ..options import Options
 from . import exits, other_tools, signals
 from .guard import Guard
 from .lead import Lead
-from .recorder import Recorder, State, Step
+from .recorder import Recorder, State
 from .tracer import Tracer
 from .turns import Turns
 from .watcher import Watcher
@@ -35,33 +34,28 @@ LOOK_FOR_FILES_EVERY = 0.2
 
 class Observer:
     def __init__(
-        self,
-        folder: Path,
-        options: Options,
-        get_profiler: Callable[[str | None], Profiler | None],
-        on_change: Callable[[], None],
+        self, folder: Path, options: Options, imported: list[str], on_change: Callable[[], None]
     ) -> None:
         """`on_change` is told when another kind of step leads, and when the recorder's state changes."""
         self._folder, self._options, self._on_change = folder, options, on_change
-        self.framework: str | None = None  # that makes the steps
         self.status = Status(folder)
         self.run = Run(time.perf_counter_ns)
         self.lead = Lead()
-        self.tracer = Tracer(lambda: get_profiler(self.framework), self.status, self.run, options.stacks)
-        self.recorder = Recorder(options, self.run.now, self._may_start, self.run.pace, self.tracer)
+        self.tracer = Tracer(self.status, self.run, options.stacks, options.engine == "nsys", imported)
+        self.recorder = Recorder(options, self.run, self._may_start, self.tracer)
         self._guard = Guard(self._give_up)
         self._turns = Turns(self.take_turn)
         self._watcher: Watcher | None = None
         self._started = not options.waits
-        self._ended = self._has_failed = False
-        self._fault: BaseException | None = None  # that waits for the thread which can stop the profiler
+        self.has_ended = self._has_failed = False
+        self._fault: BaseException | None = None  # is kept for the thread that can stop the profiler
         self._first_step: int | None = None
         self._state = self.recorder.state
         self._progress: dict[str, Any] = {}
         self._publish_at = self._look_at = 0.0
 
     def watch(self) -> None:
-        if self._watcher is None and not self._ended:
+        if self._watcher is None and not self.has_ended:
             self.run.begin_sampling()
             self._publish_at = time.monotonic() + PUBLISH_EVERY
             self._watcher = Watcher(self._on_sample, self.fail)
@@ -71,7 +65,7 @@ class Observer:
     def guarded(self, action: Callable[..., Any], *args: Any) -> Any:
         if self._fault is not None and self.tracer.is_within_reach():
             self.fail(self._fault)
-        if self._ended:
+        if self.has_ended:
             return None
         result = self._guard.run(action, *args)
         if self.recorder.state is not self._state:
@@ -80,23 +74,23 @@ class Observer:
         return result
 
     def boundary(self, source: str, key: Hashable, framework: str | None) -> None:
+        """A mark, an optimizer's step or a model call has ended. `key` tells one model from another."""
         if self.lead.is_step(source, key):
             self.guarded(self._boundary, source, key, framework)
 
-    def loader_started(self, workers: int, prefetched: int) -> None:
-        self.run.pace.set_workers(workers)
-        self.recorder.loader_started(workers, prefetched)
+    def make_room(self, why: str) -> None:
+        self.guarded(self.recorder.make_room, why)
 
     def take_turn(self) -> None:
-        if not self._ended and self.tracer.profiler.is_safe_here():
-            self.guarded(lambda: self.recorder.take_turn(self.run.is_paused()))
+        if not self.has_ended and self.tracer.framework.is_safe_here():
+            self.guarded(self.recorder.take_turn)
 
-    def stand_aside(self, why: Note) -> None:
-        """Record no more, and keep what there is. The run is still timed."""
+    def stand_aside(self, why: str) -> None:
+        """Record no more, and keep what there is. The run is still timed. `why` names a note."""
 
         def stop() -> None:
             if self.recorder.state not in (State.DONE, State.ASIDE):
-                self.status.add_note(why)
+                self.status.add_note(Note(why))
             self.recorder.stop()
 
         self.guarded(stop)
@@ -106,9 +100,10 @@ class Observer:
         self.guarded(self.recorder.stop, False)
         self.abandon()
         self.status.take_back()
+        self._on_change()
 
     def only_helps(self) -> None:
-        """A window would show only waiting. Should the process make steps after all, they count."""
+        """This process starts ranks or loads data, so a window would show only waiting. Steps still count."""
         if self.lead.source is None and self._watcher is not None:
             self._watcher.stop()
             self._watcher = None
@@ -117,7 +112,7 @@ class Observer:
             self.status.take_back()
 
     def abandon(self) -> None:
-        self._ended = True
+        self.has_ended = True
         if self._watcher is not None:
             self._watcher.stop()
 
@@ -129,15 +124,15 @@ class Observer:
         if source != earlier:
             self.watch()
             leave_mark(self._folder, STEPPING)
-            self.framework, self._first_step = framework, self.run.now()
+            self.tracer.stepping_framework, self._first_step = framework, self.run.now()
             self.run.restart()
             self._on_change()
         length, paused = self.run.end_step(callers)
         if not self.recorder.is_final():
             self.tracer.note_stepping_thread()
-            self.recorder.on_step(Step(source, key, length, paused))
+            self.recorder.on_step(source, key, length, paused)
         elif self.tracer.is_within_reach():
-            self.tracer.discard()  # if another thread ended the recording, it could not
+            self.tracer.discard()  # a thread that ended the recording may not have reached the profiler
 
     def _has_final_steps(self) -> bool:
         """The run's steps must stay of the kind that the trace has."""
@@ -153,14 +148,14 @@ class Observer:
         is_debugged = any(other_tools.is_in_debugger(sample.stack) for sample in samples)
         # A running profiler is left to end its steps: stopping it would lead the debugger through our code.
         if is_debugged and self.recorder.state is not State.ASIDE and not self.tracer.is_running():
-            self.stand_aside(Note("debugger"))
+            self.stand_aside("debugger")
         wants_turn = self.guarded(self._add_sample, samples, self.run.own_ns) and not is_debugged
         if wants_turn or exits.awaits_main_thread():
-            self._turns.ask(samples, self.tracer.profiler, self.tracer.works_from_any_thread())
+            self._turns.ask(samples, self.tracer.framework, self.tracer.works_from_any_thread())
         else:
             self._turns.none_wanted()
         news = self.guarded(self._news)
-        if news and self._watcher is not None and not self._ended:
+        if news and self._watcher is not None and not self.has_ended:
             self.status.update(**news)
         self._stop_if_asked()
 
@@ -172,16 +167,16 @@ class Observer:
         if not self.tracer.is_running() and any(is_importing(sample.stack) for sample in samples):
             self.recorder.still_starting()
             return False
-        return self.recorder.wants_turn(self.run.is_paused()) and not self._is_helper()
+        return self.recorder.wants_turn() and not self._is_helper()
 
     def _is_helper(self) -> bool:
-        """With no steps of its own, it most likely works for its parent, or for the process that has some."""
+        """A process with no steps most likely works for its parent, or for a process that has steps."""
         if self.recorder.state is not State.LOOKING or self._options.seconds is not None:
             return False
         return _is_child() or (self._folder / WORK / STEPPING).exists()
 
     def _news(self) -> dict[str, Any]:
-        """A change of state at once, and the run so far now and then."""
+        """Return what to tell the launcher: a change of state at once, and the run so far now and then."""
         progress, began = self._describe_progress(), time.monotonic()
         changed, self._progress = progress != self._progress, progress
         measuring = self.recorder.state is State.TIMING or self.tracer.is_running()
@@ -207,7 +202,7 @@ class Observer:
         """What keeps the profiler from running, other than the program's shortness."""
         if self.recorder.waits_for_gpu():
             return Note("gpu_not_started")
-        return None if self.tracer.can_record() or not self._ended else Note("needs_nsys")
+        return None if self.tracer.can_record() or not self.has_ended else Note("needs_nsys")
 
     def _describe(self, complete: bool) -> dict[str, Any]:
         source = {"step_source": self.lead.source}
@@ -233,9 +228,9 @@ class Observer:
                 self.guarded(self.recorder.stop)
             return
         # A profiler that is left running would crash a normal exit.
-        may_stop = end == exits.EXIT or self.tracer.profiler.is_safe_here()
+        may_stop = end == exits.EXIT or self.tracer.framework.is_safe_here()
         if end == exits.SIGNAL:
-            self.tracer.profiler.before_dying()
+            self.tracer.framework.before_dying()
         if may_stop:
             self.guarded(self.recorder.stop)
         self.guarded(self._write_last_word, end == exits.EXIT)
@@ -245,8 +240,7 @@ class Observer:
         self.abandon()
         news = {**self._describe_progress(), **self._describe(complete), "done": True, "ended": True}
         if "trace" not in self.status.fields:
-            profiler = self.tracer.profiler
-            news.update(rank=profiler.rank(), machine={**machine.process_facts(), **profiler.facts()})
+            news.update(self.tracer.describe_process())
         self.status.close(**news)
 
     def _give_up(self, error: BaseException) -> None:
@@ -271,9 +265,6 @@ class Observer:
 
     def fail(self, error: BaseException) -> None:
         self._guard.run(self._give_up, error)
-
-    def has_ended(self) -> bool:
-        return self._ended
 
 
 def _is_child() -> bool:

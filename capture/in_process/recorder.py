@@ -10,7 +10,7 @@ It reads no clock and touches no profiler but those that it is given.
 from __future__ import annotations
 
 import enum
-from typing import Callable, Hashable, NamedTuple
+from typing import Callable, Hashable
 
 from ..messages import Note
 from ..options import Options
@@ -18,7 +18,8 @@ from .gpu_gate import GpuGate
 from .ranks import Plan, meeting_step
 from .stopwatch import Stopwatch
 from .tracer import Tracer
-from .whole_run.pace import SECOND, Pace
+from .whole_run.pace import SECOND
+from .whole_run.run import Run
 
 RECORDED_STEPS, FEWEST_STEPS = 10, 3
 SHORTEST_RECORDING = SECOND // 10  # one lost time slice must not decide the verdict
@@ -27,11 +28,11 @@ LONG_RECORDING, TOO_LONG_RECORDING = 3 * SECOND, 10 * SECOND
 HIGH_COST, TOO_HIGH_COST = SECOND // 10, SECOND // 4
 MOST_RETRIES = 2
 
-WAIT_FOR_OPTIMIZER = 20 * SECOND  # if one exists, before model calls are recorded in place of its steps
+WAIT_FOR_OPTIMIZER = 20 * SECOND  # for an optimizer's first step, before model calls are recorded instead
 WINDOW_AFTER = 10 * SECOND  # with no step
 WINDOW_AFTER_LONG_WAIT = 60 * SECOND  # if there is reason to expect steps, or the GPU is not in use yet
 WINDOW_LENGTH = SECOND
-GIVE_UP_AFTER = 600 * SECOND  # on steps, when the window showed an idle GPU
+GIVE_UP_AFTER = 600 * SECOND  # how long to wait for steps after a window that showed an idle GPU
 
 
 class State(enum.Enum):
@@ -44,41 +45,26 @@ class State(enum.Enum):
     PAUSED = "paused"
     WINDOW = "window"
     DONE = "done"
-    ASIDE = "aside"  # for good: for another tool, or after a fault
+    ASIDE = "aside"  # we have stopped for good: for another tool, after a fault, or at the program's end
 
 
 _BEFORE_PROFILER = (State.LOOKING, State.WARMING_UP, State.TIMING)
 _PROFILING_STEPS = (State.PRIMING, State.SETTLING, State.RECORDING)
 
 
-class Step(NamedTuple):
-    source: str
-    lead: Hashable  # the optimizer or model whose step it is
-    length: int  # without any pause
-    paused: bool
-
-
 class Recorder:
-    def __init__(
-        self,
-        options: Options,
-        clock: Callable[[], int],
-        may_start: Callable[[], bool],
-        pace: Pace,
-        tracer: Tracer,
-    ) -> None:
-        self._options, self._clock, self._may_start = options, clock, may_start
-        self._pace, self._tracer = pace, tracer
+    def __init__(self, options: Options, run: Run, may_start: Callable[[], bool], tracer: Tracer) -> None:
+        self._options, self._run, self._may_start, self._tracer = options, run, may_start, tracer
         self.state = State.LOOKING
         self.source: str | None = None  # of the steps that are, or were, recorded
         self._lead: Hashable = None
-        self._entered = self._quiet_since = clock()
+        self._entered = self._quiet_since = run.now()
         self._count = 0  # steps in this state
         self._workers = self._prefetched = 0
         self._optimizer_made: int | None = None
         self._held = False  # warm-up went on for longer than its steps
         self._plan: Plan | None = None  # that the job's ranks have agreed on
-        self._gate = GpuGate(tracer.would_start_gpu, clock)
+        self._gate = GpuGate(lambda: tracer.profiler.would_start_gpu(), run.now)
         self._stopwatch: Stopwatch | None = None
         self._cpu_at_entry = 0
         self._usual_cost: tuple[float, float] | None = None  # a true step's time, and its CPU time
@@ -90,26 +76,27 @@ class Recorder:
 
     def optimizer_made(self) -> None:
         if self._optimizer_made is None:
-            self._optimizer_made = self._clock()
+            self._optimizer_made = self._run.now()
 
     def loader_started(self, workers: int, prefetched: int) -> None:
-        # Any later one is a validation's, in a pause.
+        self._run.pace.set_workers(workers)
+        # A loader that starts once the steps are being measured belongs to a validation, in a pause.
         if self.state not in (State.TIMING, *_PROFILING_STEPS) and self._plan is None:
             self._workers, self._prefetched = workers, prefetched
             if self._tracer.is_rank():
-                self._tracer.tell_ranks_of_loader(workers, prefetched)
+                self._tracer.ranks.tell_of_loader(workers, prefetched)
 
     def still_starting(self) -> None:
         """The program is importing, so the lack of steps means nothing yet."""
-        self._quiet_since = self._clock()
+        self._quiet_since = self._run.now()
 
     def is_over(self) -> bool:
         """Whether there is nothing more to wait for."""
         if (self._gate.waiting_for() or 0) > (WINDOW_AFTER_LONG_WAIT if self.source else GIVE_UP_AFTER):
             return True
         if self.state is State.DONE and self.source == "module" and self._optimizer_made is not None:
-            return self._clock() - self._optimizer_made > WINDOW_AFTER_LONG_WAIT
-        return self.state is State.ASIDE or (self.state is State.DONE and self._clock() >= self._enough_at)
+            return self._run.now() - self._optimizer_made > WINDOW_AFTER_LONG_WAIT
+        return self.state is State.ASIDE or (self.state is State.DONE and self._run.now() >= self._enough_at)
 
     def waits_for_gpu(self) -> bool:
         return self._gate.waiting_for() is not None
@@ -121,32 +108,33 @@ class Recorder:
 
     # What happens at a step's end.
 
-    def on_step(self, step: Step) -> None:
+    def on_step(self, source: str, lead: Hashable, length: int, paused: bool) -> None:
+        """`lead` is the optimizer or model whose step has ended. `length` leaves out any pause."""
         if self._options.seconds is not None:
             self.take_turn()
             return
-        self._quiet_since = self._clock()
+        self._quiet_since = self._run.now()
         if self.is_final() or not self._tracer.is_within_reach():
             return
-        if step.source != self.source or (step.lead != self._lead and self.state is not State.DONE):
+        if source != self.source or (lead != self._lead and self.state is not State.DONE):
             was_profiling = self.state in (*_PROFILING_STEPS, State.WINDOW)
-            self._follow(step)
+            self._follow(source, lead)
             if was_profiling and not self._options.warmup:
                 return  # torch can crash if a range that began in one profile ends in the next
         self._count += 1
         if self.state is State.WARMING_UP:
             self._warm_up()
         elif self.state is State.TIMING:
-            self._time(step)
+            self._time(length)
         elif self.state is State.PAUSED:
             self._prime()
         elif self.state in _PROFILING_STEPS:
-            self._profile(step)
+            self._profile(paused)
 
-    def _follow(self, step: Step) -> None:
+    def _follow(self, source: str, lead: Hashable) -> None:
         self._tracer.discard()
         self._tracer.set_true_steps([])
-        self.source, self._lead, self._plan = step.source, step.lead, None
+        self.source, self._lead, self._plan = source, lead, None
         self._usual_cost, self._retries, self._enough_at, self._held = None, 0, 0, False
         self._enter(State.WARMING_UP)
 
@@ -154,8 +142,8 @@ class Recorder:
         may_begin = self._may_start() and self._tracer.can_record() and not self._expects_optimizer()
         if not may_begin or not self._gate.is_open():
             self._held = True
-        elif self.source == "module" and self._count < FEWEST_STEPS and self._tracer.gpu_is_unused():
-            pass  # perhaps only a trial call, as the model is built
+        elif self.source == "module" and self._count < FEWEST_STEPS and self._tracer.profiler.gpu_is_unused():
+            pass  # this may be only a trial call, made while the model is built
         elif not self._is_warm():
             pass
         elif self._options.warmup:
@@ -175,24 +163,24 @@ class Recorder:
     def _agree_with_ranks(self) -> Plan:
         """What one rank alone knows, such as its loader, must not change which steps it profiles."""
         steps = meeting_step(self._count) if self._held else self._options.warmup
-        return self._tracer.agree_with_ranks(self.source or "", Plan(steps, self._workers, self._prefetched))
+        return self._tracer.ranks.agree(self.source or "", Plan(steps, self._workers, self._prefetched))
 
     def _expects_optimizer(self) -> bool:
         """A profile of model calls would slow the training steps before they are timed."""
         made = self._optimizer_made
-        return self.source == "module" and made is not None and self._clock() - made < WAIT_FOR_OPTIMIZER
+        return self.source == "module" and made is not None and self._run.now() - made < WAIT_FOR_OPTIMIZER
 
     def _begin_timing(self) -> None:
-        if self._options.engine == "nsys":  # it has been in the process from the start
+        if self._options.engine == "nsys":  # nsys has slowed the process from its start
             self._prime()
             return
         tracer = self._tracer
-        self._stopwatch = Stopwatch(tracer.wait_for_gpu, self._pace, self._workers, tracer.is_rank())
+        self._stopwatch = Stopwatch(tracer.wait_for_gpu, self._run.pace, self._workers, tracer.is_rank())
         self._enter(State.TIMING)
 
-    def _time(self, step: Step) -> None:
+    def _time(self, length: int) -> None:
         assert self._stopwatch is not None
-        if self._stopwatch.add(step.length):
+        if self._stopwatch.add(length):
             steps = self._stopwatch.steps
             true_step = sum(steps) / len(steps)
             cores = (self._tracer.cpu_time() - self._cpu_at_entry) / max(1, self._elapsed())
@@ -213,15 +201,15 @@ class Recorder:
             self._tracer.start()
             self._enter(State.SETTLING)
 
-    def _profile(self, step: Step) -> None:
-        if step.paused and self._avoids_pauses():
+    def _profile(self, paused: bool) -> None:
+        if paused and self._avoids_pauses():
             self._cut(steps=self._count - 1)
         elif self.state is State.PRIMING:
             self._start_if_primed()
         elif self.state is State.SETTLING:
             self._begin_recording()
         else:
-            self._had_pause = self._had_pause or step.paused
+            self._had_pause = self._had_pause or paused
             self._tracer.end_step()
             if self._has_enough_steps():
                 self._save()
@@ -275,18 +263,20 @@ class Recorder:
 
     # What happens between steps.
 
-    def wants_turn(self, paused: bool) -> bool:
+    def wants_turn(self) -> bool:
         """Whether `take_turn` has work. Any thread may ask, at any point of the program."""
         if self.state in _PROFILING_STEPS:
-            return (paused and self._avoids_pauses()) or self._tracer.limit_reached() is not None
+            return (
+                self._run.is_paused() and self._avoids_pauses()
+            ) or self._tracer.limit_reached() is not None
         if self.state is State.WINDOW:
             length = self._options.seconds * SECOND if self._options.seconds else WINDOW_LENGTH
             return self._elapsed() > length or self._tracer.limit_reached() is not None
         return self._window_is_due()
 
-    def take_turn(self, paused: bool = False) -> None:
+    def take_turn(self) -> None:
         """Called where a profiler can safely start or stop."""
-        if not self._tracer.is_within_reach() or not self.wants_turn(paused):
+        if not self._tracer.is_within_reach() or not self.wants_turn():
             return
         if self.state in _BEFORE_PROFILER:
             self._open_window()
@@ -301,7 +291,7 @@ class Recorder:
         if self.state not in _BEFORE_PROFILER or self._had_window or not self._tracer.can_record():
             return False
         if not self._may_start():
-            self._quiet_since = self._clock()
+            self._quiet_since = self._run.now()
             return False
         if self._options.seconds is not None:
             return self._gate.is_open()
@@ -312,18 +302,18 @@ class Recorder:
 
     def _quiet_for(self) -> int:
         """The time with no step. It counts anew from the GPU's start, as steps may follow that."""
-        return self._clock() - max(self._quiet_since, self._gate.waited_until)
+        return self._run.now() - max(self._quiet_since, self._gate.waited_until)
 
     def _open_window(self) -> None:
         overdue = self._quiet_for() > WINDOW_AFTER_LONG_WAIT
-        if self._tracer.gpu_is_unused() and not overdue:
+        if self._tracer.profiler.gpu_is_unused() and not overdue:
             return
         if self._options.seconds is None:
-            self._gpu_progress = [*self._gpu_progress[-2:], self._tracer.gpu_progress()]
+            self._gpu_progress = [*self._gpu_progress[-2:], self._tracer.framework.gpu_progress()]
             if self._gpu_progress[-1] is not None and len(set(self._gpu_progress)) < 3:
                 if not overdue or len(self._gpu_progress) < 3:
                     return
-                self._enough_at = self._clock() + GIVE_UP_AFTER  # the program may only be starting
+                self._enough_at = self._run.now() + GIVE_UP_AFTER  # the program may only be starting
         self.source, self._had_window = "time", True
         self._tracer.set_true_steps([])
         self._tracer.prepare("time")
@@ -351,11 +341,11 @@ class Recorder:
             self._save(Note("cut_short", why))
         elif self.state in _PROFILING_STEPS and self._retries < MOST_RETRIES:
             self._cut(steps=self._count)
-        elif self.state in _PROFILING_STEPS:  # it keeps doing that
+        elif self.state in _PROFILING_STEPS:  # the program has made us stop too often
             self.stop()
 
     def stop(self, keep: bool = True) -> None:
-        """For good: the program is ending, or another tool needs the place."""
+        """Stop for good, because the program is ending, or another tool needs the place."""
         if self._tracer.is_within_reach():
             if keep and self._has_something():
                 self._save()
@@ -375,7 +365,7 @@ class Recorder:
 
     def _enter(self, state: State) -> None:
         self.state, self._count = state, 0
-        self._entered, self._cpu_at_entry = self._clock(), self._tracer.cpu_time()
+        self._entered, self._cpu_at_entry = self._run.now(), self._tracer.cpu_time()
 
     def _elapsed(self) -> int:
-        return self._clock() - self._entered
+        return self._run.now() - self._entered

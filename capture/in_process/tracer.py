@@ -11,17 +11,19 @@ import tempfile
 import threading
 import time
 from pathlib import Path
-from typing import Any, Callable
+from typing import Any
 
 from ..folder import cuda, machine, processes
 from ..folder.files import WORK
 from ..folder.status import Status
-from ..frameworks.frames import is_our_hook
-from ..frameworks.interface import End, Profiler
+from ..frameworks import FRAMEWORKS, likeliest
+from ..frameworks.frames import Frames, is_our_hook
+from ..frameworks.interface import End, Framework, Profiler
 from ..marking import ranges
 from ..messages import Note
 from . import exits, forks, other_tools, signals
-from .ranks import Plan, Ranks
+from .nsys_profiler import NsysProfiler
+from .ranks import Ranks
 from .whole_run.run import Run
 
 LONGEST = 120.0  # seconds
@@ -34,8 +36,10 @@ _step_numbers = itertools.count()
 class _Recording:
     """One stretch in which the profiler is loaded."""
 
-    def __init__(self, profiler: Profiler, source: str, stacks: bool, all_threads: bool, work: Path) -> None:
-        self.profiler, self.source, self.stacks, self.all_threads = profiler, source, stacks, all_threads
+    def __init__(self, tracer: Tracer, source: str, stacks: bool, all_threads: bool, work: Path) -> None:
+        self.framework, self.profiler = tracer.framework, tracer.profiler
+        self.source, self.stacks, self.all_threads = source, stacks, all_threads
+        self.frames: Frames | None = None
         self.scratch = Path(tempfile.mkdtemp(dir=work))
         self.thread = threading.get_native_id()
         self.steps: dict[str, int] = {}
@@ -50,10 +54,12 @@ class _Recording:
 
 
 class Tracer:
-    def __init__(
-        self, get_profiler: Callable[[], Profiler | None], status: Status, run: Run, stacks: bool
-    ) -> None:
-        self._get_profiler, self._status, self._run, self._stacks = get_profiler, status, run, stacks
+    def __init__(self, status: Status, run: Run, stacks: bool, under_nsys: bool, imported: list[str]) -> None:
+        """`imported` names the frameworks that the program has imported. The list may grow."""
+        self._status, self._run, self._stacks = status, run, stacks
+        self._under_nsys, self._imported = under_nsys, imported
+        self.stepping_framework: str | None = None
+        self._frameworks: dict[str | None, Framework] = {None: Framework()}
         self._recording: _Recording | None = None
         self._true_steps: list[int] = []
         self._timed_after_profiler = False
@@ -61,17 +67,27 @@ class Tracer:
         self._step_thread: int | None = None
         self._steps_change_thread = False
         self._is_rank = False
-        self._ranks = Ranks(status.folder)
+        self.ranks = Ranks(status.folder)
+
+    @property
+    def framework(self) -> Framework:
+        """The framework that is being recorded, or that makes the steps, or else the likeliest one."""
+        if recording := self._recording:
+            return recording.framework
+        name = self.stepping_framework or likeliest(self._imported)
+        if name is not None and name not in self._frameworks:
+            self._frameworks[name] = FRAMEWORKS[name]()
+        return self._frameworks[name]
 
     @property
     def profiler(self) -> Profiler:
-        return self._recording.profiler if self._recording else self._get_profiler() or Profiler()
+        return NsysProfiler(self.framework) if self._under_nsys else self.framework
 
     def is_running(self) -> bool:
         return self._recording is not None
 
     def can_record(self) -> bool:
-        return self._get_profiler() is not None
+        return self._under_nsys or bool(self.stepping_framework or self._imported)
 
     def is_within_reach(self) -> bool:
         """Whether the calling thread can work the profiler."""
@@ -82,33 +98,18 @@ class Tracer:
         return self._recording.all_threads if self._recording else self.profiler.sees_all_threads()
 
     def note_stepping_thread(self) -> None:
-        thread = threading.get_native_id()  # unlike Python's own number, it is not soon used again
+        thread = threading.get_native_id()  # Python's own id for a thread is soon used again
         if thread != self._step_thread:
             self._steps_change_thread = self._step_thread is not None
             self._step_thread = thread
 
     def is_rank(self) -> bool:
-        if self._recording is None:  # else the calls that ask would be in the trace
-            self._is_rank = self.profiler.rank() is not None and os.environ.get("WORLD_SIZE") != "1"
+        if self._recording is None:  # asking the framework now would put our calls in the trace
+            self._is_rank = self.framework.rank() is not None and os.environ.get("WORLD_SIZE") != "1"
         return self._is_rank
 
-    def tell_ranks_of_loader(self, workers: int, prefetched: int) -> None:
-        self._ranks.tell_of_loader(workers, prefetched)
-
-    def agree_with_ranks(self, source: str, own: Plan) -> Plan:
-        return self._ranks.agree(source, own)
-
-    def would_start_gpu(self) -> bool:
-        return self.profiler.would_start_gpu()
-
-    def gpu_is_unused(self) -> bool:
-        return self.profiler.gpu_is_unused()
-
-    def gpu_progress(self) -> int | None:
-        return self.profiler.gpu_progress()
-
     def wait_for_gpu(self) -> int:
-        return self._run.wait_for_gpu(self.profiler.wait_for_gpu)
+        return self._run.wait_for_gpu(self.framework.wait_for_gpu)
 
     def cpu_time(self) -> int:
         return time.process_time_ns()
@@ -116,19 +117,18 @@ class Tracer:
     def set_true_steps(self, steps: list[int]) -> None:
         self._true_steps = steps
         # On a GPU, a process stays slower after its first profile.
-        self._timed_after_profiler = bool(steps) and self._has_profiled and self.profiler.has_gpu()
+        self._timed_after_profiler = bool(steps) and self._has_profiled and self.framework.has_gpu()
 
     def prepare(self, source: str) -> None:
         """Load the profiler, which is the slow half of starting it."""
         with self._run.for_profiler():
-            profiler = self.profiler
             # Python ends a daemon thread without warning, so another must be able to stop its profile.
             wanted = source == "time" or self._steps_change_thread or _is_daemon_thread()
             stacks = self._stacks and not other_tools.has_python_profiler()
-            all_threads = wanted and profiler.sees_all_threads()
-            recording = _Recording(profiler, source, stacks, all_threads, self._status.folder / WORK)
+            all_threads = wanted and self.profiler.sees_all_threads()
+            recording = _Recording(self, source, stacks, all_threads, self._status.folder / WORK)
             with signals.kept_from_new_threads():
-                profiler.prepare(stacks, recording.all_threads, recording.scratch)
+                recording.profiler.prepare(stacks, all_threads, recording.scratch)
             if not self._has_profiled:
                 forks.around_each_fork(after_in_child=self._after_fork)
             self._recording, self._has_profiled = recording, True
@@ -140,13 +140,17 @@ class Tracer:
         if self._recording is not None:
             if is_our_hook(sys.getprofile()):
                 sys.setprofile(None)
-            self._recording.profiler.after_fork()
+            self._recording.framework.after_fork()
 
     def start(self) -> None:
-        assert self._recording is not None
+        recording = self._recording
+        assert recording is not None
         with self._run.for_profiler():
-            self._recording.restart_meters()
-            self._recording.profiler.start()
+            profiler, all_threads = recording.profiler, recording.all_threads
+            recording.restart_meters()
+            profiler.start()
+            if recording.stacks and profiler.has_frames and (all_threads or not profiler.traces_python):
+                recording.frames = Frames(profiler.begin_range, recording.framework, all_threads)
 
     def begin_step(self) -> None:
         assert self._recording is not None
@@ -191,7 +195,7 @@ class Tracer:
         self.wait_for_gpu()  # kernels that have not run yet would be missing
         try:
             self._save(recording, notes)
-        finally:  # if it has filled the disk, the program needs that room back
+        finally:  # if the trace has filled the disk, the program needs that room back
             shutil.rmtree(recording.scratch, ignore_errors=True)
 
     def _save(self, recording: _Recording, notes: list[Note]) -> None:
@@ -219,22 +223,23 @@ class Tracer:
                     (self._status.folder / earlier).unlink()
 
     def _describe(self, recording: _Recording) -> dict[str, Any]:
-        profiler = recording.profiler
         threads = processes.thread_use(recording.cpu, time.monotonic() - recording.began)
         # One thread's steps are not those of all threads together, which were timed.
         comparable = not self._timed_after_profiler and (
             recording.all_threads or not self._steps_change_thread
         )
         return {
-            "rank": profiler.rank(),
-            "stacks": recording.stacks and profiler.has_frames,
+            **self.describe_process(),
+            "stacks": recording.stacks and recording.profiler.has_frames,
             "step_source": recording.source if recording.steps or recording.limit else "time",
             "unprofiled_step_ns": self._true_steps if comparable else [],
             "profiled_step_ns": list(recording.steps.values()),
             "all_threads": recording.all_threads,
             "threads": threads,
-            "machine": {**machine.process_facts(), **profiler.facts()},
         }
+
+    def describe_process(self) -> dict[str, Any]:
+        return {"rank": self.framework.rank(), "machine": machine.process_facts(self.framework.facts())}
 
     def _notes(self, recording: _Recording) -> list[Note]:
         notes = recording.profiler.notes()
@@ -258,13 +263,15 @@ class Tracer:
             unfinished, _, end = recording.open_step
             end()
         hook = sys.getprofile()
+        if recording.frames is not None:
+            recording.frames.stop()
         recording.profiler.stop()
-        if callable(hook) and not is_our_hook(hook):  # the program set it meanwhile, and torch removes it
+        if callable(hook) and not is_our_hook(hook):  # torch has removed a hook that the program set
             sys.setprofile(hook)
         return unfinished
 
 
 def _is_daemon_thread() -> bool:
-    """So is one that C code started. `threading.current_thread()` would add that to the program's list."""
+    """A thread that C code started counts too. `current_thread()` would add it to the program's list."""
     own = [thread for thread in threading.enumerate() if thread.ident == threading.get_ident()]
     return not own or own[0].daemon

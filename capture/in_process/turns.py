@@ -7,7 +7,7 @@ import threading
 import time
 from typing import Callable
 
-from ..frameworks.interface import Profiler
+from ..frameworks.interface import Framework
 from .whole_run.sampler import ThreadSample
 
 ASK_EVERY = 0.1  # seconds
@@ -50,12 +50,14 @@ class Turns:
     def none_wanted(self) -> None:
         self._wanted_since = None
 
-    def ask(self, samples: list[ThreadSample], profiler: Profiler, any_thread: bool) -> None:
+    def ask(self, samples: list[ThreadSample], framework: Framework, any_thread: bool) -> None:
         """Called on the watcher's thread with a fresh sample, for as long as a turn is wanted."""
         now = time.monotonic()
         self._wanted_since = self._wanted_since or now
         frames = [function for sample in samples for function, _ in sample.stack]
-        if now - self._asked_at < ASK_EVERY or any(function.is_in(profiler.compilers) for function in frames):
+        if now - self._asked_at < ASK_EVERY or any(
+            function.is_in(framework.compilers) for function in frames
+        ):
             return
         if self._on_main_thread.is_pending:
             # The main thread is blocked, perhaps until its workers end.
@@ -65,7 +67,7 @@ class Turns:
         # Inside the framework, Python may have been called by an op, which restores the thread's profiler
         # state when it returns. So a place outside is better, if one comes soon.
         main = [sample.stack for sample in samples if sample.ident == threading.main_thread().ident]
-        inside = any(stack[-1][0].is_in(profiler.packages) for stack in main)
+        inside = any(stack[-1][0].is_in(framework.packages) for stack in main)
         if not inside or now - self._wanted_since > PATIENCE_WITH_MAIN_THREAD:
             self._asked_at = now
             self._on_main_thread.request()

@@ -40,7 +40,7 @@ def _start():  # type: () -> None
     try:
         if sys.version_info[:2] >= (3, 8):  # noqa: UP036
             _hide_our_files(here)
-            __import__("whyidle.capture.in_process.agent", fromlist=["install"]).install()
+            __import__("whyidle.capture.in_process.entry", fromlist=["install"]).install()
     except Exception as error:
         sys.stderr.write("whyidle: cannot record in this process: " + repr(error) + "\n")
     # The script's folder is not on the path yet. Forget the standard modules that we loaded, or they

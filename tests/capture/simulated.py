@@ -1,7 +1,7 @@
-"""A made-up clock, GPU and profiler, on which the recorder and the run's accounts are tested."""
+"""A made-up clock, GPU and profiler, on which the recorder is tested."""
 
 from whyidle.capture.functions import Function
-from whyidle.capture.in_process.recorder import Recorder, Step
+from whyidle.capture.in_process.recorder import Recorder
 from whyidle.capture.in_process.whole_run.run import Run
 from whyidle.capture.options import Options
 
@@ -20,19 +20,20 @@ def stack(*frames):
 
 
 class Tracer:
-    """Logs what the recorder asks for."""
+    """Logs what the recorder asks for. It also stands for the profiler, the framework and the other ranks."""
 
     def __init__(self, program):
         self.program, self.log, self.saved = program, [], []
         self.running, self.rank, self.limit, self.reachable = False, False, None, True
-        self.would_start, self.unused, self.ranks = False, False, None
+        self.profiler = self.framework = self.ranks = self
+        self.would_start = self.unused = False
         self.true_steps, self.steps, self.progress = [], 0, lambda: None
 
     def prepare(self, source):
         assert not self.running
         self.running, self.steps = True, 0
         self.log.append(("prepare", self.program.steps))
-        self.program.run.profiler_started()
+        self.program.run.set_profiling(True)
 
     def start(self):
         self.log.append(("start", self.program.steps))
@@ -52,12 +53,12 @@ class Tracer:
         assert self.running
         self.wait_for_gpu()
         self.log.append(("save", self.program.steps))
-        self.saved.append((self.steps, [note["code"] for note in notes]))
+        self.saved.append((self.steps, [note.name for note in notes]))
         self._stop()
 
     def _stop(self):
         self.running = False
-        self.program.run.profiler_stopped(None)
+        self.program.run.set_profiling(False)
 
     def set_true_steps(self, steps):
         self.true_steps = steps
@@ -86,11 +87,8 @@ class Tracer:
     def gpu_is_unused(self):
         return self.unused or self.would_start
 
-    def tell_ranks_of_loader(self, workers, prefetched):
-        self.ranks.tell_of_loader(workers, prefetched)
-
-    def agree_with_ranks(self, source, own):
-        return self.ranks.agree(source, own) if self.ranks else own
+    def agree(self, source, own):
+        return own
 
     def gpu_progress(self):
         return self.progress()
@@ -101,9 +99,7 @@ class Program:
         self.now = self.cpu = self.gpu_free_at = self.steps = 0
         self.may_start = True
         self.run, self.tracer = Run(lambda: self.now), Tracer(self)
-        self.recorder = Recorder(
-            Options(**options), self.run.now, lambda: self.may_start, self.run.pace, self.tracer
-        )
+        self.recorder = Recorder(Options(**options), self.run, lambda: self.may_start, self.tracer)
 
     def work(self, ns):
         self.now += ns
@@ -118,13 +114,13 @@ class Program:
     def step(self, ns=0, source="optimizer", lead="a"):
         self.work(ns)
         self.steps += 1
-        self.recorder.on_step(Step(source, lead, *self.run.end_step(tuple)))
+        self.recorder.on_step(source, lead, *self.run.end_step(tuple))
 
     def idle(self, ns):
         """No step comes, and the recorder gets its turns."""
         for _ in range(ns // (100 * MS)):
             self.now += 100 * MS
-            self.recorder.take_turn(self.run.is_paused())
+            self.recorder.take_turn()
 
     def until(self, state, ns, **step):
         for _ in range(100_000):
@@ -135,6 +131,3 @@ class Program:
 
     def true_step(self):
         return sum(self.tracer.true_steps) / len(self.tracer.true_steps)
-
-    def pauses(self):
-        return [part for part in self.run.describe(False, False)["run"]["parts"] if part["part"] == "pause"]

@@ -163,7 +163,7 @@ print(calls)
     ],
 )
 def test_the_report_is_told_when_xla_turns_its_graphs_off(monkeypatch, has_gpu, flags, is_told):
-    profiler = xplane.XPlaneProfiler(print)
+    profiler = xplane.XlaFramework()
     monkeypatch.setattr(profiler, "has_gpu", lambda: has_gpu)
     monkeypatch.setenv("XLA_FLAGS", flags)
     assert [note.name for note in profiler.notes()] == ["cuda_graphs_off"] * is_told

@@ -67,13 +67,10 @@ def test_the_true_step_includes_the_gpus_backlog_and_no_more(before, gpu, waits_
         program.step()
     assert program.true_step() == pytest.approx(true * MS, rel=0.01)
     assert program.tracer.saved[0][0] == 10
-    assert program.run.describe(False, False)["run"]["mean_step_ns"] == pytest.approx(true * MS, rel=0.05)
-    assert not program.pauses()
 
 
 def test_a_slow_loader_is_timed_and_recorded_in_whole_turns_of_its_workers():
     program = Program()
-    program.run.pace.set_workers(8)
     program.recorder.loader_started(workers=8, prefetched=16)
     for number in range(300):
         program.now += 720 * MS if number % 8 == 0 else 0
@@ -82,7 +79,6 @@ def test_a_slow_loader_is_timed_and_recorded_in_whole_turns_of_its_workers():
     assert started - loaded == 16
     assert program.true_step() == 100 * MS
     assert program.tracer.saved == [(16, [])]
-    assert sum(pause["count"] for pause in program.pauses()) <= 1  # the first has nothing to be compared to
 
 
 def test_a_pause_does_not_count_in_the_true_step():

@@ -13,8 +13,9 @@ import sys
 import types
 from typing import Any, Callable, Hashable
 
+from ...functions import frames_from
+from ...in_process.agent import Agent
 from ...owners import OUR_FOLDER
-from ..interface import Listener
 
 _COMPILED = "/jax/core/compile/backend_compile_duration"
 # The function in `jax._src.pjit` that runs a call in Python, and which of its arguments is the program's.
@@ -33,12 +34,12 @@ def _hook_setting() -> tuple[Callable[[], Any], Callable[[Any], None]]:
 
 
 class _Steps:
-    def __init__(self, listener: Listener) -> None:
-        self._listener = listener
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
         self._training: set[Hashable] = set()
         self._get_hook, self._set_hook = _hook_setting()
-        self._jax_hook: Callable[..., None] | None = None  # its check for NaNs, which uses the same place
-        # False under `vmap`, `grad` and the like, where a call does no work of its own.
+        self._jax_hook: Callable[..., None] | None = None  # JAX's check for NaNs uses the same hook
+        # This returns False under `vmap`, `grad` and the like, where a call does no work of its own.
         self.is_eager = sys.modules["jax._src.core"].trace_state_clean
 
     def hook_fast_calls(self) -> None:
@@ -57,23 +58,22 @@ class _Steps:
         function = _innermost(jitted_function)
         key = _identify(function)
         if key in self._training:
-            self._listener.boundary("optimizer", key, "jax")
+            self._agent.observer.boundary("optimizer", key, "jax")
         elif function is not None and not _is_jaxs_own(function):
-            self._listener.boundary("module", key, "jax")
+            self._agent.observer.boundary("module", key, "jax")
 
     def took_gradient(self, *_: Any, **__: Any) -> None:
         """The outermost function that JAX is tracing for a call is then a training step."""
-        traced, frame = None, sys._getframe().f_back
-        while frame is not None:
+        traced = None
+        for frame in frames_from(sys._getframe(1)):
             if frame.f_code.co_name == "cache_miss" and frame.f_globals.get("__package__") == "jax._src":
                 traced = frame.f_locals.get("fun")
-            frame = frame.f_back
         if traced is not None:
             self._training.add(_identify(_innermost(traced)))
 
 
 def _innermost(function: Any) -> Any:
-    """What is left without transforms, decorators and bound arguments."""
+    """Return the function that is left without its transforms, decorators and bound arguments."""
     for _ in range(MOST_WRAPPERS):
         kind = type(function)
         if issubclass(kind, functools.partial):
@@ -88,32 +88,32 @@ def _innermost(function: Any) -> Any:
 
 
 def _identify(function: Any) -> Hashable:
-    """By its source, since a program may jit one function again in each step."""
+    """A function is known by its source, since a program may jit one function again in each step."""
     if _module_of(function) in ("", _PMAP):
         return id(function)
     return function.__code__.co_filename, function.__code__.co_firstlineno, function.__name__
 
 
 def _is_jaxs_own(function: Any) -> bool:
-    """Such as those of `jax.numpy`, which are no steps."""
+    """JAX jits functions of its own, such as those of `jax.numpy`. Their calls are no steps."""
     module = _module_of(function)
     return module.startswith("jax._src.") and module != _PMAP
 
 
 def _module_of(function: Any) -> str:
-    """Empty for any callable but a plain function."""
+    """The name is empty for any callable but a plain function."""
     return str(function.__globals__.get("__name__")) if type(function) is types.FunctionType else ""
 
 
 def _attributes(value: Any) -> Any:
-    """Without running a `__getattr__` of the program's."""
+    """Return an object's `__dict__`, and run no `__getattr__` of the program's."""
     try:
         return object.__getattribute__(value, "__dict__")
     except AttributeError:
         return {}
 
 
-def _watch_python_dispatch(pjit: Any, name: str, steps: _Steps, listener: Listener) -> None:
+def _watch_python_dispatch(pjit: Any, name: str, steps: _Steps, agent: Agent) -> None:
     dispatch = getattr(pjit, name)
 
     @functools.wraps(dispatch)
@@ -124,45 +124,45 @@ def _watch_python_dispatch(pjit: Any, name: str, steps: _Steps, listener: Listen
             steps.after_call(args[_PYTHON_DISPATCH[name]])
         return result
 
-    listener.patch(pjit, name, watched, "optimizer")
+    agent.patch(pjit, name, watched, "optimizer")
 
 
-def _watch_compiled_ahead_of_time(compiled: Any, listener: Listener) -> None:
+def _watch_compiled_ahead_of_time(compiled: Any, agent: Agent) -> None:
     call = compiled.__call__
 
     @functools.wraps(call)
     def watched(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         result = call(self, *args, **kwargs)
-        listener.boundary("module", id(self), "jax")
+        agent.observer.boundary("module", id(self), "jax")
         return result
 
-    listener.patch(compiled, "__call__", watched, "module")
+    agent.patch(compiled, "__call__", watched, "module")
 
 
-def install(jax: Any, listener: Listener) -> None:
+def install(jax: Any, agent: Agent) -> None:
     def on_event(event: str, seconds: float, **_: Any) -> None:
         if event == _COMPILED:
-            listener.compiled(int(seconds * 1e9))
+            agent.observer.run.add_compilation(int(seconds * 1e9))
 
     # JAX names the program's line in errors and in compiled code. It must not take a line of ours for that.
     for helper in ("traceback_util", "source_info_util"):
         sys.modules[f"jax._src.{helper}"].register_exclusion(OUR_FOLDER)
-    steps = _Steps(listener)
+    steps = _Steps(agent)
     steps.hook_fast_calls()
     pjit = sys.modules["jax._src.pjit"]
     for name in _PYTHON_DISPATCH:
         if hasattr(pjit, name):
-            _watch_python_dispatch(pjit, name, steps, listener)
-    _watch_compiled_ahead_of_time(jax.stages.Compiled, listener)
+            _watch_python_dispatch(pjit, name, steps, agent)
+    _watch_compiled_ahead_of_time(jax.stages.Compiled, agent)
     autodiff = sys.modules.get("jax._src.interpreters.ad")
     if hasattr(autodiff, "linearize"):
-        listener.before(autodiff, "linearize", steps.took_gradient, "optimizer")
+        agent.before(autodiff, "linearize", steps.took_gradient, "optimizer")
     profiler = sys.modules["jax._src.profiler"]
     starts = [(jax.profiler, "start_trace"), (profiler, "start_trace")]
     if hasattr(profiler, "ProfileSession"):  # in newer versions, where `start_trace` uses it too
         starts = [(profiler.ProfileSession, "start")]
     for owner, name in starts:
-        listener.before(owner, name, lambda *_, **__: listener.give_way())
+        agent.before(owner, name, lambda *_, **__: agent.observer.stand_aside("own_profiler"))
     jax.monitoring.register_event_duration_secs_listener(on_event)
 
 

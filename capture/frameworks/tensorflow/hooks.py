@@ -12,7 +12,7 @@ import sys
 import threading
 from typing import Any
 
-from ..interface import Listener
+from ...in_process.agent import Agent
 
 
 class _Calls(threading.local):
@@ -25,24 +25,24 @@ _calls = _Calls()
 _training: set[int] = set()  # the ids of the functions that are training steps
 
 
-def install(tf: Any, listener: Listener) -> None:
-    _watch_calls(type(tf.function(lambda: None)), tf, listener, "optimizer")
-    listener.before(
+def install(tf: Any, agent: Agent) -> None:
+    _watch_calls(type(tf.function(lambda: None)), tf, agent, "optimizer")
+    agent.before(
         sys.modules["tensorflow.python.profiler.profiler_v2"]._pywrap_profiler,
         "ProfilerSession",
-        lambda *_, **__: listener.give_way(),
+        lambda *_, **__: agent.observer.stand_aside("own_profiler"),
     )
 
 
-def install_keras(keras: Any, listener: Listener) -> None:
+def install_keras(keras: Any, agent: Agent) -> None:
     tf = sys.modules.get("tensorflow")
     if tf is None or keras.backend.backend() != "tensorflow":
         return
-    _watch_calls(keras.Model, tf, listener, "module")
+    _watch_calls(keras.Model, tf, agent, "module")
     optimizers = keras.optimizers
     for base in {optimizers.Optimizer, getattr(getattr(optimizers, "legacy", None), "Optimizer", None)}:
         if hasattr(base, "apply_gradients"):
-            _watch_optimizer(base, tf, listener)
+            _watch_optimizer(base, tf, agent)
 
 
 AFTER_IMPORT = {"tensorflow": install, "keras": install_keras, "tf_keras": install_keras}
@@ -53,7 +53,7 @@ def _leave_unconverted(function: Any) -> Any:
     return function
 
 
-def _watch_calls(kind: Any, tf: Any, listener: Listener, finds: str) -> None:
+def _watch_calls(kind: Any, tf: Any, agent: Agent, finds: str) -> None:
     call = kind.__call__
 
     @functools.wraps(call)
@@ -67,13 +67,13 @@ def _watch_calls(kind: Any, tf: Any, listener: Listener, finds: str) -> None:
             _calls.calling = False
         if _calls.applied:
             _training.add(id(self))
-        listener.boundary("optimizer" if id(self) in _training else "module", id(self), "tensorflow")
+        agent.observer.boundary("optimizer" if id(self) in _training else "module", id(self), "tensorflow")
         return result
 
-    listener.patch(kind, "__call__", _leave_unconverted(watched), finds)
+    agent.patch(kind, "__call__", _leave_unconverted(watched), finds)
 
 
-def _watch_optimizer(base: Any, tf: Any, listener: Listener) -> None:
+def _watch_optimizer(base: Any, tf: Any, agent: Agent) -> None:
     name = "apply" if hasattr(base, "apply") else "apply_gradients"
     apply = getattr(base, name)
 
@@ -86,8 +86,8 @@ def _watch_optimizer(base: Any, tf: Any, listener: Listener) -> None:
             _calls.applying = not outermost
         _calls.applied = True
         if outermost and not _calls.calling and tf.executing_eagerly():
-            listener.boundary("optimizer", id(self), "tensorflow")
+            agent.observer.boundary("optimizer", id(self), "tensorflow")
         return result
 
-    listener.patch(base, name, _leave_unconverted(watched), "optimizer")
-    listener.before(base, "__init__", lambda *_, **__: listener.optimizer_made())
+    agent.patch(base, name, _leave_unconverted(watched), "optimizer")
+    agent.before(base, "__init__", lambda *_, **__: agent.observer.recorder.optimizer_made())

@@ -2,32 +2,47 @@
 
 from __future__ import annotations
 
+import functools
 import sys
+from pathlib import Path
 from typing import Any
 
 from ...folder import cuda
-from ..xplane import XPlaneProfiler
-from . import ranges
+from ..interface import End
+from ..xplane import XlaFramework
+
+_TRACE = "tensorflow.python.profiler.trace"
 
 
 def _has_devices() -> bool:
-    """Once TensorFlow has set them up, the program can no longer configure them, or its threads."""
+    """Once TensorFlow has set its devices up, the program can no longer configure them, or its threads."""
     context = sys.modules["tensorflow.python.eager.context"].context_safe()
     return context is not None and bool(context._initialized)
 
 
-class TensorFlowProfiler(XPlaneProfiler):
-    name = "tensorflow"
+class TensorFlow(XlaFramework):
+    name, title = "tensorflow", "TensorFlow"
     packages = ("tensorflow", "keras", "tf_keras")
 
     def __init__(self) -> None:
-        super().__init__(ranges.begin)
         self.tf: Any = sys.modules["tensorflow"]
 
-    def start_session(self, logs: str) -> None:
-        self.tf.profiler.experimental.start(logs)  # with no options: TensorFlow 2.22 ignores them
+    @staticmethod
+    def listens() -> bool:
+        # This is a flag in older versions and a function in newer ones. It is absent during the import.
+        enabled = getattr(sys.modules.get(_TRACE), "enabled", False)
+        return bool(enabled() if callable(enabled) else enabled)
 
-    def stop_session(self) -> None:
+    @staticmethod
+    def begin_range(name: str) -> End:
+        # A trailing # would be read as the end of TensorFlow's key=value list.
+        trace = sys.modules[_TRACE].Trace(name.rstrip("#"))
+        return functools.partial(trace.__exit__, None, None, None)
+
+    def prepare(self, stacks: bool, all_threads: bool, work: Path) -> None:
+        self.tf.profiler.experimental.start(str(work))  # with no options: TensorFlow 2.22 ignores them
+
+    def stop(self) -> None:
         self.tf.profiler.experimental.stop()
 
     def wait_for_gpu(self) -> None:
@@ -43,7 +58,7 @@ class TensorFlowProfiler(XPlaneProfiler):
         return not _has_devices() and not cuda.driver_is_started()  # a `Session` starts only the driver
 
     def gpu_progress(self) -> int | None:
-        # Asking for its memory use would set the GPU up before the program has configured it.
+        # Asking for the GPU's memory use would set the GPU up before the program has configured it.
         return 0 if self.tf.test.is_built_with_cuda() else None
 
     def facts(self) -> dict[str, Any]:
@@ -58,4 +73,4 @@ class TensorFlowProfiler(XPlaneProfiler):
         }
         if _has_devices():
             facts["tensorflow.visible_gpus"] = len(tf.config.get_visible_devices("GPU"))
-        return {key: value for key, value in facts.items() if value is not None}
+        return facts

@@ -10,7 +10,7 @@ import sys
 import threading
 from typing import Any, Callable, Hashable
 
-from ..interface import Listener
+from ...in_process.agent import Agent
 from . import optimizers, unsafe
 from .optimizers import hidden
 from .ranges import compiling
@@ -25,13 +25,13 @@ class _Inside(threading.local):
 _inside = _Inside()
 
 
-def _report(listener: Listener, source: str, key: Hashable) -> None:
+def _report(agent: Agent, source: str, key: Hashable) -> None:
     torch = sys.modules["torch"]
     if not unsafe.is_unsafe(torch) and torch.utils.data.get_worker_info() is None:
-        listener.boundary(source, key, "torch")
+        agent.observer.boundary(source, key, "torch")
 
 
-def _watch_module_call(call: Any, listener: Listener) -> Any:
+def _watch_module_call(call: Any, agent: Agent) -> Any:
     torch = sys.modules["torch"]
 
     @functools.wraps(call)
@@ -44,45 +44,45 @@ def _watch_module_call(call: Any, listener: Listener) -> Any:
         finally:
             _inside.module = False
         if not unsafe.in_compiled_code(torch) and "_is_replica" not in self.__dict__:  # of DataParallel
-            _report(listener, "module", id(self))
+            _report(agent, "module", id(self))
         return result
 
     return watched_module
 
 
-def install(torch: Any, listener: Listener) -> None:
+def install(torch: Any, agent: Agent) -> None:
     def new_loader(loader: Any) -> None:
-        workers = loader.num_workers
-        listener.loader_started(workers, min(workers * (loader.prefetch_factor or 0), MOST_PREFETCHED))
+        prefetched = min(loader.num_workers * (loader.prefetch_factor or 0), MOST_PREFETCHED)
+        agent.observer.recorder.loader_started(loader.num_workers, prefetched)
 
     def new_profiler(*_: Any, enabled: bool = True, **__: Any) -> None:
-        if enabled:  # one that is switched off is in nobody's way
-            listener.give_way()
+        if enabled:  # a profiler that is switched off is not in our way
+            agent.observer.stand_aside("own_profiler")
 
-    # Not torch's global hooks for modules: they send every module down a slower path, and torch.compile
-    # warns of them.
+    # We do not use torch's global hooks for modules. They send every module down a slower path, and
+    # torch.compile warns of them.
     module = torch.nn.Module
     call = "_call_impl" if hasattr(module, "_wrapped_call_impl") else "__call__"
-    listener.patch(module, call, _watch_module_call(getattr(module, call), listener), "module")
-    optimizers.watch(torch, listener, functools.partial(_report, listener, "optimizer"))
+    agent.patch(module, call, _watch_module_call(getattr(module, call), agent), "module")
+    optimizers.watch(torch, agent, functools.partial(_report, agent, "optimizer"))
     if hasattr(torch.cuda, "CUDAGraph") and "replay" in vars(torch.cuda.CUDAGraph):
-        _watch_graphs(torch, listener)
-    listener.before(torch.utils.data.DataLoader, "_get_iterator", new_loader)
+        _watch_graphs(torch, agent)
+    agent.before(torch.utils.data.DataLoader, "_get_iterator", new_loader)
     for profiler in (torch.autograd.profiler.profile, torch.autograd.profiler.emit_nvtx):
-        listener.before(profiler, "__init__", new_profiler)
-    listener.before(torch.utils.data._utils.worker, "_worker_loop", lambda *_, **__: listener.only_helps())
-    listener.before(torch.multiprocessing.ProcessContext, "join", lambda *_, **__: listener.only_helps())
+        agent.before(profiler, "__init__", new_profiler)
+    agent.before(torch.utils.data._utils.worker, "_worker_loop", lambda *_, **__: agent.observer.only_helps())
+    agent.before(torch.multiprocessing.ProcessContext, "join", lambda *_, **__: agent.observer.only_helps())
 
 
-def _watch_graphs(torch: Any, listener: Listener) -> None:
+def _watch_graphs(torch: Any, agent: Agent) -> None:
     kind = torch.cuda.CUDAGraph
 
     def make_room(*_: Any, **__: Any) -> None:
         if not unsafe.is_unsafe(torch):
-            listener.make_room("The program began to capture a CUDA graph")
+            agent.observer.make_room("The program began to capture a CUDA graph")
 
-    # This one stays while a recording may run, also once step marks have made the others needless.
-    listener.before(kind, "capture_begin", make_room)
+    # This hook stays while a recording may run, also once step marks have made the others needless.
+    agent.before(kind, "capture_begin", make_room)
     begin, end, replay = kind.capture_begin, kind.capture_end, kind.replay
     training: set[int] = set()
 
@@ -104,15 +104,15 @@ def _watch_graphs(torch: Any, listener: Listener) -> None:
     def watched_replay(self: Any, *args: Any, **kwargs: Any) -> Any:
         result = replay(self, *args, **kwargs)
         if not (compiling() or _inside.module or unsafe.in_compiled_code(torch)):
-            _report(listener, "optimizer" if id(self) in training else "module", id(self))
+            _report(agent, "optimizer" if id(self) in training else "module", id(self))
         return result
 
-    listener.patch(kind, "capture_begin", watched_begin, "optimizer")
-    listener.patch(kind, "capture_end", watched_end, "optimizer")
-    listener.patch(kind, "replay", watched_replay, "optimizer")
+    agent.patch(kind, "capture_begin", watched_begin, "optimizer")
+    agent.patch(kind, "capture_end", watched_end, "optimizer")
+    agent.patch(kind, "replay", watched_replay, "optimizer")
 
 
-def _install_dynamo(eval_frame: Any, listener: Listener) -> None:
+def _install_dynamo(eval_frame: Any, agent: Agent) -> None:
     # These run between two graphs, where torch.compile would otherwise compile them and all that they call.
     for function in (_watch_module_call, optimizers.watch):
         for constant in function.__code__.co_consts:
@@ -127,16 +127,16 @@ def _install_dynamo(eval_frame: Any, listener: Listener) -> None:
     def watched_init(self: Any, *args: Any, **kwargs: Any) -> None:
         init(self, *args, **kwargs)
         if hasattr(self, "enter_exit_hooks"):  # from about torch 2.3
-            self.enter_exit_hooks.append(_BeforeCompiledCall(listener, id(self)))
+            self.enter_exit_hooks.append(_BeforeCompiledCall(agent, id(self)))
 
-    listener.patch(context, "__init__", watched_init, "optimizer")
+    agent.patch(context, "__init__", watched_init, "optimizer")
 
 
 class _BeforeCompiledCall:
     """torch calls this before a compiled function, and what it returns after; both outside the compiler."""
 
-    def __init__(self, listener: Listener, key: int) -> None:
-        self._listener, self._key = listener, key
+    def __init__(self, agent: Agent, key: int) -> None:
+        self._agent, self._key = agent, key
 
     def __call__(self) -> Callable[[], None]:
         if unsafe.compiled.depth == 0 and not unsafe.graphs.capturing:
@@ -147,17 +147,17 @@ class _BeforeCompiledCall:
     def _after(self) -> None:
         unsafe.compiled.depth -= 1
         if hidden.stepped:
-            _report(self._listener, "optimizer", self._key)
+            _report(self._agent, "optimizer", self._key)
         elif not _inside.module:
-            _report(self._listener, "module", self._key)
+            _report(self._agent, "module", self._key)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A compiled function that is sent away takes along a hook that does nothing: it returns `bool`."""
         return functools.partial, (type, False)
 
 
-def _install_torchrun(launcher: Any, listener: Listener) -> None:
-    listener.before(launcher.elastic_launch, "__call__", lambda *_, **__: listener.only_helps())
+def _install_torchrun(launcher: Any, agent: Agent) -> None:
+    agent.before(launcher.elastic_launch, "__call__", lambda *_, **__: agent.observer.only_helps())
 
 
 AFTER_IMPORT = {

@@ -12,7 +12,8 @@ import sys
 from types import FrameType
 from typing import Any, Callable, Hashable
 
-from ..interface import Listener
+from ...functions import frames_from
+from ...in_process.agent import Agent
 from . import unsafe
 from .ranges import compiling
 
@@ -21,14 +22,14 @@ MOST_CALLS_IN_FIRST_UPDATE = 256
 
 
 class _Hidden:
-    stepped = False  # an optimizer, inside the compiled call or the graph capture that is under way
+    stepped = False  # whether an optimizer has stepped inside the present compiled call or graph capture
 
 
 hidden = _Hidden()
 
 
 class _Updates:
-    """Those of one optimizer. DeepSpeed, for one, calls it for each part of the parameters in turn."""
+    """The updates of one optimizer. DeepSpeed, for one, calls it for each part of the parameters in turn."""
 
     def __init__(self) -> None:
         self._parts: set[Hashable] = set()  # that the present update has had
@@ -49,7 +50,7 @@ class _Updates:
         return True
 
 
-def watch(torch: Any, listener: Listener, report: Callable[[Hashable], None]) -> None:
+def watch(torch: Any, agent: Agent, report: Callable[[Hashable], None]) -> None:
     base, ranges = torch.optim.Optimizer, torch.autograd.profiler.record_function
     updates: dict[int, _Updates] = collections.defaultdict(_Updates)  # by optimizer
     end_range = ranges.__exit__
@@ -57,8 +58,8 @@ def watch(torch: Any, listener: Listener, report: Callable[[Hashable], None]) ->
     def before_init(optimizer: Any, *_: Any, **__: Any) -> None:
         if len(updates) > MOST_OPTIMIZERS:
             updates.clear()
-        updates.pop(id(optimizer), None)  # those of an earlier one that had this id
-        listener.optimizer_made()
+        updates.pop(id(optimizer), None)  # an earlier optimizer may have had this id
+        agent.observer.recorder.optimizer_made()
 
     def after_step(frame: FrameType) -> None:
         optimizer, *outer = _stepping_optimizers(frame) or [None]
@@ -70,25 +71,24 @@ def watch(torch: Any, listener: Listener, report: Callable[[Hashable], None]) ->
         result = end_range(self, exc_type, exc_value, traceback)
         is_step = not compiling() and exc_type is None and self.name.startswith("Optimizer.step#")
         if is_step and not unsafe.is_unsafe(torch):
-            listener.attempt(after_step, sys._getframe(1))
+            agent.attempt(after_step, sys._getframe(1))
         return result
 
-    listener.patch(ranges, "__exit__", watched_range_end, "optimizer")
-    listener.before(base, "__init__", before_init, "optimizer")
+    agent.patch(ranges, "__exit__", watched_range_end, "optimizer")
+    agent.before(base, "__init__", before_init, "optimizer")
     if hasattr(base, "_optimizer_step_code"):  # torch's empty method for profilers, called after each step
 
         @functools.wraps(base._optimizer_step_code)
         def watched_step_code(self: Any) -> None:  # torch's tracer reads `self` here
             hidden.stepped = True  # compiled code repeats this assignment each time that it runs
 
-        listener.patch(base, "_optimizer_step_code", watched_step_code, "optimizer")
+        agent.patch(base, "_optimizer_step_code", watched_step_code, "optimizer")
 
 
-def _stepping_optimizers(frame: FrameType | None) -> list[Any]:
-    """Those whose `step` is running on this thread, innermost first: one may wrap another."""
+def _stepping_optimizers(frame: FrameType) -> list[Any]:
+    """The optimizers whose `step` is running on this thread, innermost first: one may wrap another."""
     found = []
-    while frame is not None:
-        if frame.f_code.co_name == "wrapper" and frame.f_globals.get("__name__") == "torch.optim.optimizer":
-            found += frame.f_locals.get("args", ())[:1]
-        frame = frame.f_back
+    for each in frames_from(frame):
+        if each.f_code.co_name == "wrapper" and each.f_globals.get("__name__") == "torch.optim.optimizer":
+            found += each.f_locals.get("args", ())[:1]
     return found

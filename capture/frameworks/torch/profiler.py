@@ -15,8 +15,7 @@ from ...functions import stack_of
 from ...messages import Note
 from ...owners import USER
 from ...snapshot import all_stacks
-from ..frames import Frames
-from ..interface import Profiler
+from ..interface import Framework
 from . import gpus, ranges, saving, unsafe
 from .session import Session, all_threads_config, quietly
 
@@ -29,18 +28,18 @@ def records_kernels(torch: Any) -> bool:
     return torch.autograd.ProfilerActivity.CUDA in supported()
 
 
-class TorchProfiler(Profiler):
-    name = "torch"
+class Torch(Framework):
+    name = title = "torch"
     packages = ("torch",)
-    telling_frames = ("/torch/utils/_device.py:",)  # a finding of its own
+    telling_frames = ("/torch/utils/_device.py:",)  # a default device has a finding of its own
     compilers = ("torch/_dynamo",)
+    listens, begin_range = staticmethod(ranges.listens), staticmethod(ranges.begin)
 
     _session: Session
 
     def __init__(self) -> None:
         self.torch: Any = sys.modules["torch"]
-        self._frames: Frames | None = None
-        self._stacks = self._all_threads = self._own_tracer = False
+        self._all_threads = False
         self._renamed: dict[str, str] = {}
 
     def prepare(self, stacks: bool, all_threads: bool, work: Path) -> None:
@@ -48,10 +47,10 @@ class TorchProfiler(Profiler):
         if ranges.listens():
             raise RuntimeError("the program already runs a torch profiler of its own")
         has_tracer = not re.match(r"1\.(9|10|11)\.", torch.__version__) and torch.autograd.kineto_available()
-        self._stacks, self._all_threads, self._own_tracer = stacks, all_threads, stacks and has_tracer
+        self._all_threads, self.traces_python = all_threads, stacks and has_tracer
         # From torch 2.13, a process whose first profile leaves the GPU out never records it.
         with_gpu = self.has_gpu() and records_kernels(torch)
-        self._session = Session(torch, with_gpu, self._own_tracer, all_threads)
+        self._session = Session(torch, with_gpu, self.traces_python, all_threads)
 
     def start(self) -> None:
         # Another thread may be a daemon, which ends after Python has shut down.
@@ -61,17 +60,12 @@ class TorchProfiler(Profiler):
         self._renamed = {
             function.label(line): function.label()
             for function, line in running
-            if function.owner == USER and self._own_tracer
+            if function.owner == USER and self.traces_python
         }
-        if self._stacks and (self._all_threads or not self._own_tracer):  # its tracer misses new threads
-            self._frames = Frames(ranges.begin, self, self._all_threads)
 
     def stop(self) -> None:
-        if not self._session.has_started:  # it can only stop from there
+        if not self._session.has_started:  # torch can stop only a profile that has started
             self._session.start()
-        if self._frames is not None:
-            self._frames.stop()
-            self._frames = None
         self._let_other_threads_finish()
         self._session.stop()
 
@@ -120,7 +114,7 @@ class TorchProfiler(Profiler):
             self.torch._C._dynamo.eval_frame.set_eval_frame(None)
 
     def after_fork(self) -> None:
-        with contextlib.suppress(AttributeError):  # or its events would pile up
+        with contextlib.suppress(AttributeError):  # else the profiler's events would pile up in the child
             self.torch._C._autograd._enable_record_function(False)
         if hasattr(self, "_session"):  # under nsys there is none
             self._session.after_fork()
@@ -176,7 +170,7 @@ class TorchProfiler(Profiler):
                     facts[key] = read()
                 except (AttributeError, RuntimeError):  # not in this version
                     continue
-        return {key: value for key, value in facts.items() if value is not None}
+        return facts
 
     def notes(self) -> list[Note]:
         if self.torch.cuda.is_initialized() and not records_kernels(self.torch):
