@@ -9,14 +9,14 @@ import sys
 from types import ModuleType
 from typing import Any
 
-USER, LIBRARY, STANDARD, OURS = "user", "library", "standard", "ours"
+USER, LIBRARY, OURS = "user", "library", "ours"
 
 OUR_FOLDER = os.path.dirname(sys._getframe().f_code.co_filename) + os.sep
 _OUR_MODULES = ("whyidle", "sitecustomize")
 _STANDARD_FOLDER = os.path.dirname(os.__file__)
 _PACKAGE_FOLDERS = ("site-packages", "dist-packages")
 _IN_PACKAGE_FOLDER = re.compile(r".*/(?:site|dist)-packages(?=/)")
-# By torch.compile, wherever its cache is, and by TensorFlow's AutoGraph.
+# These files are written by torch.compile, wherever its cache is, and by TensorFlow's AutoGraph.
 _GENERATED = re.compile(r"/(torchinductor_[^/]*/\w\w/|\w\w/c[a-z0-9]{51}\.py$|__autograph_generated_)")
 
 
@@ -24,10 +24,8 @@ def owner_of(path: str) -> str:
     if path.startswith(OUR_FOLDER):
         return OURS
     slashed = path.replace(os.sep, "/")
-    if _IN_PACKAGE_FOLDER.match(slashed):
+    if _IN_PACKAGE_FOLDER.match(slashed) or path.startswith(_STANDARD_FOLDER + os.sep):
         return LIBRARY
-    if path.startswith((_STANDARD_FOLDER + os.sep, "<frozen ")):
-        return STANDARD
     if path.startswith("<"):
         typed = path.startswith(("<ipython-input", "<stdin>", "<python-input"))
         return USER if typed or (path == "<string>" and sys.argv[:1] == ["-c"]) else LIBRARY
@@ -36,7 +34,7 @@ def owner_of(path: str) -> str:
 
 
 def from_package(path: str) -> str:
-    """`/torch/nn/init.py`: the folders above say nothing, though an environment may be named `torch`."""
+    """Return a path such as `/torch/nn/init.py`. A folder above the package may be named `torch` too."""
     slashed = path.replace(os.sep, "/")
     above = _IN_PACKAGE_FOLDER.match(slashed)
     if above:
@@ -45,7 +43,7 @@ def from_package(path: str) -> str:
 
 
 def as_traced(path: str) -> str:
-    """As torch's profiler writes it: without the folder that it was imported from."""
+    """Return the path as torch's profiler writes it, without the folder that it was imported from."""
     return _shorten(path, tuple(sys.path))
 
 
@@ -62,7 +60,7 @@ def describe() -> dict[str, Any]:
 
 
 def _modules(script: str) -> dict[str, list[str]]:
-    """How their paths begin in a trace, which does not say whose they are: `numpy/`, or `train.py`."""
+    """A trace does not say whose a file is. So list how each module's paths begin: `numpy/`, `train.py`."""
     files = {"__main__": script}
     for name, module in sys.modules.copy().items():
         package = str(name).partition(".")[0]
@@ -86,7 +84,7 @@ def _file_of(module: object) -> str:
 
 
 def _script() -> str:
-    """Empty for `python -c` and the like."""
+    """Return the main script's path, which is empty for `python -c` and the like."""
     main = sys.modules.get("__main__")
     # Python deletes `__file__` when the script ends, but not its loader.
     return _file_of(main) or str(getattr(getattr(main, "__loader__", None), "path", ""))

@@ -7,14 +7,10 @@ import shutil
 from typing import Any, Iterator
 
 from ..folder import smi
-from ..frameworks import FRAMEWORKS
-from ..frameworks.interface import Framework
 from ..launcher import nsys
-from . import for_jax, for_tensorflow, for_torch
+from .frameworks import PROBES, check_framework
 from .probe import LIMITED, MISSING, OK, Check, ask, is_older
 
-# Each has a `probe`, which runs alone in the program's Python, and a `check`, which explains its answer.
-DOCTORS = {"jax": for_jax, "torch": for_torch, "tensorflow": for_tensorflow}
 WSL = (
     "Under WSL2 a profiler may record launches but no kernels. Update the Windows driver, and allow "
     "access to the GPU performance counters in the NVIDIA Control Panel. For nsys, add the line "
@@ -39,9 +35,9 @@ def check_all(python: str, given_nsys: str | None) -> Iterator[Check]:
         )
     else:
         yield Check(OK, "Python", f"{facts['version']} at {python}")
-        answers = {name: ask(python, name, DOCTORS[name].probe) for name in FRAMEWORKS}
+        answers = {name: ask(python, name, probe) for name, probe in PROBES.items()}
         for name, answer in answers.items():
-            yield check_framework(FRAMEWORKS[name], answer)
+            yield check_framework(name, answer)
         if not facts["nvtx"] and not answers["torch"].get("cuda"):
             remedy = "Only --engine nsys needs it, for steps and ranges: pip install nvtx"
             yield Check(MISSING, "nvtx", "not installed", remedy)
@@ -57,17 +53,6 @@ def _probe_python() -> dict[str, Any]:
     import platform
 
     return {"version": platform.python_version(), "nvtx": importlib.util.find_spec("nvtx") is not None}
-
-
-def check_framework(framework: type[Framework], facts: dict[str, Any]) -> Check:
-    if not facts:
-        found = "not in this Python; if the program uses another, name it with --python"
-        return Check(MISSING, framework.title, found)
-    if "error" in facts:
-        remedy = "Mend or reinstall it in that interpreter."
-        return Check(MISSING, framework.title, f"fails: {facts['error']}", remedy)
-    check: Check = DOCTORS[framework.name].check(facts)
-    return check
 
 
 def check_nsys(given: str | None) -> Check:

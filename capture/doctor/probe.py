@@ -9,8 +9,8 @@ import subprocess
 from typing import Any, Callable, NamedTuple
 
 OK, LIMITED, MISSING = "ok", "limited", "missing"
-FAILED = "failed"  # only a trial can
-_MARK = "whyidle-probe "
+FAILED = "failed"  # only the checks of a trial can fail
+_MARK = "whyidle-probe "  # begins the line with the answer; trial_program.py prints it too
 _SCRIPT = """from __future__ import annotations
 import importlib.util, json
 {source}
@@ -27,13 +27,20 @@ class Check(NamedTuple):
 
 
 def ask(python: str, package: str, probe: Callable[[], dict[str, Any]]) -> dict[str, Any]:
-    """What `probe` returns there; empty without the package. In a process of its own, in case it crashes."""
+    """Run `probe` in a process of its own, since it may crash. Without the package, the answer is empty."""
     script = _SCRIPT.format(
         source=inspect.getsource(probe), package=package, mark=_MARK, function=probe.__name__
     )
+    return answer_of([python, "-"], script, limit=180)
+
+
+def answer_of(command: list[str], given: str, limit: float) -> dict[str, Any]:
+    """Run a command with `given` as its input. Return the JSON that it prints, or else an `error`."""
     try:
-        done = subprocess.run([python, "-"], input=script.encode(), capture_output=True, timeout=180)
-    except (OSError, subprocess.TimeoutExpired) as error:
+        done = subprocess.run(command, input=given.encode(), capture_output=True, timeout=limit)
+    except subprocess.TimeoutExpired:
+        return {"error": f"it did not end in {limit:g} s"}
+    except OSError as error:
         return {"error": str(error)}
     for line in done.stdout.decode(errors="replace").splitlines():
         if line.startswith(_MARK):

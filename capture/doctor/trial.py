@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import json
 import shutil
-import subprocess
 import tempfile
 from pathlib import Path
 from typing import Any, Callable, Iterable, Iterator, Mapping
@@ -14,7 +12,7 @@ from ..frameworks import FRAMEWORKS
 from ..frameworks.interface import Framework
 from ..launcher import launch
 from ..options import Options
-from .probe import FAILED, LIMITED, OK, Check
+from .probe import FAILED, LIMITED, OK, Check, answer_of
 
 SUBJECT = "trial"
 GUILTY_FUNCTION = "fetch_batch"
@@ -28,7 +26,7 @@ Report = Mapping[str, Any]  # as `whyidle report --json` prints it
 
 
 def choose_framework(checks: Iterable[Check]) -> type[Framework] | None:
-    """One that can record the GPU, if there is one."""
+    """Prefer a framework that can record the GPU."""
     states = {check.subject: check.state for check in checks}
     usable = [FRAMEWORKS[name] for name in _PREFERRED if states.get(FRAMEWORKS[name].title) in (OK, LIMITED)]
     return min(usable, key=lambda framework: states[framework.title] != OK, default=None)
@@ -42,10 +40,10 @@ def run_trial(
         yield Check(FAILED, SUBJECT, "not run: it needs torch, TensorFlow or JAX", remedy)
         return
     with tempfile.TemporaryDirectory(prefix="whyidle-") as scratch:
-        # A copy, since whyidle would take a file in its own folder for its own code.
+        # We run a copy, since whyidle would take a file in its own folder for its own code.
         program = shutil.copy(Path(__file__).with_name("trial_program.py"), scratch)
         command = [python, str(program), framework.name]
-        timed = _time(command)
+        timed = answer_of(command, "", LONGEST_TIMING)
         if "error" in timed:
             remedy = f"Mend {framework.title} in that interpreter."
             yield Check(FAILED, SUBJECT, f"the program fails without whyidle: {timed['error']}", remedy)
@@ -58,18 +56,6 @@ def run_trial(
             return
         report = analyze(folder)
     yield from judge(report, framework.title, timed["on_gpu"], timed["gain"])
-
-
-def _time(command: list[str]) -> dict[str, Any]:
-    try:
-        done = subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", timeout=LONGEST_TIMING
-        )
-    except subprocess.TimeoutExpired:
-        return {"error": f"it did not end in {LONGEST_TIMING:g} s"}
-    if done.returncode:
-        return {"error": (done.stderr.strip().splitlines() or [f"exit code {done.returncode}"])[-1]}
-    return dict(json.loads(done.stdout.splitlines()[-1]))
 
 
 def judge(report: Report, framework: str, on_gpu: bool, measured_gain: float) -> Iterator[Check]:

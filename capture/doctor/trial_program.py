@@ -99,7 +99,7 @@ def main(framework: str, fault: str | None = None) -> None:
     train, on_gpu = {"torch": torch_step, "jax": jax_step, "tensorflow": tensorflow_step}[framework]()
     train()  # the first step compiles, and loads kernels
     if fault is None:
-        print("\n" + json.dumps({**measure(train), "on_gpu": on_gpu}))
+        print("\nwhyidle-probe " + json.dumps({**measure(train), "on_gpu": on_gpu}))
     else:
         mean_step(train, float(fault), LONGEST_RUN)
 

@@ -60,7 +60,7 @@ class Folder:
 
     def all_statuses(self) -> list[dict[str, Any]]:
         for file in self.work.glob("process-*.json"):
-            with contextlib.suppress(OSError, ValueError):  # being replaced: the last version stands
+            with contextlib.suppress(OSError, ValueError):  # if it is being replaced, its last version stands
                 stat = file.stat()
                 version = (stat.st_ino, stat.st_mtime_ns, stat.st_size)
                 if version != self._versions.get(file):
@@ -69,7 +69,7 @@ class Folder:
         return list(self._statuses.values())
 
     def statuses(self) -> list[dict[str, Any]]:
-        """The processes that matter: beside one that trains, a helper that only waits or acts does not."""
+        """Return those of the processes with the best kind of step, and not of their helpers."""
         statuses = [status for status in self.all_statuses() if not status.get("withdrawn")]
         best = max(map(_tier, statuses), default=0)
         return [status for status in statuses if _tier(status) == best]
@@ -83,14 +83,14 @@ class Folder:
         say(message)
 
     def tell_new_notes(self) -> None:
-        """A failure is told at once by whoever met it."""
+        """Failures are left out, since the process that met one has told of it at once."""
         for note in self.all_notes():
             if note["message"] not in self._told and note["code"] != "capture_failed":
                 self._told.add(note["message"])
                 say(note["message"])
 
     def describe(self, nsys_trace: dict[str, Any] | None = None) -> bool:
-        """Write capture.json if there is a trace. nsys makes one of all processes."""
+        """Write capture.json if there is a trace. nsys makes one trace of all processes."""
         statuses = [status for status in self.statuses() if "trace" in status]
         statuses.sort(key=lambda status: (status["trace"]["rank"] or 0, status["span"][0]))
         if nsys_trace is not None:
@@ -129,7 +129,7 @@ class Folder:
             "profiled_step_ns": [],
             "machine": status.get("machine", {}),
         }
-        if not status["notes"]:  # else they say why
+        if not status["notes"]:  # else its own notes say why no profiler ran
             short = Note("short_program" if excerpt.steps else "short_program.no_steps")
             self.notes.append(status.get("unrecorded_note") or in_words(short))
         self.notes.append(in_words(Note("sampled")))

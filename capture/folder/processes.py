@@ -13,15 +13,7 @@ from .machine import read_text
 
 def is_running(pid: int) -> bool:
     """This works only on Linux, where an ended process stays listed as a zombie until its parent reaps it."""
-    state = read_text(f"/proc/{pid}/stat").rpartition(")")[2].split()[:1]
-    return state not in ([], ["Z"]) or not os.path.exists("/proc/self")
-
-
-def is_own_process(pid: int) -> bool:
-    """Whether `pid` is this process or a descendant of it. Outside Linux, descendants are not known."""
-    while pid > 1 and pid != os.getpid():
-        pid = _parent_of(pid)
-    return pid == os.getpid()
+    return _status_of(pid)[:1] not in ([], ["Z"]) or not os.path.exists("/proc/self")
 
 
 def descendants() -> list[int]:
@@ -29,16 +21,17 @@ def descendants() -> list[int]:
     children: dict[int, list[int]] = {}
     with contextlib.suppress(OSError):
         for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
-            children.setdefault(_parent_of(pid), []).append(pid)
+            for parent in _status_of(pid)[1:2]:
+                children.setdefault(int(parent), []).append(pid)
     found = children.pop(os.getpid(), [])
     for pid in found:  # the list grows meanwhile
         found += children.pop(pid, [])
     return found
 
 
-def _parent_of(pid: int) -> int:
-    fields = read_text(f"/proc/{pid}/stat").rpartition(")")[2].split()
-    return int(fields[1]) if fields else 0
+def _status_of(pid: int) -> list[str]:
+    """Return a process's state, its parent's id and so on, or nothing if it is gone."""
+    return read_text(f"/proc/{pid}/stat").rpartition(")")[2].split()
 
 
 def thread_times(pid: int | None = None) -> dict[int, tuple[str, float]]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 import subprocess
-from typing import Any, Collection, Mapping, NamedTuple
+from typing import Any, Collection, NamedTuple
 
 from . import cuda, processes
 
@@ -60,7 +60,7 @@ class Gpus:
 
     def __init__(self) -> None:
         self._all = [_Gpu(*row) for row in query("gpu", "index", "uuid", "driver_version", "name")]
-        self._visible = _visible(self._all, os.environ)
+        self._visible = _visible(self._all)
         self._throttle = next(
             ([field] for field in _THROTTLE_FIELDS if self._all and query("gpu", "index", field)), []
         )
@@ -109,12 +109,12 @@ class Gpus:
         return [gpu for gpu in self._all if gpu.uuid in in_use] if in_use else self._visible
 
 
-def _visible(gpus: list[_Gpu], environment: Mapping[str, str]) -> list[_Gpu]:
-    listed = environment.get("CUDA_VISIBLE_DEVICES")
+def _visible(gpus: list[_Gpu]) -> list[_Gpu]:
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
     if listed is None:
         return gpus
     # CUDA numbers the fastest first, and nvidia-smi by their slots. With two models, the orders may differ.
-    same_order = environment.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID" or len({gpu.name for gpu in gpus}) == 1
+    same_order = os.environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID" or len({gpu.name for gpu in gpus}) == 1
     found = []
     for word in map(str.strip, listed.split(",")):
         by_uuid = [gpu for gpu in gpus if word.startswith("GPU-") and gpu.uuid.startswith(word)]
@@ -127,7 +127,8 @@ def _visible(gpus: list[_Gpu], environment: Mapping[str, str]) -> list[_Gpu]:
 
 def _without_own(rows: list[list[str]]) -> list[list[str]]:
     """Leave out the program's own processes. Under `profile()`, the program is already on its GPU."""
-    others = [row for row in rows if not processes.is_own_process(_number(row[0]) or 0)]
+    own = [os.getpid(), *processes.descendants()] if rows else []
+    others = [row for row in rows if _number(row[0]) not in own]
     if len(others) == len(rows):
         for uuid in cuda.gpus_in_use():  # one of this GPU's processes is ours, under another id
             sharing = [row for row in others if row[2] == uuid]

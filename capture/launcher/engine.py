@@ -7,7 +7,8 @@ import re
 from pathlib import Path
 from typing import Sequence
 
-from ..doctor import for_torch, probe
+from ..doctor import probe
+from ..doctor.frameworks import probe_torch
 from ..folder.notes import TEXTS
 from ..frameworks import FRAMEWORKS, OTHER_GPU_LIBRARIES
 from ..messages import say
@@ -29,7 +30,7 @@ def choose_engine(command: Sequence[str], options: Options, windows: bool = WIND
             return "nsys"
         say(f"the program uses {library}, whose GPU work only `--engine nsys` can record. {nsys.WHERE}")
     python = interpreter(command) if windows and options.engine in (None, "torch") else None
-    torch = probe.ask(python, "torch", for_torch.probe) if python else {}
+    torch = probe.ask(python, "torch", probe_torch) if python else {}
     if torch.get("gpu") and not torch.get("cupti"):
         if options.engine is None and nsys.find(options.nsys):
             say("this build of torch cannot record GPU kernels, so Nsight Systems will.")

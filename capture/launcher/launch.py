@@ -9,7 +9,7 @@ import socket
 import sys
 import time
 from pathlib import Path
-from typing import Any, Iterator, Sequence
+from typing import Any, Sequence
 
 from ..folder.description import Folder
 from ..folder.files import START, STOP
@@ -19,14 +19,14 @@ from ..options import Options
 from .absence import NEVER_ENTERED, Absence
 from .engine import choose_engine
 from .nsys_session import Session
-from .program import WINDOWS, Program, has_terminal, is_python, locate
+from .program import WINDOWS, Program, handling, has_terminal, is_python, locate
 from .progress import Progress
 from .shipping import python_environment
 
 POLL = 0.1
 SAMPLE_EVERY = 0.2
 MEASURED_STAGES = ("timing", "recording", "window")  # in which nvidia-smi shows the steps themselves
-SMI_LAG = 0.17  # its figure is a mean over the last sixth of a second, or more
+SMI_LAG = 0.17  # nvidia-smi's figure is a mean over the last sixth of a second, or more
 STOP_GRACE = 30.0  # between asking a program to stop and killing it
 MAY_STAY_SLOWER = (
     "a program that launches many small kernels may stay slower after a profile, until it is restarted."
@@ -50,12 +50,8 @@ def record(command: Sequence[str], path: Path, options: Options, remote: bool = 
         folder.close()
 
 
-def _have_ended(statuses: list[dict[str, Any]]) -> bool:
-    return bool(statuses) and all(status.get("ended") for status in statuses)
-
-
 def _have_only_samples(statuses: list[dict[str, Any]]) -> bool:
-    """And will get no more."""
+    """Whether all processes are done, and no profiler could run in any."""
     return bool(statuses) and all(
         status.get("done") and status.get("unrecorded_note") and "samples_file" in status
         for status in statuses
@@ -76,7 +72,10 @@ class _Run:
 
     def run(self, command: Sequence[str], environment: dict[str, str]) -> int:
         self.absence = Absence(self.folder, environment.get("PYTHONPATH", "").split(os.pathsep)[0])
-        with self._catching_signals():
+        numbers = [getattr(signal, name) for name in _PASSED_ON if hasattr(signal, name)]
+        # A signal that is ignored, as under nohup, stays ignored for the program too.
+        caught = [number for number in numbers if signal.getsignal(number) is not signal.SIG_IGN]
+        with handling(dict.fromkeys(caught, lambda number, _: self.signals.append(number))):
             if self.session is None:
                 self.program = Program(command, environment, apart=not has_terminal())
             else:
@@ -106,20 +105,6 @@ class _Run:
     def _explain(self, error: OSError) -> str:
         return self.absence.cause or cannot_write(self.folder.path, error.strerror or str(error))
 
-    @contextlib.contextmanager
-    def _catching_signals(self) -> Iterator[None]:
-        def catch(number: int, _: Any) -> None:
-            self.signals.append(number)
-
-        numbers = [getattr(signal, name) for name in _PASSED_ON if hasattr(signal, name)]
-        # One that is ignored, as under nohup, stays ignored for the program too.
-        earlier = {n: signal.signal(n, catch) for n in numbers if signal.getsignal(n) is not signal.SIG_IGN}
-        try:
-            yield
-        finally:
-            for number, handler in earlier.items():
-                signal.signal(number, handler)
-
     def _pass_signals_on(self) -> None:
         while self.signals:
             number = self.signals.pop(0)
@@ -146,19 +131,16 @@ class _Run:
         if self.session is not None:
             done = self.session.tend(done, any(status.get("source") for status in statuses))
             nsys_trace = self.session.trace
-        if self.options.stop and self.stopped_at is None and _have_only_samples(statuses):
-            say("the program has not started a GPU, so it was only sampled; stopping it.")
-            self.stopped_at = now
-            self._ask_to_stop(statuses)
+        if _have_only_samples(statuses):
+            self._stop_if_asked(
+                statuses, "the program has not started a GPU, so it was only sampled; stopping it."
+            )
         if self.folder.describe(nsys_trace) and done:
-            if not self.recorded and not _have_ended(statuses):
+            if not self.recorded and not (statuses and all(status.get("ended") for status in statuses)):
                 self.recorded = True
                 self._say_recorded(statuses)
-            watched = self.recorded and all(status.get("watched") for status in statuses)
-            if self.options.stop and self.stopped_at is None and watched:
-                say("recorded; stopping the program.")
-                self.stopped_at = now
-                self._ask_to_stop(statuses)
+            if self.recorded and all(status.get("watched") for status in statuses):
+                self._stop_if_asked(statuses, "recorded; stopping the program.")
         if self.stopped_at is not None and now - self.stopped_at > STOP_GRACE:
             self.program.kill(self._local_pids(statuses))
 
@@ -178,7 +160,7 @@ class _Run:
             stage = "window"
         if stage != self.stage:
             self.stage, self.stage_since = stage, now
-            if stage == "timing" and not self.recorded:  # any so far were of another kind of step
+            if stage == "timing" and not self.recorded:  # earlier samples were of another kind of step
                 self.folder.gpus.forget_samples()
         if stage and now - self.stage_since >= SMI_LAG and now - self.sampled >= SAMPLE_EVERY:
             self.sampled = now
@@ -197,18 +179,21 @@ class _Run:
         if any(status.get("gpus") for status in statuses):
             say(MAY_STAY_SLOWER)
 
-    def _ask_to_stop(self, statuses: list[dict[str, Any]]) -> None:
-        if WINDOWS:  # it has no SIGTERM, so each Python process raises that in itself
+    def _stop_if_asked(self, statuses: list[dict[str, Any]], message: str) -> None:
+        if not self.options.stop or self.stopped_at is not None:
+            return
+        say(message)
+        self.stopped_at = time.monotonic()
+        if WINDOWS:  # Windows cannot send SIGTERM, so each Python process raises that in itself
             (self.folder.work / STOP).touch()
         self.program.send(signal.SIGTERM, self._local_pids(statuses))
 
     def _local_pids(self, statuses: list[dict[str, Any]]) -> list[int]:
         """Only our own descendants: a status may come from another node or a container, with its own ids."""
-        pids = [status["pid"] for status in statuses]
         if sys.platform == "win32":
             return []
         own = []
-        for pid in pids:
+        for pid in (status["pid"] for status in statuses):
             with contextlib.suppress(OSError):
                 if pid != os.getpid() and os.getpgid(pid) == os.getpgrp():
                     own.append(pid)

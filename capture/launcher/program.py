@@ -10,7 +10,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
-from typing import Sequence
+from typing import Any, Iterator, Sequence
 
 from ..errors import CaptureError
 from ..messages import command_line
@@ -68,6 +68,17 @@ def interpreter(command: Sequence[str]) -> str | None:
     return shutil.which("python", path=beside) or shutil.which("python")
 
 
+@contextlib.contextmanager
+def handling(handlers: dict[int, Any]) -> Iterator[None]:
+    """Give these signals these handlers for a while."""
+    earlier = {number: signal.signal(number, handler) for number, handler in handlers.items()}
+    try:
+        yield
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
+
+
 def has_terminal() -> bool:
     try:
         os.close(os.open("/dev/tty", os.O_RDONLY))
@@ -88,22 +99,20 @@ class Program:
     def __init__(self, command: Sequence[str], environment: dict[str, str], apart: bool) -> None:
         """On a terminal the program shares our process group, so that Ctrl-C and job control reach it.
         With `apart`, the program has its own group, and gets each signal once, from us."""
-        self.apart = apart and not WINDOWS
-        self.group: int | None = None
+        apart = apart and not WINDOWS
         try:
             self.process = subprocess.Popen(
                 command,
                 executable=locate(command),
                 env=environment,
-                start_new_session=self.apart,
+                start_new_session=apart,
                 close_fds=False,
             )
         except OSError as error:
             raise CaptureError(
                 f"cannot run {command[0]!r}: {error.strerror}. Check that it runs by itself."
             ) from error
-        if self.apart:
-            self.group = self.process.pid
+        self.group = self.process.pid if apart else None
 
     def send(self, number: int, also: Sequence[int] = ()) -> None:
         """`also` names processes that the command started, for when it has no group of its own."""

@@ -15,7 +15,7 @@ from typing import IO, Any, Sequence
 
 from ..errors import CaptureError
 from ..folder.description import DESCRIPTION
-from ..launcher.program import WINDOWS
+from ..launcher.program import WINDOWS, handling
 from ..launcher.shipping import sources
 from ..messages import command_line
 from ..options import Options
@@ -86,22 +86,19 @@ def record(
     ]
     # Ctrl-C is meant for the remote program, so ssh must survive it. ssh inherits SIG_IGN, and on Windows it
     # gets its own process group.
-    earlier = signal.signal(signal.SIGINT, signal.SIG_IGN)
-    try:
+    with handling({signal.SIGINT: signal.SIG_IGN}):
         own_group = getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)
         process = subprocess.Popen(
             line, stdin=subprocess.PIPE, stdout=subprocess.PIPE, creationflags=own_group
         )
-    finally:
-        signal.signal(signal.SIGINT, earlier)
     assert process.stdin and process.stdout
     try:
-        in_background(_send_boot, process.stdin, boot)
+        in_background(_write, process.stdin, boot)
         for text in process.stdout:
             if text == wire.HELLO:
                 return _converse(wire.Channel(process.stdout, process.stdin), host, folder, process)
             if text.strip():
-                _write(sys.stderr, text)
+                _write(sys.stderr.buffer, text)
         raise CaptureError(
             f"could not start on {host} (code {process.wait()}); the cause is above. "
             f"Check that `{command_line(['ssh', host])}` works, and any --ssh-dir and --ssh-setup."
@@ -111,16 +108,10 @@ def record(
         process.wait()
 
 
-def _send_boot(stream: IO[bytes], boot: bytes) -> None:
-    with contextlib.suppress(OSError):  # ssh has failed, and says why
-        stream.write(boot)
+def _write(stream: IO[bytes], data: bytes) -> None:
+    with contextlib.suppress(OSError):  # the reader has gone; if that is ssh, it says why
+        stream.write(data)
         stream.flush()
-
-
-def _write(stream: Any, data: bytes) -> None:
-    with contextlib.suppress(OSError):
-        stream.buffer.write(data)
-        stream.buffer.flush()
 
 
 def _converse(channel: wire.Channel, host: str, folder: Path, process: subprocess.Popen[bytes]) -> int:
@@ -135,22 +126,24 @@ def _converse(channel: wire.Channel, host: str, folder: Path, process: subproces
         channel.send(wire.STDIN, data)
 
     numbers = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, name)]
-    earlier = {number: signal.signal(number, pass_on) for number in numbers}
+    handlers: dict[int, Any] = dict.fromkeys(numbers, pass_on)
     if not WINDOWS:  # in a background job, a read of the terminal must fail, and not suspend us
-        earlier[signal.SIGTTIN] = signal.signal(signal.SIGTTIN, signal.SIG_IGN)
+        handlers[signal.SIGTTIN] = signal.SIG_IGN
     remote, file, cause = None, None, "the connection was lost"
     try:
-        with tempfile.TemporaryDirectory(dir=folder, prefix=".") as arriving:
+        with tempfile.TemporaryDirectory(
+            dir=folder, prefix="."
+        ) as arriving, contextlib.ExitStack() as running:
+            running.enter_context(handling(handlers))
             for kind, data in channel.receive():
                 if kind in (wire.STDOUT, wire.STDERR):
-                    _write(sys.stdout if kind == wire.STDOUT else sys.stderr, data)
+                    _write((sys.stdout if kind == wire.STDOUT else sys.stderr).buffer, data)
                 elif kind == wire.STDIN:
                     in_background(send_input)
                 elif kind == wire.FOLDER:
                     remote = data.decode(errors="replace")
                 elif kind == wire.FILE:
-                    for number, handler in earlier.items():  # the program has ended: Ctrl-C is ours again
-                        signal.signal(number, handler)
+                    running.close()  # the program has ended, so Ctrl-C is ours again
                     file = Path(arriving, Path(os.fsdecode(data)).name)
                 elif kind == wire.DATA and file is not None:
                     with file.open("ab") as stream:
@@ -170,9 +163,6 @@ def _converse(channel: wire.Channel, host: str, folder: Path, process: subproces
         cause = f"the capture could not be stored here ({error})"
     except KeyboardInterrupt:
         cause = "the download was interrupted"
-    finally:
-        for number, handler in earlier.items():
-            signal.signal(number, handler)
     if remote is None:
         raise CaptureError(f"{cause} before the program started on {host}. Run the command again.")
     source = f"scp{host[3:]}/{remote}" if host.startswith("ssh://") else f"{host}:{remote}"

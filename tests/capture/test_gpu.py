@@ -7,7 +7,7 @@ import pytest
 from tests import parts
 from tests.capture.runs import PROGRAMS, TRAIN, description, only_trace, report, run, run_as_plain, script
 from whyidle.capture.doctor import probe
-from whyidle.capture.doctor.checks import DOCTORS
+from whyidle.capture.doctor.frameworks import PROBES
 from whyidle.capture.folder import smi
 
 pytestmark = [
@@ -18,7 +18,7 @@ pytestmark = [
 
 
 def need_gpu_in(python, framework):
-    found = probe.ask(str(python), framework, DOCTORS[framework].probe)
+    found = probe.ask(str(python), framework, PROBES[framework])
     parts.need(found.get("gpu"), f"a CUDA build of {framework}")
 
 

@@ -13,7 +13,6 @@ from tests import parts
 from tests.capture.runs import TRAIN, description, run, script
 from whyidle.capture.doctor import checks
 from whyidle.capture.folder import cuda, machine, smi
-from whyidle.capture.frameworks import FRAMEWORKS
 
 # Stands in for nvidia-smi, which needs a GPU. Like the real one, it fails on a field that it does not know.
 SMI = """#!/bin/sh
@@ -180,7 +179,7 @@ def test_doctor_as_json_lists_each_framework():
 )
 def test_doctor_has_a_remedy_for_each_torch(change, state, said):
     check = checks.check_framework(
-        FRAMEWORKS["torch"], {"version": "2.10.0", "cuda": "12.8", "gpu": True, "cupti": True} | change
+        "torch", {"version": "2.10.0", "cuda": "12.8", "gpu": True, "cupti": True} | change
     )
     assert check.state == state
     assert said in check.found + check.remedy
