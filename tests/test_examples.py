@@ -43,9 +43,9 @@ def test_one_linear_layer(tmp_path):
 
 def test_ppo_with_a_slow_environment(tmp_path):
     folder = record(tmp_path / "capture", "--", sys.executable, EXAMPLES / "ppo.py", "--cycles", 3)
-    trace, place = runs.only_trace(folder), runs.part_of(folder, "other")["place"]
+    trace, place = runs.only_trace(folder), runs.part_of(runs.report(folder), "other")["place"]
     assert (trace["step_source"], trace["run"]["steps"]) == ("optimizer", 960)
-    assert (place["class"], place["function"]) == ("Swarm", "move_each_particle")
+    assert (place["class_name"], place["function"]) == ("Swarm", "move_each_particle")
     assert (folder / trace["file"]).stat().st_size < 20e6
 
 

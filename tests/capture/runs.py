@@ -1,5 +1,6 @@
 """Runs programs under `whyidle run`, and reads what it leaves."""
 
+import collections
 import contextlib
 import gzip
 import json
@@ -9,8 +10,10 @@ import sqlite3
 import subprocess
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 from tests import parts
+from whyidle.analyze import analyze
 
 PROGRAMS = Path(__file__).parent / "programs"
 TRAIN = PROGRAMS / "train.py"
@@ -86,14 +89,37 @@ def only_trace(folder):
     return trace
 
 
-def part_of(folder, name):
-    """The longest part of the run with this name, or the longest pause of this kind."""
-    found = only_trace(folder)["run"]["parts"]
-    return next(part for part in found if name in (part["part"], part["kind"]))
+def part_of(answer, name):
+    """The longest part of a report's run with this name, or the longest pause of this kind."""
+    found = answer["run"]["parts"]
+    matching = [part for part in found if name in (part["part"], part["kind"])]
+    assert matching, found
+    return matching[0]
 
 
-def busiest_line(folder, function):
-    return next(each["lines"][0] for each in only_trace(folder)["lines"] if each["function"] == function)
+def samples_of(folder):
+    return json.loads(gzip.decompress((folder / only_trace(folder)["samples"]).read_bytes()))
+
+
+class Line(NamedTuple):
+    frame: str  # its function's name in a trace
+    number: int
+    text: str | None
+    cell: int | None
+    in_python_call: bool
+
+
+def lines_seen(folder, function=""):
+    """The lines of the user's functions with this name that were sampled in the steps, busiest first."""
+    stored, times = samples_of(folder), collections.Counter()
+    for _, ns, step_row, threads in stored["samples"]:
+        for stack in (stored["stacks"][number] for number, *_ in threads if step_row is not None):
+            for depth, (number, line) in enumerate(stack, 1):
+                each = stored["functions"][number]
+                if "text" in each and each["name"].endswith(function):
+                    text = each["text"].get(str(line))
+                    times[Line(each["name"], line, text, each["cell"], depth < len(stack))] += ns
+    return [line for line, _ in times.most_common()]
 
 
 def note_codes(folder):
@@ -125,9 +151,7 @@ def inside(found, outer):
 
 
 def report(folder):
-    done = parts.whyidle("report", folder, "--json", timeout=900)
-    assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout)
+    return analyze(folder).to_dict()
 
 
 def assert_blames(folder, cause, function=""):

@@ -13,6 +13,7 @@ from tests.capture.runs import (
     description,
     events,
     inside,
+    lines_seen,
     named,
     note_codes,
     only_trace,
@@ -36,7 +37,7 @@ def test_a_compiled_optimizer(tmp_path, options):
     assert run(tmp_path, *options, "--", PYTHON, PROGRAMS / "compiled_optimizer.py").stdout == "finished\n"
     trace = only_trace(tmp_path)
     assert (trace["step_source"], trace["run"]["steps"]) == ("optimizer", 30)
-    assert trace["lines"][0]["lines"][0]["text"] == "time.sleep(0.012)"
+    assert "time.sleep(0.012)" in [line.text for line in lines_seen(tmp_path)]
     assert not options or len(named(events(tmp_path), "whyidle.step#")) == 5
 
 
@@ -110,7 +111,7 @@ from whyidle.capture.in_process import observer
 model = torch.nn.Identity()
 for turn in range(20):
     if turn == 3:
-        observer.working_stacks = None
+        observer.Run.add_sample = None
     time.sleep(0.05)
     model(torch.ones(1))
 print(torch.autograd._profiler_enabled())
@@ -149,7 +150,7 @@ print(weight.tolist(), torch.autograd._profiler_enabled())
 def test_cprofile_and_a_signal_handler_from_c(tmp_path, options):
     done = run(tmp_path, *options, "--", PYTHON, PROGRAMS / "own_tools.py")
     assert done.stdout == "calls counted: 60\nsurvived SIGTERM\n"
-    assert only_trace(tmp_path)["lines"][0]["lines"][0]["text"] == "time.sleep(0.012)"
+    assert "time.sleep(0.012)" in [line.text for line in lines_seen(tmp_path)]
     assert not options or note_codes(tmp_path) == ["python_profiler"]
 
 

@@ -19,6 +19,7 @@ from tests.capture.runs import (
     named,
     only_trace,
     run,
+    samples_of,
     script,
     started,
 )
@@ -55,7 +56,9 @@ def test_steps_are_found_and_no_secret_is_kept(tmp_path, env):
     assert only_trace(tmp_path)["unprofiled_step_ns"] == []  # nothing is true under nsys
     for file in tmp_path.iterdir():
         assert SECRET.encode() not in file.read_bytes(), file
-    assert {file.name for file in tmp_path.iterdir()} == {"capture.json", "trace.sqlite", "report.html"}
+    assert SECRET not in str(samples_of(tmp_path))
+    kept = {"capture.json", "trace.sqlite", "report.html", only_trace(tmp_path)["samples"]}
+    assert {file.name for file in tmp_path.iterdir()} == kept
     assert_blames(tmp_path, "host_code", "prepare_batch")
     stats = [env["WHYIDLE_NSYS"], "stats", "--report", "nvtx_sum", tmp_path / "trace.sqlite"]
     assert "whyidle.step" in subprocess.check_output(stats, text=True)  # NVIDIA's tools still open it

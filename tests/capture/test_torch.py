@@ -18,11 +18,14 @@ from tests.capture.runs import (
     events,
     free_port,
     inside,
+    lines_seen,
     named,
     note_codes,
     only_trace,
     part_of,
+    report,
     run,
+    samples_of,
     script,
     started,
 )
@@ -44,8 +47,8 @@ def test_training_is_recorded_and_the_slow_function_named(tmp_path, python):
     assert (trace["step_source"], trace["stacks"]) == ("optimizer", True)
     assert len(trace["unprofiled_step_ns"]) >= 5 and len(trace["profiled_step_ns"]) == 10
     assert trace["run"]["steps"] == LONG_ENOUGH
-    (function,) = (each for each in trace["lines"] if each["function"] == "prepare_batch")
-    assert function["lines"][0]["text"] == "time.sleep(0.02)" and named(found, function["frame"])
+    busiest = lines_seen(tmp_path, "prepare_batch")[0]
+    assert busiest.text == "time.sleep(0.02)" and named(found, busiest.frame)
     assert python != PYTHON or b"Input Dims" in gzip.decompress((tmp_path / trace["file"]).read_bytes())
     assert min(trace["unprofiled_step_ns"]) >= 20_000_000
     assert trace["machine"]["torch.num_threads"] == 1
@@ -55,7 +58,8 @@ def test_training_is_recorded_and_the_slow_function_named(tmp_path, python):
     for step in steps:  # each is one whole turn of the loop
         assert len(named(inside(found, step), "): prepare_batch")) == 1
         assert len(named(inside(found, step), "Optimizer.step#")) == 1
-    assert {file.name for file in tmp_path.iterdir()} == {"capture.json", "report.html", trace["file"]}
+    kept = {"capture.json", "report.html", trace["file"], trace["samples"]}
+    assert {file.name for file in tmp_path.iterdir()} == kept
     assert "prepare_batch" in done.stderr
     assert_blames(tmp_path, "host_code", "prepare_batch")
 
@@ -75,7 +79,7 @@ def test_each_rank_of_torchrun_gets_a_trace(tmp_path, python, window):
     options = ["--seconds", 100, "--no-stacks"] if window else []
     run(tmp_path, *options, "--", *torchrun, "--nproc_per_node=2", *loopback, TRAIN, "--steps", 40, env=env)
     assert [trace["rank"] for trace in description(tmp_path)["traces"]] == [0, 1]
-    assert len(list(tmp_path.glob("*.gz"))) == 2
+    assert len(list(tmp_path.glob("*.json.gz"))) == len(list(tmp_path.glob("*.samples.gz"))) == 2
     for rank in (0, 1):
         assert len(named(events(tmp_path, rank), "whyidle.step#")) == (0 if window else 10)
         assert window or len(named(events(tmp_path, rank), "): prepare_batch")) == 11
@@ -90,7 +94,7 @@ def test_loader_workers_get_no_trace(tmp_path, method):
         tmp_path, "--steps", 10, "--", PYTHON, TRAIN, "--steps", 400, "--workers", 2, "--start-method", method
     )
     assert len(only_trace(tmp_path)["profiled_step_ns"]) == 10
-    assert len(list(tmp_path.glob("*.gz"))) == 1
+    assert len(list(tmp_path.glob("*.json.gz"))) == len(list(tmp_path.glob("*.samples.gz"))) == 1
 
 
 def test_loader_workers_get_no_time_window(tmp_path):
@@ -139,8 +143,10 @@ def test_stop_first_watches_the_steps_for_a_while(tmp_path):
     run(tmp_path, "--stop", "--watch", 3, "--no-stacks", "--", PYTHON, "-c", text)
     whole = only_trace(tmp_path)["run"]
     assert len(only_trace(tmp_path)["profiled_step_ns"]) >= 3
-    assert whole["steps"] > 1000 >= len(whole["step_ns"]) and not whole["complete"]
-    assert whole["duration_ns"] - part_of(tmp_path, "start_up")["ns"] >= 2.5e9
+    rows = samples_of(tmp_path)["step_rows"]
+    assert len(rows) <= 10_000 and sum(steps for _, steps, _, _ in rows) == whole["steps"] - 1
+    assert whole["steps"] > 1000 and not whole["complete"]
+    assert whole["duration_ns"] - part_of(report(tmp_path), "start_up")["ns"] >= 2.5e9
 
 
 def test_steps_on_another_thread(tmp_path):
@@ -248,7 +254,7 @@ def test_when_steps_come_in_bursts_the_trace_has_steps_and_the_run_has_the_pause
     assert trace["step_source"] == "optimizer"
     assert max(trace["profiled_step_ns"] + trace["unprofiled_step_ns"]) < 1e9
     assert not any(named(inside(found, step), "): simulate") for step in named(found, "whyidle.step#"))
-    assert part_of(folder, "other")["place"]["function"] == "simulate"
+    assert part_of(report(folder), "other")["place"]["function"] == "simulate"
 
 
 def test_awkward_folder_names(tmp_path):

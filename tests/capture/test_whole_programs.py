@@ -11,10 +11,10 @@ from tests import parts
 from tests.capture.runs import (
     PROGRAMS,
     assert_blames,
-    busiest_line,
     description,
     events,
     inside,
+    lines_seen,
     named,
     note_codes,
     only_trace,
@@ -22,12 +22,14 @@ from tests.capture.runs import (
     report,
     run,
     run_as_plain,
+    samples_of,
     script,
 )
 
 pytestmark = pytest.mark.slow
 PYTHON = sys.executable
 TRAINING = PROGRAMS / "training.py"
+FAULTS = PROGRAMS / "faults"
 
 
 def line_of(file, text):
@@ -36,12 +38,12 @@ def line_of(file, text):
 
 def test_rare_checkpoints_are_pauses_and_a_step_stays_a_step(tmp_path):
     assert run(tmp_path, "--", PYTHON, TRAINING, "checkpoints").stdout == ""
-    trace, pause = only_trace(tmp_path), part_of(tmp_path, "checkpoint")
-    whole = trace["run"]
+    trace, answer = only_trace(tmp_path), report(tmp_path)
+    whole, pause = answer["run"], part_of(answer, "checkpoint")
     assert (trace["step_source"], whole["complete"], whole["steps"]) == ("optimizer", True, 300)
     assert sum(part["ns"] for part in whole["parts"]) == whole["duration_ns"]
     assert pause["count"] == 3 and pause["ns"] > 5e9
-    place = [pause["place"][key] for key in ("file", "line", "function", "class", "text", "cell")]
+    place = [pause["place"][key] for key in ("file", "line", "function", "class_name", "text", "cell")]
     assert place == [
         "training.py",
         line_of(TRAINING, "sleep(2)"),
@@ -55,20 +57,35 @@ def test_rare_checkpoints_are_pauses_and_a_step_stays_a_step(tmp_path):
     assert any(folder.endswith("site-packages") for folder in trace["library_folders"])
 
 
+def test_a_layer_that_is_checkpointed_in_a_validation_is_no_saved_checkpoint(tmp_path):
+    done = run(tmp_path, "--", PYTHON, FAULTS / "checkpointed_layers.py")
+    answer = report(tmp_path)
+    kinds = [part["kind"] for part in answer["run"]["parts"] if part["part"] == "pause"]
+    assert "validation" in kinds and "checkpoint" not in kinds
+    assert part_of(answer, "validation")["place"]["function"] in ("validate", "checkpoint")
+    assert "Saving checkpoints" not in done.stderr + json.dumps(answer)
+
+
+def test_the_thread_that_trains_is_sampled_among_hundreds_of_idle_ones(tmp_path):
+    run(tmp_path, "--", PYTHON, FAULTS / "many_threads.py")
+    answer = report(tmp_path)
+    assert part_of(answer, "checkpoint")["place"]["function"] == "save_checkpoint"
+    assert answer["findings"][0]["place"]["function"] == "save_checkpoint"
+
+
 def test_top_level_code_gets_the_lines_that_run(tmp_path):
     assert run(tmp_path, "--", PYTHON, TRAINING, "sleeps").stdout == ""
-    (module,) = only_trace(tmp_path)["lines"]
-    assert {(line["text"], line["calls"]) for line in module["lines"][:2]} == {
-        ("time.sleep(0.02)", None),
-        ("time.sleep(0.015)", None),
-    }
-    assert [name for name, *_ in named(events(tmp_path), "training.py(")] == [module["frame"]]
+    first, second, *others = lines_seen(tmp_path)
+    assert {first.text, second.text} == {"time.sleep(0.02)", "time.sleep(0.015)"}
+    assert not first.in_python_call and not second.in_python_call
+    assert {line.frame for line in (second, *others)} == {first.frame}
+    assert [name for name, *_ in named(events(tmp_path), "training.py(")] == [first.frame]
 
 
 def test_slow_batches_count_in_the_true_step(tmp_path):
     assert run(tmp_path, "--", PYTHON, TRAINING, "slow_batches").stdout == ""
     assert max(only_trace(tmp_path)["unprofiled_step_ns"]) >= 70e6
-    assert "time.sleep(0.05)" in [line["text"] for line in only_trace(tmp_path)["lines"][0]["lines"][:2]]
+    assert "time.sleep(0.05)" in [line.text for line in lines_seen(tmp_path)[:2]]
 
 
 def test_many_python_calls_make_no_huge_trace(tmp_path):
@@ -80,10 +97,14 @@ def test_many_python_calls_make_no_huge_trace(tmp_path):
 def test_lightning_with_validation_and_checkpoints(tmp_path):
     folder = tmp_path / "capture"
     run_as_plain(folder, [PYTHON, PROGRAMS / "lightning_fit.py", tmp_path])
-    validation, checkpoint = part_of(folder, "validation"), part_of(folder, "checkpoint")
+    answer = report(folder)
+    validation, checkpoint = part_of(answer, "validation"), part_of(answer, "checkpoint")
     assert (validation["count"], validation["place"]["function"]) == (3, "score_slowly")
     assert (checkpoint["count"], checkpoint["place"]["function"]) == (3, "pack_slowly")
-    assert [part_of(folder, "steps")["place"][key] for key in ("class", "function")] == ["Model", "augment"]
+    assert [part_of(answer, "steps")["place"][key] for key in ("class_name", "function")] == [
+        "Model",
+        "augment",
+    ]
     assert only_trace(folder)["run"]["steps"] == 300
 
 
@@ -105,8 +126,8 @@ def test_a_server_on_threads(tmp_path, mode):
     trace, found = only_trace(tmp_path), events(tmp_path)
     assert (trace["step_source"], trace["all_threads"], trace["run"]["steps"]) == ("module", True, 1000)
     assert named(found, "whyidle.step#") and named(found, "aten::addmm") and named(found, "): preprocess")
-    assert part_of(tmp_path, "steps")["place"]["function"] == "preprocess"
     answer = report(tmp_path)
+    assert part_of(answer, "steps")["place"]["function"] == "preprocess"
     assert answer["window"]["steps"] > len(trace["profiled_step_ns"]) / 2
     assert "preprocess" in [finding["place"]["function"] for finding in answer["findings"]]
     assert "whyidle run" not in json.dumps(answer["findings"])
@@ -140,9 +161,9 @@ with concurrent.futures.ThreadPoolExecutor(2) as pool:
 
 def test_a_server_that_waits_for_requests_is_not_slow(tmp_path):
     run(tmp_path / "capture", "--", PYTHON, script(tmp_path, WAITING_SERVER))
-    whole_run = only_trace(tmp_path / "capture")["run"]
-    working = sum(part["ns"] for part in whole_run["parts"] if part["part"] == "steps")
-    assert part_of(tmp_path / "capture", "waiting")["ns"] > working
+    answer = report(tmp_path / "capture")
+    working = sum(part["ns"] for part in answer["run"]["parts"] if part["part"] == "steps")
+    assert part_of(answer, "waiting")["ns"] > working
 
 
 def test_seconds_records_the_ops_and_ranges_of_worker_threads(tmp_path):
@@ -191,15 +212,16 @@ def test_short_stretches_of_python_are_seen_between_ops(tmp_path, old):
     """Python would hand its lock to our sampler only inside the ops."""
     python = parts.python_with("oldtorch") if old else PYTHON
     run(tmp_path / "capture", "--", python, script(tmp_path, SHORT_PYTHON))
-    place = part_of(tmp_path / "capture", "steps")["place"]
-    assert (place["class"], place["function"]) == ("Loop", "prepare")
+    place = part_of(report(tmp_path / "capture"), "steps")["place"]
+    assert (place["class_name"], place["function"]) == ("Loop", "prepare")
 
 
 def test_no_source_keeps_the_lines_but_not_their_text(tmp_path):
     folder = tmp_path / "capture"
     run(folder, "--no-source", "--", PYTHON, script(tmp_path, SHORT_PYTHON))
-    assert busiest_line(folder, "prepare")["line"] in (6, 7)
-    assert not re.search(r"\bnumber\b", json.dumps(description(folder)))
+    busiest = lines_seen(folder, "prepare")[0]
+    assert busiest.number in (6, 7) and busiest.text is None
+    assert not re.search(r"\bnumber\b", json.dumps([description(folder), samples_of(folder)]))
 
 
 @pytest.mark.parametrize("in_jupyter", [False, True])
@@ -215,9 +237,9 @@ shell.run_cell("with profile('capture'):\\n    for _ in range(20): step(); load(
 """
     env = {"IPYTHONDIR": str(tmp_path)}
     subprocess.run([PYTHON, script(tmp_path, text)], cwd=tmp_path, env=env, check=True)
-    (load,) = (each for each in only_trace(tmp_path / "capture")["lines"] if each["function"] == "load")
-    assert (load["cell"], load["lines"][0]["line"], load["lines"][0]["text"]) == (2, 2, "time.sleep(0.05)")
-    assert named(events(tmp_path / "capture"), load["frame"])
+    load = lines_seen(tmp_path / "capture", "load")[0]
+    assert (load.cell, load.number, load.text) == (2, 2, "time.sleep(0.05)")
+    assert named(events(tmp_path / "capture"), load.frame)
 
 
 def test_a_cupy_program_goes_to_nsys_or_is_told_to(tmp_path):
@@ -243,5 +265,5 @@ for step in range(1, 201):
         save_checkpoint()
 """
     run(tmp_path / "capture", "--", PYTHON, script(tmp_path, text))
-    pause = part_of(tmp_path / "capture", "checkpoint")
+    pause = part_of(report(tmp_path / "capture"), "checkpoint")
     assert pause["count"] >= 7 and pause["place"]["line"] == 4
