@@ -129,12 +129,11 @@ def _converse(channel: wire.Channel, host: str, folder: Path, process: subproces
     handlers: dict[int, Any] = dict.fromkeys(numbers, pass_on)
     if not WINDOWS:  # in a background job, a read of the terminal must fail, and not suspend us
         handlers[signal.SIGTTIN] = signal.SIG_IGN
+    passing_on = contextlib.ExitStack()
     remote, file, cause = None, None, "the connection was lost"
     try:
-        with tempfile.TemporaryDirectory(
-            dir=folder, prefix="."
-        ) as arriving, contextlib.ExitStack() as running:
-            running.enter_context(handling(handlers))
+        with tempfile.TemporaryDirectory(dir=folder, prefix=".") as arriving, passing_on:
+            passing_on.enter_context(handling(handlers))
             for kind, data in channel.receive():
                 if kind in (wire.STDOUT, wire.STDERR):
                     _write((sys.stdout if kind == wire.STDOUT else sys.stderr).buffer, data)
@@ -143,7 +142,7 @@ def _converse(channel: wire.Channel, host: str, folder: Path, process: subproces
                 elif kind == wire.FOLDER:
                     remote = data.decode(errors="replace")
                 elif kind == wire.FILE:
-                    running.close()  # the program has ended, so Ctrl-C is ours again
+                    passing_on.close()  # the program has ended, so Ctrl-C is ours again
                     file = Path(arriving, Path(os.fsdecode(data)).name)
                 elif kind == wire.DATA and file is not None:
                     with file.open("ab") as stream:
