@@ -59,7 +59,7 @@ class Snapshot:
         self._has_caller: list[bool] = []
 
     def calls(self) -> list[Call]:
-        """What takes the snapshot. They must be made `without_collections`."""
+        """Return the calls that take the snapshot. They must be made `without_collections`."""
         if not getattr(sys, "_is_gil_enabled", lambda: True)():
             return []  # in a free-threaded Python, nothing holds the other threads still
         innermost: dict[int, FrameType] = {}
@@ -77,7 +77,7 @@ class Snapshot:
         ]
 
     def stacks(self) -> dict[int, list[Position]]:
-        """By thread, with the innermost frame first."""
+        """Return each thread's stack, with the innermost frame first."""
         stacks: dict[int, list[Position]] = {thread: [] for thread in self._threads}
         thread_of_frame = list(self._threads)  # grows in the order in which the list of frames did
         for thread, position, has_caller in zip(thread_of_frame, self._positions, self._has_caller):

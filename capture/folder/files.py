@@ -11,10 +11,10 @@ from typing import Any
 
 WORK = ".work"  # inside the capture folder while the program runs: our code, and each process's status
 START = "start"  # a file of this name in the capture folder ends the wait
-STOP = "stop"  # one in the work folder asks each process to end itself
-STEPPING = "stepping"  # and this one says that some process has found steps
-ENTERED = "entered"  # that some Python process has loaded our code
-WRITE_FAILED = "write-failed-"  # and the error's number: a full disk may still take an empty file
+STOP = "stop"  # a file of this name in the work folder asks each process to end itself
+STEPPING = "stepping"  # this file says that some process has found steps
+ENTERED = "entered"  # this file says that some Python process has loaded our code
+WRITE_FAILED = "write-failed-"  # the error's number follows; a full disk may still take an empty file
 SAMPLES = "run-{}.samples.gz"  # in the capture folder, with the id of a process
 TRIES, BETWEEN_TRIES = 50, 0.02
 

@@ -54,6 +54,6 @@ TEXTS = {
 
 
 def in_words(note: Sequence[str]) -> dict[str, str]:
-    """As capture.json has it. Its code is the name up to the first dot."""
+    """Return the note as capture.json has it. Its code is its name up to the first dot."""
     name, detail = note
     return {"code": name.partition(".")[0], "message": TEXTS[name].format(detail)}

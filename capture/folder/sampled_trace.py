@@ -11,10 +11,10 @@ from ..in_process.whole_run.pace import Pace
 from ..marking.ranges import STEP
 
 NAME = "sampled.trace.json.gz"
-FEWEST_SAMPLES = 10  # of a program with no steps: fewer say nothing
+FEWEST_SAMPLES = 10  # in a program with no steps, fewer samples say nothing
 MOST_SAMPLES = 400
-WARM_UP_STEPS = 2  # are left out, if enough remain
-FEWEST_STEPS = 3  # before a pause may end the trace
+WARM_UP_STEPS = 2  # this many first steps are left out, if enough steps remain
+FEWEST_STEPS = 3  # a pause ends the trace only after this many steps
 
 
 class Excerpt(NamedTuple):
@@ -47,7 +47,7 @@ def choose(samples_file: Path) -> Excerpt:
 
 
 def _first_steps(run: dict[str, Any]) -> list[tuple[int, int]]:
-    """Up to a pause, which a profile would leave out too. A long run has no times of single steps."""
+    """Return the steps before the first pause. A very long run gives none, since its steps are grouped."""
     steps: list[tuple[int, int]] = []
     pace, began = Pace(), run["first_step_ns"]
     for _, _, ns, _ in run["step_rows"] if run["steps_per_group"] == 1 else ():

@@ -39,7 +39,7 @@ class Status:
                     write_json(self._file, self.fields)
                 except FileNotFoundError:
                     pass  # a process may outlive its launcher, and with it the work folder
-                except OSError as error:  # the next one may get through
+                except OSError as error:  # the next update may get through
                     self._report_failed_write(error)
 
     def _write_samples(self, samples: dict[str, Any]) -> None:
@@ -58,13 +58,13 @@ class Status:
         self.update(notes=[*self.fields["notes"], note])
 
     def close(self, **fields: Any) -> None:
-        """The last word, which a slower thread cannot overwrite."""
+        """Write the last update, which a slower thread cannot overwrite."""
         with self._lock:
             self.update(**fields)
             self._closed = True
 
     def take_back(self) -> None:
-        """If it has said anything: this process does not count."""
+        """Tell the launcher that this process does not count, if the launcher has heard of it."""
         if self._file.exists():
             self.update(source=None, stage="aside", done=False, withdrawn=True)
 

@@ -100,7 +100,7 @@ class Agent:
             exits.release_os_exit()
 
     def _after_fork(self) -> None:
-        """A child may be a rank, and starts afresh; but it can do nothing with its parent's profiler."""
+        """A child starts afresh, since it may be a rank. It cannot record beside its parent's profiler."""
         parent = self.observer
         parent.abandon()
         _inherited.append(parent)  # freeing its profiler would wait for threads that were not forked

@@ -13,7 +13,7 @@ from ..snapshot import Call, later
 
 _OUT_OF_REACH = 7_654_321  # a number that no program chooses
 
-_programs = [700, 10, 10]  # until the first reading
+_programs = [700, 10, 10]  # the program's thresholds; these are Python's defaults, until we read them
 _readings: list[tuple[int, int, int]] = []
 
 
@@ -25,7 +25,7 @@ def postpone() -> list[Call]:
 
 
 def resume() -> Call:
-    """Back to the program's thresholds, or to any that it has set in the meantime."""
+    """Put back the program's thresholds, or any that it has set in the meantime."""
     for reading in (*_readings, gc.get_threshold()):
         for generation, threshold in enumerate(reading):
             if threshold != _OUT_OF_REACH:

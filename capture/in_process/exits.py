@@ -42,7 +42,7 @@ class _AtThreadEnd:
 
 
 def on_end(save: Callable[[str], None] | None) -> Callable[[str], None] | None:
-    """Have `save` called with the kind of end. Returns the one that it replaces."""
+    """Have `save` called with the kind of end. Returns the function that it replaces."""
     global _save
     earlier, _save = _save, save
     atexit.unregister(_run)
@@ -52,7 +52,7 @@ def on_end(save: Callable[[str], None] | None) -> Callable[[str], None] | None:
 
 
 def catch_os_exit() -> None:
-    """That is how the children of multiprocessing end."""
+    """The children of multiprocessing end with `os._exit`, which runs no exit handlers."""
     if os._exit is _real_exit:
         os._exit = _exit_stand_in
 
@@ -85,12 +85,12 @@ def _prepare_for_forks() -> None:
 
 def _in_child() -> None:
     profiler_stopped()
-    _release_fatal_signals()  # if a thread other than the main one forked, they are still caught
+    _release_fatal_signals()  # the signals are still caught if a thread other than the main one forked
     atexit.register(forks.skip_inherited_destructors)
 
 
 def update_fatal_signals() -> None:
-    """Catch them while a profiler runs, unless the program has a handler. Only the main thread can."""
+    """Catch the fatal signals that have no handler while a profiler runs. Only the main thread can."""
     if _Fatal.wanted and not _Fatal.caught and signals.on_main_thread():
         _Fatal.caught = True
         for number in _FATAL:

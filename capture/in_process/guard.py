@@ -8,7 +8,7 @@ from typing import Any, Callable
 
 from . import exits, signals
 
-LONGEST_WAIT = 60.0  # seconds, for another thread to save a trace; so even a deadlock of ours would end
+LONGEST_WAIT = 60.0  # seconds to wait while another thread saves a trace; this also ends a deadlock
 _RAISED_WITHOUT_WORDS = (AssertionError, MemoryError, NotImplementedError, StopIteration)
 
 
@@ -29,7 +29,7 @@ def attempt(action: Callable[[], Any], on_fault: Callable[[BaseException], None]
 
 
 def _is_programs(error: BaseException) -> bool:
-    """One thread can end another by throwing an exception's class into it, which so has no arguments."""
+    """A thread can end another by throwing an exception class into it. That error has no arguments."""
     thrown_in = not error.args and not isinstance(error, _RAISED_WITHOUT_WORDS)
     return thrown_in or not isinstance(error, Exception)
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Hashable
 
-SOURCES = ("module", "optimizer", "marks")  # of steps; a later one overrules an earlier
-TAKEOVER = 8  # calls of another optimizer or model, with none of the followed one, before we follow it
+SOURCES = ("module", "optimizer", "marks")  # the kinds of step; a later one overrules an earlier one
+TAKEOVER = 8  # we follow a rival optimizer or model once it is called this often while the leader is not
 MOST_RIVALS = 1000
 
 

@@ -12,7 +12,7 @@ _cprofile_was_used = False
 
 
 def note_cprofile() -> None:
-    """It may run on any thread, where we cannot see it; and torch's tracer would replace it on all."""
+    """cProfile may run on a thread where we cannot see it, and torch's tracer would replace it there."""
     global _cprofile_was_used
     _cprofile_was_used = True
 

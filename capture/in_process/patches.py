@@ -31,7 +31,7 @@ class StandIn:
 
 
 class _ModuleName(str):
-    """Loads as the module."""
+    """A module's name, which is unpickled as the module itself."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return importlib.import_module, (str(self),)
@@ -42,7 +42,7 @@ class _Patch(NamedTuple):
     name: str
     original: Any
     replacement: Any
-    source: str | None  # the steps that it finds, if any
+    source: str | None  # the kind of step that this hook finds, if any
 
 
 class Patches:

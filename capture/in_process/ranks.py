@@ -35,11 +35,11 @@ class Ranks:
         self._folder, self._work = folder, folder / WORK
 
     def tell_of_loader(self, workers: int, prefetched: int) -> None:
-        """It may be the only one in the job, and then sets the pace of all ranks."""
+        """This rank's loader may be the only one in the job, and then sets the pace of all ranks."""
         leave_mark(self._folder, f"{_LOADER}{workers}-{prefetched}")
 
     def agree(self, source: str, own: Plan) -> Plan:
-        """The plan of the first rank that asked. No rank ever waits for another."""
+        """Return the plan of the first rank that asked. No rank ever waits for another."""
         job = zlib.crc32(ascii([os.environ.get(name) for name in _JOB_VARIABLES]).encode())
         agreed = self._work / f"plan-{source}-{job}"
         with contextlib.suppress(OSError):

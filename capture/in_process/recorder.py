@@ -62,7 +62,7 @@ class Recorder:
         self._count = 0  # steps in this state
         self._workers = self._prefetched = 0
         self._optimizer_made: int | None = None
-        self._held = False  # warm-up went on for longer than its steps
+        self._held = False  # whether something has held the warm-up back beyond its steps
         self._plan: Plan | None = None  # that the job's ranks have agreed on
         self._gate = GpuGate(lambda: tracer.profiler.would_start_gpu(), run.now)
         self._stopwatch: Stopwatch | None = None
@@ -301,7 +301,7 @@ class Recorder:
         return self._quiet_for() > (WINDOW_AFTER_LONG_WAIT if expects_steps else WINDOW_AFTER)
 
     def _quiet_for(self) -> int:
-        """The time with no step. It counts anew from the GPU's start, as steps may follow that."""
+        """Return the time with no step. It counts anew from the GPU's start, as steps may follow that."""
         return self._run.now() - max(self._quiet_since, self._gate.waited_until)
 
     def _open_window(self) -> None:

@@ -38,7 +38,7 @@ class _State:
     holding = False
 
 
-_handlers: dict[int, Any] = {}  # the program's, for the signals at which `_hold` stands in
+_handlers: dict[int, Any] = {}  # the program's handlers, for which `_hold` now stands in
 _held: list[int] = []
 
 
@@ -108,7 +108,7 @@ def _give_handlers_back() -> None:
 
 
 def _replace_handler(number: int, handler: Any) -> None:
-    """In Python's table alone. The system keeps its flags for the signal, and a handler that C code set."""
+    """Change only Python's table. The system keeps the signal's flags, and any handler that C code set."""
     if _sigaction is None:
         _signal.signal(number, handler)
         return
@@ -138,7 +138,7 @@ def _deliver(number: int) -> None:
 
 
 def _programs_frame() -> FrameType | None:
-    """The one that called into our code."""
+    """Return the frame of the program's that called into our code."""
     frame: FrameType | None = sys._getframe()
     while frame is not None and frame.f_code.co_filename.startswith((OUR_FOLDER, contextlib.__file__)):
         frame = frame.f_back

@@ -7,13 +7,13 @@ from typing import Callable
 
 from .whole_run.pace import SECOND, Pace
 
-ROUND_STEPS, ROUND_TIME = 5, SECOND // 4  # the least of each
-STEADY = 0.05  # two rounds in a row that differ by less
-LONG_ENOUGH = 2 * SECOND  # steady or not
-TOO_LONG = 10 * SECOND  # even for a whole round
+ROUND_STEPS, ROUND_TIME = 5, SECOND // 4  # a round has at least this many steps, and lasts this long
+STEADY = 0.05  # the steps are steady if two rounds in a row differ by less than this
+LONG_ENOUGH = 2 * SECOND  # the timing ends after this long, even if the steps are not steady
+TOO_LONG = 10 * SECOND  # a round ends after this long, even if it has too few steps
 RANK_STEPS = 20
-GPU_SETS_PACE = 0.1  # if it is behind by this much of a round
-MOST_KEPT = 200  # of more steps, we keep the means of several
+GPU_SETS_PACE = 0.1  # the GPU sets the pace if it is behind by this share of a round
+MOST_KEPT = 200  # if more steps were timed, each stored length is the mean of several
 
 
 class Stopwatch:
@@ -26,7 +26,7 @@ class Stopwatch:
 
     def __init__(self, wait_for_gpu: Callable[[], int], pace: Pace, workers: int, by_count: bool) -> None:
         self._wait_for_gpu, self._pace = wait_for_gpu, pace
-        self._workers = max(1, workers)  # a loader's take turns, so only whole turns are a fair sample
+        self._workers = max(1, workers)  # a loader's workers take turns, so we time only whole turns
         self._by_count = by_count
         self._tail: int | None = None
         self._round: list[int] | None = None
@@ -40,7 +40,7 @@ class Stopwatch:
         """Returns whether the timing is over."""
         if self._tail is None:
             self._tail = self._wait_for_gpu()
-            if self._tail > length:  # for now; at least the waits in the first round are not called pauses
+            if self._tail > length:  # this first guess keeps the first round's waits from passing for pauses
                 self._pace.gpu_step = length + self._tail
             return False
         if self._round is None:

@@ -11,9 +11,9 @@ from ..snapshot import in_one_go
 from . import collector, forks, signals
 from .whole_run.sampler import Sampler, ThreadSample
 
-SHORTEST_INTERVAL, LONGEST_INTERVAL = 0.02, 0.1  # seconds; it grows with the run, which has more to sample
+SHORTEST_INTERVAL, LONGEST_INTERVAL = 0.02, 0.1  # seconds; a longer run is sampled less often
 SAMPLES_BEFORE_SLOWING = 3000
-INTERVAL_FOR_A_FRAME = 40e-6  # so that reading hundreds of threads takes no more of the program's time
+INTERVAL_FOR_A_FRAME = 40e-6  # with hundreds of threads, a sample costs more, so samples are rarer
 _GOLDEN = 0.6180339887  # spreads the intervals evenly, so that they cannot fall in step with a loop
 
 

@@ -13,12 +13,12 @@ from ..folder.machine import read_text
 from ..folder.status import cannot_write
 from ..options import VARIABLE
 
-LOOK_EVERY = 0.25  # seconds, at first; then after each tenth of the time so far, up to the next figure
+LOOK_EVERY = 0.25  # seconds, at first; later we wait for a tenth of the time so far
 LOOK_AT_LEAST_EVERY = 5.0
-PATIENCE = 30.0  # with no sign of our code, where the program's processes cannot be looked into
+PATIENCE = 30.0  # seconds with no sign of our code, after which we warn without knowing the cause
 
 _FRAMEWORK_LIBRARY = re.compile(r"libtorch_python|_pywrap_tensorflow|/jaxlib/")
-_TAKES_A_VALUE = "WX"  # of Python's own options
+_TAKES_A_VALUE = "WX"  # these options of Python's are followed by a value
 KEEP_PYTHONPATH = (
     "whyidle gets into a program through that variable. Keep what is in it, as in "
     '`export PYTHONPATH="your/folder:$PYTHONPATH"`, or put `whyidle run --` inside the script that sets it.'
@@ -66,7 +66,7 @@ class Absence:
         return None
 
     def _why_shut_out(self, pid: int) -> str | None:
-        """Only for a process that runs a framework: a wrapper's small helpers do not matter."""
+        """Only a process that runs a framework gets a reason, since a wrapper's helpers do not matter."""
         environment = dict(
             entry.split("=", 1) for entry in read_text(f"/proc/{pid}/environ").split("\0") if "=" in entry
         )

@@ -193,7 +193,7 @@ class _Run:
         self.program.send(signal.SIGTERM, self._local_pids(statuses))
 
     def _local_pids(self, statuses: list[dict[str, Any]]) -> list[int]:
-        """Only our own descendants: a status may come from another node or a container, with its own ids."""
+        """Return only our descendants. A status from another node or a container has foreign ids."""
         if sys.platform == "win32":
             return []
         own = []

@@ -28,7 +28,7 @@ _nvtx: list[tuple[Any, Any, Any, Any] | None] = []
 
 
 def calls() -> tuple[Any, Any, Any, Any] | None:
-    """Push, pop, start and end: the nvtx package's, else torch's, which only CUDA builds have."""
+    """Return NVTX's push, pop, start and end, from the nvtx package or else from a CUDA build of torch."""
     if not _nvtx:
         try:
             import nvtx

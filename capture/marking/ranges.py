@@ -16,7 +16,7 @@ _LISTENERS = tuple((name, framework.listens) for name, framework in FRAMEWORKS.i
 
 
 def listening() -> bool:
-    """The whole cost of a range that is off: keep it to a few look-ups."""
+    """This is all that a range costs while no profiler runs, so it must stay a few look-ups."""
     if DYNAMO in _modules and compiling():
         return False
     for name, listens in _LISTENERS:

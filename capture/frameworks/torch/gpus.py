@@ -10,13 +10,13 @@ from ...folder import cuda
 
 def may_be_used(torch: Any) -> bool:
     """Asking torch itself would fix CUDA_VISIBLE_DEVICES, and break CUDA in a later fork."""
-    # The usual build is for CUDA, GPU or not. One for ROCm is installed on purpose.
+    # People have torch's CUDA build even with no GPU. They install the ROCm build only if they have one.
     has_gpu = (torch.version.cuda and cuda.machine_has_driver()) or getattr(torch.version, "hip", None)
     return bool(has_gpu) and not cuda.gpus_are_hidden()
 
 
 def in_use(torch: Any) -> list[int]:
-    """Those on which the program has a context."""
+    """Return the GPUs on which the program has a context."""
     if not torch.cuda.is_initialized():
         return []
     has_context = getattr(torch._C, "_cuda_hasPrimaryContext", None)
@@ -32,7 +32,7 @@ def busiest(torch: Any) -> int | None:
 
 
 def allocations(torch: Any, device: int) -> int:
-    """How many there have been."""
+    """Return how many allocations the program has made on this GPU so far."""
     try:
         return int(torch.cuda.memory_stats(device).get("allocation.all.allocated", 0))
     except RuntimeError:  # an allocator of the program's own keeps no statistics

@@ -17,7 +17,7 @@ _modules: dict[str, Any] = sys.modules
 
 def listens() -> bool:
     try:
-        # Unlike the call below, this knows of a profiler for all threads.
+        # Unlike the call below, this flag knows of a profiler for all threads.
         enabled = getattr(_modules["torch.autograd.profiler"], "_is_profiler_enabled", None)
         if enabled is None:  # an older torch
             enabled = _modules["torch"]._C._autograd._profiler_enabled()

@@ -23,7 +23,7 @@ _TORCHS_WARNINGS = ("ignore", None, Warning, re.compile(r"torch\.|whyidle\."), 0
 
 
 def all_threads_config(torch: Any) -> Any:
-    """None in a version that can profile only one thread."""
+    """Return None if this version of torch can profile only one thread."""
     try:
         return torch._C._profiler._ExperimentalConfig(profile_all_threads=True)
     except (AttributeError, TypeError):
@@ -88,7 +88,7 @@ class Session:
         # Older versions turn every event into a Python object here, slowly, for tables that we never print.
         if self._torch.autograd.kineto_available() and hasattr(profile, "_parse_kineto_results"):
             profile._parse_kineto_results = lambda *args, **kwargs: []
-        # Else it would wait for the current GPU, used or not. We have waited for those in use.
+        # Else torch would wait for the current GPU, used or not. We have waited for the GPUs in use.
         profile.use_cuda, profile.use_device = False, None
         with quietly(), gpus.on_one_in_use(self._torch):
             profile.__exit__(None, None, None)

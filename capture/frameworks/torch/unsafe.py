@@ -8,11 +8,11 @@ from typing import Any
 
 
 class _Compiled(threading.local):
-    depth = 0  # of calls of compiled functions
+    depth = 0  # how many calls of compiled functions this thread is inside
 
 
 class _Graphs:
-    capturing = 0  # on any thread: waiting for the GPU meanwhile breaks the capture
+    capturing = 0  # the captures under way on any thread; waiting for the GPU would break them
 
 
 compiled, graphs = _Compiled(), _Graphs()
@@ -35,5 +35,5 @@ def is_unsafe(torch: Any) -> bool:
     backward = getattr(torch._C, "_current_graph_task_id", None)
     if backward is not None and backward() != -1:
         return True
-    capturing = getattr(torch.cuda, "is_current_stream_capturing", None)  # also one begun from C++
+    capturing = getattr(torch.cuda, "is_current_stream_capturing", None)  # this also sees a capture from C++
     return bool(capturing and torch.cuda.is_initialized() and capturing())

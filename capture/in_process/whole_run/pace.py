@@ -6,12 +6,12 @@ from collections import deque
 
 SECOND = 1_000_000_000
 PAUSE_IN_STEPS = 4
-SHORTEST_PAUSE = SECOND // 10  # beyond a usual step; a busy machine stalls for less
-FEWEST_KNOWN = 3  # steps, before any is called a pause
+SHORTEST_PAUSE = SECOND // 10  # a pause adds this much to a step; a busy machine stalls for less
+FEWEST_KNOWN = 3  # this many steps must be known before any counts as a pause
 RECENT = 16
-MOST_STEPS_AHEAD = 100  # of its GPU, that a host can get
+MOST_STEPS_AHEAD = 100  # a host cannot get further ahead of its GPU
 IN_STEP = 0.1  # this close to the GPU's pace, the host is held back by a full queue and gains nothing
-FIRST_PROFILED_STEPS, FIRST_PROFILED_EXTRA = 10, SECOND  # until we know how much the profiler slows a step
+FIRST_PROFILED_STEPS, FIRST_PROFILED_EXTRA = 10, SECOND  # the first profiled step is no pause within these
 
 
 class Pace:

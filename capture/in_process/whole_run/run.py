@@ -13,13 +13,13 @@ from .samples import Sample, Samples
 from .source import describe_stacks
 from .steps import Step, Steps
 
-LONGEST_REACH = 150_000_000  # ns before the last step's end, for which a late sample may still speak
+LONGEST_REACH = 150_000_000  # a late sample stands for at most this many ns before the last step's end
 
 
 class Run:
     def __init__(self, clock: Callable[[], int]) -> None:
         self._clock, self._began = clock, clock()
-        self.own_ns = 0  # in which the program stood still for us
+        self.own_ns = 0  # the time in which the program stood still for us
         self._gpu_wait_ns = 0  # the part of that in which we waited for the program's GPU work
         self._sampled_until = self._step_began = self._stored_step_began = 0
         self._samples = Samples()

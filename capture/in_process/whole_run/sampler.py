@@ -18,14 +18,14 @@ from .. import collector
 # sampler never sees a shorter stretch of Python code, and blames the op that follows it. We shorten that
 # interval just before each sample.
 SHORT_SWITCH = 50e-6
-CALM_SAMPLES = 10  # with at most one thread running, before we do; it would change how threads share time
+CALM_SAMPLES = 10  # we do so only after this many samples with one busy thread: it changes how threads run
 _BETWEEN_CALLS = {number for name, number in opcode.opmap.items() if "JUMP" in name or name == "RESUME"}
 
 
 class ThreadSample(NamedTuple):
     ident: int
     stack: Stack
-    computes: bool  # stopped in Python code, and not inside a call that may only wait for the lock
+    computes: bool  # whether it was in Python code, and not inside a call that may only be waiting
 
 
 class Sampler:
@@ -33,7 +33,7 @@ class Sampler:
         self._last: dict[int, Stack] = {}
         self._calm = 0
         self._usual_switch = sys.getswitchinterval()
-        self._short_switch: float | None = None  # as Python gives it back, in whole microseconds
+        self._short_switch: float | None = None  # SHORT_SWITCH, as Python has rounded it
 
     def sample_after(self, seconds: float) -> list[ThreadSample]:
         due = time.perf_counter() + seconds
@@ -60,8 +60,9 @@ class Sampler:
         in_one_go([self._restoring_switch()])
 
     def _restoring_switch(self) -> Call:
-        is_ours = map(operator.eq, later(sys.getswitchinterval), [self._short_switch])  # else the program's
-        return later_if(is_ours, sys.setswitchinterval, self._usual_switch + 1e-7)  # it is rounded down
+        """An interval that the program has set in the meantime stays."""
+        is_ours = map(operator.eq, later(sys.getswitchinterval), [self._short_switch])
+        return later_if(is_ours, sys.setswitchinterval, self._usual_switch + 1e-7)  # Python rounds it down
 
     def _shorten_switch(self) -> None:
         if sys.getswitchinterval() != self._short_switch:

@@ -8,7 +8,7 @@ from ...functions import Stack
 from .sampler import ThreadSample
 from .steps import Step
 
-# The size is counted in stored frames. A sample, and each thread in it, count as much as they take.
+# Memory is counted in stored frames. A sample, and each thread in it, take as much as this many frames.
 MOST_FRAMES, SAMPLE_SIZE, THREAD_SIZE = 300_000, 40, 4
 FIRST_TICK = 2**22  # ns; that is 4 ms, and no round number that a loop could fall in step with
 

@@ -38,7 +38,7 @@ def _class_of(function: Function) -> str | None:
 
 
 def _cell_of(function: Function) -> int | None:
-    """The N of IPython's `In [N]`."""
+    """Return the N of the notebook cell `In [N]` in which the function is defined."""
     path = function.code.co_filename
     named = re.match(r"<ipython-input-(\d+)-", path)
     if named:
