@@ -51,7 +51,7 @@ FORMS = (
         "`nonzero`, `unique` or another op whose result's size depends on the data",
         ["fixed_shape"],
     ),
-    Form(r"aten::is_nonzero", "`if tensor:`", ["flag_on_gpu", "fixed_shape"]),
+    Form(r"aten::is_nonzero", "`if tensor:`", ["flag_on_gpu", "choose_on_gpu"]),
     Form(r"(Event|Stream)Query", "a loop on `event.query()` or `stream.query()`", ["no_polling"]),
     Form(r"aten::item|_local_scalar_dense", "`.item()` or `float(tensor)`", ["sum_on_gpu"]),
     Form(
