@@ -10,18 +10,22 @@ import signal
 import sys
 import threading
 from _thread import start_new_thread
-from time import sleep
+from time import monotonic, sleep
 from typing import Any, Callable
 
+from ..functions import Stack, stack_of
+from ..snapshot import all_stacks
 from . import forks, signals
 from .patches import StandIn
 
 EXIT, SIGNAL, THREAD_END = "exit", "signal", "thread_end"
 LONGEST_DYING = 20.0  # seconds for which saving may put off a fatal signal: the GPU may hang
+LONGEST_SETTLING = 0.2  # seconds
 
 _FATAL = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 _save: Callable[[str], None] | None = None
 _thread = threading.local()
+_found_at_exit: dict[int, Stack] = {}
 _real_exit = os._exit
 _get_handler = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))
 _set_handler = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p)(
@@ -45,9 +49,9 @@ def on_end(save: Callable[[str], None] | None) -> Callable[[str], None] | None:
     """Have `save` called with the kind of end. Returns the function that it replaces."""
     global _save
     earlier, _save = _save, save
-    atexit.unregister(_run)
+    atexit.unregister(_at_exit)
     if save is not None:
-        atexit.register(_run)
+        atexit.register(_at_exit)
     return earlier
 
 
@@ -113,6 +117,30 @@ def _release_fatal_signals() -> None:
         for number in _FATAL:
             if signal.getsignal(number) is _on_signal and _get_handler(number) == _Fatal.pythons_handler:
                 signal.signal(number, signal.SIG_DFL)
+
+
+def _at_exit() -> None:
+    _found_at_exit.update(_lines_of_other_threads())
+    _run()
+
+
+@atexit.register  # as early as can be, so that it runs after all other exit handlers
+def _wait_for_daemons() -> None:
+    """Python ends a daemon thread wherever it is, and inside a call of torch's that aborts the process.
+
+    Such threads ran on while we saved. So we wait for each to come back to the line at which we found it.
+    """
+    deadline = monotonic() + LONGEST_SETTLING
+    while _found_at_exit and monotonic() < deadline:
+        if all(_found_at_exit.get(thread, at) == at for thread, at in _lines_of_other_threads().items()):
+            return
+        sleep(0.001)
+
+
+def _lines_of_other_threads() -> dict[int, Stack]:
+    return {
+        thread: stack_of(at)[-1:] for thread, at in all_stacks().items() if thread != threading.get_ident()
+    }
 
 
 def _run(end: str = EXIT) -> None:

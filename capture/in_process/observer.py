@@ -231,12 +231,13 @@ class Observer:
         may_stop = end == exits.EXIT or self.tracer.framework.is_safe_here()
         if end == exits.SIGNAL:
             self.tracer.framework.before_dying()
-        if may_stop:
-            self.guarded(self.recorder.stop)
-        self.guarded(self._write_last_word, end == exits.EXIT)
+        # One hold of the guard, so that a daemon thread which makes steps waits for all of it.
+        self.guarded(self._write_last_word, may_stop, end == exits.EXIT)
         self.abandon()
 
-    def _write_last_word(self, complete: bool) -> None:
+    def _write_last_word(self, may_stop: bool, complete: bool) -> None:
+        if may_stop:
+            self.recorder.stop()
         self.abandon()
         news = {**self._describe_progress(), **self._describe(complete), "done": True, "ended": True}
         if "trace" not in self.status.fields:
