@@ -231,6 +231,9 @@ class Observer:
         may_stop = end == exits.EXIT or self.tracer.framework.is_safe_here()
         if end == exits.SIGNAL:
             self.tracer.framework.before_dying()
+        # torch's tracer stops only when its callbacks have returned, and this one never will.
+        if self.tracer.is_running() and other_tools.is_inside_tracer():
+            may_stop = False
         # One hold of the guard, so that a daemon thread which makes steps waits for all of it.
         self.guarded(self._write_last_word, may_stop, end == exits.EXIT)
         self.abandon()

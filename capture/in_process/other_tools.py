@@ -28,3 +28,16 @@ def is_in_debugger(stack: Stack) -> bool:
         or (function.name == "do_wait_suspend" and function.path.endswith("/pydevd.py"))
         for function, _ in stack
     )
+
+
+def is_inside_tracer() -> bool:
+    """Whether a tracer's callback is running on this thread, as it may be under a signal handler.
+
+    Python traces nothing within such a callback, so a trace function of ours hears of no call.
+    """
+    heard: list[str] = []
+    earlier = sys.gettrace()
+    sys.settrace(lambda _frame, event, _argument: heard.append(event))
+    (lambda: None)()
+    sys.settrace(earlier)
+    return not heard

@@ -250,6 +250,33 @@ def test_the_main_thread_returns_in_the_midst_of_a_daemons_profile(tmp_path, old
         assert len(only_trace(tmp_path / "capture")["profiled_step_ns"]) == 3
 
 
+INSIDE_THE_TRACER = """
+import os, signal, sys, torch
+from loop import step
+def hash_and_signal(tensor):
+    if sys._getframe(1).f_code.co_name.endswith("step_code"):  # only torch's tracer hashes a tensor there
+        os.write(2, b"inside the tracer")
+        signal.raise_signal(signal.SIGTERM)
+    return id(tensor)
+torch.Tensor.__hash__ = hash_and_signal
+if sys.argv[1] == "os._exit":
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(98))
+for _ in range(20):
+    step()
+signal.raise_signal(signal.SIGTERM)
+"""
+
+
+@slow
+@pytest.mark.parametrize(("handler", "code"), [("os._exit", 98), ("none", 128 + signal.SIGTERM)])
+def test_a_signal_ends_the_program_inside_torchs_tracer(tmp_path, handler, code):
+    whyidle = [PYTHON, "-m", "whyidle.cli", "run", "-o", tmp_path / "capture", "--warmup", "0", "--"]
+    command = [*whyidle, PYTHON, script(tmp_path, INSIDE_THE_TRACER), handler]
+    env = {**environment(), "PYTHONPATH": str(HARM)}
+    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=300)
+    assert done.returncode == code and "inside the tracer" in done.stderr
+
+
 @slow
 def test_200_signals_forks_and_exits_at_random_moments(tmp_path, capfd, monkeypatch):
     command = [PYTHON, str(HARM / "at_random_moments.py"), "19", "200"]

@@ -92,6 +92,7 @@ def run(event, delay, end):
     child = os.fork()
     if child == 0:
         train(event, delay, end, ready)
+    signal.alarm(10 * PATIENCE)  # a training that hangs then fails the test, and does not stall it
     os.read(waiting, 1)
     if event in HANDLERS or event in DEFAULTS:
         time.sleep(delay)
