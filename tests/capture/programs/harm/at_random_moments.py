@@ -104,6 +104,9 @@ def run(event, delay, end):
 
 
 if __name__ == "__main__":
+    # Under nohup, or in a shell's background job, these two are ignored from the start.
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with torch.profiler.record_function("first"):  # torch imports a module here, and swallows any error
         gc.freeze()  # a child then ends sooner
     chance = random.Random(int(sys.argv[1]))
