@@ -34,7 +34,6 @@ def measure(db: Database, request: Request, progress: Progress) -> Evidence:
     window = steps.choose(db, linked, host_work, request.step, request.start_ns, request.end_ns)
     db.make_room()
     attributed = attribution.attribute(db, linked, host_work, window)
-    busiest = next((each for each in attributed.devices if each.device == linked.device), None)
 
     progress("Replaying", 0, 0)
     db.make_room()
@@ -45,7 +44,7 @@ def measure(db: Database, request: Request, progress: Progress) -> Evidence:
     with db.meanwhile(
         lambda: replay.predict(recording, window, attributed, true, stacks, has_input)
     ) as predicting:
-        device_work = kernels.describe(db, host_work.stacks, busiest)
+        device_work = kernels.describe(db, host_work.stacks, attributed.busiest)
     prediction = predicting.result()
     device_work.spread_over(prediction.program.duration_ns)
 
@@ -59,8 +58,7 @@ def answer(evidence: Evidence, name: str, warnings: list[Caveat], job: Job | Non
     evidence.job, evidence.input_warnings = job, warnings
     found = diagnosis.diagnose(evidence)
     evidence.db.allow_all_memory()  # for the user's own queries, and for saving
-    busiest = next((each for each in attributed.devices if each.device == linked.device), None)
-    gpu = {"gpu": busiest.name} if busiest and busiest.name != "GPU" else {}
+    gpu = attributed.busiest.name if attributed.busiest else "GPU"
     return Report(
         schema=SCHEMA,
         trace=name,
@@ -86,7 +84,7 @@ def answer(evidence: Evidence, name: str, warnings: list[Caveat], job: Job | Non
         functions=attributed.overhead["functions"],
         api_calls=attributed.overhead["api_calls"],
         kernels=device_work.kernels,
-        machine=gpu | linked.facts_under("machine."),
+        machine=({} if gpu == "GPU" else {"gpu": gpu}) | linked.facts_under("machine."),
         profiler=linked.facts_under("profiler.") | linked.facts_under("capture."),
         cannot_tell=messages(found.caveats, "cannot_tell"),
         warnings=notices(found.caveats, "warning"),

@@ -7,14 +7,12 @@ import os
 import re
 import sys
 from types import ModuleType
-from typing import Any
 
 USER, LIBRARY, OURS = "user", "library", "ours"
 
 OUR_FOLDER = os.path.dirname(sys._getframe().f_code.co_filename) + os.sep
 _OUR_MODULES = ("whyidle", "sitecustomize")
 _STANDARD_FOLDER = os.path.dirname(os.__file__)
-_PACKAGE_FOLDERS = ("site-packages", "dist-packages")
 _IN_PACKAGE_FOLDER = re.compile(r".*/(?:site|dist)-packages(?=/)")
 # These files are written by torch.compile, wherever its cache is, and by TensorFlow's AutoGraph.
 _GENERATED = re.compile(r"/(torchinductor_[^/]*/\w\w/|\w\w/c[a-z0-9]{51}\.py$|__autograph_generated_)")
@@ -47,20 +45,9 @@ def as_traced(path: str) -> str:
     return _shorten(path, tuple(sys.path))
 
 
-def describe() -> dict[str, Any]:
-    """What capture.json says of where the program's code is."""
-    script = _script()
-    is_own = script and owner_of(script) == USER
-    folders = [entry for entry in map(str, sys.path) if os.path.basename(entry) in _PACKAGE_FOLDERS]
-    return {
-        "user_folder": os.path.dirname(os.path.abspath(script)) if is_own else os.getcwd(),
-        "library_folders": [*dict.fromkeys(folders), _STANDARD_FOLDER],
-        "modules": _modules(script),
-    }
-
-
-def _modules(script: str) -> dict[str, list[str]]:
+def modules() -> dict[str, list[str]]:
     """A trace does not say whose a file is. So list how each module's paths begin: `numpy/`, `train.py`."""
+    script = _script()
     files = {"__main__": script}
     for name, module in sys.modules.copy().items():
         package = str(name).partition(".")[0]

@@ -15,10 +15,11 @@ from whyidle.capture.options import Options
 from whyidle.capture.remote import client
 
 
-def _finite(ctx: click.Context, parameter: click.Parameter, value: float | None) -> float | None:
-    if value is not None and not math.isfinite(value):
-        raise click.BadParameter("give a number of seconds.")
-    return value
+class Seconds(click.FloatRange):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if not math.isfinite(seconds := super().convert(value, param, ctx)):
+            self.fail("give a number of seconds.", param, ctx)
+        return seconds
 
 
 @click.command("run", context_settings={"allow_interspersed_args": False})
@@ -49,15 +50,13 @@ def _finite(ctx: click.Context, parameter: click.Parameter, value: float | None)
 )
 @click.option(
     "--seconds",
-    type=click.FloatRange(min=0, min_open=True),
-    callback=_finite,
+    type=Seconds(min=0, min_open=True),
     metavar="S",
     help="Record this long, and look for no steps.",
 )
 @click.option(
     "--delay",
-    type=click.FloatRange(min=0),
-    callback=_finite,
+    type=Seconds(min=0),
     default=0.0,
     metavar="S",
     help="Wait this many seconds first.",
@@ -68,8 +67,7 @@ def _finite(ctx: click.Context, parameter: click.Parameter, value: float | None)
 @click.option("--stop", is_flag=True, help="Stop the program once it is recorded.")
 @click.option(
     "--watch",
-    type=click.FloatRange(min=0),
-    callback=_finite,
+    type=Seconds(min=0),
     default=Options().watch,
     metavar="S",
     help="With --stop: first let the steps run this long, to see their pauses.  [default: 10]",

@@ -4,7 +4,6 @@ import contextlib
 import math
 import re
 import sys
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
@@ -101,23 +100,16 @@ def gate_exit_code(passed: bool, reason: str) -> int:
 @contextlib.contextmanager
 def showing_progress() -> Iterator[Progress]:
     """Show a progress bar if standard error is a terminal, and nothing otherwise."""
-    began = time.monotonic()
-    bar = None
+    if not sys.stderr.isatty():
+        yield lambda *_: None
+        return
+    from tqdm import tqdm
 
-    def show(doing: str, done: int, total: int) -> None:
-        nonlocal bar
-        if not sys.stderr.isatty() or time.monotonic() - began < QUIET_SECONDS:
-            return
-        if bar is None:
-            from tqdm import tqdm
+    with tqdm(bar_format="{desc}", leave=False, delay=QUIET_SECONDS, miniters=0) as bar:
 
-            bar = tqdm(desc=doing, bar_format="{desc}", leave=False)
-        bar.n, bar.total = done, total
-        bar.bar_format = "{desc} {percentage:3.0f}% |{bar}|" if total else "{desc}"
-        bar.set_description_str(doing)
+        def show(doing: str, done: int, total: int) -> None:
+            bar.desc, bar.total = doing, total
+            bar.bar_format = "{desc} {percentage:3.0f}% |{bar}|" if total else "{desc}"
+            bar.update(done - bar.n)
 
-    try:
         yield show
-    finally:
-        if bar is not None:
-            bar.close()

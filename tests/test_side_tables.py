@@ -8,11 +8,10 @@ import pytest
 from tests import parts
 from tests.chrome import call, event, kernel, loop, write
 from whyidle.analyze import Trace, analyze
-from whyidle.analyze.storage import stored
 
 pytestmark = pytest.mark.slow
 
-NEW_TABLES = [f"raw_{table}" for table in stored.ADDED_IN[2]]
+NEW_TABLES = ["raw_recording", "raw_op_inputs", "raw_inputs", "raw_kernel_grids", "raw_collectives"]
 INPUTS = {"Input Dims": [[8, 16], [16, 4]], "Input type": ["float", "float"], "Concrete Inputs": ["", ""]}
 COLLECTIVE = {"Collective name": "allreduce", "In msg nelems": 10, "Out msg nelems": 10, "dtype": "Float"}
 
@@ -81,8 +80,9 @@ def test_format_1_opens_with_them_empty_and_is_saved_in_the_newest_format(tmp_pa
     with duckdb.connect(tmp_path / "new.db", config={"autoinstall_known_extensions": False}) as new:
         assert new.execute("FROM whyidle").fetchall() == [(4,)]
         new.execute(f"ATTACH '{tmp_path / 'old.db'}' AS old (READ_ONLY)")
-        for table in stored.raw_tables(1):
-            assert new.execute(f"FROM {table}").fetchall() == new.execute(f"FROM old.{table}").fetchall()
+        for (table,) in new.execute("SELECT name FROM (SHOW ALL TABLES) WHERE database = 'old'").fetchall():
+            if table.startswith("raw_"):
+                assert new.execute(f"FROM {table}").fetchall() == new.execute(f"FROM old.{table}").fetchall()
 
 
 def test_with_no_gpu_the_steps_are_those_of_device_minus_one(tmp_path):

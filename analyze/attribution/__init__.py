@@ -20,6 +20,7 @@ class Attribution:
     steps: list[Step]
     host_causes: dict[str, int]  # empty unless there is no device
     devices: list[Device]
+    busiest: Device | None
     unused_devices: list[UnusedDevice]
     overhead: dict[str, list[Op]]  # the costliest rows of each table
 
@@ -38,6 +39,7 @@ def attribute(db: Database, events: Events, host: HostWork, window: Window) -> A
         steps=totals.by_step(db, window),
         host_causes=totals.every_cause(own) if events.device is None else {},
         devices=devices,
+        busiest=next((each for each in devices if each.device == events.device), None),
         unused_devices=unused,
         overhead=overhead.costliest(db),
     )

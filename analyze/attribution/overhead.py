@@ -24,8 +24,8 @@ def measure(db: Database, spans: Spans, stacks: Stacks, idle: Array) -> None:
     total["cpu_ns"] = np.maximum(
         total["host_ns"] - stacks.inclusive(_asleep(db, spans, stacks, own, parent)), 0
     )
-    op = stacks.nearest(stacks.labelled(lambda label: label.kind == "op"))
-    op = np.where(op >= 0, op, stacks.nearest(stacks.labelled(lambda label: label.kind == "range")))
+    op = stacks.nearest(stacks.of("op"))
+    op = np.where(op >= 0, op, stacks.nearest(stacks.of("range")))
     label = np.append(stacks.label, -1)
     shared = {
         "stack_id": np.arange(size),
@@ -48,10 +48,10 @@ def measure(db: Database, spans: Spans, stacks: Stacks, idle: Array) -> None:
         db.connection.register(name, {key: column[:-1] for key, column in columns.items()})
 
     # A launch call stays part of its op's own cost.
-    is_call = stacks.labelled(lambda label: label.kind in LOWER_KINDS)
+    is_call = stacks.of(*LOWER_KINDS)
     register("stack_figures", total, parent, is_call == is_call[parent])
     # A module's time includes the backward pass of its ops. Its self time leaves out only its submodules.
-    is_module = stacks.labelled(lambda label: label.role == "module")
+    is_module = stacks.of("module")
     module = stacks.nearest(is_module)
     owner = np.where(module < 0, stacks.forward, -1)
     with_backward = {
@@ -81,14 +81,14 @@ def _asleep(db: Database, spans: Spans, stacks: Stacks, own: Columns, parent: Ar
         lasting = db.columns("attribution/overhead.lasting_frames")["span_id"]
         sleeps[spans.stack[np.setdiff1d(lasting, spans.parent[np.isin(spans.parent, lasting)])]] = True
     # A wait within a call to the driver is already counted, as blocked time.
-    sleeps &= ~stacks.under(stacks.labelled(lambda label: label.kind == "api"))
+    sleeps &= ~stacks.under(stacks.of("api"))
     return np.asarray(sleeps * np.maximum(own["ns"] - intervals.totals(parent, own["ns"], size), 0))
 
 
 def _callers(stacks: Stacks, parent: Array) -> Array:
     """Find the nearest caller that a user would know: their code or a module, else a range, else any."""
-    known = stacks.nearest(stacks.labelled(lambda label: label.role in ("user", "module")))
-    ranges = stacks.nearest(stacks.labelled(lambda label: label.kind == "range"))
+    known = stacks.nearest(stacks.of("user", "module"))
+    ranges = stacks.nearest(stacks.of("range"))
     # A backward op is called from where its forward op was.
     callers = np.where(stacks.forward_op >= 0, known[stacks.forward_op], -1)
     for candidates in (known[parent], ranges[parent], parent):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from whyidle.analyze.diagnosis.balance import Balance
 from whyidle.analyze.diagnosis.evidence import Evidence
-from whyidle.analyze.diagnosis.ranking import Ranked
+from whyidle.analyze.diagnosis.findings.candidate import Candidate
 from whyidle.analyze.parts import BUSY, PARTS
 from whyidle.analyze.results import TimeRow
 
@@ -19,7 +19,7 @@ HOST_MEANINGS = {
 }
 
 
-def make(evidence: Evidence, ranked: list[Ranked], balance: Balance) -> list[TimeRow]:
+def make(evidence: Evidence, ranked: list[Candidate], balance: Balance) -> list[TimeRow]:
     idle = "idle" if evidence.has_device else "cpu"
     left = Counter(evidence.parts)
     rows = []
@@ -28,7 +28,7 @@ def make(evidence: Evidence, ranked: list[Ranked], balance: Balance) -> list[Tim
         meaning = "The GPU probably ran work then, whose records the trace lacks."
         rows.append(TimeRow("Missing records", meaning, "unknown", "unseen", unseen))
     for position, each in enumerate(ranked):
-        claimed = _time_of_first(evidence, each, balance) if position == 0 else each.candidate.own_time
+        claimed = _time_of_first(evidence, each, balance) if position == 0 else each.own_time
         own = Counter(claimed) & left
         left -= own
         rows += _own_rows(each, position, own, idle)
@@ -43,9 +43,9 @@ def make(evidence: Evidence, ranked: list[Ranked], balance: Balance) -> list[Tim
     return sorted(rows, key=lambda row: (STATES.index(row.state), -row.ns))
 
 
-def _own_rows(found: Ranked, position: int, own: Counter[str], idle: str) -> Iterator[TimeRow]:
-    title, part = found.candidate.title, found.part or "host_code"
-    if found.candidate.id == part and not found.candidate.own_time:
+def _own_rows(found: Candidate, position: int, own: Counter[str], idle: str) -> Iterator[TimeRow]:
+    title, part = found.title, found.part or "host_code"
+    if found.id == part and not found.own_time:
         title = f"Caused by {PARTS[part].name}"
     meaning = f"The time that finding {position + 1} is about. It is in no other row."
     if kernels := own.pop("compute", 0):
@@ -54,15 +54,15 @@ def _own_rows(found: Ranked, position: int, own: Counter[str], idle: str) -> Ite
         yield TimeRow(title, meaning, part, idle, own.total(), finding=position)
 
 
-def _time_of_first(evidence: Evidence, first: Ranked, balance: Balance) -> dict[str, int]:
+def _time_of_first(evidence: Evidence, first: Candidate, balance: Balance) -> dict[str, int]:
     """A sync takes little time itself, but makes the GPU wait for other things. That wait is its own too."""
-    parts, part, candidate = Counter(evidence.parts), first.part or "", first.candidate
-    own = Counter(candidate.own_time)
+    parts, part = Counter(evidence.parts), first.part or ""
+    own = Counter(first.own_time)
     gains_far_more = first.saving_ns > 2 * evidence.losses.get(part, first.saving_ns)
-    if candidate.stacks is not None:
-        launched = evidence.activity_ns[candidate.stacks[evidence.graph.work.columns["stack_id"]]]
+    if first.stacks is not None:
+        launched = evidence.activity_ns[first.stacks[evidence.graph.work.columns["stack_id"]]]
         own["compute"] = round(parts["compute"] * (launched.sum() / max(evidence.activity_ns.sum(), 1)))
-    elif own or not (candidate.edit and gains_far_more):
+    elif own or not (first.edit and gains_far_more):
         return own
     elif balance.part == "compute":  # what disturbs a busy GPU lengthens its kernels
         return {"compute": first.saving_ns}
@@ -73,12 +73,12 @@ def _time_of_first(evidence: Evidence, first: Ranked, balance: Balance) -> dict[
     return own + Counter({each: round(ns * share) for each, ns in exposed.items()})
 
 
-def _pause_rows(evidence: Evidence, ranked: list[Ranked], idle: str) -> list[TimeRow]:
+def _pause_rows(evidence: Evidence, ranked: list[Candidate], idle: str) -> list[TimeRow]:
     """A pause that has a finding gets a row of its own. The others of a kind share one."""
     rows: dict[object, TimeRow] = {}
     for pause in evidence.loop.pauses:
         kind = pause.kind
-        position = next((at for at, each in enumerate(ranked) if each.candidate.pause is pause), None)
+        position = next((at for at, each in enumerate(ranked) if each.pause is pause), None)
         state = "unprofiled" if pause.may_use_gpu and evidence.has_device else idle
         part = "unknown" if state == "unprofiled" else kind.cause
         row = rows.setdefault((kind, state, position), TimeRow(kind.title, kind.meaning, part, state, 0))

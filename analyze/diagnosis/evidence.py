@@ -56,11 +56,8 @@ class Evidence:
         self.stacks, self.foreground = host.stacks, host.foreground
         self.steps, self.gpu_work = attributed.steps, device_work.gpu_work
         self.devices, self.unused_devices = attributed.devices, attributed.unused_devices
-        self.recorded, self.true_step, self.what_if = (
-            prediction.recorded,
-            prediction.true_step,
-            prediction.what_if,
-        )
+        self.recorded, self.what_if = prediction.recorded, prediction.what_if
+        self.true_step = prediction.true_step
         self.program = program = prediction.program
         self.duration_ns, self.parts, self.idle = program.duration_ns, program.parts, program.idle
         self.graph, self.unprofiled = program.replay.graph, program.unprofiled
@@ -247,6 +244,9 @@ class Evidence:
 
     def by_stack(self, stack_ids: Array, ns: Array) -> TimeByStack:
         return self.spread(intervals.totals(stack_ids, ns.astype(np.int64), len(self.stacks.all)))
+
+    def by_launch(self, ns_by_activity: Array) -> TimeByStack:
+        return self.by_stack(self.graph.work.columns["stack_id"], ns_by_activity)
 
     def host_time_in(self, marked: Array) -> TimeByStack:
         return self.spread(self.host_by_stack * marked)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from whyidle.analyze.diagnosis import examples, fixes
 from whyidle.analyze.diagnosis.evidence import Evidence
-from whyidle.analyze.diagnosis.ranking import Ranked
+from whyidle.analyze.diagnosis.findings.candidate import Candidate
 from whyidle.analyze.replay.edit import Edit
 from whyidle.analyze.results import Caveat, Finding, TimeRow, messages
 from whyidle.analyze.wording import percent
@@ -13,42 +13,41 @@ from whyidle.analyze.wording import percent
 VISIBLE_SHARE = 0.01
 
 
-def finding(evidence: Evidence, ranked: list[Ranked], position: int, rows: list[TimeRow]) -> Finding:
+def finding(evidence: Evidence, ranked: list[Candidate], position: int, rows: list[TimeRow]) -> Finding:
     each = ranked[position]
-    candidate, saving, steps = each.candidate, each.saving_ns, evidence.window.steps
+    saving, steps = each.saving_ns, evidence.window.steps
     caveats = list(_caveats(evidence, each))
     return Finding(
-        id=candidate.id,
-        title=candidate.title,
-        summary=" ".join([candidate.summary, *_against_table(evidence, each, position, rows)]),
-        where=each.where.text,
-        fix=fixes.in_words(each.fixes),
+        id=each.id,
+        title=each.title,
+        summary=" ".join([each.summary, *_against_table(evidence, each, position, rows)]),
+        where=each.located.text,
+        fix=fixes.in_words(each.advice),
         saving_ns=saving,
         saving_per_step_ns=saving // steps if steps else None,
-        basis=" ".join([candidate.basis, *messages(caveats, "gain")]),
-        place=each.where.place,
+        basis=" ".join([each.basis, *messages(caveats, "gain")]),
+        place=each.located.place,
         share=round(evidence.loop.share(saving), 4),
-        example=examples.find(evidence, each.where.time, each.part) if candidate.is_in_trace else None,
-        fixes=each.fixes,
+        example=examples.find(evidence, each.located.time, each.part) if each.is_in_trace else None,
+        fixes=each.advice,
         caveats=caveats,
     )
 
 
-def _against_table(evidence: Evidence, each: Ranked, position: int, rows: list[TimeRow]) -> Iterator[str]:
+def _against_table(evidence: Evidence, each: Candidate, position: int, rows: list[TimeRow]) -> Iterator[str]:
     """Why the finding's figures are not those of its row, where they are not."""
-    candidate = each.candidate
-    if not candidate.edit or each.part not in evidence.losses:
+    if not each.edit or each.part not in evidence.losses:
         return
     own_rows = [row for row in rows if row.finding == position]
     listed = sum(row.ns for row in rows if row.part == each.part and row.finding is None)
     moved = evidence.parts.get(each.part, 0) - listed
-    if not own_rows and candidate.id == each.part and evidence.loop.share(moved) >= VISIBLE_SHARE:
+    if not own_rows and each.id == each.part and evidence.loop.share(moved) >= VISIBLE_SHARE:
         yield f"In the table, a part of this ({evidence.percent(moved)}) is in the row of another finding."
-    cost = sum(candidate.own_time.values()) if candidate.own_time else evidence.losses[each.part]
-    if candidate.stacks is None:  # its own GPU work may be what it is about, as on a shared GPU
+    cost = sum(each.own_time.values()) if each.own_time else evidence.losses[each.part]
+    if each.stacks is None:  # its own GPU work may be what it is about, as on a shared GPU
         cost += sum(row.ns for row in own_rows if row.state == "busy")
     if evidence.loop.share(each.saving_ns - cost) >= VISIBLE_SHARE:
-        yield f"The gain is more than the wait itself, as {_why_more(evidence, candidate.edit)}."
+        yield f"The gain is more than the wait itself, as {_why_more(evidence, each.edit)}."
 
 
 def _why_more(evidence: Evidence, edit: Edit) -> str:
@@ -60,8 +59,8 @@ def _why_more(evidence: Evidence, edit: Edit) -> str:
     return f"{fewer_kernels}the CPU could run ahead and work while the GPU computes"
 
 
-def _caveats(evidence: Evidence, each: Ranked) -> Iterator[Caveat]:
-    edit = each.candidate.edit
+def _caveats(evidence: Evidence, each: Candidate) -> Iterator[Caveat]:
+    edit = each.edit
     if not (edit and each.saving_ns):
         return
     if evidence.replay_is_rough:

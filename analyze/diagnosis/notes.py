@@ -14,7 +14,7 @@ def collect(evidence: Evidence) -> list[Caveat]:
     notes = {
         "corrected": _profiler(evidence),
         "batched_launches": _free_waits(evidence),
-        "other_devices": _other_devices(evidence.device, evidence.devices),
+        "other_devices": _other_devices(evidence.attributed.busiest, evidence.devices),
         "outliers": _outliers(evidence),
         "nvidia_smi": _nvidia_smi(evidence),
         "one_rank": _one_rank(evidence),
@@ -56,13 +56,12 @@ def _free_waits(evidence: Evidence) -> list[str]:
     ]
 
 
-def _other_devices(busiest: int | None, devices: list[Device]) -> list[str]:
+def _other_devices(main: Device | None, devices: list[Device]) -> list[str]:
     def busy(device: Device) -> float:
         return device.busy_ns / max(device.busy_ns + device.idle_ns, 1)
 
-    if len(devices) < 2:
+    if main is None or len(devices) < 2:
         return []
-    main = next(device for device in devices if device.device == busiest)
     unlike = [
         f"GPU {device.device} is busy {percent(busy(device), 1)}"
         + (f" (its largest idle cause: {PARTS[next(iter(device.causes))].name})" if device.idle_ns else "")
@@ -70,7 +69,7 @@ def _other_devices(busiest: int | None, devices: list[Device]) -> list[str]:
         if abs(busy(device) - busy(main)) >= UNLIKE_SHARE or busy(device) < busy(main) / 2
     ]
     others = "; ".join(unlike[:4]) if unlike else "The others are about as busy"
-    return [f"This is about GPU {busiest}, the busiest of {len(devices)}. {others}."]
+    return [f"This is about GPU {main.device}, the busiest of {len(devices)}. {others}."]
 
 
 def _outliers(evidence: Evidence) -> list[str]:

@@ -1,7 +1,6 @@
 """Chooses among the rules' candidates, and puts the most useful first."""
 
 from collections import Counter
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,11 +8,9 @@ from whyidle.analyze.diagnosis.balance import Balance
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate
 from whyidle.analyze.diagnosis.fixes import look_up
-from whyidle.analyze.diagnosis.where import Where
 from whyidle.analyze.events import intervals
 from whyidle.analyze.frames import TOP_LEVEL
 from whyidle.analyze.parts import CAUSES
-from whyidle.analyze.results import Fix
 from whyidle.analyze.storage.arrays import Array
 
 # More would bury the first.
@@ -29,33 +26,26 @@ SAME_GAIN = 0.85
 OPPOSITE_FIXES = [{"use_cpu", "move_to_gpu"}]
 
 
-@dataclass(eq=False)
-class Ranked:
-    candidate: Candidate
-    where: Where
-    saving_ns: int
-    fixes: list[Fix]
-
-    @property
-    def part(self) -> str | None:
-        """What limits the run if this comes first."""
-        return self.candidate.part or (self.candidate.id if self.candidate.id in CAUSES else None)
-
-
-def rank(evidence: Evidence, candidates: list[Candidate], balance: Balance) -> list[Ranked]:
-    found = [_work_out(evidence, candidate) for candidate in candidates]
+def rank(evidence: Evidence, found: list[Candidate], balance: Balance) -> list[Candidate]:
+    for each in found:
+        each.located = evidence.locate(each.where)
+        each.advice = look_up(each.fixes, evidence.software, each.words)
+        # A rough replay has dropped waits that the program has, so it finds gains that the program would not.
+        if each.edit and evidence.replay_is_rough:
+            own_ns = sum(each.own_time.values()) or evidence.losses.get(each.id, each.saving_ns)
+            each.saving_ns = min(each.saving_ns, own_ns)
     gaining = [each for each in found if each.saving_ns]
-    causes = [each for each in gaining if each.candidate.aim == Aim.CAUSE and each.candidate.id in CAUSES]
+    causes = [each for each in gaining if each.aim == Aim.CAUSE and each.id in CAUSES]
     distinct = [each for each in gaining if not _is_one_cause(each, causes)]
 
-    def usefulness(each: Ranked) -> float:
+    def usefulness(each: Candidate) -> float:
         # Code with no place is no more specific than small ops, and may well be the framework's own.
-        is_general = each.candidate.aim == Aim.GENERAL and "dispatch" in (each.part, balance.part)
+        is_general = each.aim == Aim.GENERAL and "dispatch" in (each.part, balance.part)
         # The other findings are about one rank, which cannot go faster while it waits for a late one.
-        is_general |= evidence.has_late_ranks and each.candidate.id != "late_rank"
+        is_general |= evidence.has_late_ranks and each.id != "late_rank"
         return each.saving_ns * (GENERAL_WEIGHT if is_general else 1)
 
-    ordered: list[Ranked] = []
+    ordered: list[Candidate] = []
     for each in sorted(_unexplained(evidence, distinct), key=usefulness, reverse=True):
         if not any(_repeats(each, earlier) for earlier in ordered):
             ordered.append(each)
@@ -67,74 +57,59 @@ def rank(evidence: Evidence, candidates: list[Candidate], balance: Balance) -> l
     return _without_clashes(ordered)[:MAX_WITH_A_GAIN] + [each for each in found if each not in gaining]
 
 
-def _work_out(evidence: Evidence, candidate: Candidate) -> Ranked:
-    saving = candidate.saving_ns
-    # A rough replay has dropped waits that the program has, so it finds gains that the program would not.
-    if candidate.edit and evidence.replay_is_rough:
-        saving = min(saving, sum(candidate.own_time.values()) or evidence.losses.get(candidate.id, saving))
-    fixes = look_up(candidate.fixes, evidence.software, candidate.words)
-    return Ranked(candidate, evidence.locate(candidate.where), saving, fixes)
-
-
-def _is_one_cause(function: Ranked, causes: list[Ranked]) -> bool:
+def _is_one_cause(function: Candidate, causes: list[Candidate]) -> bool:
     """A function whose gain is that of one cause in it is named as that cause, line by line."""
     gains: Counter[str] = Counter()
     for cause in causes:
-        gains[cause.candidate.id] += cause.saving_ns * _in_one_function(function, cause)
-    is_replayed_away = function.candidate.stacks is not None
+        gains[cause.id] += cause.saving_ns * _in_one_function(function, cause)
+    is_replayed_away = function.stacks is not None
     return is_replayed_away and max(gains.values(), default=0) >= SAME_GAIN * function.saving_ns
 
 
-def _in_one_function(one: Ranked, other: Ranked) -> bool:
-    first, second = ((each.where.place.file, each.where.place.function) for each in (one, other))
+def _in_one_function(one: Candidate, other: Candidate) -> bool:
+    first, second = ((each.located.place.file, each.located.place.function) for each in (one, other))
     return first == second and first[1] not in (None, TOP_LEVEL)
 
 
-def _repeats(later: Ranked, earlier: Ranked) -> bool:
+def _repeats(later: Candidate, earlier: Candidate) -> bool:
     """Two causes in one place are two findings if their gains differ. A function covers all causes in it."""
-    if earlier.candidate.is_alternative or later.candidate.pause is not earlier.candidate.pause:
+    if earlier.is_alternative or later.pause is not earlier.pause:
         return False
-    is_function = Aim.FUNCTION in (later.candidate.aim, earlier.candidate.aim)
-    same_place = (later.where.text, later.where.place.stack) == (
-        earlier.where.text,
-        earlier.where.place.stack,
-    )
-    covers = earlier.candidate.aim == Aim.FUNCTION or later.saving_ns >= SAME_GAIN * earlier.saving_ns
+    is_function = Aim.FUNCTION in (later.aim, earlier.aim)
+    here, there = later.located, earlier.located
+    same_place = (here.text, here.place.stack) == (there.text, there.place.stack)
+    covers = earlier.aim == Aim.FUNCTION or later.saving_ns >= SAME_GAIN * earlier.saving_ns
     gains_as_much = earlier.saving_ns >= SAME_GAIN * later.saving_ns
     return (same_place or (is_function and _in_one_function(later, earlier))) and covers and gains_as_much
 
 
-def _without_clashes(ordered: list[Ranked]) -> list[Ranked]:
+def _without_clashes(ordered: list[Candidate]) -> list[Candidate]:
     """Leave out a fix that undoes an earlier finding's, and a finding that reads like an earlier one."""
-    kept: list[Ranked] = []
+    kept: list[Candidate] = []
     for each in ordered:
-        given = {fix.id for earlier in kept for fix in earlier.fixes}
-        each.fixes = [fix for fix in each.fixes if not any({fix.id, id} in OPPOSITE_FIXES for id in given)]
-        reads = (each.candidate.title, each.fixes)
-        if each.fixes and reads not in [(earlier.candidate.title, earlier.fixes) for earlier in kept]:
+        given = {fix.id for earlier in kept for fix in earlier.advice}
+        each.advice = [fix for fix in each.advice if not any({fix.id, id} in OPPOSITE_FIXES for id in given)]
+        reads = (each.title, each.advice)
+        if each.advice and reads not in [(earlier.title, earlier.advice) for earlier in kept]:
             kept.append(each)
     return kept
 
 
-def _unexplained(evidence: Evidence, found: list[Ranked]) -> list[Ranked]:
+def _unexplained(evidence: Evidence, found: list[Candidate]) -> list[Candidate]:
     """Leave out each finding whose time closer ones claim: syncs in a hook, say, once the hook is named."""
-    kept: list[tuple[Ranked, Array | None]] = []
-    for each in sorted(found, key=lambda each: (-each.candidate.aim, -each.saving_ns)):
-        claim = _claim(evidence, each.candidate)
+    kept: list[tuple[Candidate, Array | None]] = []
+    for each in sorted(found, key=lambda each: (-each.aim, -each.saving_ns)):
+        claim = _claim(evidence, each)
         if claim is not None and (claimed := evidence.host_ns(claim)):
             covered, gained = np.zeros(len(claim), bool), 0
             for closer, theirs in kept:
-                if (
-                    theirs is not None
-                    and closer.candidate.aim > each.candidate.aim
-                    and (theirs & claim).any()
-                ):
+                if theirs is not None and closer.aim > each.aim and (theirs & claim).any():
                     covered |= theirs
                     gained += closer.saving_ns
             share = evidence.host_ns(claim & covered) / claimed
             if share >= EXPLAINED_SHARE and gained >= EXPLAINED_SHARE * each.saving_ns:
                 continue
-        kept.append((each, None if each.candidate.is_alternative else claim))
+        kept.append((each, None if each.is_alternative else claim))
     return [each for each, _ in kept]
 
 

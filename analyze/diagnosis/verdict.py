@@ -3,10 +3,9 @@
 from whyidle.analyze.diagnosis import no_help
 from whyidle.analyze.diagnosis.balance import HEALTHY_SHARE, SYNC_RECOVERY, Balance
 from whyidle.analyze.diagnosis.evidence import Evidence
-from whyidle.analyze.diagnosis.findings.candidate import Aim
+from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate
 from whyidle.analyze.diagnosis.names import in_plain_words
 from whyidle.analyze.diagnosis.places import WHOLE_SHARE
-from whyidle.analyze.diagnosis.ranking import Ranked
 from whyidle.analyze.frames import TOP_LEVEL
 from whyidle.analyze.parts import PARTS, WAITING, WORK_CLASSES, Limit
 from whyidle.analyze.results import TimeRow, Verdict
@@ -14,13 +13,13 @@ from whyidle.analyze.wording import brief, percent
 
 
 def decide(
-    evidence: Evidence, balance: Balance, ranked: list[Ranked], rows: list[TimeRow], notes: list[str]
+    evidence: Evidence, balance: Balance, ranked: list[Candidate], rows: list[TimeRow], notes: list[str]
 ) -> Verdict:
     # Validation, say, blames no part, as it may well keep the GPU busy. Nor is a short pause worth an alarm.
     known = sum(row.ns for row in rows if row.state != "unprofiled")
     is_healthy = evidence.parts.get("compute", 0) >= HEALTHY_SHARE * known
     blaming = (each for each in ranked if each.saving_ns and each.part)
-    first = next((each for each in blaming if not (is_healthy and each.candidate.pause)), None)
+    first = next((each for each in blaming if not (is_healthy and each.pause)), None)
     part = first.part if first and first.part and first.part != "compute" else balance.part
     if balance.weakness:
         label, headline = "inconclusive", f"This trace cannot say why the GPU is idle: {balance.weakness}"
@@ -37,7 +36,7 @@ def decide(
         else:
             headline = _idle(evidence, part, balance.part, blamed, rows)
     if job := evidence.job:
-        is_the_answer = ranked and ranked[0].candidate.id == "late_rank"
+        is_the_answer = ranked and ranked[0].id == "late_rank"
         headline = job.headline if is_the_answer else f"{headline} {job.headline}"
     return Verdict(label, headline, evidence.device, no_help.sentences(evidence, label), notes)
 
@@ -48,10 +47,10 @@ def _limit(part: str) -> Limit:
     return limit
 
 
-def _outside_the_steps(evidence: Evidence, ranked: list[Ranked], part: str) -> str | None:
+def _outside_the_steps(evidence: Evidence, ranked: list[Candidate], part: str) -> str | None:
     """A sentence on a pause that the GPU's idle time is not blamed on, if it is the first thing to know."""
     for each in ranked:
-        pause = each.candidate.pause
+        pause = each.pause
         if pause is None or each.part:
             continue
         if (each is ranked[0] and each.saving_ns) or part == "compute" or pause.ns > evidence.loop.ns / 2:
@@ -63,15 +62,15 @@ def _outside_the_steps(evidence: Evidence, ranked: list[Ranked], part: str) -> s
     return None
 
 
-def _busy(evidence: Evidence, first: Ranked | None) -> str:
+def _busy(evidence: Evidence, first: Candidate | None) -> str:
     compute = evidence.parts.get("compute", 0)
     working = compute + evidence.parts.get("copy", 0)
     doing = f"computes {evidence.percent(compute)} of the time"
     if evidence.worthwhile(evidence.duration_ns - sum(evidence.losses.values()) - compute):
         doing = f"computes or copies {evidence.percent(working)} of the time"
     opening = f"The GPU is the limit: it {doing}"
-    if first and first.candidate.because:
-        return f"{opening}, but much of that is {first.candidate.because}."
+    if first and first.because:
+        return f"{opening}, but much of that is {first.because}."
     classes = evidence.gpu_work.classes if evidence.gpu_work else {}
     largest = next(iter(classes), "other")
     if largest == "other":
@@ -82,8 +81,8 @@ def _busy(evidence: Evidence, first: Ranked | None) -> str:
     )
 
 
-def _without_gpu(evidence: Evidence, ranked: list[Ranked], rows: list[TimeRow]) -> str:
-    first = ranked[0].candidate if ranked else None
+def _without_gpu(evidence: Evidence, ranked: list[Candidate], rows: list[TimeRow]) -> str:
+    first = ranked[0] if ranked else None
     if first and first.id == "model_on_cpu":
         return f"The GPU does nothing: {first.because}."
     opening = "This trace has no GPU activity"
@@ -96,23 +95,23 @@ def _without_gpu(evidence: Evidence, ranked: list[Ranked], rows: list[TimeRow]) 
     if first and first.aim == Aim.KNOWN_FAULT and first.because:
         return f"{opening}. On the CPU, it is slow because {first.because}."
     row = rows[0]
-    about_cause = (each for each in ranked if each.candidate.id == row.part and not each.candidate.own_time)
+    about_cause = (each for each in ranked if each.id == row.part and not each.own_time)
     found = next(about_cause, None) if row.finding is None else ranked[row.finding]
-    is_function = found and found.candidate.stacks is not None
-    title = PARTS[row.part].title if found and found.candidate.own_time and not is_function else row.title
+    is_function = found and found.stacks is not None
+    title = PARTS[row.part].title if found and found.own_time and not is_function else row.title
     doing = title[0].lower() + title[1:] + ("" if is_function else _at(found))
     return f"{opening}; {evidence.percent(row.ns)} of the main thread's time goes to {doing}."
 
 
-def _because(part: str, first: Ranked | None) -> str:
-    if first and first.candidate.because:
-        return first.candidate.because + (_at(first) if first.candidate.pause else "")
+def _because(part: str, first: Candidate | None) -> str:
+    if first and first.because:
+        return first.because + (_at(first) if first.pause else "")
     return f"{_limit(part).because}{_at(first)}"
 
 
-def _idle(evidence: Evidence, part: str, largest: str, first: Ranked | None, rows: list[TimeRow]) -> str:
+def _idle(evidence: Evidence, part: str, largest: str, first: Candidate | None, rows: list[TimeRow]) -> str:
     because = _because(part, first)
-    is_pause = first is not None and first.candidate.pause is not None
+    is_pause = first is not None and first.pause is not None
     if largest == "compute" and first and not is_pause:
         loses = evidence.percent(first.saving_ns)
         return f"The GPU looks busy, but this program loses {loses} of its time because {because}."
@@ -146,11 +145,11 @@ def _idle(evidence: Evidence, part: str, largest: str, first: Ranked | None, row
     )
 
 
-def _at(found: Ranked | None) -> str:
+def _at(found: Candidate | None) -> str:
     """Its place in a few words, if the fix is about that one place."""
-    if not found or not (found.candidate.id in ("input", "host_code", "sync") or found.candidate.pause):
+    if not found or not (found.id in ("input", "host_code", "sync") or found.pause):
         return ""
-    place = found.where.place
+    place = found.located.place
     # A script's top level says nothing, nor does an optimizer's closure; the sentence names the loader.
     code = None if place.function == TOP_LEVEL else place.code
     innermost = place.innermost if place.code else None
@@ -158,5 +157,5 @@ def _at(found: Ranked | None) -> str:
     name = next((each for each in names if each and not each.startswith(("enumerate(", "Optimizer."))), None)
     if name is None or name.endswith(TOP_LEVEL):
         return ""
-    inside = "in" if found.where.time.share_at_place >= WHOLE_SHARE else "much of it in"
+    inside = "in" if found.located.time.share_at_place >= WHOLE_SHARE else "much of it in"
     return f" ({inside} {brief(in_plain_words(name), 70)})"

@@ -36,7 +36,7 @@ class CauseRules:
         self._stacks, self._has_device, self._length = stacks, has_device, length
         self._has_calls = stacks.has_ops or any(label.kind == "api" for label in spans.labels)
         self._api_calls = {(s.parent, s.label.role) for s in stacks.all if s.label.kind == "api"}
-        calls_ops = stacks.reaching(stacks.labelled(lambda label: label.kind in ("op", "api")))
+        calls_ops = stacks.reaching(stacks.of("op", "api"))
         is_program = stacks.mask(lambda s: not s.author and s.label.role in ("user", "library"))
         self._op_free = stacks.under(is_program & (stacks.op < 0) & ~calls_ops)
         size = len(stacks.all)

@@ -1,5 +1,6 @@
 """The tree of distinct call stacks."""
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -71,6 +72,13 @@ class Stacks:
         """The stacks whose innermost call passes the test. Much quicker than `mask`."""
         passes = np.array([bool(test(label)) for label in self._labels], bool)
         return np.append(passes[self.label], False)
+
+    def of(self, *roles_or_kinds: str) -> Array:
+        return self.labelled(lambda label: label.role in roles_or_kinds or label.kind in roles_or_kinds)
+
+    def named(self, pattern: str) -> Array:
+        """The stacks whose innermost call has a name that begins so."""
+        return self.labelled(lambda label: re.match(pattern, label.name))
 
     def under(self, marked: Array) -> Array:
         """The marked stacks, and all that they call."""

@@ -3,7 +3,9 @@
 A collective ends for all ranks at once, so the ones that join it last spend least time in it.
 """
 
+import functools
 import statistics
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -81,9 +83,14 @@ def find_late_ranks(ranks: list[Rank]) -> Lateness:
         return Lateness(f"{CANNOT}: none stands out. They spend {extremes}.")
 
     delay = round(statistics.median(waits[split:])) - waits[0]
-    usual = _Usual(others)
-    causes = {rank: usual.excess_of(rank, waits[split] - rank.collective_ns) for rank in late}
-    causes = dict(sorted(causes.items(), key=lambda item: item[0].row.rank or 0))
+
+    @functools.cache
+    def usual_ns(name: str) -> float:
+        """What the ranks that are on time spend on it in a step."""
+        return statistics.median(r.peer.costs.get(name, r.parts.get(name, 0)) / r.steps for r in others)
+
+    by_rank = sorted(late, key=lambda rank: rank.row.rank or 0)
+    causes = {rank: _excess_of(rank, waits[split] - rank.collective_ns, usual_ns) for rank in by_rank}
     # Collectives that run side by side count one wait twice, so a function's own time says more.
     if all(cause and not cause.is_part for cause in causes.values()):
         delay = min(delay, round(max(cause.ns for cause in causes.values() if cause)))
@@ -130,28 +137,15 @@ def _take_turns(ranks: list[Rank], least_ns: float) -> bool:
     return statistics.median(max(step) - min(step) for step in _by_step(ranks)) > 2 * least_ns
 
 
-class _Usual:
-    """What the ranks that are on time spend in a step. Each median is taken once, however many are late."""
-
-    def __init__(self, others: list[Rank]) -> None:
-        self._others = others
-        self._medians: dict[str, float] = {}
-
-    def _median(self, name: str) -> float:
-        if name not in self._medians:
-            times = (rank.peer.costs.get(name, rank.parts.get(name, 0)) / rank.steps for rank in self._others)
-            self._medians[name] = statistics.median(times)
-        return self._medians[name]
-
-    def excess_of(self, rank: Rank, delay_ns: int) -> Excess | None:
-        parts = {part: ns for part, ns in rank.parts.items() if part not in ("collective", "communication")}
-        for times in (rank.peer.costs, parts):
-            extra = {name: ns / rank.steps - self._median(name) for name, ns in times.items()}
-            most = max(extra.values(), default=0)
-            if most > EXPLAINING_SHARE * delay_ns:
-                name = min((name for name in times if extra[name] >= OWN_SHARE * most), key=times.__getitem__)
-                return Excess(name, extra[name], is_part=times is parts)
-        return None
+def _excess_of(rank: Rank, delay_ns: int, usual_ns: Callable[[str], float]) -> Excess | None:
+    parts = {part: ns for part, ns in rank.parts.items() if part not in ("collective", "communication")}
+    for times in (rank.peer.costs, parts):
+        extra = {name: ns / rank.steps - usual_ns(name) for name, ns in times.items()}
+        most = max(extra.values(), default=0)
+        if most > EXPLAINING_SHARE * delay_ns:
+            name = min((name for name in times if extra[name] >= OWN_SHARE * most), key=times.__getitem__)
+            return Excess(name, extra[name], is_part=times is parts)
+    return None
 
 
 def _explain(causes: dict[Rank, Excess | None], each: str) -> list[str]:

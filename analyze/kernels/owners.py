@@ -25,7 +25,7 @@ def by_stack(stacks: Stacks) -> Columns:
 
 def phases(stacks: Stacks) -> Array:
     def within(role: str) -> Array:
-        return stacks.under(stacks.labelled(lambda label: label.role == role))
+        return stacks.under(stacks.of(role))
 
     backward, in_module, optimizer = within("backward"), within("module"), within("optimizer")
     # An optimizer step may run the forward pass, as a closure. An op outside any module, backward op or

@@ -25,7 +25,7 @@ GLANCE = 200
 
 
 def is_archive(path: Path) -> bool:
-    return os.path.isfile(path) and members.is_archive(Source(path).head())
+    return os.path.isfile(path) and members.is_archive(head_if_readable(path))
 
 
 def around(path: Path) -> Path | None:
@@ -111,7 +111,7 @@ class Unpacked:
 
     def _unpack_if_archive(self, file: Path) -> None:
         """Replace an inner archive with a folder of the same name that holds its members."""
-        if not members.is_archive(head_if_readable(file)):
+        if not is_archive(file):
             return
         with tempfile.TemporaryDirectory(dir=self.folder) as aside:
             try:

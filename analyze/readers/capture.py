@@ -24,7 +24,16 @@ class Thread(msgspec.Struct):
     cpu_percent: Number = None
 
 
-class Recording(capture_v2.Entry):
+class Run(msgspec.Struct):
+    duration_ns: samples_file.Ns
+    steps: samples_file.Ns = 0
+    steps_after_profiler: samples_file.Ns | None = None
+    step_source: str | None = None
+    complete: bool = True
+    parts: list[Any] = []  # only in format 2, as are a recording's `lines`
+
+
+class Recording(msgspec.Struct):
     file: str
     rank: int | None = None
     stacks: bool | None = None
@@ -33,6 +42,9 @@ class Recording(capture_v2.Entry):
     profiled_step_ns: Durations | None = None
     threads: list[Thread] | None = None
     samples: str | None = None
+    run: Run | None = None
+    lines: list[Any] | None = None
+    modules: dict[str, list[str]] | None = None
     machine: dict[str, Any] | None = None
 
 
@@ -90,7 +102,7 @@ def describe(db: Database, file: Path) -> None:
         _check_same_steps(db, capture)
     # Format 1 timed its steps after a first short profile, which leaves a process slower.
     db.fact("timed_before_profiling", "true" if capture.version > 1 else None)
-    capture_v2.load(db, recording)
+    _load_program(db, recording, f"its {MANIFEST}")
     if recording.samples:
         samples_file.load(db, folder / recording.samples, is_whole_run=recording.run is not None)
     db.fact("profiler.engine", capture.engine)
@@ -105,6 +117,27 @@ def describe(db: Database, file: Path) -> None:
     _describe_gpus(db, capture)
     for note in capture.notes or []:
         db.warn(note.code, note.message)
+
+
+def load_from_facts(db: Database) -> None:
+    """Before format 4, a --db file kept what it knew of the program as JSON among its facts."""
+    taken = "DELETE FROM raw_facts WHERE key IN ('run', 'lines', 'modules') RETURNING key, value"
+    try:
+        facts = {key: json.loads(value) for key, value in db.connection.execute(taken).fetchall()}
+        recording = msgspec.convert(facts | {"file": ""}, Recording)
+    except (ValueError, TypeError) as error:
+        raise TraceError(f"this database is damaged ({error})") from None
+    _load_program(db, recording, "this database")
+
+
+def _load_program(db: Database, recording: Recording, source: str) -> None:
+    modules, run = recording.modules or {}, recording.run
+    db.insert("raw_modules", [(root, whose == "own") for whose in modules for root in modules[whose]])
+    try:
+        sums = capture_v2.convert(msgspec.structs.asdict(run) if run else {}, recording.lines or [])
+    except ValueError as error:
+        raise TraceError(f"{source} is damaged ({error})") from None
+    samples_file.insert(db, sums, is_whole_run=bool(sums.parts))
 
 
 def _check_same_steps(db: Database, capture: Capture) -> None:

@@ -28,6 +28,13 @@ class Function(msgspec.Struct):
     text: dict[Small, str | None] = {}
 
 
+class Part(msgspec.Struct):
+    part: str
+    ns: Ns
+    kind: str | None = None
+    count: Ns | None = None
+
+
 class SamplesFile(msgspec.Struct):
     functions: list[Function]
     stacks: list[list[tuple[Small, Small | None]]]  # the first is the loop's
@@ -43,6 +50,7 @@ class SamplesFile(msgspec.Struct):
     gpu_step_ns: Ns = 0
     loader_workers: Small = 0
     step_thread: Thread | None = None
+    parts: list[Part] = []  # only from a capture of format 2
 
 
 def load(db: Database, path: Path, is_whole_run: bool) -> None:
@@ -57,27 +65,25 @@ def load(db: Database, path: Path, is_whole_run: bool) -> None:
         )
         db.warn("samples_missing", message)
         return
+    insert(db, found, is_whole_run)
+
+
+def insert(db: Database, found: SamplesFile, is_whole_run: bool) -> None:
     if is_whole_run:
         run = (found.duration_ns, found.complete, found.steps, found.step_source, found.profiler_ns)
         pace = (found.first_step_ns, found.steps_per_group, found.gpu_step_ns, found.loader_workers)
         db.insert("raw_run", [run + pace])
         db.insert("raw_step_rows", [(number, *row) for number, row in enumerate(found.step_rows)])
-        db.insert("raw_loop", [(0,)])
-    insert_stacks(db, found.functions, found.stacks)
+        db.insert("raw_run_parts", [(at, *msgspec.structs.astuple(p)) for at, p in enumerate(found.parts)])
     db.insert(
         "raw_stack_samples",
         [
-            (time, ns, step_row, None, stack, thread, threads, thread == found.step_thread, computes)
+            (time, ns, step_row, stack, thread, threads, thread == found.step_thread, computes)
             for time, ns, step_row, states in found.samples
             for stack, thread, threads, computes in states
         ],
     )
-
-
-def insert_stacks(
-    db: Database, functions: list[Function], stacks: list[list[tuple[int, int | None]]]
-) -> None:
-    numbered = list(enumerate(functions))
+    numbered, stacks = list(enumerate(found.functions)), found.stacks
     db.insert("raw_functions", [(number, each.name, each.class_name, each.cell) for number, each in numbered])
     db.insert(
         "raw_source_lines", [(number, *line) for number, each in numbered for line in each.text.items()]

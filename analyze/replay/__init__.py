@@ -43,6 +43,6 @@ def predict(
     chosen = recorded
     if true_step and window.steps:
         chosen = program.without_profiler(recorded, true_step, window.steps) or recorded
-    sleeps = stacks.under(stacks.labelled(lambda label: label.role == "sleep"))
+    sleeps = stacks.under(stacks.of("sleep"))
     rows = what_if.run(as_recorded, chosen, bool(window.steps), bool(attributed.devices), has_input, sleeps)
     return Prediction(recorded, chosen, true_step, rows)

@@ -116,13 +116,14 @@ CREATE TABLE raw_run (
 -- Steps of like length from one group of consecutive steps. In a short run, each row is one step.
 CREATE TABLE raw_step_rows (step_row INTEGER, first_step BIGINT, steps BIGINT, ns BIGINT, profiled BOOLEAN);
 
--- A capture of format 2 has no step rows. It stored the run's parts in their place.
-CREATE TABLE raw_run_parts (part_id INTEGER, part VARCHAR, kind VARCHAR, ns BIGINT, count BIGINT);
+-- A capture of format 2 has no step rows. It stored the run's parts in their place, and its samples' step_row is a part_id.
+CREATE TABLE raw_run_parts (part_id INTEGER, part VARCHAR, ns BIGINT, kind VARCHAR, count BIGINT);
 
 -- The functions of the sampled stacks, named as in a trace, and the text of their lines.
 CREATE TABLE raw_functions (function_id INTEGER, name VARCHAR, class_name VARCHAR, cell VARCHAR);
 CREATE TABLE raw_source_lines (function_id INTEGER, line INTEGER, text VARCHAR);
 
+-- Stack 0 is the one at the end of a step.
 CREATE TABLE raw_stack_frames (
     stack_id INTEGER, depth INTEGER, function_id INTEGER,
     line INTEGER             -- the one that runs
@@ -133,13 +134,9 @@ CREATE TABLE raw_stack_samples (
     time_ns BIGINT,
     ns BIGINT,               -- the time that the sample stands for
     step_row INTEGER,        -- NULL before the first step's end, and after the last one's
-    part_id INTEGER,         -- in place of step_row, for a capture of format 2
     stack_id INTEGER,
     thread HUGEINT,
     threads INTEGER,         -- how many were in just this state
     makes_steps BOOLEAN,
     computes BOOLEAN         -- it ran Python code, and was not inside a call that may wait
 );
-
--- The stack at the end of a step.
-CREATE TABLE raw_loop (stack_id INTEGER);

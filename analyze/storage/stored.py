@@ -9,45 +9,25 @@ from whyidle.analyze.storage.database import Database
 from whyidle.analyze.storage.session import literal
 
 VERSION = 4
-# Each format added tables and changed none, so an older file is read with the newer tables left empty.
-ADDED_IN = {
-    1: ("names", "spans", "activities", "devices", "threads", "samples", "facts", "warnings"),
-    2: ("recording", "op_inputs", "inputs", "kernel_grids", "device_properties", "collectives"),
-    3: ("syncs",),
-    4: (
-        "modules",
-        "run",
-        "step_rows",
-        "run_parts",
-        "functions",
-        "source_lines",
-        "stack_frames",
-        "stack_samples",
-        "loop",
-    ),
-}
 
 
-def raw_tables(version: int) -> list[str]:
-    return [f"raw_{table}" for added in range(1, version + 1) for table in ADDED_IN[added]]
+def raw_tables(db: Database, database: str) -> list[str]:
+    """Each format added tables and changed none, so an older file is read with the newer ones left empty."""
+    listed = "SELECT table_name FROM duckdb_tables() WHERE database_name = ? AND table_name LIKE 'raw_%'"
+    return sorted(name for (name,) in db.connection.execute(listed, [database]).fetchall())
 
 
 def read(db: Database, path: Path) -> None:
     run = db.connection.execute
     try:
         run(f"ATTACH {literal(path.resolve())} AS stored (READ_ONLY, TYPE duckdb)")
-        tables = {
-            name
-            for (name,) in run(
-                "SELECT table_name FROM duckdb_tables() WHERE database_name = 'stored'"
-            ).fetchall()
-        }
-        if not tables >= {"whyidle", *raw_tables(1)}:
+        tables = set(raw_tables(db, "stored")) & set(raw_tables(db, "memory"))
+        if "raw_spans" not in tables:
             raise TraceError("this DuckDB database was not written by `whyidle report --db`.")
         [(version,)] = run("SELECT max(version) FROM stored.whyidle").fetchall()
-        if version not in ADDED_IN:
+        if version not in range(1, VERSION + 1):
             raise TraceError(f"this database has format version {version}. Upgrade whyidle to read it.")
-        for table in raw_tables(version):
+        for table in tables:
             run(f"INSERT INTO {table} BY NAME FROM stored.{table}")
         run("DETACH stored")
     except duckdb.Error as error:
@@ -59,7 +39,7 @@ def write(db: Database, path: Path, views: tuple[str, ...]) -> None:
     run(f"ATTACH {literal(path.resolve())} AS stored (TYPE duckdb)")
     try:
         run(f"CREATE TABLE stored.whyidle AS SELECT {VERSION} AS version")
-        for table in (*raw_tables(VERSION), *views):
+        for table in (*raw_tables(db, "memory"), *views):
             run(f"CREATE TABLE stored.{table} AS FROM {table}")
         run("CHECKPOINT stored")
     finally:

@@ -12,8 +12,8 @@ def read(db: Database, true_step_ns: int | None) -> tuple[Run | None, Lines]:
     facts = db.dicts("whole_run/samples.run")
     sampled = samples.read(db)
     run = accounts.settle(db, accounts.Facts(**facts[0]), sampled, true_step_ns) if facts else None
-    seen = [sample for sample in sampled.all if sample.part_id is None]
-    if run and run.usual_rows:
-        seen = [sample for sample in seen if sample.step_row in run.usual_rows]
+    seen = [
+        sample for sample in sampled.all if not (run and run.usual_rows) or sample.step_row in run.usual_rows
+    ]
     stacks = ((state.stack, sample.ns) for sample in seen for state in sample.states)
     return run, Lines.of((stack, ns) for stack, ns in stacks if not is_importing(stack))

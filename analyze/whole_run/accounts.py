@@ -1,6 +1,7 @@
 """Accounts for every nanosecond of a run, from the lengths of its steps and from its sampled stacks."""
 
 from collections import Counter, defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from whyidle.analyze.storage.database import Database
@@ -52,7 +53,7 @@ class Part:
 class Run:
     facts: Facts
     parts: list[Part]  # they add up to its duration
-    usual_rows: set[int] = field(default_factory=set)  # those of the steps with no pause
+    usual_rows: Collection[int | None]  # those of the steps with no pause
     unfinished_ns: int = 0  # GPU work of its steps that was still queued at its end
 
     def time_in(self, *parts: str) -> int:
@@ -67,11 +68,11 @@ class Run:
 
 def settle(db: Database, facts: Facts, samples: Samples, true_step_ns: int | None) -> Run:
     if stored := db.ask("whole_run/samples.stored_parts").fetchall():
-        stacks = {each.part_id: Counter({each.states[0].stack: each.ns}) for each in samples.all}
-        return Run(
-            facts,
-            [Part(part, kind, ns, count, stacks.get(id, Counter())) for id, part, kind, ns, count in stored],
-        )
+        stacks = {each.step_row: Counter({each.states[0].stack: each.ns}) for each in samples.all}
+        parts = [
+            Part(part, kind, ns, count, stacks.get(id, Counter())) for id, part, ns, kind, count in stored
+        ]
+        return Run(facts, parts, usual_rows={None})
     return _Accounts(facts, samples).settle(db.rows(StepRow, "whole_run/samples.step_rows"), true_step_ns)
 
 

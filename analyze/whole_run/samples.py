@@ -36,7 +36,6 @@ class Sample:
     time_ns: int
     ns: int
     step_row: int | None
-    part_id: int | None
     states: list[ThreadState]
 
 
@@ -62,11 +61,10 @@ def read(db: Database) -> Samples:
             calls[stack_id].append(Call(label_of[name], frame, line, text or None, class_name, cell))
     stacks = defaultdict(tuple, {stack_id: tuple(stack) for stack_id, stack in calls.items()})
     samples = [
-        Sample(time, ns, step_row, part_id, [ThreadState(stacks[stack], *rest) for stack, *rest in states])
-        for time, ns, step_row, part_id, states in db.ask("whole_run/samples.samples").fetchall()
+        Sample(time, ns, step_row, [ThreadState(stacks[stack], *rest) for stack, *rest in states])
+        for time, ns, step_row, states in db.ask("whole_run/samples.samples").fetchall()
     ]
-    loop = db.ask("whole_run/samples.loop").fetchone()
-    return Samples(samples, stacks[loop[0]] if loop else ())
+    return Samples(samples, stacks[0])
 
 
 def is_importing(stack: SampledStack) -> bool:

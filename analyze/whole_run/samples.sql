@@ -1,5 +1,5 @@
 -- What a capture noted of the whole run.
--- Needs: raw_functions, raw_loop, raw_run, raw_run_parts, raw_source_lines, raw_stack_frames, raw_stack_samples,
+-- Needs: raw_functions, raw_run, raw_run_parts, raw_source_lines, raw_stack_frames, raw_stack_samples,
 -- raw_step_rows. Makes: nothing.
 
 -- name: run
@@ -22,8 +22,5 @@ FROM raw_stack_frames SEMI JOIN raw_functions USING (function_id) LEFT JOIN raw_
 ORDER BY stack_id, depth;
 
 -- name: samples
-SELECT time_ns, ns, step_row, part_id, list((stack_id, threads, makes_steps, computes) ORDER BY thread, stack_id)
-FROM raw_stack_samples GROUP BY time_ns, ns, step_row, part_id ORDER BY time_ns;
-
--- name: loop
-SELECT stack_id FROM raw_loop;
+SELECT time_ns, ns, step_row, list((stack_id, threads, makes_steps, computes) ORDER BY thread, stack_id)
+FROM raw_stack_samples GROUP BY time_ns, ns, step_row ORDER BY time_ns;

@@ -142,9 +142,8 @@ class _Block:
         self._tracer.save(self._notes)
         # A block is no whole run, so its entry has no `run`. Its samples still give the lines that ran.
         samples = self._run.describe(True, self._source)
-        self._status.close(
-            samples=samples, whole_run=owners.describe(), stage="done", done=True, watched=True
-        )
+        known = {"modules": owners.modules()}
+        self._status.close(samples=samples, whole_run=known, stage="done", done=True, watched=True)
 
     def _report_fault(self, error: BaseException) -> None:
         """Our fault is only told, since the block's own result, or its own error, matters more."""

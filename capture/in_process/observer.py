@@ -207,7 +207,7 @@ class Observer:
     def _describe(self, complete: bool) -> dict[str, Any]:
         source = {"step_source": self.lead.source}
         return {
-            "whole_run": {"run": {**self.run.summary(complete), **source}, **owners.describe()},
+            "whole_run": {"run": {**self.run.summary(complete), **source}, "modules": owners.modules()},
             "samples": {**self.run.describe(complete, self._options.source), **source},
             **({} if "trace" in self.status.fields else {"gpus": cuda.gpus_in_use()}),
         }

@@ -7,8 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from whyidle.analyze import TraceError
-from whyidle.analyze.readers import archive, capture, folder, members
-from whyidle.analyze.readers.source import head_if_readable
+from whyidle.analyze.readers import archive, capture, folder
 from whyidle.cli.batching import store
 
 
@@ -31,7 +30,7 @@ class Inputs:
                     self._walk(path)
                 elif matches or path.name == capture.MANIFEST:
                     self._consider(path)
-                elif not (_is_archive(path) and self._look_inside(path)):
+                elif not (archive.is_archive(path) and self._look_inside(path)):
                     self._add(path)
 
     @property
@@ -89,7 +88,7 @@ class Inputs:
         elif better := folder.better_copy(path):
             self._skip(path, f"{better.name} holds the same recording, and is read instead")
             self._add(better)
-        elif _is_archive(path):
+        elif archive.is_archive(path):
             if not self._look_inside(path):
                 self._skip(path, "an archive with no trace")
         elif folder.kind_of(path) != "others":
@@ -120,7 +119,3 @@ class Inputs:
         for link in unpacked.links:
             self._skip(unpacked.shown(link), "a link in an archive")
         return bool(rows)
-
-
-def _is_archive(path: Path) -> bool:
-    return os.path.isfile(path) and members.is_archive(head_if_readable(path))

@@ -27,16 +27,15 @@ def test_the_training_step_is_found_and_the_slow_function_named(tmp_path, mode):
     run_as_plain(tmp_path, [PYTHON, PROGRAMS / "jax_loop.py", mode], "--steps", 5, env=ON_CPU)
     trace = only_trace(tmp_path)
     assert (description(tmp_path)["engine"], trace["step_source"]) == ("jax", "optimizer")
-    assert (trace["run"]["steps"], trace["run"]["compilations"]["during_steps"]) == (160, 0)
+    assert trace["run"]["steps"] == 160
     assert min(trace["unprofiled_step_ns"]) >= 20e6
     assert report(tmp_path)["window"]["steps"] == 5
     assert_blames(tmp_path, "host_code", "make_batch")
 
 
-def test_compiling_in_every_step_is_counted_and_in_the_trace(tmp_path):
+def test_compiling_in_every_step_is_in_the_trace(tmp_path):
     run(tmp_path, "--warmup", 0, "--", PYTHON, PROGRAMS / "jax_loop.py", "recompiles", env=ON_CPU)
     trace = only_trace(tmp_path)
-    assert trace["run"]["compilations"]["during_steps"] >= 46
     assert b"): backend_compile" in (tmp_path / trace["file"]).read_bytes()
 
 

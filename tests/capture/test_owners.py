@@ -61,7 +61,7 @@ def test_listing_the_modules_imports_no_lazy_one(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "lazy_one", module)
     monkeypatch.setitem(sys.modules, "no_module", 5)
     try:
-        assert "lazy_one.py" in owners.describe()["modules"]["own"]
+        assert "lazy_one.py" in owners.modules()["own"]
     finally:
         monkeypatch.undo()  # before pytest itself looks at the modules
 

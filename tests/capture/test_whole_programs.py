@@ -53,8 +53,6 @@ def test_rare_checkpoints_are_pauses_and_a_step_stays_a_step(tmp_path):
         None,
     ]
     assert max(trace["unprofiled_step_ns"] + trace["profiled_step_ns"]) < 2e9
-    assert trace["user_folder"] == str(PROGRAMS)
-    assert any(folder.endswith("site-packages") for folder in trace["library_folders"])
 
 
 def test_a_layer_that_is_checkpointed_in_a_validation_is_no_saved_checkpoint(tmp_path):

@@ -87,4 +87,4 @@ def _is_worth_telling(evidence: Evidence, candidate: Candidate) -> bool:
     if change is None or candidate.saving_ns:
         return True
     candidate.saving_ns = evidence.gain(change) if isinstance(change, str) else evidence.saving(change)
-    return evidence.worthwhile(candidate.saving_ns)
+    return evidence.share(candidate.saving_ns) >= candidate.least_share

@@ -3,11 +3,13 @@
 from dataclasses import dataclass, field
 from enum import IntEnum
 
-from whyidle.analyze.diagnosis.evidence import Evidence
+from whyidle.analyze.diagnosis.evidence import WORTHWHILE_SHARE, Evidence
 from whyidle.analyze.diagnosis.loop import Pause
 from whyidle.analyze.diagnosis.places import TimeByStack
 from whyidle.analyze.diagnosis.where import Where
+from whyidle.analyze.parts import CAUSES
 from whyidle.analyze.replay.edit import Edit
+from whyidle.analyze.results import Fix
 from whyidle.analyze.storage.arrays import Array
 from whyidle.analyze.wording import count, duration
 
@@ -21,7 +23,7 @@ class Aim(IntEnum):
     KNOWN_FAULT = 3  # one setting or call, with its own fix
 
 
-@dataclass
+@dataclass(eq=False)
 class Candidate:
     id: str
     title: str
@@ -39,7 +41,14 @@ class Candidate:
     stacks: Array | None = None  # those of the function that the replay took away
     pause: Pause | None = None
     saving_ns: int = 0  # if the rule does not say, the replay of its change does
+    least_share: float = WORTHWHILE_SHARE  # with a smaller replayed saving, it is not worth telling
     words: dict[str, str] = field(default_factory=dict)  # for the `$name`s in its fixes
+    # The ranking works these out from `where` and from `fixes`.
+    located: Where = field(init=False)
+    advice: list[Fix] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.part = self.part or (self.id if self.id in CAUSES else None)
 
     @property
     def edit(self) -> Edit | None:

@@ -69,17 +69,13 @@ def graph_breaks(evidence: Evidence) -> Candidate | None:
     if "compiled" not in evidence.software.audiences or not evidence.worthwhile(evidence.losses["dispatch"]):
         return None
     stacks = evidence.stacks
-    regions = stacks.labelled(lambda label: label.name.startswith("Torch-Compiled Region"))
+    regions = stacks.named("Torch-Compiled Region")
     # After a break, compiled code resumes in a region within the first.
     resumed = regions & stacks.of_caller(stacks.under(regions))
     if evidence.calls(resumed) < MANY_GRAPHS * (evidence.window.steps or 1):
         return None
-    is_backward = stacks.labelled(
-        lambda label: label.role == "backward" and label.name.endswith("CompiledFunctionBackward")
-    )
-    is_work = stacks.labelled(
-        lambda label: label.kind == "api" or label.name.startswith(("aten::", "triton_"))
-    )
+    is_backward = stacks.of("backward") & stacks.named(".*CompiledFunctionBackward$")
+    is_work = stacks.of("api") | stacks.named("aten::|triton_")
     # What each piece costs besides its ops: its guards, its wrappers and its node in the backward pass.
     between = stacks.under(regions | is_backward) & ~stacks.under(is_work)
     timeline = evidence.foreground

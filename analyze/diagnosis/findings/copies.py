@@ -75,9 +75,7 @@ def page_migrations(evidence: Evidence) -> Candidate | None:
         f"{amount(evidence, evidence.activity_ns[migrates].sum())}. Whichever side touches a page waits for "
         "it.",
         ["keep_on_gpu", "prefetch_pages"],
-        evidence.by_stack(evidence.graph.work.columns["stack_id"], stalled)
-        if stalled.any()
-        else "managed memory",
+        evidence.by_launch(stalled) if stalled.any() else "managed memory",
         edit,
         "If no page moved, and neither a kernel nor the CPU waited for one.",
         Aim.KNOWN_FAULT,

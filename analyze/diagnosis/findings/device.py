@@ -1,6 +1,5 @@
 """The device is held up by something outside the trace, or is not used at all."""
 
-import re
 
 import numpy as np
 
@@ -88,9 +87,7 @@ def left_on_cpu(evidence: Evidence) -> Candidate | None:
     ):
         return None
     stacks = evidence.stacks
-    layers = stacks.labelled(
-        lambda label: re.match(r"aten::(linear|matmul|b?mm|addmm|\w*conv|lstm|gru)", label.name)
-    )
+    layers = stacks.named(r"aten::(linear|matmul|b?mm|addmm|\w*conv|lstm|gru)")
     arithmetic = evidence.idle[CAUSE_CODE["host_code"]] * stacks.under(layers)
     if evidence.share(arithmetic.sum()) < CPU_ARITHMETIC_SHARE:
         return None

@@ -89,7 +89,7 @@ def _heaviest(evidence: Evidence) -> list[Label]:
 
 def _have_their_own_cause(evidence: Evidence) -> Array:
     """Data loading and compiling have findings of their own, whichever function calls them."""
-    return evidence.stacks.under(evidence.stacks.labelled(lambda label: label.role in SCOPES))
+    return evidence.stacks.under(evidence.stacks.of(*SCOPES))
 
 
 def _try_without(evidence: Evidence, label: Label) -> Suspect | None:
@@ -144,9 +144,7 @@ def _describe(evidence: Evidence, suspect: Suspect) -> Candidate:
         fixes = ["vectorise"]
     if len(sync_stacks) and cause != "host_code":
         cause, form = "sync", syncs.usual_form(evidence, sync_stacks, np.ones(len(sync_stacks)))
-        times = evidence.calls(
-            suspect.gone & stacks.labelled(lambda label: label.role in ("sync", "event_sync"))
-        )
+        times = evidence.calls(suspect.gone & stacks.of("sync", "event_sync"))
         summary += f" It makes the CPU wait for the GPU {rate(evidence, times or calls, 'time')}"
         summary += f", for {form.wrote}." if form else "."
         if form and (times < LOOP_SYNCS * calls or ".item()" not in form.wrote):

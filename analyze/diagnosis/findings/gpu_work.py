@@ -63,10 +63,7 @@ def float32_products(evidence: Evidence) -> Candidate | None:
             else ". They use TF32; 16 bits are quicker still."
         ),
         half,
-        evidence.by_stack(
-            evidence.graph.work.columns["stack_id"],
-            evidence.activity_ns * (kinds["is_float32"] | kinds["is_tf32"]),
-        ),
+        evidence.by_launch(evidence.activity_ns * (kinds["is_float32"] | kinds["is_tf32"])),
         Edit(activities=to_half),
         f"If float32 products ran {with_half:.2g} times as fast, as this GPU's tensor cores allow.",
         saving_ns=half_saving,
@@ -89,7 +86,7 @@ def float32_products(evidence: Evidence) -> Candidate | None:
 
 def _speed_ups(evidence: Evidence) -> tuple[float, float] | None:
     """Of a float32 product with TF32, and with 16 bits. None unless the GPU is known to have tensor cores."""
-    name = next(device.name for device in evidence.devices if device.device == evidence.device)
+    name = evidence.attributed.busiest.name if evidence.attributed.busiest else ""
     if peak := peaks.find(name):
         with_tf32 = TENSOR_EFFICIENCY * (peak.tf32 or 0) / peak.float32
         return max(with_tf32, 1), max(TENSOR_EFFICIENCY * peak.half / peak.float32, LEAST_HALF_SPEED_UP)
@@ -113,9 +110,7 @@ def unfused_attention(evidence: Evidence) -> Candidate | None:
     if not blocks:
         return None
     edit = Edit(activities=np.where(inside, FUSED_ATTENTION * kinds["is_matmul"], 1))
-    if evidence.share(saving := evidence.saving(edit)) < LEAST_SHARE:
-        return None
-    time = evidence.by_stack(evidence.graph.work.columns["stack_id"], evidence.activity_ns * inside)
+    time = evidence.by_launch(evidence.activity_ns * inside)
     fixes = ["fused_attention"]
     if time.share(lambda label: label.name in FUSED_ATTENTION_CALLS) > 0.1:
         fixes = ["attention_fell_back"]
@@ -131,7 +126,7 @@ def unfused_attention(evidence: Evidence) -> Candidate | None:
         Aim.KNOWN_FAULT,
         "compute",
         "attention that is written as separate ops",
-        saving_ns=saving,
+        least_share=LEAST_SHARE,
     )
 
 
@@ -161,18 +156,16 @@ def elementwise_chains(evidence: Evidence) -> Candidate | None:
     # A fused kernel reads and writes the data once, as the longest of the chain does.
     fused = np.maximum.reduceat(ns, starts) / np.add.reduceat(ns, starts).clip(1)
     edit = Edit(activities=np.where(in_chain, fused[chain].clip(0.01), 1))
-    if evidence.share(saving := evidence.saving(edit)) < LEAST_SHARE:
-        return None
     return Candidate(
         "elementwise_chains",
         "Chains of elementwise kernels",
         f"Runs of {in_chain.sum() / in_chain[starts].sum():.0f} elementwise kernels on average take "
         f"{amount(evidence, ns[in_chain].sum())}. Each does little but read and write whole tensors.",
         ["compile"],
-        evidence.by_stack(work["stack_id"], ns * in_chain),
+        evidence.by_launch(ns * in_chain),
         edit,
         "If each chain took as long as its longest kernel.",
-        saving_ns=saving,
+        least_share=LEAST_SHARE,
         part="compute",
         because="elementwise kernels that could be fused",
     )

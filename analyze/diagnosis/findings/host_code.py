@@ -99,7 +99,7 @@ def doing(evidence: Evidence, time: TimeByStack) -> tuple[str, list[str]]:
 
 
 def garbage_collection(evidence: Evidence) -> Candidate | None:
-    collects = evidence.stacks.labelled(lambda label: label.name == "<built-in function collect>")
+    collects = evidence.stacks.named("<built-in function collect>$")
     if not collects.any():
         return None
     inside = evidence.stacks.under(collects)
@@ -125,7 +125,7 @@ def allocator_churn(evidence: Evidence) -> Candidate | None:
     if not (evidence.worthwhile(evidence.gain("memory")) if frees else evidence.matters("memory")):
         return None
     stacks = evidence.stacks
-    calls = evidence.calls(stacks.labelled(lambda label: label.role in ("memory", "free")))
+    calls = evidence.calls(stacks.of("memory", "free"))
     found = Candidate(
         "memory",
         "Allocating memory",

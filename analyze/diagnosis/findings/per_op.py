@@ -1,6 +1,5 @@
 """The framework's cost for each op is more than the op's work."""
 
-import re
 from functools import partial
 
 import numpy as np
@@ -85,13 +84,12 @@ def per_parameter_optimizer(evidence: Evidence) -> Candidate | None:
         return None
     updates = evidence.db.columns("diagnosis/findings/per_op.optimizer_updates")
     in_update = partial(intervals.lie_within, starts=updates["start_ns"], ends=updates["end_ns"])
-    inside = stacks.under(stacks.labelled(lambda label: label.role == "optimizer"))
-    outermost_op = stacks.labelled(lambda label: label.kind == "op") & (stacks.of_caller(stacks.op) < 0)
+    inside = stacks.under(stacks.of("optimizer"))
+    outermost_op = stacks.of("op") & (stacks.of_caller(stacks.op) < 0)
     ops = np.flatnonzero((inside & outermost_op)[spans.stack])
     ops = ops[in_update(spans.start[ops])]
     # An update changes tensors in place; torch's grouped forms take many tensors in one call.
-    in_place = stacks.labelled(lambda label: re.fullmatch(r"(?!aten::_f|aten::detach).*_", label.name))
-    grouped = stacks.labelled(lambda label: label.name.startswith(("aten::_foreach", "aten::_fused")))
+    in_place, grouped = stacks.named("(?!aten::_f|aten::detach).*_$"), stacks.named("aten::_(foreach|fused)")
     single = in_place[spans.stack[ops]].sum()
     if grouped[spans.stack[ops]].any() or single < PER_PARAMETER_OPS * max(len(updates["end_ns"]), 1):
         return None
@@ -127,18 +125,15 @@ def _grouped_form(optimizer: str, evidence: Evidence) -> str:
 
 def tiny_accumulated_batches(evidence: Evidence) -> Candidate | None:
     stacks = evidence.stacks
-    is_optimizer = stacks.labelled(lambda label: label.role == "optimizer")
-    stores = stacks.labelled(lambda label: label.name == "torch::autograd::AccumulateGrad")
-    adds = stacks.labelled(lambda label: label.name == "aten::add_") & stacks.of_caller(stores)
+    is_optimizer = stacks.of("optimizer")
+    stores = stacks.named("torch::autograd::AccumulateGrad$")
+    adds = stacks.named("aten::add_$") & stacks.of_caller(stores)
     updates, adding = evidence.calls(is_optimizer), evidence.calls(adds)
     if not (evidence.has_device and updates and adding >= ADDED_SHARE * evidence.calls(stores) > 0):
         return None
     # Checkpointing runs backward passes within a backward op.
-    in_backward = stacks.under(stacks.labelled(lambda label: label.role == "backward"))
-    twice = stacks.under(
-        stacks.labelled(lambda label: label.name.startswith("autograd::engine::evaluate_function"))
-        & stacks.of_caller(in_backward)
-    )
+    in_backward = stacks.under(stacks.of("backward"))
+    twice = stacks.under(stacks.named("autograd::engine::evaluate_function") & stacks.of_caller(in_backward))
     evidence.db.connection.register("nested_backward", {"stack_id": np.flatnonzero(twice)})
     passes = evidence.db.one("diagnosis/findings/per_op.backward_passes") // updates
     if passes < 2:

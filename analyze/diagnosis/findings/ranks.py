@@ -105,7 +105,7 @@ def _exchange_less(evidence: Evidence, on_device: bool) -> list[str]:
 
 def buffer_broadcast(evidence: Evidence) -> Candidate | None:
     stacks, timeline = evidence.stacks, evidence.foreground
-    ddp = stacks.labelled(lambda label: label.name == "DistributedDataParallel.forward")
+    ddp = stacks.named(r"DistributedDataParallel\.forward$")
     if not ddp.any():
         return None
     outermost = stacks.under(ddp) & (stacks.of_caller(stacks.op) < 0)

@@ -1,6 +1,5 @@
 """A setting that was left on slows every op."""
 
-import re
 
 import numpy as np
 
@@ -49,13 +48,11 @@ def launch_blocking(evidence: Evidence) -> Candidate | None:
 
 def anomaly_detection(evidence: Evidence) -> Candidate | None:
     stacks = evidence.stacks
-    engine = stacks.labelled(lambda label: label.name.startswith("autograd::engine::evaluate_function"))
+    engine = stacks.named("autograd::engine::evaluate_function")
     # The engine tests a gradient itself, outside the backward op that made it.
     in_engine = stacks.of_caller(engine)
-    tests = in_engine & stacks.labelled(
-        lambda label: re.fullmatch(r"aten::(isnan|_is_any_true|any|item)", label.name)
-    )
-    reads = evidence.calls(tests & stacks.labelled(lambda label: label.name == "aten::item"))
+    tests = in_engine & stacks.named("aten::(isnan|_is_any_true|any|item)$")
+    reads = evidence.calls(tests & stacks.named("aten::item$"))
     if evidence.facts.get("machine.torch.anomaly_detection") != "True" and not (
         reads and reads >= TESTED_SHARE * evidence.calls(engine)
     ):
@@ -81,13 +78,13 @@ def anomaly_detection(evidence: Evidence) -> Candidate | None:
 
 def torch_function_mode(evidence: Evidence) -> Candidate | None:
     stacks = evidence.stacks
-    frames = stacks.labelled(lambda label: label.role == "torch_function")
+    frames = stacks.of("torch_function")
     if not frames.any():
         return None
     detour = frames | stacks.labelled(lambda label: is_library_frame(label, DEFAULT_DEVICE_FILE))
     # The call is parsed once before the detour and once more within it.
     callers = stacks.parent[frames[:-1]]
-    detour[callers] |= stacks.labelled(lambda label: label.role == "builtin")[callers]
+    detour[callers] |= stacks.of("builtin")[callers]
     edit = Edit(segments=~detour[evidence.foreground.stack])
     if evidence.share(saving := evidence.saving(edit)) < TORCH_FUNCTION_SHARE:
         return None

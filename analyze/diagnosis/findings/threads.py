@@ -39,7 +39,7 @@ def busy_thread(evidence: Evidence) -> Candidate | None:
         stack_ids = np.concatenate([stack[segment] for _, segment, _, _ in pieces])
         lengths = np.concatenate([end - start for _, _, start, end in pieces])
         # A thread that mostly sleeps or waits has let go of the GIL.
-        waiting = evidence.stacks.labelled(lambda label: label.role in ("sleep", "wait", "io"))
+        waiting = evidence.stacks.of("sleep", "wait", "io")
         waiting[-1] = True
         if lengths[waiting[stack_ids]].sum() < lengths.sum() / 2:
             return _describe(evidence, held, evidence.by_stack(stack_ids, lengths))
@@ -55,7 +55,7 @@ def _stalls(evidence: Evidence) -> Array:
     long = long[timeline.times[long + 1] - timeline.times[long] >= SHORTEST_STALL_NS]
     if len(long) < MIN_STALLS:
         return long
-    calls_ops = stacks.reaching(stacks.labelled(lambda label: label.kind == "op"))
+    calls_ops = stacks.reaching(stacks.of("op"))
     # With no GPU, a long op is doing its arithmetic.
     may_stall = calls_ops & stacks.mask(
         lambda stack: (

@@ -113,7 +113,6 @@ JOIN (VALUES ('CpuDescription', 'cpu'), ('CpuCores', 'cores'), ('OsDescription',
              ('NvDriverVersion', 'driver')) known(name, key) USING (name)
 WHERE value <> ''
 UNION ALL SELECT 'machine.nsys', value FROM nsys.export WHERE name = 'EXPORT_PRODUCT_VERSION'
-UNION ALL SELECT 'simulated', value FROM nsys.export WHERE name = 'SIMULATED'
-UNION ALL SELECT 'session_ns', max(duration)::VARCHAR FROM nsys.session HAVING count(duration) > 0;
+UNION ALL SELECT 'simulated', value FROM nsys.export WHERE name = 'SIMULATED';
 
 DROP SCHEMA nsys CASCADE;

@@ -17,7 +17,6 @@ from ...functions import frames_from
 from ...in_process.agent import Agent
 from ...owners import OUR_FOLDER
 
-_COMPILED = "/jax/core/compile/backend_compile_duration"
 # The function in `jax._src.pjit` that runs a call in Python, and which of its arguments is the program's.
 _PYTHON_DISPATCH = {"_run_python_pjit": 2, "_python_pjit_helper": 0}  # the second is from older versions
 _PMAP = "jax._src.pmap"  # it jits a function of its own for each of the program's
@@ -140,10 +139,6 @@ def _watch_compiled_ahead_of_time(compiled: Any, agent: Agent) -> None:
 
 
 def install(jax: Any, agent: Agent) -> None:
-    def on_event(event: str, seconds: float, **_: Any) -> None:
-        if event == _COMPILED:
-            agent.observer.run.add_compilation(int(seconds * 1e9))
-
     # JAX names the program's line in errors and in compiled code. It must not take a line of ours for that.
     for helper in ("traceback_util", "source_info_util"):
         sys.modules[f"jax._src.{helper}"].register_exclusion(OUR_FOLDER)
@@ -163,7 +158,6 @@ def install(jax: Any, agent: Agent) -> None:
         starts = [(profiler.ProfileSession, "start")]
     for owner, name in starts:
         agent.before(owner, name, lambda *_, **__: agent.observer.stand_aside("own_profiler"))
-    jax.monitoring.register_event_duration_secs_listener(on_event)
 
 
 AFTER_IMPORT = {"jax": install}

@@ -7,7 +7,7 @@ import threading
 from typing import Any, Callable, Iterator
 
 from ...functions import Stack
-from .pace import FEWEST_KNOWN, Pace
+from .pace import Pace
 from .sampler import ThreadSample
 from .samples import Sample, Samples
 from .source import describe_stacks
@@ -24,7 +24,6 @@ class Run:
         self._sampled_until = self._step_began = self._stored_step_began = 0
         self._samples = Samples()
         self._is_profiling = False
-        self.compilations = {"count": 0, "ns": 0, "during_steps": 0, "during_steps_ns": 0}
         self.pace = Pace()
         self.step_thread = threading.main_thread().ident
         self.restart()
@@ -78,13 +77,6 @@ class Run:
         self._step = Step(self.steps + 1, self._is_profiling)
         return step, step < length
 
-    def add_compilation(self, ns: int) -> None:
-        self.compilations["count"] += 1
-        self.compilations["ns"] += ns
-        if self.steps > FEWEST_KNOWN:
-            self.compilations["during_steps"] += 1
-            self.compilations["during_steps_ns"] += ns
-
     @contextlib.contextmanager
     def for_profiler(self) -> Iterator[None]:
         began = self._clock()
@@ -116,7 +108,6 @@ class Run:
             "complete": complete,
             "steps": self.steps,
             "steps_after_profiler": self.steps - profiled_until,
-            **({"compilations": dict(self.compilations)} if self.compilations["count"] else {}),
         }
 
     def describe(self, complete: bool, with_text: bool) -> dict[str, Any]:

@@ -30,10 +30,7 @@ def describe_stacks(stacks: list[Stack], with_text: bool) -> dict[str, Any]:
 
 
 def _class_of(function: Function) -> str | None:
-    qualified = getattr(function.code, "co_qualname", None)
-    if qualified is None:  # before Python 3.11
-        return _class_in_source(function)
-    outer = str(qualified).split(".")[:-1]
+    outer = getattr(function.code, "co_qualname", "").split(".")[:-1]  # from Python 3.11
     return outer[-1] if outer and not outer[-1].startswith("<") else None
 
 
@@ -47,20 +44,3 @@ def _cell_of(function: Function) -> int | None:
     get_shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)
     numbers = getattr(getattr(get_shell(), "compile", None), "_filename_map", {})
     return int(numbers[path]) if path in numbers else None
-
-
-def _class_in_source(function: Function) -> str | None:
-    """The class whose body the function is written in: the nearest line above that is indented less."""
-    lines = linecache.getlines(function.code.co_filename)[: function.code.co_firstlineno]
-    if not lines:
-        return None
-    depth = _indentation(lines[-1])
-    for line in reversed(lines):
-        opens = re.match(r"\s*(class|def|async def) +(\w+)", line)
-        if opens and _indentation(line) < depth:
-            return opens[2] if opens[1] == "class" and depth else None
-    return None
-
-
-def _indentation(line: str) -> int:
-    return len(line) - len(line.lstrip())
