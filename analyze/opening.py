@@ -9,12 +9,12 @@ from whyidle.analyze import pipeline, readers
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.errors import TraceError, explain
 from whyidle.analyze.jobs import ranks
+from whyidle.analyze.jobs.late import Job
 from whyidle.analyze.jobs.summary import Summary, summarise
 from whyidle.analyze.readers import archive
 from whyidle.analyze.readers.choice import Choice, Input, choose, not_one_job
 from whyidle.analyze.readers.source import Progress
 from whyidle.analyze.results import Caveat, Report
-from whyidle.analyze.storage import files
 from whyidle.analyze.storage.database import Database
 from whyidle.analyze.wording import text_of
 
@@ -26,7 +26,6 @@ class Opener:
 
     def open(self, path: Path) -> tuple[Database, Report]:
         """The caller closes the database."""
-        files.check_temporary_folder()
         packed = archive.around(path)
         if packed is None:
             return self._open(Input(path, path))
@@ -110,6 +109,6 @@ def _check_is_rank(report: Report, given: Input, choice: Choice) -> None:
         raise not_one_job(given, choice.files)
 
 
-def _one_job(summaries: dict[Path, Summary]) -> ranks.Job | None:
+def _one_job(summaries: dict[Path, Summary]) -> Job | None:
     jobs = ranks.find_jobs(summaries)
     return jobs[0] if len(jobs) == 1 and len(jobs[0].ranks) == len(summaries) else None

@@ -10,7 +10,6 @@ class Limit:
 
     label: str
     title: str
-    meaning: str
     because: str = ""  # ends "The GPU is idle mainly because ..."
 
 
@@ -47,7 +46,7 @@ BUSY = _by_id(
         "The GPU runs kernels, the small programs that do the maths.",
         "#1f7fc1",
         where="gpu",
-        limit=Limit("gpu_bound", "The GPU is kept busy", "The GPU's own work sets the speed."),
+        limit=Limit("gpu_bound", "The GPU is kept busy"),
     ),
     TimePart("copy", "copying", "The GPU moves data and computes nothing.", "#7cc6f0", where="gpu"),
     TimePart(
@@ -64,9 +63,7 @@ CAUSES = _by_id(
         "data loading",
         "The next batch of data is not ready.",
         "#e69f00",
-        limit=Limit(
-            "input_bound", "Waiting for data", "Data loading sets the speed.", "it waits for data loading"
-        ),
+        limit=Limit("input_bound", "Waiting for data", "it waits for data loading"),
     ),
     TimePart(
         "dispatch",
@@ -76,7 +73,6 @@ CAUSES = _by_id(
         limit=Limit(
             "launch_bound",
             "Waiting for launches",
-            "The GPU ends its work faster than the CPU sends it.",
             "the CPU takes longer to launch each op than the GPU takes to run it",
         ),
         replaced_by_graph=True,
@@ -87,10 +83,7 @@ CAUSES = _by_id(
         "The CPU runs other code: NumPy, a simulator, logging, I/O.",
         "#cc79a7",
         limit=Limit(
-            "host_code_bound",
-            "Waiting for CPU code",
-            "Code that does not use the GPU sets the speed.",
-            "the program is in other code, which gives it no work",
+            "host_code_bound", "Waiting for CPU code", "the program is in other code, which gives it no work"
         ),
     ),
     TimePart(
@@ -101,7 +94,6 @@ CAUSES = _by_id(
         limit=Limit(
             "sync_bound",
             "Held up by syncs",
-            "The CPU and the GPU take turns and do not overlap.",
             "the CPU keeps stopping for its results, and so cannot queue work ahead",
         ),
         removes_wait="is_sync",
@@ -111,12 +103,7 @@ CAUSES = _by_id(
         "preparing copies",
         "The CPU does its share of a copy to or from the GPU.",
         "#009e73",
-        limit=Limit(
-            "transfer_bound",
-            "Held up by copies",
-            "Moving data sets the speed.",
-            "it waits for copies between CPU and GPU",
-        ),
+        limit=Limit("transfer_bound", "Held up by copies", "it waits for copies between CPU and GPU"),
         removes_work="transfers",
         removes_wait="is_copy",
     ),
@@ -126,10 +113,7 @@ CAUSES = _by_id(
         "The CPU allocates or frees memory.",
         "#999933",
         limit=Limit(
-            "memory_bound",
-            "Held up by allocation",
-            "Allocating and freeing memory sets the speed.",
-            "the CPU keeps allocating and freeing GPU memory",
+            "memory_bound", "Held up by allocation", "the CPU keeps allocating and freeing GPU memory"
         ),
         removes_wait="is_free",
     ),
@@ -140,10 +124,7 @@ CAUSES = _by_id(
         "#9a4fb0",
         where="ranks",
         limit=Limit(
-            "communication_bound",
-            "Held up by communication",
-            "Exchanges between GPUs set the speed.",
-            "it waits on communication with other ranks",
+            "communication_bound", "Held up by communication", "it waits on communication with other ranks"
         ),
         removes_work="communicates",
     ),
@@ -155,7 +136,6 @@ CAUSES = _by_id(
         limit=Limit(
             "warmup",
             "Loading, compiling or tuning",
-            "First-time work fills this recording.",
             "this recording is mostly warm-up: loading, compiling and tuning",
         ),
     ),
@@ -169,7 +149,6 @@ CAUSES = _by_id(
         limit=Limit(
             "device_wait",
             "Queued work does not start",
-            "The GPU had work and did not run it.",
             "work that is already launched does not start, which is not the CPU's doing",
         ),
     ),
@@ -276,8 +255,8 @@ VERDICTS = {
     limit.label: limit
     for limit in (
         *(part.limit for part in PARTS.values() if part.limit),
-        Limit("inconclusive", "Inconclusive", "This trace cannot say what sets the speed."),
-        Limit("no_gpu_activity", "No GPU work recorded", "The trace shows nothing running on a GPU."),
+        Limit("inconclusive", "Inconclusive"),
+        Limit("no_gpu_activity", "No GPU work recorded"),
     )
 }
 

@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 
 from whyidle.analyze import attribution, diagnosis, events, host, kernels, replay, steps
 from whyidle.analyze.diagnosis.evidence import Evidence
-from whyidle.analyze.jobs.ranks import Job
+from whyidle.analyze.jobs import ranks
+from whyidle.analyze.jobs.late import Job
 from whyidle.analyze.readers.source import Progress
 from whyidle.analyze.replay import graph, true_step
 from whyidle.analyze.results import Caveat, Host, Report, messages, notices
@@ -56,7 +57,7 @@ def answer(evidence: Evidence, name: str, warnings: list[Caveat], job: Job | Non
     """`warnings` are about the other files beside the trace. With a `job`, the trace is its first rank."""
     linked, attributed, device_work = evidence.events, evidence.attributed, evidence.device_work
     evidence.job, evidence.input_warnings = job, warnings
-    found = diagnosis.diagnose(evidence)
+    verdict, findings, breakdown, caveats = diagnosis.diagnose(evidence)
     evidence.db.allow_all_memory()  # for the user's own queries, and for saving
     gpu = attributed.busiest.name if attributed.busiest else "GPU"
     return Report(
@@ -67,8 +68,8 @@ def answer(evidence: Evidence, name: str, warnings: list[Caveat], job: Job | Non
         rank=linked.number("rank"),
         world_size=linked.number("world_size"),
         window=evidence.window,
-        verdict=found.verdict,
-        findings=found.findings,
+        verdict=verdict,
+        findings=findings,
         what_if=[
             replace(row, share=round(evidence.loop.share(row.saving_ns), 4))
             for row in evidence.what_if.values()
@@ -86,15 +87,15 @@ def answer(evidence: Evidence, name: str, warnings: list[Caveat], job: Job | Non
         kernels=device_work.kernels,
         machine=({} if gpu == "GPU" else {"gpu": gpu}) | linked.facts_under("machine."),
         profiler=linked.facts_under("profiler.") | linked.facts_under("capture."),
-        cannot_tell=messages(found.caveats, "cannot_tell"),
-        warnings=notices(found.caveats, "warning"),
-        framework=evidence.software.framework,
+        cannot_tell=messages(caveats, "cannot_tell"),
+        warnings=notices(caveats, "warning"),
+        framework=evidence.framework,
         unprofiled=evidence.unprofiled,
         gpu_work=device_work.gpu_work,
         collectives=device_work.collectives,
-        job=job.describe(linked.number("world_size")) if job else None,
+        job=ranks.describe(job, linked.number("world_size")) if job else None,
         run=diagnosis.describe_run(evidence),
         replay_matches=not evidence.replay_is_rough,
-        breakdown=found.breakdown,
-        caveats=found.caveats,
+        breakdown=breakdown,
+        caveats=caveats,
     )

@@ -3,7 +3,7 @@
 Times are integer nanoseconds; points in time count from the trace's first event.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -197,6 +197,13 @@ class Caveat:
 class Notice:
     code: str
     message: str
+
+
+Pairs = Iterator[tuple[str, str]]  # each a code and a message
+
+
+def caveats_of(kind: str, *groups: Iterable[tuple[str, str]]) -> list[Caveat]:
+    return [Caveat(kind, code, message) for group in groups for code, message in group]
 
 
 def messages(caveats: Iterable[Caveat], kind: str) -> list[str]:

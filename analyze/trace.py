@@ -1,6 +1,7 @@
 """A loaded and analysed trace."""
 
 import os
+import shutil
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
@@ -16,7 +17,7 @@ from whyidle.analyze.opening import Opener
 from whyidle.analyze.readers.source import Progress
 from whyidle.analyze.results import Report
 from whyidle.analyze.storage import stored
-from whyidle.analyze.storage.files import for_duckdb, replacing
+from whyidle.analyze.storage.files import replacing
 from whyidle.analyze.wording import text_of
 
 if TYPE_CHECKING:
@@ -112,8 +113,12 @@ class Trace:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a DuckDB file that can be opened in place of the trace."""
-        with replacing(Path(path)) as draft, for_duckdb(draft, writing=True) as file:
-            stored.write(self._db, file, TABLES)
+        self._write(Path(path), lambda file: stored.write(self._db, file, TABLES))
+
+    def _write(self, path: Path, write: Callable[[Path], None]) -> None:
+        with replacing(path) as draft:
+            write(file := self._db.scratch / draft.parent.name)
+            shutil.move(file, draft)
 
     # What whyidle's own commands need of the database. These are not public.
 
@@ -126,8 +131,8 @@ class Trace:
         return details.gather(self._db, self.report)
 
     def _write_perfetto(self, path: Path) -> None:
-        with replacing(path) as draft, for_duckdb(draft, writing=True) as file:
-            perfetto.write(self._db, self.report, file, compressed=path.suffix.lower() == ".gz")
+        compressed = path.suffix.lower() == ".gz"
+        self._write(path, lambda file: perfetto.write(self._db, self.report, file, compressed=compressed))
 
     def _summary(self) -> summary.Summary:
         return summary.summarise(self._db, self.report)

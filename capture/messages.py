@@ -1,7 +1,5 @@
 """What we tell the user: at once on standard error, or later as a note in the capture."""
 
-from __future__ import annotations
-
 import contextlib
 import shlex
 import subprocess

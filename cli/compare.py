@@ -4,12 +4,12 @@ from pathlib import Path
 
 import click
 
-from whyidle.analyze import Trace, TraceError
+from whyidle.analyze import TraceError
 from whyidle.analyze.comparison import Run, between, gate
 from whyidle.analyze.readers import archive
 from whyidle.cli import outputs, shared, stopping
 from whyidle.cli.shared import PATH
-from whyidle.reports import as_json
+from whyidle.reports import as_json, compare_terminal
 
 
 @click.command("compare")
@@ -50,8 +50,6 @@ def command(
     result = between(_load(a, step, a_ns), _load(b, step, b_ns))
     shared.warn(result.warnings)
     if not json_only:
-        from whyidle.reports import compare_terminal
-
         click.echo(compare_terminal.summary(result))
     if html:
         from whyidle.reports import compare_html
@@ -63,8 +61,5 @@ def command(
 
 
 def _load(path: Path, step: str | None, step_time_ns: int | None) -> Run:
-    with (
-        shared.showing_progress() as progress,
-        Trace(path, step=step, step_time_ns=step_time_ns, progress=progress) as trace,
-    ):
+    with shared.open_trace(path, warns=False, step=step, step_time_ns=step_time_ns) as trace:
         return trace._for_comparison()

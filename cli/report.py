@@ -6,7 +6,7 @@ import click
 from whyidle.analyze import Trace, idle_gate
 from whyidle.cli import outputs, shared, stopping
 from whyidle.cli.shared import PATH
-from whyidle.reports import as_json
+from whyidle.reports import as_json, terminal
 
 
 @click.command("report")
@@ -46,10 +46,7 @@ def command(
     html = html or (None if json_only else outputs.default_html(path))
     outputs.protect([path], {outputs.HTML: html, outputs.DATABASE: db, outputs.PERFETTO: perfetto})
     with shared.open_trace(path, **window) as trace:
-        if not json_only:
-            _summarise(trace)
-        if html:
-            _write_html(trace, html, err=json_only)
+        _show(trace, html, not json_only, err=json_only)
         if db:
             trace.save(db)
         if perfetto:
@@ -63,17 +60,13 @@ def command(
 def present(path: Path, html: Path, err: bool = False) -> None:
     """Print the summary and write the HTML."""
     with shared.open_trace(path) as trace:
-        _summarise(trace, err)
-        _write_html(trace, html, err)
+        _show(trace, html, True, err)
 
 
-def _summarise(trace: Trace, err: bool = False) -> None:
-    from whyidle.reports import terminal
+def _show(trace: Trace, page: Path | None, with_summary: bool, err: bool) -> None:
+    if with_summary:
+        click.echo(terminal.summary(trace.report), err=err)
+    if page:
+        from whyidle.reports import html
 
-    click.echo(terminal.summary(trace.report), err=err)
-
-
-def _write_html(trace: Trace, path: Path, err: bool) -> None:
-    from whyidle.reports import html
-
-    shared.write_page(path, lambda: html.render(trace), err)
+        shared.write_page(page, lambda: html.render(trace), err)

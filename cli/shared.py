@@ -72,11 +72,11 @@ def window_options(command: Command) -> Command:
     return step_option(start(end(command)))
 
 
-def open_trace(path: Path, **window: Any) -> Trace:
+def open_trace(path: Path, warns: bool = True, **window: Any) -> Trace:
     """Load a trace, showing progress and then its warnings on standard error."""
     with showing_progress() as progress:
         trace = Trace(path, progress=progress, **window)
-    warn(trace.report.warnings)
+    warn(trace.report.warnings if warns else [])
     return trace
 
 

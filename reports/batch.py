@@ -8,7 +8,7 @@ from collections import Counter
 from itertools import takewhile
 from pathlib import Path
 
-from whyidle.analyze.jobs.ranks import Job
+from whyidle.analyze.jobs.late import Job
 from whyidle.analyze.jobs.summary import Row, Summary
 from whyidle.analyze.parts import VERDICTS
 from whyidle.analyze.wording import count

@@ -12,7 +12,7 @@ from tests.simulator.programs import MB
 from tests.test_findings import diagnose, finding, load, loop, model  # noqa: F401
 from whyidle.analyze.diagnosis import fixes
 from whyidle.analyze.diagnosis.findings import per_op
-from whyidle.analyze.diagnosis.software import ON_TORCH, Software
+from whyidle.analyze.diagnosis.software import ON_TORCH
 
 pytestmark = pytest.mark.slow
 
@@ -38,7 +38,7 @@ def under(frame, part):
 
 
 def look_up(key, *audiences):
-    return fixes.look_up([key], Software(None, (*audiences, "any")), WORDS)
+    return fixes.look_up([key], [*audiences, "any"], WORDS)
 
 
 # The other fixes are for faults that only torch has.

@@ -199,7 +199,7 @@ def test_a_killed_worker_fails_only_its_own_trace(tmp_path, start):
     batch.communicate(timeout=300)
     assert batch.returncode == 1
     [error] = [row["error"] for row in rows(tmp_path / "out").values() if row["status"] != "ok"]
-    assert "killed by signal 9" in error and len(rows(tmp_path / "out")) == 4
+    assert "was killed" in error and len(rows(tmp_path / "out")) == 4
     assert not list((tmp_path / "tmp").iterdir())
 
 

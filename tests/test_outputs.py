@@ -77,7 +77,8 @@ def test_outputs_of_any_name_are_written_and_read_back(tmp_path, name, temporary
     assert [analyze(each).devices[0].extent.kernels for each in (db, perfetto)] == [9, 9]
 
 
-def test_a_temporary_folder_that_duckdb_cannot_name_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(tempfile, "tempdir", "\udcff")
-    with pytest.raises(TraceError, match=r"not UTF-8.*TMPDIR"):
-        analyze(chrome.write(tmp_path, chrome.loop(9)))
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems allow fewer names")
+def test_a_temporary_folder_that_duckdb_cannot_name_is_not_used(tmp_path, monkeypatch):
+    (tmp_path / "\udcff").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "\udcff"))
+    assert analyze(chrome.write(tmp_path, chrome.loop(9))).devices[0].extent.kernels == 9

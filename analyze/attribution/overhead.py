@@ -57,7 +57,10 @@ def measure(db: Database, spans: Spans, stacks: Stacks, idle: Array) -> None:
     with_backward = {
         key: ns + stacks.inclusive(intervals.totals(owner, ns, size)) for key, ns in total.items()
     }
-    with_backward["within_own_type"] = _is_recursive(stacks, _module_types(stacks, is_module))
+    numbers: dict[str, int] = {}  # of each class, whose name is a module's without its serial number
+    types = [numbers.setdefault(re.sub(r"_\d+$", "", each.name), len(numbers)) for each in spans.labels]
+    own_type = np.where(is_module[:-1], np.array(types, int)[stacks.label], -1)
+    with_backward["within_own_type"] = _is_recursive(stacks, own_type)
     register("module_figures", with_backward, module[parent], is_module)
     db.ask("attribution/overhead.prepare")
 
@@ -94,16 +97,6 @@ def _callers(stacks: Stacks, parent: Array) -> Array:
     for candidates in (known[parent], ranges[parent], parent):
         callers = np.where(callers >= 0, callers, candidates)
     return callers
-
-
-def _module_types(stacks: Stacks, is_module: Array) -> Array:
-    """Number the modules' classes. A class's name is the module's name without its serial number."""
-    numbers: dict[str, int] = {}
-    types = np.full(len(stacks.parent), -1)
-    for number in np.flatnonzero(is_module).tolist():
-        name = re.sub(r"_\d+$", "", stacks.all[number].label.name)
-        types[number] = numbers.setdefault(name, len(numbers))
-    return types
 
 
 def _is_recursive(stacks: Stacks, kinds: Array) -> Array:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from whyidle.analyze.comparison import likeness
 from whyidle.analyze.comparison.results import Judged, KernelChange, Setting
 from whyidle.analyze.comparison.run import Run
-from whyidle.analyze.results import Caveat
+from whyidle.analyze.results import Caveat, Pairs, caveats_of
 from whyidle.analyze.wording import percent, size
 
 # Less may be a few scalars; a batch is more.
@@ -22,32 +22,33 @@ def check(
     a: Run, b: Run, judged: Judged, kernels: list[KernelChange], settings: list[Setting]
 ) -> list[Caveat]:
     """The warnings, and then each reason why the two times may not be comparable at all."""
-    sides = {"A": a, "B": b}
-    by_step = judged.basis != "window"
     alike = likeness.measure(a, b, kernels)
-    warnings = []
+    doubts = [("not_comparable", why) for why in _doubts(a, b, judged, alike)]
+    warnings = _warnings(a, b, judged.basis != "window", alike, settings)
+    return caveats_of("warning", warnings) + caveats_of("doubt", doubts)
+
+
+def _warnings(a: Run, b: Run, by_step: bool, alike: likeness.Likeness, settings: list[Setting]) -> Pairs:
+    sides = {"A": a, "B": b}
     if not by_step:
         lacking = " or ".join(name for name, run in sides.items() if not run.report.steps)
         message = (
             f"No steps were found in {lacking}, so whole recordings are compared, and a longer one looks "
             "slower. If a range or function is one step, name it with --step."
         )
-        warnings.append(Caveat("warning", "no_steps", message))
+        yield "no_steps", message
     if difference := _other_work(a, b, alike, by_step):
-        warnings.append(Caveat("warning", "workloads_differ", difference))
+        yield "workloads_differ", difference
     if settings:
         listed = "; ".join(
             f"{s.key.removeprefix('profiler.')} is {s.a} in A and {s.b} in B" for s in settings
         )
         message = f"The profilers were set differently ({listed}). That alone changes the CPU time of an op."
-        warnings.append(Caveat("warning", "profiler_settings_differ", message))
+        yield "profiler_settings_differ", message
     for name, run in sides.items():
         for warning in run.report.warnings:
             if warning.code != "profiler_overhead":  # a note gives both sides' figures
-                warnings.append(
-                    Caveat("warning", warning.code, f"{name}: {with_own_option(warning.message, name)}")
-                )
-    return warnings + [Caveat("doubt", "not_comparable", why) for why in _doubts(a, b, judged, alike)]
+                yield warning.code, f"{name}: {with_own_option(warning.message, name)}"
 
 
 def with_own_option(text: str, letter: str) -> str:

@@ -1,6 +1,5 @@
 """Lines up ops, functions and kernels of two runs, and tells more calls from slower calls."""
 
-import itertools
 import math
 import statistics
 from collections import Counter, defaultdict
@@ -18,6 +17,7 @@ AGREEING_SHARE = 0.7
 BAND = 1.3
 # A smaller factor is within what two runs on one machine show.
 LEAST_FACTOR = 1.2
+MAX_FOLDERS = 20
 
 
 def host_changes(kind: str, a: Run, b: Run) -> list[Change]:
@@ -99,36 +99,27 @@ def _changes(a: dict[str, Cost], b: dict[str, Cost], a_units: int, b_units: int)
 
 
 def _match_frames(a: dict[str, Cost], b: dict[str, Cost]) -> list[dict[str, Cost]]:
-    """Rename frames to `file: function`, giving one name to files that are the same on both sides.
+    """Rename frames to `file: function`, with as many folders as tell a file from its side's namesakes."""
+    parsed = [{name: frame for name in side if (frame := frames.parse(name))} for side in (a, b)]
+    namesakes: dict[tuple[str, str], list[set[str]]] = defaultdict(lambda: [set(), set()])
+    for side, found in enumerate(parsed):
+        for frame in found.values():
+            namesakes[_tail(frame.path, 1), frame.qualified][side].add(frame.path)
 
-    A function's file is paired with the other side's file of that name whose folders end most alike.
-    """
-    places = [{name: _place(name) for name in side} for side in (a, b)]
-    candidates: dict[tuple[str, str], tuple[set[str], set[str]]] = defaultdict(lambda: (set(), set()))
-    for side, found in enumerate(places):
-        for path, function in found.values():
-            pieces = path.lower().split("/")
-            file = "/".join(pieces[-2:]) if pieces[-1] == "__init__.py" else pieces[-1]
-            candidates[file, function][side].add(path)
-    renamed: list[dict[tuple[str, str], str]] = [{}, {}]
-    for (_, function), paths in candidates.items():
-        for one, other in sorted(itertools.product(*paths), key=_unlikeness):
-            if (one, function) not in renamed[0] and (other, function) not in renamed[1]:
-                shorter = min(one, other, key=lambda path: (len(path), path))
-                renamed[0][one, function] = renamed[1][other, function] = shorter
+    def title(name: str) -> str:
+        if (frame := frames.parse(name)) is None:
+            return name
+        sides = namesakes[_tail(frame.path, 1), frame.qualified]
+        size = 1 + frame.path.endswith("/__init__.py")
+        while size < MAX_FOLDERS and any(
+            len({_tail(path, size) for path in each}) < len(each) for each in sides
+        ):
+            size += 1
+        alike = [path for each in sides for path in each if _tail(path, size) == _tail(frame.path, size)]
+        return f"{min(alike, key=lambda path: (len(path), path))}: {frame.qualified}"
 
-    def title(side: int, name: str) -> str:
-        path, function = places[side][name]
-        return f"{renamed[side].get((path, function), path)}: {function}" if path else function
-
-    return [_summed((title(i, name), cost) for name, cost in side.items()) for i, side in enumerate((a, b))]
+    return [_summed((title(name), cost) for name, cost in side.items()) for side in (a, b)]
 
 
-def _place(name: str) -> tuple[str, str]:
-    frame = frames.parse(name)
-    return (frame.path, frame.qualified) if frame else ("", name)
-
-
-def _unlikeness(pair: tuple[str, str]) -> tuple[list[bool], list[str]]:
-    from_the_end = itertools.zip_longest(*(path.lower().split("/")[::-1] for path in pair))
-    return [one != other for one, other in from_the_end], sorted(pair)
+def _tail(path: str, size: int) -> str:
+    return "/".join(path.lower().split("/")[-size:])

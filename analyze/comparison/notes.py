@@ -1,12 +1,12 @@
 """The notes that back a comparison's headline. Their times are of the step that it is about."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from whyidle.analyze.comparison import basis
 from whyidle.analyze.comparison.results import Change, Comparison
 from whyidle.analyze.comparison.run import Run
 from whyidle.analyze.parts import BUSY, PAUSE_KINDS
-from whyidle.analyze.results import Caveat
+from whyidle.analyze.results import Caveat, Pairs, caveats_of
 from whyidle.analyze.wording import brief, count, duration, listing, percent
 
 # Changes smaller than these shares of a step get no note: a function on one side only, and any other.
@@ -15,24 +15,15 @@ NOTABLE_SHARE = 0.05
 # Two GPUs of one model do not differ this much on the same work.
 SAME_GPU_FACTOR = 1.5
 
-Notes = Iterator[tuple[str, str]]
-
 
 def collect(c: Comparison, a: Run, b: Run) -> list[Caveat]:
-    found = list(_hidden_work(a, b))
-    if not c.doubt:  # between unlike runs everything differs, and nothing follows from it
-        found += [
-            *_pauses(c, a, b),
-            *_one_sided(c, a, b),
-            *_slower_cpu(c),
-            *_calls(c),
-            *_gpu_use(c),
-            *_certainty(c, a, b),
-        ]
-    return [Caveat("note", code, message) for code, message in (*found, *_devices(c, a, b))]
+    differences = (_pauses(c, a, b), _one_sided(c, a, b), _slower_cpu(c), _calls(c), _gpu_use(c))
+    # Between unlike runs everything differs, and nothing follows from it.
+    findings = () if c.doubt else (*differences, _certainty(c, a, b))
+    return caveats_of("note", _hidden_work(a, b), *findings, _devices(c, a, b))
 
 
-def _hidden_work(a: Run, b: Run) -> Notes:
+def _hidden_work(a: Run, b: Run) -> Pairs:
     """Work that one side does too, though its trace has no name for it."""
     if a.replays_graph != b.replays_graph:
         name = "A" if a.replays_graph else "B"
@@ -56,7 +47,7 @@ def _hidden_work(a: Run, b: Run) -> Notes:
         yield "loading_not_marked", message
 
 
-def _certainty(c: Comparison, a: Run, b: Run) -> Notes:
+def _certainty(c: Comparison, a: Run, b: Run) -> Pairs:
     if c.judged.noise_ns is None and c.judged.a_ns != c.judged.b_ns:
         has = (
             f"A has {count(len(c.a.steps_ns), 'step')} and B has {len(c.b.steps_ns):,}"
@@ -81,7 +72,7 @@ def _certainty(c: Comparison, a: Run, b: Run) -> Notes:
         yield "profiler_overhead", message
 
 
-def _pauses(c: Comparison, a: Run, b: Run) -> Notes:
+def _pauses(c: Comparison, a: Run, b: Run) -> Pairs:
     """Where a pause is that makes one side slower, as it may not be that side's first finding."""
     for part in c.judged.parts:
         if part.within_noise or not _matters(c, part.b_ns - part.a_ns):
@@ -93,7 +84,7 @@ def _pauses(c: Comparison, a: Run, b: Run) -> Notes:
             yield "pause", f"{name} loses time to {finding.title.lower()} ({place}). {finding.fix}"
 
 
-def _one_sided(c: Comparison, a: Run, b: Run) -> Notes:
+def _one_sided(c: Comparison, a: Run, b: Run) -> Pairs:
     for side, total, run, other in (("a", c.a_ns, a, b), ("b", c.b_ns, b, a)):
         name = side.upper()
         functions = [row for row in c.functions if row.only == side]
@@ -114,7 +105,7 @@ def _one_sided(c: Comparison, a: Run, b: Run) -> Notes:
             yield "one_side_only", f"Only {name} runs {listing([_priced(c, row) for row in large])}."
 
 
-def _slower_cpu(c: Comparison) -> Notes:
+def _slower_cpu(c: Comparison) -> Pairs:
     in_calls = sum(row.b_ns - row.a_ns for row in c.ops or c.ranges + c.api_calls)
     if not (factor := c.host_factor) or not _matters(c, in_calls):
         return
@@ -130,7 +121,7 @@ def _slower_cpu(c: Comparison) -> Notes:
     yield "slower_cpu", message
 
 
-def _calls(c: Comparison) -> Notes:
+def _calls(c: Comparison) -> Pairs:
     if not c.judged.fits_names or c.judged.within_noise or (c.a.device is None) != (c.b.device is None):
         return
     tables: dict[str, Sequence[Change]] = {"CPU time in ops": c.ops}
@@ -147,7 +138,7 @@ def _calls(c: Comparison) -> Notes:
             yield "calls", message
 
 
-def _gpu_use(c: Comparison) -> Notes:
+def _gpu_use(c: Comparison) -> Pairs:
     judged = c.judged
     if not _matters(c, judged.b_ns - judged.a_ns) or judged.within_noise or not (c.a.device and c.b.device):
         return
@@ -172,7 +163,7 @@ def _gpu_use(c: Comparison) -> Notes:
         yield "faster_gpu_waits", message
 
 
-def _devices(c: Comparison, a: Run, b: Run) -> Notes:
+def _devices(c: Comparison, a: Run, b: Run) -> Pairs:
     if (a.device is None) != (b.device is None) and not c.doubt:
         without = "A" if a.device is None else "B"
         message = f"{without} has no GPU activity, so its parts are the CPU's time, arithmetic included."

@@ -1,41 +1,18 @@
 """From figures to an answer. The rules propose findings, one ranking orders them, and all else follows."""
 
-from dataclasses import dataclass
-
-from whyidle.analyze.diagnosis import (
-    balance,
-    breakdown,
-    caveats,
-    explaining,
-    findings,
-    notes,
-    ranking,
-    verdict,
-)
+from whyidle.analyze.diagnosis import balance, breakdown, caveats, explaining, findings, ranking, verdict
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.places import TimeByStack
 from whyidle.analyze.results import Caveat, Finding, RunPart, TimeRow, Verdict, WholeRun, messages
 
 
-@dataclass
-class Diagnosis:
-    verdict: Verdict
-    findings: list[Finding]
-    breakdown: list[TimeRow]
-    caveats: list[Caveat]
-
-
-def diagnose(evidence: Evidence) -> Diagnosis:
+def diagnose(evidence: Evidence) -> tuple[Verdict, list[Finding], list[TimeRow], list[Caveat]]:
     weighed = balance.weigh(evidence)
     ranked = ranking.rank(evidence, findings.find(evidence, weighed), weighed)
     rows = breakdown.make(evidence, ranked, weighed)
-    found = [*caveats.warnings(evidence, weighed), *notes.collect(evidence), *caveats.cannot_tell(evidence)]
-    return Diagnosis(
-        verdict.decide(evidence, weighed, ranked, rows, messages(found, "note")),
-        [explaining.finding(evidence, ranked, position, rows) for position in range(len(ranked))],
-        rows,
-        found,
-    )
+    found = caveats.collect(evidence, weighed)
+    explained = [explaining.finding(evidence, ranked, position, rows) for position in range(len(ranked))]
+    return verdict.decide(evidence, weighed, ranked, rows, messages(found, "note")), explained, rows, found
 
 
 def describe_run(evidence: Evidence) -> WholeRun | None:

@@ -1,11 +1,10 @@
 """What is wrong with a trace, and what it cannot tell."""
 
-from collections.abc import Iterator
-
+from whyidle.analyze.diagnosis import notes
 from whyidle.analyze.diagnosis.balance import Balance
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.replay.program import MOST_STRETCH
-from whyidle.analyze.results import Caveat
+from whyidle.analyze.results import Caveat, Pairs, caveats_of
 from whyidle.analyze.wording import count, duration, percent
 
 # A few launches at the recording's edges always lose their kernel. This is a share of them, or of the time.
@@ -14,27 +13,33 @@ MISSING_WARNING_SHARE = 0.05
 TYPICAL_STEPS = 3
 
 
-def warnings(evidence: Evidence, balance: Balance) -> list[Caveat]:
-    found = [Caveat("warning", *row) for row in evidence.db.ask("events/valid.notices").fetchall()]
+def collect(evidence: Evidence, balance: Balance) -> list[Caveat]:
+    found = caveats_of(
+        "warning", evidence.db.ask("events/valid.notices").fetchall(), _warnings(evidence, balance)
+    )
+    found += evidence.input_warnings + caveats_of("note", notes.collect(evidence))
+    return found + caveats_of("cannot_tell", _limits(evidence))
+
+
+def _warnings(evidence: Evidence, balance: Balance) -> Pairs:
     if early := sum(device.extent.early_kernels for device in evidence.devices):
         message = (
             f"{count(early, 'kernel')} seem to start before their launch: the CPU's and the GPU's clocks "
             "disagree. Busy and idle time hold; latencies and the causes of short gaps are off by the "
             "difference."
         )
-        found.append(Caveat("warning", "clock_skew", message))
+        yield "clock_skew", message
     if missing := _missing_work(evidence):
-        found.append(Caveat("warning", "device_events_missing", missing))
+        yield "device_events_missing", missing
     if evidence.profiler_may_explain_idle and balance.part not in ("compute", ""):
         message = (
             "The profiler's own cost could have made the GPU wait over twice as long, so CPU times and gains "
             "may be too high. Time a step with no profiler and pass `--step-time`, or record with `whyidle "
             "run`."
         )
-        found.append(Caveat("warning", "profiler_overhead", message))
+        yield "profiler_overhead", message
     if mismatch := _step_time_mismatch(evidence):
-        found.append(Caveat("warning", "step_time_mismatch", mismatch))
-    return found + evidence.input_warnings
+        yield "step_time_mismatch", mismatch
 
 
 def _missing_work(evidence: Evidence) -> str | None:
@@ -76,11 +81,7 @@ def _step_time_mismatch(evidence: Evidence) -> str | None:
     return None
 
 
-def cannot_tell(evidence: Evidence) -> list[Caveat]:
-    return [Caveat("cannot_tell", code, message) for code, message in _limits(evidence)]
-
-
-def _limits(evidence: Evidence) -> Iterator[tuple[str, str]]:
+def _limits(evidence: Evidence) -> Pairs:
     kinds = {label.kind for label in evidence.spans.labels}
     window, length = evidence.window, evidence.length_ns
     if not (evidence.has_device or evidence.lost_device_events or "other_accelerator" in evidence.facts):

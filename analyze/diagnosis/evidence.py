@@ -13,7 +13,7 @@ from whyidle.analyze.diagnosis.places import TimeByStack
 from whyidle.analyze.diagnosis.where import Where, locate
 from whyidle.analyze.events import Events, intervals
 from whyidle.analyze.host import HostWork
-from whyidle.analyze.jobs.ranks import Job
+from whyidle.analyze.jobs.late import Job
 from whyidle.analyze.kernels import DeviceWork
 from whyidle.analyze.parts import BUSY, CAUSE_CODE, CAUSES
 from whyidle.analyze.replay import Prediction, true_step
@@ -66,7 +66,7 @@ class Evidence:
         # These two come from the other files beside the trace, and are set once those have been read.
         self.job: Job | None = None
         self.input_warnings: list[Caveat] = []
-        self.software = software.recognise(db)
+        self.framework, self.audiences = software.recognise(db)
         self._gains = {"input": self.what_if["no_input_wait"].saving_ns}
         if self.has_device:
             self._gains["sync"] = self.what_if["no_syncs"].saving_ns
@@ -78,7 +78,7 @@ class Evidence:
 
     @property
     def has_late_ranks(self) -> bool:
-        return bool(self.job and self.job.lateness.causes)
+        return bool(self.job and self.job.causes)
 
     @cached_property
     def losses(self) -> dict[str, int]:

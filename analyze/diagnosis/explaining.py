@@ -6,7 +6,7 @@ from whyidle.analyze.diagnosis import examples, fixes
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Candidate
 from whyidle.analyze.replay.edit import Edit
-from whyidle.analyze.results import Caveat, Finding, TimeRow, messages
+from whyidle.analyze.results import Finding, Pairs, TimeRow, caveats_of, messages
 from whyidle.analyze.wording import percent
 
 # Shares of the time that are nearer than this are shown as the same.
@@ -16,7 +16,7 @@ VISIBLE_SHARE = 0.01
 def finding(evidence: Evidence, ranked: list[Candidate], position: int, rows: list[TimeRow]) -> Finding:
     each = ranked[position]
     saving, steps = each.saving_ns, evidence.window.steps
-    caveats = list(_caveats(evidence, each))
+    caveats = caveats_of("gain", _caveats(evidence, each))
     return Finding(
         id=each.id,
         title=each.title,
@@ -59,14 +59,14 @@ def _why_more(evidence: Evidence, edit: Edit) -> str:
     return f"{fewer_kernels}the CPU could run ahead and work while the GPU computes"
 
 
-def _caveats(evidence: Evidence, each: Candidate) -> Iterator[Caveat]:
+def _caveats(evidence: Evidence, each: Candidate) -> Pairs:
     edit = each.edit
     if not (edit and each.saving_ns):
         return
     if evidence.replay_is_rough:
-        yield Caveat("gain", "rough", "Rough: the replay leaves out waits that this trace does not explain.")
+        yield "rough", "Rough: the replay leaves out waits that this trace does not explain."
     if evidence.profiler_may_explain_idle:
         lightest = evidence.lightest
         least = percent(lightest.saving(edit), evidence.loop.ns - evidence.duration_ns + lightest.duration_ns)
         message = f"This is the profiled run's gain; with a usual profiler's cost taken out, it is {least}."
-        yield Caveat("gain", "profiler_overhead", message)
+        yield "profiler_overhead", message

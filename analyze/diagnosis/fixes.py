@@ -6,7 +6,6 @@ from importlib import resources
 from string import Template
 from typing import Any
 
-from whyidle.analyze.diagnosis.software import Software
 from whyidle.analyze.results import Fix
 
 TEXTS = ("action", "code", "requires")
@@ -17,7 +16,7 @@ def catalogue() -> dict[str, dict[str, Any]]:
     return tomllib.loads(resources.files(__package__).joinpath("fixes.toml").read_text(encoding="utf-8"))
 
 
-def look_up(keys: list[str], software: Software, words: dict[str, str]) -> list[Fix]:
+def look_up(keys: list[str], audiences: list[str], words: dict[str, str]) -> list[Fix]:
     """`words` fill in the texts' `$name`s."""
     found = []
     for key in keys:
@@ -26,11 +25,8 @@ def look_up(keys: list[str], software: Software, words: dict[str, str]) -> list[
         by_audience: list[dict[str, str]] = [
             texts if isinstance(texts, dict) else {"any": texts} for texts in given
         ]
-        audience = next(
-            each
-            for each in software.audiences
-            if each == "any" or any(each in texts for texts in by_audience)
-        )
+        named = {audience for texts in by_audience for audience in texts}
+        audience = next((each for each in audiences if each in named), "any")
         action, code, requires = (
             Template(texts.get(audience, texts.get("any", ""))).substitute(words) for texts in by_audience
         )

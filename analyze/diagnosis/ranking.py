@@ -29,7 +29,7 @@ OPPOSITE_FIXES = [{"use_cpu", "move_to_gpu"}]
 def rank(evidence: Evidence, found: list[Candidate], balance: Balance) -> list[Candidate]:
     for each in found:
         each.located = evidence.locate(each.where)
-        each.advice = look_up(each.fixes, evidence.software, each.words)
+        each.advice = look_up(each.fixes, evidence.audiences, each.words)
         # A rough replay has dropped waits that the program has, so it finds gains that the program would not.
         if each.edit and evidence.replay_is_rough:
             own_ns = sum(each.own_time.values()) or evidence.losses.get(each.id, each.saving_ns)

@@ -1,7 +1,5 @@
 """Which framework and which trainer the program uses, since the right fix depends on them."""
 
-from dataclasses import dataclass
-
 from whyidle.analyze.storage.database import Database
 
 FRAMEWORKS = ("torch", "jax", "tensorflow")  # an XLA profile that is not JAX's is TensorFlow's
@@ -9,16 +7,11 @@ FRAMEWORKS = ("torch", "jax", "tensorflow")  # an XLA profile that is not JAX's 
 ON_TORCH = ("vllm", "generate", "graphed", "compiled", "hf_trainer", "lightning")
 
 
-@dataclass(frozen=True)
-class Software:
-    framework: str | None
-    audiences: tuple[str, ...]  # keys of fixes.toml, the most specific first
-
-
-def recognise(db: Database) -> Software:
+def recognise(db: Database) -> tuple[str | None, list[str]]:
+    """The framework, and the program's audiences: keys of fixes.toml, the most specific first."""
     signs = {name for (name,) in db.ask("diagnosis/software.recognise").fetchall()}
     framework = next((name for name in FRAMEWORKS if name in signs), None)
     if framework is None or "python" not in signs:
-        return Software(framework, ("any",))
+        return framework, ["any"]
     on_top = [name for name in ON_TORCH if name in signs and framework == "torch"]
-    return Software(framework, (*on_top, framework, "any"))
+    return framework, [*on_top, framework, "any"]

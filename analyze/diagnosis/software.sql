@@ -15,7 +15,7 @@ signs (name, pattern) AS (VALUES
     ('jax', '^framework jax|^PjitFunction\(|^PJRT_|^jax/|^(pxla|pjit)\.py: |^TSL:Pjit|XlaModule:#hlo_module=jit'),
     ('tensorflow', '^framework tensorflow|^format (xplane|xla-json)|^tensorflow/|tensorflow::'),
     -- libtorch has the same ops and kernels as torch, so it takes more to show that there is Python.
-    ('python', '^framework |^format (torch|xplane|xla-json)|^thread (python|pt_main|pt_data)|\.py: |^(Optimizer\.|nn\.Module: |enumerate\(|ProfilerStep#)'),
+    ('python', '^framework |^format (torch|xplane|xla-json|samples)|^thread (python|pt_main|pt_data)|\.py: |^(Optimizer\.|nn\.Module: |enumerate\(|ProfilerStep#)'),
     ('vllm', '^vllm/|\bvllm::|^execute_(context|new)_\d'),
     ('generate', '^transformers/generation/utils\.py: (generate|_sample|_beam_search|greedy_search|sample)$'),
     ('hf_trainer', '^transformers/trainer\.py: '),

@@ -58,15 +58,17 @@ class Excess:
 
 
 @dataclass
-class Lateness:
+class Job:
+    ranks: list[Rank]
     headline: str
     causes: dict[Rank, Excess | None] = field(default_factory=dict)  # its keys are the late ranks
     delay_ns: int = 0
+    number: int = 0  # among the jobs of a batch
 
 
-def find_late_ranks(ranks: list[Rank]) -> Lateness:
+def find_late_ranks(ranks: list[Rank]) -> Job:
     if obstacle := _obstacle(ranks):
-        return Lateness(f"{CANNOT}: {obstacle}.")
+        return Job(ranks, f"{CANNOT}: {obstacle}.")
     ordered = sorted(ranks, key=lambda rank: rank.collective_ns)
     waits = [rank.collective_ns for rank in ordered]
     split = max(range(1, len(waits)), key=lambda at: waits[at] - waits[at - 1])
@@ -76,11 +78,11 @@ def find_late_ranks(ranks: list[Rank]) -> Lateness:
     if duration(waits[0]) == duration(waits[-1]):
         extremes = f"{duration(waits[0])}{each} in collectives"
     if waits[-1] - waits[0] <= least and not _take_turns(ranks, least):
-        return Lateness(f"These ranks are balanced: none waits for another, and each spends {extremes}.")
+        return Job(ranks, f"These ranks are balanced: none waits for another, and each spends {extremes}.")
     if not _usually_last(late, others) or waits[-1] - waits[0] <= least:
-        return Lateness(f"{CANNOT}: it is another rank from step to step.")
+        return Job(ranks, f"{CANNOT}: it is another rank from step to step.")
     if waits[split] - waits[split - 1] <= least:
-        return Lateness(f"{CANNOT}: none stands out. They spend {extremes}.")
+        return Job(ranks, f"{CANNOT}: none stands out. They spend {extremes}.")
 
     delay = round(statistics.median(waits[split:])) - waits[0]
 
@@ -104,7 +106,7 @@ def find_late_ranks(ranks: list[Rank]) -> Lateness:
         f"The others wait for {name_ranks(list(causes))}: {spend}{each} in collectives, against "
         f"{duration(waits[split])} {against}."
     )
-    return Lateness(" ".join([headline, *_explain(causes, each)]), causes, delay)
+    return Job(ranks, " ".join([headline, *_explain(causes, each)]), causes, delay)
 
 
 def name_ranks(ranks: list[Rank]) -> str:

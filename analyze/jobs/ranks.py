@@ -2,38 +2,29 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from whyidle.analyze import results
-from whyidle.analyze.jobs.late import Lateness, Rank, find_late_ranks
+from whyidle.analyze.jobs.late import Job, Rank, find_late_ranks
 from whyidle.analyze.jobs.summary import Summary
 from whyidle.analyze.readers import capture
 
 
-@dataclass
-class Job:
-    number: int
-    ranks: list[Rank]
-    lateness: Lateness
-    headline: str
-
-    def describe(self, world_size: int | None) -> results.Job:
-        late = self.lateness.causes
-        times = [
-            results.RankTimes(
-                rank=rank.row.rank or 0,
-                trace=rank.row.path,
-                verdict=rank.row.verdict or "",
-                step_ns=rank.step_ns,
-                collective_ns=rank.collective_ns,
-                waited_for=rank in late,
-                function=cause.name if (cause := late.get(rank)) and not cause.is_part else None,
-            )
-            for rank in self.ranks
-        ]
-        late_ranks = [each.rank for each in times if each.waited_for]
-        return results.Job(self.headline, world_size, late_ranks, self.lateness.delay_ns, times)
+def describe(job: Job, world_size: int | None) -> results.Job:
+    times = [
+        results.RankTimes(
+            rank=rank.row.rank or 0,
+            trace=rank.row.path,
+            verdict=rank.row.verdict or "",
+            step_ns=rank.step_ns,
+            collective_ns=rank.collective_ns,
+            waited_for=rank in job.causes,
+            function=cause.name if (cause := job.causes.get(rank)) and not cause.is_part else None,
+        )
+        for rank in job.ranks
+    ]
+    late_ranks = [each.rank for each in times if each.waited_for]
+    return results.Job(job.headline, world_size, late_ranks, job.delay_ns, times)
 
 
 def find_jobs(summaries: dict[Path, Summary]) -> list[Job]:
@@ -42,19 +33,15 @@ def find_jobs(summaries: dict[Path, Summary]) -> list[Job]:
     groups = [
         sorted(group, key=lambda rank: rank.row.rank or 0) for group in _groups(ranks) if len(group) > 1
     ]
-    jobs = []
-    for number, group in enumerate(sorted(groups, key=lambda group: Path(group[0].row.path)), 1):
-        lateness = find_late_ranks(group)
-        headline = lateness.headline
-        size = group[0].row.world_size or 0
-        if len(group) < size:
-            headline += (
-                f" Only {len(group)} of the job's {size:,} ranks are here, and another may be later still."
+    jobs = [find_late_ranks(group) for group in sorted(groups, key=lambda group: Path(group[0].row.path))]
+    for number, job in enumerate(jobs, 1):
+        job.number, here, size = number, len(job.ranks), job.ranks[0].row.world_size or 0
+        if here < size:
+            job.headline += (
+                f" Only {here} of the job's {size:,} ranks are here, and another may be later still."
             )
-        for rank in group:
-            rank.row.job = number
-            rank.row.waited_for = rank in lateness.causes if lateness.causes else None
-        jobs.append(Job(number, group, lateness, headline))
+        for rank in job.ranks:
+            rank.row.job, rank.row.waited_for = number, rank in job.causes if job.causes else None
     return jobs
 
 

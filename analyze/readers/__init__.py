@@ -13,6 +13,8 @@ from whyidle.analyze.storage.database import Database
 def load(db: Database, path: Path, progress: Progress | None = None) -> None:
     if not path.is_file():
         raise TraceError(f"{path.name} is missing or is not a regular file. Save the trace to a file first.")
+    if capture.describe_if_sampled(db, path):
+        return
     found = formats.recognise(Source(path))
     try:
         found.read(db, Source(path, progress))

@@ -1,5 +1,6 @@
 """A capture of `whyidle run`: what its capture.json says of the traces, the machine and the run."""
 
+import contextlib
 import json
 import statistics
 from pathlib import Path
@@ -86,14 +87,22 @@ def notes_of(folder: Path) -> str:
     return " ".join(note.message for note in _manifest(folder).notes or [])
 
 
+def describe_if_sampled(db: Database, file: Path) -> bool:
+    """Where no profiler ran, a capture names its samples as its trace."""
+    folder = _folder_of(file)
+    if folder is None or _manifest(folder).engine != "samples" or _manifest(folder).version < 3:
+        return False
+    describe(db, file)
+    samples_file.stand_in_for_trace(db)
+    return True
+
+
 def describe(db: Database, file: Path) -> None:
     """Add what the capture around `file`, if there is one, knows of the machine and the recording."""
-    file = file.resolve()
-    folder = next((folder for folder in file.parents[:5] if _lists(folder, file)), None)
-    if folder is None:
+    if (folder := _folder_of(file)) is None:
         return
     capture = _manifest(folder)
-    recording = next(r for r in capture.traces if (folder / r.file).resolve() == file)
+    recording = next(r for r in capture.traces if (folder / r.file).resolve() == file.resolve())
     for key, value in ((capture.machine or {}) | (recording.machine or {})).items():
         db.fact(f"machine.{key}", None if value == "unknown" else value)
     if len(capture.traces) > 1:
@@ -181,11 +190,12 @@ def _describe_gpus(db: Database, capture: Capture) -> None:
     db.fact("machine.nvidia_smi.other_processes", len(capture.other_gpu_processes or []) or None)
 
 
-def _lists(folder: Path, file: Path) -> bool:
-    try:
-        return is_capture(folder) and file in [trace.resolve() for trace in traces_in(folder)]
-    except TraceError:
-        return False  # someone else's capture.json; the file stands by itself
+def _folder_of(file: Path) -> Path | None:
+    for folder in filter(is_capture, file.resolve().parents[:5]):
+        with contextlib.suppress(TraceError):  # someone else's capture.json; the file stands by itself
+            if file.resolve() in [trace.resolve() for trace in traces_in(folder)]:
+                return folder
+    return None
 
 
 def _manifest(folder: Path) -> Capture:

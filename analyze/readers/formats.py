@@ -11,7 +11,6 @@ from whyidle.analyze.readers import chrome, compression, foreign, members, nsys,
 from whyidle.analyze.readers.source import Source
 from whyidle.analyze.storage import stored
 from whyidle.analyze.storage.database import Database
-from whyidle.analyze.storage.files import for_duckdb
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,12 +23,9 @@ def _text(head: bytes) -> bytes:
     return head.removeprefix(codecs.BOM_UTF8).lstrip()
 
 
-def _read_stored(db: Database, source: Source) -> None:
-    with for_duckdb(source.unpacked(db.scratch), writing=False) as file:
-        stored.read(db, file)
-
-
-STORED = Format(lambda head: head[8:12] == b"DUCK", _read_stored)
+STORED = Format(
+    lambda head: head[8:12] == b"DUCK", lambda db, source: stored.read(db, source.copied(db.scratch))
+)
 CHROME = Format(lambda head: _text(head).startswith((b"{", b"[")), chrome.read)
 SQLITE = Format(lambda head: head.startswith(b"SQLite format 3\0"), nsys.read_export)
 FORMATS = (

@@ -10,9 +10,12 @@ from whyidle.analyze.errors import TraceError
 from whyidle.analyze.readers.source import Source
 from whyidle.analyze.storage import limits
 from whyidle.analyze.storage.database import Database
+from whyidle.analyze.whole_run import pace
 
 # Several times what the recorder ever writes.
 MAX_BYTES = 64 * limits.MB
+# Where samples stand in for a trace: the first steps that are left out, and those that no pause cuts short.
+WARM_UP_STEPS, FEWEST_STEPS = 2, 3
 
 Ns = Annotated[int, msgspec.Meta(ge=0, le=10**17)]
 Count = Annotated[int, msgspec.Meta(ge=1, le=10**15)]
@@ -92,6 +95,17 @@ def insert(db: Database, found: SamplesFile, is_whole_run: bool) -> None:
         "raw_stack_frames",
         [(number, depth, *frame) for number, stack in enumerate(stacks) for depth, frame in enumerate(stack)],
     )
+
+
+def stand_in_for_trace(db: Database) -> None:
+    """Use the steps before the first pause. A very long run has none to use, since its steps are grouped."""
+    rows = [
+        row for row in db.rows(pace.StepRow, "whole_run/samples.step_rows") if row.group == row.first_step
+    ]
+    pace.find_pauses(rows, 0, 0)
+    end = next((row.step_row for row in rows[FEWEST_STEPS:] if row.pause_ns), len(rows))
+    db.ask("readers/sampled.spans", first=WARM_UP_STEPS * (end >= 3 * WARM_UP_STEPS), last=end - 1)
+    db.fact("format", "samples")
 
 
 def _read(path: Path) -> SamplesFile:

@@ -42,8 +42,9 @@ class Source:
 
     def unpacked(self, scratch: Path) -> Path:
         """Return an uncompressed file with the content, for formats that are read by seeking."""
-        if not self.compressed:
-            return self.path
+        return self.copied(scratch) if self.compressed else self.path
+
+    def copied(self, scratch: Path) -> Path:
         copy = scratch / "unpacked"
         with copy.open("wb") as file:
             file.writelines(self.blocks())

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
@@ -12,7 +11,7 @@ from typing import Any
 import duckdb
 import numpy as np
 
-from whyidle.analyze.storage import limits
+from whyidle.analyze.storage import files, limits
 from whyidle.analyze.storage.arrays import Array, keep_freed_memory
 from whyidle.analyze.storage.session import Row, Session
 from whyidle.analyze.wording import text_of
@@ -34,7 +33,7 @@ def usable_cores() -> int:
 class Database(Session):
     def __init__(self, threads: int | None = None) -> None:
         keep_freed_memory()
-        self._folder = tempfile.TemporaryDirectory(prefix="whyidle-", ignore_cleanup_errors=True)
+        self._folder = files.scratch_folder()
         self.scratch = Path(self._folder.name)
         self.threads = threads or min(usable_cores(), MAX_THREADS)
         most_memory = limits.MEMORY.value * max(self.threads, 2) // 2

@@ -96,7 +96,7 @@ class _Accounts:
 
     def settle(self, rows: list[StepRow], true_step_ns: int | None) -> Run:
         facts = self._facts
-        queued = pace.find_pauses(rows, facts.gpu_step_ns, facts.loader_workers) if rows else 0
+        queued = pace.find_pauses(rows, facts.gpu_step_ns, facts.loader_workers)
         for row in rows:
             self._add_steps(row)
         self._take_out_profiler([row for row in rows if row.profiled], true_step_ns)

@@ -32,6 +32,8 @@ class StepRow:
 
 def find_pauses(rows: list[StepRow], gpu_step_ns: int, loader_workers: int) -> int:
     """Fill in each row's pause. Returns the GPU work that was still queued after the last step."""
+    if not rows:
+        return 0
     profiled = sorted(row.length for row in rows if row.profiled)
     # A slow loader with N workers makes one step in N long. That is its pace, and no pause.
     paces = _paces(rows, max(RARER_THAN, 2 * loader_workers))

@@ -11,7 +11,7 @@ from typing import Any
 
 from ..errors import CaptureError
 from ..messages import Note, say
-from . import machine, sampled_trace
+from . import machine
 from .files import SAMPLES, START, WORK, write_json
 from .notes import in_words
 from .smi import Gpus
@@ -111,26 +111,24 @@ class Folder:
         return True
 
     def describe_from_samples(self) -> bool:
-        """For a program that ended with no trace: make one from the stacks that were sampled."""
-        sampled = [status for status in self.statuses() if "samples_file" in status]
-        excerpts = [(status, sampled_trace.choose(self.path / status["samples_file"])) for status in sampled]
-        excerpts = [(status, excerpt) for status, excerpt in excerpts if excerpt.is_worth_writing()]
-        if not excerpts:
+        """For a program that ended with no trace: its samples stand in for one."""
+        sampled = [status for status in self.statuses() if status.get("is_worth_reading")]
+        if not sampled:
             return False
-        status, excerpt = min(excerpts, key=lambda pair: (pair[0].get("rank") or 0, -len(pair[1].samples)))
-        sampled_trace.write(self.path / sampled_trace.NAME, excerpt, status["pid"])
+        status = min(
+            sampled, key=lambda each: (each.get("rank") or 0, -each["whole_run"]["run"]["duration_ns"])
+        )
+        has_steps = status["whole_run"]["run"]["steps"] > 1
         entry = {
             **_entry(status),
-            "file": sampled_trace.NAME,
+            "file": status["samples_file"],
             "sampled": True,
             "stacks": True,
-            "step_source": status["source"] if excerpt.steps else "time",
-            "unprofiled_step_ns": [],
-            "profiled_step_ns": [],
+            "step_source": status["source"] if has_steps else "time",
             "machine": status.get("machine", {}),
         }
         if not status["notes"]:  # else its own notes say why no profiler ran
-            short = Note("short_program" if excerpt.steps else "short_program.no_steps")
+            short = Note("short_program" if has_steps else "short_program.no_steps")
             self.notes.append(status.get("unrecorded_note") or in_words(short))
         self.notes.append(in_words(Note("sampled")))
         if status.get("gpus"):

@@ -1,7 +1,5 @@
 """Lets a forked child go on, and end, as it would have without us."""
 
-from __future__ import annotations
-
 import ctypes
 import os
 from typing import Callable

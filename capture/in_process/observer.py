@@ -30,6 +30,7 @@ from .whole_run.sampler import ThreadSample
 PUBLISH_EVERY = 1.0  # seconds
 PUBLISH_COST = 0.003  # of the program's time, at most
 LOOK_FOR_FILES_EVERY = 0.2
+FEWEST_SAMPLES = 10  # of a program with no steps, fewer say nothing
 
 
 class Observer:
@@ -53,6 +54,7 @@ class Observer:
         self._state = self.recorder.state
         self._progress: dict[str, Any] = {}
         self._publish_at = self._look_at = 0.0
+        self._working_samples = 0  # those that saw no import
 
     def watch(self) -> None:
         if self._watcher is None and not self.has_ended:
@@ -167,6 +169,7 @@ class Observer:
         if not self.tracer.is_running() and any(is_importing(sample.stack) for sample in samples):
             self.recorder.still_starting()
             return False
+        self._working_samples += 1
         return self.recorder.wants_turn() and not self._is_helper()
 
     def _is_helper(self) -> bool:
@@ -209,6 +212,7 @@ class Observer:
         return {
             "whole_run": {"run": {**self.run.summary(complete), **source}, "modules": owners.modules()},
             "samples": {**self.run.describe(complete, self._options.source), **source},
+            "is_worth_reading": self.run.steps > 1 or self._working_samples >= FEWEST_SAMPLES,
             **({} if "trace" in self.status.fields else {"gpus": cuda.gpus_in_use()}),
         }
 

@@ -1,7 +1,5 @@
 """Lets the ranks of a job agree, through the work folder, on which steps to time and to profile."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import math

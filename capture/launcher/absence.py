@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import getopt
+import itertools
 import os
 import re
 from pathlib import Path
@@ -18,7 +20,7 @@ LOOK_AT_LEAST_EVERY = 5.0
 PATIENCE = 30.0  # seconds with no sign of our code, after which we warn without knowing the cause
 
 _FRAMEWORK_LIBRARY = re.compile(r"libtorch_python|_pywrap_tensorflow|/jaxlib/")
-_TAKES_A_VALUE = "WX"  # these options of Python's are followed by a value
+_PYTHONS_OPTIONS = "bBdEhiIOPqRsStuvVxW:X:cm"  # the name after -c or -m ends them, as a script's does
 KEEP_PYTHONPATH = (
     "whyidle gets into a program through that variable. Keep what is in it, as in "
     '`export PYTHONPATH="your/folder:$PYTHONPATH"`, or put `whyidle run --` inside the script that sets it.'
@@ -96,16 +98,8 @@ class Absence:
 
 def _interpreter_flags(arguments: list[str]) -> str:
     """The letters of the options that come before the script, the module or the command."""
-    letters, words = "", iter(arguments)
-    for word in words:
-        if not word.startswith("-") or word == "-":
-            break
-        for position, letter in enumerate("" if word.startswith("--") else word[1:], 2):
-            if letter in "cm":
-                return letters
-            if letter in _TAKES_A_VALUE:
-                if position == len(word):
-                    next(words, None)
-                break
-            letters += letter
-    return letters
+    own = itertools.takewhile(lambda word: not word.startswith(("-c", "-m")), arguments)
+    try:
+        return "".join(option[1] for option, _ in getopt.getopt(list(own), _PYTHONS_OPTIONS)[0])
+    except getopt.GetoptError:
+        return ""

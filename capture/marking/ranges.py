@@ -1,7 +1,5 @@
 """Sends a named range to whichever profilers are listening."""
 
-from __future__ import annotations
-
 import sys
 
 from ..frameworks import FRAMEWORKS

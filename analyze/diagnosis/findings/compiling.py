@@ -66,7 +66,7 @@ def repeated_first_time_work(evidence: Evidence) -> Candidate | None:
 
 
 def graph_breaks(evidence: Evidence) -> Candidate | None:
-    if "compiled" not in evidence.software.audiences or not evidence.worthwhile(evidence.losses["dispatch"]):
+    if "compiled" not in evidence.audiences or not evidence.worthwhile(evidence.losses["dispatch"]):
         return None
     stacks = evidence.stacks
     regions = stacks.named("Torch-Compiled Region")

@@ -1,6 +1,5 @@
 """The device is held up by something outside the trace, or is not used at all."""
 
-
 import numpy as np
 
 from whyidle.analyze.diagnosis.evidence import Evidence
@@ -79,12 +78,7 @@ def device_wait(evidence: Evidence) -> Candidate | None:
 def left_on_cpu(evidence: Evidence) -> Candidate | None:
     """A trace may just not have recorded the GPU, so the arithmetic must be seen on the CPU."""
     gpus = len(evidence.unused_devices) or "machine.gpu" in evidence.facts
-    if (
-        evidence.has_device
-        or evidence.lost_device_events
-        or not gpus
-        or "torch" not in evidence.software.audiences
-    ):
+    if evidence.has_device or evidence.lost_device_events or not gpus or "torch" not in evidence.audiences:
         return None
     stacks = evidence.stacks
     layers = stacks.named(r"aten::(linear|matmul|b?mm|addmm|\w*conv|lstm|gru)")

@@ -116,7 +116,7 @@ def per_parameter_optimizer(evidence: Evidence) -> Candidate | None:
 
 
 def _grouped_form(optimizer: str, evidence: Evidence) -> str:
-    if optimizer == "AdamW" and "hf_trainer" in evidence.software.audiences:
+    if optimizer == "AdamW" and "hf_trainer" in evidence.audiences:
         return "fused_adamw_in_trainer"
     if optimizer in FUSED:
         return "fused_optimizer"

@@ -27,7 +27,7 @@ WITHIN_LAYERS = {
 
 def late_rank(evidence: Evidence) -> Candidate | None:
     job = evidence.job
-    if job is None or not (late := job.lateness.causes):
+    if job is None or not (late := job.causes):
         return None
     slowest = min(late, key=lambda rank: rank.collective_ns)
     cause, who = late[slowest], name_ranks(list(late))
@@ -37,7 +37,7 @@ def late_rank(evidence: Evidence) -> Candidate | None:
         where = evidence.locate(TimeByStack([Path([Label(cause.name, kind, role)], 1)]))
         where.text += f", on {who}"
     # The delay was measured under the profiler, so it is taken as a share of the recorded step.
-    saving = round(min(job.lateness.delay_ns / max(slowest.step_ns, 1), 1) * evidence.duration_ns)
+    saving = round(min(job.delay_ns / max(slowest.step_ns, 1), 1) * evidence.duration_ns)
     return Candidate(
         "late_rank",
         f"The others wait for {who}",
@@ -94,7 +94,7 @@ def communication(evidence: Evidence) -> Candidate | None:
 
 def _exchange_less(evidence: Evidence, on_device: bool) -> list[str]:
     usual = ["exchange_less"]
-    if not on_device or "vllm" in evidence.software.audiences:
+    if not on_device or "vllm" in evidence.audiences:
         return usual
     times = evidence.db.ask("diagnosis/findings/ranks.collective_names").fetchall()
     for pattern, fix in WITHIN_LAYERS.items():

@@ -1,6 +1,5 @@
 """A setting that was left on slows every op."""
 
-
 import numpy as np
 
 from whyidle.analyze.diagnosis.evidence import Evidence

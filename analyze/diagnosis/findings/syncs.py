@@ -75,9 +75,7 @@ def syncs(evidence: Evidence) -> Candidate | None:
         "Waiting for the GPU's results",
         f"The CPU stops to wait for the GPU{times}, mostly for {within}. Each time, the GPU's queue runs "
         "empty, and it sits idle while the CPU prepares the next work.",
-        form.fixes
-        if form
-        else ["cuda_graphs" if "generate" in evidence.software.audiences else "read_seldom"],
+        form.fixes if form else ["cuda_graphs" if "generate" in evidence.audiences else "read_seldom"],
         time,
         "sync",
         "If the CPU never waited, and needed none of those values to go on.",
@@ -86,7 +84,7 @@ def syncs(evidence: Evidence) -> Candidate | None:
 
 def usual_form(evidence: Evidence, stack_ids: Array, weights: Array) -> Form | None:
     """The form that most of these syncs have, by weight."""
-    if "torch" not in evidence.software.audiences:
+    if "torch" not in evidence.audiences:
         return None
     uploading = set(evidence.db.columns("diagnosis/findings/syncs.uploading_stacks")["stack_id"].tolist())
     by_stack = intervals.totals(stack_ids, weights.astype(np.int64), len(evidence.stacks.all))

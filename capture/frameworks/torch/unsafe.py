@@ -1,7 +1,5 @@
 """The places in a torch program where a profiler must not start or stop, and where no step ends."""
 
-from __future__ import annotations
-
 import sys
 import threading
 from typing import Any
