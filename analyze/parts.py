@@ -219,10 +219,7 @@ def kind_of_pause(id: str | None) -> PauseKind:
 
 # A comparison shows a trace's parts, the pauses, and two parts of its own.
 COMPARED_PARTS = PARTS | _by_id(
-    VALIDATION,
-    CHECKPOINTS,
-    WAITING,
-    OTHER_PAUSES,
+    *(kind for kind in PAUSE_KINDS if kind is not SLOW_BATCHES),
     TimePart(
         "input_or_host_code",
         "data loading and other CPU code",
@@ -251,13 +248,11 @@ WORK_CLASSES = {
 }
 PHASES = {"forward": "forward pass", "backward": "backward pass", "optimizer": "optimizer", "other": "other"}
 
-VERDICTS = {
-    limit.label: limit
-    for limit in (
-        *(part.limit for part in PARTS.values() if part.limit),
-        Limit("inconclusive", "Inconclusive"),
-        Limit("no_gpu_activity", "No GPU work recorded"),
-    )
+# The profiler's work and unexplained waits are no limit. A trace that is mostly those is inconclusive.
+LIMITS = {id: part.limit for id, part in PARTS.items() if part.limit}
+VERDICTS = {limit.label: limit for limit in LIMITS.values()} | {
+    "inconclusive": Limit("inconclusive", "Inconclusive"),
+    "no_gpu_activity": Limit("no_gpu_activity", "No GPU work recorded"),
 }
 
 

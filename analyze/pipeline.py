@@ -8,7 +8,7 @@ from whyidle.analyze.jobs import ranks
 from whyidle.analyze.jobs.late import Job
 from whyidle.analyze.readers.source import Progress
 from whyidle.analyze.replay import graph, true_step
-from whyidle.analyze.results import Caveat, Host, Report, messages, notices
+from whyidle.analyze.results import Caveat, Host, Report, messages, of_kind
 from whyidle.analyze.storage.database import Database
 
 SCHEMA = 1
@@ -46,11 +46,10 @@ def measure(db: Database, request: Request, progress: Progress) -> Evidence:
         lambda: replay.predict(recording, window, attributed, true, stacks, has_input)
     ) as predicting:
         device_work = kernels.describe(db, host_work.stacks, attributed.busiest)
-    prediction = predicting.result()
-    device_work.spread_over(prediction.program.duration_ns)
-
     db.make_room()
-    return Evidence(db, linked, host_work, window, attributed, device_work, prediction)
+    evidence = Evidence(db, linked, host_work, window, attributed, device_work, predicting.result(), true)
+    device_work.spread_over(evidence.duration_ns)
+    return evidence
 
 
 def answer(evidence: Evidence, name: str, warnings: list[Caveat], job: Job | None = None) -> Report:
@@ -88,7 +87,7 @@ def answer(evidence: Evidence, name: str, warnings: list[Caveat], job: Job | Non
         machine=({} if gpu == "GPU" else {"gpu": gpu}) | linked.facts_under("machine."),
         profiler=linked.facts_under("profiler.") | linked.facts_under("capture."),
         cannot_tell=messages(caveats, "cannot_tell"),
-        warnings=notices(caveats, "warning"),
+        warnings=of_kind(caveats, "warning"),
         framework=evidence.framework,
         unprofiled=evidence.unprofiled,
         gpu_work=device_work.gpu_work,

@@ -193,12 +193,6 @@ class Caveat:
     message: str
 
 
-@dataclass
-class Notice:
-    code: str
-    message: str
-
-
 Pairs = Iterator[tuple[str, str]]  # each a code and a message
 
 
@@ -210,8 +204,8 @@ def messages(caveats: Iterable[Caveat], kind: str) -> list[str]:
     return [caveat.message for caveat in caveats if caveat.kind == kind]
 
 
-def notices(caveats: Iterable[Caveat], kind: str) -> list[Notice]:
-    return [Notice(caveat.code, caveat.message) for caveat in caveats if caveat.kind == kind]
+def of_kind(caveats: Iterable[Caveat], kind: str) -> list[Caveat]:
+    return [caveat for caveat in caveats if caveat.kind == kind]
 
 
 @dataclass
@@ -386,7 +380,7 @@ class Report:
     machine: dict[str, str]
     profiler: dict[str, str]
     cannot_tell: list[str]  # these two, and the verdict's notes, are filled from `caveats`
-    warnings: list[Notice]
+    warnings: list[Caveat]
     framework: str | None = None  # torch, tensorflow or jax
     unprofiled: Unprofiled | None = None
     gpu_work: GpuWork | None = None

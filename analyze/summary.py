@@ -1,6 +1,7 @@
 """What a report shows first, chosen and worded once. The terminal and the page only draw it."""
 
-from dataclasses import dataclass
+from dataclasses import replace
+from typing import NamedTuple
 
 from whyidle.analyze import selection
 from whyidle.analyze.parts import PAUSE_KINDS, kind_of_pause
@@ -19,18 +20,7 @@ STATES = {"busy": "busy", "idle": "idle", "unseen": "?", "unprofiled": "?", "cpu
 RUN_PARTS = {"start_up": "start-up", "profiler": "whyidle's profiling", "shut_down": "shut-down"}
 
 
-@dataclass
-class Row:
-    title: str
-    meaning: str
-    part: str  # for its colour
-    state: str  # busy, idle, ? if the trace cannot say, or empty if it has no GPU activity
-    ns: float  # in an average step
-    share: float
-
-
-@dataclass
-class Gain:
+class Gain(NamedTuple):
     share: str  # like "40%"; empty if the gain is not known
     amount: str  # like "12 ms a step"; or why it is not known
 
@@ -45,7 +35,16 @@ class Summary:
             f"; the median recorded step takes {duration(window.step_ns or 0)}" if self._steps > 1 else ""
         )
         self.window = f"{duration(window.duration_ns)}, {window.description}{median}."
-        self.all_rows = [self._row(row) for row in report.breakdown]
+        # Each is of an average step, and its state is in the words of STATES.
+        self.all_rows = [
+            replace(
+                row,
+                state=STATES[row.state],
+                ns=round(row.ns / self._steps),
+                share=row.ns / max(self._whole_ns, 1),
+            )
+            for row in report.breakdown
+        ]
         self.rows, self.small_rows = self._split_rows()
         self.busy_share, self.idle_share = (selection.share_in(report, state) for state in ("busy", "idle"))
 
@@ -64,22 +63,17 @@ class Summary:
             return "the main thread"
         return f"GPU {device.device}" + (f" ({brief(device.name, 40)})" if device.name != "GPU" else "")
 
-    def _row(self, row: TimeRow) -> Row:
-        share = row.ns / max(self._whole_ns, 1)
-        return Row(row.title, row.meaning, row.part, STATES[row.state], row.ns / self._steps, share)
-
-    def _split_rows(self) -> tuple[list[Row], list[Row]]:
+    def _split_rows(self) -> tuple[list[TimeRow], list[TimeRow]]:
         """The rows to show, and the small ones, which the last of those sums up."""
         least = max(
             min(sorted((row.share for row in self.all_rows), reverse=True)[:MAX_ROWS], default=0),
             LEAST_ROW_SHARE,
         )
-        pairs = list(zip(self.all_rows, self._report.breakdown, strict=True))
-        small = [row for row, source in pairs if row.share < least and source.finding is None]
+        small = [row for row in self.all_rows if row.share < least and row.finding is None]
         if len(small) < 2:
             return self.all_rows, []
         ns, share = sum(row.ns for row in small), sum(row.share for row in small)
-        together = Row(f"{len(small)} smaller parts", "", "", "", ns, share)
+        together = TimeRow(f"{len(small)} smaller parts", "", "", "", ns, share)
         return [*(row for row in self.all_rows if row not in small), together], small
 
     def gain(self, finding: Finding) -> Gain | None:

@@ -13,7 +13,6 @@ from whyidle.analyze.readers import archive
 from whyidle.analyze.storage.files import replacing
 from whyidle.cli.batching import cluster, local, store
 from whyidle.cli.batching.inputs import Inputs
-from whyidle.cli.batching.task import Task
 from whyidle.cli.shared import PATH
 from whyidle.reports import batch
 from whyidle.reports.text import printable
@@ -71,7 +70,7 @@ def _summarise(
         if scheduler:
             outcomes = cluster.run(list(todo), scheduler, jobs)
         else:
-            tasks = [Task(path, str(inputs.on_disk(trace))) for path, trace in todo.items()]
+            tasks = [(path, str(inputs.on_disk(trace))) for path, trace in todo.items()]
             outcomes = local.run(tasks, jobs or local.default_jobs())
         progress = tqdm(
             total=len(traces), initial=reused, unit="trace", leave=False, disable=not sys.stderr.isatty()

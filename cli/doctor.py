@@ -4,8 +4,6 @@ import json
 import shutil
 import sys
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
 
 import click
 
@@ -44,13 +42,9 @@ def _checks(python: str, nsys: str | None, trial: bool) -> Iterator[Check]:
         found.append(check)
         yield check
     if trial:
-        yield from run_trial(python, choose_framework(found), nsys, _analyze)
+        from whyidle.analyze import analyze  # slow to load, and only a trial needs it
 
-
-def _analyze(folder: Path) -> dict[str, Any]:
-    from whyidle.analyze import analyze  # slow to load, and only a trial needs it
-
-    return analyze(folder).to_dict()
+        yield from run_trial(python, choose_framework(found), nsys, lambda folder: analyze(folder).to_dict())
 
 
 def _show(check: Check) -> None:

@@ -12,7 +12,7 @@ import click
 
 from whyidle.analyze import Trace
 from whyidle.analyze.readers.source import Progress
-from whyidle.analyze.results import Notice
+from whyidle.analyze.results import Caveat
 from whyidle.analyze.storage.files import replacing
 from whyidle.reports.text import printable
 
@@ -80,7 +80,7 @@ def open_trace(path: Path, warns: bool = True, **window: Any) -> Trace:
     return trace
 
 
-def warn(warnings: list[Notice]) -> None:
+def warn(warnings: list[Caveat]) -> None:
     for warning in warnings:
         click.echo(f"warning: {printable(warning.message)}", err=True)
 

@@ -12,6 +12,7 @@ from tests.simulator.programs import MB
 from tests.test_findings import diagnose, finding, load, loop, model  # noqa: F401
 from whyidle.analyze.diagnosis import fixes
 from whyidle.analyze.diagnosis.findings import per_op
+from whyidle.analyze.diagnosis.findings.gpu_work import BFLOAT16
 from whyidle.analyze.diagnosis.software import ON_TORCH
 
 pytestmark = pytest.mark.slow
@@ -24,6 +25,7 @@ WORDS = {
     "who": "rank 1",
     "variable": "CUDA_LAUNCH_BLOCKING",
     "leave_it_out": "Remove it",
+    **BFLOAT16,
 }
 AUDIENCES = [(name, "torch") for name in ON_TORCH] + [("torch",), ("jax",), ("tensorflow",), ()]
 SMALL_OPS = model(12 * US, layers=100, host=25 * US)

@@ -65,5 +65,5 @@ def test_a_scheduler_that_does_not_answer(tmp_path, monkeypatch):
 
 
 def test_a_worker_with_another_release_refuses():
-    summary, html = task.process(task.Task(str(TINY), str(TINY)), 1, "0.0.1")
+    summary, html = task.process(str(TINY), str(TINY), 1, "0.0.1")
     assert "Install 0.0.1" in summary.row.error and html is None

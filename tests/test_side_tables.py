@@ -11,7 +11,7 @@ from whyidle.analyze import Trace, analyze
 
 pytestmark = pytest.mark.slow
 
-NEW_TABLES = ["raw_recording", "raw_op_inputs", "raw_inputs", "raw_kernel_grids", "raw_collectives"]
+NEW_TABLES = ["raw_op_inputs", "raw_inputs", "raw_kernel_grids", "raw_collectives"]
 INPUTS = {"Input Dims": [[8, 16], [16, 4]], "Input type": ["float", "float"], "Concrete Inputs": ["", ""]}
 COLLECTIVE = {"Collective name": "allreduce", "In msg nelems": 10, "Out msg nelems": 10, "dtype": "Float"}
 
@@ -44,7 +44,6 @@ def test_a_torch_trace_fills_them(tmp_path, detailed, through_db):
     with Trace(detailed) as trace:
         trace.save(tmp_path / "a.db")
     with Trace(tmp_path / "a.db" if through_db else detailed) as trace:
-        assert rows(trace, "FROM raw_recording") == [("torch", 1_790_857_026_000_000_001)]
         assert rows(trace, "SELECT shapes, types FROM raw_op_inputs JOIN raw_inputs USING (inputs_id)") == [
             ("[[8,16],[16,4]]", '["float","float"]')
         ]

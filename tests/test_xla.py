@@ -192,7 +192,7 @@ def test_a_damaged_file_is_read_or_refused(read, dqn, seed):
 
 @pytest.mark.parametrize("head", [b"", b"\n", b'\n{"traceEvents": []}', b"\n[\n{}]", b"\n\n<html>"])
 def test_text_is_not_taken_for_an_xplane(head):
-    assert not xla.looks_like_xplane(head)
+    assert not xla.FIRST_PLANE.match(head)
 
 
 def json_profile():

@@ -4,11 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from whyidle.analyze.attribution import busy
 from whyidle.analyze.events import intervals
 from whyidle.analyze.host import HostWork
 from whyidle.analyze.host.timeline import Timeline
-from whyidle.analyze.parts import CAUSE_CODE, CAUSES
+from whyidle.analyze.parts import BUSY, CAUSE_CODE, CAUSES
 from whyidle.analyze.storage.arrays import Array, Columns, join, pick
 from whyidle.analyze.storage.database import Database
 
@@ -17,19 +16,30 @@ BY_TIMELINE = -1
 
 
 def find_causes(db: Database, host: HostWork, busiest: int | None) -> tuple[Array, int]:
-    """Fill busy, idle_causes and step_parts. Return the `idle` and `unseen_ns` of `Attribution`."""
+    """Fill idle_causes and step_parts. Return the `idle` and `unseen_ns` of `Attribution`."""
     db.connection.execute(f"CREATE TYPE cause AS ENUM {tuple(CAUSES)}")
     db.ask("attribution/idle.prepare")
     periods = db.columns("steps/window.periods")
     edges = np.append(periods["start_ns"][:1], periods["end_ns"])
     devices = db.columns("attribution/idle.devices")["device"].tolist()
-    busy.measure(db, edges, devices)
     for device in devices:
+        _add_busy_time(db, device, edges)
         if device != busiest:
             _explain(db, host, device, edges)
     idle = _explain(db, host, NO_DEVICE if busiest is None else busiest, edges)
     db.ask("attribution/idle.finish")
     return idle
+
+
+def _add_busy_time(db: Database, device: int, edges: Array) -> None:
+    """Where kinds of work overlap, computing counts first, then copies, then collectives, which spin."""
+    work = db.columns("attribution/idle.added", device=device)
+    steps, counted = np.arange(1, len(edges)), np.zeros(len(edges) - 1, np.int64)
+    for part in BUSY:
+        ns = np.diff(intervals.time_until(edges, work[part], work["end_ns"])) - counted
+        rows = {"device": np.full(len(ns), device), "step": steps, "part": np.full(len(ns), part, object)}
+        db.append("step_parts", pick(rows | {"ns": ns}, ns > 0))
+        counted += ns
 
 
 def _explain(db: Database, host: HostWork, device: int, edges: Array) -> tuple[Array, int]:

@@ -1,8 +1,8 @@
 -- Busy and idle time in the window, and the cause of each idle nanosecond.
--- Needs: call_causes, host_spans, labels, runs, work, work_names. Makes: busy, idle_causes, step_parts.
+-- Needs: call_causes, host_spans, labels, runs, work, work_names. Makes: idle_causes, step_parts.
 
 -- name: prepare
-CREATE TABLE busy (device INTEGER, step INTEGER, busy_ns BIGINT, local_ns BIGINT, compute_ns BIGINT);
+CREATE TABLE step_parts (device INTEGER, step INTEGER, part VARCHAR, ns BIGINT);
 CREATE TABLE idle_causes (device INTEGER, step INTEGER, start_ns BIGINT, end_ns BIGINT, cause cause);
 
 -- name: devices
@@ -11,9 +11,9 @@ SELECT DISTINCT device FROM work ORDER BY device;
 -- name: added
 -- An activity adds only the time that no earlier activity covers. The three columns say where that time begins for all
 -- work, for all work but collectives, and for computing.
-SELECT end_ns, greatest(start_ns, busy_until_ns) AS busy_from_ns,
-    if(class = 'collective', end_ns, greatest(start_ns, local_until_ns)) AS local_from_ns,
-    if(class = 'compute', greatest(start_ns, compute_until_ns), end_ns) AS compute_from_ns
+SELECT end_ns, greatest(start_ns, busy_until_ns) AS collective,
+    if(class = 'collective', end_ns, greatest(start_ns, local_until_ns)) AS copy,
+    if(class = 'compute', greatest(start_ns, compute_until_ns), end_ns) AS compute
 FROM work WHERE device = $device ORDER BY activity_id;
 
 -- name: parts
@@ -68,14 +68,7 @@ INSERT INTO idle_causes
 SELECT $device, step, start_ns, end_ns, (enum_range(NULL::cause)::cause[])[runs.cause + 1] FROM runs;
 
 -- name: finish
-CREATE TABLE step_parts AS
-SELECT device, step, part, sum(ns)::BIGINT AS ns FROM (
-    SELECT device, step, cause::VARCHAR AS part, ns
-    FROM (SELECT device, step, cause, sum(end_ns - start_ns) AS ns FROM idle_causes GROUP BY ALL)
-    UNION ALL SELECT device, step, 'compute', compute_ns FROM busy
-    UNION ALL SELECT device, step, 'copy', local_ns - compute_ns FROM busy
-    UNION ALL SELECT device, step, 'collective', busy_ns - local_ns FROM busy
-) WHERE ns > 0 GROUP BY ALL;
+INSERT INTO step_parts SELECT device, step, cause::VARCHAR, sum(end_ns - start_ns) AS ns FROM idle_causes GROUP BY ALL HAVING ns > 0;
 
 -- name: device_parts
 SELECT device, part, sum(ns) FROM step_parts GROUP BY ALL ORDER BY 3 DESC, part;

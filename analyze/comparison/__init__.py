@@ -16,7 +16,7 @@ from whyidle.analyze.comparison import (
 from whyidle.analyze.comparison.results import Comparison, Judged, Side, TrueTimes
 from whyidle.analyze.comparison.run import Run
 from whyidle.analyze.parts import BUSY
-from whyidle.analyze.results import CALL_TABLES, MAX_ROWS, messages, notices
+from whyidle.analyze.results import CALL_TABLES, MAX_ROWS, messages, of_kind
 
 __all__ = ["Comparison", "Run", "between"]
 
@@ -50,7 +50,7 @@ def between(a: Run, b: Run) -> Comparison:
         within_noise=median.within_noise,
         host_factor=names.common_factor(calls) if alike else None,
         notes=[],
-        warnings=notices(found, "warning"),
+        warnings=of_kind(found, "warning"),
         parts=median.parts,
         environment=environment.machine_differences(a, b, gpu_first=blamed.places[:1] == ["gpu"]) + settings,
         a=_side(a, a_name, sum(part.a_ns for part in median.parts if part.part in BUSY)),
@@ -68,7 +68,7 @@ def between(a: Run, b: Run) -> Comparison:
     )
     result.headline = headline.write(result, blamed, a, b)
     result.caveats = found + notes.collect(result, a, b)
-    result.notes = notices(result.caveats, "note")
+    result.notes = of_kind(result.caveats, "note")
     for table in (*CALL_TABLES, "kernels"):
         del getattr(result, table)[MAX_ROWS:]
     return result

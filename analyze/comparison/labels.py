@@ -4,10 +4,6 @@ import re
 
 from whyidle.analyze.readers.formats import SUFFIXES
 
-WORD = re.compile(r"[^\W_]+|[\W_]+")
-# A name of this length is read at a glance, and its shared words help to recognise it.
-SHORT = 24
-
 
 def of_paths(a: str, b: str) -> tuple[str, str]:
     """`runs/before/trace.json` and `runs/after/trace.json` are `before` and `after`."""
@@ -23,12 +19,7 @@ def of_paths(a: str, b: str) -> tuple[str, str]:
         old, new = [one for one, _ in pairs], [other for _, other in pairs]
     elif old[-1] != new[-1]:  # they lie in unrelated folders
         old, new = old[-1:], new[-1:]
-    one, other = "/".join(old), "/".join(new)
-    if max(len(one), len(other)) <= SHORT:
-        return one, other
-    old, new = _differing(WORD.findall(one), WORD.findall(other))
-    words = "".join(old).strip("_-./ "), "".join(new).strip("_-./ ")
-    return words if all(words) and words[0] != words[1] else (one, other)
+    return "/".join(old), "/".join(new)
 
 
 def _differing(a: list[str], b: list[str]) -> tuple[list[str], list[str]]:

@@ -6,7 +6,7 @@ Figures are per step when the unit is "step", and per window when it is "trace".
 from dataclasses import dataclass, field
 
 from whyidle.analyze.parts import BUSY
-from whyidle.analyze.results import Caveat, Finding, Notice, Verdict, Window
+from whyidle.analyze.results import Caveat, Finding, Verdict, Window
 
 
 @dataclass
@@ -110,8 +110,8 @@ class Comparison:
     noise_ns: int | None  # a difference up to this may be chance; None with too few steps to tell
     within_noise: bool | None
     host_factor: float | None  # B's time per host op over A's, if nearly all ops share one factor
-    notes: list[Notice]  # these two, and `doubt`, are filled from `caveats`
-    warnings: list[Notice]
+    notes: list[Caveat]  # these two, and `doubt`, are filled from `caveats`
+    warnings: list[Caveat]
     parts: list[Part]  # of the median steps, largest change first
     environment: list[Setting]  # most relevant first
     a: Side

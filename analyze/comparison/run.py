@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypedDict
+from typing import Any, NamedTuple
 
 from whyidle.analyze import frames, selection
 from whyidle.analyze.results import Device, Report
@@ -17,18 +17,10 @@ class Cost(NamedTuple):
     ns: int
 
 
-class Caller(TypedDict):
-    """An op at one place in the program."""
-
-    name: str
-    stack: int
-    calls: int
-
-
 @dataclass
 class Launched:
     name: str
-    ops: list[Caller]  # innermost first
+    ops: list[dict[str, Any]]  # the name, stack and calls of each op around it, innermost first
     ranges: list[str]
     calls: int
     ns: int
@@ -49,15 +41,13 @@ class Run:
         host: dict[str, dict[str, Cost]] = defaultdict(dict)
         for kind, name, calls, ns in db.ask("comparison/run.host_costs").fetchall():
             host[kind][name] = Cost(calls, ns)
-        [(uploaded,)] = db.ask("comparison/run.uploaded_bytes").fetchall()
-        [(marks_loading,)] = db.ask("comparison/run.marks_loading").fetchall()
         own = [frames.parse(name) for (name,) in db.ask("comparison/run.own_functions").fetchall()]
         return cls(
             report,
             host,
             db.rows(Launched, "comparison/run.launched"),
-            uploaded,
-            marks_loading=marks_loading,
+            db.one("comparison/run.uploaded_bytes"),
+            marks_loading=db.one("comparison/run.marks_loading"),
             own_functions={frame.caption for frame in own if frame},
         )
 

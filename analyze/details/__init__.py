@@ -59,10 +59,12 @@ def gather(db: Database, report: Report) -> Details:
     ).fetchall():
         idle[number][cause] = ns
     typical = selection.typical_step(report.steps)
-    gap_bins, longest = _gaps(db, device, start, end) if report.devices else ([], [])
+    db.ask("details/gaps.prepare")
+    bounds = {"device": device, "start": start, "end": end if report.devices else start}
+    longest = db.rows(Gap, "details/gaps.longest", limit=LONGEST_GAPS, **bounds)
     examples = [finding.example for finding in report.findings if finding.example]
     return Details(
-        gaps=gap_bins,
+        gaps=db.rows(GapBin, "details/gaps.lengths", **bounds),
         longest_gaps=longest,
         latencies=db.rows(LatencyBin, "details/details.latencies", device=device),
         slice_ns=width,
@@ -72,15 +74,6 @@ def gather(db: Database, report: Report) -> Details:
         typical=typical,
         excerpts=excerpt.choose(db, report, typical, [*longest, *examples]),
         tables=costs.gather(db),
-    )
-
-
-def _gaps(db: Database, device: int, start: int, end: int) -> tuple[list[GapBin], list[Gap]]:
-    bounds = {"device": device, "start": start, "end": end}
-    db.ask("details/gaps.prepare")
-    return (
-        db.rows(GapBin, "details/gaps.lengths", **bounds),
-        db.rows(Gap, "details/gaps.longest", limit=LONGEST_GAPS, **bounds),
     )
 
 

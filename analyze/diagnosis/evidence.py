@@ -16,10 +16,10 @@ from whyidle.analyze.host import HostWork
 from whyidle.analyze.jobs.late import Job
 from whyidle.analyze.kernels import DeviceWork
 from whyidle.analyze.parts import BUSY, CAUSE_CODE, CAUSES
-from whyidle.analyze.replay import Prediction, true_step
+from whyidle.analyze.replay import true_step
 from whyidle.analyze.replay.edit import Edit
 from whyidle.analyze.replay.program import Program, with_usual_cost_removed
-from whyidle.analyze.results import Caveat, Window
+from whyidle.analyze.results import Caveat, WhatIf, Window
 from whyidle.analyze.storage.arrays import Array, Columns
 from whyidle.analyze.storage.database import Database
 from whyidle.analyze.wording import percent
@@ -46,7 +46,8 @@ class Evidence:
         window: Window,
         attributed: Attribution,
         device_work: DeviceWork,
-        prediction: Prediction,
+        prediction: tuple[Program, Program, dict[str, WhatIf]],
+        true: true_step.TrueStep | None,
     ) -> None:
         self.db, self.window = db, window
         self.events, self.attributed, self.device_work = events, attributed, device_work
@@ -56,9 +57,8 @@ class Evidence:
         self.stacks, self.foreground = host.stacks, host.foreground
         self.steps, self.gpu_work = attributed.steps, device_work.gpu_work
         self.devices, self.unused_devices = attributed.devices, attributed.unused_devices
-        self.recorded, self.what_if = prediction.recorded, prediction.what_if
-        self.true_step = prediction.true_step
-        self.program = program = prediction.program
+        self.recorded, program, self.what_if = prediction
+        self.program, self.true_step = program, true
         self.duration_ns, self.parts, self.idle = program.duration_ns, program.parts, program.idle
         self.graph, self.unprofiled = program.replay.graph, program.unprofiled
         self.run, self.lines = whole_run.read(db, true_step.as_timed(self.facts))

@@ -17,6 +17,7 @@ def finding(evidence: Evidence, ranked: list[Candidate], position: int, rows: li
     each = ranked[position]
     saving, steps = each.saving_ns, evidence.window.steps
     caveats = caveats_of("gain", _caveats(evidence, each))
+    is_in_trace = each.pause is None and each.id != "late_rank"
     return Finding(
         id=each.id,
         title=each.title,
@@ -28,7 +29,7 @@ def finding(evidence: Evidence, ranked: list[Candidate], position: int, rows: li
         basis=" ".join([each.basis, *messages(caveats, "gain")]),
         place=each.located.place,
         share=round(evidence.loop.share(saving), 4),
-        example=examples.find(evidence, each.located.time, each.part) if each.is_in_trace else None,
+        example=examples.find(evidence, each.located.time, each.part) if is_in_trace else None,
         fixes=each.advice,
         caveats=caveats,
     )

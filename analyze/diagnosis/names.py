@@ -32,10 +32,6 @@ def caption(name: str) -> str:
     return frame.caption if frame else in_plain_words(name).removeprefix("nn.Module: ")
 
 
-def tidy(name: str) -> str:
-    return re.sub(r" at 0x[0-9a-fA-F]+", "", name)
-
-
 def is_plumbing(label: Label) -> bool:
     """The framework's own Python frames are never the place to change."""
     if label.kind != "python":

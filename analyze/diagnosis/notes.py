@@ -16,9 +16,9 @@ def collect(evidence: Evidence) -> Pairs:
         yield "corrected", _correction(evidence.unprofiled, window.duration_ns / window.steps)
     if evidence.worthwhile(waits := evidence.recorded.displaced_ns):
         message = (
-            f"For {percent(waits, window.duration_ns)} of the recorded time, launched work waits to start, as "
-            "when the driver on Windows submits launches in batches. Without that wait, the GPU would wait "
-            "for the CPU instead, so the diagnosis counts that time by what the CPU was doing."
+            f"For {percent(waits, window.duration_ns)} of the recorded time, launched work waits to start, "
+            "as when the driver on Windows submits launches in batches. Without that wait, the GPU would "
+            "wait for the CPU instead, so the diagnosis counts that time by what the CPU was doing."
         )
         yield "batched_launches", message
     if busiest and evidence.devices[1:]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from whyidle.analyze.diagnosis.names import in_plain_words, is_named_function, is_plumbing, tidy
+from whyidle.analyze.diagnosis.names import in_plain_words, is_named_function, is_plumbing
 from whyidle.analyze.events.spans import Label
 from whyidle.analyze.host.stacks import Stack, Stacks
 from whyidle.analyze.storage.arrays import Array
@@ -80,7 +80,7 @@ class TimeByStack:
         totals: Counter[str] = Counter()
         for calls, ns, _ in self.paths:
             if label := next(filter(test, calls if outermost else reversed(calls)), None):
-                totals[tidy(label.name)] += ns
+                totals[label.name] += ns
         top = totals.most_common(3)
         return top[:1] + [(name, ns) for name, ns in top[1:] if ns >= RUNNER_UP_SHARE * self.total]
 

@@ -1,12 +1,11 @@
 -- Which framework and which trainer the program uses, as far as the trace shows.
--- Needs: frames, labels, raw_facts, raw_recording, threads, work_names. Makes: nothing.
+-- Needs: frames, labels, raw_facts, threads, work_names. Makes: nothing.
 
 -- name: recognise
 WITH seen AS (
     SELECT coalesce(path || ': ' || function, name) AS name FROM labels LEFT JOIN frames USING (label_id)
     UNION ALL SELECT name FROM work_names
     UNION ALL SELECT 'thread ' || name FROM threads
-    UNION ALL SELECT 'framework ' || framework FROM raw_recording
     UNION ALL SELECT 'framework ' || value FROM raw_facts WHERE key = 'machine.framework'
     UNION ALL SELECT 'format ' || value FROM raw_facts WHERE key = 'format'
 ),

@@ -7,7 +7,7 @@ from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate
 from whyidle.analyze.diagnosis.names import in_plain_words
 from whyidle.analyze.diagnosis.places import WHOLE_SHARE
 from whyidle.analyze.frames import TOP_LEVEL
-from whyidle.analyze.parts import PARTS, WAITING, WORK_CLASSES, Limit
+from whyidle.analyze.parts import LIMITS, PARTS, WAITING, WORK_CLASSES
 from whyidle.analyze.results import TimeRow, Verdict
 from whyidle.analyze.wording import brief, percent
 
@@ -26,7 +26,7 @@ def decide(
     elif not evidence.has_device:
         label, headline = "no_gpu_activity", _without_gpu(evidence, ranked, rows)
     else:
-        label = _limit(part).label
+        label = LIMITS[part].label
         blamed = first if first and first.part == part else None
         if outside := _outside_the_steps(evidence, ranked, part):
             steps = "is kept busy" if part == "compute" else f"waits because {_because(part, blamed)}"
@@ -39,12 +39,6 @@ def decide(
         is_the_answer = ranked and ranked[0].id == "late_rank"
         headline = job.headline if is_the_answer else f"{headline} {job.headline}"
     return Verdict(label, headline, evidence.device, no_help.sentences(evidence, label), notes)
-
-
-def _limit(part: str) -> Limit:
-    limit = PARTS[part].limit
-    assert limit, "a trace that is mostly the profiler's work, or unexplained, is inconclusive"
-    return limit
 
 
 def _outside_the_steps(evidence: Evidence, ranked: list[Candidate], part: str) -> str | None:
@@ -106,7 +100,7 @@ def _without_gpu(evidence: Evidence, ranked: list[Candidate], rows: list[TimeRow
 def _because(part: str, first: Candidate | None) -> str:
     if first and first.because:
         return first.because + (_at(first) if first.pause else "")
-    return f"{_limit(part).because}{_at(first)}"
+    return f"{LIMITS[part].because}{_at(first)}"
 
 
 def _idle(evidence: Evidence, part: str, largest: str, first: Candidate | None, rows: list[TimeRow]) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from whyidle.analyze import frames
-from whyidle.analyze.diagnosis.names import in_plain_words, is_plumbing, tidy
+from whyidle.analyze.diagnosis.names import in_plain_words, is_plumbing
 from whyidle.analyze.diagnosis.places import PLACE_SHARE, WHOLE_SHARE, TimeByStack
 from whyidle.analyze.events.spans import Label
 from whyidle.analyze.results import Place
@@ -42,7 +42,7 @@ def locate(time: TimeByStack, exact_lines: bool = False, names_line: bool = True
 
 def _place_on(path: list[Label]) -> Place:
     def last(test: Callable[[Label], bool], among: list[Label]) -> str | None:
-        return next((tidy(label.name) for label in reversed(among) if test(label)), None)
+        return next((label.name for label in reversed(among) if test(label)), None)
 
     return Place(
         module=last(lambda label: label.role == "module", path),
@@ -50,7 +50,7 @@ def _place_on(path: list[Label]) -> Place:
         op=last(lambda label: label.kind == "op", path[::-1]),
         innermost=last(lambda label: label.kind == "python" and label.role != "builtin", path)
         or last(lambda label: True, path),
-        stack=[tidy(label.name) for label in path],
+        stack=[label.name for label in path],
     )
 
 

@@ -50,7 +50,7 @@ FROM raw_spans JOIN label_of USING (kind, name_id) LEFT JOIN threads USING (pid,
 WHERE is_valid(start_ns, end_ns) AND EXISTS (FROM threads);
 
 -- name: labels
-SELECT name, kind::VARCHAR AS kind, role FROM labels ORDER BY label_id;
+SELECT regexp_replace(name, ' at 0x[0-9a-fA-F]+', '') AS name, kind::VARCHAR AS kind, role FROM labels ORDER BY label_id;
 
 -- name: threads
 SELECT thread, pid, is_main FROM threads ORDER BY thread;

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from whyidle.analyze.host.stacks import Stacks
 from whyidle.analyze.kernels import arithmetic, owners, peaks
-from whyidle.analyze.results import MAX_ROWS, Arithmetic, Collective, Device, GpuWork, Kernel, Latency
+from whyidle.analyze.results import MAX_ROWS, Collective, Device, GpuWork, Kernel, Latency
 from whyidle.analyze.storage.database import Database
 
 
@@ -47,17 +47,13 @@ def _gpu_work(db: Database, device: Device) -> GpuWork:
         phases[phase] += ns
     has_shapes = db.one("kernels/totals.has_shapes")
     rows = arithmetic.measure(db, peaks.find(device.name)) if has_shapes else []
+    by_peak: Counter[float | None] = Counter()
+    for row in rows:
+        by_peak[row.peak_tflops] += row.device_ns
     return GpuWork(
         classes=dict((+classes).most_common()),
         phases=dict(phases.most_common()) if phases["backward"] else {},
         arithmetic=rows[:MAX_ROWS],
         tflops=None,
-        peak_tflops=_main_peak(rows),
+        peak_tflops=max(by_peak, key=by_peak.__getitem__, default=None),
     )
-
-
-def _main_peak(rows: list[Arithmetic]) -> float | None:
-    times: Counter[float | None] = Counter()
-    for row in rows:
-        times[row.peak_tflops] += row.device_ns
-    return times.most_common(1)[0][0] if rows else None

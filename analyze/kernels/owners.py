@@ -24,10 +24,9 @@ def by_stack(stacks: Stacks) -> Columns:
 
 
 def phases(stacks: Stacks) -> Array:
-    def within(role: str) -> Array:
-        return stacks.under(stacks.of(role))
-
-    backward, in_module, optimizer = within("backward"), within("module"), within("optimizer")
+    backward, in_module, optimizer = (
+        stacks.under(stacks.of(role)) for role in ("backward", "module", "optimizer")
+    )
     # An optimizer step may run the forward pass, as a closure. An op outside any module, backward op or
     # optimizer step is taken to compute the loss, so it counts as forward.
     forward = in_module | (~optimizer & (stacks.op >= 0))

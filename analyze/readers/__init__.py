@@ -5,7 +5,7 @@ from pathlib import Path
 import duckdb
 
 from whyidle.analyze.errors import TraceError
-from whyidle.analyze.readers import capture, formats
+from whyidle.analyze.readers import capture, formats, samples_file
 from whyidle.analyze.readers.source import Progress, Source
 from whyidle.analyze.storage.database import Database
 
@@ -13,8 +13,9 @@ from whyidle.analyze.storage.database import Database
 def load(db: Database, path: Path, progress: Progress | None = None) -> None:
     if not path.is_file():
         raise TraceError(f"{path.name} is missing or is not a regular file. Save the trace to a file first.")
-    if capture.describe_if_sampled(db, path):
-        return
+    if capture.lists_as_samples(path):
+        capture.describe(db, path)
+        return samples_file.stand_in_for_trace(db)
     found = formats.recognise(Source(path))
     try:
         found.read(db, Source(path, progress))

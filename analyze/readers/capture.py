@@ -87,14 +87,10 @@ def notes_of(folder: Path) -> str:
     return " ".join(note.message for note in _manifest(folder).notes or [])
 
 
-def describe_if_sampled(db: Database, file: Path) -> bool:
+def lists_as_samples(file: Path) -> bool:
     """Where no profiler ran, a capture names its samples as its trace."""
     folder = _folder_of(file)
-    if folder is None or _manifest(folder).engine != "samples" or _manifest(folder).version < 3:
-        return False
-    describe(db, file)
-    samples_file.stand_in_for_trace(db)
-    return True
+    return folder is not None and file.name in [recording.samples for recording in _manifest(folder).traces]
 
 
 def describe(db: Database, file: Path) -> None:

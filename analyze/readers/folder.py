@@ -48,7 +48,7 @@ def better_copy(file: Path) -> Path | None:
     """Return the file beside `file` that holds the same recording and should be read instead, if any."""
     if file.suffix in (".nsys-rep", ".qdrep"):
         export = file.with_suffix(".sqlite")
-        is_current = os.path.isfile(export) and os.path.getmtime(export) >= _modified(file)
+        is_current = export.is_file() and file.exists() and export.stat().st_mtime >= file.stat().st_mtime
         return export if is_current else None
     # JAX writes HOST.xplane.pb, HOST.trace.json.gz and perhaps perfetto_trace.json.gz. The xplane is best,
     # because JAX limits the number of events in its JSON.
@@ -73,10 +73,6 @@ def _captures(folder: Path, files: list[Path]) -> list[Path]:
                 if b"whyidle" in Source(file).head():  # else it is another program's capture.json
                     raise TraceError(f"{file.parent.relative_to(folder)}: {error}") from None
     return found
-
-
-def _modified(file: Path) -> float:
-    return os.path.getmtime(file) if os.path.exists(file) else 0
 
 
 def _is_hidden(file: Path, folder: Path) -> bool:

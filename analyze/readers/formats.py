@@ -15,7 +15,7 @@ from whyidle.analyze.storage.database import Database
 
 @dataclass(frozen=True, eq=False)
 class Format:
-    recognises: Callable[[bytes], bool]  # is given the file's first bytes, unpacked
+    recognises: Callable[[bytes], object]  # is given the file's first bytes, unpacked
     read: Callable[[Database, Source], None]
 
 
@@ -33,7 +33,7 @@ FORMATS = (
     Format(lambda head: head.startswith(b"NVIDIA Tegra Profiler Report"), nsys.read_report),
     STORED,
     # An xplane is tried before JSON: it starts with a newline and a length, which may look like a bracket.
-    Format(xla.looks_like_xplane, xla.read_xplane),
+    Format(xla.FIRST_PLANE.match, xla.read_xplane),
     CHROME,
 )
 # The reports show these titles for each value of their `format`.

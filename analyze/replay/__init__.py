@@ -1,7 +1,5 @@
 """Replays the recording: with the profiler taken out, and with each of the usual changes."""
 
-from dataclasses import dataclass
-
 from whyidle.analyze.attribution import Attribution
 from whyidle.analyze.host.stacks import Stacks
 from whyidle.analyze.replay import program, what_if
@@ -13,14 +11,6 @@ from whyidle.analyze.replay.true_step import TrueStep
 from whyidle.analyze.results import WhatIf, Window
 
 
-@dataclass
-class Prediction:
-    recorded: Program
-    program: Program  # the unprofiled one if the true step is known and fits the trace, else the recorded one
-    true_step: TrueStep | None
-    what_if: dict[str, WhatIf]
-
-
 def predict(
     graph: Graph,
     window: Window,
@@ -28,7 +18,8 @@ def predict(
     true_step: TrueStep | None,
     stacks: Stacks,
     has_input: bool,
-) -> Prediction:
+) -> tuple[Program, Program, dict[str, WhatIf]]:
+    """The recorded program; the unprofiled one, or that again if none fits the trace; and the scenarios."""
     replay = Replay(graph)
     as_recorded = replay.run(Edit())
     recorded = Program(
@@ -45,4 +36,4 @@ def predict(
         chosen = program.without_profiler(recorded, true_step, window.steps) or recorded
     sleeps = stacks.under(stacks.of("sleep"))
     rows = what_if.run(as_recorded, chosen, bool(window.steps), bool(attributed.devices), has_input, sleeps)
-    return Prediction(recorded, chosen, true_step, rows)
+    return recorded, chosen, rows

@@ -57,9 +57,6 @@ CREATE TABLE raw_warnings (code VARCHAR, message VARCHAR);
 
 -- The tables below came with format 2. They hold what only some traces record, and may be empty.
 
--- The framework where the file states it, and the time since 1970 at which the trace's clock reads 0.
-CREATE TABLE raw_recording (framework VARCHAR, clock_base_ns BIGINT);
-
 -- An op's inputs. The op is the span with this name, thread and start.
 CREATE TABLE raw_op_inputs (name_id UBIGINT, pid BIGINT, tid BIGINT, start_ns BIGINT, inputs_id UBIGINT);
 

@@ -1,5 +1,5 @@
 -- The remaining tables for users to query. docs/sql.md describes them all.
--- Needs: busy, host_spans, labels, periods, threads, work. Makes: spans, steps.
+-- Needs: host_spans, labels, periods, step_parts, threads, work. Makes: spans, steps.
 
 CREATE VIEW spans AS
 SELECT span_id, nullif(parent_id, -1) AS parent_id, pid, tid, kind, role, l.name, start_ns, end_ns,
@@ -10,4 +10,6 @@ FROM host_spans JOIN labels l USING (label_id) JOIN threads USING (thread);
 CREATE VIEW steps AS
 SELECT coalesce(device, -1) AS device, step, start_ns, end_ns, end_ns - start_ns AS duration_ns, host_start_ns, host_end_ns,
     coalesce(b.busy_ns, 0) AS busy_ns, duration_ns - coalesce(b.busy_ns, 0) AS idle_ns
-FROM periods LEFT JOIN (SELECT DISTINCT device FROM work) ON true LEFT JOIN busy b USING (device, step);
+FROM periods LEFT JOIN (SELECT DISTINCT device FROM work) ON true
+LEFT JOIN (SELECT device, step, sum(ns)::BIGINT AS busy_ns FROM step_parts WHERE part IN ('compute', 'copy', 'collective') GROUP BY ALL) b
+    USING (device, step);

@@ -31,7 +31,10 @@ class Agent:
         self._imported: list[str] = []
         self._patches = Patches()
         self.observer = Observer(folder, options, self._imported, self._take_hooks_out)
-        self._hooks = {**hooks, "cProfile": self._hook_cprofile}
+        self._hooks: Hooks = {
+            **hooks,
+            "cProfile": lambda it, _: self.before(it.Profile, "enable", self._on_cprofile),
+        }
         self._import_hook = ImportHook(
             [*self._hooks, *OTHER_GPU_LIBRARIES], self._before_import, self._after_import
         )
@@ -81,10 +84,7 @@ class Agent:
             if self.options.seconds is not None:
                 self.observer.take_turn()
 
-    def _hook_cprofile(self, module: Any, _: Agent) -> None:
-        self.before(module.Profile, "enable", self._before_cprofile)
-
-    def _before_cprofile(self, *_: Any, **__: Any) -> None:
+    def _on_cprofile(self, *_: Any, **__: Any) -> None:
         """torch's tracer, when it stops, removes whichever Python profiler it finds."""
         if not other_tools.has_python_profiler() and self.observer.tracer.framework.is_safe_here():
             self.observer.make_room("The program started cProfile")

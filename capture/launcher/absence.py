@@ -100,6 +100,7 @@ def _interpreter_flags(arguments: list[str]) -> str:
     """The letters of the options that come before the script, the module or the command."""
     own = itertools.takewhile(lambda word: not word.startswith(("-c", "-m")), arguments)
     try:
-        return "".join(option[1] for option, _ in getopt.getopt(list(own), _PYTHONS_OPTIONS)[0])
+        options, _ = getopt.getopt(list(own), _PYTHONS_OPTIONS)
     except getopt.GetoptError:
         return ""
+    return "".join(option[1] for option, value in options if not value).rstrip("cm")

@@ -50,10 +50,6 @@ def record(command: Sequence[str], path: Path, options: Options, remote: bool = 
         folder.close()
 
 
-def _have_ended(statuses: list[dict[str, Any]]) -> bool:
-    return bool(statuses) and all(status.get("ended") for status in statuses)
-
-
 def _have_only_samples(statuses: list[dict[str, Any]]) -> bool:
     """Whether all processes are done, and no profiler could run in any."""
     return bool(statuses) and all(
@@ -140,7 +136,7 @@ class _Run:
                 statuses, "the program has not started a GPU, so it was only sampled; stopping it."
             )
         if self.folder.describe(nsys_trace) and done:
-            if not self.recorded and not _have_ended(statuses):
+            if not self.recorded and not (statuses and all(each.get("ended") for each in statuses)):
                 self.recorded = True
                 self._say_recorded(statuses)
             if self.recorded and all(status.get("watched") for status in statuses):

@@ -10,7 +10,7 @@ import click
 from whyidle.analyze import TraceError
 from whyidle.analyze.jobs.summary import failure
 from whyidle.cli.batching.store import RELEASE
-from whyidle.cli.batching.task import Outcome, Task, process
+from whyidle.cli.batching.task import Outcome, process
 
 
 def run(paths: list[str], address: str, jobs: int | None) -> Generator[tuple[str, Outcome], None, None]:
@@ -37,7 +37,7 @@ def run(paths: list[str], address: str, jobs: int | None) -> Generator[tuple[str
         def submit(number: int | None) -> None:
             for path in itertools.islice(waiting, number):
                 # Other machines cannot see what was unpacked here, so they read from the archive.
-                future = client.submit(process, Task(path, path), 1, RELEASE, pure=False)
+                future = client.submit(process, path, path, 1, RELEASE, pure=False)
                 given[future.key] = path
                 finished.add(future)
 

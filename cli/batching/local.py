@@ -18,7 +18,7 @@ from whyidle.analyze.storage.database import MAX_THREADS, usable_cores
 from whyidle.capture.folder import machine
 from whyidle.capture.launcher.program import handling
 from whyidle.cli.batching.store import RELEASE
-from whyidle.cli.batching.task import Outcome, Task, process
+from whyidle.cli.batching.task import Outcome, process
 
 # A worker may need this much memory for a trace of several gigabytes.
 WORKER_BYTES = 1500 << 20
@@ -36,7 +36,7 @@ def default_jobs() -> int:
     return max(min(limits), 1)
 
 
-def run(tasks: list[Task], jobs: int) -> Generator[tuple[str, Outcome], None, None]:
+def run(tasks: list[tuple[str, str]], jobs: int) -> Generator[tuple[str, Outcome], None, None]:
     """Yield outcomes as they come. Closing the generator ends the workers and removes their files."""
     os.environ.update(dict.fromkeys(BLAS_THREADS, "1"))
     threads = min(max(jobs // len(tasks), 1), MAX_THREADS)
@@ -47,11 +47,11 @@ def run(tasks: list[Task], jobs: int) -> Generator[tuple[str, Outcome], None, No
     try:
         while waiting or running:
             while waiting and len(running) < jobs:
-                task = waiting.pop()
+                path, copy = waiting.pop()
                 worker = free.pop() if free else ProcessPoolExecutor(1, spawn, _start, (scratch,))
                 # Only the parent handles Ctrl-C. Except on Windows, a child inherits SIG_IGN.
                 with handling({signal.SIGINT: signal.SIG_IGN}):
-                    running[worker.submit(process, task, threads, RELEASE)] = task.path, worker
+                    running[worker.submit(process, path, copy, threads, RELEASE)] = path, worker
             for future in wait(running, return_when=FIRST_COMPLETED).done:
                 path, worker = running.pop(future)
                 if isinstance(future.exception(), BrokenExecutor):

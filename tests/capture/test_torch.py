@@ -156,9 +156,10 @@ def test_steps_on_another_thread(tmp_path):
 
 def test_a_program_of_a_few_steps_leaves_its_samples(tmp_path, python):
     run(tmp_path, "--", python, TRAIN, "--steps", 6)
-    assert len(named(events(tmp_path), "whyidle.step#")) == 5
-    assert note_codes(tmp_path) == ["short_program", "sampled"]
-    assert named(events(tmp_path), "): prepare_batch") and only_trace(tmp_path)["sampled"]
+    answer = report(tmp_path)
+    assert (answer["format"], answer["window"]["steps"]) == ("samples", 5)
+    assert note_codes(tmp_path) == ["short_program", "sampled"] and only_trace(tmp_path)["sampled"]
+    assert any(each["name"].endswith("): prepare_batch") for each in answer["functions"])
 
 
 @pytest.mark.parametrize(("end", "code"), [("raise", 1), ("exit", 7), ("_exit", 7)])

@@ -7,11 +7,10 @@ import sys
 import pytest
 
 from tests import parts
-from tests.capture.runs import environment
+from tests.capture.runs import environment, report
 from whyidle.capture.doctor import trial
 from whyidle.capture.doctor.probe import Check
 from whyidle.capture.frameworks import FRAMEWORKS
-from whyidle.cli.doctor import _analyze
 
 
 def answer(kernels=40, function="fetch_batch", share=0.66):
@@ -66,7 +65,7 @@ def test_the_trial_with_torch():
 @pytest.mark.parametrize("name", ["jax", "tensorflow"])
 def test_the_trial_with_another_framework(name):
     python = parts.python_with("tensorflow") if name == "tensorflow" else sys.executable
-    assert_found_and_measured(list(trial.run_trial(str(python), FRAMEWORKS[name], None, _analyze)))
+    assert_found_and_measured(list(trial.run_trial(str(python), FRAMEWORKS[name], None, report)))
 
 
 @pytest.mark.slow
@@ -75,7 +74,7 @@ def test_a_trial_that_cannot_run_fails_and_says_why(tmp_path):
     python = tmp_path / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
     done = parts.whyidle("doctor", "--trial", "--python", python, "--nsys", "no-such-nsys")
     assert done.returncode == 1 and "not run: it needs torch, TensorFlow or JAX" in done.stdout
-    (check,) = trial.run_trial(str(python), FRAMEWORKS["torch"], None, _analyze)
+    (check,) = trial.run_trial(str(python), FRAMEWORKS["torch"], None, report)
     assert check.state == "failed" and "No module named 'torch'" in check.found
 
 

@@ -62,7 +62,6 @@ FOR_ANY_TRACE: tuple[Rule, ...] = (
     recording.warmup,
     device.unused_devices,
     recording.host_timing,
-    pauses.waiting_for_work,
 )
 
 

@@ -54,10 +54,6 @@ class Candidate:
     def edit(self) -> Edit | None:
         return Edit.without(self.change) if isinstance(self.change, str) else self.change
 
-    @property
-    def is_in_trace(self) -> bool:
-        return self.pause is None and self.id != "late_rank"
-
 
 def amount(evidence: Evidence, ns: float) -> str:
     """Like "12 ms a step (40% of the time)"."""

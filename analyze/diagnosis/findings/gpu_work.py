@@ -27,6 +27,10 @@ FUSED_ATTENTION_CALLS = (
 # The most kernels between a softmax and the products on either side of it: scaling, masking, dropout, casts.
 ATTENTION_REACH = 10
 SHORTEST_CHAIN = 3
+# Before Ampere, tensor cores take float16 only, whose small range needs the loss to be scaled.
+SCALING = " A training loop of your own must also scale its loss, as torch's GradScaler does."
+BFLOAT16 = {"type": "bfloat16", "flag": "bf16", "short": "bf16", "letters": "BF", "scaling": ""}
+FLOAT16 = {"type": "float16", "flag": "fp16", "short": "16", "letters": "F", "scaling": SCALING}
 
 
 def float32_products(evidence: Evidence) -> Candidate | None:
@@ -52,7 +56,6 @@ def float32_products(evidence: Evidence) -> Candidate | None:
         return None
 
     has_bfloat16 = evidence.compute_capability >= 8 or with_tf32 > 1
-    half = ["autocast" if has_bfloat16 else "autocast_float16"]
     found = Candidate(
         "float32_products",
         "Matrix products in float32",
@@ -62,16 +65,17 @@ def float32_products(evidence: Evidence) -> Candidate | None:
             if plain > tf32
             else ". They use TF32; 16 bits are quicker still."
         ),
-        half,
+        ["autocast"],
         evidence.by_launch(evidence.activity_ns * (kinds["is_float32"] | kinds["is_tf32"])),
         Edit(activities=to_half),
         f"If float32 products ran {with_half:.2g} times as fast, as this GPU's tensor cores allow.",
         saving_ns=half_saving,
         part="compute",
         because="float32 arithmetic that could be quicker",
+        words=BFLOAT16 if has_bfloat16 else FLOAT16,
     )
     if tf32_saving >= half_saving / 2:
-        found.fixes = ["tf32", *half]
+        found.fixes = ["tf32", "autocast"]
         found.summary += (
             f" The gain is that of TF32; mixed precision would gain {evidence.percent(half_saving)}."
         )
@@ -153,6 +157,8 @@ def elementwise_chains(evidence: Evidence) -> Candidate | None:
     begins = intervals.changes(links) | intervals.changes(work["stream"])
     chain, starts = np.cumsum(begins) - 1, np.flatnonzero(begins)
     in_chain = links & (np.bincount(chain)[chain] >= SHORTEST_CHAIN)
+    if not in_chain.any():
+        return None
     # A fused kernel reads and writes the data once, as the longest of the chain does.
     fused = np.maximum.reduceat(ns, starts) / np.add.reduceat(ns, starts).clip(1)
     edit = Edit(activities=np.where(in_chain, fused[chain].clip(0.01), 1))

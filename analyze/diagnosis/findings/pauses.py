@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from whyidle.analyze.diagnosis.evidence import WORTHWHILE_SHARE, Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Candidate
+from whyidle.analyze.diagnosis.loop import Pause
 from whyidle.analyze.diagnosis.names import is_named_function
 from whyidle.analyze.parts import CHECKPOINTS, OTHER_PAUSES, SLOW_BATCHES, VALIDATION, WAITING
 from whyidle.analyze.wording import brief, count, duration
@@ -22,7 +23,10 @@ FROM_THE_CLOCK = "This is from the whole run's clock, spread over its steps, and
 
 def pauses(evidence: Evidence) -> Iterator[Candidate]:
     for pause in evidence.loop.pauses:
-        if pause.kind is WAITING or pause.part.ns < SHORTEST_NS:
+        if pause.part.ns < SHORTEST_NS or evidence.loop.share(pause.ns) < WORTHWHILE_SHARE:
+            continue
+        if pause.kind is WAITING:
+            yield _waiting_for_work(evidence, pause)
             continue
         fixes, because = ADVICE[pause.kind]
         summary = (
@@ -53,16 +57,9 @@ def pauses(evidence: Evidence) -> Iterator[Candidate]:
                 yield found
 
 
-def waiting_for_work(evidence: Evidence) -> Candidate | None:
-    pause = next((pause for pause in evidence.loop.pauses if pause.kind is WAITING), None)
-    if pause is None or pause.part.ns < SHORTEST_NS or evidence.loop.share(pause.ns) < WORTHWHILE_SHARE:
-        return None
-    return Candidate(
-        pause.kind.finding,
-        pause.kind.title,
+def _waiting_for_work(evidence: Evidence, pause: Pause) -> Candidate:
+    summary = (
         f"For {evidence.percent(pause.ns)} of the time the program waits for requests or input from outside, "
-        "which is not slowness. Faster code would only shorten each answer.",
-        ["more_requests"],
-        pause.time,
-        pause=pause,
+        "which is not slowness. Faster code would only shorten each answer."
     )
+    return Candidate(WAITING.finding, WAITING.title, summary, ["more_requests"], pause.time, pause=pause)

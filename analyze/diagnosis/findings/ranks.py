@@ -12,8 +12,8 @@ from whyidle.analyze.diagnosis.places import Path, TimeByStack
 from whyidle.analyze.diagnosis.where import Where
 from whyidle.analyze.events import intervals
 from whyidle.analyze.events.spans import Label
-from whyidle.analyze.jobs.late import Rank, name_ranks
-from whyidle.analyze.parts import PARTS
+from whyidle.analyze.jobs.late import name_ranks
+from whyidle.analyze.parts import LIMITS
 from whyidle.analyze.replay.edit import Edit
 from whyidle.analyze.wording import brief
 
@@ -38,6 +38,8 @@ def late_rank(evidence: Evidence) -> Candidate | None:
         where.text += f", on {who}"
     # The delay was measured under the profiler, so it is taken as a share of the recorded step.
     saving = round(min(job.delay_ns / max(slowest.step_ns, 1), 1) * evidence.duration_ns)
+    # A late rank waits for nobody, so what limits it is what its own trace shows.
+    own_limit = next((id for id, limit in LIMITS.items() if limit.label == job.ranks[0].row.verdict), None)
     return Candidate(
         "late_rank",
         f"The others wait for {who}",
@@ -50,14 +52,7 @@ def late_rank(evidence: Evidence) -> Candidate | None:
         words={"who": who},
         basis="If every rank reached its collectives when the others do. This is measured, not replayed.",
         aim=Aim.FUNCTION,
-        part=_own_limit(job.ranks[0]) if job.ranks[0] in late else "communication",
-    )
-
-
-def _own_limit(rank: Rank) -> str | None:
-    """A late rank waits for nobody, so what limits it is what its own trace shows."""
-    return next(
-        (id for id, part in PARTS.items() if part.limit and part.limit.label == rank.row.verdict), None
+        part=own_limit if job.ranks[0] in late else "communication",
     )
 
 

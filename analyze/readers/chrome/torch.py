@@ -83,7 +83,6 @@ def _describe_devices(db: Database, listed: object) -> None:
 
 
 def _describe_run(db: Database, header: dict[str, Any]) -> None:
-    db.ask(f"{SQL}.recording", clock_base_ns=_whole(header.get("baseTimeNanoseconds")))
     if isinstance(job := header.get("distributedInfo"), dict):
         db.fact("rank", job.get("rank"))
         db.fact("world_size", job.get("world_size"))

@@ -1,6 +1,6 @@
 -- The events of torch.profiler, a piece of the file at a time.
 -- Needs: raw_activities, raw_collectives, raw_device_properties, raw_devices, raw_facts, raw_inputs, raw_kernel_grids,
--- raw_names, raw_op_inputs, raw_recording, raw_spans, raw_syncs, raw_threads. Makes: rows of the raw_* tables.
+-- raw_names, raw_op_inputs, raw_spans, raw_syncs, raw_threads. Makes: rows of the raw_* tables.
 
 -- name: prepare
 -- `position` orders the events as the file does. `row_pid` is the pid under which a device's events are drawn, and
@@ -197,6 +197,3 @@ INSERT INTO raw_device_properties BY NAME
 SELECT $device AS device, TRY_CAST($computeMajor AS INTEGER) AS compute_major,
     TRY_CAST($computeMinor AS INTEGER) AS compute_minor, TRY_CAST($numSms AS INTEGER) AS multiprocessors,
     $totalGlobalMem AS memory_bytes;
-
--- name: recording
-INSERT INTO raw_recording BY NAME SELECT 'torch' AS framework, $clock_base_ns AS clock_base_ns;

@@ -6,7 +6,6 @@ import shlex
 import shutil
 import sqlite3
 import subprocess
-from pathlib import Path
 
 from whyidle.analyze.errors import TraceError
 from whyidle.analyze.readers import foreign
@@ -40,15 +39,10 @@ TABLES = {
     "threads": ("ThreadNames", "nameId globalTid"),
     "gpus": ("TARGET_INFO_GPU", "id cuDevice name smCount computeMajor computeMinor totalMemory"),
     "visible_gpus": ("TARGET_INFO_CUDA_DEVICE", "gpuId cudaId pid"),
-    "clock": ("TARGET_INFO_SESSION_START_TIME", "utcEpochNs"),
     "session": ("ANALYSIS_DETAILS", "duration"),
     "export": ("META_DATA_EXPORT", "name value"),
     "system": ("TARGET_INFO_SYSTEM_ENV", "name value"),
 }
-
-
-def read_export(db: Database, source: Source) -> None:
-    _read(db, source, source.unpacked(db.scratch))
 
 
 def read_report(db: Database, source: Source) -> None:
@@ -75,12 +69,12 @@ def read_report(db: Database, source: Source) -> None:
     if done.returncode or not export.exists():
         said = " ".join((done.stderr or done.stdout).split())[-300:]
         raise TraceError(f"the nsys here could not export it, and may be too old ({said}). {advice}")
-    _read(db, source, export)
+    read_export(db, Source(export, source.progress))
 
 
-def _read(db: Database, source: Source, path: Path) -> None:
+def read_export(db: Database, source: Source) -> None:
     # SQLite wants a Windows share's server in the path, not as the URI's host.
-    uri = re.sub("^file://(?!/)", "file:////", path.resolve().as_uri())
+    uri = re.sub("^file://(?!/)", "file:////", source.unpacked(db.scratch).resolve().as_uri())
     # For an immutable file SQLite takes no lock and writes no journal, so a read-only folder is fine.
     with contextlib.closing(sqlite3.connect(f"{uri}?immutable=1", uri=True)) as export:
         export.text_factory = lambda text: text.decode(errors="replace")

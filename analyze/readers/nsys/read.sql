@@ -1,9 +1,9 @@
 -- From the staged tables of an Nsight Systems export to the common schema.
 -- An export holds the recorded program's whole environment: only names that events use are kept.
--- Needs: nsys.calls, nsys.clock, nsys.copies, nsys.driver_overhead, nsys.event_records, nsys.export, nsys.frames,
+-- Needs: nsys.calls, nsys.copies, nsys.driver_overhead, nsys.event_records, nsys.export, nsys.frames,
 -- nsys.graphs, nsys.kernels, nsys.memsets, nsys.numbers, nsys.os_calls, nsys.profiler_overhead, nsys.ranges,
 -- nsys.samples, nsys.session, nsys.strings, nsys.syncs, nsys.system, nsys.threads, raw_activities, raw_facts,
--- raw_inputs, raw_kernel_grids, raw_names, raw_op_inputs, raw_recording, raw_samples, raw_spans, raw_syncs,
+-- raw_inputs, raw_kernel_grids, raw_names, raw_op_inputs, raw_samples, raw_spans, raw_syncs,
 -- raw_threads, raw_warnings. Makes: rows of the raw_* tables.
 
 -- name: prepare
@@ -104,8 +104,6 @@ INSERT INTO raw_syncs
 SELECT nsys.pid(s.globalPid), s.correlationId, nullif(nullif(s.streamId, -1), 4294967295), r.correlationId, r.streamId
 FROM nsys.syncs s ASOF LEFT JOIN nsys.event_records r
     ON s.globalPid = r.globalPid AND s.eventId = r.eventId AND s.correlationId > r.correlationId;
-
-INSERT INTO raw_recording BY NAME SELECT min(utcEpochNs) AS clock_base_ns FROM nsys.clock;
 
 INSERT INTO raw_facts
 SELECT DISTINCT 'machine.' || key, value FROM nsys.system

@@ -19,10 +19,6 @@ FRAMEWORK_STATS = (
 JSON_EVENT_CAPS = (1_000_000, 5_000_000)
 
 
-def looks_like_xplane(head: bytes) -> bool:
-    return FIRST_PLANE.match(head) is not None
-
-
 def read_xplane(db: Database, source: Source) -> None:
     from whyidle.analyze.readers.xla import plane  # importing protobuf takes a while
 

@@ -20,7 +20,7 @@ ROLES = {
     "memset_details": DETAILS,
     "kernel_details": DETAILS,
 }
-PLANE_STATS = ("compute_cap_major", "compute_cap_minor", "core_count", "memory_size", "profile_start_time")
+PLANE_STATS = ("compute_cap_major", "compute_cap_minor", "core_count", "memory_size")
 ABSENT = -1  # stands for NULL in the staging table, because NumPy's integers have no NULL
 COLUMNS = ("label", "offset", "duration", "correlation", "step", "details", "framework")
 LATEST_NS = 4 * 10**18  # later times are damage, and would overflow

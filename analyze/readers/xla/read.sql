@@ -1,12 +1,12 @@
 -- TensorFlow and JAX profiles. A plane is the host or a device; a line is a thread or a stream.
--- Needs: chrome.events, raw_activities, raw_device_properties, raw_devices, raw_kernel_grids, raw_names, raw_recording,
+-- Needs: chrome.events, raw_activities, raw_device_properties, raw_devices, raw_kernel_grids, raw_names,
 -- raw_spans, raw_threads, raw_warnings. Makes: the staging tables of the schema xla, and from them rows of raw_*.
 
 -- name: prepare
 CREATE SCHEMA xla;
 CREATE TABLE xla.planes (
     plane BIGINT, name VARCHAR, model VARCHAR, compute_major INTEGER, compute_minor INTEGER, multiprocessors INTEGER,
-    memory_bytes BIGINT, clock_base_ns BIGINT
+    memory_bytes BIGINT
 );
 -- Only the low 32 bits of a line's id count: each tracer gives the same thread different high bits.
 CREATE TABLE xla.lines (plane BIGINT, line BIGINT, name VARCHAR);
@@ -25,7 +25,7 @@ INSERT INTO xla.planes VALUES (
     $plane, $title, $model, TRY_CAST($compute_cap_major AS INTEGER),
     -- A stat of 0 is left out of the file.
     CASE WHEN TRY_CAST($compute_cap_major AS INTEGER) > 0 THEN coalesce(TRY_CAST($compute_cap_minor AS INTEGER), 0) END,
-    TRY_CAST($core_count AS INTEGER), TRY_CAST($memory_size AS BIGINT), TRY_CAST($profile_start_time AS BIGINT));
+    TRY_CAST($core_count AS INTEGER), TRY_CAST($memory_size AS BIGINT));
 
 -- name: add_line
 INSERT INTO xla.lines VALUES ($plane, $line, $title);
@@ -71,7 +71,6 @@ INSERT INTO raw_devices SELECT device, min(model) FROM xla.places WHERE device I
 INSERT INTO raw_device_properties BY NAME
 SELECT DISTINCT device, compute_major, compute_minor, multiprocessors, memory_bytes FROM xla.places
 WHERE device IS NOT NULL AND coalesce(compute_major, multiprocessors, memory_bytes) IS NOT NULL;
-INSERT INTO raw_recording BY NAME SELECT min(clock_base_ns) AS clock_base_ns FROM xla.places;
 INSERT INTO raw_threads SELECT 0, line, max(row_name) FROM xla.rows JOIN xla.places USING (plane) WHERE host GROUP BY line;
 
 INSERT INTO raw_warnings

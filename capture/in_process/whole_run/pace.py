@@ -21,22 +21,19 @@ class Pace:
         self._profiled: deque[int] | None = None
         self.workers = 0  # of the largest loader
         self.gpu_step = 0  # what the GPU needs for a step, if the host runs ahead of it
-        self._ahead = 0  # GPU work that is queued
+        self.ahead = 0  # GPU work that is queued
 
     def forget(self) -> None:
         """Another kind of step begins."""
         self._recent.clear()
         self._round.clear()
-        self.gpu_step = self._ahead = 0
+        self.gpu_step = self.ahead = 0
 
     def set_workers(self, workers: int) -> None:
         """A slow loader with N workers makes one step in N long. That is its pace, and no pause."""
         if workers > max(1, self.workers):
             self.workers = workers
             self._round = deque(self._round, maxlen=2 * workers)
-
-    def gpu_caught_up(self) -> None:
-        self._ahead = 0
 
     def set_profiled(self, profiled: bool) -> None:
         """Profiled steps are slower. They are judged by each other, and do not change what is usual."""
@@ -52,19 +49,19 @@ class Pace:
             limits.append(PAUSE_IN_STEPS * max(self._profiled))
         elif self._profiled is not None:
             limits.append(FIRST_PROFILED_STEPS * slow + FIRST_PROFILED_EXTRA)
-        return length > max(limits) + self._ahead
+        return length > max(limits) + self.ahead
 
     def add(self, length: int) -> int:
         """Learn of a step, and return how much of its length is no pause."""
         step = length
         if self.is_pause(length):
-            step = max(sorted(self._recent)[(len(self._recent) - 1) // 2], self.gpu_step) + self._ahead
+            step = max(sorted(self._recent)[(len(self._recent) - 1) // 2], self.gpu_step) + self.ahead
         if self._profiled is None:
             self._recent.append(length)
             self._round.append(length)
         elif step == length:
             self._profiled.append(length)
         if self.gpu_step and abs(length - self.gpu_step) > IN_STEP * self.gpu_step:
-            ahead = self._ahead + self.gpu_step - length
-            self._ahead = max(0, min(ahead, MOST_STEPS_AHEAD * self.gpu_step))
+            ahead = self.ahead + self.gpu_step - length
+            self.ahead = max(0, min(ahead, MOST_STEPS_AHEAD * self.gpu_step))
         return step

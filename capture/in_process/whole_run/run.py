@@ -87,12 +87,12 @@ class Run:
 
     def wait_for_gpu(self, wait: Callable[[], None]) -> int:
         """Returns how long that took."""
-        began = self._clock()
-        wait()
-        waited = self._clock() - began
-        self.own_ns += waited
+        before = self.own_ns
+        with self.for_profiler():
+            wait()
+        waited = self.own_ns - before
         self._gpu_wait_ns += waited
-        self.pace.gpu_caught_up()
+        self.pace.ahead = 0
         return waited
 
     def set_profiling(self, is_on: bool) -> None:
