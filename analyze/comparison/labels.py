@@ -19,7 +19,10 @@ def of_paths(a: str, b: str) -> tuple[str, str]:
         old, new = [one for one, _ in pairs], [other for _, other in pairs]
     elif old[-1] != new[-1]:  # they lie in unrelated folders
         old, new = old[-1:], new[-1:]
-    return "/".join(old), "/".join(new)
+    both = "/".join(old), "/".join(new)
+    # The words that both begin with go too, as long as a word is left of each.
+    shared = re.fullmatch(r"([^/]*[_-])([a-z]{3}[^/]*)/\1([a-z]{3}[^/]*)", "/".join(both), re.IGNORECASE)
+    return (shared[2], shared[3]) if shared else both
 
 
 def _differing(a: list[str], b: list[str]) -> tuple[list[str], list[str]]:

@@ -22,7 +22,7 @@ def read(db: Database, path: Path) -> None:
     try:
         run(f"ATTACH {literal(path.resolve())} AS stored (READ_ONLY, TYPE duckdb)")
         tables = set(raw_tables(db, "stored")) & set(raw_tables(db, "memory"))
-        if "raw_spans" not in tables:
+        if ("whyidle",) not in run("SHOW TABLES FROM stored").fetchall():
             raise TraceError("this DuckDB database was not written by `whyidle report --db`.")
         [(version,)] = run("SELECT max(version) FROM stored.whyidle").fetchall()
         if version not in range(1, VERSION + 1):
