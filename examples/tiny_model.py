@@ -15,7 +15,7 @@ args = parser.parse_args()
 
 torch.manual_seed(0)
 device = "cuda" if torch.cuda.is_available() else "cpu"
-inputs = torch.randn(32_768, 8, device=device)
+inputs = torch.randn(131_072, 8, device=device)
 targets = inputs.sum(dim=1, keepdim=True)
 batch = 1024 if args.fixed else 8
 

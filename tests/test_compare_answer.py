@@ -233,7 +233,7 @@ def test_a_fix_that_removes_most_calls_still_has_a_winner(tmp_path, stacks):
         (
             "resnet50_imagenet_a100_workers0.json",
             "resnet50_imagenet_a100_workers4.json",
-            ("resnet50_imagenet_a100_workers0", "resnet50_imagenet_a100_workers4"),
+            ("workers0", "workers4"),
         ),
     ],
 )
