@@ -311,7 +311,9 @@ def test_a_mutated_archive_is_unpacked_or_refused(save, kind):
         dice, data = random.Random(seed), bytearray(original)
         data[dice.randrange(min(len(data), 3000))] = dice.randrange(256)
         try:
-            outcomes.add(archive.is_archive(save(data)) and bool(traces_of(save(data)) is not None))
+            # One whose very start is damaged is known for no archive, and is refused as any file is.
+            traces_of(file) if archive.is_archive(file := save(data)) else Source(file).head()
+            outcomes.add("read")
         except TraceError:
             outcomes.add("refused")
-    assert "refused" in outcomes
+    assert outcomes == {"read", "refused"}
