@@ -48,9 +48,9 @@ def run(tasks: list[tuple[str, str]], jobs: int) -> Generator[tuple[str, Outcome
         while waiting or running:
             while waiting and len(running) < jobs:
                 path, copy = waiting.pop()
-                worker = free.pop() if free else ProcessPoolExecutor(1, spawn, _start, (scratch,))
-                # Only the parent handles Ctrl-C. Except on Windows, a child inherits SIG_IGN.
-                with handling({signal.SIGINT: signal.SIG_IGN}):
+                # Only the parent handles Ctrl-C. Except on Windows, a new worker inherits SIG_IGN.
+                with handling({} if free else {signal.SIGINT: signal.SIG_IGN}):
+                    worker = free.pop() if free else ProcessPoolExecutor(1, spawn, _start, (scratch,))
                     running[worker.submit(process, path, copy, threads, RELEASE)] = path, worker
             for future in wait(running, return_when=FIRST_COMPLETED).done:
                 path, worker = running.pop(future)
