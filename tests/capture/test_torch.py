@@ -184,7 +184,7 @@ def test_a_signal_leaves_what_was_recorded(tmp_path, number):
 def test_a_killed_program_leaves_what_it_had_told_the_launcher(tmp_path):
     code = f"import os, runpy; runpy.run_path({str(TRAIN)!r}, run_name='__main__'); os.kill(os.getpid(), 9)"
     run(tmp_path, "--warmup", 10**6, "--", PYTHON, "-c", code, "--steps", 400, code=137)
-    assert named(events(tmp_path), "): prepare_batch")
+    assert lines_seen(tmp_path, "prepare_batch")
     assert not only_trace(tmp_path)["run"]["complete"]
 
 

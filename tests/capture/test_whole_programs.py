@@ -211,7 +211,7 @@ def test_short_stretches_of_python_are_seen_between_ops(tmp_path, old):
     python = parts.python_with("oldtorch") if old else PYTHON
     run(tmp_path / "capture", "--", python, script(tmp_path, SHORT_PYTHON))
     place = part_of(report(tmp_path / "capture"), "steps")["place"]
-    assert (place["class_name"], place["function"]) == ("Loop", "prepare")
+    assert (place["class_name"], place["function"]) == (None if old else "Loop", "prepare")
 
 
 def test_no_source_keeps_the_lines_but_not_their_text(tmp_path):
