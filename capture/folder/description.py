@@ -12,12 +12,13 @@ from typing import Any
 from ..errors import CaptureError
 from ..messages import Note, say
 from . import machine
-from .files import SAMPLES, START, WORK, write_json
+from .files import HELPER, HELPERS, SAMPLES, START, WORK, replace, write_json, write_whole
 from .notes import in_words
 from .smi import Gpus
 
 DESCRIPTION = "capture.json"
 FORMAT, VERSION = "whyidle-capture", 3
+JOIN_HELPERS_EVERY = 3.0  # seconds
 _TIERS = {None: 0, "time": 1, "module": 2}  # and 3 for the sources that show training
 
 
@@ -52,6 +53,7 @@ class Folder:
         self.gpus = Gpus()
         self.machine = machine.host_facts()
         self.notes: list[dict[str, str]] = []
+        self._join_at = 0.0
         self._told: set[str] = set()
         self._statuses: dict[Path, dict[str, Any]] = {}
         self._versions: dict[Path, tuple[int, int, int]] = {}
@@ -145,6 +147,7 @@ class Folder:
             "engine": engine,
             "machine": {**self.machine, **self.gpus.facts(in_use)},
             "traces": traces,
+            "helpers": self._join_helpers(),
             "gpu_samples": self.gpus.samples(in_use),
             "other_gpu_processes": self.gpus.others(in_use),
             "notes": list({known["message"]: known for known in notes}.values()),
@@ -153,9 +156,21 @@ class Folder:
             write_json(self.path / DESCRIPTION, description, indent=1)
             self._written = description
 
+    def _join_helpers(self, at_once: bool = False) -> str | None:
+        """Returns the file's name, if there are any. Compressed files may simply be put end to end."""
+        if at_once or time.monotonic() >= self._join_at:
+            self._join_at = time.monotonic() + JOIN_HELPERS_EVERY
+            if joined := b"".join(file.read_bytes() for file in self.work.glob(HELPER.format("*"))):
+                write_whole(self.work / HELPERS, joined)
+                replace(self.work / HELPERS, self.path / HELPERS)
+        return HELPERS if (self.path / HELPERS).exists() else None
+
     def close(self) -> None:
         """Leave the description and the files that it names."""
         traces = {status["trace"].get("file", START) for status in self.all_statuses() if "trace" in status}
+        with contextlib.suppress(OSError):
+            if self._written and (helpers := self._join_helpers(at_once=True)):
+                write_json(self.path / DESCRIPTION, {**self._written, "helpers": helpers}, indent=1)
         shutil.rmtree(self.work, ignore_errors=True)  # from here on, no process can add a file
         samples = {file.name for file in self.path.glob(SAMPLES.format("*"))}
         entries = self._written["traces"] if self._written else []

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gzip
 import json
 import os
 import time
@@ -13,9 +14,12 @@ WORK = ".work"  # inside the capture folder while the program runs: our code, an
 START = "start"  # a file of this name in the capture folder ends the wait
 STOP = "stop"  # a file of this name in the work folder asks each process to end itself
 STEPPING = "stepping"  # this file says that some process has found steps
+WATCHING = "watching"  # this file says that some process has imported a framework
 ENTERED = "entered"  # this file says that some Python process has loaded our code
 WRITE_FAILED = "write-failed-"  # the error's number follows; a full disk may still take an empty file
 SAMPLES = "run-{}.samples.gz"  # in the capture folder, with the id of a process
+HELPER = "helper-{}.gz"  # in the work folder; the launcher joins them into HELPERS
+HELPERS = "helpers.samples.gz"
 TRIES, BETWEEN_TRIES = 50, 0.02
 
 
@@ -25,8 +29,18 @@ def leave_mark(folder: Path, name: str) -> None:
 
 
 def write_json(path: Path, value: Any, indent: int | None = None) -> None:
+    write_whole(path, json.dumps(value, indent=indent).encode() + b"\n")
+
+
+def write_samples(path: Path, samples: dict[str, Any]) -> None:
+    write_whole(
+        path, gzip.compress(json.dumps(samples, separators=(",", ":")).encode() + b"\n", compresslevel=1)
+    )
+
+
+def write_whole(path: Path, content: bytes) -> None:
     partial = path.with_name(f".{path.name}.{os.getpid()}.tmp")
-    partial.write_text(json.dumps(value, indent=indent) + "\n", encoding="ascii")
+    partial.write_bytes(content)
     replace(partial, path)
 
 

@@ -33,6 +33,7 @@ def host_facts() -> dict[str, Any]:
     facts = {
         "os": f"{platform.system()} {platform.release()}",
         "cpu": _cpu_name(),
+        "cores": os.cpu_count(),
         "cpu_quota": cpu_quota(),
         "load": round(os.getloadavg()[0], 2) if hasattr(os, "getloadavg") else None,
         "python": None,  # the program may run in another Python than ours
@@ -42,14 +43,33 @@ def host_facts() -> dict[str, Any]:
 
 def process_facts(more: dict[str, Any]) -> dict[str, Any]:
     """Return the facts about this process together with `more`, and leave out each one that is None."""
-    affinity = getattr(os, "sched_getaffinity", None)
     facts = {
         "python": platform.python_version(),
-        "usable_cores": len(affinity(0)) if affinity else os.cpu_count(),
+        "usable_cores": len(usable_cores()),
         "speed_probe_ns": speed_probe(),
         **{f"env.{name}": os.environ.get(name) for name in HARMLESS},
     }
     return {key: value for key, value in {**facts, **more}.items() if value is not None}
+
+
+def usable_cores() -> list[int]:
+    affinity = getattr(os, "sched_getaffinity", None)
+    return sorted(affinity(os.getpid()) if affinity else range(os.cpu_count() or 1))
+
+
+def readings() -> list[int | None]:
+    """This process's bytes, its cores' idle nanoseconds, and those that a CPU limit held it back. Linux only."""
+    rows = [line.split() for line in read_text("/proc/stat").splitlines() if line.startswith("cpu")]
+    if not rows:
+        return [None] * 3
+    usable = {f"cpu{core}" for core in usable_cores()}
+    idle = sum(int(row[4]) + int(row[5]) for row in rows if row[0] in usable) / os.sysconf("SC_CLK_TCK")
+    groups = [*_own_groups(Path("/")), Path("/sys/fs/cgroup/cpu")]
+    held = re.findall(
+        r"throttled_(usec|time) (\d+)", "".join(read_text(each / "cpu.stat") for each in groups)
+    )
+    throttled = max((int(number) * (1000 if unit == "usec" else 1) for unit, number in held), default=None)
+    return [memory_held(), round(idle * 1e9), throttled]
 
 
 def speed_probe() -> int:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import os
+import sys
 import threading
 import time
+from itertools import repeat
 from typing import Any
 
 from .machine import read_text
@@ -51,6 +53,17 @@ def thread_times(pid: int | None = None) -> dict[int, tuple[str, float]]:
         own = threading.get_native_id()
         threads[own] = (threads.get(own, (threading.current_thread().name,))[0], time.thread_time())
     return threads
+
+
+def python_thread_times() -> dict[int, int]:
+    """The CPU nanoseconds of each thread, by Python's id for it. They are known on Linux only."""
+    times, threads = {}, vars(threading)["_active"] if sys.platform == "linux" else {}
+    # No Python code runs while this list is made, so we are never the last to hold a thread.
+    for ident, tid in list(zip(threads, map(getattr, threads.values(), repeat("_native_id"), repeat(None)))):
+        with contextlib.suppress(OSError, TypeError):  # the thread has ended, or has not begun
+            # This is Linux's number for a thread's clock. `pthread_getcpuclockid` can crash if it has ended.
+            times[ident] = time.clock_gettime_ns(~tid << 3 | 6)
+    return times
 
 
 def thread_use(

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import gzip
-import json
 import os
 import threading
 from pathlib import Path
 from typing import Any
 
 from ..messages import Note, say_from_program
-from .files import SAMPLES, WORK, WRITE_FAILED, leave_mark, replace, write_json
+from .files import SAMPLES, WORK, WRITE_FAILED, leave_mark, replace, write_json, write_samples
 
 
 def cannot_write(folder: Path, cause: str | None) -> str:
@@ -44,7 +42,7 @@ class Status:
 
     def _write_samples(self, samples: dict[str, Any]) -> None:
         file = self._file.with_name(SAMPLES.format(self.id))
-        file.write_bytes(gzip.compress(json.dumps(samples, separators=(",", ":")).encode(), compresslevel=1))
+        write_samples(file, {**samples, "pid": os.getpid()})
         self.move_into_capture(file)
         self.fields["samples_file"] = file.name
 

@@ -100,6 +100,18 @@ class Framework(Profiler):
         """A number that changes while the program gives the GPU work; None if there is none to be had."""
         return None
 
+    def gpu_memory(self) -> int | None:
+        """The bytes that the program's tensors take on its GPUs."""
+        return None
+
+    def may_be_profiled(self) -> bool:
+        """Whether the program may have a profiler of its own at work, or about to start."""
+        return self.listens()
+
+    def compiles_hooks_in(self) -> bool:
+        """Whether changing the hooks that find steps would make the program compile again."""
+        return False
+
     def rank(self) -> int | None:
         rank = os.environ.get("RANK", "")
         return int(rank) if rank.isdigit() else None

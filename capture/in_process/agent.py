@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import functools
+import os
 from pathlib import Path
 from typing import Any, Callable, Mapping
 
+from ..folder.files import WATCHING, WORK
 from ..frameworks import FRAMEWORKS, OTHER_GPU_LIBRARIES
 from ..frameworks.torch.ranges import compiling
+from ..functions import callers
 from ..marking import marks
 from ..messages import Note
 from ..options import Options
-from . import exits, forks, guard, other_tools
+from . import exits, forks, guard, helper, other_tools
 from .lead import SOURCES
 from .observer import Observer
 from .patches import ImportHook, Patches
@@ -19,6 +22,7 @@ from .patches import ImportHook, Patches
 Hooks = Mapping[str, Callable[[Any, "Agent"], None]]  # by module: what to run once that is imported
 
 current: Agent | None = None
+_POOLS = ("multiprocessing", "multiprocess", "billiard")  # packages that fork workers
 _inherited: list[Observer] = []
 
 
@@ -30,7 +34,7 @@ class Agent:
         self.blocks = 0  # how many `profile()` blocks have begun
         self._imported: list[str] = []
         self._patches = Patches()
-        self.observer = Observer(folder, options, self._imported, self._take_hooks_out)
+        self.observer = Observer(folder, options, self._imported, self._set_hooks)
         self._hooks: Hooks = {
             **hooks,
             "cProfile": lambda it, _: self.before(it.Profile, "enable", self._on_cprofile),
@@ -40,6 +44,8 @@ class Agent:
         )
         marks.on_step = self._on_mark
         forks.around_each_fork(after_in_child=self._after_fork)
+        if (folder / WORK / WATCHING).exists():
+            self.attempt(self.observer.sample_as_helper)
 
     def attempt(self, action: Callable[..., None], *args: Any) -> None:
         """Run a part of a hook that could fail. If it does, the recording ends and the program goes on."""
@@ -90,9 +96,14 @@ class Agent:
             self.observer.make_room("The program started cProfile")
         other_tools.note_cprofile()
 
-    def _take_hooks_out(self) -> None:
-        """Only the hook that times the steps stays until the program ends."""
+    def _set_hooks(self) -> None:
+        """Only the hook that times the steps stays until the program ends. A phase gets the others back."""
         observer = self.observer
+        if observer.phases.is_wanted and not observer.has_ended:
+            self._patches.put_back(
+                [None] if observer.tracer.framework.compiles_hooks_in() else [None, *SOURCES]
+            )
+            return
         self._patches.remove(SOURCES if observer.has_ended else observer.lead.overruled())
         if observer.recorder.is_final() or observer.has_ended:
             self._patches.remove([None])
@@ -105,7 +116,11 @@ class Agent:
         parent.abandon()
         _inherited.append(parent)  # freeing its profiler would wait for threads that were not forked
         exits.on_end(None)
-        self.observer = Observer(self.folder, self.options, self._imported, self._take_hooks_out)
+        self.observer = Observer(self.folder, self.options, self._imported, self._set_hooks)
         if parent.tracer.is_running() or parent.recorder.is_final():
             self.observer.abandon()
-            self._take_hooks_out()
+            self._set_hooks()
+        helper.ancestors.append(os.getppid())
+        # A child of a bare fork may need to have one thread, as it does to enter a namespace.
+        if parent.is_sampled() and any(function.is_in(_POOLS) for function, _ in callers()):
+            self.attempt(self.observer.sample_as_helper)

@@ -9,7 +9,8 @@ from __future__ import annotations
 
 import gc
 
-from ..snapshot import Call, later
+from ..snapshot import Call, in_one_go, later
+from . import forks
 
 _OUT_OF_REACH = 7_654_321  # a number that no program chooses
 
@@ -32,3 +33,7 @@ def resume() -> Call:
                 _programs[generation] = threshold
     _readings.clear()
     return later(gc.set_threshold, *_programs)
+
+
+# Our thread is not forked, and so cannot put back the thresholds in a child.
+forks.around_each_fork(after_in_child=lambda: in_one_go([resume()]))

@@ -5,20 +5,23 @@ from __future__ import annotations
 import contextlib
 import signal
 import sys
+import threading
 import time
 from pathlib import Path
 from typing import Any, Callable, Hashable
 
 from .. import owners
-from ..folder import cuda
-from ..folder.files import START, STEPPING, STOP, WORK, leave_mark
+from ..folder import cuda, machine
+from ..folder.files import START, STEPPING, STOP, WATCHING, WORK, leave_mark
 from ..folder.status import Status, cannot_write
 from ..functions import callers, is_importing
 from ..messages import Note, say_from_program
 from ..options import Options
 from . import exits, other_tools, signals
 from .guard import Guard
+from .helper import Helper
 from .lead import Lead
+from .phases import Phases
 from .recorder import Recorder, State
 from .tracer import Tracer
 from .turns import Turns
@@ -30,6 +33,7 @@ from .whole_run.sampler import ThreadSample
 PUBLISH_EVERY = 1.0  # seconds
 PUBLISH_COST = 0.003  # of the program's time, at most
 LOOK_FOR_FILES_EVERY = 0.2
+HELPERS_SLOWER = 2
 FEWEST_SAMPLES = 10  # of a program with no steps, fewer say nothing
 
 
@@ -37,13 +41,15 @@ class Observer:
     def __init__(
         self, folder: Path, options: Options, imported: list[str], on_change: Callable[[], None]
     ) -> None:
-        """`on_change` is told when another kind of step leads, and when the recorder's state changes."""
+        """`on_change` is told when other hooks may be needed: the lead, the recorder or a phase has changed."""
         self._folder, self._options, self._on_change = folder, options, on_change
         self.status = Status(folder)
         self.run = Run(time.perf_counter_ns)
         self.lead = Lead()
         self.tracer = Tracer(self.status, self.run, options.stacks, options.engine == "nsys", imported)
         self.recorder = Recorder(options, self.run, self._may_start, self.tracer)
+        self.phases = Phases(self.run, self.tracer, on_change)
+        self._helper: Helper | None = None
         self._guard = Guard(self._give_up)
         self._turns = Turns(self.take_turn)
         self._watcher: Watcher | None = None
@@ -57,12 +63,25 @@ class Observer:
         self._working_samples = 0  # those that saw no import
 
     def watch(self) -> None:
-        if self._watcher is None and not self.has_ended:
+        if (self._watcher is None or self._helper) and not self.has_ended:
             self.run.begin_sampling()
             self._publish_at = time.monotonic() + PUBLISH_EVERY
-            self._watcher = Watcher(self._on_sample, self.fail)
+            self._sample_for(None)
             exits.on_end(self._on_end)
             exits.catch_os_exit()
+            leave_mark(self._folder, WATCHING)
+
+    def sample_as_helper(self) -> None:
+        """Until the process imports a framework, or makes a step."""
+        self._sample_for(self._helper or Helper(self._folder, self._options.source))
+
+    def _sample_for(self, helper: Helper | None) -> None:
+        self._helper = helper
+        self._watcher = self._watcher or Watcher(self._on_sample, self.fail)
+        self._watcher.slower = HELPERS_SLOWER if helper else 1
+
+    def is_sampled(self) -> bool:
+        return self._watcher is not None
 
     def guarded(self, action: Callable[..., Any], *args: Any) -> Any:
         if self._fault is not None and self.tracer.is_within_reach():
@@ -79,8 +98,11 @@ class Observer:
         """A mark, an optimizer's step or a model call has ended. `key` tells one model from another."""
         if self.lead.is_step(source, key):
             self.guarded(self._boundary, source, key, framework)
+        elif self.phases.is_wanted and source == "module" and threading.get_ident() == self.run.step_thread:
+            self.guarded(self.phases.on_call, key)
 
     def make_room(self, why: str) -> None:
+        self.guarded(self.phases.finish)
         self.guarded(self.recorder.make_room, why)
 
     def take_turn(self) -> None:
@@ -93,6 +115,7 @@ class Observer:
         def stop() -> None:
             if self.recorder.state not in (State.DONE, State.ASIDE):
                 self.status.add_note(Note(why))
+            self.phases.finish()
             self.recorder.stop()
 
         self.guarded(stop)
@@ -106,15 +129,15 @@ class Observer:
 
     def only_helps(self) -> None:
         """This process starts ranks or loads data, so a window would show only waiting. Steps still count."""
-        if self.lead.source is None and self._watcher is not None:
-            self._watcher.stop()
-            self._watcher = None
+        if self.lead.source is None and self._watcher is not None and self._helper is None:
+            self.sample_as_helper()
             self.guarded(self.recorder.forgo_window)
             exits.on_end(None)
             self.status.take_back()
 
     def abandon(self) -> None:
         self.has_ended = True
+        self.run.collections.stop()
         if self._watcher is not None:
             self._watcher.stop()
 
@@ -128,12 +151,14 @@ class Observer:
             leave_mark(self._folder, STEPPING)
             self.tracer.stepping_framework, self._first_step = framework, self.run.now()
             self.run.restart()
+            self.run.collections.watch()
             self._on_change()
         length, paused = self.run.end_step(callers)
         if not self.recorder.is_final():
             self.tracer.note_stepping_thread()
             self.recorder.on_step(source, key, length, paused)
         elif self.tracer.is_within_reach():
+            self.phases.on_step()
             self.tracer.discard()  # a thread that ended the recording may not have reached the profiler
 
     def _has_final_steps(self) -> bool:
@@ -147,6 +172,8 @@ class Observer:
     # On the watcher's thread.
 
     def _on_sample(self, samples: list[ThreadSample]) -> None:
+        if helper := self._helper:
+            return helper.add(samples)
         is_debugged = any(other_tools.is_in_debugger(sample.stack) for sample in samples)
         # A running profiler is left to end its steps: stopping it would lead the debugger through our code.
         if is_debugged and self.recorder.state is not State.ASIDE and not self.tracer.is_running():
@@ -157,8 +184,10 @@ class Observer:
         else:
             self._turns.none_wanted()
         news = self.guarded(self._news)
-        if news and self._watcher is not None and not self.has_ended:
+        if news and self._helper is None and not self.has_ended:
             self.status.update(**news)
+            if _is_child() and self._is_helper() and (self._folder / WORK / STEPPING).exists():
+                self.only_helps()
         self._stop_if_asked()
 
     def _add_sample(self, samples: list[ThreadSample], own_time: int) -> bool:
@@ -166,11 +195,22 @@ class Observer:
         if own_time != self.run.own_ns:  # the sample saw us at work, and not the program
             return False
         self.run.add_sample(samples)
+        if not self.tracer.is_running():
+            self.run.add_reading(lambda: [self.tracer.framework.gpu_memory(), *machine.readings()])
+        if self._looks_for_phases():
+            for sample in samples:
+                if sample.ident == self.run.step_thread:
+                    self.phases.see(sample.stack)
         if not self.tracer.is_running() and any(is_importing(sample.stack) for sample in samples):
             self.recorder.still_starting()
             return False
         self._working_samples += 1
         return self.recorder.wants_turn() and not self._is_helper()
+
+    def _looks_for_phases(self) -> bool:
+        """nsys has stopped by now, and one rank's profile would hold up the others."""
+        is_recorded = self.recorder.state is State.DONE and self.recorder.source in ("optimizer", "marks")
+        return is_recorded and self._options.engine != "nsys" and not self.tracer.was_rank
 
     def _is_helper(self) -> bool:
         """A process with no steps most likely works for its parent, or for a process that has steps."""
@@ -244,6 +284,7 @@ class Observer:
 
     def _write_last_word(self, may_stop: bool, complete: bool) -> None:
         if may_stop:
+            self.phases.finish()
             self.recorder.stop()
         self.abandon()
         news = {**self._describe_progress(), **self._describe(complete), "done": True, "ended": True}

@@ -55,8 +55,7 @@ class Patches:
         self._patches.append(_Patch(owner, name, vars(owner).get(name, _INHERITED), replacement, source))
         setattr(owner, name, replacement)
 
-    def remove(self, sources: Iterable[str | None]) -> None:
-        sources = set(sources)
+    def remove(self, sources: Sequence[str | None]) -> None:
         for patch in reversed(self._patches):
             # If the program has put its own on top, ours stays beneath and passes calls on.
             if patch.source in sources and vars(patch.owner).get(patch.name) is patch.replacement:
@@ -64,7 +63,12 @@ class Patches:
                     delattr(patch.owner, patch.name)
                 else:
                     setattr(patch.owner, patch.name, patch.original)
-        self._patches = [patch for patch in self._patches if patch.source not in sources]
+
+    def put_back(self, sources: Sequence[str | None]) -> None:
+        """Undo `remove`, wherever the program has changed nothing since."""
+        for patch in self._patches:
+            if patch.source in sources and vars(patch.owner).get(patch.name, _INHERITED) is patch.original:
+                setattr(patch.owner, patch.name, patch.replacement)
 
 
 class ImportHook:

@@ -19,7 +19,7 @@ from ..folder.status import Status
 from ..frameworks import FRAMEWORKS, likeliest
 from ..frameworks.frames import Frames, is_our_hook
 from ..frameworks.interface import End, Framework, Profiler
-from ..marking import ranges
+from ..marking import marks, ranges
 from ..messages import Note
 from . import exits, forks, other_tools, signals
 from .nsys_profiler import NsysProfiler
@@ -66,7 +66,8 @@ class Tracer:
         self._has_profiled = False
         self._step_thread: int | None = None
         self._steps_change_thread = False
-        self._is_rank = False
+        self.was_rank = False
+        self.batch_sizes: set[int | None] = set()  # of the program's loaders
         self.ranks = Ranks(status.folder)
 
     @property
@@ -105,8 +106,8 @@ class Tracer:
 
     def is_rank(self) -> bool:
         if self._recording is None:  # asking the framework now would put our calls in the trace
-            self._is_rank = self.framework.rank() is not None and os.environ.get("WORLD_SIZE") != "1"
-        return self._is_rank
+            self.was_rank = self.framework.rank() is not None and os.environ.get("WORLD_SIZE") != "1"
+        return self.was_rank
 
     def wait_for_gpu(self) -> int:
         return self._run.wait_for_gpu(self.framework.wait_for_gpu)
@@ -198,6 +199,21 @@ class Tracer:
         finally:  # if the trace has filled the disk, the program needs that room back
             shutil.rmtree(recording.scratch, ignore_errors=True)
 
+    def save_phase(self) -> str:
+        """Returns the trace's name."""
+        recording = self._recording
+        assert recording is not None
+        self.wait_for_gpu()
+        with self._run.for_profiler():
+            try:
+                stem = recording.scratch / f"phase{len(self._run.phases)}-{self._status.id}"
+                written = recording.profiler.export(stem, self._stop(recording))
+                assert written is not None
+                self._status.move_into_capture(written)
+            finally:
+                shutil.rmtree(recording.scratch, ignore_errors=True)
+        return written.name
+
     def _save(self, recording: _Recording, notes: list[Note]) -> None:
         with self._run.for_profiler():
             trace = self._describe(recording)
@@ -236,6 +252,8 @@ class Tracer:
             "profiled_step_ns": list(recording.steps.values()),
             "all_threads": recording.all_threads,
             "threads": threads,
+            "step_samples": list(marks.counts)[-len(recording.steps) :],
+            "batch_sizes": [size if type(size) is int else None for size in self.batch_sizes],
         }
 
     def describe_process(self) -> dict[str, Any]:

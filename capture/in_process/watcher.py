@@ -24,7 +24,8 @@ class Watcher:
         self._on_sample, self._on_fault = on_sample, on_fault
         self._sampler = Sampler()
         self._stopped = False
-        forks.around_each_fork(after_in_child=self._leave_behind)
+        self.slower = 1  # how many times as long as usual it waits
+        forks.around_each_fork(after_in_child=self.stop)
         # The new thread is awake from its start, and resumes the collections when it first sleeps.
         in_one_go(collector.postpone())
         try:
@@ -38,11 +39,6 @@ class Watcher:
     def stop(self) -> None:
         self._stopped = True
         self._sampler.restore_switch()
-
-    def _leave_behind(self) -> None:
-        """Our thread is not forked, and so cannot put back the settings that it had changed."""
-        self.stop()
-        in_one_go([collector.resume()])
 
     def _run(self) -> None:
         try:
@@ -62,7 +58,7 @@ class Watcher:
             interval = (time.monotonic() - began) / SAMPLES_BEFORE_SLOWING
             interval = max(min(interval, LONGEST_INTERVAL), SHORTEST_INTERVAL, frames * INTERVAL_FOR_A_FRAME)
             spread = (spread + _GOLDEN) % 1
-            samples = self._sampler.sample_after(interval * (0.5 + spread))
+            samples = self._sampler.sample_after(interval * self.slower * (0.5 + spread))
             frames = sum(len(sample.stack) for sample in samples)
             if not self._stopped:
                 self._on_sample(samples)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections import deque
 from threading import get_ident
 from typing import Any, Callable, TypeVar, cast
 
@@ -13,6 +14,7 @@ from .ranges import STEP, begin, listening
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 on_step: Callable[[], None] | None = None  # set while whyidle itself decides which steps to record
+counts: deque[int] = deque(maxlen=1000)  # the samples of the latest steps
 _open_steps: dict[int, End] = {}
 
 
@@ -55,10 +57,14 @@ class annotate:
         return cast(Function, annotated)
 
 
-def step() -> None:
-    """Mark the boundary between two steps. Call it once in each turn of the loop, always at one place."""
+def step(samples: int | None = None) -> None:
+    """Mark the boundary between two steps. Call it once in each turn of the loop, always at one place.
+
+    `samples` is how many the step works on, such as its batch size.
+    """
     if on_step is not None:
         if not compiling():
+            counts.extend([samples] if isinstance(samples, int) else [])
             on_step()
         return
     if _open_steps and get_ident() in _open_steps:

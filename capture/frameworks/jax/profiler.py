@@ -83,6 +83,10 @@ class Jax(XlaFramework):
             return None
         return sum(map(_allocations, self.jax.local_devices()))
 
+    def gpu_memory(self) -> int | None:
+        devices = self.jax.local_devices() if self.has_gpu() else []
+        return sum((device.memory_stats() or {}).get("bytes_in_use", 0) for device in devices) or None
+
     def rank(self) -> int | None:
         several = self.is_in_use() and self.jax.process_count() > 1
         return int(self.jax.process_index()) if several else super().rank()

@@ -33,8 +33,12 @@ def busiest(torch: Any) -> int | None:
 
 def allocations(torch: Any, device: int) -> int:
     """Return how many allocations the program has made on this GPU so far."""
+    return statistic(torch, device, "allocation.all.allocated")
+
+
+def statistic(torch: Any, device: int, name: str) -> int:
     try:
-        return int(torch.cuda.memory_stats(device).get("allocation.all.allocated", 0))
+        return int(torch.cuda.memory_stats(device).get(name, 0))
     except RuntimeError:  # an allocator of the program's own keeps no statistics
         return 0
 

@@ -54,6 +54,7 @@ def install(torch: Any, agent: Agent) -> None:
     def new_loader(loader: Any) -> None:
         prefetched = min(loader.num_workers * (loader.prefetch_factor or 0), MOST_PREFETCHED)
         agent.observer.recorder.loader_started(loader.num_workers, prefetched)
+        agent.observer.tracer.batch_sizes.add(getattr(loader.batch_sampler, "batch_size", None))
 
     def new_profiler(*_: Any, enabled: bool = True, **__: Any) -> None:
         if enabled:  # a profiler that is switched off is not in our way
@@ -126,6 +127,7 @@ def _install_dynamo(eval_frame: Any, agent: Agent) -> None:
     @functools.wraps(init)
     def watched_init(self: Any, *args: Any, **kwargs: Any) -> None:
         init(self, *args, **kwargs)
+        unsafe.graphs.has_compiled |= bool(getattr(self, "callback", None))  # it is None for `disable`
         if hasattr(self, "enter_exit_hooks"):  # from about torch 2.3
             self.enter_exit_hooks.append(_BeforeCompiledCall(agent, id(self)))
 

@@ -137,6 +137,21 @@ class Torch(Framework):
             return 0
         return sum(gpus.allocations(self.torch, device) for device in gpus.in_use(self.torch)) or None
 
+    def gpu_memory(self) -> int | None:
+        devices = [] if unsafe.graphs.capturing else gpus.in_use(self.torch)
+        return (
+            sum(gpus.statistic(self.torch, each, "allocated_bytes.all.current") for each in devices) or None
+        )
+
+    def may_be_profiled(self) -> bool:
+        steps = getattr(
+            self.torch.autograd.profiler, "KinetoStepTracker", None
+        )  # torch.profiler enters there
+        return ranges.listens() or bool(getattr(steps, "_step_dict", None))
+
+    def compiles_hooks_in(self) -> bool:
+        return unsafe.graphs.has_compiled
+
     def rank(self) -> int | None:
         return int(self.torch.distributed.get_rank()) if self._is_distributed() else super().rank()
 

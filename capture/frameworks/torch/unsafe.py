@@ -11,6 +11,7 @@ class _Compiled(threading.local):
 
 class _Graphs:
     capturing = 0  # the captures under way on any thread; waiting for the GPU would break them
+    has_compiled = False  # whether the program has called torch.compile
 
 
 compiled, graphs = _Compiled(), _Graphs()

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import threading
 from typing import Any, Callable, Iterator
 
 from ...functions import Stack
+from .collections import Collections
 from .pace import Pace
 from .sampler import ThreadSample
 from .samples import Sample, Samples
@@ -14,15 +16,22 @@ from .source import describe_stacks
 from .steps import Step, Steps
 
 LONGEST_REACH = 150_000_000  # a late sample stands for at most this many ns before the last step's end
+READ_EVERY, READINGS_AT_FIRST = 250_000_000, 200
 
 
 class Run:
-    def __init__(self, clock: Callable[[], int]) -> None:
+    def __init__(self, clock: Callable[[], int], most_frames: int | None = None) -> None:
         self._clock, self._began = clock, clock()
         self.own_ns = 0  # the time in which the program stood still for us
         self._gpu_wait_ns = 0  # the part of that in which we waited for the program's GPU work
-        self._sampled_until = self._step_began = self._stored_step_began = 0
-        self._samples = Samples()
+        self._sampled_until = self.step_began = self._stored_step_began = 0
+        self._samples = Samples(most_frames)
+        self.collections = Collections()
+        self._collected_ns = self._collected = (
+            0  # their time, which is left out of the steps, and their number
+        )
+        self._readings: list[list[int | None]]
+        self.phases: list[tuple[str, Stack, int]] = []  # each one's trace, a stack of it, and its true step
         self._is_profiling = False
         self.pace = Pace()
         self.step_thread = threading.main_thread().ident
@@ -30,23 +39,27 @@ class Run:
 
     def restart(self) -> None:
         """A better kind of step was found, so the steps so far do not count."""
-        self.steps = 0
+        self.steps, self._readings = 0, []
         self._table, self._step = Steps(), Step(1, self._is_profiling)
         self._first_step_ended: int | None = None
         self._steps_at_profile_end: int | None = None
         self._loop: Stack = ()
         self.pace.forget()
+        self.loop_began = self.now()
 
     def now(self) -> int:
-        """The program's own time: starting and saving a recording must not look like a pause."""
-        return self._clock() - self._began - self.own_ns
+        """The program's own time: neither our work nor a garbage collection must look like a pause."""
+        for length in self.collections.take():
+            if length > self.pace.ahead:  # else the GPU had work for all that time
+                self._collected_ns, self._collected = self._collected_ns + length, self._collected + 1
+        return self._clock() - self._began - self.own_ns - self._collected_ns
 
     def _stored_time(self) -> int:
         """While we wait for the GPU, it does the steps' work. So that wait stays in the stored times."""
         return self.now() + self._gpu_wait_ns
 
     def is_paused(self) -> bool:
-        return self.steps > 0 and self.pace.is_pause(self.now() - self._step_began)
+        return self.steps > 0 and self.pace.is_pause(self.now() - self.step_began)
 
     def begin_sampling(self) -> None:
         self._sampled_until = self._stored_time()
@@ -58,14 +71,25 @@ class Run:
         since = max(self._sampled_until, self._stored_step_began - LONGEST_REACH)
         self._sampled_until = self._stored_time()
         states = [(same[0], len(same)) for same in alike.values()]
-        self._samples.add(Sample(since, self._sampled_until, self._step, states))
+        self._samples.add(Sample(since, self._sampled_until, self._clock(), self._step, states))
+
+    def add_reading(self, read: Callable[[], list[int | None]]) -> None:
+        """Note the machine's state, if that is due. A long run's readings grow further apart."""
+        now, last = self._clock() - self._began, (self._readings[-1][0] or 0) if self._readings else 0
+        if self.steps and now - last >= max(READ_EVERY, last // READINGS_AT_FIRST):
+            self._readings.append([now, self.steps, *read()])
+
+    def entry_of(self, stack: Stack) -> Stack:
+        """The frame at which a stack leaves the loop that makes the steps, if they share any."""
+        shared = itertools.takewhile(lambda pair: pair[0][0] is pair[1][0], zip(stack, self._loop))
+        return tuple(frame for frame, _ in shared)[-1:]
 
     def end_step(self, read_stack: Callable[[], Stack]) -> tuple[int, bool]:
         """Returns the step's length without any pause, and whether there was one."""
         now = self.now()
         stored_now = now + self._gpu_wait_ns
-        length, self._step.length = now - self._step_began, stored_now - self._stored_step_began
-        self._step_began, self._stored_step_began = now, stored_now
+        length, self._step.length = now - self.step_began, stored_now - self._stored_step_began
+        self.step_began, self._stored_step_began = now, stored_now
         self.steps += 1
         if self.steps == 1:
             self._first_step_ended, step = stored_now, length
@@ -79,10 +103,12 @@ class Run:
 
     @contextlib.contextmanager
     def for_profiler(self) -> Iterator[None]:
+        self.now()  # the collections so far are the program's
         began = self._clock()
         try:
             yield
         finally:
+            self.collections.take()
             self.own_ns += self._clock() - began
 
     def wait_for_gpu(self, wait: Callable[[], None]) -> int:
@@ -118,14 +144,22 @@ class Run:
         for sample in self._samples.kept:
             is_in_table = sample.step.length is not None and sample.time > (self._first_step_ended or 0)
             threads = [
-                [number_of.setdefault(each.stack, len(number_of)), each.ident, count, each.computes]
+                [
+                    number_of.setdefault(each.stack, len(number_of)),
+                    each.ident,
+                    count,
+                    each.computes,
+                    each.cpu_percent,
+                ]
                 for each, count in sample.threads
             ]
             row = row_of.get(self._table.key_of(sample.step)) if is_in_table else None
-            samples.append([sample.time, self._samples.weight(sample), row, threads])
+            samples.append([sample.time, self._samples.weight(sample), row, threads, sample.clock])
+        phases = [[file, number_of.setdefault(stack, len(number_of)), ns] for file, stack, ns in self.phases]
         return {
             **self.summary(complete),
             "profiler_ns": self.own_ns - self._gpu_wait_ns,
+            "collections": [self._collected, self._collected_ns],
             "first_step_ns": self._first_step_ended,
             "steps_per_group": self._table.per_group,
             "step_rows": [[*row, profiled] for (_, _, profiled), row in self._table.rows.items()],
@@ -133,5 +167,7 @@ class Run:
             "loader_workers": self.pace.workers,
             "step_thread": self.step_thread,
             "samples": samples,
+            "readings": list(self._readings),
+            "phases": phases,
             **describe_stacks(list(number_of), with_text),
         }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import opcode
 import operator
 import sys
@@ -10,6 +11,7 @@ from _thread import get_ident
 from time import sleep  # now, since a program may put a function of its own in that place
 from typing import NamedTuple
 
+from ...folder import processes
 from ...functions import Stack, stack_of, without_imported_libraries
 from ...snapshot import Call, Position, Snapshot, in_one_go, later, later_if, without_collections
 from .. import collector
@@ -26,11 +28,13 @@ class ThreadSample(NamedTuple):
     ident: int
     stack: Stack
     computes: bool  # whether it was in Python code, and not inside a call that may only be waiting
+    cpu_percent: int | None = None  # of a core, since the sample before; 0 only if it never woke
 
 
 class Sampler:
     def __init__(self) -> None:
         self._last: dict[int, Stack] = {}
+        self._cpu_at: tuple[int, dict[int, int]] = (0, {})
         self._calm = 0
         self._usual_switch = sys.getswitchinterval()
         self._short_switch: float | None = None  # SHORT_SWITCH, as Python has rounded it
@@ -46,15 +50,22 @@ class Sampler:
         _sleep(due - time.perf_counter(), then=[self._restoring_switch(), *snapshot.calls()])
         stacks = snapshot.stacks()
         stacks.pop(get_ident(), None)
+        used = self._cpu_use()
         samples = [
-            ThreadSample(ident, without_imported_libraries(stack_of(positions)), _computes(positions[0]))
-            for ident, positions in stacks.items()
+            ThreadSample(ident, without_imported_libraries(stack_of(at)), _computes(at[0]), used.get(ident))
+            for ident, at in stacks.items()
         ]
         moved = sum(sample.stack != self._last.get(sample.ident) for sample in samples)
         self._last = {sample.ident: sample.stack for sample in samples}
         busy = max(moved, sum(sample.computes for sample in samples))
         self._calm = self._calm + 1 if busy <= 1 else 0
         return [sample for sample in samples if sample.stack]
+
+    def _cpu_use(self) -> dict[int, int]:
+        (then, before), self._cpu_at = self._cpu_at, (time.perf_counter_ns(), processes.python_thread_times())
+        now, after = self._cpu_at
+        both = before.keys() & after.keys()
+        return {ident: math.ceil(100 * max(after[ident] - before[ident], 0) / (now - then)) for ident in both}
 
     def restore_switch(self) -> None:
         in_one_go([self._restoring_switch()])

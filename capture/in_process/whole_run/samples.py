@@ -16,6 +16,7 @@ FIRST_TICK = 2**22  # ns; that is 4 ms, and no round number that a loop could fa
 class Sample(NamedTuple):
     since: int  # it stands for the time from then until it was taken
     time: int
+    clock: int  # the same moment on the machine's clock, which all its processes share
     step: Step
     threads: list[tuple[ThreadSample, int]]  # each with the number of threads that were in just that state
 
@@ -23,7 +24,8 @@ class Sample(NamedTuple):
 class Samples:
     """Keeps the samples whose time holds a tick of a clock. When they are too many, the tick doubles."""
 
-    def __init__(self) -> None:
+    def __init__(self, most_frames: int | None = None) -> None:
+        self._most_frames = most_frames or MOST_FRAMES
         self.kept: list[Sample] = []
         self._tick = FIRST_TICK
         self._stacks: dict[Stack, Stack] = {}  # so that equal ones are stored once
@@ -34,7 +36,7 @@ class Samples:
 
     def add(self, sample: Sample) -> None:
         self._keep(sample)
-        while self._size > MOST_FRAMES:
+        while self._size > self._most_frames:
             earlier, self.kept, self._stacks, self._size = self.kept, [], {}, 0
             self._tick *= 2
             for each in earlier:

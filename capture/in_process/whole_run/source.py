@@ -11,6 +11,8 @@ from ...functions import Function, Stack
 from ...owners import USER
 
 LONGEST_TEXT = 200
+# A function that uses these names may be the other side of a queue or a pipe.
+_HANDING_OVER = frozenset(["put", "put_nowait", "send", "send_bytes", "get", "get_nowait", "recv"])
 
 
 def describe_stacks(stacks: list[Stack], with_text: bool) -> dict[str, Any]:
@@ -20,6 +22,9 @@ def describe_stacks(stacks: list[Stack], with_text: bool) -> dict[str, Any]:
         for stack in stacks
     ]
     functions: list[dict[str, Any]] = [{"name": function.label()} for function in number_of]
+    for function, entry in zip(number_of, functions):
+        if uses := _HANDING_OVER.intersection(function.code.co_names):
+            entry["uses"] = sorted(uses)
     for function, line in {frame for stack in stacks for frame in stack if frame[0].owner == USER}:
         entry = functions[number_of[function]]
         if "text" not in entry:
