@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from whyidle.analyze import pipeline, readers
+from whyidle.analyze import phases, pipeline, readers
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.errors import TraceError, explain
 from whyidle.analyze.jobs import ranks
@@ -89,6 +89,7 @@ class Opener:
             try:
                 readers.load(db, file, progress)
                 evidence = pipeline.measure(db, self._request, progress)
+                phases.judge(evidence, progress)
             except TraceError as error:
                 raise error if file == given.path else TraceError(f"{given.name(file)}: {error}") from None
             yield evidence

@@ -194,6 +194,13 @@ WAITING = PauseKind(
     finding="waiting_for_work",
     cause="unknown",
 )
+COLLECTIONS = PauseKind(
+    "collection",
+    "garbage collection",
+    "Python goes through its objects to find unused ones.",
+    "#b08968",
+    finding="automatic_gc",
+)
 OTHER_PAUSES = PauseKind(
     "pause",
     "pauses between steps",
@@ -210,7 +217,7 @@ SLOW_BATCHES = PauseKind(
     finding="slow_batches",
     cause="input",
 )
-PAUSE_KINDS = (VALIDATION, CHECKPOINTS, WAITING, OTHER_PAUSES, SLOW_BATCHES)
+PAUSE_KINDS = (VALIDATION, CHECKPOINTS, WAITING, COLLECTIONS, OTHER_PAUSES, SLOW_BATCHES)
 
 
 def kind_of_pause(id: str | None) -> PauseKind:

@@ -2,12 +2,23 @@
 
 from dataclasses import dataclass, replace
 
-from whyidle.analyze import attribution, diagnosis, events, host, kernels, replay, steps
-from whyidle.analyze.diagnosis.evidence import Evidence
+from whyidle.analyze import (
+    attribution,
+    diagnosis,
+    events,
+    host,
+    kernels,
+    replay,
+    steps,
+    throughput,
+    whole_run,
+)
+from whyidle.analyze.diagnosis.evidence import Evidence, Sampled
+from whyidle.analyze.diagnosis.loop import Pause
 from whyidle.analyze.jobs import ranks
 from whyidle.analyze.jobs.late import Job
 from whyidle.analyze.readers.source import Progress
-from whyidle.analyze.replay import graph, true_step
+from whyidle.analyze.replay import graph, pins, true_step
 from whyidle.analyze.results import Caveat, Host, Report, messages, of_kind
 from whyidle.analyze.storage.database import Database
 
@@ -24,8 +35,8 @@ class Request:
     step_time_ns: int | None = None
 
 
-def measure(db: Database, request: Request, progress: Progress) -> Evidence:
-    """Work out all that can be known of one trace by itself."""
+def measure(db: Database, request: Request, progress: Progress, pause: Pause | None = None) -> Evidence:
+    """Work out all that can be known of one trace by itself. It may be that of a `pause` of another."""
     progress("Linking launches", 0, 0)
     linked = events.link(db)
 
@@ -42,12 +53,20 @@ def measure(db: Database, request: Request, progress: Progress) -> Evidence:
     db.make_room()
     true = true_step.find(request.step_time_ns, linked.facts, window)
     stacks, has_input = host_work.stacks, linked.spans.has("input")
+    run, lines = whole_run.read(db, true_step.as_timed(linked.facts))
+    sampled = Sampled(run, lines, run.moments if run and not run.serves else [])
+    if pause:
+        sampled = Sampled(None, pause.time.lines, pause.moments_within(linked.spans.labels), pause)
+    if true and (pause or true.source == "capture"):
+        true = pins.pin(true, run.plain_step_ns if run else true.ns, sampled.moments, recording, stacks)
     with db.meanwhile(
         lambda: replay.predict(recording, window, attributed, true, stacks, has_input)
     ) as predicting:
         device_work = kernels.describe(db, host_work.stacks, attributed.busiest)
     db.make_room()
-    evidence = Evidence(db, linked, host_work, window, attributed, device_work, predicting.result(), true)
+    evidence = Evidence(
+        db, linked, host_work, window, attributed, device_work, predicting.result(), true, sampled
+    )
     device_work.spread_over(evidence.duration_ns)
     return evidence
 
@@ -97,4 +116,5 @@ def answer(evidence: Evidence, name: str, warnings: list[Caveat], job: Job | Non
         replay_matches=not evidence.replay_is_rough,
         breakdown=breakdown,
         caveats=caveats,
+        throughput=throughput.measure(evidence),
     )

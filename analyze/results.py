@@ -339,8 +339,27 @@ class RunPart:
     part: str  # start_up, steps, pause, profiler or shut_down
     ns: int
     place: Place | None
-    kind: str | None  # of a pause: validation, checkpoint, waiting or other
+    kind: str | None  # of a pause: validation, checkpoint, waiting, collection or other
     count: int | None  # of steps or pauses
+
+
+@dataclass
+class Period:
+    """A fifth of a run's steps. What the capture could not measure is None."""
+
+    first_step: int
+    last_step: int
+    step_ns: int | None  # the mean, without pauses
+    memory_bytes: int | None  # of the process that makes the steps
+    gpu_memory_bytes: int | None  # that its tensors take
+    free_cores: float | None  # of those that it may use
+
+
+@dataclass
+class Throughput:
+    samples_per_step: int
+    samples_per_second: float  # with no profiler if the true step is known, and with the run's pauses
+    source: str  # of the number of samples: given, loader or shapes
 
 
 @dataclass
@@ -352,6 +371,7 @@ class WholeRun:
     mean_step_ns: int | None  # pauses included
     complete: bool  # False if the program was still running, or was killed
     parts: list[RunPart]
+    over_time: list[Period] = field(default_factory=list)
 
 
 @dataclass(repr=False)
@@ -390,6 +410,7 @@ class Report:
     replay_matches: bool = True  # if not, the trace has waits that `what_if` leaves out
     breakdown: list[TimeRow] = field(default_factory=list)  # where the time goes, as the verdict sees it
     caveats: list[Caveat] = field(default_factory=list)
+    throughput: Throughput | None = None
 
     def __post_init__(self) -> None:
         self._origin: dict[str, Any] = {}  # the arguments with which `Trace` made it

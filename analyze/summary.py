@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from whyidle.analyze import selection
-from whyidle.analyze.parts import PAUSE_KINDS, kind_of_pause
+from whyidle.analyze.parts import kind_of_pause
 from whyidle.analyze.results import Finding, Report, RunPart, TimeRow, WhatIf
 from whyidle.analyze.wording import brief, count, duration, percent
 
@@ -18,6 +18,13 @@ COSTLY_LATENCY_SHARE = 0.1
 STATES = {"busy": "busy", "idle": "idle", "unseen": "?", "unprofiled": "?", "cpu": ""}
 # The parts of a whole run, besides its pauses.
 RUN_PARTS = {"start_up": "start-up", "profiler": "whyidle's profiling", "shut_down": "shut-down"}
+
+
+SIZE_SOURCES = {
+    "given": "as step() was told",
+    "loader": "from the DataLoader",
+    "shapes": "from the model's input",
+}
 
 
 class Gain(NamedTuple):
@@ -101,6 +108,15 @@ class Summary:
         so_far = "" if run.complete else " so far"
         return f"{duration(run.duration_ns)} and {count(run.steps, 'step')}{so_far}: {', '.join(shown)}."
 
+    @property
+    def speed(self) -> str | None:
+        if (speed := self._report.throughput) is None:
+            return None
+        rate, source = speed.samples_per_second, SIZE_SOURCES[speed.source]
+        each_second = f"{rate:,.0f}" if rate >= 100 else f"{rate:.3g}"
+        profiled = "" if self._report.unprofiled else " under the profiler"
+        return f"{each_second} samples a second{profiled}, at {speed.samples_per_step:,} a step ({source})."
+
     def title_of(self, part: RunPart) -> str:
         return kind_of_pause(part.kind).name if part.part == "pause" else RUN_PARTS.get(part.part, part.part)
 
@@ -150,10 +166,15 @@ class Summary:
     def section_of(self, finding: Finding) -> str:
         """Where the page has the figures behind a finding that no one moment of the timeline shows."""
         report = self._report
-        if any(finding.id == kind.finding for kind in PAUSE_KINDS):
-            return "run"
         if finding.id == "late_rank":
             return "job"
+        if report.run and finding.id not in (
+            "host_timing",
+            "unused_device",
+            "device_events_missing",
+            "shared_gpu",
+        ):
+            return "run"
         if finding.id == "host_timing" and report.steps[1:]:
             return "steps"
         if finding.saving_ns and report.gpu_work and report.gpu_work.classes:

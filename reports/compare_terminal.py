@@ -69,7 +69,8 @@ def _names(c: Comparison) -> Iterator[str]:
     """Only those that help to explain a clear difference."""
     change = c.judged.b_ns - c.judged.a_ns
     # Behind a graph or a compiler, calls that still run would be listed as gone.
-    if c.doubt or c.judged.within_noise or any(note.code in ("cuda_graph", "compiled") for note in c.notes):
+    hides_calls = any(note.code in ("cuda_graph", "compiled") for note in c.notes)
+    if c.doubt or c.per_sample or c.judged.within_noise or hides_calls:
         return
     on_gpu = c.judged.gpu_work_changed and sum(row.b_ns - row.a_ns for row in c.kernels) * change > 0
     tables: dict[str, list[Change]] = {

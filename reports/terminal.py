@@ -37,6 +37,8 @@ def _verdict(report: Report, chosen: Summary) -> Iterator[str]:
     yield wrap(chosen.window, "Window:  ")
     if chosen.run:
         yield wrap(chosen.run, "Run:     ")
+    if chosen.speed:
+        yield wrap(chosen.speed, "Pace:    ")
     for note in report.verdict.notes:
         yield wrap(note, "Note:    ")
 

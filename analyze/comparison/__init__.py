@@ -12,6 +12,7 @@ from whyidle.analyze.comparison import (
     names,
     notes,
     parts,
+    per_sample,
 )
 from whyidle.analyze.comparison.results import Comparison, Judged, Side, TrueTimes
 from whyidle.analyze.comparison.run import Run
@@ -63,6 +64,7 @@ def between(a: Run, b: Run) -> Comparison:
         api_calls=tables["api_calls"],
         unprofiled=_true_times(judged, a, b),
         judged=judged,
+        per_sample=per_sample.judge(judged, a, b),
         # Whatever a trace lacks, it is no slower than itself.
         doubt=doubt if any(part.a_ns != part.b_ns for part in judged.parts) else None,
     )

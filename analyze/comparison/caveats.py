@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from whyidle.analyze.comparison import likeness
+from whyidle.analyze.comparison import likeness, per_sample
 from whyidle.analyze.comparison.results import Judged, KernelChange, Setting
 from whyidle.analyze.comparison.run import Run
 from whyidle.analyze.results import Caveat, Pairs, caveats_of
@@ -39,6 +39,12 @@ def _warnings(a: Run, b: Run, by_step: bool, alike: likeness.Likeness, settings:
         yield "no_steps", message
     if difference := _other_work(a, b, alike, by_step):
         yield "workloads_differ", difference
+    if per_sample.may_differ_unseen(a, b):
+        message = (
+            "The two runs' tensors have different shapes, and the batch size of one is not known, so a step "
+            "may be a different amount of work. Give the size with `whyidle.capture.step(samples)`."
+        )
+        yield "shapes_differ", message
     if settings:
         listed = "; ".join(
             f"{s.key.removeprefix('profiler.')} is {s.a} in A and {s.b} in B" for s in settings
@@ -103,6 +109,8 @@ def _other_sizes(a: Run, b: Run, alike: likeness.Likeness, unit: str) -> str | N
             "Are the model and the batch the same size?"
         )
     old, new = (run.uploaded_bytes / run.units for run in (a, b))
-    if LEAST_UPLOAD_BYTES <= min(old, new) < likeness.SAME_WORK * max(old, new):
+    if LEAST_UPLOAD_BYTES <= min(old, new) < likeness.SAME_WORK * max(old, new) and not per_sample.sizes(
+        a, b
+    ):
         return f"A copies {size(old)} to the GPU in a {unit} and B {size(new)}. Is the batch size the same?"
     return None

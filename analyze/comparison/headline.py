@@ -5,7 +5,7 @@ from whyidle.analyze.comparison.blame import Blame
 from whyidle.analyze.comparison.results import Comparison
 from whyidle.analyze.comparison.run import Run
 from whyidle.analyze.parts import COMPARED_PARTS
-from whyidle.analyze.wording import brief, duration, percent
+from whyidle.analyze.wording import brief, count, duration, percent
 
 # With too few steps to measure the noise, only a difference of this factor is surely real.
 SURE_FACTOR = 1.5
@@ -32,7 +32,13 @@ def write(c: Comparison, blame: Blame, a: Run, b: Run) -> str:
     )
     if c.doubt:
         return f"Cannot tell which is faster, because {c.doubt}. {_capital(times)}."
-    differ = any(warning.code == "workloads_differ" for warning in c.warnings)
+    if each := c.per_sample:
+        answer = "No clear difference" if each.within_noise else f"B is {_how_much(each.a_ns, each.b_ns)}"
+        return (
+            f"{answer}: a sample takes {duration(each.a_ns)} in A and {duration(each.b_ns)} in B. A step has "
+            f"{count(each.a_samples, 'sample')} in A and {each.b_samples:,} in B, and {times}."
+        )
+    differ = any(warning.code in ("workloads_differ", "shapes_differ") for warning in c.warnings)
     provisos = ["though the workloads seem to differ"] if differ else []
     no = "there is no" if provisos else "no"
     if judged.a_ns == judged.b_ns:

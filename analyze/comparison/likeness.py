@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 
+from whyidle.analyze.comparison import per_sample
 from whyidle.analyze.comparison.results import KernelChange
 from whyidle.analyze.comparison.run import Run
 
@@ -41,6 +42,8 @@ def measure(a: Run, b: Run, kernels: list[KernelChange]) -> Likeness:
     multiple = next((each for each in multiples if not _is_near_one(each)), None)
     less, more = sorted(sum(row.ns for row in run.launched) / run.units for run in (a, b))
     factor = more / less if less else 1
+    if sizes := per_sample.sizes(a, b):
+        factor = max(factor * min(sizes) / max(sizes), 1)
     related = max(shares, default=0) >= SAME_WORK or (
         _same_model(a, b) or (not multiple and (_same_core(kernels) or _same_code_replayed(a, b, factor)))
     )

@@ -19,7 +19,7 @@ SAME_GPU_FACTOR = 1.5
 def collect(c: Comparison, a: Run, b: Run) -> list[Caveat]:
     differences = (_pauses(c, a, b), _one_sided(c, a, b), _slower_cpu(c), _calls(c), _gpu_use(c))
     # Between unlike runs everything differs, and nothing follows from it.
-    findings = () if c.doubt else (*differences, _certainty(c, a, b))
+    findings = () if c.doubt else (*(() if c.per_sample else differences), _certainty(c, a, b))
     return caveats_of("note", _hidden_work(a, b), *findings, _devices(c, a, b))
 
 

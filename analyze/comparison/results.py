@@ -76,6 +76,17 @@ class TrueTimes:
 
 
 @dataclass
+class PerSample:
+    """The judged times, divided by the samples in a step."""
+
+    a_ns: int
+    b_ns: int
+    a_samples: int
+    b_samples: int
+    within_noise: bool
+
+
+@dataclass
 class Judged:
     """The two times that the headline, the gate, the summary and the page all use."""
 
@@ -126,3 +137,4 @@ class Comparison:
     judged: Judged = field(default_factory=Judged)
     doubt: str | None = None  # why the two are not comparable, as the end of a sentence
     caveats: list[Caveat] = field(default_factory=list)
+    per_sample: PerSample | None = None  # if the batch sizes differ; the headline and the gate then use it

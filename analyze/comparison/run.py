@@ -35,6 +35,7 @@ class Run:
     units: int = 1  # what totals are divided by: the steps, if both sides have them
     marks_loading: bool = False
     own_functions: set[str] = field(default_factory=set)  # without folders and lines, which often change
+    shapes: set[tuple[str, str]] = field(default_factory=set)  # each with its op
 
     @classmethod
     def of(cls, db: Database, report: Report) -> "Run":
@@ -49,6 +50,7 @@ class Run:
             db.one("comparison/run.uploaded_bytes"),
             marks_loading=db.one("comparison/run.marks_loading"),
             own_functions={frame.caption for frame in own if frame},
+            shapes=set(db.ask("comparison/run.shapes").fetchall()),
         )
 
     @property

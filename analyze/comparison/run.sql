@@ -1,5 +1,5 @@
 -- What a comparison keeps of a trace once it is closed. Totals are over the window.
--- Needs: activities, host_spans, labels, stacks, window_work, work, work_names. Makes: nothing.
+-- Needs: activities, host_spans, labels, op_inputs, stacks, window_work, work, work_names. Makes: nothing.
 
 -- name: host_costs
 -- Python frames count only on threads that drive the device: a thread that sleeps in the background would
@@ -57,3 +57,9 @@ SELECT EXISTS (FROM labels WHERE role = 'input');
 -- name: own_functions
 SELECT DISTINCT name
 FROM stacks WHERE calls > 0 AND kind = 'python' AND role = 'user';
+
+-- name: shapes
+-- Only the ops of the forward pass show a batch: an optimizer's have the shapes of the weights.
+SELECT DISTINCT name, shapes FROM op_inputs
+WHERE regexp_matches(name, '^aten::(linear|matmul|b?mm|addmm|conv\dd|embedding|lstm|gru|scaled_dot_product_attention)$')
+ORDER BY ALL LIMIT 10000;

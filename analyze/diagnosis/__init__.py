@@ -22,4 +22,5 @@ def describe_run(evidence: Evidence) -> WholeRun | None:
     for part in run.parts:
         place = evidence.locate(TimeByStack.of_samples(part.stacks)).place
         parts.append(RunPart(part.part, part.ns, place if place.code else None, part.kind, part.count))
-    return WholeRun(run.facts.duration_ns, run.facts.steps, run.mean_step_ns, run.facts.complete, parts)
+    facts, periods = run.facts, evidence.trend.periods
+    return WholeRun(facts.duration_ns, facts.steps, run.mean_step_ns, facts.complete, parts, periods)

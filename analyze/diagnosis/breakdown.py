@@ -81,10 +81,19 @@ def _pause_rows(evidence: Evidence, ranked: list[Candidate], idle: str) -> list[
         position = next((at for at, each in enumerate(ranked) if each.pause is pause), None)
         state = "unprofiled" if pause.may_use_gpu and evidence.has_device else idle
         part = "unknown" if state == "unprofiled" else kind.cause
-        row = rows.setdefault((kind, state, position), TimeRow(kind.title, kind.meaning, part, state, 0))
-        row.ns, row.finding = row.ns + pause.ns, position
+        cause = (ranked[position].part if position is not None else None) or "host_code"
+        pieces = [
+            (f"{kind.title}: GPU work", "compute", "busy", pause.busy_ns),
+            (kind.title, "host_code" if cause in BUSY else cause, idle, pause.profiled_ns - pause.busy_ns),
+            (kind.title, part, state, pause.ns - pause.profiled_ns),
+        ]
+        for title, part, state, ns in filter(lambda piece: piece[-1] > 0, pieces):
+            row = rows.setdefault((kind, state, position), TimeRow(title, kind.meaning, part, state, 0))
+            row.ns, row.finding = row.ns + ns, position
     titles = Counter(row.title for row in rows.values())
     for row in rows.values():
         if titles[row.title] > 1:
-            row.title += ", elsewhere" if row.finding is None else f" (finding {row.finding + 1})"
+            by_finding = ", elsewhere" if row.finding is None else f" (finding {row.finding + 1})"
+            is_rest = row.state == "unprofiled" and any(pause.profiled_ns for pause in evidence.loop.pauses)
+            row.title += ", not profiled" if is_rest else by_finding
     return [row for row in rows.values() if row.ns]

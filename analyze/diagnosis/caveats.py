@@ -73,7 +73,7 @@ def _step_time_mismatch(evidence: Evidence) -> str | None:
             f"The step time of {duration(true.ns)} was not used: the GPU's work in a recorded step does not "
             "fit in it. Is it the time of the same kind of step, and did its timer wait for the GPU?"
         )
-    if true.ns > MOST_STRETCH * recorded:
+    if true.ns > MOST_STRETCH * recorded and evidence.worthwhile(evidence.parts.get("unknown", 0)):
         return (
             f"The true step of {duration(true.ns)} is longer than a recorded one, of {duration(recorded)}. "
             "The trace does not show what the rest is, and counts it as unexplained."

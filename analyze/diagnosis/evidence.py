@@ -1,14 +1,16 @@
 """The figures that the verdict and the findings have to go on."""
 
+import math
+import re
+from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from whyidle.analyze import whole_run
 from whyidle.analyze.attribution import Attribution
 from whyidle.analyze.diagnosis import software
-from whyidle.analyze.diagnosis.loop import Loop
+from whyidle.analyze.diagnosis.loop import Loop, Pause
 from whyidle.analyze.diagnosis.places import TimeByStack
 from whyidle.analyze.diagnosis.where import Where, locate
 from whyidle.analyze.events import Events, intervals
@@ -19,10 +21,19 @@ from whyidle.analyze.parts import BUSY, CAUSE_CODE, CAUSES
 from whyidle.analyze.replay import true_step
 from whyidle.analyze.replay.edit import Edit
 from whyidle.analyze.replay.program import Program, with_usual_cost_removed
+from whyidle.analyze.replay.what_if import NEED_A_DEVICE
 from whyidle.analyze.results import Caveat, WhatIf, Window
 from whyidle.analyze.storage.arrays import Array, Columns
 from whyidle.analyze.storage.database import Database
+from whyidle.analyze.whole_run import waits
+from whyidle.analyze.whole_run.accounts import Run
+from whyidle.analyze.whole_run.lines import Lines
+from whyidle.analyze.whole_run.samples import Moment
+from whyidle.analyze.whole_run.trend import Trend
 from whyidle.analyze.wording import percent
+
+if TYPE_CHECKING:
+    from whyidle.analyze.diagnosis.findings.candidate import Candidate
 
 # Smaller gains drown in the difference between two runs.
 WORTHWHILE_SHARE = 0.05
@@ -30,6 +41,15 @@ WORTHWHILE_SHARE = 0.05
 REPLAY_TOLERANCE = 0.03
 # The upper end of what profilers usually cost, in times their usual cost. See docs/accuracy.md.
 HIGH_PROFILER_COST = 1.5
+
+
+class Sampled(NamedTuple):
+    """What a capture knows beyond the trace."""
+
+    run: Run | None
+    lines: Lines
+    moments: list[Moment]  # of the steps that the trace stands for
+    pause: Pause | None = None  # if the trace is of that, and its steps are calls of a model
 
 
 class Evidence:
@@ -48,6 +68,7 @@ class Evidence:
         device_work: DeviceWork,
         prediction: tuple[Program, Program, dict[str, WhatIf]],
         true: true_step.TrueStep | None,
+        sampled: Sampled,
     ) -> None:
         self.db, self.window = db, window
         self.events, self.attributed, self.device_work = events, attributed, device_work
@@ -61,8 +82,12 @@ class Evidence:
         self.program, self.true_step = program, true
         self.duration_ns, self.parts, self.idle = program.duration_ns, program.parts, program.idle
         self.graph, self.unprofiled = program.replay.graph, program.unprofiled
-        self.run, self.lines = whole_run.read(db, true_step.as_timed(self.facts))
-        self.loop = Loop(self.run, self.duration_ns)
+        self.run, self.lines, self.moments, self.pause = sampled
+        self.unit = "call" if self.pause else "step"
+        self.loop, self.trend = Loop(self.run, self.duration_ns), Trend(db, self.run)
+        self.waits, floor = waits.follow(self.moments)
+        self.headroom_ns = round((1 - floor) * self.duration_ns)  # until the program's workers are the limit
+        self.of_phases: list[Candidate] = []
         # These two come from the other files beside the trace, and are set once those have been read.
         self.job: Job | None = None
         self.input_warnings: list[Caveat] = []
@@ -71,6 +96,20 @@ class Evidence:
         if self.has_device:
             self._gains["sync"] = self.what_if["no_syncs"].saving_ns
             self._gains["dispatch"] = self.what_if["cuda_graphs"].saving_ns
+        for name in NEED_A_DEVICE:
+            self.what_if[name] = _within(self.what_if[name], self.headroom_ns, window.steps or 1)
+
+    @property
+    def cpu_quota(self) -> float:
+        """How many cores' time a container allows."""
+        text = self.facts.get("machine.cpu_quota", "")
+        return (float(text) if re.fullmatch(r"\d+\.?\d*", text) else 0) or math.inf
+
+    @property
+    def may_have_gpu(self) -> bool:
+        return bool(
+            self.has_device or self.unused_devices or "machine.gpu" in self.facts or self.lost_launches
+        )
 
     @property
     def busy_ns(self) -> int:
@@ -124,6 +163,15 @@ class Evidence:
     @cached_property
     def device_waits(self) -> dict[str, Any]:
         return self.db.dicts("diagnosis/evidence.device_waits")[0]
+
+    @cached_property
+    def backward_passes(self) -> int:
+        """In the window. Checkpointing runs further ones within a backward op, which do not count."""
+        stacks = self.stacks
+        inside = stacks.of_caller(stacks.under(stacks.of("backward")))
+        twice = stacks.under(stacks.named("autograd::engine::evaluate_function") & inside)
+        self.db.connection.register("nested_backward", {"stack_id": np.flatnonzero(twice)})
+        return int(self.db.one("diagnosis/evidence.backward_passes"))
 
     @cached_property
     def compute_capability(self) -> int:
@@ -258,3 +306,9 @@ class Evidence:
         if isinstance(where, TimeByStack):
             return locate(where, "frames_are_call_sites" in self.facts, names_line)
         return Where(where) if isinstance(where, str) else where
+
+
+def _within(row: WhatIf, most_ns: int, steps: int) -> WhatIf:
+    lost = max(row.saving_ns - most_ns, 0)
+    step_ns = row.step_ns and row.step_ns + lost // steps
+    return replace(row, saving_ns=row.saving_ns - lost, duration_ns=row.duration_ns + lost, step_ns=step_ns)

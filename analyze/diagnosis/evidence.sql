@@ -1,6 +1,6 @@
 -- The figures that findings quote.
--- Needs: calls, copy_calls, idle_causes, lost_work, raw_device_properties, stacks, window_work, work, work_names.
--- Makes: nothing.
+-- Needs: calls, copy_calls, host_spans, idle_causes, labels, lost_work, nested_backward, raw_device_properties, stacks,
+-- threads, window_work, work, work_names. Makes: nothing.
 
 -- name: kernel_sizes
 SELECT count(*) AS kernels, count(DISTINCT launch_id) AS launches,
@@ -39,3 +39,12 @@ SELECT max(compute_major) FROM raw_device_properties WHERE device = focus_device
 SELECT count(*) AS gaps, coalesce(sum(end_ns - start_ns) FILTER (end_ns - start_ns <= driver_delay_ns()), 0) AS short_ns,
     coalesce(max(end_ns - start_ns), 0) AS longest_ns
 FROM idle_causes WHERE cause = 'device_wait' AND device = focus_device();
+
+-- name: backward_passes
+-- Sequence numbers fall during a backward pass, so one above all before it begins another.
+SELECT count(*) FILTER (is_first) FROM (
+    SELECT link > coalesce(max(link) OVER (ORDER BY start_ns ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING), -1) AS is_first
+    FROM host_spans JOIN labels USING (label_id) JOIN threads USING (thread)
+    WHERE role = 'backward' AND link >= 0 AND pid = focus_pid() AND start_ns BETWEEN host_start() AND host_end()
+        AND stack_id NOT IN (SELECT stack_id FROM nested_backward)
+);

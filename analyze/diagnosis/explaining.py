@@ -37,7 +37,7 @@ def finding(evidence: Evidence, ranked: list[Candidate], position: int, rows: li
 
 def _against_table(evidence: Evidence, each: Candidate, position: int, rows: list[TimeRow]) -> Iterator[str]:
     """Why the finding's figures are not those of its row, where they are not."""
-    if not each.edit or each.part not in evidence.losses:
+    if not each.edit or each.is_of_whole_run or each.part not in evidence.losses:
         return
     own_rows = [row for row in rows if row.finding == position]
     listed = sum(row.ns for row in rows if row.part == each.part and row.finding is None)
@@ -62,7 +62,7 @@ def _why_more(evidence: Evidence, edit: Edit) -> str:
 
 def _caveats(evidence: Evidence, each: Candidate) -> Pairs:
     edit = each.edit
-    if not (edit and each.saving_ns):
+    if not (edit and each.saving_ns) or each.is_of_whole_run:
         return
     if evidence.replay_is_rough:
         yield "rough", "Rough: the replay leaves out waits that this trace does not explain."

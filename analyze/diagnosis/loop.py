@@ -3,9 +3,12 @@
 from dataclasses import dataclass
 
 from whyidle.analyze.diagnosis.places import TimeByStack
+from whyidle.analyze.events.spans import Label
 from whyidle.analyze.parts import OTHER_PAUSES, SLOW_BATCHES, VALIDATION, PauseKind, kind_of_pause
+from whyidle.analyze.replay import pins
 from whyidle.analyze.whole_run.accounts import Part, Run
 from whyidle.analyze.whole_run.activities import runs_model
+from whyidle.analyze.whole_run.samples import Moment
 
 # No trace covers a pause. One that runs the model for this share of its time may keep the GPU busy.
 MODEL_SHARE = 0.2
@@ -22,6 +25,19 @@ class Pause:
     time: TimeByStack
     ns: int  # its share of the loop, on the scale of the window
     may_use_gpu: bool
+    profiled_ns: int = 0  # the part of `ns` that its own trace stands for
+    busy_ns: int = 0  # and the part of that in which the GPU works
+
+    @property
+    def name(self) -> str:
+        """As it stands after "in"."""
+        return "validation" if self.kind is VALIDATION else "the pauses between steps"
+
+    def moments_within(self, labels: list[Label]) -> list[Moment]:
+        """The samples of the functions that a trace has too. With no Python frames in it, that is all."""
+        traced = {(label.frame.file, label.frame.function) for label in labels if label.frame}
+        spots = ((moment, pins.spot_of(moment.stack).function) for moment in self.part.moments)
+        return [moment for moment, function in spots if not traced or function is None or function in traced]
 
 
 class Loop:

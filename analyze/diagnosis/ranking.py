@@ -1,6 +1,7 @@
 """Chooses among the rules' candidates, and puts the most useful first."""
 
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,7 +12,9 @@ from whyidle.analyze.diagnosis.fixes import look_up
 from whyidle.analyze.events import intervals
 from whyidle.analyze.frames import TOP_LEVEL
 from whyidle.analyze.parts import CAUSES
+from whyidle.analyze.results import Fix
 from whyidle.analyze.storage.arrays import Array
+from whyidle.analyze.wording import size
 
 # More would bury the first.
 MAX_WITH_A_GAIN = 4
@@ -29,9 +32,11 @@ OPPOSITE_FIXES = [{"use_cpu", "move_to_gpu"}]
 def rank(evidence: Evidence, found: list[Candidate], balance: Balance) -> list[Candidate]:
     for each in found:
         each.located = evidence.locate(each.where)
-        each.advice = look_up(each.fixes, evidence.audiences, each.words)
+        each.advice = [
+            _with_free_memory(evidence, fix) for fix in look_up(each.fixes, evidence.audiences, each.words)
+        ]
         # A rough replay has dropped waits that the program has, so it finds gains that the program would not.
-        if each.edit and evidence.replay_is_rough:
+        if each.edit and evidence.replay_is_rough and not each.is_of_whole_run:
             own_ns = sum(each.own_time.values()) or evidence.losses.get(each.id, each.saving_ns)
             each.saving_ns = min(each.saving_ns, own_ns)
     gaining = [each for each in found if each.saving_ns]
@@ -40,7 +45,7 @@ def rank(evidence: Evidence, found: list[Candidate], balance: Balance) -> list[C
 
     def usefulness(each: Candidate) -> float:
         # Code with no place is no more specific than small ops, and may well be the framework's own.
-        is_general = each.aim == Aim.GENERAL and "dispatch" in (each.part, balance.part)
+        is_general = each.aim == Aim.GENERAL and ("dispatch" in (each.part, balance.part) or bool(each.pause))
         # The other findings are about one rank, which cannot go faster while it waits for a late one.
         is_general |= evidence.has_late_ranks and each.id != "late_rank"
         return each.saving_ns * (GENERAL_WEIGHT if is_general else 1)
@@ -55,6 +60,16 @@ def rank(evidence: Evidence, found: list[Candidate], balance: Balance) -> list[C
     ):
         ordered.sort(key=lambda each: each is not idle)
     return _without_clashes(ordered)[:MAX_WITH_A_GAIN] + [each for each in found if each not in gaining]
+
+
+def _with_free_memory(evidence: Evidence, fix: Fix) -> Fix:
+    used, total = (
+        evidence.events.number(f"machine.nvidia_smi.memory_{key}_mib") for key in ("used", "total")
+    )
+    if fix.id not in ("larger_batch", "larger_micro_batch") or used is None or not total:
+        return fix
+    free = f"Of the GPU's {size(total << 20)} of memory, {size(max(total - used, 0) << 20)} are free."
+    return replace(fix, requires=f"{fix.requires} {free}".strip())
 
 
 def _is_one_cause(function: Candidate, causes: list[Candidate]) -> bool:

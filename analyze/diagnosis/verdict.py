@@ -17,7 +17,7 @@ def decide(
 ) -> Verdict:
     # Validation, say, blames no part, as it may well keep the GPU busy. Nor is a short pause worth an alarm.
     known = sum(row.ns for row in rows if row.state != "unprofiled")
-    is_healthy = evidence.parts.get("compute", 0) >= HEALTHY_SHARE * known
+    is_healthy = _computing_ns(evidence) >= HEALTHY_SHARE * known
     blaming = (each for each in ranked if each.saving_ns and each.part)
     first = next((each for each in blaming if not (is_healthy and each.pause)), None)
     part = first.part if first and first.part and first.part != "compute" else balance.part
@@ -41,11 +41,15 @@ def decide(
     return Verdict(label, headline, evidence.device, no_help.sentences(evidence, label), notes)
 
 
+def _computing_ns(evidence: Evidence) -> int:
+    return evidence.parts.get("compute", 0) + sum(pause.busy_ns for pause in evidence.loop.pauses)
+
+
 def _outside_the_steps(evidence: Evidence, ranked: list[Candidate], part: str) -> str | None:
     """A sentence on a pause that the GPU's idle time is not blamed on, if it is the first thing to know."""
     for each in ranked:
         pause = each.pause
-        if pause is None or each.part:
+        if pause is None or each.part or pause.profiled_ns:
             continue
         if (each is ranked[0] and each.saving_ns) or part == "compute" or pause.ns > evidence.loop.ns / 2:
             share = evidence.percent(pause.ns)
@@ -57,7 +61,7 @@ def _outside_the_steps(evidence: Evidence, ranked: list[Candidate], part: str) -
 
 
 def _busy(evidence: Evidence, first: Candidate | None) -> str:
-    compute = evidence.parts.get("compute", 0)
+    compute = _computing_ns(evidence)
     working = compute + evidence.parts.get("copy", 0)
     doing = f"computes {evidence.percent(compute)} of the time"
     if evidence.worthwhile(evidence.duration_ns - sum(evidence.losses.values()) - compute):
@@ -99,7 +103,7 @@ def _without_gpu(evidence: Evidence, ranked: list[Candidate], rows: list[TimeRow
 
 def _because(part: str, first: Candidate | None) -> str:
     if first and first.because:
-        return first.because + (_at(first) if first.pause else "")
+        return first.because + (_at(first) if first.pause and not first.is_of_whole_run else "")
     return f"{LIMITS[part].because}{_at(first)}"
 
 

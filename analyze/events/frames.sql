@@ -38,7 +38,8 @@ SELECT name, path, function, CASE
             AND NOT like_(name, ' of (_io\.(Bytes|String)IO|zlib\.\w+) object') THEN 'io'
         ELSE 'builtin' END
 
-    WHEN path = 'torch/utils/data/dataloader.py' AND function IN ('__next__', '_next_data', '__iter__') THEN 'input'
+    WHEN path = 'torch/utils/data/dataloader.py' AND function IN ('__next__', '_next_data', '__iter__', '_shutdown_workers')
+        THEN 'input'
 
     WHEN path = 'torch/profiler/profiler.py'
             AND function IN ('__enter__', '__exit__', 'start', 'stop', 'prepare_trace', 'start_trace', 'stop_trace')

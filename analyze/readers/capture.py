@@ -15,6 +15,7 @@ from whyidle.analyze.wording import listing
 
 MANIFEST = "capture.json"
 VERSIONS = (1, 2, 3)
+PHASE_FILES = "phase-*"  # a capture's samples file names these traces
 
 Number = float | None
 Durations = list[Annotated[float, msgspec.Meta(ge=0, le=1e18)]]
@@ -47,6 +48,8 @@ class Recording(msgspec.Struct):
     lines: list[Any] | None = None
     modules: dict[str, list[str]] | None = None
     machine: dict[str, Any] | None = None
+    step_samples: list[samples_file.Small] = []
+    batch_sizes: list[samples_file.Small | None] = []
 
 
 class GpuSample(msgspec.Struct):
@@ -69,6 +72,7 @@ class Capture(msgspec.Struct):
     version: int = 1
     engine: str | None = None
     machine: dict[str, Any] | None = None
+    helpers: str | None = None
     gpu_samples: list[GpuSample] | None = None
     other_gpu_processes: list[Any] | None = None
     notes: list[Note] | None = None
@@ -109,7 +113,11 @@ def describe(db: Database, file: Path) -> None:
     db.fact("timed_before_profiling", "true" if capture.version > 1 else None)
     _load_program(db, recording, f"its {MANIFEST}")
     if recording.samples:
-        samples_file.load(db, folder / recording.samples, is_whole_run=recording.run is not None)
+        pid = samples_file.load(db, folder / recording.samples, is_whole_run=recording.run is not None)
+        if capture.helpers:
+            samples_file.load_helpers(db, folder / capture.helpers, pid if capture.traces[1:] else None)
+    db.fact("step_samples", round(statistics.mean(recording.step_samples or [0])) or None)
+    db.fact("batch_sizes", " ".join(str(size or 0) for size in recording.batch_sizes))
     db.fact("profiler.engine", capture.engine)
     db.fact("profiler.with_stack", "on" if recording.stacks else None)
     db.fact("capture.step_source", recording.step_source)
@@ -205,6 +213,7 @@ def _manifest(folder: Path) -> Capture:
     except (ValueError, TypeError, KeyError, RecursionError) as error:
         raise TraceError(f"its {MANIFEST} is damaged ({error}). Name the trace file in it instead.") from None
     names = [name for recording in capture.traces for name in (recording.file, recording.samples) if name]
+    names += filter(None, [capture.helpers])
     if any(not (folder / name).resolve().is_relative_to(folder.resolve()) for name in names):
         raise TraceError(f"its {MANIFEST} names a file outside the folder.")
     capture.traces.sort(key=lambda recording: recording.rank or 0)

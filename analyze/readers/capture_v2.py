@@ -30,7 +30,9 @@ def convert(run: Json, functions: list[Json]) -> SamplesFile:
         content = {
             "functions": [call for _, _, stack in sums for call in stack],
             "stacks": [[(next(numbers), call["line"]) for call in stack] for _, _, stack in sums],
-            "samples": [(at, round(ns), part, [(at, 0, 1, False)]) for at, (ns, part, _) in enumerate(sums)],
+            "samples": [
+                (at, round(ns), part, [(at, 0, 1, False, None)], at) for at, (ns, part, _) in enumerate(sums)
+            ],
         }
     except (TypeError, KeyError, AttributeError, OverflowError) as error:
         raise ValueError(repr(error)) from None

@@ -37,6 +37,8 @@ def survey(folder: Path) -> Contents:
         if (real := os.path.realpath(file)) in seen or file.name == capture.MANIFEST:
             continue
         seen.add(real)
+        if file.parent in found.captures and file.match(capture.PHASE_FILES):
+            continue
         kind = "others" if better_copy(file) else kind_of(file)
         if kind == "traces" and (any(map(file.is_relative_to, found.captures)) or _is_hidden(file, folder)):
             kind = "lesser"

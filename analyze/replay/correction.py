@@ -1,6 +1,7 @@
 """Takes the profiler's cost out of the replay, until it lasts as long as the program truly does."""
 
 import functools
+from dataclasses import replace
 
 from whyidle.analyze.parts import CAUSES
 from whyidle.analyze.replay.edit import Edit
@@ -21,7 +22,8 @@ def with_cost_removed(recorded: Replay, times_usual: float, rest: float = 1.0) -
     Collectives are scaled by `rest` too, because they wait for ranks that the profiler also slowed.
     """
     host = dict.fromkeys(CAUSES, rest) | {"profiler": 0}
-    return recorded.on_top_of(Edit(host=host, recording_cost=times_usual, device={"communicates": rest}))
+    edit = replace(recorded.base, host=host, recording_cost=times_usual, device={"communicates": rest})
+    return recorded.on_top_of(edit)
 
 
 def fit(recorded: Replay, true_ns: float) -> Replay:

@@ -69,7 +69,7 @@ def without_profiler(recorded: Program, true_step: TrueStep, steps: int) -> Prog
     """None if the GPU's work alone is longer than the true step."""
     duration = true_step.ns * steps
     left_out = recorded.left_out_ns  # those waits are not the profiler's, so they stay
-    fitted = correction.fit(recorded.replay, duration - left_out)
+    fitted = correction.fit(recorded.replay.on_top_of(Edit(pinned=true_step.pinned)), duration - left_out)
     fitted_ns = fitted.run(Edit()).duration_ns
     stretch = duration / max(fitted_ns + left_out, 1)
     if stretch < 1 / MOST_STRETCH:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from whyidle.analyze.results import Window
+from whyidle.analyze.storage.arrays import Array
 
 
 @dataclass(frozen=True)
@@ -10,6 +11,7 @@ class TrueStep:
     ns: int
     source: str  # given or capture
     rough: bool = False
+    pinned: Array | None = None  # see pins.py
 
 
 def as_timed(facts: dict[str, str]) -> int | None:

@@ -107,8 +107,16 @@ CREATE TABLE raw_modules (root VARCHAR, is_own BOOLEAN);
 -- One row, if the capture timed the whole run. docs/capture-folder.md explains the columns.
 CREATE TABLE raw_run (
     duration_ns BIGINT, complete BOOLEAN, steps BIGINT, step_source VARCHAR, profiler_ns BIGINT,
-    first_step_ns BIGINT, steps_per_group BIGINT, gpu_step_ns BIGINT, loader_workers BIGINT
+    first_step_ns BIGINT, steps_per_group BIGINT, gpu_step_ns BIGINT, loader_workers BIGINT,
+    collections BIGINT, collections_ns BIGINT
 );
+CREATE TABLE raw_readings (
+    time_ns BIGINT, step BIGINT, gpu_memory_bytes BIGINT, memory_bytes BIGINT, idle_ns BIGINT, throttled_ns BIGINT
+);
+-- The trace of each other phase of the loop, as its profiler wrote it, and one stack that was seen in it.
+CREATE TABLE raw_phases (stack_id INTEGER, true_step_ns BIGINT, trace BLOB);
+-- The cores on which each of the program's other processes may run.
+CREATE TABLE raw_helper_cores (process INTEGER, core INTEGER);
 
 -- Steps of like length from one group of consecutive steps. In a short run, each row is one step.
 CREATE TABLE raw_step_rows (step_row INTEGER, first_step BIGINT, steps BIGINT, ns BIGINT, profiled BOOLEAN);
@@ -117,7 +125,7 @@ CREATE TABLE raw_step_rows (step_row INTEGER, first_step BIGINT, steps BIGINT, n
 CREATE TABLE raw_run_parts (part_id INTEGER, part VARCHAR, ns BIGINT, kind VARCHAR, count BIGINT);
 
 -- The functions of the sampled stacks, named as in a trace, and the text of their lines.
-CREATE TABLE raw_functions (function_id INTEGER, name VARCHAR, class_name VARCHAR, cell VARCHAR);
+CREATE TABLE raw_functions (function_id INTEGER, name VARCHAR, class_name VARCHAR, cell VARCHAR, uses VARCHAR);
 CREATE TABLE raw_source_lines (function_id INTEGER, line INTEGER, text VARCHAR);
 
 -- Stack 0 is the one at the end of a step.
@@ -135,5 +143,8 @@ CREATE TABLE raw_stack_samples (
     thread HUGEINT,
     threads INTEGER,         -- how many were in just this state
     makes_steps BOOLEAN,
-    computes BOOLEAN         -- it ran Python code, and was not inside a call that may wait
+    computes BOOLEAN,        -- it ran Python code, and was not inside a call that may wait
+    cpu_percent INTEGER,     -- of a core, since the sample before
+    process INTEGER,         -- 0 for the one that makes the steps
+    clock_ns BIGINT          -- on the machine's clock, which all processes share
 );

@@ -15,5 +15,5 @@ def read(db: Database, true_step_ns: int | None) -> tuple[Run | None, Lines]:
     seen = [
         sample for sample in sampled.all if not (run and run.usual_rows) or sample.step_row in run.usual_rows
     ]
-    stacks = ((state.stack, sample.ns) for sample in seen for state in sample.states)
+    stacks = ((state.stack, sample.ns) for sample in seen for state in sample.states if not state.process)
     return run, Lines.of((stack, ns) for stack, ns in stacks if not is_importing(stack))

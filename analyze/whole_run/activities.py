@@ -8,6 +8,7 @@ from whyidle.analyze.frames import Frame
 from whyidle.analyze.whole_run.samples import Call, SampledStack, ThreadState, is_importing
 
 VALIDATION, CHECKPOINT, WAITING, OTHER = "validation", "checkpoint", "waiting", "other"
+COLLECTION = "collection"  # of garbage; this one is timed, and not sampled
 
 # The user's functions go by their name, which must say what they do: `is_valid` and `max_val` do not. Nor
 # does `checkpoint` alone, which is also what models call a layer that is computed twice to save memory.
@@ -43,7 +44,7 @@ class Activity(NamedTuple):
     entry: Call | None = None  # for an OTHER one, the line at which the loop's code calls it
 
 
-def activity_of(stack: SampledStack, loop: SampledStack, serves: bool) -> Activity:
+def activity_of(stack: SampledStack, loop: SampledStack) -> Activity:
     """`loop` is the stack at a step's end. What the two share, such as `train_and_evaluate`, says nothing."""
     shared = 0
     while shared < min(len(stack), len(loop)) and stack[shared].label is loop[shared].label:
@@ -54,8 +55,6 @@ def activity_of(stack: SampledStack, loop: SampledStack, serves: bool) -> Activi
         return Activity(CHECKPOINT)
     if VALIDATION in kinds:
         return Activity(VALIDATION)
-    if serves and is_waiting(stack):
-        return Activity(WAITING)
     return Activity(OTHER, stack[shared - 1] if shared else None)
 
 
@@ -88,6 +87,7 @@ def runs_model(stack: SampledStack) -> bool:
 
 def at_work(states: list[ThreadState], loop: SampledStack) -> list[ThreadState]:
     """Of one sample's threads, those that make the steps. In a server, many threads take turns at that."""
+    states = [state for state in states if state.process == 0]
     root = next((call.label for call in loop if not _STARTS_THREADS.search(call.frame.path)), None)
     stepping = [state for state in states if any(call.label is root for call in state.stack)]
     busy = [state for state in stepping if not is_waiting(state.stack)]

@@ -1,6 +1,6 @@
 -- What a capture noted of the whole run.
--- Needs: raw_functions, raw_run, raw_run_parts, raw_source_lines, raw_stack_frames, raw_stack_samples,
--- raw_step_rows. Makes: nothing.
+-- Needs: raw_functions, raw_helper_cores, raw_phases, raw_readings, raw_run, raw_run_parts, raw_source_lines,
+-- raw_stack_frames, raw_stack_samples, raw_step_rows. Makes: nothing.
 
 -- name: run
 FROM raw_run;
@@ -14,7 +14,7 @@ FROM raw_step_rows r, raw_run ORDER BY "group", ns / r.steps, step_row;
 FROM raw_run_parts ORDER BY part_id;
 
 -- name: functions
-SELECT function_id, name, class_name, cell FROM raw_functions ORDER BY function_id;
+SELECT function_id, name, class_name, cell, uses FROM raw_functions ORDER BY function_id;
 
 -- name: frames
 SELECT stack_id, function_id, line, text
@@ -22,5 +22,23 @@ FROM raw_stack_frames SEMI JOIN raw_functions USING (function_id) LEFT JOIN raw_
 ORDER BY stack_id, depth;
 
 -- name: samples
-SELECT time_ns, ns, step_row, list((stack_id, threads, makes_steps, computes) ORDER BY thread, stack_id)
-FROM raw_stack_samples GROUP BY time_ns, ns, step_row ORDER BY time_ns;
+-- Each process samples by itself. A helper's sample joins those of the main process that fall in its time.
+WITH moments AS (SELECT DISTINCT time_ns, ns, step_row, clock_ns FROM raw_stack_samples WHERE process = 0),
+states AS (
+    FROM raw_stack_samples WHERE process = 0
+    UNION ALL
+    SELECT h.* REPLACE (m.time_ns AS time_ns, m.ns AS ns, m.step_row AS step_row)
+    FROM moments m JOIN raw_stack_samples h ON m.clock_ns > h.clock_ns - h.ns AND m.clock_ns <= h.clock_ns WHERE process > 0
+)
+SELECT time_ns, ns, step_row,
+    list((stack_id, threads, makes_steps, computes, cpu_percent, process) ORDER BY process, thread, stack_id)
+FROM states GROUP BY time_ns, ns, step_row ORDER BY time_ns;
+
+-- name: readings
+FROM raw_readings ORDER BY time_ns;
+
+-- name: phases
+SELECT stack_id, true_step_ns, trace FROM raw_phases;
+
+-- name: helper_cores
+SELECT process, list(core) FROM raw_helper_cores GROUP BY process;

@@ -12,7 +12,7 @@ from typing import Any
 from ..errors import CaptureError
 from ..messages import Note, say
 from . import machine
-from .files import HELPER, HELPERS, SAMPLES, START, WORK, replace, write_json, write_whole
+from .files import HELPER, HELPERS, PHASE, SAMPLES, START, WORK, replace, write_json, write_whole
 from .notes import in_words
 from .smi import Gpus
 
@@ -175,6 +175,9 @@ class Folder:
         samples = {file.name for file in self.path.glob(SAMPLES.format("*"))}
         entries = self._written["traces"] if self._written else []
         kept = {entry.get(key) for entry in entries for key in ("file", "samples")}
+        for status in self._statuses.values():
+            if status.get("samples_file") not in kept:
+                traces |= {file.name for file in self.path.glob(PHASE.format(status.get("id"), "*"))}
         for name in {START, *traces, *samples} - kept:
             with contextlib.suppress(OSError):
                 (self.path / name).unlink()

@@ -18,6 +18,7 @@ WATCHING = "watching"  # this file says that some process has imported a framewo
 ENTERED = "entered"  # this file says that some Python process has loaded our code
 WRITE_FAILED = "write-failed-"  # the error's number follows; a full disk may still take an empty file
 SAMPLES = "run-{}.samples.gz"  # in the capture folder, with the id of a process
+PHASE = "phase-{}-{}"  # the stem of a phase's trace, with the id of a process and a number
 HELPER = "helper-{}.gz"  # in the work folder; the launcher joins them into HELPERS
 HELPERS = "helpers.samples.gz"
 TRIES, BETWEEN_TRIES = 50, 0.02

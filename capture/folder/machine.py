@@ -58,7 +58,7 @@ def usable_cores() -> list[int]:
 
 
 def readings() -> list[int | None]:
-    """This process's bytes, its cores' idle nanoseconds, and those that a CPU limit held it back. Linux only."""
+    """On Linux: this process's memory, its cores' idle time, and how long a CPU limit has held it back."""
     rows = [line.split() for line in read_text("/proc/stat").splitlines() if line.startswith("cpu")]
     if not rows:
         return [None] * 3

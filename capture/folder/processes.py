@@ -59,7 +59,8 @@ def python_thread_times() -> dict[int, int]:
     """The CPU nanoseconds of each thread, by Python's id for it. They are known on Linux only."""
     times, threads = {}, vars(threading)["_active"] if sys.platform == "linux" else {}
     # No Python code runs while this list is made, so we are never the last to hold a thread.
-    for ident, tid in list(zip(threads, map(getattr, threads.values(), repeat("_native_id"), repeat(None)))):
+    ids: Any = map(getattr, threads.values(), repeat("_native_id"), repeat(None))
+    for ident, tid in list(zip(threads, ids)):
         with contextlib.suppress(OSError, TypeError):  # the thread has ended, or has not begun
             # This is Linux's number for a thread's clock. `pthread_getcpuclockid` can crash if it has ended.
             times[ident] = time.clock_gettime_ns(~tid << 3 | 6)

@@ -21,7 +21,7 @@ class Status:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.id = os.urandom(4).hex()  # process ids repeat across the nodes of a job
-        self.fields: dict[str, Any] = {"pid": os.getpid(), "notes": []}
+        self.fields: dict[str, Any] = {"id": self.id, "pid": os.getpid(), "notes": []}
         self._file = folder / WORK / f"process-{self.id}.json"
         self._lock = threading.RLock()
         self._closed = self._has_failed = False

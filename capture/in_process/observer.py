@@ -41,7 +41,7 @@ class Observer:
     def __init__(
         self, folder: Path, options: Options, imported: list[str], on_change: Callable[[], None]
     ) -> None:
-        """`on_change` is told when other hooks may be needed: the lead, the recorder or a phase has changed."""
+        """`on_change` is told when the lead, the recorder or a phase may need other hooks."""
         self._folder, self._options, self._on_change = folder, options, on_change
         self.status = Status(folder)
         self.run = Run(time.perf_counter_ns)

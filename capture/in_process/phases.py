@@ -51,7 +51,7 @@ class Phases:
                 self._tries |= Counter(dict.fromkeys(self._since_tried, self._tries[entry]))
         elif self._tries[entry] < MOST_TRIES and self._time[entry] >= LEAST_SHARE * (now - run.loop_began):
             self._tries[entry] += 1
-            self._tried, self._since_tried, self._lead = stack, set(), Lead()
+            self._tried, self._since_tried, self._lead, self._calls = stack, set(), Lead(), 0
             self._want(True)
 
     def on_call(self, model: Hashable) -> None:

@@ -125,7 +125,7 @@ class Recorder:
         if self.state is State.WARMING_UP:
             self._warm_up()
         elif self.state is State.TIMING:
-            self._time(length)
+            self._time(length, paused)
         elif self.state is State.PAUSED:
             self._prime()
         elif self.state in _PROFILING_STEPS:
@@ -178,9 +178,9 @@ class Recorder:
         self._stopwatch = Stopwatch(tracer.wait_for_gpu, self._run.pace, self._workers, tracer.is_rank())
         self._enter(State.TIMING)
 
-    def _time(self, length: int) -> None:
+    def _time(self, length: int, paused: bool) -> None:
         assert self._stopwatch is not None
-        if self._stopwatch.add(length):
+        if self._stopwatch.add(length, paused):
             steps = self._stopwatch.steps
             true_step = sum(steps) / len(steps)
             cores = (self._tracer.cpu_time() - self._cpu_at_entry) / max(1, self._elapsed())

@@ -12,6 +12,8 @@ STEADY = 0.05  # the steps are steady if two rounds in a row differ by less than
 LONG_ENOUGH = 2 * SECOND  # the timing ends after this long, even if the steps are not steady
 TOO_LONG = 10 * SECOND  # a round ends after this long, even if it has too few steps
 RANK_STEPS = 20
+# Where short bursts of steps alternate with pauses, the timing must not last for the whole run.
+STEPS_WITH_PAUSE, MOST_PAUSES = 30, 3
 GPU_SETS_PACE = 0.1  # the GPU sets the pace if it is behind by this share of a round
 MOST_KEPT = 200  # if more steps were timed, each stored length is the mean of several
 
@@ -32,12 +34,13 @@ class Stopwatch:
         self._round: list[int] | None = None
         self._round_time = 0
         self._rounds: list[list[int]] = []
-        self._spent = 0
+        self._spent = self._pauses = 0
         self.steps: list[int] = []  # the result
         wait_for_gpu()
 
-    def add(self, length: int) -> bool:
+    def add(self, length: int, paused: bool) -> bool:
         """Returns whether the timing is over."""
+        self._pauses += paused
         if self._tail is None:
             self._tail = self._wait_for_gpu()
             if self._tail > length:  # this first guess keeps the first round's waits from passing for pauses
@@ -58,6 +61,7 @@ class Stopwatch:
         if self._by_count:
             return whole_turns and count >= RANK_STEPS
         enough = count >= ROUND_STEPS and self._round_time >= ROUND_TIME
+        enough = enough or (count >= STEPS_WITH_PAUSE and self._pauses >= MOST_PAUSES)
         return (whole_turns and enough) or self._round_time >= TOO_LONG
 
     def _end_round(self, lengths: list[int], backlog: int) -> None:
@@ -73,7 +77,7 @@ class Stopwatch:
         means = [sum(lengths) / len(lengths) for lengths in self._rounds[-2:]]
         if len(means) == 2 and max(means) - min(means) <= STEADY * max(means):
             counted = self._rounds[-2:]
-        elif self._by_count or self._spent >= LONG_ENOUGH:
+        elif self._by_count or self._spent >= LONG_ENOUGH or self._pauses >= MOST_PAUSES:
             counted = self._rounds[1:] or self._rounds  # the first may still have been warming up
         else:
             return False

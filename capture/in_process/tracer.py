@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from ..folder import cuda, machine, processes
-from ..folder.files import WORK
+from ..folder.files import PHASE, WORK
 from ..folder.status import Status
 from ..frameworks import FRAMEWORKS, likeliest
 from ..frameworks.frames import Frames, is_our_hook
@@ -206,7 +206,7 @@ class Tracer:
         self.wait_for_gpu()
         with self._run.for_profiler():
             try:
-                stem = recording.scratch / f"phase{len(self._run.phases)}-{self._status.id}"
+                stem = recording.scratch / PHASE.format(self._status.id, len(self._run.phases))
                 written = recording.profiler.export(stem, self._stop(recording))
                 assert written is not None
                 self._status.move_into_capture(written)
@@ -253,7 +253,7 @@ class Tracer:
             "all_threads": recording.all_threads,
             "threads": threads,
             "step_samples": list(marks.counts)[-len(recording.steps) :],
-            "batch_sizes": [size if type(size) is int else None for size in self.batch_sizes],
+            "batch_sizes": list(self.batch_sizes),
         }
 
     def describe_process(self) -> dict[str, Any]:

@@ -7,18 +7,22 @@ from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings import (
     compiling,
     copies,
+    cores,
     device,
     functions,
     gpu_work,
     host_code,
     loading,
+    over_time,
     pauses,
     per_op,
+    phases,
     ranks,
     recording,
     settings,
     syncs,
     threads,
+    waits,
 )
 from whyidle.analyze.diagnosis.findings.candidate import Candidate
 
@@ -36,6 +40,9 @@ ABOUT_IDLE_TIME: tuple[Rule, ...] = (
     host_code.garbage_collection,
     host_code.allocator_churn,
     threads.busy_thread,
+    cores.too_many_threads,
+    cores.cpu_limit,
+    phases.one_at_a_time,
     settings.launch_blocking,
     settings.anomaly_detection,
     settings.torch_function_mode,
@@ -55,8 +62,12 @@ ABOUT_BUSY_TIME: tuple[Rule, ...] = (
     gpu_work.unfused_attention,
     gpu_work.elementwise_chains,
 )
-FOR_ANY_TRACE: tuple[Rule, ...] = (
+FOR_ANY_TRACE: tuple[Rule, ...] = (waits.in_steps, phases.gradients_left_on)
+# These are not for the trace of a phase.
+FOR_THE_CAPTURE: tuple[Rule, ...] = (
     pauses.pauses,
+    over_time.growing_steps,
+    over_time.growing_memory,
     ranks.late_rank,
     recording.missing_device_events,
     recording.warmup,
@@ -66,7 +77,7 @@ FOR_ANY_TRACE: tuple[Rule, ...] = (
 
 
 def find(evidence: Evidence, balance: Balance) -> list[Candidate]:
-    groups = [FOR_ANY_TRACE]
+    groups = [FOR_ANY_TRACE] if evidence.pause else [FOR_ANY_TRACE, FOR_THE_CAPTURE]
     if balance.part:
         groups.insert(0, ABOUT_BUSY_TIME)
     if balance.part != "compute" and not balance.weakness:
@@ -83,7 +94,11 @@ def find(evidence: Evidence, balance: Balance) -> list[Candidate]:
 def _is_worth_telling(evidence: Evidence, candidate: Candidate) -> bool:
     """This also fills in its saving."""
     change = candidate.change
-    if change is None or candidate.saving_ns:
-        return True
-    candidate.saving_ns = evidence.gain(change) if isinstance(change, str) else evidence.saving(change)
-    return evidence.share(candidate.saving_ns) >= candidate.least_share
+    is_replayed = change is not None and not candidate.saving_ns and not candidate.is_of_whole_run
+    if change is not None and is_replayed:
+        candidate.saving_ns = evidence.gain(change) if isinstance(change, str) else evidence.saving(change)
+    is_its_own_limit = candidate.is_of_whole_run or candidate.pause or candidate.part == "input"
+    if candidate.saving_ns > evidence.headroom_ns and not is_its_own_limit:
+        candidate.saving_ns, is_replayed = evidence.headroom_ns, True
+        candidate.basis += " The gain stops where the program's own workers cannot go faster."
+    return not is_replayed or evidence.share(candidate.saving_ns) >= candidate.least_share

@@ -40,6 +40,9 @@ class Candidate:
     own_time: dict[str, int] = field(default_factory=dict)
     stacks: Array | None = None  # those of the function that the replay took away
     pause: Pause | None = None
+    is_of_whole_run: bool = (
+        False  # its gain is from the run's clock, and takes the workers' limit into account
+    )
     saving_ns: int = 0  # if the rule does not say, the replay of its change does
     least_share: float = WORTHWHILE_SHARE  # with a smaller replayed saving, it is not worth telling
     words: dict[str, str] = field(default_factory=dict)  # for the `$name`s in its fixes
@@ -58,7 +61,7 @@ class Candidate:
 def amount(evidence: Evidence, ns: float) -> str:
     """Like "12 ms a step (40% of the time)"."""
     steps = evidence.window.steps
-    each = f"{duration(ns / steps)} a step" if steps else duration(ns)
+    each = f"{duration(ns / steps)} a {evidence.unit}" if steps else duration(ns)
     return f"{each} ({evidence.percent(ns)} of the time)"
 
 
@@ -66,11 +69,11 @@ def rate(evidence: Evidence, number: float, one: str, many: str = "") -> str:
     """Like "3 calls a step"."""
     steps = evidence.window.steps
     text = (
-        f"{count(number / steps, one, many)} a step"
+        f"{count(number / steps, one, many)} a {evidence.unit}"
         if steps and number >= steps
         else count(number, one, many)
     )
-    return "once" + text.removeprefix("1 time") if text.split(" a step")[0] == "1 time" else text
+    return "once" + text.removeprefix("1 time") if text.split(" a ")[0] == "1 time" else text
 
 
 def and_more(evidence: Evidence, ns: float, what: str) -> str:

@@ -9,6 +9,7 @@ from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, amount,
 from whyidle.analyze.diagnosis.names import is_named_function
 from whyidle.analyze.diagnosis.places import TimeByStack
 from whyidle.analyze.events.spans import Label
+from whyidle.analyze.host.stacks import MODEL_ROLES
 from whyidle.analyze.parts import CAUSE_CODE
 from whyidle.analyze.replay.edit import Edit
 from whyidle.analyze.wording import brief, percent
@@ -85,7 +86,13 @@ def doing(evidence: Evidence, time: TimeByStack) -> tuple[str, list[str]]:
     if op and not op.startswith("aten::"):
         return f"inside {op}, launching nothing", ["check_op_device"]
     if op:
-        return f"running tensor ops on the CPU, mostly {op}", ["tensors_to_gpu", "run_elsewhere"]
+        is_model = time.mostly(lambda label: label.role in MODEL_ROLES)
+        fixes = (
+            ["tensors_to_gpu"]
+            if evidence.may_have_gpu
+            else ["smaller_model"] * is_model or ["less_arithmetic"]
+        )
+        return f"running tensor ops on the CPU, mostly {op}", fixes + ["run_elsewhere"] * (not is_model)
     if time.mostly(lambda label: label.kind == "python"):
         top = time.top(lambda label: label.kind == "python" and label.role != "builtin")
         return f"running Python code that is not tensor work: {time.listed(top[:2])}", [

@@ -13,7 +13,10 @@ def _is_loader(kind: str) -> Callable[[Label], bool]:
 
 
 def slow_input(evidence: Evidence) -> Candidate | None:
-    if not evidence.matters("input"):
+    is_followed = any(
+        wait.channel == "restart" or (wait.side and wait.channel == "loader") for wait in evidence.waits
+    )
+    if is_followed or not evidence.matters("input"):
         return None
     time = evidence.idle_in("input")
     lost = waits(evidence, evidence.losses["input"])

@@ -131,11 +131,7 @@ def tiny_accumulated_batches(evidence: Evidence) -> Candidate | None:
     updates, adding = evidence.calls(is_optimizer), evidence.calls(adds)
     if not (evidence.has_device and updates and adding >= ADDED_SHARE * evidence.calls(stores) > 0):
         return None
-    # Checkpointing runs backward passes within a backward op.
-    in_backward = stacks.under(stacks.of("backward"))
-    twice = stacks.under(stacks.named("autograd::engine::evaluate_function") & stacks.of_caller(in_backward))
-    evidence.db.connection.register("nested_backward", {"stack_id": np.flatnonzero(twice)})
-    passes = evidence.db.one("diagnosis/findings/per_op.backward_passes") // updates
+    passes = evidence.backward_passes // updates
     if passes < 2:
         return None
     timeline = evidence.foreground

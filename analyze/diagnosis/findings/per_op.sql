@@ -1,5 +1,5 @@
 -- The figures that the findings of per_op.py go by.
--- Needs: host_spans, labels, nested_backward, threads. Makes: nothing.
+-- Needs: host_spans, labels, threads. Makes: nothing.
 
 -- name: optimizer_updates
 -- An optimizer step may run a closure with the whole forward and backward pass. Its update comes after that.
@@ -14,12 +14,3 @@ optimizer AS (
 backward AS (SELECT end_ns FROM own SEMI JOIN (FROM labels WHERE role = 'backward') USING (label_id))
 SELECT max(greatest(o.start_ns, b.end_ns)) AS start_ns, o.end_ns
 FROM optimizer o ASOF LEFT JOIN backward b ON o.end_ns >= b.end_ns GROUP BY o.end_ns ORDER BY 1;
-
--- name: backward_passes
--- Sequence numbers fall during a backward pass, so one above all before it begins another.
-SELECT count(*) FILTER (is_first) FROM (
-    SELECT link > coalesce(max(link) OVER (ORDER BY start_ns ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING), -1) AS is_first
-    FROM host_spans JOIN labels USING (label_id) JOIN threads USING (thread)
-    WHERE role = 'backward' AND link >= 0 AND pid = focus_pid() AND start_ns BETWEEN host_start() AND host_end()
-        AND stack_id NOT IN (SELECT stack_id FROM nested_backward)
-);

@@ -54,7 +54,8 @@ def install(torch: Any, agent: Agent) -> None:
     def new_loader(loader: Any) -> None:
         prefetched = min(loader.num_workers * (loader.prefetch_factor or 0), MOST_PREFETCHED)
         agent.observer.recorder.loader_started(loader.num_workers, prefetched)
-        agent.observer.tracer.batch_sizes.add(getattr(loader.batch_sampler, "batch_size", None))
+        size = getattr(loader.batch_sampler, "batch_size", None)
+        agent.observer.tracer.batch_sizes.add(size if type(size) is int else None)
 
     def new_profiler(*_: Any, enabled: bool = True, **__: Any) -> None:
         if enabled:  # a profiler that is switched off is not in our way

@@ -144,9 +144,8 @@ class Torch(Framework):
         )
 
     def may_be_profiled(self) -> bool:
-        steps = getattr(
-            self.torch.autograd.profiler, "KinetoStepTracker", None
-        )  # torch.profiler enters there
+        # A torch.profiler that is only waiting for its turn has entered itself here.
+        steps = getattr(self.torch.autograd.profiler, "KinetoStepTracker", None)
         return ranges.listens() or bool(getattr(steps, "_step_dict", None))
 
     def compiles_hooks_in(self) -> bool:

@@ -27,9 +27,7 @@ class Run:
         self._sampled_until = self.step_began = self._stored_step_began = 0
         self._samples = Samples(most_frames)
         self.collections = Collections()
-        self._collected_ns = self._collected = (
-            0  # their time, which is left out of the steps, and their number
-        )
+        self._collected = self._collected_ns = 0  # their time is left out of the steps
         self._readings: list[list[int | None]]
         self.phases: list[tuple[str, Stack, int]] = []  # each one's trace, a stack of it, and its true step
         self._is_profiling = False

@@ -24,7 +24,7 @@ def describe_stacks(stacks: list[Stack], with_text: bool) -> dict[str, Any]:
     functions: list[dict[str, Any]] = [{"name": function.label()} for function in number_of]
     for function, entry in zip(number_of, functions):
         if uses := _HANDING_OVER.intersection(function.code.co_names):
-            entry["uses"] = sorted(uses)
+            entry["uses"] = " ".join(sorted(uses))
     for function, line in {frame for stack in stacks for frame in stack if frame[0].owner == USER}:
         entry = functions[number_of[function]]
         if "text" not in entry:

@@ -1,0 +1,32 @@
+"""Steps of different batch sizes are different amounts of work, so they are compared by the sample."""
+
+from whyidle.analyze.comparison.results import Judged, PerSample
+from whyidle.analyze.comparison.run import Run
+
+# Two runs' shapes differ if they have less than this share of them in common.
+SAME_SHAPES = 0.5
+
+
+def sizes(a: Run, b: Run) -> tuple[int, int] | None:
+    """The samples in each side's step, if they are known and differ."""
+    old, new = a.report.throughput, b.report.throughput
+    if old and new and old.samples_per_step != new.samples_per_step:
+        return old.samples_per_step, new.samples_per_step
+    return None
+
+
+def judge(judged: Judged, a: Run, b: Run) -> PerSample | None:
+    if (both := sizes(a, b)) is None:
+        return None
+    a_ns, b_ns = judged.a_ns / both[0], judged.b_ns / both[1]
+    noise = (judged.noise_ns or 0) / max(min(judged.a_ns, judged.b_ns), 1)
+    return PerSample(round(a_ns), round(b_ns), *both, abs(b_ns - a_ns) <= noise * min(a_ns, b_ns))
+
+
+def may_differ_unseen(a: Run, b: Run) -> bool:
+    """Whether the same ops get other shapes, and a side's batch size is not known."""
+    if a.report.throughput and b.report.throughput:
+        return False
+    ops = {name for name, _ in a.shapes} & {name for name, _ in b.shapes}
+    old, new = ({each for each in run.shapes if each[0] in ops} for run in (a, b))
+    return len(old & new) < SAME_SHAPES * min(len(old), len(new))
