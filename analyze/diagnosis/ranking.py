@@ -18,6 +18,8 @@ from whyidle.analyze.wording import size
 
 # More would bury the first.
 MAX_WITH_A_GAIN = 4
+# The rules judge the steps alone, which may be a small part of the loop.
+LEAST_OF_LOOP = 0.01
 # A specific finding goes before a general one when it wins about half as much.
 GENERAL_WEIGHT = 0.45
 # A finding says nothing new when closer ones remove this much of the time that it would, and gain this much
@@ -41,7 +43,8 @@ def rank(evidence: Evidence, found: list[Candidate], balance: Balance) -> list[C
             each.saving_ns = min(each.saving_ns, own_ns)
     gaining = [each for each in found if each.saving_ns]
     causes = [each for each in gaining if each.aim == Aim.CAUSE and each.id in CAUSES]
-    distinct = [each for each in gaining if not _is_one_cause(each, causes)]
+    visible = [each for each in gaining if evidence.loop.share(each.saving_ns) >= LEAST_OF_LOOP]
+    distinct = [each for each in visible if not _is_one_cause(each, causes)]
 
     def usefulness(each: Candidate) -> float:
         # Code with no place is no more specific than small ops, and may well be the framework's own.

@@ -18,7 +18,7 @@ from .whole_run.run import Run
 LEAST_SHARE = 0.1  # of the loop
 MOST_PHASES, MOST_TRIES, MOST_ENTRIES = 3, 3, 1000
 FEWEST_CALLS, SHORTEST_TIMING = 3, SECOND // 50
-PROFILED_CALLS, LONG_PROFILE = 10, SECOND // 2
+PROFILED_CALLS, SHORTEST_PROFILE, LONG_PROFILE = 10, SECOND // 20, SECOND // 2
 
 
 class Phases:
@@ -68,8 +68,9 @@ class Phases:
             self._start_if_timed()
         else:
             tracer.end_step()  # the first call has no step: the profiler's start slows it
-            is_long = run.now() - self._began > LONG_PROFILE and self._calls > FEWEST_CALLS
-            if self._calls > PROFILED_CALLS or is_long or tracer.limit_reached():
+            elapsed = run.now() - self._began
+            is_usual = self._calls > PROFILED_CALLS and elapsed > SHORTEST_PROFILE
+            if is_usual or (self._calls > FEWEST_CALLS and elapsed > LONG_PROFILE) or tracer.limit_reached():
                 self.finish()
             else:
                 tracer.begin_step()

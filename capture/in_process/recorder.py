@@ -236,7 +236,8 @@ class Recorder:
             return True
         if not whole_turns or self._count < FEWEST_STEPS:
             return False
-        usual = self._count >= RECORDED_STEPS and elapsed >= SHORTEST_RECORDING
+        in_bursts = self._stopwatch is not None and self._stopwatch.comes_in_bursts()
+        usual = self._count >= RECORDED_STEPS and (elapsed >= SHORTEST_RECORDING or in_bursts)
         return usual or elapsed > LONG_RECORDING or cost > HIGH_COST
 
     def _profilers_cost(self) -> float:

@@ -12,8 +12,7 @@ STEADY = 0.05  # the steps are steady if two rounds in a row differ by less than
 LONG_ENOUGH = 2 * SECOND  # the timing ends after this long, even if the steps are not steady
 TOO_LONG = 10 * SECOND  # a round ends after this long, even if it has too few steps
 RANK_STEPS = 20
-# Where short bursts of steps alternate with pauses, the timing must not last for the whole run.
-STEPS_WITH_PAUSE, MOST_PAUSES = 30, 3
+MANY_PAUSES = 3
 GPU_SETS_PACE = 0.1  # the GPU sets the pace if it is behind by this share of a round
 MOST_KEPT = 200  # if more steps were timed, each stored length is the mean of several
 
@@ -51,18 +50,22 @@ class Stopwatch:
             return False
         self._round.append(length)
         self._round_time += max(length, self._tail)
-        if not self._round_is_over(len(self._round)):
+        if not self._round_is_over(len(self._round), paused):
             return False
         self._end_round(self._round, max(0, self._wait_for_gpu() - self._tail))
         return self._conclude()
 
-    def _round_is_over(self, count: int) -> bool:
+    def comes_in_bursts(self) -> bool:
+        """Then the timing ends with a pause, so that the profile has a whole burst of steps before it."""
+        return self._pauses >= MANY_PAUSES
+
+    def _round_is_over(self, count: int, paused: bool) -> bool:
         whole_turns = count % self._workers == 0
         if self._by_count:
             return whole_turns and count >= RANK_STEPS
-        enough = count >= ROUND_STEPS and self._round_time >= ROUND_TIME
-        enough = enough or (count >= STEPS_WITH_PAUSE and self._pauses >= MOST_PAUSES)
-        return (whole_turns and enough) or self._round_time >= TOO_LONG
+        is_long = whole_turns and self._round_time >= ROUND_TIME
+        enough = count >= ROUND_STEPS and (is_long or (paused and self.comes_in_bursts()))
+        return enough or self._round_time >= TOO_LONG
 
     def _end_round(self, lengths: list[int], backlog: int) -> None:
         total = sum(lengths) + backlog
@@ -77,7 +80,7 @@ class Stopwatch:
         means = [sum(lengths) / len(lengths) for lengths in self._rounds[-2:]]
         if len(means) == 2 and max(means) - min(means) <= STEADY * max(means):
             counted = self._rounds[-2:]
-        elif self._by_count or self._spent >= LONG_ENOUGH or self._pauses >= MOST_PAUSES:
+        elif self._by_count or self._spent >= LONG_ENOUGH or self.comes_in_bursts():
             counted = self._rounds[1:] or self._rounds  # the first may still have been warming up
         else:
             return False

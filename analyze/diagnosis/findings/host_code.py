@@ -93,6 +93,11 @@ def doing(evidence: Evidence, time: TimeByStack) -> tuple[str, list[str]]:
             else ["smaller_model"] * is_model or ["less_arithmetic"]
         )
         return f"running tensor ops on the CPU, mostly {op}", fixes + ["run_elsewhere"] * (not is_model)
+    # Where samples stand in for a trace, neither ops nor built-in functions have frames.
+    if "sleep(" in ((time.line and time.line.text) or ""):
+        return "sleeping", ["no_sleep"]
+    if not evidence.stacks.has_ops and innermost.mostly(lambda label: label.role == "framework"):
+        return "in the framework's own code", ["record_ops"]
     if time.mostly(lambda label: label.kind == "python"):
         top = time.top(lambda label: label.kind == "python" and label.role != "builtin")
         return f"running Python code that is not tensor work: {time.listed(top[:2])}", [

@@ -38,7 +38,11 @@ def growing_steps(evidence: Evidence) -> Candidate | None:
     if function := time.function:  # it explains any other finding about that function's own code
         stacks = evidence.stacks
         is_it = stacks.labelled(lambda label: label.name == function.name)
-        found.change = Edit(segments=~is_it[stacks.nearest(stacks.of("user"))][evidence.foreground.stack])
+        own = is_it[stacks.nearest(stacks.of("user"))]
+        found.change, found.own_time = (
+            Edit(segments=~own[evidence.foreground.stack]),
+            evidence.idle_under(own),
+        )
     return found
 
 

@@ -62,7 +62,7 @@ def _slow_code(evidence: Evidence, wait: Wait, side: Side, time: TimeByStack, wh
     remarks, more = _what_helps(evidence, side)
     return Candidate(
         "input" if side.kind == "loader" else "host_code",
-        f"Waiting for {name or 'code'} in {who}",
+        f"Waiting for {name or who}",
         summary + remarks,
         more,
         time if function else TimeByStack.of_samples(wait.stacks),
@@ -153,7 +153,7 @@ def _restarts(evidence: Evidence, wait: Wait, ns: int) -> Candidate:
     makes_iterator = any("iter(" in (call.text or "") for stack in wait.stacks for call in stack)
     return Candidate(
         "restarting_workers",
-        "The DataLoader's workers start again and again",
+        "Workers start again and again",
         f"Starting and stopping them takes {evidence.percent(ns)} of the time. Each pass over a DataLoader, "
         "and each `iter(loader)`, starts new processes and then waits for their first batch.",
         ["one_iterator", "persistent_workers"] if makes_iterator else ["persistent_workers", "one_iterator"],
