@@ -19,7 +19,7 @@ def judge(main: Evidence, progress: Progress) -> None:
                 try:
                     _judge(main, pause, _measure(main, pause, db, progress))
                 except TraceError as error:
-                    main.db.warn("samples_missing", f"The trace of one phase was left out: {error}")
+                    pause.fault = str(error)
 
 
 def _measure(main: Evidence, pause: Pause, db: Database, progress: Progress) -> Evidence:

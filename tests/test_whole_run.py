@@ -151,7 +151,7 @@ def test_a_db_file_and_an_archive_keep_the_run(tmp_path, sampled):
         None,
         b"",
         b"[]",
-        b'{"functions": [], "stacks": [], "samples": [[-1, 0, null, []]]}',
+        b'{"functions": [], "stacks": [], "samples": [[-1, 0, null, [], 0]]}',
         b'{"functions": [], "stacks": [], "samples": [], "step_rows": [[2, 1, 5, false]]}',
         "cut",
     ],
@@ -170,7 +170,7 @@ def test_a_capture_whose_samples_are_lost_still_has_its_trace_read(sampled, cont
 def test_samples_that_point_at_nothing_do_no_harm(sampled):
     samples = {"functions": [{"name": "?"}, {"name": "a.py(1): f"}], "stacks": [[[9, 1], [0, 1], [1, 2]]]}
     samples |= {
-        "samples": [[5, 5, 7, [[3, 2**64 - 1, 0, True]]], [6, 0, 0, []]],
+        "samples": [[5, 5, 7, [[3, 2**64 - 1, 0, True, None]], 5], [6, 0, 0, [], 6]],
         "duration_ns": 10**9,
         "steps": 3,
     }

@@ -27,6 +27,7 @@ class Pause:
     may_use_gpu: bool
     profiled_ns: int = 0  # the part of `ns` that its own trace stands for
     busy_ns: int = 0  # and the part of that in which the GPU works
+    fault: str = ""  # why its trace could not be read
 
     @property
     def name(self) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate
 from whyidle.analyze.diagnosis.places import TimeByStack
+from whyidle.analyze.replay import pins
 from whyidle.analyze.replay.edit import Edit
 from whyidle.analyze.whole_run.trend import if_growing
 from whyidle.analyze.wording import duration, size
@@ -35,10 +36,8 @@ def growing_steps(evidence: Evidence) -> Candidate | None:
         saving_ns=round((1 - at_start / mean) * evidence.duration_ns),
         is_of_whole_run=True,
     )
-    if function := time.function:  # it explains any other finding about that function's own code
-        stacks = evidence.stacks
-        is_it = stacks.labelled(lambda label: label.name == function.name)
-        own = is_it[stacks.nearest(stacks.of("user"))]
+    if frame := time.function and time.function.frame:  # this explains other findings about that function
+        own = pins.stacks_at(pins.Spot((frame.file, frame.function), waits=False), evidence.stacks)
         found.change, found.own_time = (
             Edit(segments=~own[evidence.foreground.stack]),
             evidence.idle_under(own),

@@ -1,4 +1,7 @@
-"""A Hugging Face Trainer that accumulates four batches for each step. `tokenize_slowly` is to blame."""
+"""A Hugging Face Trainer that accumulates four batches for each step. `tokenize_slowly` is to blame.
+
+Its arguments are a folder, and perhaps the number of the loader's workers.
+"""
 
 import sys
 import time
@@ -8,7 +11,7 @@ import transformers
 
 
 def tokenize_slowly(rows):
-    time.sleep(0.02)
+    time.sleep(0.04 if sys.argv[2:] else 0.02)
     tokens = torch.stack(rows)
     return {"input_ids": tokens, "labels": tokens}
 
@@ -19,9 +22,10 @@ config = transformers.GPT2Config(
 )
 arguments = transformers.TrainingArguments(
     sys.argv[1],
-    max_steps=60,
+    max_steps=120 if sys.argv[2:] else 60,
     gradient_accumulation_steps=4,
     per_device_train_batch_size=2,
+    dataloader_num_workers=int(sys.argv[2]) if sys.argv[2:] else 0,
     use_cpu=True,
     save_strategy="no",
     report_to=[],
