@@ -23,6 +23,8 @@ KEYS = sorted(fixes.catalogue())
 WORDS = {
     "optimizer": "Adam",
     "who": "rank 1",
+    "code": "decode()",
+    "cores": "2",
     "variable": "CUDA_LAUNCH_BLOCKING",
     "leave_it_out": "Remove it",
     **BFLOAT16,

@@ -24,11 +24,16 @@ ORDER BY stack_id, depth;
 -- name: samples
 -- Each process samples by itself. A helper's sample joins those of the main process that fall in its time.
 WITH moments AS (SELECT DISTINCT time_ns, ns, step_row, clock_ns FROM raw_stack_samples WHERE process = 0),
+stretches AS (
+    SELECT process, clock_ns, greatest(clock_ns - 2 * ns, lag(clock_ns) OVER (PARTITION BY process ORDER BY clock_ns)) AS since_ns
+    FROM (SELECT DISTINCT process, clock_ns, ns FROM raw_stack_samples WHERE process > 0)
+),
 states AS (
     FROM raw_stack_samples WHERE process = 0
     UNION ALL
     SELECT h.* REPLACE (m.time_ns AS time_ns, m.ns AS ns, m.step_row AS step_row)
-    FROM moments m JOIN raw_stack_samples h ON m.clock_ns > h.clock_ns - h.ns AND m.clock_ns <= h.clock_ns WHERE process > 0
+    FROM moments m JOIN stretches s ON m.clock_ns > s.since_ns AND m.clock_ns <= s.clock_ns
+    JOIN raw_stack_samples h ON h.process = s.process AND h.clock_ns = s.clock_ns
 )
 SELECT time_ns, ns, step_row,
     list((stack_id, threads, makes_steps, computes, cpu_percent, process) ORDER BY process, thread, stack_id)
