@@ -59,7 +59,7 @@ def main():
     run(python, "-m", "ruff", "check")
     run(python, "-m", "ruff", "format", "--check")
     run(python, "-m", "mypy", *(f"--package=whyidle.{package}" for package in PACKAGES))
-    run(python, "-m", "pytest", "--numprocesses=2", *sys.argv[1:])
+    run(python, "-m", "pytest", "--numprocesses=2", "--dist=worksteal", *sys.argv[1:])
 
 
 if __name__ == "__main__":

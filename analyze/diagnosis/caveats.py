@@ -42,7 +42,7 @@ def _warnings(evidence: Evidence, balance: Balance) -> Pairs:
         yield "step_time_mismatch", mismatch
     for pause in evidence.loop.pauses:
         if pause.fault:
-            yield "samples_missing", f"The trace of {pause.name} was left out: {pause.fault}"
+            yield "samples_missing", f"The trace of {pause.kind.name} was left out: {pause.fault}"
 
 
 def _missing_work(evidence: Evidence) -> str | None:

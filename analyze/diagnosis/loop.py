@@ -29,11 +29,6 @@ class Pause:
     busy_ns: int = 0  # and the part of that in which the GPU works
     fault: str = ""  # why its trace could not be read
 
-    @property
-    def name(self) -> str:
-        """As it stands after "in"."""
-        return "validation" if self.kind is VALIDATION else "the pauses between steps"
-
     def moments_within(self, labels: list[Label]) -> list[Moment]:
         """The samples of the functions that a trace has too. With no Python frames in it, that is all."""
         traced = {(label.frame.file, label.frame.function) for label in labels if label.frame}

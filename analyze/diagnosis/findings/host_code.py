@@ -83,10 +83,10 @@ def doing(evidence: Evidence, time: TimeByStack) -> tuple[str, list[str]]:
         return "waiting for JAX's runtime, whose threads launch nothing meanwhile", ["record_after_warm_up"]
     if wait:
         return f"waiting in {wait} for another thread or process", ["faster_producer"]
-    if op and not op.startswith("aten::"):
+    is_model = time.mostly(lambda label: label.role in MODEL_ROLES)
+    if op and not op.startswith("aten::") and (evidence.may_have_gpu or not is_model):
         return f"inside {op}, launching nothing", ["check_op_device"]
     if op:
-        is_model = time.mostly(lambda label: label.role in MODEL_ROLES)
         fixes = (
             ["tensors_to_gpu"]
             if evidence.may_have_gpu

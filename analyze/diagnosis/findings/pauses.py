@@ -51,7 +51,7 @@ def in_pause(found: Candidate, pause: Pause, scale: float) -> Candidate:
     return replace(
         found,
         title=found.title + ", in validation" * validates,
-        summary=f"This is in {pause.name}. {found.summary}",
+        summary="This is in a phase between the training steps. " * (not validates) + found.summary,
         fixes=found.fixes + ["validate_less"] * (validates and found.saving_ns > 0),
         where=getattr(found, "located", found.where),
         change=None,
