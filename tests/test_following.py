@@ -1,5 +1,6 @@
 """What a run's samples add to a simulated GPU's trace: waits, phases, growth, cores and samples a second."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -15,6 +16,7 @@ from whyidle.analyze import Trace, analyze, compare
 from whyidle.analyze.comparison import gate
 from whyidle.analyze.whole_run.trend import if_growing
 from whyidle.capture.in_process.whole_run.sampler import ThreadSample
+from whyidle.cli.batching.inputs import Inputs
 
 pytestmark = pytest.mark.slow
 
@@ -165,6 +167,8 @@ def test_a_phase_is_weighed_by_the_runs_clock(tmp_path, with_validation):
         trace.save(tmp_path / "saved.db")
     for copy in (tmp_path / "saved.db", shutil.make_archive(tmp_path / "packed", "zip", with_validation)):
         assert analyze(copy).findings == report.findings
+    with contextlib.closing(Inputs([str(with_validation)])) as batch:
+        assert [trace.name for trace in batch.traces] == ["trace.json"]
 
 
 @pytest.mark.parametrize("content", [None, b"", b"{"])

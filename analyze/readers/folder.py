@@ -37,8 +37,6 @@ def survey(folder: Path) -> Contents:
         if (real := os.path.realpath(file)) in seen or file.name == capture.MANIFEST:
             continue
         seen.add(real)
-        if file.parent in found.captures and file.match(capture.PHASE_FILES):
-            continue
         kind = "others" if better_copy(file) else kind_of(file)
         if kind == "traces" and (any(map(file.is_relative_to, found.captures)) or _is_hidden(file, folder)):
             kind = "lesser"
@@ -95,6 +93,8 @@ def kind_of(file: Path) -> str:
 
     A renamed trace is known by its content, and a broken trace by its name.
     """
+    if file.match(capture.PHASE_FILES) and capture.is_capture(file.parent):
+        return "others"
     try:
         head = Source(file).head() if os.path.isfile(file) else b""
         if members.is_archive(head):
