@@ -42,7 +42,7 @@ def of_model_input(evidence: Evidence) -> int | None:
     stacks = evidence.stacks
     trained = np.zeros(len(stacks.all), bool)
     trained[stacks.forward[stacks.forward >= 0]] = True
-    layers = stacks.labelled(lambda label: label.name in FIRST_LAYERS)
+    layers = stacks.labelled(lambda label: label.name in FIRST_LAYERS) & (evidence.calls_by_stack > 0)
     trained = layers & (stacks.reaching(trained) | stacks.under(trained))
     wanted = np.flatnonzero(trained if trained.any() else layers).tolist()
     rows = evidence.db.ask("throughput.first_inputs", stacks=wanted).fetchall() if wanted else []

@@ -257,4 +257,4 @@ def test_stacks_that_are_all_different_and_deep_stay_within_the_bound(tmp_path):
     assert program.write_samples(tmp_path / "samples").stat().st_size < 5e6
     described = program.run.describe(True, with_text=False)
     assert sum(map(len, described["stacks"])) <= samples.MOST_FRAMES + 2
-    assert sum(ns for _, ns, _, _ in described["samples"]) == pytest.approx(program.now, rel=0.01)
+    assert sum(ns for _, ns, *_ in described["samples"]) == pytest.approx(program.now, rel=0.01)

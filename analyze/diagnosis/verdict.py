@@ -97,6 +97,7 @@ def _without_gpu(evidence: Evidence, ranked: list[Candidate], rows: list[TimeRow
     found = next(about_cause, None) if row.finding is None else ranked[row.finding]
     is_function = found and found.stacks is not None
     title = PARTS[row.part].title if found and found.own_time and not is_function else row.title
+    title = found.pause.kind.title if found and found.pause else title
     doing = title[0].lower() + title[1:] + ("" if is_function else _at(found))
     return f"{opening}; {evidence.percent(row.ns)} of the main thread's time goes to {doing}."
 

@@ -112,7 +112,7 @@ class Line(NamedTuple):
 def lines_seen(folder, function=""):
     """The lines of the user's functions with this name that were sampled in the steps, busiest first."""
     stored, times = samples_of(folder), collections.Counter()
-    for _, ns, step_row, threads in stored["samples"]:
+    for _, ns, step_row, threads, _ in stored["samples"]:
         for stack in (stored["stacks"][number] for number, *_ in threads if step_row is not None):
             for depth, (number, line) in enumerate(stack, 1):
                 each = stored["functions"][number]

@@ -34,7 +34,7 @@ def one_at_a_time(evidence: Evidence) -> Candidate | None:
 
 def gradients_left_on(evidence: Evidence) -> Candidate | None:
     """An op gets a new sequence number only if autograd records it."""
-    if not evidence.pause or evidence.spans.has("backward"):
+    if not evidence.pause or evidence.calls(evidence.stacks.of("backward")):
         return None
     if evidence.db.one("diagnosis/findings/phases.recorded_ops") <= (evidence.window.steps or 1):
         return None

@@ -1,5 +1,6 @@
 -- The figures that the findings of phases.py go by.
--- Needs: raw_spans. Makes: nothing.
+-- Needs: host_spans, labels. Makes: nothing.
 
 -- name: recorded_ops
-SELECT count(DISTINCT sequence) FROM raw_spans WHERE kind = 'op' AND sequence >= 0;
+SELECT count(DISTINCT link) FROM host_spans JOIN labels USING (label_id)
+WHERE kind = 'op' AND link >= 0 AND start_ns BETWEEN host_start() AND host_end();
