@@ -3,11 +3,12 @@
 import contextlib
 
 from whyidle.analyze import pipeline, readers
-from whyidle.analyze.diagnosis import balance, findings, ranking
+from whyidle.analyze.diagnosis import balance, breakdown, findings, ranking
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings import pauses
 from whyidle.analyze.diagnosis.loop import Pause
 from whyidle.analyze.errors import TraceError
+from whyidle.analyze.parts import VALIDATION
 from whyidle.analyze.readers.source import Progress
 from whyidle.analyze.storage.database import Database
 
@@ -42,6 +43,10 @@ def _judge(main: Evidence, pause: Pause, phase: Evidence) -> None:
     scale = covered * pause.ns / phase.duration_ns
     phase.loop.ns = round(main.loop.ns / scale)  # so that its sentences give shares of the whole loop
     phase.trend = main.trend
-    pause.profiled_ns, pause.busy_ns = round(covered * pause.ns), round(phase.busy_ns * scale)
     ranked = ranking.rank(phase, findings.find(phase, weighed), weighed)
-    main.of_phases += [pauses.in_pause(each, pause, scale) for each in ranked]
+    found = [pauses.in_pause(each, pause, scale) for each in ranked]
+    main.of_phases += found
+    for row in breakdown.make(phase, ranked, weighed):
+        row.title = f"{row.title}, in {'validation' if pause.kind is VALIDATION else 'pauses'}"
+        row.ns = int(row.ns * scale)
+        pause.rows.append((row, None if row.finding is None else found[row.finding]))

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 
 from whyidle.analyze.diagnosis.balance import Balance
 from whyidle.analyze.diagnosis.evidence import Evidence
@@ -9,6 +10,7 @@ from whyidle.analyze.diagnosis.findings.candidate import Candidate
 from whyidle.analyze.parts import BUSY, PARTS
 from whyidle.analyze.results import TimeRow
 
+ROUNDING_NS = 100  # what may be left of a pause once its own rows are taken from it
 STATES = ("busy", "idle", "cpu", "unseen", "unprofiled")
 # The GPU waits for this work of the CPU's only because something has made its queue run empty.
 EXPOSED = ("dispatch", "launch_latency", "host_code")
@@ -76,24 +78,22 @@ def _time_of_first(evidence: Evidence, first: Candidate, balance: Balance) -> di
 def _pause_rows(evidence: Evidence, ranked: list[Candidate], idle: str) -> list[TimeRow]:
     """A pause that has a finding gets a row of its own. The others of a kind share one."""
     rows: dict[object, TimeRow] = {}
+    profiled = []
     for pause in evidence.loop.pauses:
         kind = pause.kind
-        position = next((at for at, each in enumerate(ranked) if each.pause is pause), None)
+        for row, candidate in pause.rows:
+            profiled.append(
+                replace(row, finding=next((at for at, c in enumerate(ranked) if c is candidate), None))
+            )
+        position = next(
+            (at for at, each in enumerate(ranked) if each.pause is pause and not pause.rows), None
+        )
         state = "unprofiled" if pause.may_use_gpu and evidence.has_device else idle
         part = "unknown" if state == "unprofiled" else kind.cause
-        cause = (ranked[position].part if position is not None else None) or "host_code"
-        pieces = [
-            (f"{kind.title}: GPU work", "compute", "busy", pause.busy_ns),
-            (kind.title, "host_code" if cause in BUSY else cause, idle, pause.profiled_ns - pause.busy_ns),
-            (kind.title, part, state, pause.ns - pause.profiled_ns),
-        ]
-        for title, part, state, ns in filter(lambda piece: piece[-1] > 0, pieces):
-            row = rows.setdefault((kind, state, position), TimeRow(title, kind.meaning, part, state, 0))
-            row.ns, row.finding = row.ns + ns, position
+        row = rows.setdefault((kind, state, position), TimeRow(kind.title, kind.meaning, part, state, 0))
+        row.ns, row.finding = row.ns + pause.ns - sum(each.ns for each, _ in pause.rows), position
     titles = Counter(row.title for row in rows.values())
     for row in rows.values():
         if titles[row.title] > 1:
-            by_finding = ", elsewhere" if row.finding is None else f" (finding {row.finding + 1})"
-            is_rest = row.state == "unprofiled" and any(pause.profiled_ns for pause in evidence.loop.pauses)
-            row.title += ", not profiled" if is_rest else by_finding
-    return [row for row in rows.values() if row.ns]
+            row.title += ", elsewhere" if row.finding is None else f" (finding {row.finding + 1})"
+    return [row for row in (*rows.values(), *profiled) if row.ns > ROUNDING_NS]

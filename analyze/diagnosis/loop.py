@@ -1,11 +1,12 @@
 """The loop: the steps and the pauses between them. It is the basis of every share that a report gives."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from whyidle.analyze.diagnosis.places import TimeByStack
 from whyidle.analyze.events.spans import Label
 from whyidle.analyze.parts import OTHER_PAUSES, SLOW_BATCHES, VALIDATION, PauseKind, kind_of_pause
 from whyidle.analyze.replay import pins
+from whyidle.analyze.results import TimeRow
 from whyidle.analyze.whole_run.accounts import Part, Run
 from whyidle.analyze.whole_run.activities import runs_model
 from whyidle.analyze.whole_run.samples import Moment
@@ -25,8 +26,8 @@ class Pause:
     time: TimeByStack
     ns: int  # its share of the loop, on the scale of the window
     may_use_gpu: bool
-    profiled_ns: int = 0  # the part of `ns` that its own trace stands for
-    busy_ns: int = 0  # and the part of that in which the GPU works
+    # The breakdown of the part that its own trace stands for, each row with the candidate whose time it is.
+    rows: list[tuple[TimeRow, object]] = field(default_factory=list)
     fault: str = ""  # why its trace could not be read
 
     def moments_within(self, labels: list[Label]) -> list[Moment]:

@@ -42,14 +42,15 @@ def decide(
 
 
 def _computing_ns(evidence: Evidence) -> int:
-    return evidence.parts.get("compute", 0) + sum(pause.busy_ns for pause in evidence.loop.pauses)
+    in_pauses = (row.ns for pause in evidence.loop.pauses for row, _ in pause.rows if row.part == "compute")
+    return evidence.parts.get("compute", 0) + sum(in_pauses)
 
 
 def _outside_the_steps(evidence: Evidence, ranked: list[Candidate], part: str) -> str | None:
     """A sentence on a pause that the GPU's idle time is not blamed on, if it is the first thing to know."""
     for each in ranked:
         pause = each.pause
-        if pause is None or each.part or pause.profiled_ns:
+        if pause is None or each.part or pause.rows:
             continue
         if (each is ranked[0] and each.saving_ns) or part == "compute" or pause.ns > evidence.loop.ns / 2:
             share = evidence.percent(pause.ns)
@@ -97,7 +98,7 @@ def _without_gpu(evidence: Evidence, ranked: list[Candidate], rows: list[TimeRow
     found = next(about_cause, None) if row.finding is None else ranked[row.finding]
     is_function = found and found.stacks is not None
     title = PARTS[row.part].title if found and found.own_time and not is_function else row.title
-    title = found.pause.kind.title if found and found.pause else title
+    title = found.pause.kind.title if found and found.pause and not found.pause.rows else title
     doing = title[0].lower() + title[1:] + ("" if is_function else _at(found))
     return f"{opening}; {evidence.percent(row.ns)} of the main thread's time goes to {doing}."
 

@@ -36,7 +36,7 @@ def pauses(evidence: Evidence) -> Iterator[Candidate]:
             yield _waiting_for_work(evidence, pause)
             continue
         closer = [each for each in evidence.of_phases if each.pause is pause]
-        if not pause.profiled_ns:
+        if not pause.rows:
             followed = waits.explain(evidence, follow(pause.part.moments).waits, pause.ns)
             closer = [in_pause(each, pause, 1) for _, each in followed]
         closer = [each for each in closer if not 0 < evidence.loop.share(each.saving_ns) < WORTHWHILE_SHARE]

@@ -30,7 +30,9 @@ def in_steps(evidence: Evidence) -> Iterator[Candidate]:
         replayed = evidence.saving(Edit(segments=1 - gone * marked[timeline.stack]))
         found.saving_ns = round(min(replayed + gone * max(waited - traced, 0), found.saving_ns, idle_ns))
         found.change = Edit(segments=~marked[timeline.stack])
-        found.own_time = {part: round(gone * ns) for part, ns in evidence.idle_under(marked).items()}
+        idle = evidence.idle_under(marked)
+        own = min(gone, found.saving_ns / max(sum(idle.values()), 1))
+        found.own_time = {part: round(own * ns) for part, ns in idle.items()}
         if evidence.worthwhile(found.saving_ns):
             yield found
 
