@@ -24,8 +24,8 @@ FIRST_STEPS = 4
 # An activity with less than this share of a pause is the step's own work, or noise.
 SMALL_SHARE = 0.1
 MOST_KINDS_OF_PAUSE = 30
-# Garbage collections that take less of the steps' time than this count as a part of them.
-COLLECTION_SHARE = 0.02
+# Garbage collections count as a part of the steps unless they take this share of their time, and recur.
+COLLECTION_SHARE, FEWEST_COLLECTIONS = 0.02, 5
 
 
 @dataclass
@@ -180,7 +180,10 @@ class _Accounts:
         else:
             self._steps.ns += after - caught_up
         self._add_edge(self._start_up, before, self._work["before"])
-        if facts.collections_ns > COLLECTION_SHARE * self._steps.ns:
+        if (
+            facts.collections >= FEWEST_COLLECTIONS
+            and facts.collections_ns > COLLECTION_SHARE * self._steps.ns
+        ):
             self._pause_of(Activity(COLLECTION)).add(facts.collections_ns, Counter(), facts.collections)
         else:
             self._steps.ns += facts.collections_ns

@@ -114,3 +114,29 @@ for _ in range(100):
 print(sleepers - {threading.get_ident()}, settings)
 """
     assert run_as_plain(tmp_path / "capture", [PYTHON, script(tmp_path, text)]).stdout == "set() {0}\n"
+
+
+def test_the_runs_clock_never_goes_back_for_a_collection():
+    """Collections start at any allocation, also between two readings of ours, and may run our code."""
+    text = """
+import gc, time
+from whyidle.capture.in_process.whole_run.run import Run
+from whyidle.capture.in_process.guard import Guard
+run, times, guard = Run(time.perf_counter_ns), [], Guard(print)
+def read():
+    guard.run(lambda: times.append(run.now()))
+class Cycle:
+    def __init__(self):
+        self.cycle = self
+    def __del__(self):
+        time.sleep(0.002)
+        read()
+run.collections.watch()
+for threshold in range(1, 60):
+    gc.set_threshold(threshold)
+    Cycle()
+    kept = [(read(), []) for _ in range(100)]
+gc.disable()
+print(run.describe(True, False)["collections"][0] > 10, min(b - a for a, b in zip(times, times[1:])) >= 0)
+"""
+    assert subprocess.check_output([sys.executable, "-c", text], text=True) == "True True\n"

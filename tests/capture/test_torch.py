@@ -79,7 +79,7 @@ def test_each_rank_of_torchrun_gets_a_trace(tmp_path, python, window):
     options = ["--seconds", 100, "--no-stacks"] if window else []
     run(tmp_path, *options, "--", *torchrun, "--nproc_per_node=2", *loopback, TRAIN, "--steps", 40, env=env)
     assert [trace["rank"] for trace in description(tmp_path)["traces"]] == [0, 1]
-    assert len(list(tmp_path.glob("*.json.gz"))) == len(list(tmp_path.glob("*.samples.gz"))) == 2
+    assert len(list(tmp_path.glob("*.json.gz"))) == len(list(tmp_path.glob("run-*.samples.gz"))) == 2
     for rank in (0, 1):
         assert len(named(events(tmp_path, rank), "whyidle.step#")) == (0 if window else 10)
         assert window or len(named(events(tmp_path, rank), "): prepare_batch")) == 11
@@ -94,7 +94,7 @@ def test_loader_workers_get_no_trace(tmp_path, method):
         tmp_path, "--steps", 10, "--", PYTHON, TRAIN, "--steps", 400, "--workers", 2, "--start-method", method
     )
     assert len(only_trace(tmp_path)["profiled_step_ns"]) == 10
-    assert len(list(tmp_path.glob("*.json.gz"))) == len(list(tmp_path.glob("*.samples.gz"))) == 1
+    assert len(list(tmp_path.glob("*.json.gz"))) == len(list(tmp_path.glob("run-*.samples.gz"))) == 1
 
 
 def test_loader_workers_get_no_time_window(tmp_path):

@@ -43,10 +43,10 @@ class Collections:
             gc.callbacks.remove(_callback)
         _log.clear()
 
-    def take(self) -> list[int]:
-        """The lengths of those that have ended since the last call."""
+    def take(self, until: int) -> list[int]:
+        """The lengths of those that have ended between the last call and that moment."""
         lengths = []
-        while _log:
+        while _log and _log[0][0] <= until:
             time, *state = _log.popleft()
             if state:
                 is_enabled, counts, thresholds = state

@@ -28,6 +28,7 @@ class Run:
         self._samples = Samples(most_frames)
         self.collections = Collections()
         self._collected = self._collected_ns = 0  # their time is left out of the steps
+        self._latest = 0
         self._readings: list[list[int | None]]
         self.phases: list[tuple[str, Stack, int]] = []  # each one's trace, a stack of it, and its true step
         self._is_profiling = False
@@ -47,10 +48,15 @@ class Run:
 
     def now(self) -> int:
         """The program's own time: neither our work nor a garbage collection must look like a pause."""
-        for length in self.collections.take():
-            if length > self.pace.ahead:  # else the GPU had work for all that time
+        clock = self._clock()
+        now = clock - self._began - self.own_ns - self._collected_ns
+        for length in self.collections.take(until=clock):
+            # A finalizer may have let us read the clock within the collection, and time must not go back.
+            if (length := min(length, now - self._latest)) > self.pace.ahead:  # else the GPU still had work
                 self._collected_ns, self._collected = self._collected_ns + length, self._collected + 1
-        return self._clock() - self._began - self.own_ns - self._collected_ns
+                now -= length
+        self._latest = now
+        return now
 
     def _stored_time(self) -> int:
         """While we wait for the GPU, it does the steps' work. So that wait stays in the stored times."""
@@ -106,7 +112,7 @@ class Run:
         try:
             yield
         finally:
-            self.collections.take()
+            self.collections.take(until=self._clock())
             self.own_ns += self._clock() - began
 
     def wait_for_gpu(self, wait: Callable[[], None]) -> int:
