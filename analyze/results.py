@@ -180,6 +180,7 @@ class Fix:
     code: str | None = None  # to paste
     requires: str = ""  # what must hold for it to be safe, and how the results change if they do
     changes_results: bool = False
+    can_be_tried: bool = False  # by `whyidle try`
 
 
 @dataclass(frozen=True)

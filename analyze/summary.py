@@ -18,8 +18,8 @@ COSTLY_LATENCY_SHARE = 0.1
 STATES = {"busy": "busy", "idle": "idle", "unseen": "?", "unprofiled": "?", "cpu": ""}
 # The parts of a whole run, besides its pauses.
 RUN_PARTS = {"start_up": "start-up", "profiler": "whyidle's profiling", "shut_down": "shut-down"}
-
-
+# A capture does not store its command, which may hold secrets.
+TRY_COMMAND = "whyidle try -- YOUR COMMAND"
 SIZE_SOURCES = {
     "given": "as step() was told",
     "loader": "from the DataLoader",
@@ -54,6 +54,10 @@ class Summary:
         ]
         self.rows, self.small_rows = self._split_rows()
         self.busy_share, self.idle_share = (selection.share_in(report, state) for state in ("busy", "idle"))
+
+    @property
+    def can_be_tried(self) -> bool:
+        return any(fix.can_be_tried for each in self._report.findings if each.saving_ns for fix in each.fixes)
 
     @property
     def heading(self) -> str:

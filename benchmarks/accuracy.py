@@ -3,7 +3,8 @@
     python benchmarks/accuracy.py [--quick] [PROGRAM...]
 
 Each program in programs/ has one planted fault, or none. It is timed with no profiler, recorded, and timed
-with its fix. With no GPU, only the programs whose fault needs none are run, with a smaller model.
+with its fix. A fix that `whyidle try` has is tried too.
+With no GPU, only the programs whose fault needs none are run, with a smaller model.
 Exits with 1 if a program fails, its fault is not found, or a gain is off by over 10 points.
 """
 
@@ -35,34 +36,50 @@ class Case(NamedTuple):
     needs_gpu: bool = True
     quick: bool = False
     watch: int = 0  # seconds of steps to record beyond the profile, for a fault that is rare
+    trial: str = ""  # the same fix, for `whyidle try --fix`
 
 
 GRAPHS = "CUDA graph|reduce-overhead"
 CASES = [
-    Case("small_transformer", "One CUDA graph a step", GRAPHS, quick=True),
-    Case("deep_inference", "A CUDA graph", GRAPHS),
+    Case("small_transformer", "One CUDA graph a step", GRAPHS, quick=True, trial="cuda_graphs"),
+    Case("deep_inference", "A CUDA graph", GRAPHS, trial="cuda_graphs"),
     Case("just_keeping_up", "A CUDA graph", None),
     Case("harmless_item", "Remove `.item()`", None, quick=True),
-    Case("loader_no_workers", "8 loader workers", "num_workers"),
+    Case("loader_no_workers", "8 loader workers", "num_workers", trial="workers=8"),
     Case("numpy_augment", "FFTs on the GPU", '"function": "augment"', quick=True),
     Case("item_stops_overlap", "Remove the sort", '"function": "pick_hard_samples"', "host_code"),
     Case("item_stops_overlap", "Remove `.item()`", '"id": "sync"', "sync"),
     Case("gradient_norms", "One grouped norm", '"function": "gradient_norm"'),
-    Case("nan_checks", "Remove the hook", '"function": "check"', quick=True),
-    Case("optimizer_loop", "`fused=True`", "fused=True", needs_gpu=False, quick=True),
+    Case("nan_checks", "Remove the hook", '"function": "check"', quick=True, trial="skip=check"),
+    Case(
+        "optimizer_loop", "`fused=True`", "fused=True", needs_gpu=False, quick=True, trial="fused_optimizer"
+    ),
     Case("default_device", "No default device", "set_default_device", needs_gpu=False),
     Case("pageable_batches", "Pinned memory", "pin_memory", quick=True),
-    Case("empty_cache", "Remove the call", "empty_cache"),
-    Case("garbage_collection", "Remove the call", r"gc\.collect", needs_gpu=False, quick=True),
-    Case("launch_blocking", "Unset the variable", "CUDA_LAUNCH_BLOCKING"),
-    Case("anomaly_detection", "Turn it off", "set_detect_anomaly", needs_gpu=False),
+    Case("empty_cache", "Remove the call", "empty_cache", trial="no_empty_cache"),
+    Case(
+        "garbage_collection",
+        "Remove the call",
+        r"gc\.collect",
+        needs_gpu=False,
+        quick=True,
+        trial="no_gc_collect",
+    ),
+    Case("launch_blocking", "Unset the variable", "CUDA_LAUNCH_BLOCKING", trial="no_launch_blocking"),
+    Case(
+        "anomaly_detection",
+        "Turn it off",
+        "set_detect_anomaly",
+        needs_gpu=False,
+        trial="no_anomaly_detection",
+    ),
     Case("busy_thread", "Stop the thread", "GIL", needs_gpu=False),
     Case("frequent_checkpoints", "No checkpoints", '"function": "save_checkpoint"', watch=20),
     Case("shared_gpu", "Stop the other process", '"id": "shared_gpu"'),
     Case("left_on_cpu", "Move the model", '"id": "model_on_cpu"'),
     Case("tiny_model", "Use the CPU", '"id": "too_small_for_gpu"'),
-    Case("full_precision", "TF32", "set_float32_matmul_precision", "tf32"),
-    Case("full_precision", "bfloat16", r"torch\.autocast", "bf16"),
+    Case("full_precision", "TF32", "set_float32_matmul_precision", "tf32", trial="tf32"),
+    Case("full_precision", "bfloat16", r"torch\.autocast", "bf16", trial="autocast"),
     Case("written_out_attention", "The fused call", "scaled_dot_product_attention"),
 ]
 
@@ -88,6 +105,13 @@ class Program:
         result = self.scratch / "rounds.json"
         self._run(self.command, FIX=fix, MEASURE=str(result))
         return statistics.median(json.loads(result.read_text()))
+
+    def try_fix(self, fix):
+        """Its gain, or None if it was not kept."""
+        [trial] = json.loads(self._run([*WHYIDLE, "try", "--json", "--fix", fix, "--", *self.command]))[
+            "trials"
+        ]
+        return trial["gain"] if trial["kept"] else None
 
     def _run(self, command, **variables):
         environment = {**self.environment, **variables}
@@ -147,7 +171,7 @@ def main():
     device, machine = find_device()
     cases, programs, right = list(choose_cases(device)), {}, 0
     print(
-        f"{machine}\n\n| program | fix | true step, ms | measured gain | predicted |\n|---|---|---|---|---|"
+        f"{machine}\n\n| program | fix | true step, ms | measured gain | predicted | in a trial |\n{'|---' * 6}|"
     )
     with tempfile.TemporaryDirectory() as scratch:
         for case in cases:
@@ -156,14 +180,16 @@ def main():
                     programs[case.program] = Program(case, device, Path(scratch))
                 program = programs[case.program]
                 measured = 1 - program.time(case.fix) / program.step_ns
+                tried = program.try_fix(case.trial) if case.trial else None
             except subprocess.CalledProcessError as error:
-                print(f"| `{case.program}` | {case.fix_in_words} | **failed** | | |", flush=True)
+                print(f"| `{case.program}` | {case.fix_in_words} | **failed** | | | |", flush=True)
                 print(error.stderr[-2000:], file=sys.stderr)
                 continue
             cell, is_right = predict(case, program.findings, measured)
-            right += is_right
+            trial = "" if not case.trial else "not kept" if tried is None else f"{tried:.0%}"
+            right += is_right and (not case.trial or abs((tried or 0) - measured) <= TOLERANCE)
             figures = f"{program.step_ns / 1e6:.3g} | {measured:.0%} | {cell if is_right else f'**{cell}**'}"
-            print(f"| `{case.program}` | {case.fix_in_words} | {figures} |", flush=True)
+            print(f"| `{case.program}` | {case.fix_in_words} | {figures} | {trial} |", flush=True)
     print(f"\n{right} of {len(cases)} are within {TOLERANCE * 100:g} points.")
     return int(right < len(cases) or not cases)
 

@@ -16,7 +16,7 @@ PROGRAM = """
 import time, torch
 class Samples(torch.utils.data.Dataset):
     def __len__(self):
-        return 1000
+        return 400
     def __getitem__(self, index):
         sum(number * number for number in range(200_000))
         return time.process_time(), time.thread_time(), time.perf_counter()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 VARIABLE = "WHYIDLE_CAPTURE"  # holds the options and the folder, in the recorded program's environment
 
@@ -19,6 +19,7 @@ class Options(NamedTuple):
     on_signal: bool = False
     stop: bool = False
     nsys: str | None = None
+    trial: dict[str, Any] | None = None  # for `whyidle try`: the fields of a `Plan`
 
     @property
     def waits(self) -> bool:

@@ -13,6 +13,7 @@ import click
 COMMANDS = {
     "report": "Say why the GPU is idle in a trace.",
     "run": "Record a program, unedited, and report on it.",
+    "try": "Put the fixes into a program's runs, and measure them.",
     "compare": "Explain why one run is slower than another.",
     "batch": "Report on many traces, with one index.",
     "sql": "Query a trace with SQL.",

@@ -20,6 +20,7 @@ class Kind:
 HTML = Kind((".html", ".htm"), rb"(?s)<!doctype html>.* whyidle</title>")
 DATABASE = Kind((".duckdb", ".db"), rb"(?s)^.{8}DUCK")
 PERFETTO = Kind((".json", ".json.gz"), formats.OUR_PERFETTO)
+PATCH = Kind((".diff", ".patch"), rb"^--- a/")
 # A comparison's file name has two stems, and must stay within 255 bytes.
 MAX_STEM_BYTES = 100
 

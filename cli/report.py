@@ -4,6 +4,7 @@ from typing import Any
 import click
 
 from whyidle.analyze import Trace, idle_gate
+from whyidle.analyze.summary import TRY_COMMAND
 from whyidle.cli import outputs, shared, stopping
 from whyidle.cli.shared import PATH
 from whyidle.reports import as_json, terminal
@@ -57,15 +58,17 @@ def command(
 
 
 @stopping.promptly()
-def present(path: Path, html: Path, err: bool = False) -> None:
-    """Print the summary and write the HTML."""
+def present(path: Path, html: Path, try_command: str) -> None:
+    """Print the summary to standard error, and write the HTML."""
     with shared.open_trace(path) as trace:
-        _show(trace, html, True, err)
+        _show(trace, html, True, True, try_command)
 
 
-def _show(trace: Trace, page: Path | None, with_summary: bool, err: bool) -> None:
+def _show(
+    trace: Trace, page: Path | None, with_summary: bool, err: bool, try_command: str = TRY_COMMAND
+) -> None:
     if with_summary:
-        click.echo(terminal.summary(trace.report), err=err)
+        click.echo(terminal.summary(trace.report, try_command), err=err)
     if page:
         from whyidle.reports import html
 

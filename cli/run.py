@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,25 @@ class Seconds(click.FloatRange):
         if not math.isfinite(seconds := super().convert(value, param, ctx)):
             self.fail("give a number of seconds.", param, ctx)
         return seconds
+
+
+command_argument = click.argument(
+    "words", metavar="-- COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED
+)
+
+
+def ssh_options(command: Callable[..., int]) -> Callable[..., int]:
+    host = click.option(
+        "--ssh", "host", metavar="HOST", help="Run on this server, with your own ssh, and report here."
+    )
+    folder = click.option("--ssh-dir", metavar="DIR", help="The directory to run in on the server.")
+    explanation = "A bash line to run there first, such as 'source .venv/bin/activate'."
+    return host(folder(click.option("--ssh-setup", metavar="LINE", help=explanation)(command)))
+
+
+def check_ssh_options(host: str | None, folder: str | None, setup: str | None) -> None:
+    if host is None and (folder or setup):
+        raise click.UsageError("--ssh-dir and --ssh-setup need --ssh HOST.")
 
 
 @click.command("run", context_settings={"allow_interspersed_args": False})
@@ -80,14 +100,8 @@ class Seconds(click.FloatRange):
     metavar="PATH",
     help="The nsys to use.  [default: WHYIDLE_NSYS, PATH, its usual folders]",
 )
-@click.option(
-    "--ssh", "host", metavar="HOST", help="Record on this server, with your own ssh, and report here."
-)
-@click.option("--ssh-dir", metavar="DIR", help="The directory to run in on the server.")
-@click.option(
-    "--ssh-setup", metavar="LINE", help="A bash line to run there first, such as 'source .venv/bin/activate'."
-)
-@click.argument("words", metavar="-- COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
+@ssh_options
+@command_argument
 def command(
     words: tuple[str, ...],
     output: Path | None,
@@ -108,8 +122,7 @@ def command(
     The program keeps its own output and exit code; the summary goes to standard error.
     """
     options = Options(stacks=not no_stacks, source=not no_source, **chosen)
-    if host is None and (ssh_dir or ssh_setup):
-        raise click.UsageError("--ssh-dir and --ssh-setup need --ssh HOST.")
+    check_ssh_options(host, ssh_dir, ssh_setup)
     if options.seconds and options.steps:
         raise click.UsageError("Give --steps or --seconds, not both.")
     if options.delay and options.on_signal:
@@ -126,16 +139,18 @@ def command(
             with contextlib.suppress(OSError):
                 folder.rmdir()  # only if nothing was recorded
     if (folder / DESCRIPTION).exists():
-        _report(folder)
+        given = {"--ssh": host, "--ssh-dir": ssh_dir, "--ssh-setup": ssh_setup}
+        ssh = [word for flag, value in given.items() if value for word in (flag, value)]
+        _report(folder, command_line(["whyidle", "try", *ssh, "--", *words]))
     return code
 
 
-def _report(folder: Path) -> None:
+def _report(folder: Path, try_command: str) -> None:
     """Whatever goes wrong here, the exit code stays the program's."""
     try:
         from whyidle.cli.report import present
 
-        present(folder, folder / "report.html", err=True)
+        present(folder, folder / "report.html", try_command)
     except Exception as error:
         again = command_line(["whyidle", "report", str(folder)])
         say(f"the capture is saved, but its report failed: {error}\nTo try again: {again}")

@@ -9,7 +9,7 @@ from whyidle.analyze.details import Details
 from whyidle.analyze.details.excerpt import Block, Excerpt, view_of
 from whyidle.analyze.parts import BUSY, PARTS
 from whyidle.analyze.results import Window
-from whyidle.analyze.summary import Summary
+from whyidle.analyze.summary import TRY_COMMAND, Summary
 from whyidle.reports import charts, page
 
 # With the bounds on the details and on the tables, this keeps a page to a few megabytes.
@@ -43,6 +43,7 @@ def render(trace: Trace, index: str | None = None) -> str:
         sight=lambda stretch: [stretch.start_ns, stretch.duration_ns, *view_of(stretch, report)],
         sources={kernel.name: kernel.source for kernel in report.kernels},
         FRAMES=FRAMES,
+        TRY_COMMAND=TRY_COMMAND,
         charts=charts,
         data=_for_scripts(report.window, more) | {"hasGpu": bool(report.devices)},
     )

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from whyidle.analyze import selection
 from whyidle.analyze.parts import PHASES, WORK_CLASSES
 from whyidle.analyze.results import Report
-from whyidle.analyze.summary import Gain, Summary
+from whyidle.analyze.summary import TRY_COMMAND, Gain, Summary
 from whyidle.analyze.wording import brief, count, duration, percent, size
 from whyidle.reports.text import printable, wrap
 
@@ -16,14 +16,15 @@ MAX_OPS = 3
 LEAST_FINDINGS = 2  # shown even if the summary then needs more than a screen
 
 
-def summary(report: Report) -> str:
+def summary(report: Report, try_command: str = TRY_COMMAND) -> str:
     """To fit a screen, later findings lose their reasons, and then give way to a count of them."""
     closing = _gpu_work if report.verdict.label == "gpu_bound" else _figures
     total, chosen = len(report.findings), Summary(report)
+    trying = [f"To put the fix in and measure it: {printable(try_command)}"] * chosen.can_be_tried
     fewer = [(shown, 1) for shown in range(total, min(total, LEAST_FINDINGS) - 1, -1)]
     for shown, with_reasons in [(total, 3), (total, 2), *fewer]:
         findings = _findings(report, chosen, shown, with_reasons)
-        sections = (_verdict(report, chosen), _parts(chosen), findings, closing(report))
+        sections = (_verdict(report, chosen), _parts(chosen), findings, closing(report), trying)
         text = "\n\n".join(filter(None, map("\n".join, sections)))
         if text.count("\n") < SCREEN:
             break

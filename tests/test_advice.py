@@ -2,10 +2,14 @@
 
 import ast
 import inspect
+import json
 import re
+import subprocess
+import sys
 
 import pytest
 
+from tests import parts, snippets
 from tests.parts import ROOT
 from tests.simulator import MS, US
 from tests.simulator.programs import MB
@@ -48,7 +52,7 @@ def look_up(key, *audiences):
 # The other fixes are for faults that only torch has.
 @pytest.mark.parametrize("key", [key for key in KEYS if dict in map(type, fixes.catalogue()[key].values())])
 def test_only_torch_users_get_torchs_advice(key):
-    if key not in ("start_workers", "persistent_workers", "no_anomaly_detection"):
+    if key not in ("start_workers", "persistent_workers", "deeper_prefetch", "no_anomaly_detection"):
         for audience in ("jax", "tensorflow", "any"):
             text = fixes.in_words(look_up(key, audience))
             assert not re.search(r"torch[.(]|pin_memory|non_blocking|PYTORCH", text), audience
@@ -58,7 +62,7 @@ def test_the_rules_use_every_fix_and_a_fix_that_changes_results_says_so():
     rules = "".join(file.read_text(encoding="utf-8") for file in ROOT.glob("analyze/diagnosis/findings/*.py"))
     assert [key for key in KEYS if f'"{key}"' not in rules] == []
     for key in KEYS:
-        assert set(fixes.catalogue()[key]) <= {*fixes.TEXTS, "id", "changes_results"}
+        assert set(fixes.catalogue()[key]) <= {*fixes.TEXTS, "id", "changes_results", "tried"}
         for audiences in AUDIENCES:
             for fix in look_up(key, *audiences):
                 assert fix.requires or not fix.changes_results or audiences[0] == "generate", key
@@ -98,7 +102,14 @@ def test_a_copy_from_the_gpu_is_never_made_asynchronous_without_a_warning(diagno
 
 @pytest.mark.parametrize(
     ("name", "form"),
-    [("AdamW", "fused"), ("RMSprop", "foreach"), ("Muon", None), ("LBFGS", None), ("SparseAdam", None)],
+    [
+        ("AdamW", "fused"),
+        ("RMSprop", "foreach"),
+        ("Muon", None),
+        ("Adafactor", "foreach"),
+        ("LBFGS", None),
+        ("SparseAdam", None),
+    ],
 )
 def test_an_optimizer_is_offered_only_a_form_that_it_has(diagnose, name, form):
     def update(sim):
@@ -129,3 +140,29 @@ def test_the_names_in_the_advice_exist():
     settings = re.findall(r"TrainingArguments\([^)]*\)", code)
     given = {keyword.arg for text in settings for keyword in ast.parse(text, mode="eval").body.keywords}
     assert len(given) > 5 and given <= set(inspect.signature(transformers.TrainingArguments).parameters)
+
+
+def all_snippets():
+    """By `key.audience`, or by the key alone if the code is for any program."""
+    found = {"fixed_shape.mean": re.findall("`([^`]+)`", look_up("fixed_shape")[0].requires)[-1]}
+    for key, entry in fixes.catalogue().items():
+        code = entry.get("code", {})
+        for audience in code if isinstance(code, dict) else ["any"]:
+            found[f"{key}.{audience}".removesuffix(".any")] = look_up(key, audience)[0].code
+    return found
+
+
+def test_every_snippet_is_run_unless_it_needs_a_gpu_or_is_no_python():
+    run = {name for _, cases in snippets.CASES.values() for name in cases}
+    need_a_gpu = {"no_polling", "copy_ahead.tensorflow", "tf32.hf_trainer", "time_correctly.torch"}
+    variables_and_c = {"use_cpu.jax", "reuse_memory.torch", "free_gpu", "tf32", "autocast", "time_correctly"}
+    assert all_snippets().keys() - run == need_a_gpu | variables_and_c
+
+
+@pytest.mark.parametrize("framework", snippets.CASES)
+def test_a_snippet_gives_the_values_of_the_code_that_it_replaces(framework, tmp_path):
+    python = parts.python_with("tensorflow") if framework == "tensorflow" else sys.executable
+    command, given = [python, snippets.__file__, framework], json.dumps(all_snippets())
+    done = subprocess.run(command, input=given, capture_output=True, text=True, cwd=tmp_path, timeout=1500)
+    assert done.returncode == 0, done.stderr[-2000:]
+    assert json.loads(done.stdout.splitlines()[-1]) == {}

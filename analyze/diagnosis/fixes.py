@@ -30,10 +30,13 @@ def look_up(keys: list[str], audiences: list[str], words: dict[str, str]) -> lis
         action, code, requires = (
             Template(texts.get(audience, texts.get("any", ""))).substitute(words) for texts in by_audience
         )
+        # A text of its own, as for vLLM, is about something other than what a trial puts in.
+        is_tried = any(
+            each in entry.get("tried", ()) for each in (audiences if audience == "any" else [audience])
+        )
         if action:
-            found.append(
-                Fix(entry.get("id", key), action, code or None, requires, "changes_results" in entry)
-            )
+            id, changes_results = entry.get("id", key), "changes_results" in entry
+            found.append(Fix(id, action, code or None, requires, changes_results, is_tried))
     return found
 
 

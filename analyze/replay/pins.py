@@ -63,7 +63,7 @@ def pin(true: TrueStep, mean_ns: float, moments: list[Moment], graph: Graph, sta
             continue
         marked, share = stacks_at(spot, stacks), ns / sampled.total()
         runs_ops = not spot.waits and (marked & (stacks.op >= 0)).any()
-        segments = marked[graph.host.stack]
+        segments = marked[graph.host.stack] & (graph.host.cause != CAUSE_CODE["profiler"])
         traced = lengths[segments].sum()
         chance = 2 * math.sqrt(share * (1 - share) / len(moments))
         differs = abs(share * mean_ns - traced) >= max(LEAST_DIFFERENCE, chance) * mean_ns

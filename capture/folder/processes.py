@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 from itertools import repeat
+from pathlib import Path
 from typing import Any
 
 from .machine import read_text
@@ -21,14 +22,29 @@ def is_running(pid: int) -> bool:
 def descendants() -> list[int]:
     """The processes that this one started, and that those did. Outside Linux, none are known."""
     children: dict[int, list[int]] = {}
-    with contextlib.suppress(OSError):
-        for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
-            for parent in _status_of(pid)[1:2]:
-                children.setdefault(int(parent), []).append(pid)
+    for pid in _all_pids():
+        for parent in _status_of(pid)[1:2]:
+            children.setdefault(int(parent), []).append(pid)
     found = children.pop(os.getpid(), [])
     for pid in found:  # the list grows meanwhile
         found += children.pop(pid, [])
     return found
+
+
+def with_variable(name: str, value: str) -> list[int]:
+    """The processes that were started with this in their environment. Outside Linux, none are known."""
+    found, setting = [], os.fsencode(f"{name}={value}")
+    for pid in _all_pids():
+        with contextlib.suppress(OSError):
+            if setting in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0"):
+                found.append(pid)
+    return found
+
+
+def _all_pids() -> list[int]:
+    with contextlib.suppress(OSError):
+        return [int(name) for name in os.listdir("/proc") if name.isdigit()]
+    return []
 
 
 def _status_of(pid: int) -> list[str]:

@@ -2,38 +2,35 @@
 
 from __future__ import annotations
 
-import functools
 import os
 from pathlib import Path
-from typing import Any, Callable, Mapping
+from typing import Any
 
 from ..folder.files import WATCHING, WORK
 from ..frameworks import FRAMEWORKS, OTHER_GPU_LIBRARIES
-from ..frameworks.torch.ranges import compiling
 from ..functions import callers
 from ..marking import marks
 from ..messages import Note
 from ..options import Options
 from . import exits, forks, guard, helper, other_tools
+from .hooking import BaseAgent, Hooks
 from .lead import SOURCES
 from .observer import Observer
-from .patches import ImportHook, Patches
-
-Hooks = Mapping[str, Callable[[Any, "Agent"], None]]  # by module: what to run once that is imported
+from .patches import ImportHook
 
 current: Agent | None = None
 _POOLS = ("multiprocessing", "multiprocess", "billiard")  # packages that fork workers
 _inherited: list[Observer] = []
 
 
-class Agent:
-    """The side of whyidle that hooks talk to. A forked child gets a new `observer`, so no hook keeps one."""
+class Agent(BaseAgent):
+    observer: Observer
 
     def __init__(self, folder: Path, options: Options, hooks: Hooks) -> None:
+        super().__init__()
         self.folder, self.options = folder, options
         self.blocks = 0  # how many `profile()` blocks have begun
         self._imported: list[str] = []
-        self._patches = Patches()
         self.observer = Observer(folder, options, self._imported, self._set_hooks)
         self._hooks: Hooks = {
             **hooks,
@@ -47,31 +44,10 @@ class Agent:
         if (folder / WORK / WATCHING).exists():
             self.attempt(self.observer.sample_as_helper)
 
-    def attempt(self, action: Callable[..., None], *args: Any) -> None:
-        """Run a part of a hook that could fail. If it does, the recording ends and the program goes on."""
-        guard.attempt(lambda: action(*args), self.observer.fail)
-
-    def patch(self, owner: Any, name: str, replacement: Any, source: str | None = None) -> None:
-        """Set an attribute of a framework's own until the recording is over, or while `source` may lead."""
-        if not self.observer.has_ended and source not in self.observer.lead.overruled():
-            self._patches.add(owner, name, replacement, source)
-
-    def before(self, owner: Any, name: str, action: Callable[..., None], source: str | None = None) -> None:
-        """Run `action`, with the same arguments, before each call of `owner.name` by the program."""
-        original = getattr(owner, name)
-
-        @functools.wraps(original, updated=())
-        def watched(*args: Any, **kwargs: Any) -> Any:
-            if not compiling():
-                self.attempt(lambda: action(*args, **kwargs))
-            return original(*args, **kwargs)
-
-        self.patch(owner, name, watched, source)
-
     def _on_mark(self) -> None:
         # A hook reports only from safe places, but the program may put a mark anywhere.
         if self.observer.tracer.framework.is_safe_here():
-            self.observer.boundary("marks", None, None)
+            self.boundary("marks", None, None)
 
     def _before_import(self, name: str) -> None:
         if name in FRAMEWORKS or name in OTHER_GPU_LIBRARIES:

@@ -12,8 +12,9 @@ from ..frameworks.tensorflow import hooks as tensorflow
 from ..frameworks.torch import hooks as torch
 from ..options import VARIABLE, Options
 from . import agent
+from .hooking import Hooks
 
-HOOKS: dict[str, agent.Hooks] = {
+HOOKS: dict[str, Hooks] = {
     "jax": jax.AFTER_IMPORT,
     "torch": torch.AFTER_IMPORT,
     "tensorflow": tensorflow.AFTER_IMPORT,
@@ -24,5 +25,11 @@ def install() -> None:
     request = json.loads(os.environ[VARIABLE])
     folder, options = Path(request["folder"]), Options(**request["options"])
     chosen = [HOOKS[options.engine]] if options.engine in HOOKS else HOOKS.values()
-    agent.current = agent.Agent(folder, options, {name: each[name] for each in chosen for name in each})
+    hooks = {name: each[name] for each in chosen for name in each}
+    if options.trial is None:
+        agent.current = agent.Agent(folder, options, hooks)
+    else:
+        from ..trials import inside  # a recording loads no code that changes a program
+
+        inside.begin(folder, options, hooks)
     leave_mark(folder, ENTERED)

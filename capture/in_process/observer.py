@@ -20,6 +20,7 @@ from ..options import Options
 from . import exits, other_tools, signals
 from .guard import Guard
 from .helper import Helper
+from .hooking import Listener
 from .lead import Lead
 from .phases import Phases
 from .recorder import Recorder, State
@@ -37,7 +38,7 @@ HELPERS_SLOWER = 2
 FEWEST_SAMPLES = 10  # of a program with no steps, fewer say nothing
 
 
-class Observer:
+class Observer(Listener):
     def __init__(
         self, folder: Path, options: Options, imported: list[str], on_change: Callable[[], None]
     ) -> None:
@@ -95,11 +96,17 @@ class Observer:
         return result
 
     def boundary(self, source: str, key: Hashable, framework: str | None) -> None:
-        """A mark, an optimizer's step or a model call has ended. `key` tells one model from another."""
         if self.lead.is_step(source, key):
             self.guarded(self._boundary, source, key, framework)
         elif self.phases.is_wanted and source == "module" and threading.get_ident() == self.run.step_thread:
             self.guarded(self.phases.on_call, key)
+
+    def loader_started(self, workers: int, prefetched: int, batch_size: int | None) -> None:
+        self.recorder.loader_started(workers, prefetched)
+        self.tracer.batch_sizes.add(batch_size)
+
+    def optimizer_made(self) -> None:
+        self.recorder.optimizer_made()
 
     def make_room(self, why: str) -> None:
         self.guarded(self.phases.finish)

@@ -9,7 +9,7 @@ import socket
 import sys
 import time
 from pathlib import Path
-from typing import Any, Sequence
+from typing import Any, Callable, Sequence
 
 from ..folder.description import Folder
 from ..folder.files import START, STOP
@@ -19,7 +19,7 @@ from ..options import Options
 from .absence import NEVER_ENTERED, Absence
 from .engine import choose_engine
 from .nsys_session import Session
-from .program import WINDOWS, Program, handling, has_terminal, is_python, locate
+from .program import WINDOWS, Program, catchable, handling, has_terminal, is_python, locate
 from .progress import Progress
 from .shipping import python_environment
 
@@ -34,18 +34,28 @@ MAY_STAY_SLOWER = (
 _PASSED_ON = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
 
 
-def record(command: Sequence[str], path: Path, options: Options, remote: bool = False) -> int:
+Start = Callable[[Sequence[str], "dict[str, str]"], Program]
+
+
+def _start(command: Sequence[str], environment: dict[str, str]) -> Program:
+    return Program(command, environment, apart=not has_terminal())
+
+
+def record(
+    command: Sequence[str], path: Path, options: Options, remote: bool = False, start: Start = _start
+) -> int:
     """Run the command and return its exit code. The folder has a capture.json if anything was recorded."""
     locate(command)
-    options = options._replace(engine=choose_engine(command, options))
+    if options.trial is None:  # a trial needs our code in the program, and nsys ends it in its own way
+        options = options._replace(engine=choose_engine(command, options))
     session = Session(options, is_python(command)) if options.engine == "nsys" else None
     folder = Folder(path)
     try:
         run = _Run(folder, options, session, remote)
         if session is not None and not session.python:
-            return run.run(command, dict(os.environ))
+            return run.run(command, dict(os.environ), start)
         with python_environment(folder, options) as environment:
-            return run.run(command, environment)
+            return run.run(command, environment, start)
     finally:
         folder.close()
 
@@ -70,14 +80,12 @@ class _Run:
         self.signals: list[int] = []
         self.progress = Progress(options)
 
-    def run(self, command: Sequence[str], environment: dict[str, str]) -> int:
+    def run(self, command: Sequence[str], environment: dict[str, str], start: Start) -> int:
         self.absence = Absence(self.folder, environment.get("PYTHONPATH", "").split(os.pathsep)[0])
-        numbers = [getattr(signal, name) for name in _PASSED_ON if hasattr(signal, name)]
-        # A signal that is ignored, as under nohup, stays ignored for the program too.
-        caught = [number for number in numbers if signal.getsignal(number) is not signal.SIG_IGN]
+        caught = [] if self.options.trial else catchable(*_PASSED_ON)  # a trial ends the program by itself
         with handling(dict.fromkeys(caught, lambda number, _: self.signals.append(number))):
             if self.session is None:
-                self.program = Program(command, environment, apart=not has_terminal())
+                self.program = start(command, environment)
             else:
                 self.program = self.session.launch(command, environment, self.folder)
             if self.options.on_signal:

@@ -10,7 +10,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
-from typing import Any, Iterator, Sequence
+from typing import IO, Any, Iterator, Sequence
 
 from ..errors import CaptureError
 from ..messages import command_line
@@ -68,6 +68,12 @@ def interpreter(command: Sequence[str]) -> str | None:
     return shutil.which("python", path=beside) or shutil.which("python")
 
 
+def catchable(*names: str) -> list[int]:
+    """A signal that is ignored, as under nohup, stays ignored, and so for the program too."""
+    numbers = [getattr(signal, name) for name in names if hasattr(signal, name)]
+    return [number for number in numbers if signal.getsignal(number) is not signal.SIG_IGN]
+
+
 @contextlib.contextmanager
 def handling(handlers: dict[int, Any]) -> Iterator[None]:
     """Give these signals these handlers for a while."""
@@ -96,9 +102,12 @@ def _in_foreground() -> bool:
 
 
 class Program:
-    def __init__(self, command: Sequence[str], environment: dict[str, str], apart: bool) -> None:
+    def __init__(
+        self, command: Sequence[str], environment: dict[str, str], apart: bool, log: IO[bytes] | None = None
+    ) -> None:
         """On a terminal the program shares our process group, so that Ctrl-C and job control reach it.
-        With `apart`, the program has its own group, and gets each signal once, from us."""
+        With `apart`, the program has its own group, and gets each signal once, from us.
+        With `log`, its output goes there, and it gets no input."""
         apart = apart and not WINDOWS
         try:
             self.process = subprocess.Popen(
@@ -107,6 +116,9 @@ class Program:
                 env=environment,
                 start_new_session=apart,
                 close_fds=False,
+                stdin=subprocess.DEVNULL if log else None,
+                stdout=log,
+                stderr=log,
             )
         except OSError as error:
             raise CaptureError(

@@ -46,8 +46,8 @@ def server_line(size: int, directory: str | None, setup: str | None, program: st
     """Return the line for the server's login shell. It starts sh, or bash if there is a set-up line."""
     steps = []
     if directory:
-        home, slash, rest = directory.partition("/")
-        steps.append("cd -- " + ("~" + slash + shlex.quote(rest) if home == "~" else shlex.quote(directory)))
+        home, _, rest = directory.partition("/")
+        steps.append("cd -- " + ("~/" + shlex.quote(rest) if home == "~" else shlex.quote(directory)))
     if setup:
         steps.append(f"eval {shlex.quote(setup)} </dev/null")
     pythons = ["python3", "python"]

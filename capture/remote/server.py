@@ -14,8 +14,9 @@ from typing import Any
 
 from ..errors import CaptureError
 from ..folder.description import DESCRIPTION
-from ..launcher.launch import record
+from ..launcher import launch, trial
 from ..options import Options
+from ..trials.plan import RESULT
 from . import channel as wire
 from .channel import in_background
 
@@ -44,7 +45,9 @@ def serve(request: dict[str, Any]) -> None:
         for kind in (wire.STDOUT, wire.STDERR)
     ]
     try:
-        code = record(request["command"], folder, Options(**request["options"]), remote=True)
+        options = Options(**request["options"])
+        run = trial.run if options.trial else launch.record
+        code = run(request["command"], folder, options, remote=True)
         ending = (wire.EXIT, str(code).encode())
     except CaptureError as error:
         ending = (wire.ERROR, str(error).encode(errors="replace"))
@@ -53,7 +56,7 @@ def serve(request: dict[str, Any]) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
     for relay in relays:
         relay.join(5)  # a process that the program left behind may hold the pipe open
-    recorded = (folder / DESCRIPTION).exists()
+    recorded = (folder / DESCRIPTION).exists() or (folder / RESULT).exists()
     for file in sorted(folder.iterdir()) if recorded else ():
         channel.send(wire.FILE, os.fsencode(file.name))
         with file.open("rb") as stream:

@@ -22,7 +22,7 @@ ADVICE = {
     VALIDATION: (["validate_less", "validate_faster"], ""),
     CHECKPOINTS: (["save_less", "save_in_background"], "the program stops to save checkpoints"),
     COLLECTIONS: (["freeze_gc", "rarer_gc"], "Python keeps stopping to collect garbage"),
-    SLOW_BATCHES: (["persistent_workers"], "it waits for a slow batch now and then"),
+    SLOW_BATCHES: (["deeper_prefetch", "persistent_workers"], "it waits for a slow batch now and then"),
     OTHER_PAUSES: (["cheaper_code", "run_elsewhere"], "the program pauses between steps"),
 }
 FROM_THE_CLOCK = "This is from the whole run's clock, spread over its steps, and not from a replay."

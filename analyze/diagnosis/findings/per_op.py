@@ -21,7 +21,7 @@ PER_PARAMETER_OPS = 16
 ADDED_SHARE = 0.45
 # Each of torch's optimizers has the quickest of these forms that it offers. Others have neither.
 FUSED = ("Adam", "AdamW", "SGD")
-FOREACH = ("Adadelta", "Adafactor", "Adagrad", "Adamax", "ASGD", "NAdam", "RAdam", "RMSprop", "Rprop")
+FOREACH = ("Adadelta", "Adagrad", "Adamax", "ASGD", "NAdam", "RAdam", "RMSprop", "Rprop")
 
 
 def dispatch(evidence: Evidence) -> Candidate | None:
@@ -120,6 +120,8 @@ def _grouped_form(optimizer: str, evidence: Evidence) -> str:
         return "fused_adamw_in_trainer"
     if optimizer in FUSED:
         return "fused_optimizer"
+    if optimizer == "Adafactor":  # Transformers has one too, and a trace names only the class
+        return "namesake_optimizer"
     return "grouped_optimizer" if optimizer in FOREACH else "own_optimizer"
 
 

@@ -14,7 +14,7 @@ import types
 from typing import Any, Callable, Hashable
 
 from ...functions import frames_from
-from ...in_process.agent import Agent
+from ...in_process.hooking import BaseAgent
 from ...owners import OUR_FOLDER
 
 # The function in `jax._src.pjit` that runs a call in Python, and which of its arguments is the program's.
@@ -33,7 +33,7 @@ def _hook_setting() -> tuple[Callable[[], Any], Callable[[Any], None]]:
 
 
 class _Steps:
-    def __init__(self, agent: Agent) -> None:
+    def __init__(self, agent: BaseAgent) -> None:
         self._agent = agent
         self._training: set[Hashable] = set()
         self._get_hook, self._set_hook = _hook_setting()
@@ -51,15 +51,15 @@ class _Steps:
     def _after_fast_call(self, jitted: Any, *call: Any) -> None:
         if self._jax_hook is not None:
             self._jax_hook(jitted, *call)
-        self.after_call(getattr(jitted, "__wrapped__", None))
+        self.after_call(getattr(jitted, "__wrapped__", None), call[-1])
 
-    def after_call(self, jitted_function: Any) -> None:
+    def after_call(self, jitted_function: Any, result: Any) -> None:
         function = _innermost(jitted_function)
         key = _identify(function)
         if key in self._training:
-            self._agent.observer.boundary("optimizer", key, "jax")
+            self._agent.boundary("optimizer", key, "jax", result)
         elif function is not None and not _is_jaxs_own(function):
-            self._agent.observer.boundary("module", key, "jax")
+            self._agent.boundary("module", key, "jax", result)
 
     def took_gradient(self, *_: Any, **__: Any) -> None:
         """The outermost function that JAX is tracing for a call is then a training step."""
@@ -112,7 +112,7 @@ def _attributes(value: Any) -> Any:
         return {}
 
 
-def _watch_python_dispatch(pjit: Any, name: str, steps: _Steps, agent: Agent) -> None:
+def _watch_python_dispatch(pjit: Any, name: str, steps: _Steps, agent: BaseAgent) -> None:
     dispatch = getattr(pjit, name)
 
     @functools.wraps(dispatch)
@@ -120,25 +120,25 @@ def _watch_python_dispatch(pjit: Any, name: str, steps: _Steps, agent: Agent) ->
         result = dispatch(*args, **kwargs)
         if steps.is_eager():
             steps.hook_fast_calls()
-            steps.after_call(args[_PYTHON_DISPATCH[name]])
+            steps.after_call(args[_PYTHON_DISPATCH[name]], result[0])
         return result
 
     agent.patch(pjit, name, watched, "optimizer")
 
 
-def _watch_compiled_ahead_of_time(compiled: Any, agent: Agent) -> None:
+def _watch_compiled_ahead_of_time(compiled: Any, agent: BaseAgent) -> None:
     call = compiled.__call__
 
     @functools.wraps(call)
     def watched(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         result = call(self, *args, **kwargs)
-        agent.observer.boundary("module", id(self), "jax")
+        agent.boundary("module", id(self), "jax", result)
         return result
 
     agent.patch(compiled, "__call__", watched, "module")
 
 
-def install(jax: Any, agent: Agent) -> None:
+def install(jax: Any, agent: BaseAgent) -> None:
     # JAX names the program's line in errors and in compiled code. It must not take a line of ours for that.
     for helper in ("traceback_util", "source_info_util"):
         sys.modules[f"jax._src.{helper}"].register_exclusion(OUR_FOLDER)

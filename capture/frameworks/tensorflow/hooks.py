@@ -12,7 +12,7 @@ import sys
 import threading
 from typing import Any
 
-from ...in_process.agent import Agent
+from ...in_process.hooking import BaseAgent
 
 
 class _Calls(threading.local):
@@ -25,7 +25,7 @@ _calls = _Calls()
 _training: set[int] = set()  # the ids of the functions that are training steps
 
 
-def install(tf: Any, agent: Agent) -> None:
+def install(tf: Any, agent: BaseAgent) -> None:
     _watch_calls(type(tf.function(lambda: None)), tf, agent, "optimizer")
     agent.before(
         sys.modules["tensorflow.python.profiler.profiler_v2"]._pywrap_profiler,
@@ -34,7 +34,7 @@ def install(tf: Any, agent: Agent) -> None:
     )
 
 
-def install_keras(keras: Any, agent: Agent) -> None:
+def install_keras(keras: Any, agent: BaseAgent) -> None:
     tf = sys.modules.get("tensorflow")
     if tf is None or keras.backend.backend() != "tensorflow":
         return
@@ -53,7 +53,7 @@ def _leave_unconverted(function: Any) -> Any:
     return function
 
 
-def _watch_calls(kind: Any, tf: Any, agent: Agent, finds: str) -> None:
+def _watch_calls(kind: Any, tf: Any, agent: BaseAgent, finds: str) -> None:
     call = kind.__call__
 
     @functools.wraps(call)
@@ -67,13 +67,13 @@ def _watch_calls(kind: Any, tf: Any, agent: Agent, finds: str) -> None:
             _calls.calling = False
         if _calls.applied:
             _training.add(id(self))
-        agent.observer.boundary("optimizer" if id(self) in _training else "module", id(self), "tensorflow")
+        agent.boundary("optimizer" if id(self) in _training else "module", id(self), "tensorflow", result)
         return result
 
     agent.patch(kind, "__call__", _leave_unconverted(watched), finds)
 
 
-def _watch_optimizer(base: Any, tf: Any, agent: Agent) -> None:
+def _watch_optimizer(base: Any, tf: Any, agent: BaseAgent) -> None:
     name = "apply" if hasattr(base, "apply") else "apply_gradients"
     apply = getattr(base, name)
 
@@ -86,8 +86,8 @@ def _watch_optimizer(base: Any, tf: Any, agent: Agent) -> None:
             _calls.applying = not outermost
         _calls.applied = True
         if outermost and not _calls.calling and tf.executing_eagerly():
-            agent.observer.boundary("optimizer", id(self), "tensorflow")
+            agent.boundary("optimizer", id(self), "tensorflow")
         return result
 
     agent.patch(base, name, _leave_unconverted(watched), "optimizer")
-    agent.before(base, "__init__", lambda *_, **__: agent.observer.recorder.optimizer_made())
+    agent.before(base, "__init__", lambda *_, **__: agent.observer.optimizer_made())

@@ -10,7 +10,7 @@ import sys
 import threading
 from typing import Any, Callable, Hashable
 
-from ...in_process.agent import Agent
+from ...in_process.hooking import BaseAgent
 from . import optimizers, unsafe
 from .optimizers import hidden
 from .ranges import compiling
@@ -25,13 +25,13 @@ class _Inside(threading.local):
 _inside = _Inside()
 
 
-def _report(agent: Agent, source: str, key: Hashable) -> None:
+def _report(agent: BaseAgent, source: str, key: Hashable) -> None:
     torch = sys.modules["torch"]
     if not unsafe.is_unsafe(torch) and torch.utils.data.get_worker_info() is None:
-        agent.observer.boundary(source, key, "torch")
+        agent.boundary(source, key, "torch")
 
 
-def _watch_module_call(call: Any, agent: Agent) -> Any:
+def _watch_module_call(call: Any, agent: BaseAgent) -> Any:
     torch = sys.modules["torch"]
 
     @functools.wraps(call)
@@ -50,12 +50,11 @@ def _watch_module_call(call: Any, agent: Agent) -> Any:
     return watched_module
 
 
-def install(torch: Any, agent: Agent) -> None:
+def install(torch: Any, agent: BaseAgent) -> None:
     def new_loader(loader: Any) -> None:
         prefetched = min(loader.num_workers * (loader.prefetch_factor or 0), MOST_PREFETCHED)
-        agent.observer.recorder.loader_started(loader.num_workers, prefetched)
         size = getattr(loader.batch_sampler, "batch_size", None)
-        agent.observer.tracer.batch_sizes.add(size if type(size) is int else None)
+        agent.observer.loader_started(loader.num_workers, prefetched, size if type(size) is int else None)
 
     def new_profiler(*_: Any, enabled: bool = True, **__: Any) -> None:
         if enabled:  # a profiler that is switched off is not in our way
@@ -76,7 +75,7 @@ def install(torch: Any, agent: Agent) -> None:
     agent.before(torch.multiprocessing.ProcessContext, "join", lambda *_, **__: agent.observer.only_helps())
 
 
-def _watch_graphs(torch: Any, agent: Agent) -> None:
+def _watch_graphs(torch: Any, agent: BaseAgent) -> None:
     kind = torch.cuda.CUDAGraph
 
     def make_room(*_: Any, **__: Any) -> None:
@@ -114,7 +113,7 @@ def _watch_graphs(torch: Any, agent: Agent) -> None:
     agent.patch(kind, "replay", watched_replay, "optimizer")
 
 
-def _install_dynamo(eval_frame: Any, agent: Agent) -> None:
+def _install_dynamo(eval_frame: Any, agent: BaseAgent) -> None:
     # These run between two graphs, where torch.compile would otherwise compile them and all that they call.
     for function in (_watch_module_call, optimizers.watch):
         for constant in function.__code__.co_consts:
@@ -138,7 +137,7 @@ def _install_dynamo(eval_frame: Any, agent: Agent) -> None:
 class _BeforeCompiledCall:
     """torch calls this before a compiled function, and what it returns after; both outside the compiler."""
 
-    def __init__(self, agent: Agent, key: int) -> None:
+    def __init__(self, agent: BaseAgent, key: int) -> None:
         self._agent, self._key = agent, key
 
     def __call__(self) -> Callable[[], None]:
@@ -159,7 +158,7 @@ class _BeforeCompiledCall:
         return functools.partial, (type, False)
 
 
-def _install_torchrun(launcher: Any, agent: Agent) -> None:
+def _install_torchrun(launcher: Any, agent: BaseAgent) -> None:
     agent.before(launcher.elastic_launch, "__call__", lambda *_, **__: agent.observer.only_helps())
 
 

@@ -13,7 +13,7 @@ from types import FrameType
 from typing import Any, Callable, Hashable
 
 from ...functions import frames_from
-from ...in_process.agent import Agent
+from ...in_process.hooking import BaseAgent
 from . import unsafe
 from .ranges import compiling
 
@@ -50,7 +50,7 @@ class _Updates:
         return True
 
 
-def watch(torch: Any, agent: Agent, report: Callable[[Hashable], None]) -> None:
+def watch(torch: Any, agent: BaseAgent, report: Callable[[Hashable], None]) -> None:
     base, ranges = torch.optim.Optimizer, torch.autograd.profiler.record_function
     updates: dict[int, _Updates] = collections.defaultdict(_Updates)  # by optimizer
     end_range = ranges.__exit__
@@ -59,7 +59,7 @@ def watch(torch: Any, agent: Agent, report: Callable[[Hashable], None]) -> None:
         if len(updates) > MOST_OPTIMIZERS:
             updates.clear()
         updates.pop(id(optimizer), None)  # an earlier optimizer may have had this id
-        agent.observer.recorder.optimizer_made()
+        agent.observer.optimizer_made()
 
     def after_step(frame: FrameType) -> None:
         optimizer, *outer = _stepping_optimizers(frame) or [None]

@@ -1,0 +1,123 @@
+"""`whyidle try`: put fixes into a command's runs, and measure them."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from whyidle.analyze.storage.files import replacing
+from whyidle.capture.launcher.program import locate
+from whyidle.capture.messages import command_line, say
+from whyidle.capture.trials.fixes import FIXES
+from whyidle.capture.trials.fixes.fix import Fix
+from whyidle.cli import outputs, shared
+from whyidle.cli.run import Seconds, check_ssh_options, command_argument, ssh_options
+from whyidle.cli.trying.patch import Patch
+from whyidle.cli.trying.runner import Runner
+from whyidle.cli.trying.search import Search
+from whyidle.reports import as_json, page, trials_terminal
+from whyidle.reports.text import printable
+
+BEFOREHAND = (
+    "your command will be started several times, and stopped after some steps each time.\n"
+    "Experiment trackers are off, and the files that it writes from Python are kept apart from yours.\n"
+    "Uploads, and files that it has other programs write, are not."
+)
+
+
+def _fixes(_context: click.Context, _option: click.Parameter, texts: tuple[str, ...]) -> list[Fix]:
+    fixes = []
+    for text in dict.fromkeys(texts):
+        id, _, value = text.partition("=")
+        if id not in FIXES:
+            raise click.BadParameter(f"there is no fix {id!r}. The fixes are: {', '.join(FIXES)}.")
+        if wanted := FIXES[id].takes(value):
+            raise click.BadParameter(f"{id} takes {wanted}.")
+        fixes.append(FIXES[id](value))
+    return fixes
+
+
+@click.command("try", context_settings={"allow_interspersed_args": False})
+@click.option(
+    "--fix",
+    "fixes",
+    multiple=True,
+    metavar="ID[=VALUE]",
+    callback=_fixes,
+    help=f"Try this, in place of the findings' fixes. May be repeated. One of: {', '.join(FIXES)}.",
+)
+@click.option(
+    "--patch", type=shared.PATH, metavar="FILE", help="Write the kept fixes as a diff for `git apply`."
+)
+@click.option(
+    "--seconds",
+    type=Seconds(min=0, min_open=True),
+    default=1.5,
+    metavar="S",
+    help="Time each run for about this long. Raise it to take in the ends of epochs.  [default: 1.5]",
+)
+@shared.html_option
+@shared.json_option
+@ssh_options
+@command_argument
+def command(
+    words: tuple[str, ...],
+    fixes: list[Fix],
+    patch: Path | None,
+    html: Path | None,
+    json_only: bool,
+    **how: Any,
+) -> int:
+    """Try the fixes for a program, unedited, and measure what each gains.
+
+    \b
+      whyidle try -- python train.py
+      whyidle try --patch faster.diff -- torchrun --nproc-per-node 2 train.py
+      whyidle try --fix workers=4 --fix skip=log_metrics -- python train.py
+
+    A fix is kept if it is faster beyond the noise, and the losses stay the same. Your files are not edited.
+    """
+    runner = Runner(words, **how)
+    check_ssh_options(runner.host, runner.ssh_dir, runner.ssh_setup)
+    if runner.host is None:
+        locate(words)
+    html = html or (None if json_only else Path("try.whyidle.html"))
+    outputs.protect([], {outputs.HTML: html, outputs.PATCH: patch})
+    for path in (html, patch):  # the runs may take many minutes
+        if path and not path.parent.is_dir():
+            raise click.UsageError(f"cannot write {path}: there is no such folder.")
+    say(BEFOREHAND)
+    search, complete = Search(runner), False
+    try:
+        for fix in fixes:
+            search.try_fix(fix)
+        if not fixes:
+            search.try_findings()
+        complete = True
+    except KeyboardInterrupt:
+        pass  # what was measured is still told
+    result = search.result(complete)
+    shared.warn(result.warnings)
+    click.echo(as_json.dumps(result) if json_only else trials_terminal.summary(result, patch is not None))
+    if patch:
+        _write_patch(search.patch, patch, json_only)
+    if html:
+        shared.write_page(
+            html, lambda: page.render("trials.html", t=result, words=trials_terminal), json_only
+        )
+    if not complete:
+        raise KeyboardInterrupt
+    return 0
+
+
+def _write_patch(patch: Patch, path: Path, err: bool) -> None:
+    diff, folder = patch.diff(), patch.folder()
+    if not diff:
+        click.echo("No patch was written, as no kept fix can be written as one.", err=err)
+        return
+    with replacing(path) as draft:
+        draft.write_bytes(diff)
+    apply = command_line(
+        ["git", *(["-C", folder] if folder else []), "apply", str(path.resolve() if folder else path)]
+    )
+    click.echo(f"Patch:  {printable(apply)}", err=err)
