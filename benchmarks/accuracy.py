@@ -170,9 +170,8 @@ def find_device():
 def main():
     device, machine = find_device()
     cases, programs, right = list(choose_cases(device)), {}, 0
-    print(
-        f"{machine}\n\n| program | fix | true step, ms | measured gain | predicted | in a trial |\n{'|---' * 6}|"
-    )
+    print(f"{machine}\n\n| program | fix | true step, ms | measured gain | predicted | in a trial |")
+    print("|---" * 6 + "|")
     with tempfile.TemporaryDirectory() as scratch:
         for case in cases:
             try:

@@ -15,7 +15,7 @@ FEWEST_RUNS, MOST_RUNS = min(T_99), max(T_99)
 USUAL_NOISE = 0.01
 LEAST_GAIN = 0.02  # less is not worth an edit
 SMALL_GAIN = 0.05  # once the gain is known to be below this, no more runs are spent on it
-WIDEST_INTERVAL = 0.2
+LARGEST_ERROR = 0.04  # a clear gain is measured until its standard error is below this
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Gain:
         if self.runs >= MOST_RUNS or self.high < SMALL_GAIN:
             return True
         if self.outcome == "faster":
-            return self.high - self.low <= WIDEST_INTERVAL
+            return (self.high - self.low) / 2 / T_99[self.runs] <= LARGEST_ERROR
         return self.runs > FEWEST_RUNS and self.value < LEAST_GAIN
 
 

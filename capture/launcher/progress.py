@@ -26,7 +26,7 @@ class Progress:
             say(stage)
 
     def _describe(self, statuses: list[dict[str, Any]]) -> tuple[str, float]:
-        stacks = self._options.stacks
+        stacks = self._options.stacks and not self._options.trial  # `whyidle try` has no such flag
         stages = {status.get("stage") for status in statuses}
         if "saving" in stages:
             advice = " With --no-stacks it is smaller and quicker." if stacks else ""

@@ -13,7 +13,7 @@ from whyidle.cli.trying.runner import Runner
 
 COMPILING_TAKES = 900  # seconds, at most
 BETTER_BY = 0.03  # a search goes on while each value beats the last by this much
-NEAR_PREDICTION = 0.8
+NEAR_PREDICTION = 1.25  # or until the step is within this factor of the predicted one, which is an ideal
 # One run shows chance only roughly, so it takes this many to reject a fix that chance could excuse.
 REPEATS_TO_REJECT = 2
 
@@ -49,9 +49,8 @@ class Contest:
             if is_better:
                 best = value
             tried[value] = run
-            if not is_better or (
-                predicted and 1 - run.step_ns / plain.step_ns >= NEAR_PREDICTION * predicted
-            ):
+            ideal = plain.step_ns * (1 - (predicted or 1))
+            if not is_better or run.step_ns <= NEAR_PREDICTION * ideal:
                 break
         if not tried:
             raise failure
