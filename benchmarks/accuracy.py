@@ -56,6 +56,8 @@ CASES = [
     ),
     Case("default_device", "No default device", "set_default_device", needs_gpu=False),
     Case("pageable_batches", "Pinned memory", "pin_memory", quick=True),
+    Case("unpinned_loader", "`pin_memory=True`", "pin_memory", trial="pin_memory"),
+    Case("cudnn_tuning", "No tuning", r"cudnn\.benchmark", trial="no_cudnn_benchmark"),
     Case("empty_cache", "Remove the call", "empty_cache", trial="no_empty_cache"),
     Case(
         "garbage_collection",

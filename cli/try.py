@@ -26,13 +26,15 @@ BEFOREHAND = (
 
 
 def _fixes(_context: click.Context, _option: click.Parameter, texts: tuple[str, ...]) -> list[Fix]:
-    fixes = []
+    fixes: list[Fix] = []
     for text in dict.fromkeys(texts):
         id, _, value = text.partition("=")
         if id not in FIXES:
             raise click.BadParameter(f"there is no fix {id!r}. The fixes are: {', '.join(FIXES)}.")
         if wanted := FIXES[id].takes(value):
             raise click.BadParameter(f"{id} takes {wanted}.")
+        if id != "skip" and any(fix.id == id for fix in fixes):
+            raise click.BadParameter(f"give {id} once. With no value, the best one is searched for.")
         fixes.append(FIXES[id](value))
     return fixes
 

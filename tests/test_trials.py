@@ -114,7 +114,7 @@ class Pretended:
 
 def test_a_value_is_searched_and_the_program_is_diagnosed_again():
     runner = Pretended(
-        lambda fixes: {"2": 90, "4": 80, "8": 79}.get(fixes.get("workers"), 100), ["input_bound", "healthy"]
+        lambda fixes: {"2": 95, "4": 80, "8": 79}.get(fixes.get("workers"), 100), ["input_bound", "healthy"]
     )
     search = Search(runner)
     search.try_findings()

@@ -114,8 +114,9 @@ class _Run:
     def _kill(self) -> list[int]:
         """The program gets no signal that it could handle, since a handler may save or upload its model."""
         # torchrun gives each rank a process group of its own, and a daemon has lost its parent.
-        pids = [*processes.descendants(), *processes.with_variable(SCRATCH, str(self._scratch))]
+        pids = processes.with_variable(SCRATCH, str(self._scratch))
         if self._program is not None:
+            pids += processes.descendants(self._program.process.pid)
             self._program.kill()
         for pid in pids:
             with contextlib.suppress(OSError):

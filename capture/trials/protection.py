@@ -58,7 +58,9 @@ class _Files:
 
     def _is_users(self, path: str) -> bool:
         """If there is no such file yet, this notes it down as the trial's."""
-        free = [*self._own, *filter(None, map(os.environ.get, _CACHE_VARIABLES))]
+        caches = [os.path.realpath(each) for each in map(os.environ.get, _CACHE_VARIABLES) if each]
+        # A cache that holds the working folder also holds the user's own files.
+        free = self._own + [each for each in caches if not (os.getcwd() + os.sep).startswith(each + os.sep)]
         inside = path + os.sep
         if _CACHES.search(inside.replace(os.sep, "/")) or any(
             inside.startswith(os.path.realpath(folder) + os.sep) for folder in free

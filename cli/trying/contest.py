@@ -12,7 +12,7 @@ from whyidle.capture.trials.plan import Plan
 from whyidle.cli.trying.runner import Runner
 
 COMPILING_TAKES = 900  # seconds, at most
-BETTER_BY = 0.03  # a search goes on while each value beats the last by this much
+BETTER_BY = 0.1  # a search goes on while each value beats the last by this much
 NEAR_PREDICTION = 1.25  # or until the step is within this factor of the predicted one, which is an ideal
 # One run shows chance only roughly, so it takes this many to reject a fix that chance could excuse.
 REPEATS_TO_REJECT = 2

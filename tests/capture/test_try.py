@@ -235,7 +235,8 @@ def processes_in(folder):
     return [each for each in psutil.process_iter(["cwd", "pid"]) if each.info["cwd"] == str(folder)]
 
 
-def test_neither_a_timed_nor_a_recorded_run_leaves_a_file_or_a_process(tmp_path):
+def test_neither_a_timed_nor_a_recorded_run_leaves_a_file_or_a_process(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path))
     before = users_files(tmp_path)
     assert timed(TRIALS / "saves_files.py").error is None
     assert state_of(tmp_path) == before
@@ -337,6 +338,7 @@ def test_over_ssh(server, tmp_path):
     [
         (["--fix", "faster", "--", "python"], "there is no fix 'faster'"),
         (["--fix", "workers=0", "--", "python"], "a number above 0"),
+        (["--fix", "workers=2", "--fix", "workers=4", "--", "python"], "give workers once"),
         (["--fix", "skip", "--", "python"], "a function's name"),
         (["--patch", "absent/a.diff", "--", sys.executable], "no such folder"),
         (["--patch", TRIALS / "loop.py", "--", sys.executable], "a file of another kind"),
