@@ -34,7 +34,7 @@ from .whole_run.sampler import ThreadSample
 PUBLISH_EVERY = 1.0  # seconds
 PUBLISH_COST = 0.003  # of the program's time, at most
 LOOK_FOR_FILES_EVERY = 0.2
-HELPERS_SLOWER = 2
+HELPERS_SLOWER = 4  # a worker computes without a break, so it loses all the time that a sample takes
 FEWEST_SAMPLES = 10  # of a program with no steps, fewer say nothing
 
 

@@ -29,9 +29,8 @@ class Search:
         say("recording the program as it is.")
         self._first = self._latest = runner.diagnose(Plan())
         assert self._first.report.run and self._first.report.run.mean_step_ns
-        self._step_ns: float = (
-            self._first.report.run.mean_step_ns
-        )  # until a run with no recorder has timed it
+        # It stands in until a run with no recorder has timed the step.
+        self._step_ns: float = self._first.report.run.mean_step_ns
         self._trials: list[Trial] = []
         self._kept: list[Fix] = []
         self._gains: list[timing.Gain] = []
