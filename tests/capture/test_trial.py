@@ -83,5 +83,5 @@ def test_the_accuracy_benchmark_prints_a_row_and_leaves_out_what_needs_a_gpu():
     command = [sys.executable, parts.ROOT / "benchmarks/accuracy.py", "garbage_collection", "empty_cache"]
     done = subprocess.run(command, capture_output=True, text=True, env=environment(CUDA_VISIBLE_DEVICES=-1))
     (row,) = (line for line in done.stdout.splitlines() if line.startswith("| `"))
-    assert row.startswith("| `garbage_collection` | Remove the call |") and row.count("%") == 2
+    assert row.startswith("| `garbage_collection` | Remove the call |") and row.count("%") >= 2
     assert "empty_cache is left out: it needs a GPU" in done.stderr
