@@ -13,6 +13,8 @@ from whyidle.analyze import (
     throughput,
     whole_run,
 )
+from whyidle.analyze.details import flame
+from whyidle.analyze.details.pictures import Pictures
 from whyidle.analyze.diagnosis.evidence import Evidence, Sampled
 from whyidle.analyze.diagnosis.loop import Pause
 from whyidle.analyze.jobs import ranks
@@ -21,6 +23,7 @@ from whyidle.analyze.readers.source import Progress
 from whyidle.analyze.replay import graph, pins, true_step
 from whyidle.analyze.results import Caveat, Host, Report, messages, of_kind
 from whyidle.analyze.storage.database import Database
+from whyidle.analyze.whole_run import course
 
 SCHEMA = 1
 
@@ -75,10 +78,10 @@ def answer(evidence: Evidence, name: str, warnings: list[Caveat], job: Job | Non
     """`warnings` are about the other files beside the trace. With a `job`, the trace is its first rank."""
     linked, attributed, device_work = evidence.events, evidence.attributed, evidence.device_work
     evidence.job, evidence.input_warnings = job, warnings
-    verdict, findings, breakdown, caveats = diagnosis.diagnose(evidence)
+    verdict, findings, breakdown, caveats, elsewhere = diagnosis.diagnose(evidence)
     evidence.db.allow_all_memory()  # for the user's own queries, and for saving
     gpu = attributed.busiest.name if attributed.busiest else "GPU"
-    return Report(
+    report = Report(
         schema=SCHEMA,
         trace=name,
         format=linked.facts.get("format", ""),
@@ -118,3 +121,7 @@ def answer(evidence: Evidence, name: str, warnings: list[Caveat], job: Job | Non
         caveats=caveats,
         throughput=throughput.measure(evidence),
     )
+    flames = {position: flame.of_other_code(who, time) for position, (who, time) in elsewhere.items()}
+    over_time = course.follow(evidence.run, evidence.trend.readings) if evidence.run else None
+    report._pictures = Pictures(over_time, job, flames)
+    return report

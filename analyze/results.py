@@ -5,7 +5,10 @@ Times are integer nanoseconds; points in time count from the trace's first event
 
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from whyidle.analyze.details.pictures import Pictures
 
 # A result's tables are cut here; SQL has every row.
 MAX_ROWS = 1000
@@ -171,6 +174,13 @@ class Stretch:
     duration_ns: int
 
 
+@dataclass
+class Example(Stretch):
+    """A stretch of the trace in which a finding can be seen."""
+
+    caption: str = ""
+
+
 @dataclass(frozen=True)
 class Fix:
     """One change to the program."""
@@ -221,7 +231,7 @@ class Finding:
     basis: str  # what the saving assumes, and then its caveats
     place: Place
     share: float = 0.0  # of the time, which the fix would save
-    example: Stretch | None = None  # one moment in the window at which it can be seen
+    example: Example | None = None
     fixes: list[Fix] = field(default_factory=list)  # any one of them will do; the best is first
     caveats: list[Caveat] = field(default_factory=list)
 
@@ -296,8 +306,9 @@ class GpuWork:
     classes: dict[str, int]  # they add up to its busy time
     phases: dict[str, int]  # they add up to its compute time; empty if the trace does not tell them apart
     arithmetic: list[Arithmetic]  # empty unless shapes were recorded
-    tflops: float | None  # all of that arithmetic, over the whole step
+    tflops: float | None  # over the whole step; None unless nearly all products are counted
     peak_tflops: float | None  # for the precision that takes most of the time
+    why_no_speed: str | None = None
 
 
 @dataclass
@@ -415,6 +426,7 @@ class Report:
 
     def __post_init__(self) -> None:
         self._origin: dict[str, Any] = {}  # the arguments with which `Trace` made it
+        self._pictures: Pictures | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """What `whyidle report --json` prints."""

@@ -124,6 +124,30 @@ class Summary:
     def title_of(self, part: RunPart) -> str:
         return kind_of_pause(part.kind).name if part.part == "pause" else RUN_PARTS.get(part.part, part.part)
 
+    def title_of_kind(self, kind: str) -> str:
+        return RUN_PARTS.get(kind) or kind_of_pause(kind).name
+
+    @property
+    def as_recorded(self) -> str:
+        """How the profiled steps differ from the program that the answer is about."""
+        report, window = self._report, self._report.window
+        recorded_ns, device = window.duration_ns / self._steps, selection.busiest(report)
+        has_pauses = self._whole_ns > 1.005 * (
+            report.unprofiled.step_ns * self._steps if report.unprofiled else window.duration_ns
+        )
+        differences = ["without the profiler"] * bool(report.unprofiled) + ["with its pauses"] * has_pauses
+        if not differences:
+            return "So are the figures above, as the time of a step with no profiler is not known."
+        here, above = (
+            f"{'a step' if window.steps else 'it'} takes {duration(ns)}" for ns in (recorded_ns, self.step_ns)
+        )
+        if device:
+            here += f" and the GPU is idle {percent(device.idle_ns, window.duration_ns)} of the time"
+            above += f" and the GPU is idle {percent(self.idle_share, 1)}"
+        return (
+            f"Here {here}. The answer above is about the program {' and '.join(differences)}, where {above}."
+        )
+
     def share_of_loop(self, part: RunPart) -> str:
         run = self._report.run
         loop = [each for each in (run.parts if run else []) if each.part in ("steps", "pause")]
@@ -131,10 +155,20 @@ class Summary:
 
     @property
     def scenarios(self) -> list[WhatIf]:
-        """Faster hardware is a question for any trace. The other changes need something to remove."""
+        """The first is the breakdown's time, and each other is that less its saving. A step is the mean one.
+
+        Faster hardware is a question for any trace. The other changes need something to remove.
+        """
         always = {"as_recorded", "host_2x"} | ({"gpu_2x"} if self._report.devices else set())
+        rows = []
+        for row in self._report.what_if:
+            if row.scenario in always or row.share >= LEAST_SAVING_SHARE:
+                left = max(self._whole_ns - row.saving_ns, 0)
+                rows.append(replace(row, duration_ns=left, step_ns=round(left / self._steps)))
+        title = "As it is, without the profiler" if self._report.unprofiled else "As recorded"
         return [
-            row for row in self._report.what_if if row.scenario in always or row.share >= LEAST_SAVING_SHARE
+            replace(rows[0], title=title, assumes="The savings below are shares of this time."),
+            *rows[1:],
         ]
 
     @property

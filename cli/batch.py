@@ -46,6 +46,7 @@ def command(paths: tuple[str, ...], directory: Path, jobs: int | None, scheduler
             jobs=find_jobs({inputs.on_disk(trace): summary for trace, summary in summaries.items()}),
             skipped=[(_shown(path), reason) for path, reason in inputs.skipped],
         )
+    _link_ranks(listing, directory)
     writers = {store.CSV: batch.write_csv, store.PARQUET: batch.write_parquet, store.INDEX: batch.write_index}
     for name, write in writers.items():
         with replacing(directory / name) as draft:
@@ -53,6 +54,18 @@ def command(paths: tuple[str, ...], directory: Path, jobs: int | None, scheduler
     click.echo(batch.terminal_summary(listing, reused))
     click.echo(f"Index: {printable(str(directory / store.INDEX))}")
     return int(bool(listing.failed))
+
+
+def _link_ranks(listing: batch.Listing, directory: Path) -> None:
+    """A rank whose job has gone since the last run loses its note."""
+    in_jobs = {rank.row.report: (job, rank) for job in listing.jobs for rank in job.ranks}
+    for summary in listing.summaries:
+        if summary.peer and (name := summary.row.report):
+            old = (directory / name).read_bytes()
+            job, rank = in_jobs.get(name, (None, None))
+            if (new := batch.with_job_note(old, job, rank, store.INDEX)) != old:
+                with replacing(directory / name) as draft:
+                    draft.write_bytes(new)
 
 
 def _summarise(

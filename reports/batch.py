@@ -3,12 +3,13 @@
 import csv
 import dataclasses
 import os
+import re
 import typing
 from collections import Counter
 from itertools import takewhile
 from pathlib import Path
 
-from whyidle.analyze.jobs.late import Job
+from whyidle.analyze.jobs.late import Job, Rank
 from whyidle.analyze.jobs.summary import Row, Summary
 from whyidle.analyze.parts import VERDICTS
 from whyidle.analyze.wording import count
@@ -16,6 +17,7 @@ from whyidle.reports import page
 from whyidle.reports.text import spreadsheet_cell, wrap
 
 MAX_LISTED = 10
+JOB_NOTE = re.compile(rb"(<!--job-->).*?(<!--/job-->)", re.DOTALL)
 
 
 @dataclasses.dataclass
@@ -74,6 +76,12 @@ def write_index(listing: Listing, path: Path) -> None:
     levels = zip(*(row.path.split(os.sep)[:-1] for row in listing.rows), strict=False)
     folder = "".join(names[0] + os.sep for names in takewhile(lambda names: len(set(names)) == 1, levels))
     path.write_text(page.render("batch.html", listing=listing, folder=folder), encoding="utf-8")
+
+
+def with_job_note(report: bytes, job: Job | None, rank: Rank | None, index: str) -> bytes:
+    """A rank's page is made before its job is known, and so keeps a place for this."""
+    note = page.render("batch_job_note.html", job=job, rank=rank, index=index) if job else ""
+    return JOB_NOTE.sub(lambda found: found[1] + note.encode() + found[2], report, count=1)
 
 
 def terminal_summary(listing: Listing, reused: int) -> str:

@@ -2,15 +2,18 @@
 
 import itertools
 import math
+import statistics
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from markupsafe import Markup
 
+from whyidle.analyze import wording
 from whyidle.analyze.details import Details
-from whyidle.analyze.parts import PARTS
+from whyidle.analyze.parts import PARTS, kind_of_pause
 from whyidle.analyze.results import Step
+from whyidle.analyze.whole_run.course import Course
 from whyidle.reports import page
 
 # The plotted area has this width in a whole card and in half of one, and this height, in CSS pixels.
@@ -76,6 +79,42 @@ def queue(details: Details) -> Markup:
         start, end = end, end + len(list(slices)) * details.slice_ns
         bars += [Bar(start, end, least, most, "part-compute pale"), Bar(start, end, 0, least, "part-compute")]
     return _chart("time in the window", WIDE, bars, _round_axis(0, end, 8, _time), page.number)
+
+
+def pauses_in(course: Course) -> list[str]:
+    return list(dict.fromkeys(kind for each in course.slices for kind in each.pauses))
+
+
+def style_of(pause: str) -> str:
+    return "part-" + {"start_up": "warmup", "shut_down": "unknown"}.get(pause, kind_of_pause(pause).id)
+
+
+def step_times(course: Course) -> Markup:
+    """A slice that holds any pause has a band behind it, so that a short one can be seen too."""
+    width = course.slice_ns
+    lengths = [each.steps_ns / each.steps if each.steps else 0 for each in course.slices]
+    top, bands = 1.15 * max(lengths) or 1, []
+    for number, each in enumerate(course.slices):
+        for place, kind in enumerate(each.pauses):
+            left, right = (width * (number + edge / len(each.pauses)) for edge in (place, place + 1))
+            bands.append(Bar(left, right, 0, top, f"{style_of(kind)} pale"))
+    # One mark stands over the middle of each run of profiled slices.
+    runs = itertools.groupby(range(len(lengths)), lambda number: course.slices[number].is_profiled)
+    marks = [(width * (statistics.fmean(run) + 0.5), top / 1.05) for is_profiled, run in runs if is_profiled]
+    axis = _round_axis(0, width * len(lengths), 8, _time)
+    return _chart(
+        "time in the run", WIDE, bands + _levels(lengths, width, "part-compute"), axis, _time, marks
+    )
+
+
+def memory(series: list[int], slice_ns: int, title: str, marks_peak: bool = False) -> Markup:
+    peak = [((series.index(max(series)) + 0.5) * slice_ns, max(series))] * marks_peak
+    axis = _round_axis(0, slice_ns * len(series), 8, _time)
+    return _chart(title, WIDE, _levels(series, slice_ns, "part-memory"), axis, wording.size, peak)
+
+
+def _levels(series: Sequence[float], width: int, style: str) -> list[Bar]:
+    return [Bar(number * width, (number + 1) * width, 0, level, style) for number, level in enumerate(series)]
 
 
 def _chart(

@@ -7,6 +7,7 @@ from jinja2.utils import htmlsafe_json_dumps
 from whyidle.analyze import Trace, selection
 from whyidle.analyze.details import Details
 from whyidle.analyze.details.excerpt import Block, Excerpt, view_of
+from whyidle.analyze.details.pictures import Pictures
 from whyidle.analyze.parts import BUSY, PARTS
 from whyidle.analyze.results import Window
 from whyidle.analyze.summary import TRY_COMMAND, Summary
@@ -28,6 +29,7 @@ FRAMES = {
 def render(trace: Trace, index: str | None = None) -> str:
     """`index` is the address of a page to link back to."""
     report, more = trace.report, trace._details()
+    pictures = report._pictures or Pictures()
     return page.render(
         "report.html",
         report=report,
@@ -36,6 +38,7 @@ def render(trace: Trace, index: str | None = None) -> str:
         summary=Summary(report),
         parts_of=selection.parts,
         details=more,
+        pictures=pictures,
         step_parts={part for step in report.steps for part in step.parts},
         outliers=selection.outliers(report.steps),
         index=index,
@@ -45,11 +48,11 @@ def render(trace: Trace, index: str | None = None) -> str:
         FRAMES=FRAMES,
         TRY_COMMAND=TRY_COMMAND,
         charts=charts,
-        data=_for_scripts(report.window, more) | {"hasGpu": bool(report.devices)},
+        data=_for_scripts(report.window, more, pictures) | {"hasGpu": bool(report.devices)},
     )
 
 
-def _for_scripts(window: Window, more: Details) -> dict[str, Any]:
+def _for_scripts(window: Window, more: Details, pictures: Pictures) -> dict[str, Any]:
     """What the timeline and the flame graph draw. drawing.js unpacks the rows."""
     labels: dict[tuple[str, str], int] = {}  # a number for each distinct kind and name
 
@@ -83,7 +86,12 @@ def _for_scripts(window: Window, more: Details) -> dict[str, Any]:
         "slices": more.idle_by_slice,
         "typical": more.typical and [more.typical.start_ns, more.typical.duration_ns],
         "excerpts": list(map(described, more.excerpts)),
-        "flame": {"total": more.flame.total_ns, "rows": [packed(row, 0) for row in more.flame.rows]},
+        "flames": {
+            key: {"whose": each.whose, "total": each.total_ns, "rows": [packed(row, 0) for row in each.rows]}
+            for key, each in (
+                {"own": more.flame} | {str(at): of for at, of in pictures.elsewhere.items()}
+            ).items()
+        },
         "labels": _shortened(list(labels)),  # last, because packing fills them
     }
 

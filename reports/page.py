@@ -96,7 +96,10 @@ def full_name(name: str) -> str:
 def prose(text: str, commands: bool = True) -> Markup:
     """A sentence of the analysis, with the page's units, and its `commands` set as code."""
     html = re.sub(r"(?<=\d) us\b", "\N{NO-BREAK SPACE}\N{MICRO SIGN}s", str(escape(_visible(text))))
-    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", html) if commands else html)
+    if commands:  # code that follows a colon and ends its sentence is there to be pasted
+        html = re.sub(r": `([^`]+)`\.", r': <code class="paste">\1</code>.', html)
+        html = re.sub("`([^`]+)`", r"<code>\1</code>", html)
+    return Markup(html)
 
 
 def number(value: float | None) -> str:

@@ -122,6 +122,8 @@ def _gpu_work(report: Report) -> Iterator[str]:
             f"{work.tflops:.3g} TFLOP/s of matrix products and convolutions, over the whole step{peak}",
             "Speed:     ",
         )
+    elif work.why_no_speed and not any(caveat.code == "no_shapes" for caveat in report.caveats):
+        yield wrap(f"not known. {work.why_no_speed}", "Speed:     ")
     yield f"{'Top kernels:':<50}{'launched from':<30}{'a step' if report.window.steps else 'in all':>10}"
     for kernel in report.kernels[:MAX_OPS]:
         name, source = (printable(text or "") for text in (kernel.short_name, kernel.source or kernel.op))

@@ -58,18 +58,19 @@ by_caller AS (
 )
 SELECT family AS kind, tidy_name AS name,
     sum(COLUMNS(['calls', 'host_ns', 'self_host_ns', 'blocked_ns', 'device_ns', 'idle_ns', 'cpu_ns', 'self_cpu_ns']))::BIGINT,
-    first(by_caller.caller ORDER BY host_ns + blocked_ns DESC, by_caller.caller) AS caller, count(by_caller.caller) AS callers
+    first(by_caller.caller ORDER BY host_ns + blocked_ns DESC, by_caller.caller) AS caller, count(by_caller.caller) AS callers,
+    (list(by_caller.caller ORDER BY host_ns + blocked_ns DESC, by_caller.caller) FILTER (by_caller.caller IS NOT NULL))[:6] AS main_callers
 FROM by_caller GROUP BY family, tidy_name ORDER BY sum(self_cpu_ns) DESC, tidy_name;
 
-CREATE VIEW ranges AS SELECT * EXCLUDE (kind) FROM overhead WHERE kind = 'range';
-CREATE VIEW modules AS SELECT * EXCLUDE (kind) FROM overhead WHERE kind = 'module';
-CREATE VIEW module_types AS SELECT * EXCLUDE (kind) FROM overhead WHERE kind = 'module_type';
-CREATE VIEW functions AS SELECT * EXCLUDE (kind) FROM overhead WHERE kind = 'function';
-CREATE VIEW api_calls AS SELECT * EXCLUDE (kind) FROM overhead WHERE kind = 'api';
+CREATE VIEW ranges AS SELECT * EXCLUDE (kind, main_callers) FROM overhead WHERE kind = 'range';
+CREATE VIEW modules AS SELECT * EXCLUDE (kind, main_callers) FROM overhead WHERE kind = 'module';
+CREATE VIEW module_types AS SELECT * EXCLUDE (kind, main_callers) FROM overhead WHERE kind = 'module_type';
+CREATE VIEW functions AS SELECT * EXCLUDE (kind, main_callers) FROM overhead WHERE kind = 'function';
+CREATE VIEW api_calls AS SELECT * EXCLUDE (kind, main_callers) FROM overhead WHERE kind = 'api';
 
 -- If the trace has no framework ops, its ranges stand in for them, or else its API calls.
 CREATE VIEW ops AS
-SELECT * EXCLUDE (kind) FROM overhead
+SELECT * EXCLUDE (kind, main_callers) FROM overhead
 WHERE kind = (SELECT kind FROM overhead WHERE kind IN ('op', 'range', 'api')
               ORDER BY list_position(['op', 'range', 'api'], kind) LIMIT 1);
 

@@ -18,6 +18,7 @@ from whyidle.analyze.comparison.results import Comparison, Judged, Side, TrueTim
 from whyidle.analyze.comparison.run import Run
 from whyidle.analyze.parts import BUSY
 from whyidle.analyze.results import CALL_TABLES, MAX_ROWS, messages, of_kind
+from whyidle.analyze.wording import duration
 
 __all__ = ["Comparison", "Run", "between"]
 
@@ -54,8 +55,8 @@ def between(a: Run, b: Run) -> Comparison:
         warnings=of_kind(found, "warning"),
         parts=median.parts,
         environment=environment.machine_differences(a, b, gpu_first=blamed.places[:1] == ["gpu"]) + settings,
-        a=_side(a, a_name, sum(part.a_ns for part in median.parts if part.part in BUSY)),
-        b=_side(b, b_name, sum(part.b_ns for part in median.parts if part.part in BUSY)),
+        a=_side(a, a_name, judged, sum(part.a_ns for part in median.parts if part.part in BUSY)),
+        b=_side(b, b_name, judged, sum(part.b_ns for part in median.parts if part.part in BUSY)),
         kernels=kernels,
         ops=tables["ops"],
         modules=tables["modules"],
@@ -83,8 +84,13 @@ def _true_times(judged: Judged, a: Run, b: Run) -> TrueTimes | None:
     return TrueTimes(judged.a_ns, judged.b_ns, bool(judged.within_noise), rough)
 
 
-def _side(run: Run, name: str, busy_ns: int) -> Side:
+def _side(run: Run, name: str, judged: Judged, busy_ns: int) -> Side:
     report = run.report
+    verdict = report.verdict
+    if report.unprofiled and judged.basis != "unprofiled":
+        step = duration(report.unprofiled.step_ns)
+        remark = f"Unlike the times here, that is without the profiler, at {step} a step."
+        verdict = replace(verdict, headline=f"{verdict.headline} {remark}")
     return Side(
         trace=report.trace,
         format=report.format,
@@ -92,7 +98,7 @@ def _side(run: Run, name: str, busy_ns: int) -> Side:
         device=run.device.name if run.device else None,
         busy_ns=busy_ns,
         window=report.window,
-        verdict=report.verdict,
+        verdict=verdict,
         steps_ns=[step.duration_ns for step in report.steps],
         name=name,
         first_finding=next((finding for finding in report.findings if finding.saving_ns), None),

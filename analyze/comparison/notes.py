@@ -1,5 +1,6 @@
 """The notes that back a comparison's headline. Their times are of the step that it is about."""
 
+import re
 from collections.abc import Sequence
 
 from whyidle.analyze.comparison import basis
@@ -14,13 +15,52 @@ ONE_SIDED_SHARE = 0.02
 NOTABLE_SHARE = 0.05
 # Two GPUs of one model do not differ this much on the same work.
 SAME_GPU_FACTOR = 1.5
+# For each of these settings: a pattern for its slow values, and the rest of a sentence that begins "Only B".
+REMEDIES = {
+    "env.CUDA_LAUNCH_BLOCKING": (
+        "1",
+        "waits for every kernel. Remove `CUDA_LAUNCH_BLOCKING` from its environment.",
+    ),
+    "torch.anomaly_detection": (
+        "true",
+        "checks each backward op. Turn that off: `torch.autograd.set_detect_anomaly(False)`.",
+    ),
+    "torch.default_device": (
+        "(?!none).+",
+        "sets a default device, which slows each torch call. Pass `device=` instead.",
+    ),
+    "torch.deterministic": (
+        "true",
+        "asks for repeatable kernels, which can be slower. If it need not: "
+        "`torch.use_deterministic_algorithms(False)`.",
+    ),
+    "torch.matmul.allow_tf32": (
+        "false",
+        'forbids TF32. If fewer digits will do: `torch.set_float32_matmul_precision("high")`.',
+    ),
+    "tensorflow.run_functions_eagerly": (
+        "true",
+        "runs its graphs op by op. Turn that off: `tf.config.run_functions_eagerly(False)`.",
+    ),
+    "cpu_quota": (
+        r"[\d.]+",
+        "has a container's CPU limit. Raise Docker's `--cpus`, or Kubernetes' `resources.limits.cpu`.",
+    ),
+    "nvidia_smi.other_processes": (
+        r"[1-9]\d*",
+        "had another process on a GPU. See `nvidia-smi`, and choose a free GPU.",
+    ),
+}
 
 
 def collect(c: Comparison, a: Run, b: Run) -> list[Caveat]:
-    differences = (_pauses(c, a, b), _one_sided(c, a, b), _slower_cpu(c), _calls(c), _gpu_use(c))
-    # Between unlike runs everything differs, and nothing follows from it.
-    findings = () if c.doubt else (*(() if c.per_sample else differences), _certainty(c, a, b))
-    return caveats_of("note", _hidden_work(a, b), *findings, _devices(c, a, b))
+    found = [_hidden_work(a, b), _pauses(c, a, b), _function_mode(c), _settings(c)]
+    # Between unlike steps all times differ, and nothing follows from that. The notes above hold all the same.
+    if not (c.doubt or c.per_sample):
+        found += [_one_sided(c, a, b), _slower_cpu(c), _calls(c), _gpu_use(c)]
+    if not c.doubt:
+        found += [_certainty(c)]
+    return caveats_of("note", *found, _profiler_cost(c, a, b), _devices(c, a, b))
 
 
 def _hidden_work(a: Run, b: Run) -> Pairs:
@@ -47,7 +87,7 @@ def _hidden_work(a: Run, b: Run) -> Pairs:
         yield "loading_not_marked", message
 
 
-def _certainty(c: Comparison, a: Run, b: Run) -> Pairs:
+def _certainty(c: Comparison) -> Pairs:
     if c.judged.noise_ns is None and c.judged.a_ns != c.judged.b_ns:
         has = (
             f"A has {count(len(c.a.steps_ns), 'step')} and B has {len(c.b.steps_ns):,}"
@@ -56,14 +96,25 @@ def _certainty(c: Comparison, a: Run, b: Run) -> Pairs:
         )
         message = f"{has}, which is too few to tell a difference from noise. Record five steps or more."
         yield "few_steps", message
+
+
+def _profiler_cost(c: Comparison, a: Run, b: Run) -> Pairs:
+    known = {name: step for name, run in (("A", a), ("B", b)) if (step := run.report.unprofiled)}
     if c.unprofiled:
         message = "These times leave out the profiler, because it slows some programs far more than others."
         if c.unprofiled.rough:
             message += " They are rough, as a profiler had run before one side's steps were timed."
         yield "profiler_overhead", message
+    elif len(known) == 1:
+        [(name, step)], other = known.items(), "B" if "A" in known else "A"
+        message = (
+            f"These times include the profiler's cost in both runs, as only {name}'s true step is known "
+            f"({duration(step.step_ns)}). It counts in {name}'s own verdict alone. To compare the two "
+            f"without the profiler, give `--step-time-{other.lower()}` too."
+        )
+        yield "profiler_overhead", message
     elif c.a_ns != c.b_ns and any(
-        run.report.unprofiled or any(w.code == "profiler_overhead" for w in run.report.warnings)
-        for run in (a, b)
+        w.code == "profiler_overhead" for run in (a, b) for w in run.report.warnings
     ):
         message = (
             "These times include the profiler's cost, which may differ between the two. Give both true step "
@@ -84,21 +135,43 @@ def _pauses(c: Comparison, a: Run, b: Run) -> Pairs:
             yield "pause", f"{name} loses time to {finding.title.lower()} ({place}). {finding.fix}"
 
 
-def _one_sided(c: Comparison, a: Run, b: Run) -> Pairs:
-    for side, total, run, other in (("a", c.a_ns, a, b), ("b", c.b_ns, b, a)):
-        name = side.upper()
-        functions = [row for row in c.functions if row.only == side]
-        if mode := next((row for row in functions if row.name.endswith(": __torch_function__")), None):
+def _modes(c: Comparison) -> list[Change]:
+    return [row for row in c.functions if row.only and row.name.endswith(": __torch_function__")]
+
+
+def _function_mode(c: Comparison) -> Pairs:
+    for side in "ab":
+        if mode := next((row for row in _modes(c) if row.only == side), None):
             source = (
                 "torch.set_default_device sends every torch call through it, so pass device= instead."
                 if "torch/utils/_device.py" in mode.name
                 else "A torch function mode or a tensor subclass sends torch calls through it."
             )
-            yield "torch_function_mode", f"Only {name} runs {_priced(c, mode)}. {source}"
+            yield "torch_function_mode", f"Only {side.upper()} runs {_priced(c, mode)}. {source}"
+
+
+def _settings(c: Comparison) -> Pairs:
+    """What to change, for each setting that slows only one side."""
+    for setting in c.environment:
+        if setting.key not in REMEDIES or (setting.key == "torch.default_device" and _modes(c)):
+            continue
+        slow_value, remedy = REMEDIES[setting.key]
+        values = {"A": setting.a, "B": setting.b}
+        slow = [
+            name for name, value in values.items() if re.fullmatch(slow_value, value or "", re.IGNORECASE)
+        ]
+        if len(slow) == 1 and None not in values.values():
+            yield "setting", f"Only {slow[0]} {remedy}"
+
+
+def _one_sided(c: Comparison, a: Run, b: Run) -> Pairs:
+    modes = _modes(c)
+    for side, total, run, other in (("a", c.a_ns, a, b), ("b", c.b_ns, b, a)):
+        name = side.upper()
         # A graph or a compiler hides names, and two profilers record different ones.
         if other.replays_graph > run.replays_graph or other.is_compiled > run.is_compiled:
             continue
-        own = [row for row in (*functions, *c.ops) if row.only == side and row is not mode]
+        own = [row for row in (*c.functions, *c.ops) if row.only == side and row not in modes]
         own.sort(key=lambda row: -row.a_ns - row.b_ns)
         large = [row for row in own[:3] if row.a_ns + row.b_ns >= ONE_SIDED_SHARE * total]
         if large and c.a.format == c.b.format:

@@ -6,7 +6,7 @@ Each has a bounded size, however large the trace. All are about the window and t
 from dataclasses import dataclass
 
 from whyidle.analyze import selection
-from whyidle.analyze.details import costs, excerpt, flame
+from whyidle.analyze.details import costs, excerpt, flame, memory
 from whyidle.analyze.results import Report, Step, Stretch
 from whyidle.analyze.storage.database import Database
 
@@ -46,6 +46,7 @@ class Details:
     typical: Step | None  # the median step
     excerpts: list[excerpt.Excerpt]  # the first is the main one
     tables: dict[str, costs.Table]
+    memory: memory.Memory | None
 
 
 def gather(db: Database, report: Report) -> Details:
@@ -74,6 +75,7 @@ def gather(db: Database, report: Report) -> Details:
         typical=typical,
         excerpts=excerpt.choose(db, report, typical, [*longest, *examples]),
         tables=costs.gather(db),
+        memory=memory.gather(db, device),
     )
 
 

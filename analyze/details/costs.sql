@@ -2,7 +2,7 @@
 -- Needs: kernels, overhead. Makes: nothing.
 
 -- name: calls
-SELECT kind, name, caller, callers, calls, self_cpu_ns, cpu_ns, cpu_ns // calls AS cpu_per_call_ns,
+SELECT kind, name, caller, callers, main_callers, calls, self_cpu_ns, cpu_ns, cpu_ns // calls AS cpu_per_call_ns,
     blocked_ns + host_ns - cpu_ns AS waiting_ns, device_ns, idle_ns
 FROM overhead ORDER BY self_cpu_ns DESC, name;
 

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from whyidle.analyze import frames
 from whyidle.analyze.results import Report, Step, Stretch
 from whyidle.analyze.storage.database import Database
 
@@ -67,7 +68,8 @@ def view_of(sight: Stretch, report: Report) -> tuple[int, int]:
     window = report.window
     margin = round(max(MARGIN * sight.duration_ns, LEAST_MARGIN * (window.step_ns or 0)))
     start, end = sight.start_ns - margin, sight.start_ns + sight.duration_ns + margin
-    return max(start, window.start_ns), min(end, window.start_ns + window.duration_ns)
+    first = min(sight.start_ns, window.start_ns)  # start-up lies before the window
+    return max(start, first), min(end, window.start_ns + window.duration_ns)
 
 
 def _main(db: Database, report: Report, typical: Step | None) -> Excerpt:
@@ -95,7 +97,7 @@ def _between(db: Database, report: Report, start: int, end: int, limits: dict[st
     }
     left_out: Counter[str] = Counter()
     lanes = _device_lanes(report, events["activities"], events["causes"], left_out)
-    lanes += _thread_lanes(db, events["spans"], lanes, (start, end), left_out)
+    lanes += _thread_lanes(db, report, events["spans"], lanes, (start, end), left_out)
     steps = [step for step in report.steps if start - step.duration_ns < step.start_ns < end]
     left_out["step label"] = len(steps) - MAX_STEPS
     return Excerpt(
@@ -136,7 +138,12 @@ def _device_lanes(report: Report, work: Rows, causes: Rows, left_out: Counter[st
 
 
 def _thread_lanes(
-    db: Database, spans: Rows, device_lanes: list[Lane], bounds: tuple[int, int], left_out: Counter[str]
+    db: Database,
+    report: Report,
+    spans: Rows,
+    device_lanes: list[Lane],
+    bounds: tuple[int, int],
+    left_out: Counter[str],
 ) -> list[Lane]:
     launches = [{b.span_id for b in lane.rows[0]} - {None} for lane in device_lanes if lane.kind == "device"]
     all_launches = set().union(*launches)
@@ -159,7 +166,11 @@ def _thread_lanes(
         thread for thread in threads if known[thread][1] and (thread[0] in processes or not processes)
     }
     feeding = {thread[0] for thread in working if any(b.span_id in launches[-1] for b in threads[thread])}
-    shown = sorted(working, key=lambda t: (t[0] not in feeding, not known[t][1], -len(threads[t]), t))
+    blamed = {thread for thread, blocks in threads.items() if _is_blamed(report, blocks)}
+    shown = sorted(
+        working | blamed,
+        key=lambda t: (t[0] not in feeding, not known[t][1], t not in blamed, -len(threads[t]), t),
+    )
     left_out["thread"] = len(threads) - len(shown[:MAX_THREADS])
     lanes = []
     for thread in shown[:MAX_THREADS]:
@@ -174,6 +185,14 @@ def _thread_lanes(
             if rows:
                 lanes.append(Lane(lane, f"main {title}" if is_main else title, rows[:depth]))
     return lanes
+
+
+def _is_blamed(report: Report, blocks: list[Block]) -> bool:
+    """Whether a thread runs the function that a finding names."""
+    places = [finding.place for finding in report.findings if finding.saving_ns]
+    names = {block.name for block in blocks}
+    functions = {(frame.file, frame.function) for name in names if (frame := frames.parse(name))}
+    return any((at.file, at.function) in functions if at.function else at.innermost in names for at in places)
 
 
 def _nest(blocks: list[Block]) -> list[list[Block]]:

@@ -18,12 +18,12 @@ SELECT floor(3 * log10(greatest(ns, 100)))::INTEGER AS bin, count(*) AS gaps, su
 FROM window_gaps($device, $start, $end) GROUP BY ALL ORDER BY bin;
 
 -- name: longest
--- Each with the cause that holds most of it.
-WITH longest AS (FROM window_gaps($device, $start, $end) ORDER BY ns DESC, start_ns LIMIT $limit),
+-- Each with the cause that holds most of it. One that is the profiler's own work is no gap of the program's.
+WITH longest AS (FROM window_gaps($device, $start, $end) ORDER BY ns DESC, start_ns LIMIT 20 * $limit),
 by_cause AS (
     SELECT g.start_ns, g.ns, cause::VARCHAR AS cause, sum(overlap(g.start_ns, g.end_ns, c.start_ns, c.end_ns)) AS cause_ns
     FROM longest g JOIN idle_causes c ON c.start_ns < g.end_ns AND c.end_ns > g.start_ns
     WHERE device = $device GROUP BY ALL
 )
-SELECT start_ns, ns AS duration_ns, first(cause ORDER BY cause_ns DESC, cause) AS cause
-FROM by_cause GROUP BY ALL ORDER BY ns DESC, start_ns;
+FROM (SELECT start_ns, ns AS duration_ns, first(cause ORDER BY cause_ns DESC, cause) AS cause FROM by_cause GROUP BY ALL)
+WHERE cause <> 'profiler' ORDER BY duration_ns DESC, start_ns LIMIT $limit;

@@ -1,18 +1,30 @@
 """From figures to an answer. The rules propose findings, one ranking orders them, and all else follows."""
 
+from typing import NamedTuple
+
 from whyidle.analyze.diagnosis import balance, breakdown, caveats, explaining, findings, ranking, verdict
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.places import TimeByStack
 from whyidle.analyze.results import Caveat, Finding, RunPart, TimeRow, Verdict, WholeRun, messages
 
 
-def diagnose(evidence: Evidence) -> tuple[Verdict, list[Finding], list[TimeRow], list[Caveat]]:
+class Diagnosis(NamedTuple):
+    verdict: Verdict
+    findings: list[Finding]
+    breakdown: list[TimeRow]
+    caveats: list[Caveat]
+    elsewhere: dict[int, tuple[str, TimeByStack]]  # by the position of a finding that blames other threads
+
+
+def diagnose(evidence: Evidence) -> Diagnosis:
     weighed = balance.weigh(evidence)
     ranked = ranking.rank(evidence, findings.find(evidence, weighed), weighed)
     rows = breakdown.make(evidence, ranked, weighed)
     found = caveats.collect(evidence, weighed)
     explained = [explaining.finding(evidence, ranked, position, rows) for position in range(len(ranked))]
-    return verdict.decide(evidence, weighed, ranked, rows, messages(found, "note")), explained, rows, found
+    elsewhere = {position: each.elsewhere for position, each in enumerate(ranked) if each.elsewhere}
+    decided = verdict.decide(evidence, weighed, ranked, rows, messages(found, "note"))
+    return Diagnosis(decided, explained, rows, found, elsewhere)
 
 
 def describe_run(evidence: Evidence) -> WholeRun | None:

@@ -73,8 +73,9 @@ def _step_time_mismatch(evidence: Evidence) -> str | None:
     recorded = window.duration_ns / window.steps
     if evidence.unprofiled is None:
         return (
-            f"The step time of {duration(true.ns)} was not used: the GPU's work in a recorded step does not "
-            "fit in it. Is it the time of the same kind of step, and did its timer wait for the GPU?"
+            f"The step time of {duration(true.ns)} was not used: the GPU's work in a recorded step "
+            f"({duration(evidence.busy_ns / window.steps)}) does not fit in it. Is it the time of the same "
+            "kind of step, and did its timer wait for the GPU?"
         )
     if true.ns > MOST_STRETCH * recorded and evidence.worthwhile(evidence.parts.get("unknown", 0)):
         return (
@@ -94,8 +95,10 @@ def _limits(evidence: Evidence) -> Pairs:
             "framework may be a CPU-only build, or the profiler may not have recorded the GPU. `whyidle "
             "doctor` checks the last two.",
         )
-    if "python" not in kinds:
+    if "python" not in kinds and "python" in evidence.audiences:
         yield ("no_stacks", "The line of code: it has no Python stacks. `whyidle run` records them.")
+    elif "python" not in kinds:
+        yield ("no_stacks", "The line of code: it has no call stacks. NVTX ranges would name the places.")
     if not evidence.unprofiled:
         yield (
             "no_true_step",
@@ -140,7 +143,7 @@ def _limits(evidence: Evidence) -> Pairs:
             "rough",
             "What the GPU's long waits were for. The replay leaves them out, so its figures are rough.",
         )
-    if evidence.gpu_work and not evidence.gpu_work.arithmetic:
+    if evidence.gpu_work and not evidence.db.one("kernels/totals.has_shapes"):
         yield (
             "no_shapes",
             "How near its peak the GPU computes: that takes the ops' shapes, which `whyidle run` records "

@@ -21,7 +21,7 @@ from whyidle.analyze.parts import BUSY, CAUSE_CODE, CAUSES
 from whyidle.analyze.replay import true_step
 from whyidle.analyze.replay.edit import Edit
 from whyidle.analyze.replay.program import Program, with_usual_cost_removed
-from whyidle.analyze.replay.what_if import NEED_A_DEVICE
+from whyidle.analyze.replay.what_if import NEED_A_DEVICE, SCENARIOS
 from whyidle.analyze.results import Caveat, WhatIf, Window
 from whyidle.analyze.storage.arrays import Array, Columns
 from whyidle.analyze.storage.database import Database
@@ -37,6 +37,8 @@ if TYPE_CHECKING:
 
 # Smaller gains drown in the difference between two runs.
 WORTHWHILE_SHARE = 0.05
+# The CPU and the GPU are level if neither, at twice its speed, would gain this much.
+LEVEL_SHARE = 0.15
 # A replay further than this from the recording has waits that it cannot explain.
 REPLAY_TOLERANCE = 0.03
 # The upper end of what profilers usually cost, in times their usual cost. See docs/accuracy.md.
@@ -174,9 +176,26 @@ class Evidence:
         return int(self.db.one("diagnosis/evidence.backward_passes"))
 
     @cached_property
-    def compute_capability(self) -> int:
-        """NVIDIA's major number for the device's generation, or 0."""
-        return int(self.db.one("diagnosis/evidence.compute_capability") or 0)
+    def compute_capability(self) -> tuple[int, int]:
+        """The major and minor numbers of the device's generation, or zeros."""
+        [(major, minor)] = self.db.ask("diagnosis/evidence.compute_capability").fetchall()
+        return major, minor
+
+    @cached_property
+    def sides_are_level(self) -> bool:
+        """Whether neither a faster CPU nor a faster GPU would gain much, though the two together would."""
+        alone = max(self.what_if[name].saving_ns for name in ("host_2x", "gpu_2x"))
+        if not self.has_device or self.share(alone) >= LEVEL_SHARE:
+            return False
+        # Other time of the host's may be a wait for the GPU that the trace does not record.
+        if self.share(self.host_ns(self.foreground.cause == CAUSE_CODE["dispatch"])) < 0.5:
+            return False
+        both = replace(SCENARIOS["host_2x"].edit, device=SCENARIOS["gpu_2x"].edit.device)
+        return self.share(min(self.saving(both), self.headroom_ns)) >= 2.5 * LEVEL_SHARE
+
+    @cached_property
+    def is_truncated(self) -> bool:
+        return "truncated" in dict(self.db.ask("events/valid.notices").fetchall())
 
     @property
     def replay_is_rough(self) -> bool:

@@ -33,7 +33,7 @@ GROUP BY ALL;
 SELECT stack_id, calls FROM stacks WHERE calls > 0;
 
 -- name: compute_capability
-SELECT max(compute_major) FROM raw_device_properties WHERE device = focus_device();
+SELECT coalesce(max(compute_major), 0), coalesce(max(compute_minor), 0) FROM raw_device_properties WHERE device = focus_device();
 
 -- name: device_waits
 SELECT count(*) AS gaps, coalesce(sum(end_ns - start_ns) FILTER (end_ns - start_ns <= driver_delay_ns()), 0) AS short_ns,

@@ -29,7 +29,9 @@ def finding(evidence: Evidence, ranked: list[Candidate], position: int, rows: li
         basis=" ".join([each.basis, *messages(caveats, "gain")]),
         place=each.located.place,
         share=round(evidence.loop.share(saving), 4),
-        example=examples.find(evidence, each.located.time, each.part) if is_in_trace else None,
+        example=(each.example or examples.find(evidence, each.located.time, each.part))
+        if is_in_trace
+        else None,
         fixes=each.advice,
         caveats=caveats,
     )

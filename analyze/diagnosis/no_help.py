@@ -44,7 +44,8 @@ def sentences(evidence: Evidence, label: str) -> list[str]:
     marks_loading = evidence.spans.has("input")
     loading = faster_input + (unnamed if marks_loading else evidence.losses["host_code"])
     if is_small(faster_cpu):
-        remedies = "more loader workers or faster Python" if is_small(loading) else "faster Python"
+        code = "faster Python" if "python" in evidence.audiences else "faster CPU code"
+        remedies = f"more loader workers or {code}" if is_small(loading) else code
         found.append(f"A CPU twice as fast would gain {at_most(faster_cpu)}, so {remedies} will not help.")
     elif marks_loading and not evidence.worthwhile(loading):
         found.append(f"Faster data loading would gain {at_most(loading)}.")

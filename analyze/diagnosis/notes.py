@@ -15,12 +15,21 @@ def collect(evidence: Evidence) -> Pairs:
     if evidence.unprofiled and window.steps:
         yield "corrected", _correction(evidence.unprofiled, window.duration_ns / window.steps)
     if evidence.worthwhile(waits := evidence.recorded.displaced_ns):
+        why = ", as when the driver on Windows submits launches in batches" * (
+            "windows" in evidence.audiences
+        )
         message = (
-            f"For {percent(waits, window.duration_ns)} of the recorded time, launched work waits to start, "
-            "as when the driver on Windows submits launches in batches. Without that wait, the GPU would "
-            "wait for the CPU instead, so the diagnosis counts that time by what the CPU was doing."
+            f"For {percent(waits, window.duration_ns)} of the recorded time, launched work waits to start"
+            f"{why}. Without that wait, the GPU would wait for the CPU instead, so the diagnosis counts that "
+            "time by what the CPU was doing."
         )
         yield "batched_launches", message
+    if evidence.sides_are_level and not evidence.replay_is_rough:
+        message = (
+            "The CPU and the GPU are nearly level: each takes about as long for its share of the work. So "
+            "only a change that shortens both gains much, as compiling does."
+        )
+        yield "level", message + " That is with the profiler's cost on the CPU." * (not evidence.unprofiled)
     if busiest and evidence.devices[1:]:
         yield "other_devices", _other_devices(busiest, evidence.devices)
     if slow := selection.outliers(evidence.steps):

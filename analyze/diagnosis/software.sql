@@ -1,5 +1,5 @@
 -- Which framework and which trainer the program uses, as far as the trace shows.
--- Needs: frames, labels, raw_facts, threads, work_names. Makes: nothing.
+-- Needs: frames, labels, raw_devices, raw_facts, threads, work_names. Makes: nothing.
 
 -- name: recognise
 WITH seen AS (
@@ -7,6 +7,8 @@ WITH seen AS (
     UNION ALL SELECT name FROM work_names
     UNION ALL SELECT 'thread ' || name FROM threads
     UNION ALL SELECT 'framework ' || value FROM raw_facts WHERE key = 'machine.framework'
+    UNION ALL SELECT 'os ' || value FROM raw_facts WHERE key = 'machine.os'
+    UNION ALL SELECT 'gpu ' || name FROM raw_devices
     UNION ALL SELECT 'format ' || value FROM raw_facts WHERE key = 'format'
 ),
 signs (name, pattern) AS (VALUES
@@ -20,6 +22,15 @@ signs (name, pattern) AS (VALUES
     ('hf_trainer', '^transformers/trainer\.py: '),
     ('lightning', '^(lightning/pytorch|pytorch_lightning)/|^\[pl\]\[|^\[Strategy\]'),
     ('compiled', '^Torch-Compiled Region|^CompiledFunction(Backward)?$|^## Call Compiled|^triton_(poi|red|per)_'),
-    ('graphed', '^(cuda|hip|cu)GraphLaunch')
+    ('graphed', '^(cuda|hip|cu)GraphLaunch'),
+    ('ops', '^aten::'),
+    ('trains', '^Optimizer\.step#|AccumulateGrad$|^\w+Backward\d*$'),
+    ('runs_backward', '^torch/autograd/__init__\.py: backward$'),
+    ('takes_gradient', '^torch/autograd/(__init__\.py: grad|functional\.py: (jacobian|hessian))$'),
+    ('derivative_in_loss', '\wBackwardBackward\d*$'),
+    ('os', '^os '),
+    ('windows', '^os .*(Windows|WSL|[Mm]icrosoft)'),
+    -- Windows has neither these libraries nor a display driver for these GPUs.
+    ('server', '^[nr]ccl|^hip[A-Z]|^gpu .*\b([AH][18]00|G?H200|H20|G?B200|V100|MI\d+X?)\b')
 )
 SELECT s.name FROM signs s, (SELECT string_agg(name, chr(10)) AS lines FROM seen) WHERE regexp_matches(lines, '(?m)' || pattern);

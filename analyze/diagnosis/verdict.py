@@ -27,7 +27,7 @@ def decide(
         label, headline = "no_gpu_activity", _without_gpu(evidence, ranked, rows)
     else:
         label = LIMITS[part].label
-        blamed = first if first and first.part == part else None
+        blamed = _mostly_waiting(evidence, ranked, part) or (first if first and first.part == part else None)
         if outside := _outside_the_steps(evidence, ranked, part):
             steps = "is kept busy" if part == "compute" else f"waits because {_because(part, blamed)}"
             headline = f"{outside} In the rest, the GPU {steps}."
@@ -39,6 +39,14 @@ def decide(
         is_the_answer = ranked and ranked[0].id == "late_rank"
         headline = job.headline if is_the_answer else f"{headline} {job.headline}"
     return Verdict(label, headline, evidence.device, no_help.sentences(evidence, label), notes)
+
+
+def _mostly_waiting(evidence: Evidence, ranked: list[Candidate], part: str) -> Candidate | None:
+    """The finding of a wait for work within the steps, if that is most of this part."""
+    waits = (each for each in ranked if each.id == WAITING.finding)
+    return next(
+        (each for each in waits if each.own_time.get(part, 0) > evidence.parts.get(part, 0) / 2), None
+    )
 
 
 def _computing_ns(evidence: Evidence) -> int:
@@ -85,7 +93,9 @@ def _without_gpu(evidence: Evidence, ranked: list[Candidate], rows: list[TimeRow
     if first and first.id == "model_on_cpu":
         return f"The GPU does nothing: {first.because}."
     opening = "This trace has no GPU activity"
-    if evidence.lost_device_events:
+    if evidence.is_truncated:
+        opening = "This file is cut short before any GPU activity"
+    elif evidence.lost_device_events:
         opening = "The GPU was used, but its events are missing from this trace"
     elif evidence.facts.get("profiler.engine") == "samples":
         opening = "No profiler ran, so this capture does not show the GPU"
@@ -93,7 +103,11 @@ def _without_gpu(evidence: Evidence, ranked: list[Candidate], rows: list[TimeRow
         return f"{opening}."
     if first and first.aim == Aim.KNOWN_FAULT and first.because:
         return f"{opening}. On the CPU, it is slow because {first.because}."
+    if any(each.id == "unseen_gpu" for each in ranked):
+        return f"{opening}, but the program waits for a GPU that it cannot show, such as Apple's."
     row = rows[0]
+    if row.part == "host_code" and (waiting := _mostly_waiting(evidence, ranked, row.part)):
+        return f"{opening}. For {evidence.percent(row.ns)} of the time, {waiting.because}."
     about_cause = (each for each in ranked if each.id == row.part and not each.own_time)
     found = next(about_cause, None) if row.finding is None else ranked[row.finding]
     is_function = found and found.stacks is not None

@@ -3,6 +3,8 @@
 
 -- Host and device clocks disagree by a few microseconds.
 CREATE MACRO clock_tolerance_ns() AS 5_000;
+-- A call that waits returns this soon after what it waits for has ended.
+CREATE MACRO wake_up_ns() AS 20_000;
 -- Up to this size, a read from the device costs its round trip and not its bytes, so it counts as a sync.
 CREATE MACRO small_read_bytes() AS 64 * 1024;
 -- The driver copies this much pageable memory to a buffer of its own, and returns at once.
@@ -11,6 +13,7 @@ CREATE MACRO buffered_write_bytes() AS 64 * 1024;
 CREATE MACRO unthrottled_launch_ns() AS 10_000;
 
 -- A copy between host and device blocks if it ran during its call, unless it is asynchronous and pinned.
+-- Even then it has blocked if its call was long, and returned just as the copy ended.
 -- ROCm's plain copies block whichever way they go, and may be run by a kernel.
 CREATE TABLE copy_calls AS
 SELECT c.span_id, c.pid, c.start_ns, c.end_ns, w.activity_id, w.start_ns AS copy_start_ns, w.end_ns AS copy_end_ns,
@@ -18,7 +21,8 @@ SELECT c.span_id, c.pid, c.start_ns, c.end_ns, w.activity_id, w.start_ns AS copy
         WHEN NOT (to_host OR to_device) THEN w.end_ns <= c.end_ns + clock_tolerance_ns()
         WHEN NOT contains(l.name, 'Async') OR to_host AND pageable THEN true
         WHEN pageable THEN bytes > buffered_write_bytes()
-        ELSE pageable IS NULL AND w.end_ns <= c.end_ns END AS blocks,
+        WHEN pageable IS NULL THEN w.end_ns <= c.end_ns
+        ELSE c.end_ns - c.start_ns > 10 * wake_up_ns() AND c.end_ns - w.end_ns BETWEEN 0 AND wake_up_ns() END AS blocks,
     CASE WHEN blocks AND NOT to_device AND coalesce(bytes, 0) <= small_read_bytes() THEN 'sync'
          ELSE 'transfer' END AS cause
 FROM work w JOIN work_names USING (kind, name_id) JOIN calls c ON c.span_id = launch_id JOIN labels l USING (label_id)

@@ -64,6 +64,7 @@ SELECT name, path, function, CASE
     WHEN function = '__torch_function__' THEN 'torch_function'
     WHEN path IN ('jax/_src/api.py', 'jax/_src/array.py', 'api.py', 'array.py')
         AND function IN ('try_to_block', 'block_until_ready') THEN 'wait'
+    WHEN path = 'asyncio/runners.py' AND function IN ('run', 'Runner.run') THEN 'wait'   -- in an event loop that is in C
     WHEN path = 'torch/distributed/distributed_c10d.py' THEN 'collective'
     WHEN path = 'torch/serialization.py' OR starts_with(path, 'torch/utils/tensorboard/') THEN 'foreign'
     ELSE author END AS role

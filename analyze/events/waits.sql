@@ -3,8 +3,6 @@
 -- Needs: blocking_launches, calls, copy_calls, labels, polling_loops, polls, queue_depth, recorded_waits, work. Makes:
 -- waits, blocked; and keeps only the polling_loops that are waits.
 
--- A sync returns this soon after what it waits for has ended.
-CREATE MACRO wake_up_ns() AS 20_000;
 -- CUDA queues hold about a thousand launches; fewer when arguments are large.
 CREATE MACRO deep_queue() AS 256;
 -- A launch waited for room in the queue if it took this many times as long as usual. The first factor applies behind a

@@ -26,6 +26,7 @@ OP_FREE_CALL_NS = 100_000
 # The framework's own frames are dispatch unless they stall for longer than any op's bookkeeping takes.
 FRAMEWORK_NS = 20_000_000
 
+READS = ("aten::item", "aten::_local_scalar_dense")
 KEEPS_ITS_CAUSE = np.isin(list(CAUSES), list(SCOPES.values()))
 
 
@@ -80,6 +81,9 @@ class CauseRules:
             return fixed, fixed, 0
         if not self._has_calls:
             return "host_code", "host_code", 0
+        # On a CPU, reading one number takes no time. A long read waits for a GPU that the trace lacks.
+        if stack.label.name in READS and not self._has_device and not self._seldom_long[stack.id]:
+            return "dispatch", "sync", CPU_OP_NS
         if stack.label.kind == "op" and (stack, "copy") in self._api_calls:
             return "dispatch", "transfer", PACKING_NS
         return (

@@ -12,6 +12,11 @@ from whyidle.analyze.parts import CAUSE_CODE
 from whyidle.analyze.storage.arrays import Array
 from whyidle.analyze.storage.database import Database
 
+# A stretch with no call is the freeing of a tensor if that is noted within this share of either end, and if
+# the stretch is short enough: the system takes up to a microsecond for each page of 4 kB.
+EDGE_SHARE = 0.05
+MOST_NS_A_BYTE = 0.25
+
 
 @dataclass
 class Timeline:
@@ -40,6 +45,7 @@ class Timelines:
         is_compiler = np.array([label.name.endswith("(dynamo_timed)") for label in spans.labels], bool)
         self._compiling = np.flatnonzero(is_compiler[spans.label])
         self._polling = db.columns("host/timeline.polling_loops")
+        self._frees = db.columns("host/timeline.large_frees")
         self._foregrounds: dict[int | None, Timeline] = {}
 
     def is_main(self, thread: int) -> bool:
@@ -98,4 +104,18 @@ class Timelines:
         timeline.overrule(spans.start[compiling], spans.end[compiling], "warmup")
         own = self._polling["thread"] == thread
         timeline.overrule(self._polling["start_ns"][own], self._polling["end_ns"][own], "sync")
+        self._mark_frees(timeline, thread)
         return timeline
+
+    def _mark_frees(self, timeline: Timeline, thread: int) -> None:
+        """torch notes a free just before it, or for shared memory just after, and has no call around it."""
+        own = self._frees["thread"] == thread
+        moments, sizes = self._frees["time_ns"][own], self._frees["bytes"][own]
+        at = intervals.last_until(timeline.times, moments)
+        starts, ends = timeline.times[at].astype(float), timeline.times[at + 1].astype(float)
+        is_at_edge = np.minimum(moments - starts, ends - moments) <= EDGE_SHARE * (ends - starts)
+        is_freeing = is_at_edge & (ends - starts <= MOST_NS_A_BYTE * sizes)
+        is_freeing &= (timeline.cause[at] == CAUSE_CODE["host_code"]) & (
+            self._stacks.op[timeline.stack[at]] < 0
+        )
+        timeline.cause[at[is_freeing]] = CAUSE_CODE["memory"]

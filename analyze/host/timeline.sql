@@ -1,5 +1,5 @@
 -- What the host's timeline needs to know beyond its spans.
--- Needs: call_causes, labels, polling_loops, span_counts, threads, work. Makes: nothing.
+-- Needs: call_causes, labels, polling_loops, raw_memory, span_counts, threads, work. Makes: nothing.
 
 -- name: launching_threads
 -- Gloo's threads launch nothing, but the main thread waits for them all the same. And where threads take
@@ -15,6 +15,10 @@ UNION SELECT thread FROM calls WHERE role = 'collective' OR kind = 'op' AND pid 
 
 -- name: call_causes
 FROM call_causes;
+
+-- name: large_frees
+SELECT thread, time_ns - origin_ns() AS time_ns, -bytes AS bytes FROM raw_memory JOIN threads USING (pid, tid)
+WHERE device < 0 AND bytes <= -1e6 AND abs(time_ns::DOUBLE - origin_ns()) < 1e17;
 
 -- name: polling_loops
 SELECT thread, start_ns, end_ns FROM polling_loops;

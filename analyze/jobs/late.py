@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from whyidle.analyze.comparison.caveats import DAMAGE
+from whyidle.analyze.jobs.side_by_side import DrawnStep
 from whyidle.analyze.jobs.summary import Peer, Row
 from whyidle.analyze.parts import PARTS
 from whyidle.analyze.wording import brief, duration, listing
@@ -24,6 +25,7 @@ LATE_SHARE = 0.05
 EXPLAINING_SHARE = 0.5
 # Its callers are longer too. The innermost with this much of the largest excess is to blame.
 OWN_SHARE = 0.8
+MAX_DRAWN = 32
 CANNOT = "Cannot tell which rank the others wait for"
 
 
@@ -65,6 +67,16 @@ class Job:
     delay_ns: int = 0
     number: int = 0  # among the jobs of a batch
 
+    @property
+    def one_step(self) -> dict[Rank, DrawnStep]:
+        """Of the steps that were kept, the one in which the ranks differ as much as they usually do."""
+        kept = _by_step(self.ranks)[: min(len(rank.peer.last_steps) for rank in self.ranks)]
+        if not kept or _obstacle(self.ranks):
+            return {}
+        by_spread = sorted(range(len(kept)), key=lambda step: max(kept[step]) - min(kept[step]))
+        shown = sorted(self.ranks, key=lambda rank: rank not in self.causes)[:MAX_DRAWN]
+        return {rank: rank.peer.last_steps[by_spread[len(kept) // 2]] for rank in self.ranks if rank in shown}
+
 
 def find_late_ranks(ranks: list[Rank]) -> Job:
     if obstacle := _obstacle(ranks):
@@ -78,6 +90,10 @@ def find_late_ranks(ranks: list[Rank]) -> Job:
     if duration(waits[0]) == duration(waits[-1]):
         extremes = f"{duration(waits[0])}{each} in collectives"
     if waits[-1] - waits[0] <= least and not _take_turns(ranks, least):
+        if len(ranks) < (ranks[0].row.world_size or 0) and waits[0] > least:
+            return Job(
+                ranks, f"{CANNOT}: these each spend {extremes}, and may all wait for one that is not here."
+            )
         return Job(ranks, f"These ranks are balanced: none waits for another, and each spends {extremes}.")
     if not _usually_last(late, others) or waits[-1] - waits[0] <= least:
         return Job(ranks, f"{CANNOT}: it is another rank from step to step.")

@@ -1,25 +1,44 @@
 -- What shows that traces are ranks of one job, and which rank is late.
--- Needs: functions, host_spans, labels, periods, ranges, trace_bounds, work. Makes: nothing.
+-- Needs: functions, host_spans, idle_causes, labels, periods, ranges, trace_bounds, work. Makes: collective_spans.
 
 -- name: recorded
 -- On the trace's own clock, which the ranks of one torch job share.
 SELECT origin_ns, (origin_ns + length_ns)::BIGINT FROM trace_bounds;
 
--- name: collectives
+-- name: prepare
 -- A collective runs until the last rank has joined it, so all of its time counts, even behind other work.
 -- Backends that use no device record theirs on a host thread.
+CREATE OR REPLACE TEMP TABLE collective_spans AS
 WITH on_device AS (
     SELECT start_ns, end_ns FROM work WHERE class = 'collective' AND device = focus_device()
-),
-collectives AS (
-    FROM on_device
-    UNION ALL
-    SELECT start_ns, end_ns FROM host_spans JOIN labels USING (label_id)
-    WHERE regexp_matches(name, '^(gloo|mpi|ucc):') AND NOT EXISTS (FROM on_device)
 )
+FROM on_device
+UNION ALL
+SELECT start_ns, end_ns FROM host_spans JOIN labels USING (label_id)
+WHERE regexp_matches(name, '^(gloo|mpi|ucc):') AND NOT EXISTS (FROM on_device);
+
+-- name: collectives
 SELECT count(c.start_ns) AS calls, coalesce(sum(c.end_ns - c.start_ns), 0) AS ns
-FROM periods p LEFT JOIN collectives c ON c.start_ns >= p.start_ns AND c.start_ns < p.end_ns
+FROM periods p LEFT JOIN collective_spans c ON c.start_ns >= p.start_ns AND c.start_ns < p.end_ns
 GROUP BY step ORDER BY step;
+
+-- name: last_steps
+SELECT start_ns, end_ns FROM periods ORDER BY step DESC LIMIT $limit;
+
+-- name: collectives_between
+FROM collective_spans WHERE start_ns >= $start AND start_ns < $end ORDER BY ALL;
+
+-- name: causes
+-- Each slice that is mostly idle, with its largest cause.
+WITH idle AS (
+    SELECT cause, greatest(start_ns, $start) - $start AS since_ns, least(end_ns, $end) - $start AS until_ns FROM idle_causes
+    WHERE device = coalesce(focus_device(), -1) AND start_ns < $end AND end_ns > $start
+),
+by_cause AS (
+    SELECT slice, cause::VARCHAR AS cause, sum(overlap(since_ns, until_ns, slice * $width, (slice + 1) * $width)) AS ns
+    FROM (SELECT *, unnest(generate_series(since_ns // $width, (until_ns - 1) // $width)) AS slice FROM idle) GROUP BY ALL
+)
+SELECT slice, first(cause ORDER BY ns DESC, cause) FROM by_cause GROUP BY slice HAVING 2 * sum(ns) >= $width ORDER BY slice;
 
 -- name: costs
 -- The user's own functions; in a trace with none, its ranges. A late rank spends longer in one of them.

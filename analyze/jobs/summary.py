@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from whyidle.analyze import selection
+from whyidle.analyze.jobs.side_by_side import DrawnStep, last_steps
 from whyidle.analyze.results import Report
 from whyidle.analyze.storage.database import Database
 from whyidle.analyze.wording import text_of
@@ -35,11 +36,18 @@ class Row:
     world_size: int | None = None
     waited_for: bool | None = None  # None unless its job clearly has a late rank
     share: float | None = None  # of the step, which the first finding would save
-    wasted_percent: float | None = None  # of the time in which the GPU does not compute
+    wasted_percent: float | None = None  # of the time in which the GPU does not compute for this program
 
     @property
     def is_truncated(self) -> bool:
         return "truncated" in (self.warnings or "").split()
+
+
+@dataclass
+class Advice:
+    title: str
+    where: str
+    fix: str
 
 
 @dataclass
@@ -52,6 +60,8 @@ class Peer:
     collectives: int
     collective_ns: list[int]  # by step
     costs: dict[str, int] = field(default_factory=dict)  # of the user's functions and ranges, over the window
+    last_steps: list[DrawnStep] = field(default_factory=list)
+    findings: list[Advice] = field(default_factory=list)  # the first two
 
 
 @dataclass
@@ -95,6 +105,8 @@ def summarise(db: Database, report: Report) -> Summary:
             # A pause that runs the model is not known to be a waste.
             computing = program_parts.get("compute", 0) / max(sum(program_parts.values()), 1)
             computing += selection.share_in(report, "unprofiled")
+            # While another process has the GPU, this one's kernels only seem to run.
+            computing -= sum(each.share for each in report.findings if each.id == "shared_gpu")
             row.wasted_percent = round(100 * (1 - computing), 1)
     is_rank = report.rank is not None and (report.world_size or 1) > 1
     peer = _peer(db, report) if is_rank else None
@@ -103,7 +115,10 @@ def summarise(db: Database, report: Report) -> Summary:
 
 def _peer(db: Database, report: Report) -> Peer:
     [(start, end)] = db.ask("jobs/ranks.recorded").fetchall()
+    db.ask("jobs/ranks.prepare")
     steps = db.ask("jobs/ranks.collectives").fetchall()
     costs = dict(db.ask("jobs/ranks.costs").fetchall())
     captured = "engine" in report.profiler
-    return Peer(start, end, captured, sum(calls for calls, _ in steps), [ns for _, ns in steps], costs)
+    findings = [Advice(each.title, each.where, each.fix) for each in report.findings[:2] if each.saving_ns]
+    calls, times = sum(calls for calls, _ in steps), [ns for _, ns in steps]
+    return Peer(start, end, captured, calls, times, costs, last_steps(db), findings)

@@ -4,7 +4,8 @@ from collections import Counter
 from dataclasses import dataclass
 
 from whyidle.analyze.host.stacks import Stacks
-from whyidle.analyze.kernels import arithmetic, owners, peaks
+from whyidle.analyze.kernels import owners
+from whyidle.analyze.kernels.speeds import Speeds
 from whyidle.analyze.results import MAX_ROWS, Collective, Device, GpuWork, Kernel, Latency
 from whyidle.analyze.storage.database import Database
 
@@ -15,11 +16,11 @@ class DeviceWork:
     latency: Latency | None
     gpu_work: GpuWork | None
     collectives: list[Collective]
+    speeds: Speeds | None = None
 
     def spread_over(self, duration_ns: int) -> None:
-        """Work out the speed of the whole step, once its length without the profiler is known."""
-        if (work := self.gpu_work) and work.arithmetic:
-            work.tflops = sum(row.tflops * row.device_ns for row in work.arithmetic) / max(duration_ns, 1)
+        if self.speeds and self.gpu_work:
+            self.speeds.over_step(self.gpu_work, duration_ns)
 
 
 def describe(db: Database, stacks: Stacks, device: Device | None) -> DeviceWork:
@@ -36,24 +37,20 @@ def describe(db: Database, stacks: Stacks, device: Device | None) -> DeviceWork:
     latency = next((Latency(**row.pop("depth"), **row) for row in db.dicts("kernels/totals.latency")), None)
     has_collectives = db.one("kernels/totals.has_collectives")
     collectives = db.rows(Collective, "kernels/inputs.collective_totals") if has_collectives else []
-    return DeviceWork(kernels, latency, _gpu_work(db, device), collectives)
+    speeds = Speeds(db, device.name)
+    return DeviceWork(kernels, latency, _gpu_work(db, device, speeds), collectives, speeds)
 
 
-def _gpu_work(db: Database, device: Device) -> GpuWork:
+def _gpu_work(db: Database, device: Device, speeds: Speeds) -> GpuWork:
     classes = Counter({"copy": device.copy_ns, "collective": device.collective_ns})
     phases: Counter[str] = Counter()
     for category, phase, ns in db.ask("kernels/classes.by_class_and_phase").fetchall():
         classes[category] += ns
         phases[phase] += ns
-    has_shapes = db.one("kernels/totals.has_shapes")
-    rows = arithmetic.measure(db, peaks.find(device.name)) if has_shapes else []
-    by_peak: Counter[float | None] = Counter()
-    for row in rows:
-        by_peak[row.peak_tflops] += row.device_ns
     return GpuWork(
         classes=dict((+classes).most_common()),
         phases=dict(phases.most_common()) if phases["backward"] else {},
-        arithmetic=rows[:MAX_ROWS],
+        arithmetic=speeds.rows[:MAX_ROWS],
         tflops=None,
-        peak_tflops=max(by_peak, key=by_peak.__getitem__, default=None),
+        peak_tflops=None,
     )

@@ -12,7 +12,8 @@ CREATE MACRO category_of(name) AS CASE
     WHEN like_(name, '(?i)^triton_(red|per)') THEN 'reduction'
     WHEN like_(name, '(?i)flash_?(fwd|bwd|attn)|fmha|sdpa|attention|attn') THEN 'attention'
     WHEN like_(name, '(?i)conv(olve|olution|[123]d|_)|fprop|[dw]grad|winograd|scudnn|igemm_|n(chw|hwc)ToN') THEN 'convolution'
-    WHEN like_(name, '(?i)gem[mv]|nvjet|^Cijk_|matmul|splitKreduce|triton_tem|(^|::)(b|add|badd)?b?mm(_|$)') THEN 'matmul'
+    WHEN like_(replace(name, 'fbgemm', ''),   -- that library's kernels are mostly for embeddings
+        '(?i)gem[mv]|nvjet|^Cijk_|matmul|splitKreduce|triton_tem|(^|::)(b|add|badd)?b?mm(_|$)') THEN 'matmul'
     WHEN like_(name, '(?i)reduce|norm|softmax|GammaBeta|^bn_') THEN 'reduction'
     WHEN like_(name, '(?i)elementwise|multi_tensor_apply|EigenMetaKernel|dropout|^loop_\w*fusion') THEN 'elementwise'
     WHEN like_(name, '(?i)CatArray|^Memset|copyBuffer|CopyDevice|transpose') THEN 'copy'

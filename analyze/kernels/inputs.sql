@@ -36,16 +36,22 @@ ASOF LEFT JOIN with_spans('raw_collectives') c ON c.thread = w.thread AND w.laun
 LATERAL (SELECT w.launch_start_ns <= c.host_end_ns AS is_its_call);
 
 -- name: timed
--- These ops never call each other, so a kernel belongs to the last such op that began before the kernel's launch.
+-- A kernel belongs to the last such op that began before its launch. Under autocast an op casts its inputs and then calls
+-- itself, so only the kernels that are products count: they are the inner call's.
 WITH ops AS (FROM with_spans('raw_op_inputs') WHERE list_contains($ops, name)),
 per_call AS (
     SELECT o.name, inputs_id, span_id, sum(k.end_ns - k.start_ns) AS ns, bool_or(precision = 'tf32') AS is_tf32
-    FROM classified k ASOF JOIN ops o ON o.thread = k.thread AND k.launch_start_ns >= o.host_start_ns
+    FROM (FROM classified WHERE category IN ('matmul', 'convolution', 'attention')) k
+    ASOF JOIN ops o ON o.thread = k.thread AND k.launch_start_ns >= o.host_start_ns
     WHERE k.launch_start_ns <= o.host_end_ns AND k.launch_start_ns >= host_start() AND k.end_ns <= window_end()
     GROUP BY ALL
 )
 SELECT name, shapes, types, scalars, is_tf32 IS TRUE AS tf32, count(*) AS calls, sum(ns)::BIGINT AS total_ns
 FROM per_call JOIN (SELECT DISTINCT * FROM raw_inputs) USING (inputs_id) GROUP BY ALL ORDER BY total_ns DESC, name, shapes, types, scalars, tf32;
+
+-- name: product_time
+SELECT coalesce(sum(overlap(start_ns, end_ns, window_start(), window_end())), 0)::BIGINT
+FROM classified WHERE category IN ('matmul', 'convolution', 'attention');
 
 -- name: collective_totals
 -- A collective's hidden time is the time that the device spent computing while the collective ran.

@@ -61,6 +61,7 @@ class Unpacked:
         self.archive, self.folder, self._progress = archive, folder, progress
         self.links: list[Path] = []  # members that are named like traces, but are links or devices
         self.others: list[Path] = []  # members that are no traces, and were not written
+        self.damaged: dict[Path, TraceError] = {}  # inner archives
         self._packed_size = archive.stat().st_size
         self._size = self._count = 0
         self._unpack(archive, folder, is_inner=False)
@@ -110,14 +111,22 @@ class Unpacked:
         return target
 
     def _unpack_if_archive(self, file: Path) -> None:
-        """Replace an inner archive with a folder of the same name that holds its members."""
+        """Replace an inner archive with a folder of the same name that holds its members.
+
+        One that cannot be unpacked, such as a broken checkpoint, stays as it is.
+        """
         if not is_archive(file):
             return
         with tempfile.TemporaryDirectory(dir=self.folder) as aside:
+            packed = file.rename(Path(aside, "archive"))
             try:
-                self._unpack(file.rename(Path(aside, "archive")), file, is_inner=True)
-            except TraceError as error:
+                self._unpack(packed, file, is_inner=True)
+            except limits.PastLimit as error:
                 raise TraceError(f"{file.relative_to(self.folder)}: {error}") from None
+            except TraceError as error:
+                self.damaged[file] = TraceError(f"{file.relative_to(self.folder)}: {error}")
+                shutil.rmtree(file, ignore_errors=True)
+                packed.rename(file)
 
 
 def _is_packed(head: bytes) -> bool:

@@ -55,6 +55,12 @@ def choose(given: Input) -> Choice:
     found = folder.survey(given.path)
     links = given.within(given.unpacked.links) if given.unpacked else []
     files = found.traces or ([] if found.captures else found.lesser)
+    if given.unpacked and not found.traces and (damaged := given.within(list(given.unpacked.damaged))):
+        raise given.unpacked.damaged[damaged[0]]
+    if given.unpacked:
+        found.lesser += [
+            file for file in given.within(list(given.unpacked.damaged)) if file not in found.lesser
+        ]
     if found.captures[1:]:
         raise _several(given, f"{len(found.captures):,} captures", found.captures)
     if found.captures and (loose := files[len(capture.traces_in(found.captures[0])) :]):

@@ -11,9 +11,12 @@ from typing import IO, Any
 
 from whyidle.analyze.errors import TraceError
 from whyidle.analyze.readers.source import HEAD, Source
+from whyidle.analyze.wording import size
 
 ZIP_STARTS = (b"PK\x03\x04", b"PK\x05\x06", b"PK\x07\x08")  # a member, an empty archive, a split one
 TAR_MARKS = (b"ustar\0", b"ustar  \0")
+TAR_HEADERS = (b"L", b"K", b"x", b"g", b"X")  # members that only describe the next one
+MAX_HEADER_BYTES = 256 * 1024
 ENCRYPTED = 1  # in a zip member's flags
 
 
@@ -77,6 +80,13 @@ def _zip(source: Source) -> Iterator[Iterator[Member]]:
 def _tar(source: Source) -> Iterator[Iterator[Member]]:
     import tarfile
 
+    class Entry(tarfile.TarInfo):
+        def _proc_member(self, archive: tarfile.TarFile) -> Any:
+            """tarfile reads a long name, or an extended header, whole into memory."""
+            if self.type in TAR_HEADERS and self.size > MAX_HEADER_BYTES:
+                raise tarfile.ReadError(f"a member's name or header is {size(self.size)} long")
+            return super()._proc_member(archive)  # type: ignore[misc]
+
     def members() -> Iterator[Member]:
         for entry in archive:
             opener = functools.partial(archive.extractfile, entry) if entry.isreg() else None
@@ -93,7 +103,9 @@ def _tar(source: Source) -> Iterator[Iterator[Member]]:
     with contextlib.closing(source.blocks(HEAD)) as blocks:
         stream: Any = SimpleNamespace(read=lambda _size: next(blocks, b""))
         try:
-            with tarfile.open(None, "r|", stream, HEAD, encoding="utf-8", errors="replace") as archive:
+            with tarfile.open(
+                None, "r|", stream, HEAD, tarinfo=Entry, encoding="utf-8", errors="replace"
+            ) as archive:
                 yield members()
         except (tarfile.TarError, ValueError, IndexError, RecursionError) as error:
             raise _damaged("tar", error) from None

@@ -14,6 +14,8 @@ from whyidle.analyze.storage.arrays import Array
 
 # Two runs of one program differ by this much, so a replay may be stretched this far to meet the true time.
 MOST_STRETCH = 1.2
+# A profiler makes kernels seem longer by up to this factor.
+MOST_KERNEL_STRETCH = 1.05
 # Waits that cost nothing are given to other causes once they are this share of the time.
 DISPLACED_SHARE = 0.05
 
@@ -68,6 +70,10 @@ def _idle_in(replay: Replay, recorded: Program) -> Array:
 def without_profiler(recorded: Program, true_step: TrueStep, steps: int) -> Program | None:
     """None if the GPU's work alone is longer than the true step."""
     duration = true_step.ns * steps
+    # A capture timed its own steps, so only a time that the user gave can be of something else.
+    own_work = sum(recorded.parts.get(part, 0) for part in ("compute", "copy"))
+    if true_step.source == "given" and own_work > MOST_KERNEL_STRETCH * duration:
+        return None
     left_out = recorded.left_out_ns  # those waits are not the profiler's, so they stay
     fitted = correction.fit(recorded.replay.on_top_of(Edit(pinned=true_step.pinned)), duration - left_out)
     fitted_ns = fitted.run(Edit()).duration_ns

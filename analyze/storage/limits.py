@@ -8,6 +8,10 @@ from whyidle.analyze.errors import TraceError
 MB = 1 << 20
 
 
+class PastLimit(TraceError):
+    """Input that is too large. Nothing passes over this, as it may over damage."""
+
+
 @dataclass(frozen=True)
 class Limit:
     variable: str
@@ -24,7 +28,7 @@ class Limit:
 
     def check(self, amount: float, what: str) -> None:
         if amount > self.value:
-            raise TraceError(
+            raise PastLimit(
                 f"{what} is past the limit of {self.value // self.scale:,} {self.unit}. "
                 f"If this is a real trace, raise the limit with the environment variable {self.variable}."
             )

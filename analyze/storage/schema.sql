@@ -98,7 +98,17 @@ CREATE TABLE raw_syncs (
     record_stream BIGINT         -- and on which stream
 );
 
--- The tables below came with format 4. They hold what a capture knows beyond its trace. Their times count
+-- The tables below came with format 4.
+
+-- Each allocation and each free of a tensor, if torch was asked to record them.
+CREATE TABLE raw_memory (
+    pid BIGINT, tid BIGINT, time_ns BIGINT,
+    device INTEGER,              -- -1 for the CPU
+    bytes BIGINT,                -- below 0 for a free
+    total_bytes BIGINT           -- in tensors afterwards; NULL before torch 1.10
+);
+
+-- The rest hold what a capture knows beyond its trace. Their times count
 -- from the program's start, and leave out the time in which it stood still for the profiler.
 
 -- How the paths of the program's modules begin in a trace: `numpy/`, or `train.py`.

@@ -70,6 +70,8 @@ class Run:
     unfinished_ns: int = 0  # GPU work of its steps that was still queued at its end
     plain_rows: list[StepRow] = field(default_factory=list)  # the steps with no pause and no profiler
     moments: list[Moment] = field(default_factory=list)  # of those steps
+    rows: list[StepRow] = field(default_factory=list)  # all steps
+    last_pauses: Counter[str] = field(default_factory=Counter)  # the time after those, by kind of pause
 
     def time_in(self, *parts: str) -> int:
         return sum(part.ns for part in self.parts if part.part in parts)
@@ -173,10 +175,11 @@ class _Accounts:
         self._steps.ns += caught_up
         usual_step = self._steps.ns / max(facts.steps - 1, 1)
         is_paused = after - caught_up > max(pace.PAUSE_IN_STEPS * usual_step, SHORTEST_PAUSE_NS)
+        last_pauses: Counter[str] = Counter()
         if facts.complete:
-            self._add_edge(self._shut_down, after - caught_up, self._work["after"])
+            last_pauses = self._add_edge(self._shut_down, after - caught_up, self._work["after"])
         elif is_paused:
-            self._add_pause(after - caught_up, self._work["after"], count=1)
+            last_pauses = self._add_pause(after - caught_up, self._work["after"], count=1)
         else:
             self._steps.ns += after - caught_up
         self._add_edge(self._start_up, before, self._work["before"])
@@ -191,6 +194,7 @@ class _Accounts:
         parts = [self._start_up, self._steps, *pauses, self._profiler, self._shut_down]
         usual_rows = {row.step_row for row in rows if not row.pause_ns}
         run = Run(facts, [part for part in parts if part.ns], usual_rows, queued - caught_up)
+        run.rows, run.last_pauses = rows, last_pauses
         run.plain_rows = [row for row in rows if not row.pause_ns and not row.profiled]
         plain = {row.step_row for row in run.plain_rows}
         for moment in self._moments:
@@ -209,8 +213,9 @@ class _Accounts:
             self._steps.stacks.update(stacks)
         elif row.first_step <= FIRST_STEPS and row.steps == 1:
             self._start_up.add(row.pause_ns, stacks)
+            row.pauses["start_up"] = row.pause_ns
         else:
-            self._add_pause(row.pause_ns, stacks, row.steps)
+            row.pauses = self._add_pause(row.pause_ns, stacks, row.steps)
 
     def _take_out_profiler(self, profiled: list[StepRow], true_step_ns: int | None) -> None:
         """What the profiled steps took beyond their true time was the profiler's."""
@@ -228,8 +233,9 @@ class _Accounts:
             self._pause_of(Activity(WAITING)).add(ns, waiting)
             self._steps.ns, self._steps.stacks = self._steps.ns - ns, stacks - waiting
 
-    def _add_pause(self, ns: int, stacks: Stacks, count: int) -> None:
-        """One pause may hold several activities: a validation, say, and then a checkpoint."""
+    def _add_pause(self, ns: int, stacks: Stacks, count: int) -> Counter[str]:
+        """One pause may hold several activities, as a validation and a checkpoint. Returns their times."""
+        by_kind: Counter[str] = Counter()
         seen = self._by_activity(stacks)
         least = min(SMALL_SHARE * stacks.total(), max((each.total() for each in seen.values()), default=0))
         kept = {
@@ -241,19 +247,24 @@ class _Accounts:
         for activity, each in (kept or {Activity(OTHER): Counter()}).items():
             share = ns * each.total() // sampled if each.total() < sampled else ns
             self._pause_of(activity).add(share, each, count)
+            by_kind[activity.kind] += share
             ns, sampled = ns - share, sampled - each.total()
+        return by_kind
 
-    def _add_edge(self, part: Part, ns: int, stacks: Stacks) -> None:
+    def _add_edge(self, part: Part, ns: int, stacks: Stacks) -> Counter[str]:
         """A first rollout comes before any step, and a last checkpoint after all. Both are pauses."""
+        by_kind: Counter[str] = Counter()
         for activity, each in self._by_activity(stacks).items():
             recurs = activity in self.pauses and activity != Activity(OTHER)
             is_named = part is self._shut_down and activity.kind not in (OTHER, WAITING)
             if (share := min(each.total(), ns)) > SHORTEST_PAUSE_NS and (recurs or is_named):
                 self._pause_of(activity).add(share, each, count=1)
+                by_kind[activity.kind] += share
                 ns -= share
             else:
                 part.stacks.update(each)
         part.ns += ns
+        return by_kind
 
     def _pause_of(self, activity: Activity) -> Part:
         if activity not in self.pauses and activity.kind == OTHER and len(self.pauses) >= MOST_KINDS_OF_PAUSE:

@@ -1,6 +1,7 @@
 """Tells a step from a pause. A pause is a stretch between two steps that is both long and rare."""
 
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -24,6 +25,7 @@ class StepRow:
     ns: int
     profiled: bool
     pause_ns: int = 0  # the part of `ns` that is no step
+    pauses: Counter[str] = field(default_factory=Counter)  # that time by kind of pause, or as start_up
 
     @property
     def length(self) -> float:

@@ -31,9 +31,9 @@ class Reading:
 
 class Trend:
     def __init__(self, db: Database, run: Run | None) -> None:
-        self._readings = db.rows(Reading, "whole_run/samples.readings")
-        self.free_cores = _rate(self._readings, "idle_ns")
-        self.throttled_cores = _rate(self._readings, "throttled_ns")
+        self.readings = db.rows(Reading, "whole_run/samples.readings")
+        self.free_cores = _rate(self.readings, "idle_ns")
+        self.throttled_cores = _rate(self.readings, "throttled_ns")
         self.helper_cores: dict[int, list[int]] = dict(db.ask("whole_run/samples.helper_cores").fetchall())
         self.periods: list[Period] = []
         self._step_stacks: list[Stacks] = []  # of a mean step in each period
@@ -50,7 +50,7 @@ class Trend:
             if moment.step_row in rows:
                 stacks[moment.stack] += moment.ns // count
         self._step_stacks.append(stacks)
-        readings = [each for each in self._readings if each.step in steps]
+        readings = [each for each in self.readings if each.step in steps]
         period = Period(
             first_step=steps[0],
             last_step=steps[-1],

@@ -3,25 +3,35 @@
   const box = byId("flame");
   if (!box) return;
   const ROW = 22;
-  const { total } = DATA.flame, everything = DATA.hasGpu ? "All idle time" : "All time";
-  const root = { depth: 0, start: 0, end: total, ns: total, kind: "group", name: everything, caption: everything };
-  const frames = DATA.flame.rows.flatMap((row, number) => unpack(row, 0, { depth: number + 1 }));
+  let total, root, frames, outer, focus;
   const share = (ns) => `${+((100 * ns) / total).toPrecision(2)}%`;
+  const everything = () => root.name[0].toLowerCase() + root.name.slice(1);
   const search = byId("flame-search");
   const matches = (frame) => search.value && frame.name.toLowerCase().includes(search.value.toLowerCase());
-  // Outer calls that hold all of the time are hidden, except the user's own calls and the innermost two.
-  const outer = frames.filter((frame) => frame.ns > 0.995 * total).slice(0, -2).filter((frame) => frame.kind !== "user");
-  let focus = root;
+
+  // `key` is "own" for the idle time, or else the position of the finding that blames other threads.
+  function choose(key) {
+    const flame = DATA.flames[key];
+    const name = flame.whose ? `The work of ${flame.whose}` : DATA.hasGpu ? "All idle time" : "All time";
+    total = flame.total;
+    root = { depth: 0, start: 0, end: total, ns: total, kind: "group", name, caption: name };
+    frames = flame.rows.flatMap((row, number) => unpack(row, 0, { depth: number + 1 }));
+    // Outer calls that hold all of the time are hidden, except the user's own calls and the innermost two.
+    outer = frames.filter((frame) => frame.ns > 0.995 * total).slice(0, -2).filter((frame) => frame.kind !== "user");
+    search.oninput();
+  }
 
   function button(frame, left, width, row) {
     const element = (frame.element = document.createElement("button"));
     element.className = `frame-${frame.kind}`;
     element.classList.toggle("found", Boolean(matches(frame)));
     element.ariaLabel = frame.name;
+    element.tabIndex = frame === focus ? 0 : -1; // the graph is one stop for Tab, and has its own keys
+    element.onkeydown = (event) => move(event, element);
     if (width * box.clientWidth > 28) element.textContent = `${frame.caption}  ·  ${share(frame.ns)}`;
     Object.assign(element.style, { left: `${100 * left}%`, width: `${100 * width}%`, top: `${row * ROW}px` });
     element.onclick = () => enlarge(frame === focus ? root : frame);
-    explain(element, [frame.name, `${duration(frame.ns)}, ${share(frame.ns)} of ${root.name.toLowerCase()}`]);
+    explain(element, [frame.name, `${duration(frame.ns)}, ${share(frame.ns)} of ${everything()}`]);
     return element;
   }
 
@@ -43,6 +53,17 @@
     byId("flame-back").disabled = focus === root;
   }
 
+  function move(event, from) {
+    const [across, down] = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] }[event.key] ?? [];
+    if (across === undefined || event.altKey) return;
+    event.preventDefault();
+    const left = (element) => parseFloat(element.style.left);
+    const row = [...box.children].filter((each) => each.offsetTop === from.offsetTop + down * ROW).sort((a, b) => left(a) - left(b));
+    const above = row.findLast((each) => left(each) <= left(from) + 1e-3);
+    const below = row.find((each) => left(each) >= left(from) - 1e-3 && each.offsetLeft < from.offsetLeft + from.offsetWidth);
+    (across ? row[row.indexOf(from) + across] : down > 0 ? below : above)?.focus();
+  }
+
   function enlarge(frame) {
     focus = frame;
     draw();
@@ -61,11 +82,20 @@
 
   search.oninput = () => {
     const ns = timeFound();
-    const found = ns ? `The outlined boxes hold ${share(ns)} of ${root.name.toLowerCase()}.` : "No box has that name.";
+    const found = ns ? `The outlined boxes hold ${share(ns)} of ${everything()}.` : "No box has that name.";
     byId("flame-found").value = search.value && found;
     focus = root;
     draw();
   };
   byId("flame-back").onclick = () => enlarge(root);
-  draw();
+  const whose = byId("flame-whose");
+  whose?.addEventListener("change", () => choose(whose.value));
+  for (const link of document.querySelectorAll("[data-flame]")) {
+    link.onclick = () => {
+      choose((whose.value = link.dataset.flame));
+      goTo(byId("flame-section"));
+      root.element.focus({ preventScroll: true });
+    };
+  }
+  choose(whose?.value ?? "own");
 })();

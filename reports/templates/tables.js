@@ -14,10 +14,10 @@ for (const table of document.querySelectorAll("table.sortable")) {
   const ranked = Number(table.dataset.ranked ?? Infinity);
   const remembers = "remember" in table.dataset;
   const first = headings.findIndex((heading) => heading.ariaSort);
-  const state = (remembers && history.state) || { column: first, order: headings[first]?.ariaSort, words: "", tag: "" };
+  const state = (remembers && JSON.parse(tabMemory().getItem(location.pathname))) || { column: first, order: headings[first]?.ariaSort, words: "", tag: "" };
 
   const box = Object.assign(document.createElement("input"), { type: "search", value: state.words });
-  const tally = Object.assign(document.createElement("output"), { className: "small soft" });
+  const tally = Object.assign(document.createElement("output"), { className: "small soft matching" });
   if (table.dataset.filter) {
     box.placeholder = box.ariaLabel = table.dataset.filter;
     box.oninput = () => update({ words: box.value });
@@ -50,8 +50,9 @@ for (const table of document.querySelectorAll("table.sortable")) {
     table.tBodies[0].append(...inOrder);
     headings.forEach((heading, column) => (heading.ariaSort = column === state.column ? state.order : null));
     for (const button of tagButtons) button.ariaPressed = button.dataset.tag === state.tag;
-    tally.value = filtered ? `${shown.size} of ${rows.length} rows match.` : "";
-    if (remembers) history.replaceState(state, "");
+    const sought = [state.tag.replaceAll("_", " "), state.words].filter(Boolean).map((text) => `“${text}”`).join(" and ");
+    tally.value = filtered ? `${shown.size} of ${rows.length} rows match ${sought}.` : "";
+    if (remembers) tabMemory().setItem(location.pathname, JSON.stringify(state));
   }
 
   headings.forEach((heading, column) => {
@@ -68,6 +69,14 @@ for (const table of document.querySelectorAll("table.sortable")) {
     };
   });
   for (const button of tagButtons) button.onclick = () => update({ tag: state.tag === button.dataset.tag ? "" : button.dataset.tag });
-  if (remembers) addEventListener("hashchange", () => update());
   update();
+}
+
+// A browser that blocks cookies refuses its storage too. The table then forgets.
+function tabMemory() {
+  try {
+    return sessionStorage;
+  } catch {
+    return { getItem: () => null, setItem() {} };
+  }
 }

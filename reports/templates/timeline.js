@@ -108,19 +108,29 @@
   };
   canvas.onblur = () => point();
 
+  function mark(stretch, caption) {
+    view.marked = stretch;
+    Object.assign(byId("caption"), { hidden: !stretch, textContent: `In the frame: ${caption}` });
+  }
+
   // A gap or a finding has a button whose data-show is [start, duration, the view's start, the view's end].
   for (const button of document.querySelectorAll("[data-show]")) {
     const [start, ns, from, to] = JSON.parse(button.dataset.show);
     button.onclick = () => {
-      view.marked = { start, end: start + ns };
+      mark({ start, end: start + ns }, button.dataset.caption);
       show(from, to - from, excerpts.find((each) => each.start <= from && to <= each.end));
-      byId("timeline-card").scrollIntoView();
+      goTo(byId("timeline-card"));
       canvas.focus({ preventScroll: true });
     };
   }
 
-  const showMain = () => show(main.start, main.end - main.start, main);
-  const showStep = () => (DATA.typical ? show(...DATA.typical, main) : showMain());
+  function showInMain(from, span) {
+    mark();
+    show(from, span, main);
+  }
+
+  const showMain = () => showInMain(main.start, main.end - main.start);
+  const showStep = () => (DATA.typical ? showInMain(...DATA.typical) : showMain());
   byId("zoom-in").onclick = () => zoom(0.5);
   byId("zoom-out").onclick = () => zoom(2);
   byId("zoom-all").onclick = showMain;

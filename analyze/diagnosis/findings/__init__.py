@@ -8,11 +8,13 @@ from whyidle.analyze.diagnosis.findings import (
     compiling,
     copies,
     cores,
+    decoding,
     device,
     functions,
     gpu_work,
     host_code,
     loading,
+    memory,
     over_time,
     pauses,
     per_op,
@@ -38,7 +40,8 @@ ABOUT_IDLE_TIME: tuple[Rule, ...] = (
     syncs.syncs,
     host_code.host_code,
     host_code.garbage_collection,
-    host_code.allocator_churn,
+    host_code.idle_event_loop,
+    memory.allocator_churn,
     threads.busy_thread,
     cores.too_many_threads,
     cores.cpu_limit,
@@ -61,8 +64,9 @@ ABOUT_BUSY_TIME: tuple[Rule, ...] = (
     gpu_work.float32_products,
     gpu_work.unfused_attention,
     gpu_work.elementwise_chains,
+    decoding.no_cache,
 )
-FOR_ANY_TRACE: tuple[Rule, ...] = (waits.in_steps, phases.gradients_left_on)
+FOR_ANY_TRACE: tuple[Rule, ...] = (waits.in_steps, phases.gradients_left_on, recording.unseen_gpu)
 # These are not for the trace of a phase.
 FOR_THE_CAPTURE: tuple[Rule, ...] = (
     pauses.pauses,
@@ -80,7 +84,9 @@ def find(evidence: Evidence, balance: Balance) -> list[Candidate]:
     groups = [FOR_ANY_TRACE] if evidence.pause else [FOR_ANY_TRACE, FOR_THE_CAPTURE]
     if balance.part:
         groups.insert(0, ABOUT_BUSY_TIME)
-    if balance.part != "compute" and not balance.weakness:
+    if balance.part == "compute":
+        groups.insert(0, (copies.copies_on_busy_gpu,))
+    elif not balance.weakness:
         groups.insert(0, ABOUT_IDLE_TIME)
     found: list[Candidate] = []
     for rules in groups:

@@ -9,7 +9,7 @@ from whyidle.analyze.diagnosis.places import TimeByStack
 from whyidle.analyze.diagnosis.where import Where
 from whyidle.analyze.parts import CAUSES
 from whyidle.analyze.replay.edit import Edit
-from whyidle.analyze.results import Fix
+from whyidle.analyze.results import Example, Fix
 from whyidle.analyze.storage.arrays import Array
 from whyidle.analyze.wording import count, duration
 
@@ -46,6 +46,10 @@ class Candidate:
     saving_ns: int = 0  # if the rule does not say, the replay of its change does
     least_share: float = WORTHWHILE_SHARE  # with a smaller replayed saving, it is not worth telling
     words: dict[str, str] = field(default_factory=dict)  # for the `$name`s in its fixes
+    example: Example | None = None  # if examples.py would not find one that shows it
+    elsewhere: tuple[str, TimeByStack] | None = (
+        None  # the workers or the thread that it blames, and their time
+    )
     # The ranking works these out from `where` and from `fixes`.
     located: Where = field(init=False)
     advice: list[Fix] = field(init=False)

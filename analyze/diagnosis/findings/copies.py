@@ -4,6 +4,7 @@ import numpy as np
 
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, amount, and_more, rate
+from whyidle.analyze.diagnosis.findings.gpu_work import LEAST_SHARE
 from whyidle.analyze.events import intervals
 from whyidle.analyze.replay.edit import Edit
 from whyidle.analyze.storage.arrays import Array
@@ -50,8 +51,16 @@ def transfers(evidence: Evidence) -> Candidate | None:
     return found
 
 
+def copies_on_busy_gpu(evidence: Evidence) -> Candidate | None:
+    """They are not what limits it, and so must gain as much as any other change to a busy GPU's work."""
+    if found := transfers(evidence):
+        found.part, found.least_share = "compute", LEAST_SHARE
+    return found
+
+
 def _pinned(evidence: Evidence) -> tuple[Edit, int]:
-    bytes_per_ns = next(each for major, each in PINNED_RATES.items() if evidence.compute_capability >= major)
+    major, _ = evidence.compute_capability
+    bytes_per_ns = next(each for least, each in PINNED_RATES.items() if major >= least)
     copied = evidence.for_activities(evidence.db.columns("diagnosis/findings/copies.pageable_copies"))[
         "bytes"
     ]

@@ -4,8 +4,10 @@ import numpy as np
 
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, amount, rate
+from whyidle.analyze.diagnosis.findings.host_code import idle_event_loop
 from whyidle.analyze.parts import CAUSE_CODE
 from whyidle.analyze.replay.edit import Edit
+from whyidle.analyze.results import Example
 from whyidle.analyze.wording import count, duration
 
 # The driver gives each process the GPU for one to a few milliseconds at a time.
@@ -26,9 +28,13 @@ def shared_gpu(evidence: Evidence) -> Candidate | None:
     if len(rows["name"]) < MIN_SLICES or len(set(rows["name"].tolist())) < MIN_KERNEL_NAMES:
         return None
     low, usual, high = np.quantile(rows["extra_ns"], [0.25, 0.5, 0.75])
-    edit = Edit(activities=1 - evidence.for_activities(rows)["extra_ns"] / evidence.activity_ns.clip(1))
+    extra = evidence.for_activities(rows)["extra_ns"]
+    edit = Edit(activities=1 - extra / evidence.activity_ns.clip(1))
     if high > SLICE_SPREAD * low:
         return None
+    worst = np.argmax(extra / evidence.activity_ns.clip(1))
+    start, ns = int(evidence.graph.work.columns["start_ns"][worst]), int(evidence.activity_ns[worst])
+    caption = f"This kernel takes {duration(ns)}, and in another step {duration(ns - extra[worst])}."
     others = evidence.facts.get("machine.nvidia_smi.other_processes")
     witness = (
         "nvidia-smi did show another process." if others else "This trace cannot see that process itself."
@@ -45,6 +51,7 @@ def shared_gpu(evidence: Evidence) -> Candidate | None:
         Aim.KNOWN_FAULT,
         "device_wait",
         f"another process {'takes' if others else 'seems to take'} turns with it on this GPU",
+        example=Example(start, ns, caption),
     )
 
 
@@ -104,14 +111,16 @@ def unused_devices(evidence: Evidence) -> Candidate | None:
     if not (unused := evidence.unused_devices):
         return None
     where = ", ".join(f"GPU {device.device}" for device in unused)
+    if not evidence.has_device and idle_event_loop(evidence):
+        return None  # a server's front process has no model
     if not evidence.has_device:
         summary = f"The machine has {count(len(unused), 'GPU')}, but this trace shows no work there."
         return Candidate("unused_device", "No work on the GPU", summary, ["check_model_device"], where)
     return Candidate(
         "unused_device",
         "Unused GPUs",
-        f"This program ran nothing on {count(len(unused), 'GPU')} that it could see. Memory reserved on a "
-        "GPU is not work.",
-        ["separate_jobs", "more_gpus"],
+        f"This program uses {count(len(evidence.devices), 'GPU')}, and ran nothing on {len(unused):,} more "
+        "that it could see. Memory reserved on a GPU is not work.",
+        ["separate_jobs", "all_gpus" if evidence.devices[1:] else "more_gpus"],
         where,
     )

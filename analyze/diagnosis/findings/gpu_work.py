@@ -8,8 +8,9 @@ from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, amount
 from whyidle.analyze.events import intervals
 from whyidle.analyze.kernels import owners, peaks
+from whyidle.analyze.parts import CAUSE_CODE
 from whyidle.analyze.replay.edit import Edit
-from whyidle.analyze.storage.arrays import Columns
+from whyidle.analyze.storage.arrays import Array, Columns
 
 # These fixes change results or take some work, so they must gain more than others.
 LEAST_SHARE = 0.1
@@ -18,6 +19,8 @@ LEAST_SHARE = 0.1
 TENSOR_EFFICIENCY = 0.8
 # For a GPU with tensor cores that the table of peaks lacks: the least that any gains, as on a GeForce.
 LEAST_HALF_SPEED_UP = 2.0
+# TF32 gains little where it is under this many times as fast.
+LITTLE_SPEED_UP = 1.3
 # Fused attention does the same products, but they no longer write the scores out, which is half their time.
 FUSED_ATTENTION = 0.5
 FUSED_ATTENTION_CALLS = (
@@ -55,7 +58,7 @@ def float32_products(evidence: Evidence) -> Candidate | None:
     if evidence.share(max(tf32_saving, half_saving)) < LEAST_SHARE:
         return None
 
-    has_bfloat16 = evidence.compute_capability >= 8 or with_tf32 > 1
+    has_bfloat16 = evidence.compute_capability[0] >= 8 or with_tf32 > 1
     found = Candidate(
         "float32_products",
         "Matrix products in float32",
@@ -81,9 +84,10 @@ def float32_products(evidence: Evidence) -> Candidate | None:
         )
         found.saving_ns, found.change = tf32_saving, to_tf32
         found.basis = (
-            f"If TF32 made those products {with_tf32:.2g} times as fast, as this GPU's datasheet suggests."
+            f"If TF32 made those products {with_tf32:.2g} times as fast, as the datasheet of this GPU, or of "
+            "one with its architecture, suggests."
         )
-    elif plain > tf32 and has_bfloat16:
+    elif plain > tf32 and has_bfloat16 and with_tf32 < LITTLE_SPEED_UP:
         found.summary += " TF32 gains little on this GPU."
     return found
 
@@ -91,13 +95,13 @@ def float32_products(evidence: Evidence) -> Candidate | None:
 def _speed_ups(evidence: Evidence) -> tuple[float, float] | None:
     """Of a float32 product with TF32, and with 16 bits. None unless the GPU is known to have tensor cores."""
     name = evidence.attributed.busiest.name if evidence.attributed.busiest else ""
-    if peak := peaks.find(name):
+    if peak := peaks.find(name) or peaks.of_architecture(name, *evidence.compute_capability):
         with_tf32 = TENSOR_EFFICIENCY * (peak.tf32 or 0) / peak.float32
         return max(with_tf32, 1), max(TENSOR_EFFICIENCY * peak.half / peak.float32, LEAST_HALF_SPEED_UP)
     is_nvidia = re.search(r"NVIDIA|Tesla|Quadro|RTX", name)
     # The GTX 16 series is of a generation with tensor cores, and has none.
     has_tensor_cores = (
-        is_nvidia and evidence.compute_capability >= 7 and not re.search(r"GTX|\bMX|\bT\d{3,4}\b", name)
+        is_nvidia and evidence.compute_capability[0] >= 7 and not re.search(r"GTX|\bMX|\bT\d{3,4}\b", name)
     )
     return (1, LEAST_HALF_SPEED_UP) if has_tensor_cores else None
 
@@ -113,7 +117,8 @@ def unfused_attention(evidence: Evidence) -> Candidate | None:
             blocks += 1
     if not blocks:
         return None
-    edit = Edit(activities=np.where(inside, FUSED_ATTENTION * kinds["is_matmul"], 1))
+    left = np.where(inside, FUSED_ATTENTION * kinds["is_matmul"], 1)
+    edit = _fused(evidence, left, np.where(inside, blocks / inside.sum(), 1))
     time = evidence.by_launch(evidence.activity_ns * inside)
     fixes = ["fused_attention"]
     if time.share(lambda label: label.name in FUSED_ATTENTION_CALLS) > 0.1:
@@ -122,7 +127,8 @@ def unfused_attention(evidence: Evidence) -> Candidate | None:
         "unfused_attention",
         "Attention is written as separate ops",
         f"A product, a softmax and another product take {amount(evidence, time.total)}. Each writes the "
-        "whole matrix of scores to memory for the next to read, which a fused kernel never does.",
+        "whole matrix of scores to memory for the next to read, which a fused kernel never does."
+        + _if_level(evidence),
         fixes,
         time,
         edit,
@@ -161,12 +167,14 @@ def elementwise_chains(evidence: Evidence) -> Candidate | None:
         return None
     # A fused kernel reads and writes the data once, as the longest of the chain does.
     fused = np.maximum.reduceat(ns, starts) / np.add.reduceat(ns, starts).clip(1)
-    edit = Edit(activities=np.where(in_chain, fused[chain].clip(0.01), 1))
+    launches = np.where(in_chain, 1 / np.bincount(chain)[chain], 1)
+    edit = _fused(evidence, np.where(in_chain, fused[chain].clip(0.01), 1), launches)
     return Candidate(
         "elementwise_chains",
         "Chains of elementwise kernels",
         f"Runs of {in_chain.sum() / in_chain[starts].sum():.0f} elementwise kernels on average take "
-        f"{amount(evidence, ns[in_chain].sum())}. Each does little but read and write whole tensors.",
+        f"{amount(evidence, ns[in_chain].sum())}. Each does little but read and write whole tensors."
+        + _if_level(evidence),
         ["compile"],
         evidence.by_launch(ns * in_chain),
         edit,
@@ -175,3 +183,24 @@ def elementwise_chains(evidence: Evidence) -> Candidate | None:
         part="compute",
         because="elementwise kernels that could be fused",
     )
+
+
+def _fused(evidence: Evidence, kernels: Array, launches: Array) -> Edit:
+    """Fusing shortens both sides. Each array has the share that is left of an activity, or of its launch.
+
+    Where the CPU is the limit, its side is another finding's to tell.
+    """
+    if not evidence.sides_are_level:
+        return Edit(activities=kernels)
+    timeline, issued = evidence.foreground, evidence.graph.work.columns["issued_ns"]
+    order = np.argsort(issued, kind="stable")
+    # The host's work on an op is the time that leads up to its launch.
+    of_next = np.append(launches[order], 1).astype(np.float32)[
+        issued[order].searchsorted(timeline.times[:-1])
+    ]
+    is_dispatch = timeline.cause == CAUSE_CODE["dispatch"]
+    return Edit(segments=np.where(is_dispatch, of_next, np.float32(1)), activities=kernels)
+
+
+def _if_level(evidence: Evidence) -> str:
+    return " The CPU and the GPU are nearly level, and this fix shortens both." * evidence.sides_are_level

@@ -1,4 +1,4 @@
-"""The host runs other code, or allocates memory, while the device has no work."""
+"""The host runs other code while the device has no work."""
 
 from collections.abc import Iterator
 
@@ -6,21 +6,28 @@ import numpy as np
 
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, amount, rate, waits
-from whyidle.analyze.diagnosis.names import is_named_function
+from whyidle.analyze.diagnosis.names import is_library_frame, is_named_function
 from whyidle.analyze.diagnosis.places import TimeByStack
 from whyidle.analyze.events.spans import Label
 from whyidle.analyze.host.stacks import MODEL_ROLES
-from whyidle.analyze.parts import CAUSE_CODE
+from whyidle.analyze.parts import CAUSE_CODE, WAITING
 from whyidle.analyze.replay.edit import Edit
+from whyidle.analyze.storage.arrays import Array
 from whyidle.analyze.wording import brief, percent
+
+# With no GPU work to wait for it, code that takes this share of the time is the program itself.
+WHOLE_PROGRAM_SHARE = 0.98
 
 
 def host_code(evidence: Evidence) -> Iterator[Candidate]:
     """The fix is to change the code at one place, so each place is a finding, with its own gain."""
     if not evidence.matters("host_code"):
         return
-    whole = evidence.idle_in("host_code")
-    for time in whole.by_place():
+    whole = working = evidence.idle_in("host_code")
+    idle, in_event_loop = evidence.idle[CAUSE_CODE["host_code"]], _in_event_loop(evidence)
+    if idle[in_event_loop].any():
+        working = evidence.spread(idle * ~in_event_loop)
+    for time in working.by_place():
         lost = evidence.losses["host_code"] * time.total // max(whole.total, 1)
         what, fixes = doing(evidence, time)
         found = Candidate(
@@ -40,7 +47,45 @@ def host_code(evidence: Evidence) -> Iterator[Candidate]:
                 _without(evidence, time),
                 {"host_code": lost},
             )
+        if not evidence.has_device and evidence.share(lost) >= WHOLE_PROGRAM_SHARE and not evidence.run:
+            found.summary += " That is all that this trace shows, so it cannot say what a fix would gain."
+            found.change = None
         yield found
+
+
+def idle_event_loop(evidence: Evidence) -> Candidate | None:
+    marked = _in_event_loop(evidence)
+    ns = evidence.idle_under(marked)["host_code"]
+    if not evidence.worthwhile(ns):
+        return None
+    summary = (
+        f"For {evidence.percent(ns)} of the time an asyncio event loop has nothing to run. It waits for "
+        "requests or for other processes, which is not slowness."
+    )
+    if not evidence.has_device:
+        summary += " In a server, the GPU's work is often in the trace of another process."
+    return Candidate(
+        WAITING.finding,
+        WAITING.title,
+        summary,
+        ["more_requests"],
+        "the event loop",
+        part="host_code",
+        because="its event loop waits for work, which is not slowness",
+        own_time={"host_code": ns},
+    )
+
+
+def _in_event_loop(evidence: Evidence) -> Array:
+    """asyncio's own loop waits in a selector. One that is written in C, as uvloop is, has no frame."""
+    stacks = evidence.stacks
+
+    def frames(file: str, function: str) -> Array:
+        return stacks.labelled(lambda label: is_library_frame(label, file, function))
+
+    selects = frames("selectors.py", "select") | frames("asyncio/windows_events.py", "select")
+    in_selector = stacks.under(selects & stacks.of_caller(frames("asyncio/base_events.py", "_run_once")))
+    return np.asarray(in_selector | frames("asyncio/runners.py", "run") | frames("uvloop/__init__.py", "run"))
 
 
 def _without(evidence: Evidence, time: TimeByStack) -> Edit:
@@ -129,30 +174,3 @@ def garbage_collection(evidence: Evidence) -> Candidate | None:
         "host_code",
         "the loop calls gc.collect()",
     )
-
-
-def allocator_churn(evidence: Evidence) -> Candidate | None:
-    # Freeing waits for the device, so it can cost more than its own time.
-    frees = evidence.has_device and evidence.spans.has("free")
-    if not (evidence.worthwhile(evidence.gain("memory")) if frees else evidence.matters("memory")):
-        return None
-    stacks = evidence.stacks
-    calls = evidence.calls(stacks.of("memory", "free"))
-    found = Candidate(
-        "memory",
-        "Allocating memory",
-        f"{waits(evidence, evidence.losses['memory'])} on getting memory from the driver and giving it "
-        f"back, in {rate(evidence, calls, 'call')}.",
-        ["reuse_memory"],
-        evidence.idle_in("memory"),
-        "memory",
-        "If memory were reused.",
-    )
-    if frees:
-        found.summary += " Each free also waits until the GPU has run out of work."
-    empties = stacks.labelled(lambda label: label.role == "framework" and label.function == "empty_cache")
-    if evidence.calls(empties):
-        found.title, found.because = "empty_cache() in the loop", "the loop calls torch.cuda.empty_cache()"
-        found.where, found.aim = evidence.host_time_in(stacks.under(empties)), Aim.KNOWN_FAULT
-        found.fixes = ["no_empty_cache"]
-    return found

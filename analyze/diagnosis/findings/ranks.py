@@ -44,7 +44,7 @@ def late_rank(evidence: Evidence) -> Candidate | None:
         "late_rank",
         f"The others wait for {who}",
         f"A collective cannot end before the last rank joins it, so the whole job loses "
-        f"{amount(evidence, saving)} to {who}. For a late rank's own report, run `whyidle report` on its "
+        f"{amount(evidence, saving)} to {who}. For a late rank's whole report, run `whyidle report` on its "
         f"file, such as {brief(slowest.file.name)}.",
         ["balance_ranks" if where.time.paths else "check_late_rank"],
         where,

@@ -6,10 +6,15 @@ from whyidle.analyze.diagnosis.balance import HEALTHY_SHARE
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Candidate, waits
 from whyidle.analyze.diagnosis.places import TimeByStack
+from whyidle.analyze.host.causes import READS
+from whyidle.analyze.parts import CAUSE_CODE
+from whyidle.analyze.results import Example
 from whyidle.analyze.wording import count, duration
 
 # With this share of the launches or of the time lacking its kernels, the recording needs mending.
 LOST_KERNEL_SHARE = 0.2
+# A few waits for the GIL, or for a core, may fall in a read too.
+UNSEEN_GPU_SHARE = 0.2
 # A timer around the step that misses this much misleads.
 HOST_TIMING_RATIO = 0.8
 
@@ -26,6 +31,23 @@ def missing_device_events(evidence: Evidence) -> Candidate | None:
         "That is missing data, not an idle GPU.",
         ["check_profiler"],
         "the recording",
+    )
+
+
+def unseen_gpu(evidence: Evidence) -> Candidate | None:
+    reads = evidence.stacks.labelled(lambda label: label.name in READS)
+    ns = evidence.idle_under(reads)["sync"]
+    if evidence.has_device or evidence.lost_device_events or evidence.share(ns) < UNSEEN_GPU_SHARE:
+        return None
+    return Candidate(
+        "unseen_gpu",
+        "A GPU that the trace does not show",
+        f"{waits(evidence, ns)} in `.item()`. On a CPU that takes no time, so it waits there for a GPU: "
+        "Apple's, or one that the profiler was not asked to record. That wait is the GPU's own work, and "
+        "reading less often would only move it.",
+        ["record_gpu"],
+        evidence.spread(evidence.idle[CAUSE_CODE["sync"]] * reads),
+        part="sync",
     )
 
 
@@ -51,7 +73,9 @@ def warmup(evidence: Evidence) -> Candidate | None:
             f"The {duration(window.set_aside_ns)} before the steady part were set aside as start-up, and "
             "are in no other figure here. In a long run, there is nothing to fix."
         )
-        return Candidate("warmup", "Start-up", summary, ["skip_warm_up"], before)
+        caption = "The start-up, before the window. Idle time has no cause here, and so no colour."
+        example = Example(window.start_ns - window.set_aside_ns, window.set_aside_ns, caption)
+        return Candidate("warmup", "Start-up", summary, ["skip_warm_up"], before, example=example)
     return None
 
 

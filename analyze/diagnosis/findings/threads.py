@@ -8,8 +8,9 @@ from whyidle.analyze.diagnosis.places import TimeByStack
 from whyidle.analyze.events import intervals
 from whyidle.analyze.parts import CAUSE_CODE
 from whyidle.analyze.replay.edit import Edit
+from whyidle.analyze.results import Example
 from whyidle.analyze.storage.arrays import Array
-from whyidle.analyze.wording import brief
+from whyidle.analyze.wording import brief, duration
 
 # A thread that wants the GIL back asks for it only after Python's switch interval, which is 5 ms.
 SHORTEST_STALL_NS = 4_500_000
@@ -72,6 +73,10 @@ def _describe(evidence: Evidence, stalls: Array, other_thread: TimeByStack) -> C
     edit = Edit(segments=stays)
     function = evidence.locate(other_thread).place.function
     name = f"{brief(function, 60)}()" if function else "Python code"
+    times = evidence.foreground.times
+    longest = stalls[np.argmax(times[stalls + 1] - times[stalls])]
+    start, ns = int(times[longest]), int(times[longest + 1] - times[longest])
+    caption = f"The main thread stands still for {duration(ns)}, while the thread below it runs {name}."
     return Candidate(
         "busy_thread",
         "Another thread holds the GIL",
@@ -85,4 +90,6 @@ def _describe(evidence: Evidence, stalls: Array, other_thread: TimeByStack) -> C
         Aim.KNOWN_FAULT,
         "host_code",
         f"another thread holds Python's GIL, in {name}",
+        example=Example(start, ns, caption),
+        elsewhere=("the thread that holds the GIL", other_thread),
     )

@@ -75,6 +75,7 @@ def _slow_code(evidence: Evidence, wait: Wait, side: Side, time: TimeByStack, wh
         saving_ns=round(min(wait.share, share * max(side.load, wait.share)) * whole_ns),
         is_of_whole_run=True,
         words={"code": name or "that code"},
+        elsewhere=(who, TimeByStack.of_samples(wait.work)),
     )
 
 
@@ -148,6 +149,7 @@ def _tied_to_cores(evidence: Evidence, wait: Wait, side: Side, whole_ns: int) ->
         saving_ns=round(min(wait.share, (1 - tied / wanted) * max(side.load, wait.share)) * whole_ns),
         is_of_whole_run=True,
         words={"code": "their work"},
+        elsewhere=(_who(side), TimeByStack.of_samples(wait.work)),
     )
 
 

@@ -35,6 +35,8 @@ class TorchReader:
         for name in STATEMENTS:
             if name in contents:
                 session.ask(f"{SQL}.{name}")
+        if "memory" in contents:
+            session.ask(f"{SQL}.memory", **piece.parameters, **self._types)
         self._contents.update(contents)
         return "pairs" in contents
 

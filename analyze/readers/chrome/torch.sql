@@ -1,6 +1,6 @@
 -- The events of torch.profiler, a piece of the file at a time.
 -- Needs: raw_activities, raw_collectives, raw_device_properties, raw_devices, raw_facts, raw_inputs, raw_kernel_grids,
--- raw_names, raw_op_inputs, raw_spans, raw_syncs, raw_threads. Makes: rows of the raw_* tables.
+-- raw_memory, raw_names, raw_op_inputs, raw_spans, raw_syncs, raw_threads. Makes: rows of the raw_* tables.
 
 -- name: prepare
 -- `position` orders the events as the file does. `row_pid` is the pid under which a device's events are drawn, and
@@ -62,7 +62,7 @@ FROM read_json($file, format = 'array', records = true, ignore_errors = true, ma
             "Group size" INTEGER)'
     })
 -- Flow arrows repeat what correlation ids say; instants and counters take no time.
-WHERE CASE WHEN ph = 'X' THEN true WHEN ph IS NULL THEN ts IS NOT NULL ELSE NOT list_contains(['f', 's', 't', 'i', 'I', 'C'], ph) END;
+WHERE CASE WHEN ph = 'X' OR name = '[memory]' THEN true WHEN ph IS NULL THEN ts IS NOT NULL ELSE NOT list_contains(['f', 's', 't', 'i', 'I', 'C'], ph) END;
 
 -- name: contents
 -- This says which of the statements below have rows to work on. The general types are needed from 2^43 microseconds on,
@@ -73,7 +73,8 @@ SELECT
     bool_or(ph = 'B' OR ph = 'E') AS pairs,
     count(span) > 0 AS spans, count(activity) > 0 AS activities, bool_or(span IS NULL AND activity IS NULL) AS others,
     count(call_stack) > 0 AS call_stacks, count(shapes) > 0 AS inputs, count(grid) > 0 AS grids,
-    count(collective) > 0 AS collectives, count(copy_kind) > 0 AS copy_directions, bool_or(category = 'cuda_sync') AS syncs
+    count(collective) > 0 AS collectives, count(copy_kind) > 0 AS copy_directions, bool_or(category = 'cuda_sync') AS syncs,
+    bool_or(name = '[memory]') AS memory
 FROM piece;
 
 -- name: every_piece
@@ -98,7 +99,7 @@ FROM piece WHERE span IS NOT NULL;
 -- name: others
 INSERT INTO chrome.others
 SELECT ph, category, name, pid, tid, NULL, NULL FROM piece
-WHERE span IS NULL AND activity IS NULL AND coalesce(ph, '') NOT IN ('B', 'E')
+WHERE span IS NULL AND activity IS NULL AND coalesce(ph, '') NOT IN ('B', 'E') AND name <> '[memory]'
     -- These sit on GPU rows or span the recording, and are not work.
     AND coalesce(category, '') NOT IN
         ('gpu_user_annotation', 'cuda_sync', 'cuda_event', 'cuda_profiler_range', 'Trace', 'whyidle_idle');
@@ -139,6 +140,18 @@ INSERT INTO raw_syncs BY NAME
 SELECT correlation, nullif(nullif(stream, -1), 4294967295) AS stream, nullif(record_correlation, -1) AS record_correlation,
     nullif(nullif(record_stream, -1), 4294967295) AS record_stream
 FROM piece WHERE category = 'cuda_sync' AND ph = 'X';
+
+-- name: memory
+-- The file is read again, since one struct cannot hold both a copy's `bytes` and an allocation's `Bytes`.
+INSERT INTO raw_memory
+SELECT chrome.numeric_id(pid), chrome.numeric_id(tid), chrome.start_in_ns(ts), if(args."Device Type" = 0, -1, args."Device Id"),
+    args."Bytes", args."Total Allocated"
+FROM read_json($file, format = 'array', records = true, ignore_errors = true, maximum_object_size = $size,
+    hive_partitioning = false, columns = {
+        name: 'VARCHAR', pid: $id, tid: $id, ts: $time,
+        args: 'STRUCT("Bytes" BIGINT, "Device Type" INTEGER, "Device Id" INTEGER, "Total Allocated" BIGINT)'
+    })
+WHERE name = '[memory]' AND args."Bytes" BETWEEN -1e14 AND 1e14 AND chrome.start_in_ns(ts) IS NOT NULL;
 
 -- name: calling_processes
 SELECT count(DISTINCT pid) FROM chrome.pids WHERE has_calls;

@@ -39,6 +39,7 @@ TABLES = {
     "threads": ("ThreadNames", "nameId globalTid"),
     "gpus": ("TARGET_INFO_GPU", "id cuDevice name smCount computeMajor computeMinor totalMemory"),
     "visible_gpus": ("TARGET_INFO_CUDA_DEVICE", "gpuId cudaId pid"),
+    "diagnostics": ("DIAGNOSTIC_EVENT", "timestamp severity text"),
     "session": ("ANALYSIS_DETAILS", "duration"),
     "export": ("META_DATA_EXPORT", "name value"),
     "system": ("TARGET_INFO_SYSTEM_ENV", "name value"),

@@ -1,6 +1,6 @@
 -- From the staged tables of an Nsight Systems export to the common schema.
 -- An export holds the recorded program's whole environment: only names that events use are kept.
--- Needs: nsys.calls, nsys.copies, nsys.driver_overhead, nsys.event_records, nsys.export, nsys.frames,
+-- Needs: nsys.calls, nsys.copies, nsys.diagnostics, nsys.driver_overhead, nsys.event_records, nsys.export, nsys.frames,
 -- nsys.graphs, nsys.kernels, nsys.memsets, nsys.numbers, nsys.os_calls, nsys.profiler_overhead, nsys.ranges,
 -- nsys.samples, nsys.session, nsys.strings, nsys.syncs, nsys.system, nsys.threads, raw_activities, raw_facts,
 -- raw_inputs, raw_kernel_grids, raw_names, raw_op_inputs, raw_samples, raw_spans, raw_syncs,
@@ -84,6 +84,16 @@ INSERT INTO raw_inputs BY NAME SELECT DISTINCT hash(shapes) AS inputs_id, shapes
 INSERT INTO raw_warnings
 SELECT 'unclosed_ranges', format('{:,} NVTX range(s) were never closed and were left out.', count(*))
 FROM nsys.named_ranges WHERE open HAVING count(*) > 0;
+
+-- Severity 2 is a warning, and 3 an error. nsys gives these for each helper process too, so they mean nothing unless
+-- no process has GPU work.
+INSERT INTO raw_warnings
+SELECT 'nsys_diagnostics', 'nsys recorded no GPU work, and says: "' || string_agg(said, '" "' ORDER BY first_ns, said) || '"'
+FROM (
+    SELECT left(regexp_replace(text, '\s+', ' ', 'g'), 300) AS said, min(timestamp) AS first_ns FROM nsys.diagnostics
+    WHERE severity IN (2, 3) AND regexp_matches(text, 'CUDA|CUPTI') AND NOT EXISTS (FROM nsys.activities)
+    GROUP BY said ORDER BY max(severity) DESC, first_ns, said LIMIT 4
+) HAVING count(*) > 0;
 
 INSERT INTO raw_samples
 SELECT nsys.pid(globalTid), nsys.tid(globalTid), start,
