@@ -44,6 +44,10 @@ def chromium():
     return need(shutil.which("chromium") or shutil.which("google-chrome"), "Chromium")
 
 
+def firefox():
+    return need(shutil.which("firefox-esr") or shutil.which("firefox"), "Firefox")
+
+
 def shared(folder):
     return need((SHARED / folder).exists() and SHARED / folder, f"the test data in {SHARED / folder}")
 

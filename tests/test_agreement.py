@@ -9,7 +9,7 @@ from tests import agreement, parts, runs
 from tests.capture.simulated import stack
 from tests.simulator import MS, Simulator
 from tests.simulator.random_program import random_program
-from tests.test_corpus import cases
+from tests.test_corpus import cases, check_diagnosis, check_figures
 from tests.test_findings import loop, model
 from tests.test_jobs import job
 from whyidle.analyze import Trace, TraceError, analyze, idle_gate
@@ -50,6 +50,8 @@ def test_a_trace_that_is_easy_to_misread(name, want):
         assert "error" in want
     else:
         agreement.check(report)
+        check_figures(report, want)
+        check_diagnosis(report, want)
 
 
 def test_the_ranks_of_a_job(tmp_path):

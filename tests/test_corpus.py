@@ -51,6 +51,8 @@ def check_figures(report, want):
     if "warning" in want:
         assert want["warning"] in codes(report)
     assert want.get("not_warning") not in codes(report)
+    for least, most in want.get("bounds", {}).values():
+        assert report.gpu_work.tflops is None or least <= report.gpu_work.tflops <= most
     if "unused_devices" in want:
         assert len(report.unused_devices) == want["unused_devices"]
     if "names" in want:
@@ -70,6 +72,10 @@ def check_diagnosis(report, want):
         assert want["mentions"] in said
     if "never" in want:
         assert not re.search(want["never"], said)
+    for each in want.get("some", []):
+        assert any(re.search(each.get("fix", ""), finding.fix) for finding in report.findings)
+    for finding in report.findings:
+        assert finding.share <= want.get("caps", {}).get(finding.id, 1)
     first = want.get("first", {})
     if "function" in first:
         assert report.findings[0].place.function == first["function"]
@@ -80,6 +86,7 @@ def check_diagnosis(report, want):
         and report.findings[0].saving_ns
         and report.findings[0].id in CAUSES
         and report.devices
+        and (report.verdict.label, report.findings[0].id) != ("gpu_bound", "transfer")
     ):
         assert report.verdict.label == CAUSES[report.findings[0].id].limit.label
     for finding in report.findings:

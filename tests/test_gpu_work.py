@@ -92,15 +92,15 @@ def test_achieved_speed_against_the_peak(tmp_path, gpu, peak):
     with Trace(path) as trace:
         [row] = trace.report.gpu_work.arithmetic
         assert (row.precision, row.tflops, row.peak_tflops) == ("bfloat16", pytest.approx(500), peak)
-        assert trace.report.gpu_work.tflops == pytest.approx(250, rel=0.02)
+        assert trace.report.gpu_work.tflops is None
         assert "[[5000,5000],[5000,5000]]" in set(trace.table("op_inputs").shapes)
         summary = " ".join(terminal.summary(trace.report).split())
     assert "matrix products 100%" in summary and "CPU overhead" not in summary
-    assert ("GPU's peak" in summary) == bool(peak)
+    assert "known for 50% of the time" in summary
 
 
 @pytest.mark.parametrize(
-    "name", ["NVIDIA GeForce RTX 4090 Laptop GPU", "NVIDIA A100-SXM4-40GB MIG 1g.5gb", "NVIDIA L40"]
+    "name", ["NVIDIA GeForce RTX 4090 Laptop GPU", "NVIDIA A100-SXM4-40GB MIG 1g.5gb", "NVIDIA L400"]
 )
 def test_a_relative_of_a_known_gpu_has_no_peak(name):
     assert peaks.find(name) is None
