@@ -222,9 +222,9 @@ def test_on_a_phone_each_heading_is_over_its_column(page_of, visit, name):
 
 def test_on_a_phone_verdicts_and_failures_are_whole(page_of, visit):
     page = visit(page_of("batch"), viewport=PHONE)
-    for text in ("Failed:", "Held up by communication"):
-        box = page.locator("#traces td", has_text=text).first.bounding_box()
-        assert box["x"] + box["width"] <= PHONE["width"]
+    for table, text in (("#traces", "Failed:"), ("#traces", "Held up by"), (".job", "Held up by")):
+        box = page.locator(f"{table} td", has_text=text).first.bounding_box()
+        assert box["x"] + box["width"] <= PHONE["width"] - 24  # the card's edge
 
 
 def printed(page):

@@ -13,7 +13,7 @@ SLICES = 300
 
 @dataclass
 class Slice:
-    steps: float = 0  # those that were not profiled
+    steps: float = 0  # those with no pause and no profiler
     steps_ns: float = 0
     is_profiled: bool = False
     pauses: Counter[str] = field(default_factory=Counter)  # by kind; start_up and shut_down too
@@ -60,12 +60,12 @@ def follow(run: Run, readings: list[Reading]) -> Course | None:
         for kind, ns in sum((row.pauses for row in rows), Counter[str]()).items():
             add_pause(kind, now, ns)
             now += ns
-        plain = [row for row in rows if not row.profiled]
+        plain = [row for row in rows if not (row.profiled or row.pause_ns)]
         working_ns = sum(row.ns - row.pause_ns for row in rows)
         for each, inside in spread(now, working_ns):
-            each.is_profiled |= len(plain) < len(rows)
+            each.is_profiled |= any(row.profiled for row in rows)
             each.steps += sum(row.steps for row in plain) * inside / working_ns
-            each.steps_ns += sum(row.ns - row.pause_ns for row in plain) * inside / working_ns
+            each.steps_ns += sum(row.ns for row in plain) * inside / working_ns
         now += working_ns
     for kind, ns in run.last_pauses.items():
         add_pause(kind, now, ns)

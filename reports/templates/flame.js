@@ -95,6 +95,7 @@
       choose((whose.value = link.dataset.flame));
       goTo(byId("flame-section"));
       root.element.focus({ preventScroll: true });
+      showTooltip(); // it would cover the boxes that the reader came for
     };
   }
   choose(whose?.value ?? "own");
