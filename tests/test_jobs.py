@@ -41,9 +41,14 @@ def test_the_late_ranks_their_function_and_the_cost(tmp_path, late):
 
 
 def test_a_balanced_job_is_told_so(tmp_path):
+    found = analyze(job(tmp_path))
+    assert found.job.late_ranks == [] and "balanced" in found.verdict.headline
+
+
+def test_a_part_of_a_job_is_told_so(tmp_path):
     found = analyze(job(tmp_path, ranks=(9, 10), world_size=16))
     assert (found.rank, found.job.late_ranks) == (9, [])
-    assert "balanced" in found.verdict.headline and "2 of the job's 16 ranks" in found.verdict.headline
+    assert "2 of the job's 16 ranks" in found.verdict.headline
 
 
 def test_a_capture_of_some_ranks_keeps_the_jobs_size_and_survives_a_lost_file(tmp_path):
