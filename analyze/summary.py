@@ -132,9 +132,8 @@ class Summary:
         """How the profiled steps differ from the program that the answer is about."""
         report, window = self._report, self._report.window
         recorded_ns, device = window.duration_ns / self._steps, selection.busiest(report)
-        has_pauses = self._whole_ns > 1.005 * (
-            report.unprofiled.step_ns * self._steps if report.unprofiled else window.duration_ns
-        )
+        steps_ns = report.unprofiled.step_ns * self._steps if report.unprofiled else window.duration_ns
+        has_pauses = self._whole_ns - steps_ns > LEAST_ROW_SHARE * steps_ns
         differences = ["without the profiler"] * bool(report.unprofiled) + ["with its pauses"] * has_pauses
         if not differences:
             return "So are the figures above, as the time of a step with no profiler is not known."

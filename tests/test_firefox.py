@@ -39,14 +39,17 @@ class Firefox:
 @pytest.fixture(scope="module")
 def firefox(tmp_path_factory):
     marionette = pytest.importorskip("marionette_driver.marionette")
-    driver = marionette.Marionette(
-        app="fxdesktop",
-        bin=parts.firefox(),
-        port=free_port(),
-        headless=True,
-        prefs=OFFLINE,
-        gecko_log=str(tmp_path_factory.mktemp("firefox") / "log"),
-    )
+    home = tmp_path_factory.mktemp("firefox")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HOME", str(home))  # it writes there, and will not start in another user's
+        driver = marionette.Marionette(
+            app="fxdesktop",
+            bin=parts.firefox(),
+            port=free_port(),
+            headless=True,
+            prefs=OFFLINE,
+            gecko_log=str(home / "log"),
+        )
     try:
         driver.start_session()
         driver.timeout.implicit = 30

@@ -12,7 +12,8 @@ def recognise(db: Database) -> tuple[str | None, list[str]]:
     signs = {name for (name,) in db.ask("diagnosis/software.recognise").fetchall()}
     framework = next((name for name in FRAMEWORKS if name in signs), None)
     # A gradient that is taken by itself, in a step that also runs a backward pass, is a part of the loss.
-    if {"takes_gradient", "runs_backward"} <= signs:
+    # But torch's compiler takes one too, as it traces a model.
+    if {"takes_gradient", "runs_backward"} <= signs and "compiled" not in signs:
         signs.add("derivative_in_loss")
     audiences = []
     if framework and "python" in signs:

@@ -55,12 +55,10 @@ def choose(given: Input) -> Choice:
     found = folder.survey(given.path)
     links = given.within(given.unpacked.links) if given.unpacked else []
     files = found.traces or ([] if found.captures else found.lesser)
-    if given.unpacked and not found.traces and (damaged := given.within(list(given.unpacked.damaged))):
-        raise given.unpacked.damaged[damaged[0]]
-    if given.unpacked:
-        found.lesser += [
-            file for file in given.within(list(given.unpacked.damaged)) if file not in found.lesser
-        ]
+    errors = given.unpacked.damaged if given.unpacked else {}
+    damaged = given.within(list(errors))
+    if damaged and not found.traces:
+        raise errors[damaged[0]]
     if found.captures[1:]:
         raise _several(given, f"{len(found.captures):,} captures", found.captures)
     if found.captures and (loose := files[len(capture.traces_in(found.captures[0])) :]):
@@ -82,7 +80,7 @@ def choose(given: Input) -> Choice:
     if files is found.lesser and files[1:]:
         raise _several(given, f"{len(files):,} files that may be traces", files)
     warning = None
-    if unread := [file for file in (*found.lesser, *links) if file not in files]:
+    if unread := [file for file in dict.fromkeys([*found.lesser, *links, *damaged]) if file not in files]:
         warning = f"This {given.noun} also holds {given.names(unread)}, which whyidle did not read."
     return Choice(files, bool(found.captures), warning)
 

@@ -34,19 +34,15 @@ def follow(run: Run, readings: list[Reading]) -> Course | None:
     if not run.rows:
         return None
     now = run.facts.first_step_ns or 0
-    length = max(
-        run.facts.duration_ns - run.facts.profiler_ns - run.facts.collections_ns,
-        now + sum(row.ns for row in run.rows),
-        1,
-    )
+    program_ns = run.facts.duration_ns - run.facts.profiler_ns - run.facts.collections_ns
+    length = max(program_ns, now + sum(row.ns for row in run.rows), 1)
     width = -(-length // SLICES)
     slices = [Slice() for _ in range(0, length, width)]
 
     def spread(start: int, ns: int) -> Iterator[tuple[Slice, int]]:
         """Each slice that a stretch touches, with the stretch's time in it."""
-        for number in range(
-            max(start // width, 0), min(-(-(start + ns) // width), len(slices)) if ns > 0 else 0
-        ):
+        first, last = max(start // width, 0), min((start + ns - 1) // width, len(slices) - 1)
+        for number in range(first, last + 1) if ns > 0 else ():
             yield slices[number], min(start + ns, (number + 1) * width) - max(start, number * width)
 
     def add_pause(kind: str, start: int, ns: int) -> None:
