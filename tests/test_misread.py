@@ -106,6 +106,7 @@ def test_a_gpu_is_known_by_the_name_that_its_driver_gives(name, half):
     ("gpu", "major", "minor", "first"),
     [
         ("NVIDIA H150", 9, 0, "tf32"),
+        ("NVIDIA H150", 9.0, "0", "tf32"),
         ("NVIDIA B300 SXM6 AC", 10, 3, "tf32"),
         ("NVIDIA A30", 8, 0, "tf32"),
         ("NVIDIA RTX A5000", 8, 6, "tf32"),

@@ -78,10 +78,10 @@ def _stage(session: Session, piece: Piece, types: dict[str, str]) -> set[str]:
 
 def _describe_devices(db: Database, listed: object) -> None:
     for device in listed if isinstance(listed, list) else []:
-        if isinstance(device, dict) and re.fullmatch("[0-9]{1,5}", str(device.get("id"))):
+        if isinstance(device, dict) and (number := _whole(device.get("id"))) is not None and number < 100_000:
             title = text_of(device.get("name") or "GPU")
             properties = {key: _whole(device.get(key)) for key in DEVICE_PROPERTIES}
-            db.ask(f"{SQL}.device", device=int(device["id"]), title=title, **properties)
+            db.ask(f"{SQL}.device", device=number, title=title, **properties)
 
 
 def _describe_run(db: Database, header: dict[str, Any]) -> None:
@@ -98,4 +98,6 @@ def _describe_run(db: Database, header: dict[str, Any]) -> None:
 
 
 def _whole(value: object) -> int | None:
-    return value if type(value) is int and 0 <= value < 1 << 63 else None
+    """A tool that saves the file again may write 8 as 8.0, or as "8"."""
+    match = re.fullmatch(r"([0-9]{1,18})(\.0+)?", str(value))
+    return int(match[1]) if match else None
