@@ -56,8 +56,8 @@ def measure(db: Database, request: Request, progress: Progress, pause: Pause | N
     db.make_room()
     true = true_step.find(request.step_time_ns, linked.facts, window)
     stacks, has_input = host_work.stacks, linked.spans.has("input")
-    run, lines = whole_run.read(db, true_step.as_timed(linked.facts))
-    sampled = Sampled(run, lines, run.moments if run and not run.serves else [])
+    sampled = Sampled(*whole_run.read(db, true_step.as_timed(linked.facts)))
+    run = sampled.run
     if pause:
         sampled = Sampled(None, pause.time.lines, pause.moments_within(linked.spans.labels), pause)
     if true and (pause or true.source == "capture"):

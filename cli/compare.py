@@ -9,7 +9,7 @@ from whyidle.analyze.comparison import Run, between, gate
 from whyidle.analyze.readers import archive
 from whyidle.cli import outputs, shared, stopping
 from whyidle.cli.shared import PATH
-from whyidle.reports import as_json, compare_terminal
+from whyidle.reports import as_json, as_markdown, compare_terminal
 
 
 @click.command("compare")
@@ -17,6 +17,7 @@ from whyidle.reports import as_json, compare_terminal
 @click.argument("b", type=PATH)
 @shared.html_option
 @shared.json_option
+@shared.markdown_option
 @click.option(
     "--fail-if-slower",
     "allowed",
@@ -33,6 +34,7 @@ def command(
     b: Path,
     html: Path | None,
     json_only: bool,
+    markdown: Path | None,
     allowed: float | None,
     step: str | None,
     a_ns: int | None,
@@ -43,21 +45,25 @@ def command(
     A and B are traces of any format, folders from `whyidle run`, or archives of these. They are compared
     step for step.
     """
+    prints_data = shared.prints_data(json_only, markdown)
     html = html or (None if json_only else outputs.default_html(a, b))
-    outputs.protect([a, b], {outputs.HTML: html})
+    outputs.protect([a, b], {outputs.HTML: html, outputs.MARKDOWN: markdown})
     if not os.path.exists(b) and not archive.around(b):  # fail before the slow analysis of A
         raise TraceError(f"{b}: there is no such file or folder.")
     result = between(_load(a, step, a_ns), _load(b, step, b_ns))
     shared.warn(result.warnings)
-    if not json_only:
+    if not prints_data:
         click.echo(compare_terminal.summary(result))
     if html:
         from whyidle.reports import compare_html
 
-        shared.write_page(html, lambda: compare_html.render(result), err=json_only)
+        shared.write_page(html, lambda: compare_html.render(result), err=prints_data)
     if json_only:
         click.echo(as_json.dumps(result))
-    return 0 if allowed is None else shared.gate_exit_code(*gate.check(result, allowed))
+    outcome = None if allowed is None else shared.Gate(*gate.check(result, allowed))
+    if markdown:
+        shared.write_markdown(markdown, as_markdown.of_comparison(result, str(outcome or "")))
+    return shared.exit_code(outcome)
 
 
 def _load(path: Path, step: str | None, step_time_ns: int | None) -> Run:

@@ -14,6 +14,7 @@ COMMANDS = {
     "report": "Say why the GPU is idle in a trace.",
     "run": "Record a program, unedited, and report on it.",
     "try": "Put the fixes into a program's runs, and measure them.",
+    "attach": "Sample a job that is already running, and report on it.",
     "compare": "Explain why one run is slower than another.",
     "batch": "Report on many traces, with one index.",
     "sql": "Query a trace with SQL.",

@@ -21,6 +21,8 @@ HTML = Kind((".html", ".htm"), rb"(?s)<!doctype html>.* whyidle</title>")
 DATABASE = Kind((".duckdb", ".db"), rb"(?s)^.{8}DUCK")
 PERFETTO = Kind((".json", ".json.gz"), formats.OUR_PERFETTO)
 PATCH = Kind((".diff", ".patch"), rb"^--- a/")
+MARKDOWN = Kind((".md", ".markdown"), rb"^## whyidle")
+STANDARD_OUTPUT = Path("-")  # for Markdown
 # A comparison's file name has two stems, and must stay within 255 bytes.
 MAX_STEM_BYTES = 100
 
@@ -38,7 +40,7 @@ def protect(inputs: Iterable[Path], outputs: dict[Kind, Path | None]) -> None:
     if any(output and os.path.exists(output) for output in outputs.values()):
         taken += [file for path in taken for file in _files_behind(path)]
     for kind, output in outputs.items():
-        if output is None:
+        if output is None or (kind, output) == (MARKDOWN, STANDARD_OUTPUT):
             continue
         for other in taken:
             if _is_same(output, other):

@@ -7,13 +7,15 @@ from whyidle.analyze import Trace, idle_gate
 from whyidle.analyze.summary import TRY_COMMAND
 from whyidle.cli import outputs, shared, stopping
 from whyidle.cli.shared import PATH
-from whyidle.reports import as_json, terminal
+from whyidle.reports import as_json, as_markdown, terminal
 
 
 @click.command("report")
 @click.argument("path", metavar="TRACE", type=PATH)
 @shared.html_option
 @shared.json_option
+@click.option("--brief", is_flag=True, help="With --json: only the answer, in under 10 kB.")
+@shared.markdown_option
 @click.option(
     "--db", type=PATH, metavar="FILE", help="Also write a DuckDB file, which can stand in for TRACE."
 )
@@ -34,6 +36,8 @@ def command(
     path: Path,
     html: Path | None,
     json_only: bool,
+    brief: bool,
+    markdown: Path | None,
     db: Path | None,
     perfetto: Path | None,
     allowed: float | None,
@@ -44,24 +48,33 @@ def command(
     TRACE is a torch.profiler, Nsight Systems, TensorFlow or JAX trace, a folder from `whyidle run`, or a zip
     or tar archive of one of these.
     """
+    if brief and not json_only:
+        raise click.UsageError("--brief goes with --json.")
+    prints_data = shared.prints_data(json_only, markdown)
     html = html or (None if json_only else outputs.default_html(path))
-    outputs.protect([path], {outputs.HTML: html, outputs.DATABASE: db, outputs.PERFETTO: perfetto})
+    outputs.protect(
+        [path],
+        {outputs.HTML: html, outputs.DATABASE: db, outputs.PERFETTO: perfetto, outputs.MARKDOWN: markdown},
+    )
     with shared.open_trace(path, **window) as trace:
-        _show(trace, html, not json_only, err=json_only)
+        _show(trace, html, not prints_data, err=prints_data)
         if db:
             trace.save(db)
         if perfetto:
             trace._write_perfetto(perfetto)
-        if json_only:
-            click.echo(as_json.dumps(trace.report))
-    return 0 if allowed is None else shared.gate_exit_code(*idle_gate.check(trace.report, allowed))
+    gate = None if allowed is None else shared.Gate(*idle_gate.check(trace.report, allowed))
+    if markdown:
+        shared.write_markdown(markdown, as_markdown.of_report(trace.report, str(gate or "")))
+    if json_only:
+        click.echo(as_json.brief(trace.report) if brief else as_json.dumps(trace.report))
+    return shared.exit_code(gate)
 
 
 @stopping.promptly()
-def present(path: Path, html: Path, try_command: str) -> None:
-    """Print the summary to standard error, and write the HTML."""
+def present(path: Path, html: Path, err: bool, try_command: str = TRY_COMMAND) -> None:
+    """Print the summary, to standard error if `err`, and write the HTML."""
     with shared.open_trace(path) as trace:
-        _show(trace, html, True, True, try_command)
+        _show(trace, html, True, err, try_command)
 
 
 def _show(

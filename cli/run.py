@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from whyidle.capture.launcher import launch
 from whyidle.capture.messages import command_line, say
 from whyidle.capture.options import Options
 from whyidle.capture.remote import client
+from whyidle.capture.secrets import mask_command
 
 
 class Seconds(click.FloatRange):
@@ -26,6 +27,28 @@ class Seconds(click.FloatRange):
 command_argument = click.argument(
     "words", metavar="-- COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED
 )
+folder_option = click.option(
+    "-o",
+    "--output",
+    type=click.Path(path_type=Path),
+    metavar="DIR",
+    help="The capture folder: new or empty.  [default: whyidle-TIMESTAMP]",
+)
+no_source_option = click.option(
+    "--no-source", is_flag=True, help="Store no text of the program's lines in the capture."
+)
+
+
+@contextlib.contextmanager
+def new_folder(output: Path | None) -> Iterator[Path]:
+    existed = output is not None and output.exists()
+    folder = claim(output)
+    try:
+        yield folder
+    finally:
+        if not existed:
+            with contextlib.suppress(OSError):
+                folder.rmdir()  # only if nothing was recorded
 
 
 def ssh_options(command: Callable[..., int]) -> Callable[..., int]:
@@ -43,13 +66,7 @@ def check_ssh_options(host: str | None, folder: str | None, setup: str | None) -
 
 
 @click.command("run", context_settings={"allow_interspersed_args": False})
-@click.option(
-    "-o",
-    "--output",
-    type=click.Path(path_type=Path),
-    metavar="DIR",
-    help="The capture folder: new or empty.  [default: whyidle-TIMESTAMP]",
-)
+@folder_option
 @click.option(
     "--engine",
     type=click.Choice([*FRAMEWORKS, "nsys"]),
@@ -92,7 +109,7 @@ def check_ssh_options(host: str | None, folder: str | None, setup: str | None) -
     metavar="S",
     help="With --stop: first let the steps run this long, to see their pauses.  [default: 10]",
 )
-@click.option("--no-source", is_flag=True, help="Store no text of the program's lines in the capture.")
+@no_source_option
 @click.option("--no-stacks", is_flag=True, help="Record no Python frames: a smaller trace, with fewer names.")
 @click.option(
     "--nsys",
@@ -127,21 +144,15 @@ def command(
         raise click.UsageError("Give --steps or --seconds, not both.")
     if options.delay and options.on_signal:
         raise click.UsageError("Give --delay or --on-signal, not both.")
-    existed = output is not None and output.exists()
-    folder = claim(output)
-    try:
+    with new_folder(output) as folder:
         if host is None:
             code = launch.record(words, folder, options)
         else:
             code = client.record(host, words, folder, options, ssh_dir, ssh_setup)
-    finally:
-        if not existed:
-            with contextlib.suppress(OSError):
-                folder.rmdir()  # only if nothing was recorded
     if (folder / DESCRIPTION).exists():
         given = {"--ssh": host, "--ssh-dir": ssh_dir, "--ssh-setup": ssh_setup}
         ssh = [word for flag, value in given.items() if value for word in (flag, value)]
-        _report(folder, command_line(["whyidle", "try", *ssh, "--", *words]))
+        _report(folder, command_line(["whyidle", "try", *ssh, "--", *mask_command(words)]))
     return code
 
 
@@ -150,7 +161,7 @@ def _report(folder: Path, try_command: str) -> None:
     try:
         from whyidle.cli.report import present
 
-        present(folder, folder / "report.html", try_command)
+        present(folder, folder / "report.html", True, try_command)
     except Exception as error:
         again = command_line(["whyidle", "report", str(folder)])
         say(f"the capture is saved, but its report failed: {error}\nTo try again: {again}")

@@ -6,7 +6,7 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import click
 
@@ -14,6 +14,7 @@ from whyidle.analyze import Trace
 from whyidle.analyze.readers.source import Progress
 from whyidle.analyze.results import Caveat
 from whyidle.analyze.storage.files import replacing
+from whyidle.cli.outputs import STANDARD_OUTPUT
 from whyidle.reports.text import printable
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -52,6 +53,12 @@ html_option = click.option(
 )
 json_option = click.option(
     "--json", "json_only", is_flag=True, help="Print JSON in place of the summary; HTML then needs -o."
+)
+markdown_option = click.option(
+    "--markdown",
+    type=click.Path(path_type=Path, readable=False, allow_dash=True),
+    metavar="FILE",
+    help="Also write the summary as Markdown. With -, print that in place of the summary.",
 )
 step_option = click.option(
     "--step",
@@ -92,9 +99,33 @@ def write_page(path: Path, render: Callable[[], str], err: bool) -> None:
     click.echo(f"Report: {printable(str(path))}", err=err)
 
 
-def gate_exit_code(passed: bool, reason: str) -> int:
-    click.echo(f"Gate {'passed' if passed else 'failed'}: {reason}", err=True)
-    return 0 if passed else 1
+def prints_data(json_only: bool, markdown: Path | None) -> bool:
+    """Whether standard output is for another program, so that all else must go to standard error."""
+    if json_only and markdown == STANDARD_OUTPUT:
+        raise click.UsageError("--json and `--markdown -` both print. Give --markdown a file's name.")
+    return json_only or markdown == STANDARD_OUTPUT
+
+
+def write_markdown(path: Path, text: str) -> None:
+    if path == STANDARD_OUTPUT:
+        click.echo(text.encode(), nl=False)  # it is UTF-8, whatever the console's encoding
+    else:
+        with replacing(path) as draft:
+            draft.write_bytes(text.encode())
+
+
+class Gate(NamedTuple):
+    passed: bool
+    reason: str
+
+    def __str__(self) -> str:
+        return f"Gate {'passed' if self.passed else 'failed'}: {self.reason}"
+
+
+def exit_code(gate: Gate | None) -> int:
+    if gate:
+        click.echo(str(gate), err=True)
+    return 1 if gate and not gate.passed else 0
 
 
 @contextlib.contextmanager

@@ -15,7 +15,7 @@ from whyidle.cli.run import Seconds, check_ssh_options, command_argument, ssh_op
 from whyidle.cli.trying.patch import Patch
 from whyidle.cli.trying.runner import Runner
 from whyidle.cli.trying.search import Search
-from whyidle.reports import as_json, page, trials_terminal
+from whyidle.reports import as_json, as_markdown, page, trials_terminal
 from whyidle.reports.text import printable
 
 BEFOREHAND = (
@@ -60,6 +60,7 @@ def _fixes(_context: click.Context, _option: click.Parameter, texts: tuple[str, 
 )
 @shared.html_option
 @shared.json_option
+@shared.markdown_option
 @ssh_options
 @command_argument
 def command(
@@ -68,6 +69,7 @@ def command(
     patch: Path | None,
     html: Path | None,
     json_only: bool,
+    markdown: Path | None,
     **how: Any,
 ) -> int:
     """Try the fixes for a program, unedited, and measure what each gains.
@@ -83,9 +85,10 @@ def command(
     check_ssh_options(runner.host, runner.ssh_dir, runner.ssh_setup)
     if runner.host is None:
         locate(words)
+    prints_data = shared.prints_data(json_only, markdown)
     html = html or (None if json_only else Path("try.whyidle.html"))
-    outputs.protect([], {outputs.HTML: html, outputs.PATCH: patch})
-    for path in (html, patch):  # the runs may take many minutes
+    outputs.protect([], {outputs.HTML: html, outputs.PATCH: patch, outputs.MARKDOWN: markdown})
+    for path in (html, patch, markdown):  # the runs may take many minutes
         if path and not path.parent.is_dir():
             raise click.UsageError(f"cannot write {path}: there is no such folder.")
     say(BEFOREHAND)
@@ -100,12 +103,17 @@ def command(
         pass  # what was measured is still told
     result = search.result(complete)
     shared.warn(result.warnings)
-    click.echo(as_json.dumps(result) if json_only else trials_terminal.summary(result, patch is not None))
+    if json_only:
+        click.echo(as_json.dumps(result))
+    elif not prints_data:
+        click.echo(trials_terminal.summary(result, patch is not None))
+    if markdown:
+        shared.write_markdown(markdown, as_markdown.of_trials(result, patch is not None))
     if patch:
-        _write_patch(search.patch, patch, json_only)
+        _write_patch(search.patch, patch, prints_data)
     if html:
         shared.write_page(
-            html, lambda: page.render("trials.html", t=result, words=trials_terminal), json_only
+            html, lambda: page.render("trials.html", t=result, words=trials_terminal), prints_data
         )
     if not complete:
         raise KeyboardInterrupt

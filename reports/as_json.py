@@ -2,13 +2,54 @@
 
 import json
 from collections.abc import Sequence
+from typing import Any
 
 import msgspec
+
+from whyidle.analyze import wording
+from whyidle.analyze.results import Report
+
+BRIEF_BYTES = 9500  # under 10 kB, also with the line ends of Windows
+# Each is the longest that a text may be, and the most items in a list. The first that fits is used.
+BRIEF_LIMITS = ((2000, 20), (600, 8), (300, 5), (150, 3), (60, 2), (40, 1))
 
 
 def dumps(result: object) -> str:
     """ASCII only, so that it survives any console and any redirection."""
     return json.dumps(msgspec.to_builtins(result), indent=1)
+
+
+def brief(report: Report) -> str:
+    """The answer alone. Each key means what it does in the whole JSON."""
+    findings = [
+        _only(each, "id", "title", "summary", "where", "fix", "saving_ns", "share")
+        | {"place": _only(each.place, "file", "line", "function")}
+        | {"fixes": [_only(fix, "id", "code", "changes_results") for fix in each.fixes]}
+        for each in report.findings
+    ]
+    answer = _only(report, "schema", "trace", "simulated", "verdict") | {
+        "window": _only(report.window, "duration_ns", "steps", "step_ns"),
+        "findings": findings,
+        "warnings": [_only(each, "code", "message") for each in report.warnings],
+    }
+    whole = msgspec.to_builtins(answer)
+    for limits in BRIEF_LIMITS:
+        cut = _within(whole, *limits)
+        if len(text := dumps(cut | {"shortened": cut != whole})) <= BRIEF_BYTES:
+            break
+    return text
+
+
+def _only(result: object, *keys: str) -> dict[str, Any]:
+    return {key: getattr(result, key) for key in keys}
+
+
+def _within(value: Any, longest: int, most: int) -> Any:
+    if isinstance(value, dict):
+        return {key: _within(each, longest, most) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_within(each, longest, most) for each in value[:most]]
+    return wording.brief(value, longest) if isinstance(value, str) else value
 
 
 def rows(header: Sequence[str], values: Sequence[Sequence[object]]) -> str:

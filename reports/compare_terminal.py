@@ -1,4 +1,4 @@
-"""The summary that `whyidle compare` prints: the answer first."""
+"""The summary that `whyidle compare` prints: the answer first. Its Markdown uses the same words."""
 
 from collections.abc import Iterator
 
@@ -6,7 +6,7 @@ from whyidle.analyze.comparison import Comparison
 from whyidle.analyze.comparison.caveats import with_own_option
 from whyidle.analyze.comparison.environment import LAST
 from whyidle.analyze.comparison.headline import SUBJECTS
-from whyidle.analyze.comparison.results import Change
+from whyidle.analyze.comparison.results import Change, Side
 from whyidle.analyze.parts import COMPARED_PARTS
 from whyidle.analyze.wording import brief, duration
 from whyidle.reports.text import printable, wrap
@@ -17,55 +17,81 @@ MAX_SETTINGS = 6
 NAME_WIDTH = 62
 
 
+Table = list[tuple[str, ...]]  # its header first
+
+
 def summary(c: Comparison) -> str:
+    differences = [wrap(setting, "  ") for setting in settings(c)]
     sections = (
-        _answer(c),
+        filter(None, [simulated(c), wrap(c.headline)]),
         _sides(c),
-        _parts(c),
+        (
+            f"{name:<36}{a:>10}{b:>10}{change:>11}  {remark}".rstrip()
+            for name, a, b, change, remark in _indented(_parts(c))
+        ),
         (wrap(note.message, "- ") for note in c.notes),
-        _names(c),
-        _settings(c),
+        (
+            f"{name:<{NAME_WIDTH + 4}}{a:>11}{b:>9}{change:>11}"
+            for table in _names(c)
+            for name, a, b, change in _indented(table)
+        ),
+        ["What differs between the machines:", *differences] if differences else [],
     )
     return "\n\n".join(filter(None, map("\n".join, sections)))
+
+
+def tables(c: Comparison) -> list[Table]:
+    return list(filter(None, [_parts(c), *_names(c)]))
+
+
+def _indented(table: Table) -> Table:
+    return [(f"  {name}" if at else f"{name}:", *rest) for at, (name, *rest) in enumerate(table)]
 
 
 def _signed(ns: int) -> str:
     return "+" * (ns > 0) + duration(ns) if ns else "0"
 
 
-def _answer(c: Comparison) -> Iterator[str]:
-    if simulated := [name for name, side in (("A", c.a), ("B", c.b)) if side.simulated]:
-        yield f"SIMULATED: no figure of {' or '.join(simulated)} was measured on a GPU."
-    yield wrap(c.headline)
+def simulated(c: Comparison) -> str:
+    sides = [name for name, side in (("A", c.a), ("B", c.b)) if side.simulated]
+    return f"SIMULATED: no figure of {' or '.join(sides)} was measured on a GPU." if sides else ""
+
+
+def about(side: Side) -> str:
+    gpu = f", on {brief(side.device, 60)}" if side.device else ""
+    return f"{side.name} ({side.window.description}{gpu})"
+
+
+def verdict_of(side: Side, letter: str) -> str:
+    return with_own_option(side.verdict.headline, letter)
 
 
 def _sides(c: Comparison) -> Iterator[str]:
     for letter, side in (("A", c.a), ("B", c.b)):
-        gpu = f" on {brief(side.device, 60)}" if side.device else ""
-        yield wrap(f"{side.name} ({side.window.description}{gpu and ',' + gpu})", f"{letter}: ")
-        yield wrap(with_own_option(side.verdict.headline, letter), "   Verdict: ")
+        yield wrap(about(side), f"{letter}: ")
+        yield wrap(verdict_of(side, letter), "   Verdict: ")
         if finding := side.first_finding:
             if finding.where:
                 yield wrap(brief(finding.where, 180), "   Where:   ")
             yield wrap(finding.fix, "   Fix:     ")
 
 
-def _parts(c: Comparison) -> Iterator[str]:
+def _parts(c: Comparison) -> Table:
     if c.doubt:
-        return
+        return []
     judged = c.judged
     shown = judged.parts if len(judged.parts) <= MAX_PARTS + 1 else judged.parts[:MAX_PARTS]
     rows = [(COMPARED_PARTS[p.part].title, p.a_ns, p.b_ns, p.within_noise) for p in shown]
     if rest := judged.parts[len(shown) :]:
         rows.append((f"{len(rest)} other parts", sum(p.a_ns for p in rest), sum(p.b_ns for p in rest), None))
-    yield f"{SUBJECTS[judged.basis].capitalize() + ':':<36}{'A':>10}{'B':>10}{'B - A':>11}"
+    table: Table = [(SUBJECTS[judged.basis].capitalize(), "A", "B", "B - A", "")]
     for title, a_ns, b_ns, is_noise in [*rows, ("Total", judged.a_ns, judged.b_ns, judged.within_noise)]:
         a, b = (duration(ns) if ns else "0" for ns in (a_ns, b_ns))
-        remark = "  within noise" if is_noise and a_ns != b_ns else ""
-        yield f"  {title:<34}{a:>10}{b:>10}{_signed(b_ns - a_ns):>11}{remark}"
+        table.append((title, a, b, _signed(b_ns - a_ns), "within noise" if is_noise and a_ns != b_ns else ""))
+    return table
 
 
-def _names(c: Comparison) -> Iterator[str]:
+def _names(c: Comparison) -> Iterator[Table]:
     """Only those that help to explain a clear difference."""
     change = c.judged.b_ns - c.judged.a_ns
     # Behind a graph or a compiler, calls that still run would be listed as gone.
@@ -73,33 +99,32 @@ def _names(c: Comparison) -> Iterator[str]:
     if c.doubt or c.per_sample or c.judged.within_noise or hides_calls:
         return
     on_gpu = c.judged.gpu_work_changed and sum(row.b_ns - row.a_ns for row in c.kernels) * change > 0
-    tables: dict[str, list[Change]] = {
+    changes: dict[str, list[Change]] = {
         "CPU time": [*(c.ops or c.ranges + c.api_calls), *c.functions],
         "GPU time": [*c.kernels] if on_gpu else [],
     }
-    for title, rows in tables.items():
+    for title, rows in changes.items():
         large = [row for row in rows if 20 * (row.b_ns - row.a_ns) * change > change * change]
         if not large:
             continue
-        heading = f"Largest changes in {title}{', in each step' if c.unit == 'step' else ''}:"
+        heading = f"Largest changes in {title}{', in each step' if c.unit == 'step' else ''}"
         last = "B - A" if c.judged.fits_names else "time in B"
-        yield f"{heading:<{NAME_WIDTH + 4}}{'calls in A':>11}{'in B':>9}{last:>11}"
+        table: Table = [(heading, "calls in A", "in B", last)]
         for row in sorted(large, key=lambda row: -abs(row.b_ns - row.a_ns))[:MAX_NAMES]:
             a, b = (
                 f"{calls:,.0f}" if calls >= 10 else f"{calls:.2g}" for calls in (row.a_calls, row.b_calls)
             )
             # Times that were measured on another step than the headline's would not add up to it.
             moved = _signed(row.b_ns - row.a_ns) if c.judged.fits_names else "more" if change > 0 else "less"
-            yield f"  {brief(printable(row.name), NAME_WIDTH):<{NAME_WIDTH + 2}}{a:>11}{b:>9}{moved:>11}"
+            table.append((brief(printable(row.name), NAME_WIDTH), a, b, moved))
+        yield table
 
 
-def _settings(c: Comparison) -> Iterator[str]:
+def settings(c: Comparison) -> Iterator[str]:
     known = [each for each in c.environment if None not in (each.a, each.b) and not each.key.startswith(LAST)]
-    if known:
-        yield "What differs between the machines:"
     for setting in known[:MAX_SETTINGS]:
         key, a, b = (brief(text or "", 100) for text in (setting.key, setting.a, setting.b))
         if key == "speed_probe_ns" and a.isdecimal() and b.isdecimal():
-            yield f"  A fixed test of the CPU takes {duration(float(a))} in A and {duration(float(b))} in B."
+            yield f"A fixed test of the CPU takes {duration(float(a))} in A and {duration(float(b))} in B."
         else:
-            yield wrap(f"{key} is {a} in A and {b} in B.", "  ")
+            yield f"{key} is {a} in A and {b} in B."

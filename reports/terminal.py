@@ -9,6 +9,7 @@ from whyidle.analyze.summary import TRY_COMMAND, Gain, Summary
 from whyidle.analyze.wording import brief, count, duration, percent, size
 from whyidle.reports.text import printable, wrap
 
+SIMULATED = "SIMULATED trace: no figure here was measured on a GPU."
 SCREEN = 38
 BAR = 24
 TITLE_WIDTH = 44
@@ -33,7 +34,7 @@ def summary(report: Report, try_command: str = TRY_COMMAND) -> str:
 
 def _verdict(report: Report, chosen: Summary) -> Iterator[str]:
     if report.simulated:
-        yield "SIMULATED trace: no figure here was measured on a GPU."
+        yield SIMULATED
     yield wrap(report.verdict.headline, "Verdict: ")
     yield wrap(chosen.window, "Window:  ")
     if chosen.run:
@@ -58,7 +59,7 @@ def _parts(chosen: Summary) -> Iterator[str]:
 
 def _findings(report: Report, chosen: Summary, shown: int, with_reasons: int) -> Iterator[str]:
     for number, finding in enumerate(report.findings[:shown], 1):
-        yield wrap(f"{finding.title}{_gain(chosen.gain(finding))}", f"{number}. ")
+        yield wrap(f"{finding.title}{gain_in_words(chosen.gain(finding))}", f"{number}. ")
         if number <= with_reasons:
             yield wrap(finding.summary, "   ")
         if finding.where:
@@ -70,7 +71,7 @@ def _findings(report: Report, chosen: Summary, shown: int, with_reasons: int) ->
         yield wrap(" ".join(report.verdict.will_not_help), "Will not help: ")
 
 
-def _gain(gain: Gain | None) -> str:
+def gain_in_words(gain: Gain | None) -> str:
     if gain is None:
         return ""
     return f": could save {gain.amount} ({gain.share} of the time)" if gain.share else f": {gain.amount}"

@@ -1,7 +1,8 @@
-"""The summary that `whyidle try` prints. Its page uses the same words."""
+"""The summary that `whyidle try` prints. Its page and its Markdown use the same words."""
 
 from collections.abc import Iterator
 
+from whyidle.analyze.results import Finding
 from whyidle.analyze.trials.results import Trial, Trials
 from whyidle.analyze.trials.wording import interval
 from whyidle.analyze.wording import brief, count, duration, listing, percent
@@ -15,8 +16,7 @@ def summary(result: Trials, has_patch: bool) -> str:
     lines = [wrap(result.headline)]
     titles = [brief(printable(trial.title), 30) for trial in result.trials]
     for title, trial in zip(titles, result.trials, strict=True):
-        gain = "" if trial.gain is None else f"{round(100 * trial.gain)}%"
-        label = f"  {status(trial):<10}{title:<{max(map(len, titles))}}{gain:>6}  "
+        label = f"  {status(trial):<10}{title:<{max(map(len, titles))}}{gain(trial):>6}  "
         for text in details(trial, has_patch):
             lines.append(wrap(text, label))
             label = " " * len(label)
@@ -24,10 +24,18 @@ def summary(result: Trials, has_patch: bool) -> str:
     if result.findings:
         lines.append("\nLeft to change by hand:")
     for finding in result.findings[:MOST_FINDINGS]:
-        lines.append(wrap(f"{finding.title}: could save {percent(finding.share, 1)} of what is left", "- "))
+        lines.append(wrap(left(finding), "- "))
         lines += [wrap(brief(finding.where, 180), "  Where: ")] * bool(finding.where)
         lines.append(wrap(finding.fix, "  Fix:   "))
     return "\n".join(lines)
+
+
+def left(finding: Finding) -> str:
+    return f"{finding.title}: could save {percent(finding.share, 1)} of what is left"
+
+
+def gain(trial: Trial) -> str:
+    return "" if trial.gain is None else f"{round(100 * trial.gain)}%"
 
 
 def status(trial: Trial) -> str:
@@ -40,9 +48,9 @@ def status(trial: Trial) -> str:
     return "unclear" if (trial.gain_high or 0) > GAIN_WORTH_KNOWING else "no gain"
 
 
-def details(trial: Trial, has_patch: bool) -> Iterator[str]:
+def details(trial: Trial, has_patch: bool, quote: str = "") -> Iterator[str]:
     if trial.kept:
-        yield f"{listing(trial.where, 3)}  {trial.code}".strip()
+        yield f"{listing(trial.where, 3)}  {quote}{trial.code}{quote}".strip()
         if has_patch and not trial.in_patch:
             yield "This one is not in the patch: make the change by hand."
     elif status(trial) in ("failed", "rejected"):

@@ -65,7 +65,7 @@ class Program:
         try:
             samples_file.load(db, self.write_samples(folder / "samples", complete), is_whole_run=True)
             labels.make(db)
-            run, self.lines = whole_run.read(db, true_step_ns)
+            run, self.lines, _ = whole_run.read(db, true_step_ns)
         finally:
             db.close()
         assert sum(part.ns for part in run.parts) == run.facts.duration_ns == self.now

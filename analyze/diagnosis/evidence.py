@@ -114,6 +114,19 @@ class Evidence:
         )
 
     @property
+    def has_only_samples(self) -> bool:
+        return self.facts.get("profiler.engine") == "samples"
+
+    @cached_property
+    def gpu_use(self) -> float | None:
+        """Where only samples were taken: the share of the time in which nvidia-smi saw its kernels run."""
+        seen = self.events.number("machine.nvidia_smi.utilization_percent")
+        if seen is None or not self.has_only_samples or "machine.nvidia_smi.other_processes" in self.facts:
+            return None
+        has_other_ranks = "other_ranks" in dict(self.db.ask("events/valid.notices").fetchall())
+        return None if has_other_ranks else min(max(seen / 100, 0), 1)
+
+    @property
     def busy_ns(self) -> int:
         return sum(self.parts.get(part, 0) for part in BUSY)
 

@@ -97,7 +97,14 @@ def _without_gpu(evidence: Evidence, ranked: list[Candidate], rows: list[TimeRow
         opening = "This file is cut short before any GPU activity"
     elif evidence.lost_device_events:
         opening = "The GPU was used, but its events are missing from this trace"
-    elif evidence.facts.get("profiler.engine") == "samples":
+    elif evidence.gpu_use is not None:
+        opening = (
+            f"No kernels were recorded, but nvidia-smi shows the GPU in use {percent(evidence.gpu_use, 1)}"
+        )
+        if evidence.gpu_use >= HEALTHY_SHARE:
+            return f"{opening} of the time, so it seldom waits for the CPU."
+        opening += " of the time"
+    elif evidence.has_only_samples:
         opening = "No profiler ran, so this capture does not show the GPU"
     if not rows:
         return f"{opening}."

@@ -5,6 +5,7 @@ Each such sum becomes one sample. In place of a row of steps, a sample of a part
 """
 
 import itertools
+import re
 from typing import Any
 
 import msgspec
@@ -13,6 +14,8 @@ from whyidle.analyze import frames
 from whyidle.analyze.readers.samples_file import SamplesFile
 
 Json = dict[str, Any]
+# Format 2 did not mask secrets. A line that may hold one is cut where its first string or comment begins.
+_MAY_HOLD_SECRET = re.compile(r"""(?i)token|secret|pass|pwd|key|auth|login|cred|://|["'#].{20}""")
 
 
 def convert(run: Json, functions: list[Json]) -> SamplesFile:
@@ -59,4 +62,6 @@ def _stack_of_part(part: Json, place: Json) -> list[Json]:
 
 def _call(name: str, known: Json) -> Json:
     line = known.get("line")
-    return known | {"name": name, "line": line, "text": {} if line is None else {line: known.get("text")}}
+    if (text := known.get("text")) and _MAY_HOLD_SECRET.search(text):
+        text = re.sub(r"""(["'#]).*""", r"\1***", text)
+    return known | {"name": name, "line": line, "text": {} if line is None else {line: text}}

@@ -3,7 +3,8 @@
 -- of raw_spans and raw_names.
 
 -- name: spans
--- The steps are the rows from $first to $last. With no steps, the last samples count, less those of imports.
+-- The steps are the rows from $first to $last. With no steps, all samples count but those of imports; of a whole
+-- run, which begins with start-up, only the last ones.
 CREATE TEMP TABLE sampled AS
 WITH steps AS (
     SELECT step_row, first_step_ns + sum(ns) OVER (ORDER BY step_row) AS end_ns, end_ns - ns AS start_ns
@@ -14,7 +15,7 @@ samples AS (
         row_number() OVER (ORDER BY time_ns) AS turn
     FROM raw_stack_samples WHERE makes_steps AND stack_id NOT IN (
         SELECT stack_id FROM raw_stack_frames JOIN raw_functions USING (function_id) WHERE starts_with(name, '<frozen importlib'))
-    QUALIFY coalesce(start_ns < (SELECT max(end_ns) FROM steps), turn > count(*) OVER () - 400)
+    QUALIFY coalesce(start_ns < (SELECT max(end_ns) FROM steps), turn > count(*) OVER () - 400 OR NOT EXISTS (FROM raw_run))
 ),
 calls AS (
     SELECT *, list(function_id) OVER (PARTITION BY turn ORDER BY depth) AS path FROM samples JOIN raw_stack_frames USING (stack_id)

@@ -111,7 +111,7 @@ def insert(db: Database, found: SamplesFile, is_whole_run: bool) -> None:
         db.insert("raw_run", [run + pace + found.collections])
         db.insert("raw_step_rows", [(number, *row) for number, row in enumerate(found.step_rows)])
         db.insert("raw_run_parts", [(at, *msgspec.structs.astuple(p)) for at, p in enumerate(found.parts)])
-        db.insert("raw_readings", found.readings)
+    db.insert("raw_readings", found.readings)
     _insert_samples(db, {0: found})
 
 

@@ -34,7 +34,9 @@ class WindowFinder:
             how = match.how if match else FOUND_BY_CAPTURE.get(source, "from the step marks")
             return self._stepped(marked, "range" if step else "marks", how, int(marked[0]))
         start = set_aside.end_of_startup(self.db, self.host.foreground, self.length)
-        if guess := StepGuesser(self.db, self.events, self.host.stacks, self.length - start).find():
+        # Samples miss short steps, so a repeat in them would be several steps, or chance.
+        guesser = StepGuesser(self.db, self.events, self.host.stacks, self.length - start)
+        if self.events.facts.get("profiler.engine") != "samples" and (guess := guesser.find()):
             return self._stepped(guess.boundaries, "repetition", guess.how, 0)
         return self._whole(start)
 

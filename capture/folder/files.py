@@ -33,10 +33,9 @@ def write_json(path: Path, value: Any, indent: int | None = None) -> None:
     write_whole(path, json.dumps(value, indent=indent).encode() + b"\n")
 
 
-def write_samples(path: Path, samples: dict[str, Any]) -> None:
-    write_whole(
-        path, gzip.compress(json.dumps(samples, separators=(",", ":")).encode() + b"\n", compresslevel=1)
-    )
+def write_samples(path: Path, *processes: dict[str, Any]) -> None:
+    lines = "".join(json.dumps(samples, separators=(",", ":")) + "\n" for samples in processes)
+    write_whole(path, gzip.compress(lines.encode(), compresslevel=1))
 
 
 def write_whole(path: Path, content: bytes) -> None:

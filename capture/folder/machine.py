@@ -9,7 +9,7 @@ import re
 import sys
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, Mapping
 
 # The only environment variables that are ever stored.
 HARMLESS = (
@@ -29,15 +29,18 @@ HARMLESS = (
 )
 
 
-def host_facts() -> dict[str, Any]:
+def host_facts(pid: int | None = None) -> dict[str, Any]:
+    """Here and below, `pid` is that of the process to tell of. By default it is this one."""
     facts = {
         "os": f"{platform.system()} {platform.release()}",
         "cpu": _cpu_name(),
         "cores": os.cpu_count(),
-        "cpu_quota": cpu_quota(),
+        "cpu_quota": cpu_quota(pid=pid),
         "load": round(os.getloadavg()[0], 2) if hasattr(os, "getloadavg") else None,
         "python": None,  # the program may run in another Python than ours
     }
+    if pid is not None:
+        facts.update(dict.fromkeys(settings(os.environ)), usable_cores=len(usable_cores(pid)) or None)
     return process_facts(facts)
 
 
@@ -47,29 +50,36 @@ def process_facts(more: dict[str, Any]) -> dict[str, Any]:
         "python": platform.python_version(),
         "usable_cores": len(usable_cores()),
         "speed_probe_ns": speed_probe(),
-        **{f"env.{name}": os.environ.get(name) for name in HARMLESS},
+        **settings(os.environ),
     }
     return {key: value for key, value in {**facts, **more}.items() if value is not None}
 
 
-def usable_cores() -> list[int]:
+def settings(environment: Mapping[str, str]) -> dict[str, str]:
+    return {f"env.{name}": environment[name] for name in HARMLESS if name in environment}
+
+
+def usable_cores(pid: int | None = None) -> list[int]:
     affinity = getattr(os, "sched_getaffinity", None)
-    return sorted(affinity(os.getpid()) if affinity else range(os.cpu_count() or 1))
+    try:
+        return sorted(affinity(pid or os.getpid()) if affinity else range(os.cpu_count() or 1))
+    except ProcessLookupError:
+        return []
 
 
-def readings() -> list[int | None]:
-    """On Linux: this process's memory, its cores' idle time, and how long a CPU limit has held it back."""
+def readings(pid: int | None = None) -> list[int | None]:
+    """On Linux: the process's memory, its cores' idle time, and how long a CPU limit has held it back."""
     rows = [line.split() for line in read_text("/proc/stat").splitlines() if line.startswith("cpu")]
     if not rows:
         return [None] * 3
-    usable = {f"cpu{core}" for core in usable_cores()}
+    usable = {f"cpu{core}" for core in usable_cores(pid)}
     idle = sum(int(row[4]) + int(row[5]) for row in rows if row[0] in usable) / os.sysconf("SC_CLK_TCK")
-    groups = [*_own_groups(Path("/")), Path("/sys/fs/cgroup/cpu")]
+    groups = [*_own_groups(Path("/"), pid), Path("/sys/fs/cgroup/cpu")]
     held = re.findall(
         r"throttled_(usec|time) (\d+)", "".join(read_text(each / "cpu.stat") for each in groups)
     )
     throttled = max((int(number) * (1000 if unit == "usec" else 1) for unit, number in held), default=None)
-    return [memory_held(), round(idle * 1e9), throttled]
+    return [memory_held(pid), round(idle * 1e9), throttled]
 
 
 def speed_probe() -> int:
@@ -84,7 +94,7 @@ def speed_probe() -> int:
     return min(times)
 
 
-def cpu_quota(root: Path = Path("/")) -> float | None:
+def cpu_quota(root: Path = Path("/"), pid: int | None = None) -> float | None:
     """Return how many cores a container or a scheduler allows: the lowest quota among our cgroups."""
     groups = root / "sys/fs/cgroup"
     limits = [
@@ -92,13 +102,13 @@ def cpu_quota(root: Path = Path("/")) -> float | None:
             read_text(groups / "cpu/cpu.cfs_quota_us") + " " + read_text(groups / "cpu/cpu.cfs_period_us")
         ).split()
     ]
-    limits += [read_text(group / "cpu.max").split() for group in _own_groups(root)]
+    limits += [read_text(group / "cpu.max").split() for group in _own_groups(root, pid)]
     cores = [int(limit[0]) / int(limit[1]) for limit in limits if len(limit) == 2 and limit[0].isdigit()]
     return round(min(cores), 2) if cores else None
 
 
-def memory_held() -> int:
-    with open("/proc/self/statm", "rb") as file:
+def memory_held(pid: int | None = None) -> int:
+    with open(f"/proc/{pid or 'self'}/statm", "rb") as file:
         return int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
 
@@ -113,8 +123,9 @@ def memory() -> tuple[int, int] | None:
     return held, min([int(available[1]) * 1024, *(int(limit) - held for limit in limits if limit.isdigit())])
 
 
-def _own_groups(root: Path) -> list[Path]:
-    own = [line[4:] for line in read_text(root / "proc/self/cgroup").splitlines() if line.startswith("0::/")]
+def _own_groups(root: Path, pid: int | None = None) -> list[Path]:
+    lines = read_text(root / f"proc/{pid or 'self'}/cgroup").splitlines()
+    own = [line[4:] for line in lines if line.startswith("0::/")]
     group = Path(own[0] if own else "")
     return [root / "sys/fs/cgroup" / folder for folder in (group, *group.parents)]
 

@@ -50,6 +50,12 @@ TEXTS = {
     "short_program.no_steps": "The program ended soon, and made no steps. To profile it anyway, add "
     "--seconds 10.",
     "sampled": "No profiler ran, so this trace has only Python stacks, sampled up to 50 times a second.",
+    "attached": "whyidle sampled this job's Python stacks from outside for {}. It saw no kernels, ops or "
+    "steps, and nothing that the job does at other times. For those, record it with `whyidle run`.",
+    "other_ranks": "Several processes of this job run a model. This report is about process {}. To see "
+    "another one, attach to it. A GPU that only waits for another rank counts as in use.",
+    "source_edited": "{} changed after the job started. The line numbers are those of the code that runs, "
+    "and the lines' text is left out.",
 }
 
 

@@ -16,14 +16,14 @@ from .machine import read_text
 
 def is_running(pid: int) -> bool:
     """This works only on Linux, where an ended process stays listed as a zombie until its parent reaps it."""
-    return _status_of(pid)[:1] not in ([], ["Z"]) or not os.path.exists("/proc/self")
+    return status_of(pid)[:1] not in ([], ["Z"]) or not os.path.exists("/proc/self")
 
 
 def descendants(of: int | None = None) -> list[int]:
     """The processes that one started, by default this one, and that those did. Only Linux tells."""
     children: dict[int, list[int]] = {}
     for pid in _all_pids():
-        for parent in _status_of(pid)[1:2]:
+        for parent in status_of(pid)[1:2]:
             children.setdefault(int(parent), []).append(pid)
     found = children.pop(of or os.getpid(), [])
     for pid in found:  # the list grows meanwhile
@@ -33,12 +33,14 @@ def descendants(of: int | None = None) -> list[int]:
 
 def with_variable(name: str, value: str) -> list[int]:
     """The processes that were started with this in their environment. Outside Linux, none are known."""
-    found, setting = [], os.fsencode(f"{name}={value}")
-    for pid in _all_pids():
-        with contextlib.suppress(OSError):
-            if setting in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0"):
-                found.append(pid)
-    return found
+    return [pid for pid in _all_pids() if f"{name}={value}" in environment_of(pid)]
+
+
+def environment_of(pid: int) -> list[str]:
+    """Each `NAME=value` that a process was started with."""
+    with contextlib.suppress(OSError):
+        return os.fsdecode(Path(f"/proc/{pid}/environ").read_bytes()).split("\0")
+    return []
 
 
 def _all_pids() -> list[int]:
@@ -47,7 +49,7 @@ def _all_pids() -> list[int]:
     return []
 
 
-def _status_of(pid: int) -> list[str]:
+def status_of(pid: int) -> list[str]:
     """Return a process's state, its parent's id and so on, or nothing if it is gone."""
     return read_text(f"/proc/{pid}/stat").rpartition(")")[2].split()
 

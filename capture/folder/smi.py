@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 import subprocess
-from typing import Any, Collection, NamedTuple
+from typing import Any, Callable, Collection, Mapping, NamedTuple
 
 from . import cuda, processes
 
@@ -58,9 +58,10 @@ class _Gpu(NamedTuple):
 class Gpus:
     """nvidia-smi shows every GPU of the machine. On a shared one, most are other people's."""
 
-    def __init__(self) -> None:
+    def __init__(self, running: list[int] | None = None) -> None:
+        """`running` are the processes of a program that is watched from outside."""
         self._all = [_Gpu(*row) for row in query("gpu", "index", "uuid", "driver_version", "name")]
-        self._visible = _visible(self._all)
+        self._visible = _visible(self._all, os.environ)
         self._throttle = next(
             ([field] for field in _THROTTLE_FIELDS if self._all and query("gpu", "index", field)), []
         )
@@ -68,7 +69,17 @@ class Gpus:
         # Other processes are listed before the program starts. Later we could not tell them from the program,
         # because in a container nvidia-smi shows other process ids than we see.
         rows = query("compute-apps", "pid", "used_memory", "gpu_uuid") if self._all else []
-        self._others = _without_own(rows)
+        self._on_gpus = rows
+        if running is None:
+            own = [os.getpid(), *processes.descendants()] if rows else []
+            self._others = _without_own(rows, own, cuda.gpus_in_use)
+        else:
+            self._others = _without_own(rows, running, lambda: [gpu.uuid for gpu in self._all])
+
+    def used_by(self, pid: int, environment: Mapping[str, str]) -> list[str]:
+        """The UUIDs of a running process's GPUs. If nvidia-smi does not list it, those that it can see."""
+        self._visible = _visible(self._all, environment)
+        return [uuid for process, _, uuid in self._on_gpus if _number(process) == pid]
 
     def sample(self) -> None:
         for row in query("gpu", "uuid", "index", *_NUMBERS, *self._throttle, "name") if self._all else ():
@@ -109,12 +120,12 @@ class Gpus:
         return [gpu for gpu in self._all if gpu.uuid in in_use] if in_use else self._visible
 
 
-def _visible(gpus: list[_Gpu]) -> list[_Gpu]:
-    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+def _visible(gpus: list[_Gpu], environment: Mapping[str, str]) -> list[_Gpu]:
+    listed = environment.get("CUDA_VISIBLE_DEVICES")
     if listed is None:
         return gpus
     # CUDA numbers the fastest first, and nvidia-smi by their slots. With two models, the orders may differ.
-    same_order = os.environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID" or len({gpu.name for gpu in gpus}) == 1
+    same_order = environment.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID" or len({gpu.name for gpu in gpus}) == 1
     found = []
     for word in map(str.strip, listed.split(",")):
         by_uuid = [gpu for gpu in gpus if word.startswith("GPU-") and gpu.uuid.startswith(word)]
@@ -125,12 +136,11 @@ def _visible(gpus: list[_Gpu]) -> list[_Gpu]:
     return found
 
 
-def _without_own(rows: list[list[str]]) -> list[list[str]]:
+def _without_own(rows: list[list[str]], own: list[int], in_use: Callable[[], list[str]]) -> list[list[str]]:
     """Leave out the program's own processes. Under `profile()`, the program is already on its GPU."""
-    own = [os.getpid(), *processes.descendants()] if rows else []
     others = [row for row in rows if _number(row[0]) not in own]
     if len(others) == len(rows):
-        for uuid in cuda.gpus_in_use():  # one of this GPU's processes is ours, under another id
+        for uuid in in_use():  # one of this GPU's processes is ours, under another id
             sharing = [row for row in others if row[2] == uuid]
             others = [row for row in others if row[2] != uuid] + [["", "", uuid] for _ in sharing[1:]]
     return others

@@ -17,6 +17,7 @@ from ..folder.description import Folder
 from ..folder.files import write_json
 from ..messages import say
 from ..options import Options
+from ..secrets import mask_line
 from ..trials import protection
 from ..trials.plan import MEASURED, RESULT, SCRATCH, Plan
 from . import launch
@@ -105,7 +106,8 @@ class _Run:
             return str(errors[-1]).strip()
         if not WINDOWS and code == 128 + signal.SIGKILL:
             return "it was killed, perhaps as the machine ran out of memory"
-        return f"it ended with exit code {code}. {''.join(text.strip().splitlines()[-1:])}".strip()
+        last_line = mask_line("".join(text.strip().splitlines()[-1:]))
+        return f"it ended with exit code {code}. {last_line}".strip()
 
     def interrupt(self, *_: Any) -> None:
         self.is_interrupted = True

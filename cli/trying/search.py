@@ -9,6 +9,7 @@ from whyidle.analyze.trials import runs, timing, wording
 from whyidle.analyze.trials.results import Trial, Trials
 from whyidle.capture.errors import CaptureError
 from whyidle.capture.messages import command_line, say
+from whyidle.capture.secrets import mask_command
 from whyidle.capture.trials.edits import relative
 from whyidle.capture.trials.fixes import FIXES
 from whyidle.capture.trials.fixes.fix import Fix
@@ -143,7 +144,7 @@ class Search:
         is_current = self._left > (1 - LIMIT_MOVED) * self._left_at_diagnosis
         return Trials(
             schema=1,
-            command=command_line(self._runner.command),
+            command=command_line(mask_command(self._runner.command)),
             headline=wording.headline(self._step_ns, total, self._trials, self._are_losses),
             step_ns=round(self._step_ns),
             fixed_step_ns=round(self._step_ns * self._left),

@@ -107,4 +107,7 @@ def _is_worth_telling(evidence: Evidence, candidate: Candidate) -> bool:
     if candidate.saving_ns > evidence.headroom_ns and not is_its_own_limit:
         candidate.saving_ns, is_replayed = evidence.headroom_ns, True
         candidate.basis += " The gain stops where the program's own workers cannot go faster."
+    if evidence.gpu_use and candidate.saving_ns > (idle_ns := (1 - evidence.gpu_use) * evidence.loop.ns):
+        candidate.saving_ns, is_replayed = round(idle_ns), True
+        candidate.basis += " The gain stops at the time in which nvidia-smi showed the GPU idle."
     return not is_replayed or evidence.share(candidate.saving_ns) >= candidate.least_share

@@ -1,5 +1,6 @@
 """The host runs other code while the device has no work."""
 
+import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -17,6 +18,7 @@ from whyidle.analyze.wording import brief, percent
 
 # With no GPU work to wait for it, code that takes this share of the time is the program itself.
 WHOLE_PROGRAM_SHARE = 0.98
+WAITS_FOR_GPU = re.compile(r"\.(item|cpu|cuda|to|tolist|numpy|synchronize|block_until_ready)\(")
 
 
 def host_code(evidence: Evidence) -> Iterator[Candidate]:
@@ -47,7 +49,10 @@ def host_code(evidence: Evidence) -> Iterator[Candidate]:
                 _without(evidence, time),
                 {"host_code": lost},
             )
-        if not evidence.has_device and evidence.share(lost) >= WHOLE_PROGRAM_SHARE and not evidence.run:
+        if fixes == ["record_ops"] and evidence.has_only_samples:
+            found.title, found.change = "The model's own work", None
+            found.summary += " Samples cannot tell launching from computing, or from waiting for a GPU."
+        elif not evidence.has_device and evidence.share(lost) >= WHOLE_PROGRAM_SHARE and not evidence.run:
             found.summary += " That is all that this trace shows, so it cannot say what a fix would gain."
             found.change = None
         yield found
@@ -139,10 +144,13 @@ def doing(evidence: Evidence, time: TimeByStack) -> tuple[str, list[str]]:
         )
         return f"running tensor ops on the CPU, mostly {op}", fixes + ["run_elsewhere"] * (not is_model)
     # Where samples stand in for a trace, neither ops nor built-in functions have frames.
-    if "sleep(" in ((time.line and time.line.text) or ""):
+    text = (time.line and time.line.text) or ""
+    if "sleep(" in text:
         return "sleeping", ["no_sleep"]
     if not evidence.stacks.has_ops and innermost.mostly(lambda label: label.role == "framework"):
         return "in the framework's own code", ["record_ops"]
+    if evidence.has_only_samples and evidence.may_have_gpu and WAITS_FOR_GPU.search(text):
+        return "at a line that waits for the GPU's queued work", ["record_ops"]
     if time.mostly(lambda label: label.kind == "python"):
         top = time.top(lambda label: label.kind == "python" and label.role != "builtin")
         return f"running Python code that is not tensor work: {time.listed(top[:2])}", [

@@ -9,6 +9,7 @@ from typing import Any
 
 from ...functions import Function, Stack
 from ...owners import USER
+from ...secrets import mask_line
 
 LONGEST_TEXT = 200
 # A function that uses these names may be the other side of a queue or a pipe.
@@ -30,7 +31,8 @@ def describe_stacks(stacks: list[Stack], with_text: bool) -> dict[str, Any]:
         if "text" not in entry:
             entry.update({"class": _class_of(function), "cell": _cell_of(function), "text": {}})
         if with_text:
-            entry["text"][line] = linecache.getline(function.code.co_filename, line).strip()[:LONGEST_TEXT]
+            text = linecache.getline(function.code.co_filename, line).strip()
+            entry["text"][line] = mask_line(text[:LONGEST_TEXT])
     return {"functions": functions, "stacks": numbered}
 
 

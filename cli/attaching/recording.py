@@ -1,0 +1,144 @@
+"""Samples a job that is already running, and writes that as a capture."""
+
+import bisect
+import re
+from collections import Counter, defaultdict
+from pathlib import Path
+from typing import Any
+
+from whyidle.analyze.wording import duration, listing
+from whyidle.capture.errors import CaptureError
+from whyidle.capture.folder import files, machine, smi
+from whyidle.capture.folder.description import DESCRIPTION, FORMAT, VERSION
+from whyidle.capture.folder.notes import in_words
+from whyidle.capture.in_process import helper
+from whyidle.capture.in_process.whole_run.run import Run
+from whyidle.capture.in_process.whole_run.sampler import ThreadSample
+from whyidle.capture.messages import Note
+from whyidle.cli.attaching import py_spy
+from whyidle.cli.attaching.job import Job
+from whyidle.cli.attaching.py_spy import Frame, Thread
+from whyidle.cli.attaching.source import Source
+
+# py-spy holds all that it sees in memory, so a long recording, or one of many processes, is sampled less.
+MOST_RATE, MOST_SAMPLES, MOST_STACKS = 50, 1000, 16_000
+SHORTEST_NS = 1_000_000_000
+# These frames are in the thread that feeds the GPU, and never in a launcher such as torchrun.
+_FEEDS_GPU = re.compile(
+    r"/(torch/(nn|optim|autograd|_tensor\.py|utils/data/dataloader\.py)|jax/_src|(tf_)?keras|tensorflow/python)"
+)
+
+
+def record(pid: int, seconds: int, folder: Path, scratch: Path, with_text: bool) -> None:
+    job = Job(pid)
+    host = machine.host_facts(pid)
+    gpus = smi.Gpus(job.pids())
+
+    def look() -> None:
+        job.look()
+        gpus.sample()
+
+    rate = max(min(MOST_RATE, min(MOST_SAMPLES, MOST_STACKS // len(job.pids())) // seconds), 1)
+    threads = py_spy.record(pid, seconds, rate, scratch / "py-spy.json", look)
+    feeding, other_ranks = _feeding_thread(threads)
+    if feeding is None or feeding.end_ns - feeding.stacks[0][0] < min(SHORTEST_NS, seconds * 10**9 / 2):
+        raise CaptureError(
+            f"process {pid} ended, or the sampling was stopped, before there was a second of it to judge. "
+            "To see all of a short job, start it with `whyidle run`."
+        )
+    source = Source(feeding.pid, job.started, _script_of(feeding))
+    own = [each for each in threads if feeding.pid in (each.pid, *each.ancestors)]
+    samples = _Samples(job, source, own, 10**9 // rate, with_text).write(folder, feeding)
+
+    notes = [Note("attached", duration(feeding.end_ns - feeding.stacks[0][0]))]
+    if other_ranks:
+        notes.append(Note("other_ranks", f"{feeding.pid}, and not about {listing(other_ranks)}"))
+    if source.edited and with_text:
+        notes.append(Note("source_edited", listing(sorted(source.edited))))
+    in_use = gpus.used_by(feeding.pid, job.environment[feeding.pid])
+    trace = {"file": samples, "samples": samples, "sampled": True, "stacks": True, "step_source": "time"}
+    description = {
+        "format": FORMAT,
+        "version": VERSION,
+        "engine": "samples",
+        "machine": host | machine.settings(job.environment[feeding.pid]) | gpus.facts(in_use),
+        "traces": [trace | {"rank": 0, "modules": source.modules()}],
+        "helpers": files.HELPERS if (folder / files.HELPERS).exists() else None,
+        "gpu_samples": gpus.samples(in_use),
+        "other_gpu_processes": gpus.others(in_use),
+        "notes": [in_words(note) for note in notes],
+    }
+    files.write_json(folder / DESCRIPTION, description, indent=1)
+
+
+def _feeding_thread(threads: list[Thread]) -> tuple[Thread | None, list[str]]:
+    """The thread that the report is about, and the ids of the other processes that are as likely."""
+    feeds: Counter[int] = Counter()
+    for number, thread in enumerate(threads):
+        ends = [ns for ns, _ in thread.stacks[1:]] + [thread.end_ns]
+        for (start, stack), end in zip(thread.stacks, ends, strict=True):
+            if any(_FEEDS_GPU.search(frame.file.replace("\\", "/")) for frame in stack):
+                feeds[number] += end - start + 1
+    likely = [threads[number] for number, _ in feeds.most_common()] or list(filter(_is_main, threads))
+    # A loader's workers run the framework's code too, but are further down.
+    depth = min((len(each.ancestors) for each in likely), default=0)
+    pids = sorted({each.pid for each in likely if len(each.ancestors) == depth})
+    first = next((each for each in likely if each.pid == pids[0]), None)
+    return first, [str(pid) for pid in pids[1:]]
+
+
+def _is_main(thread: Thread) -> bool:
+    """A forked process's stack begins with its parent's."""
+    return any(_is_outermost(stack[0]) for _, stack in thread.stacks if stack)
+
+
+def _is_outermost(frame: Frame) -> bool:
+    return frame.function in ("<module>", "_run_module_as_main")
+
+
+def _script_of(thread: Thread) -> str:
+    frames = (frame for _, stack in thread.stacks for frame in stack)
+    return next((frame.file for frame in frames if frame.function == "<module>" and frame.file[0] != "<"), "")
+
+
+class _Samples:
+    def __init__(
+        self, job: Job, source: Source, threads: list[Thread], every_ns: int, with_text: bool
+    ) -> None:
+        self._job, self._source, self._every_ns, self._with_text = job, source, every_ns, with_text
+        self._by_process: dict[int, list[Thread]] = defaultdict(list)
+        for thread in threads:
+            self._by_process[thread.pid].append(thread)
+
+    def write(self, folder: Path, feeding: Thread) -> str:
+        """Returns the name of the main process's file."""
+        name, pid = files.SAMPLES.format(feeding.pid), feeding.pid
+        known = {"pid": pid, "step_thread": feeding.id, "readings": self._job.readings[pid]}
+        files.write_samples(folder / name, self._of_process(pid, feeding.id) | known)
+        helpers = [
+            self._of_process(pid, None, helper.MOST_FRAMES)
+            | {"pid": pid, "ancestors": threads[0].ancestors, "cores": self._job.cores.get(pid, [])}
+            for pid, threads in self._by_process.items()
+            if pid != feeding.pid
+        ]
+        if helpers:
+            files.write_samples(folder / files.HELPERS, *helpers[: helper.MOST_FILES])
+        return name
+
+    def _of_process(self, pid: int, feeding: int | None, most_frames: int | None = None) -> dict[str, Any]:
+        """py-spy samples at random moments. Here each thread's latest stack is read at even ones."""
+        threads = self._by_process[pid]
+        main = next(filter(_is_main, threads), None)
+        start, end = min(each.stacks[0][0] for each in threads), max(each.end_ns for each in threads)
+        clock = [start]
+        run = Run(lambda: clock[0], most_frames)
+        run.step_thread = feeding
+        for clock[0] in range(start + self._every_ns, end + 1, self._every_ns):
+            states = []
+            for thread in threads:
+                changes = bisect.bisect_right(thread.stacks, clock[0], key=lambda change: change[0])
+                if changes and clock[0] <= thread.end_ns and (frames := thread.stacks[changes - 1][1]):
+                    cpu = self._job.cpu_percent(pid, clock[0]) if thread is main else None
+                    states.append(ThreadSample(thread.id, self._source.stack_of(frames), False, cpu))
+            run.add_sample(states)
+        return run.describe(False, self._with_text)
