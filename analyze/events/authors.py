@@ -21,7 +21,8 @@ LIBRARIES = {
     LIBRARY: "absl accelerate click datasets deepspeed deepxde diffusers einops flash_attn flash_attn_3 "
     "flash_mla flashinfer flax hydra ipykernel IPython lightning lightning_fabric lightning_utilities "
     "mlagents mlagents_envs peft pyarrow pytorch_lightning ray sglang stable_baselines3 timm tokenizers "
-    "torchaudio torchmetrics torchrec torchtext torchvision tornado traitlets transformers vllm zmq",
+    "torchaudio torchmetrics torchrec torchtext torchvision tornado traitlets transformers vllm "
+    "whyidle zmq",
 }
 AUTHOR_OF = {f"{name}/": author for author, names in LIBRARIES.items() for name in names.split()}
 AUTHOR_OF["typing_extensions.py"] = LIBRARY
@@ -43,6 +44,7 @@ OWN_FILES = {
     r"|(activations|optimization|trainer\w*|\w+_utils(_base|_fast)?)\.py",
     "triton/": r"(backends|compiler|language|runtime)/|(__init__|knobs|testing)\.py",
     "wandb/": r"(integration|proto|sdk)/|(util|wandb_\w+)\.py",
+    "whyidle/": r"cli/",
 }
 
 # JAX's own tracer gives only a file's name. The first few show that a trace has such frames.

@@ -37,7 +37,7 @@ class Database(Session):
         self.scratch = Path(self._folder.name)
         self.threads = threads or min(usable_cores(), MAX_THREADS)
         most_memory = limits.MEMORY.value * max(self.threads, 2) // 2
-        connection = duckdb.connect(
+        self._instance = duckdb.connect(
             config={
                 "autoinstall_known_extensions": False,
                 "autoload_known_extensions": False,
@@ -49,12 +49,13 @@ class Database(Session):
                 "temp_directory": str(self.scratch / "spill"),
             }
         )
-        super().__init__(connection, most_memory)
-        self.connection.execute("SET enable_progress_bar = false")
+        # In an interactive Python, the first connection prints progress bars, and a cursor does not. Turning
+        # them off instead fails in a notebook that lacks ipywidgets.
+        super().__init__(self._instance.cursor(), most_memory)
         self.run("storage/schema")
 
     def close(self) -> None:
-        self.connection.close()
+        self._instance.close()
         self._folder.cleanup()
 
     def make_room(self) -> None:

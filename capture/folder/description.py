@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import json
+import os
+import re
 import shutil
 import time
 from pathlib import Path
@@ -19,6 +22,7 @@ from .smi import Gpus
 DESCRIPTION = "capture.json"
 FORMAT, VERSION = "whyidle-capture", 3
 JOIN_HELPERS_EVERY = 3.0  # seconds
+_OF_A_CAPTURE = re.compile(r"capture\.json|report\.html|.*\.(samples\.gz|trace\.json\.gz|xplane\.pb)")
 _TIERS = {None: 0, "time": 1, "module": 2}  # and 3 for the sources that show training
 
 
@@ -38,6 +42,16 @@ def claim(path: Path | None) -> Path:
     except OSError as error:
         raise CaptureError(f"cannot make the capture folder: {error}. Name another folder.") from error
     return path
+
+
+def move_aside(path: Path) -> Path | None:
+    """If the folder holds a finished capture and nothing else, give it another name, and return that."""
+    with contextlib.suppress(OSError, ValueError):
+        names = os.listdir(path)
+        if DESCRIPTION in names and all(map(_OF_A_CAPTURE.fullmatch, names)):
+            numbered = (path.with_name(f"{path.name}.{number}") for number in itertools.count(1))
+            return path.rename(next(each for each in numbered if not os.path.lexists(each)))
+    return None
 
 
 class Folder:

@@ -12,7 +12,7 @@ from typing import Callable, Iterator
 
 from .. import owners
 from ..errors import CaptureError
-from ..folder.description import Folder, claim
+from ..folder.description import Folder, claim, move_aside
 from ..folder.smi import Gpus
 from ..folder.status import Status
 from ..frameworks import FRAMEWORKS, likeliest
@@ -65,6 +65,10 @@ def record_block(path: str | os.PathLike[str] | None, stacks: bool, source: bool
 
 @contextlib.contextmanager
 def _own_folder(path: str | os.PathLike[str] | None) -> Iterator[Folder]:
+    get_shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)
+    # A cell is run again and again, and the next cell reads the capture by the same name.
+    if path is not None and get_shell() is not None and (earlier := move_aside(Path(path))):
+        say(f"the earlier capture in {path} is now in {earlier}.")
     folder = Folder(claim(None if path is None else Path(path)))
     try:
         yield folder
