@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 
 from whyidle.analyze import phases, pipeline, readers
@@ -10,7 +10,7 @@ from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.errors import TraceError, explain
 from whyidle.analyze.jobs import ranks
 from whyidle.analyze.jobs.late import Job
-from whyidle.analyze.jobs.summary import Summary, summarise
+from whyidle.analyze.jobs.summary import Row, Summary, failure, summarise
 from whyidle.analyze.readers import archive
 from whyidle.analyze.readers.choice import Choice, Input, choose, not_one_job
 from whyidle.analyze.readers.source import Progress
@@ -18,10 +18,20 @@ from whyidle.analyze.results import Caveat, Report
 from whyidle.analyze.storage.database import Database
 from whyidle.analyze.wording import text_of
 
+Task = tuple[str, str]  # a trace's path, and the file to read, which differs if it came out of an archive
+# Sums up the traces in other processes, in any order. Or returns None, to leave them to this one.
+Workers = Callable[[list[Task], pipeline.Request], Generator[tuple[str, Summary], None, None] | None]
+
 
 class Opener:
-    def __init__(self, request: pipeline.Request, threads: int | None, progress: Progress | None) -> None:
-        self._request, self._threads = request, threads
+    def __init__(
+        self,
+        request: pipeline.Request,
+        threads: int | None,
+        progress: Progress | None,
+        workers: Workers | None = None,
+    ) -> None:
+        self._request, self._threads, self._workers = request, threads, workers
         self._progress: Progress = progress or (lambda *_: None)
 
     def open(self, path: Path) -> tuple[Database, Report]:
@@ -44,14 +54,14 @@ class Opener:
             given.check_exists()
         warnings = [_about_other_files(choice.passed_over)] if choice.passed_over else []
         first, *others = choice.files
-        # Only one trace is in memory at a time, so the one that stays open is read last.
+        # A process holds one trace at a time, so the one that stays open is read last.
         summaries = self._summarise(given, choice, others, warnings)
         with self._measuring(given, first, self._progress) as evidence:
             report = pipeline.answer(evidence, _name(given, first), warnings)
             if not others:
                 return evidence.db, report
-            if not choice.is_capture:
-                _check_is_rank(report, given, choice)
+            if not choice.is_capture and not _is_rank(report, choice):
+                raise not_one_job(given, choice.files)
             job = _one_job({first: summarise(evidence.db, report), **summaries})
             if job is None and not choice.is_capture:
                 raise not_one_job(given, choice.files)
@@ -66,20 +76,34 @@ class Opener:
         self, given: Input, choice: Choice, files: list[Path], warnings: list[Caveat]
     ) -> dict[Path, Summary]:
         """A capture's rank that cannot be read is left out, and added to the warnings."""
-        summaries = {}
-        for number, file in enumerate(files):
-            self._progress("Reading the ranks", number, len(choice.files))
+        file_of = {str(given.shown(file).absolute()): file for file in files}
+        tasks = [(path, str(file)) for path, file in file_of.items()]
+        elsewhere = self._workers(tasks, self._request) if self._workers and tasks else None
+        found: dict[Path, Summary] = {}
+        with contextlib.closing(elsewhere or self._one_by_one(tasks)) as outcomes:
+            for path, summary in outcomes:
+                self._progress("Reading the ranks", len(found), len(choice.files))
+                file, row = file_of[path], summary.row
+                found[file], row.path = summary, _name(given, file)
+                if row.error:
+                    row.error = f"{given.name(file)}: {row.error}"
+                elif not _is_rank(row, choice):
+                    row.error = str(not_one_job(given, choice.files))
+                if row.error and not choice.is_capture:
+                    raise TraceError(row.error)
+        errors = (found[file].row.error for file in files)
+        warnings += [_about_other_files(f"A rank was left out: {error}") for error in errors if error]
+        return {file: found[file] for file in files if not found[file].row.error}
+
+    def _one_by_one(self, tasks: list[Task]) -> Generator[tuple[str, Summary], None, None]:
+        for path, file in tasks:
             try:
-                with self._measuring(given, file, lambda *_: None) as evidence:
-                    report = pipeline.answer(evidence, _name(given, file), [])
-                    _check_is_rank(report, given, choice)
-                    summaries[file] = summarise(evidence.db, report)
-                    evidence.db.close()
+                db, report = Opener(self._request, self._threads, None).open(Path(file))
             except TraceError as error:
-                if not choice.is_capture:
-                    raise
-                warnings.append(_about_other_files(f"A rank was left out: {error}"))
-        return summaries
+                yield path, failure(path, str(error))
+            else:
+                with contextlib.closing(db):
+                    yield path, summarise(db, report)
 
     @contextlib.contextmanager
     def _measuring(self, given: Input, file: Path, progress: Progress) -> Iterator[Evidence]:
@@ -104,10 +128,9 @@ def _about_other_files(message: str) -> Caveat:
     return Caveat("warning", "several_traces", text_of(message))
 
 
-def _check_is_rank(report: Report, given: Input, choice: Choice) -> None:
+def _is_rank(trace: Report | Row, choice: Choice) -> bool:
     """A folder of unrelated traces is refused at the first of them, and not after reading them all."""
-    if report.rank is None or (report.world_size or 1) < len(choice.files):
-        raise not_one_job(given, choice.files)
+    return trace.rank is not None and (trace.world_size or 1) >= len(choice.files)
 
 
 def _one_job(summaries: dict[Path, Summary]) -> Job | None:

@@ -13,7 +13,7 @@ from whyidle.analyze import comparison, details, pipeline
 from whyidle.analyze.details import perfetto
 from whyidle.analyze.errors import TraceError
 from whyidle.analyze.jobs import summary
-from whyidle.analyze.opening import Opener
+from whyidle.analyze.opening import Opener, Workers
 from whyidle.analyze.readers.source import Progress
 from whyidle.analyze.results import Report
 from whyidle.analyze.storage import stored
@@ -66,13 +66,14 @@ class Trace:
         step_time_ns: int | None = None,
         threads: int | None = None,
         progress: Progress | None = None,
+        _workers: Workers | None = None,
     ) -> None:
         if step_time_ns is not None and not 1 <= step_time_ns <= MAX_STEP_NS:
             raise TraceError("a step time must be above 0, and at most a day.")
         request = pipeline.Request(step, start_ns, end_ns, step_time_ns and round(step_time_ns))
         self.path = Path(path)
         try:
-            self._db, report = Opener(request, threads, progress).open(self.path)
+            self._db, report = Opener(request, threads, progress, _workers).open(self.path)
         except TraceError as error:
             raise TraceError(f"{text_of(path)}: {error}") from None
         report.trace = text_of(path)

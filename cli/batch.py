@@ -11,8 +11,10 @@ from whyidle.analyze.jobs.ranks import find_jobs
 from whyidle.analyze.jobs.summary import Summary
 from whyidle.analyze.readers import archive
 from whyidle.analyze.storage.files import replacing
-from whyidle.cli.batching import cluster, local, store
+from whyidle.cli import shared
+from whyidle.cli.batching import store
 from whyidle.cli.batching.inputs import Inputs
+from whyidle.cli.batching.workers import Workers
 from whyidle.cli.shared import PATH
 from whyidle.reports import batch
 from whyidle.reports.text import printable
@@ -21,26 +23,21 @@ from whyidle.reports.text import printable
 @click.command("batch")
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True)
 @click.option("-o", "--output", "directory", type=PATH, metavar="DIR", required=True, help="Where to write.")
-@click.option(
-    "--jobs", type=click.IntRange(min=1), metavar="N", help="Cores to use. Default: this machine's."
-)
-@click.option(
-    "--scheduler", metavar="ADDRESS", help="Run on this Dask cluster, which must see the same files."
-)
+@shared.worker_options("traces")
 def command(paths: tuple[str, ...], directory: Path, jobs: int | None, scheduler: str | None) -> int:
     """Report on every trace in PATH..., which are files, folders, archives or globs.
 
     DIR gets index.html, summary.csv, summary.parquet and a report for each trace. A second run does only
     what is new, changed or failed. The exit code is 1 if any trace failed.
     """
-    if not all(paths) or (scheduler is not None and not scheduler.strip()):
-        raise click.UsageError("a path or the address is empty. Is a shell variable unset?")
+    if not all(paths):
+        raise click.UsageError("a path is empty. Is a shell variable unset?")
     with contextlib.closing(Inputs(paths)) as inputs:
         if not any(os.path.lexists(trace) or archive.around(trace) for trace in inputs.traces):
             raise TraceError(
                 f"found no traces in {', '.join(paths)}. Name trace files, or folders that hold some."
             )
-        summaries, reused = _summarise(inputs, store.Store(directory), jobs, scheduler)
+        summaries, reused = _summarise(inputs, store.Store(directory), Workers(jobs, scheduler))
         listing = batch.Listing(
             summaries=list(summaries.values()),
             jobs=find_jobs({inputs.on_disk(trace): summary for trace, summary in summaries.items()}),
@@ -68,9 +65,7 @@ def _link_ranks(listing: batch.Listing, directory: Path) -> None:
                     draft.write_bytes(new)
 
 
-def _summarise(
-    inputs: Inputs, folder: store.Store, jobs: int | None, scheduler: str | None
-) -> tuple[dict[Path, Summary], int]:
+def _summarise(inputs: Inputs, folder: store.Store, workers: Workers) -> tuple[dict[Path, Summary], int]:
     """Return each trace's summary, in order, and how many summaries were reused from an earlier run."""
     traces = inputs.traces
     # The stamps are taken before reading, so that a file that is still being written is done again next time.
@@ -80,11 +75,7 @@ def _summarise(
     # The largest traces go first, so that no long analysis starts when the others have finished.
     by_size = sorted(traces, key=lambda trace: _size(inputs.on_disk(trace)), reverse=True)
     if todo := {str(trace.absolute()): trace for trace in by_size if trace not in done}:
-        if scheduler:
-            outcomes = cluster.run(list(todo), scheduler, jobs)
-        else:
-            tasks = [(path, str(inputs.on_disk(trace))) for path, trace in todo.items()]
-            outcomes = local.run(tasks, jobs or local.default_jobs())
+        outcomes = workers.run([(path, str(inputs.on_disk(trace))) for path, trace in todo.items()])
         progress = tqdm(
             total=len(traces), initial=reused, unit="trace", leave=False, disable=not sys.stderr.isatty()
         )

@@ -31,6 +31,7 @@ from whyidle.reports import as_json, as_markdown, terminal
 )
 @shared.window_options
 @shared.step_time_option("--step-time", "step_time_ns", "a step")
+@shared.worker_options("ranks of a job")
 @stopping.promptly()
 def command(
     path: Path,
@@ -41,7 +42,7 @@ def command(
     db: Path | None,
     perfetto: Path | None,
     allowed: float | None,
-    **window: Any,
+    **how: Any,
 ) -> int:
     """Say why the GPU is idle in TRACE.
 
@@ -56,7 +57,7 @@ def command(
         [path],
         {outputs.HTML: html, outputs.DATABASE: db, outputs.PERFETTO: perfetto, outputs.MARKDOWN: markdown},
     )
-    with shared.open_trace(path, **window) as trace:
+    with shared.open_trace(path, **how) as trace:
         _show(trace, html, not prints_data, err=prints_data)
         if db:
             trace.save(db)

@@ -79,10 +79,31 @@ def window_options(command: Command) -> Command:
     return step_option(start(end(command)))
 
 
-def open_trace(path: Path, warns: bool = True, **window: Any) -> Trace:
+def worker_options(what: str) -> Callable[[Command], Command]:
+    def address(_context: click.Context, _option: click.Parameter, text: str | None) -> str | None:
+        if text is not None and not text.strip():
+            raise click.BadParameter("the address is empty. Is a shell variable unset?")
+        return text
+
+    explanation = f"Cores to use for the {what}. Default: this machine's."
+    jobs = click.option("--jobs", type=click.IntRange(min=1), metavar="N", help=explanation)
+    explanation = f"Read the {what} on this Dask cluster, which must see the same files."
+    scheduler = click.option("--scheduler", metavar="ADDRESS", callback=address, help=explanation)
+    return lambda command: jobs(scheduler(command))
+
+
+def open_trace(
+    path: Path, warns: bool = True, jobs: int | None = None, scheduler: str | None = None, **window: Any
+) -> Trace:
     """Load a trace, showing progress and then its warnings on standard error."""
+
+    def for_ranks(*arguments: Any) -> Any:
+        from whyidle.cli.batching.workers import Workers  # slow to import, and one trace needs none
+
+        return Workers(jobs, scheduler).for_ranks(*arguments)
+
     with showing_progress() as progress:
-        trace = Trace(path, progress=progress, **window)
+        trace = Trace(path, progress=progress, _workers=for_ranks, **window)
     warn(trace.report.warnings if warns else [])
     return trace
 

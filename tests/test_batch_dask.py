@@ -10,6 +10,8 @@ import pytest
 
 from tests import parts
 from tests.test_batch import TINY, copies, put, start, until  # noqa: F401
+from tests.test_jobs import job
+from whyidle.analyze import analyze
 from whyidle.cli.batching import store, task
 
 pytestmark = pytest.mark.slow
@@ -46,6 +48,10 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_summary(tmp_path, start):
     for name in (store.CSV, store.PARQUET, store.INDEX):
         assert (tmp_path / "cluster" / name).read_bytes() == (tmp_path / "local" / name).read_bytes()
 
+    ranks = job(tmp_path / "job", late=[1], ranks=range(2), world_size=2)
+    done = parts.whyidle("report", ranks, "--json", "--scheduler", address)
+    assert json.loads(done.stdout) == analyze(ranks).to_dict()
+
     batch = start(
         *parts.WHYIDLE, "batch", "in", "-o", "lost", "--scheduler", address, "--jobs", 1, cwd=tmp_path
     )
@@ -65,5 +71,5 @@ def test_a_scheduler_that_does_not_answer(tmp_path, monkeypatch):
 
 
 def test_a_worker_with_another_release_refuses():
-    summary, html = task.process(str(TINY), str(TINY), 1, "0.0.1")
+    summary, html = task.process(str(TINY), str(TINY), 1, "0.0.1", None)
     assert "Install 0.0.1" in summary.row.error and html is None

@@ -114,3 +114,14 @@ def test_a_real_job_of_four_ranks(tmp_path):
         [1, 3],
         "rebuild_index",
     )
+
+
+def test_ranks_that_are_read_on_several_cores_give_the_same_answer(tmp_path):
+    job(tmp_path, late=[3], ranks=range(6), world_size=6)
+    traces = [{"file": f"rank{number}.json", "rank": number} for number in range(6)]
+    (tmp_path / "capture.json").write_text(json.dumps({"version": 1, "traces": traces}))
+    (tmp_path / "rank4.json").write_text("damaged")
+    done = parts.whyidle("report", tmp_path, "--json", "--jobs", 2, "--step", "train_step")
+    answer = json.loads(done.stdout)
+    assert answer == analyze(tmp_path, step="train_step").to_dict()
+    assert answer["job"]["late_ranks"] == [3] and "A rank was left out: rank4.json: " in done.stderr

@@ -20,6 +20,8 @@ from whyidle.analyze.wording import text_of
 MAX_THREADS = 4
 # The tables of a trace of 200 MB fit in this.
 RESTING_BYTES = 128 * limits.MB
+# A trace that takes less than this when it is loaded never comes near that.
+SMALL_BYTES = RESTING_BYTES // 8
 # DuckDB fills all the memory that it is given before it uses the disk. So while large arrays are alive,
 # DuckDB starts with this share of its memory, and gets the rest if a query runs out.
 USUAL_SHARE = 0.6
@@ -52,6 +54,7 @@ class Database(Session):
         # In an interactive Python, the first connection prints progress bars, and a cursor does not. Turning
         # them off instead fails in a notebook that lacks ipywidgets.
         super().__init__(self._instance.cursor(), most_memory)
+        self._is_small: bool | None = None  # known once a trace is loaded
         self.run("storage/schema")
 
     def close(self) -> None:
@@ -60,7 +63,11 @@ class Database(Session):
 
     def make_room(self) -> None:
         """Before work on large arrays, DuckDB moves most of its tables to disk, until it needs them again."""
+        if self._is_small:
+            return
         [(held,)] = self._execute("SELECT sum(memory_usage_bytes) FROM duckdb_memory()", {}).fetchall()
+        if self._is_small is None:
+            self._is_small = held < SMALL_BYTES
         if held > RESTING_BYTES:
             with contextlib.suppress(duckdb.OutOfMemoryException):  # some tables cannot be moved
                 self._limit_memory(RESTING_BYTES // 4)

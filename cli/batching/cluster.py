@@ -9,11 +9,14 @@ import click
 
 from whyidle.analyze import TraceError
 from whyidle.analyze.jobs.summary import failure
+from whyidle.analyze.pipeline import Request
 from whyidle.cli.batching.store import RELEASE
 from whyidle.cli.batching.task import Outcome, process
 
 
-def run(paths: list[str], address: str, jobs: int | None) -> Generator[tuple[str, Outcome], None, None]:
+def run(
+    paths: list[str], address: str, jobs: int | None, as_rank: Request | None
+) -> Generator[tuple[str, Outcome], None, None]:
     """Yield outcomes as they come, with at most `jobs` traces submitted to the cluster at a time."""
     try:
         import distributed
@@ -37,7 +40,7 @@ def run(paths: list[str], address: str, jobs: int | None) -> Generator[tuple[str
         def submit(number: int | None) -> None:
             for path in itertools.islice(waiting, number):
                 # Other machines cannot see what was unpacked here, so they read from the archive.
-                future = client.submit(process, path, path, 1, RELEASE, pure=False)
+                future = client.submit(process, path, path, 1, RELEASE, as_rank, pure=False)
                 given[future.key] = path
                 finished.add(future)
 
@@ -50,7 +53,8 @@ def run(paths: list[str], address: str, jobs: int | None) -> Generator[tuple[str
                 outcome = failure(path, "each worker that took it died. Did they run out of memory?"), None
             except CancelledError:
                 raise TraceError(
-                    f"lost the scheduler at {address}. What was finished is kept; run again to go on."
+                    f"lost the scheduler at {address}. "
+                    + ("Run again." if as_rank else "What was finished is kept; run again to go on.")
                 ) from None
             except Exception as error:
                 outcome = failure(path, f"its worker could not run whyidle ({error!r})."), None

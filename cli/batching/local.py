@@ -14,6 +14,7 @@ from collections.abc import Generator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, ProcessPoolExecutor, wait
 
 from whyidle.analyze.jobs.summary import failure
+from whyidle.analyze.pipeline import Request
 from whyidle.analyze.storage.database import MAX_THREADS, usable_cores
 from whyidle.capture.folder import machine
 from whyidle.capture.launcher.program import handling
@@ -36,7 +37,9 @@ def default_jobs() -> int:
     return max(min(limits), 1)
 
 
-def run(tasks: list[tuple[str, str]], jobs: int) -> Generator[tuple[str, Outcome], None, None]:
+def run(
+    tasks: list[tuple[str, str]], jobs: int, as_rank: Request | None
+) -> Generator[tuple[str, Outcome], None, None]:
     """Yield outcomes as they come. Closing the generator ends the workers and removes their files."""
     os.environ.update(dict.fromkeys(BLAS_THREADS, "1"))
     threads = min(max(jobs // len(tasks), 1), MAX_THREADS)
@@ -51,7 +54,7 @@ def run(tasks: list[tuple[str, str]], jobs: int) -> Generator[tuple[str, Outcome
                 # Only the parent handles Ctrl-C. Except on Windows, a new worker inherits SIG_IGN.
                 with handling({} if free else {signal.SIGINT: signal.SIG_IGN}):
                     worker = free.pop() if free else ProcessPoolExecutor(1, spawn, _start, (scratch,))
-                    running[worker.submit(process, path, copy, threads, RELEASE)] = path, worker
+                    running[worker.submit(process, path, copy, threads, RELEASE, as_rank)] = path, worker
             for future in wait(running, return_when=FIRST_COMPLETED).done:
                 path, worker = running.pop(future)
                 if isinstance(future.exception(), BrokenExecutor):

@@ -38,6 +38,8 @@ SELECT streamId AS stream, start AS start_ns, correlationId AS correlation,
     TRY_CAST(gridX AS INTEGER) AS grid_x, TRY_CAST(gridY AS INTEGER) AS grid_y, TRY_CAST(gridZ AS INTEGER) AS grid_z,
     TRY_CAST(blockX AS INTEGER) AS block_x, TRY_CAST(blockY AS INTEGER) AS block_y, TRY_CAST(blockZ AS INTEGER) AS block_z
 FROM nsys.kernels WHERE gridX IS NOT NULL;
+-- A large table goes as soon as it is used up, or it would be written to disk to make room for the next.
+DROP TABLE nsys.kernels;
 
 -- API names end in a version: cudaLaunchKernel_v7000.
 CREATE TABLE nsys.call_names AS
@@ -54,24 +56,31 @@ FROM (
     UNION ALL BY NAME SELECT 'overhead' AS kind, * FROM nsys.driver_overhead
     UNION ALL BY NAME SELECT 'overhead' AS kind, * FROM nsys.profiler_overhead
 ) LEFT JOIN (SELECT id, hash(name) AS name_id FROM nsys.call_names) ON id = nameId;
+DROP TABLE nsys.calls;
 
 -- torch's emit_nvtx names a range `aten::mm, seq = 7, op_id = 12, sizes = ...`: those are ops.
 -- A range that was never closed has no end, or one long after the session's.
+-- Each label is different, and there are millions. These two are several times quicker than split_part.
+CREATE MACRO nsys.before(text, mark) AS if(contains(text, mark), left(text, instr(text, mark) - 1), text);
+CREATE MACRO nsys.after(text, mark) AS if(contains(text, mark), substr(text, instr(text, mark) + length(mark)), NULL);
 CREATE TABLE nsys.named_ranges AS
-SELECT
-    split_part(split_part(split_part(split_part(label,
-        ', seq = ', 1), ', op_id = ', 1), ', sizes = ', 1), ', stashed seq = ', 1) AS name,
+SELECT name,
     CASE WHEN name <> label OR starts_with(name, 'aten::') THEN 'op' ELSE 'range' END::span_kind AS kind,
-    TRY_CAST(split_part(split_part(label, ', seq = ', 2), ',', 1) AS BIGINT) AS sequence,
-    TRY_CAST(split_part(split_part(label, ', op_id = ', 2), ',', 1) AS BIGINT) AS serial,
+    TRY_CAST(nsys.before(from_seq, ',') AS BIGINT) AS sequence,
+    TRY_CAST(nsys.before(from_op_id, ',') AS BIGINT) AS serial,
     CASE WHEN contains(label, ', sizes = ')
          THEN nullif(replace(regexp_extract(label, ', sizes = (\[[\[\]\d, ]*\])', 1), ' ', ''), '') END AS shapes,
     globalTid, start, "end",
     "end" IS NULL OR coalesce("end" > (SELECT 2 * max(duration)::DOUBLE + 1e10 FROM nsys.session), false) AS open
 FROM (
-    SELECT coalesce(text, value, '(unnamed)') AS label, * FROM nsys.ranges LEFT JOIN nsys.strings ON id = textId
+    SELECT coalesce(text, value, '(unnamed)') AS label,
+        nsys.before(label, ', seq = ') AS no_seq, nsys.before(no_seq, ', op_id = ') AS no_id,
+        nsys.before(no_id, ', sizes = ') AS no_sizes, nsys.before(no_sizes, ', stashed seq = ') AS name,
+        nsys.after(label, ', seq = ') AS from_seq, nsys.after(label, ', op_id = ') AS from_op_id, *
+    FROM nsys.ranges LEFT JOIN nsys.strings ON id = textId
     WHERE eventType IN (59, 60, 70, 71)
 );
+DROP TABLE nsys.ranges;
 INSERT INTO raw_names SELECT hash(name), name FROM (SELECT DISTINCT name FROM nsys.named_ranges);
 INSERT INTO raw_spans BY NAME
 SELECT kind, hash(name) AS name_id, nsys.pid(globalTid) AS pid, nsys.tid(globalTid) AS tid,
@@ -91,7 +100,7 @@ INSERT INTO raw_warnings
 SELECT 'nsys_diagnostics', 'nsys recorded no GPU work, and says: "' || string_agg(said, '" "' ORDER BY first_ns, said) || '"'
 FROM (
     SELECT left(regexp_replace(text, '\s+', ' ', 'g'), 300) AS said, min(timestamp) AS first_ns FROM nsys.diagnostics
-    WHERE severity IN (2, 3) AND regexp_matches(text, 'CUDA|CUPTI') AND NOT EXISTS (FROM nsys.activities)
+    WHERE severity IN (2, 3) AND regexp_matches(text, 'CUDA|CUPTI') AND NOT EXISTS (FROM raw_activities)
     GROUP BY said ORDER BY max(severity) DESC, first_ns, said LIMIT 4
 ) HAVING count(*) > 0;
 
