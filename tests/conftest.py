@@ -1,3 +1,4 @@
+import collections
 import os
 import signal
 
@@ -6,6 +7,23 @@ import pytest
 # A shell starts a background job with Ctrl-C ignored, and the programs that the tests interrupt would inherit
 # that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--thorough", action="store_true", help="also run the tests that are marked `thorough`")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--thorough"):
+        return
+    cases, left_out = collections.Counter(), set()
+    for item in items:
+        if marker := item.get_closest_marker("thorough"):
+            cases[item.function] += 1
+            if cases[item.function] > marker.kwargs.get("after", 0):
+                left_out.add(item)
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
 
 
 @pytest.hookimpl(wrapper=True)

@@ -160,6 +160,7 @@ def test_every_snippet_is_run_unless_it_needs_a_gpu_or_is_no_python():
 
 
 @pytest.mark.parametrize("framework", snippets.CASES)
+@pytest.mark.thorough
 def test_a_snippet_gives_the_values_of_the_code_that_it_replaces(framework, tmp_path):
     python = parts.python_with("tensorflow") if framework == "tensorflow" else sys.executable
     command, given = [python, snippets.__file__, framework], json.dumps(all_snippets())

@@ -26,6 +26,7 @@ def check_with_page(path, **options):
 
 
 @pytest.mark.parametrize("seed", range(16))
+@pytest.mark.thorough(after=2)
 def test_a_random_program_with_random_pauses(tmp_path, seed):
     chance, sim = random.Random(seed), random_program(seed)
     recorded = analyze(sim.save(tmp_path / "trace.json"))

@@ -65,6 +65,7 @@ def start(tmp_path):
         process.wait()
 
 
+@pytest.mark.thorough
 def test_every_public_trace_has_a_row(tmp_path):
     folders = [parts.shared("corpus"), parts.shared("awkward")]
     expected = {
@@ -205,6 +206,7 @@ def test_a_killed_worker_fails_only_its_own_trace(tmp_path, start):
 
 @posix
 @pytest.mark.parametrize("how", ["Ctrl-C", "kill"])
+@pytest.mark.thorough
 def test_an_interrupted_run_resumes(tmp_path, start, how):
     out = tmp_path / "out"
     words = ["batch", copies(tmp_path / "in", 5), "-o", out, "--jobs", 1]

@@ -20,6 +20,7 @@ LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127
 DASK = [sys.executable, "-m", "dask"]
 
 
+@pytest.mark.thorough
 def test_a_cluster_that_loses_a_worker_gives_the_local_summary(tmp_path, start):  # noqa: F811
     traces = copies(tmp_path / "in", 6)
     put(traces, {"bad.json": b"", "t.sqlite": (parts.SAMPLES / "simulated_input_bound.sqlite").read_bytes()})

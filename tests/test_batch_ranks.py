@@ -66,6 +66,7 @@ def test_a_rank_is_named_only_when_it_is_clear(ranks, says):
     assert any(summary.row.waited_for for summary in ranks) == job.headline.startswith("The others wait")
 
 
+@pytest.mark.thorough
 def test_a_capture_whose_rank_loads_slowly(tmp_path, visit):  # noqa: F811
     for number in range(3):
         sim = Simulator(seed=number, jitter=0.03)

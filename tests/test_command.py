@@ -95,6 +95,7 @@ def test_every_table_is_a_data_frame_and_is_documented():
     "sample",
     ["simulated_input_bound.json.gz", "simulated_input_bound.sqlite", "simulated_keras_dqn.xplane.pb"],
 )
+@pytest.mark.thorough(after=1)
 def test_a_db_file_stands_in_for_its_trace(tmp_path, sample):
     stored = tmp_path / "it's a.db"
     first = json.loads(whyidle("report", SAMPLES / sample, "--json", "--db", stored).stdout)

@@ -288,6 +288,7 @@ def public(a, b):
         ("qwen_h100", "qwen_mi300", "compute", "GPU"),
     ],
 )
+@pytest.mark.thorough(after=1)
 def test_public_pairs(a, b, part, place):
     c = public(a, b)
     assert c.parts[0].part == part and f"the difference is in the {place}" in c.headline

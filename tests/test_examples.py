@@ -22,6 +22,7 @@ def record(folder, *words, **env):
     return folder
 
 
+@pytest.mark.thorough
 def test_two_runs_of_a_physics_informed_network(tmp_path):
     program = ["--", sys.executable, EXAMPLES / "pinn.py", "--iterations", 1000]
     fixed, slow = record(tmp_path / "fixed", *program, "--fixed"), record(tmp_path / "slow", *program)
@@ -41,6 +42,7 @@ def test_one_linear_layer(tmp_path):
     runs.assert_blames(folder, "dispatch")
 
 
+@pytest.mark.thorough
 def test_ppo_with_a_slow_environment(tmp_path):
     folder = record(tmp_path / "capture", "--", sys.executable, EXAMPLES / "ppo.py", "--cycles", 3)
     trace, place = runs.only_trace(folder), runs.part_of(runs.report(folder), "other")["place"]
@@ -49,6 +51,7 @@ def test_ppo_with_a_slow_environment(tmp_path):
     assert (folder / trace["file"]).stat().st_size < 20e6
 
 
+@pytest.mark.thorough
 def test_libtorch_under_nsys(tmp_path):
     env = {"WHYIDLE_NSYS": parts.nsys()}
     build = [sys.executable, EXAMPLES / "libtorch/build.py", "-o", tmp_path / "layers"]
@@ -60,6 +63,7 @@ def test_libtorch_under_nsys(tmp_path):
     assert report["findings"][0]["id"] == "dispatch"
 
 
+@pytest.mark.thorough
 def test_keras_dqn(tmp_path):
     python = parts.python_with("tensorflow")
     folder = record(tmp_path / "capture", "--", python, EXAMPLES / "dqn.py")

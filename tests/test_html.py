@@ -175,6 +175,7 @@ def test_a_trace_of_one_instant_has_a_page(tmp_path, visit):
     assert "nothing to draw" in visit(write(tmp_path / "trace.json", tmp_path)[0]).inner_text("main")
 
 
+@pytest.mark.thorough
 def test_many_steps_long_names_and_deep_stacks_stay_small_and_say_what_was_cut(tmp_path, visit):
     sim, filler = Simulator(), "<&'\x01" * 50
     with sim.frame(*(f"deep{n}.py(1): f{filler}" for n in range(70))):

@@ -40,6 +40,7 @@ def test_one_that_outlasts_its_stream_is_dropped(tmp_path, kind, suffix, item):
         ("vllm_graph_mi300", 200, 1.6e6, "gpu_bound", 10743),  # in a graph, with no device sync
     ],
 )
+@pytest.mark.thorough(after=1)
 def test_in_a_real_trace_and_in_its_stored_file(tmp_path, name, turn, us, label, window_us):
     events = parts.torch_events(name)
     sorted((each for each in events if each.get("cat") == "kernel"), key=lambda e: e["ts"])[turn]["dur"] = us

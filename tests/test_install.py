@@ -23,6 +23,7 @@ def run(*command, **options):
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.thorough(after=1)
 def test_it_reports_on_a_sample(tmp_path, source):
     project = tmp_path / "project"
     project.mkdir()

@@ -95,6 +95,7 @@ dist.destroy_process_group()
 """
 
 
+@pytest.mark.thorough
 def test_a_real_job_of_four_ranks(tmp_path):
     pytest.importorskip("torch")
     launcher = (

@@ -42,6 +42,7 @@ def codes(report):
 
 
 @pytest.mark.parametrize(("raw", "meant"), RAW_NAMES.items())
+@pytest.mark.thorough(after=4)
 def test_faults_are_repaired_at_the_start_in_the_middle_and_at_the_end(tmp_path, raw, meant):
     events = loop(EVENTS)
     for at in (0, 450, len(events) + 2):
@@ -67,6 +68,7 @@ FORMS = {
 
 
 @pytest.mark.parametrize("form", FORMS)
+@pytest.mark.thorough(after=1)
 def test_a_resaved_file_gives_the_same_result(tmp_path, form):
     events = loop(EVENTS)
     for each in events:  # text and args that look like the boundary between two events

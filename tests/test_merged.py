@@ -54,6 +54,7 @@ def figures(report):
         ("one row", {"shift": 3000}),
     ],
 )
+@pytest.mark.thorough(after=1)
 def test_three_ranks_of_a_real_trace_keep_their_figures(tmp_path, pids, layout):
     events = merged([parts.torch_events("mlp_eager_rtx5080")] * 3, pids, **layout)
     report = analyze(write(tmp_path, events))

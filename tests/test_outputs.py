@@ -62,6 +62,7 @@ def test_a_newline_after_gzip_data_is_no_damage(tmp_path):
     [("a?b", "t"), ("a\udcff", "t"), ("a\\b", "t"), ("*['\"", "*['\""), ("a?b", "t?"), ("n" * 250, "t?")],
     ids=["?", "not UTF-8", "backslash", "glob and quotes", "? in both", "long"],
 )
+@pytest.mark.thorough(after=1)
 def test_outputs_of_any_name_are_written_and_read_back(tmp_path, name, temporary):
     trace, folder, scratch = (
         chrome.write(tmp_path, chrome.loop(9)),

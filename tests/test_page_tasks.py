@@ -43,6 +43,7 @@ def test_when_did_it_happen(page_of, visit):
     assert "at most 1.6 GB" in page.inner_text("#course") and page.locator("#course svg").count() == 2
 
 
+@pytest.mark.thorough
 def test_the_profiled_steps_of_a_real_run_are_marked(tmp_path, visit):
     program = "import torch, time\nm = torch.nn.Linear(4, 4)\no = torch.optim.SGD(m.parameters(), 0.1)\n"
     program += (
@@ -141,6 +142,7 @@ def test_and_rank_2_on_the_jobs_page(page_of, visit):
     assert page.inner_text(".rank.late > span") == "Rank 2, late"
 
 
+@pytest.mark.thorough
 def test_a_waiting_ranks_page_points_to_the_late_one(page_of, visit):
     page = visit(page_of("batch"))
     assert len(late_and_waiting(page)) == 4
@@ -149,6 +151,7 @@ def test_a_waiting_ranks_page_points_to_the_late_one(page_of, visit):
     assert "rank 2 of 4" in page.inner_text(".top") and "Open rank" not in page.inner_text("#job-note")
 
 
+@pytest.mark.thorough
 def test_the_note_goes_when_its_job_has(tmp_path):
     job(tmp_path, late=[1], ranks=(0, 1), world_size=2)
     for files, notes in (

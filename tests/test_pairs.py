@@ -62,6 +62,7 @@ def test_across_pieces(tmp_path, monkeypatch):
         "xla/tensorflow_no_kernels.trace.json.gz",
     ],
 )
+@pytest.mark.thorough(after=1)
 def test_a_real_trace(tmp_path, name):
     assert_same_as_pairs(
         tmp_path, gzip.decompress(parts.shared(f"corpus/{name}").read_bytes()), bare_ends=False

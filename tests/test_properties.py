@@ -52,6 +52,7 @@ def diagnosis(report):
 
 @seeds
 @pytest.mark.parametrize("suffix", ["json", "sqlite", "xplane.pb"])
+@pytest.mark.thorough(after=2)
 def test_figures_are_exact(run, seed, suffix):
     sim, report = run(seed, suffix)
     assert extents(report, sim) == true_extents(sim)
@@ -87,6 +88,7 @@ def test_parts_add_up(run, seed, suffix):
 
 @seeds
 @formats
+@pytest.mark.thorough(after=3)
 def test_causes_are_what_the_program_was_doing(run, seed, suffix):
     # No driver has a queue of three, and a trace could not tell its waits from slow launches.
     sim, report = run(seed, suffix, short_queues=False)
@@ -119,6 +121,7 @@ def test_the_formats_agree(run, seed):
 
 @pytest.mark.parametrize("seed", range(4))
 @formats
+@pytest.mark.thorough(after=2)
 def test_event_order_and_time_offset_do_not_matter(run, seed, suffix):
     epoch = 1_712_195_498_123_456_789 if suffix == "json" else 72_903_477_312
     assert diagnosis(run(seed, suffix, shuffle=seed, offset=epoch)[1]) == diagnosis(run(seed, suffix)[1])
@@ -149,6 +152,7 @@ def test_work_with_no_launch_is_kept(tmp_path, suffix):
 @pytest.mark.parametrize(
     "launches", [100, 1100, 3000], ids=["room to spare", "queue fills", "queue mostly full"]
 )
+@pytest.mark.thorough(after=2)
 def test_time_blocked_on_the_device_is_not_host_overhead(tmp_path, suffix, launches):
     sim = Simulator()
     with sim.step():

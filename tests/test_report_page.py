@@ -58,6 +58,7 @@ def column(page, table, heading):
     [SAMPLE, parts.SAMPLES / "nan_checks", "resnet50_workers0", "bert_h100", "queued_but_idle_a100"],
     ids=short,
 )
+@pytest.mark.thorough(after=1)
 def test_the_first_screen_holds_the_cause_the_place_the_fix_and_the_gain(source, written, visit):
     page = visit(written(source)[0], viewport=LAPTOP)
     for selector in ("h1", ".finding .where", ".finding .fix", ".finding aside strong"):
@@ -89,6 +90,7 @@ def test_each_longest_gap_is_one_click_away_even_outside_the_main_excerpt(writte
 
 
 @pytest.mark.parametrize("source", [SAMPLE, "resnet50_workers0", "ddp_v100"], ids=short)
+@pytest.mark.thorough(after=1)
 def test_each_finding_links_to_an_example_or_to_its_figures(source, written, visit):
     path, report = written(source)
     page = visit(path)
@@ -179,6 +181,7 @@ def test_sorting_a_shortened_table_gives_a_true_ranking(tmp_path, written, visit
         ("mlp_eager_rtx5080", "a symptom"),
     ],
 )
+@pytest.mark.thorough(after=1)
 def test_the_latency_card_says_whether_it_is_a_problem(source, answer, written, visit):
     assert visit(written(source)[0]).inner_text("#latency-answer").startswith(f"This latency is {answer}")
 
@@ -238,5 +241,6 @@ def test_on_a_phone_names_stay_beside_their_figures(written, visit):
 
 
 @pytest.mark.parametrize("source", ["qwen_h100", "ddp_v100", parts.SAMPLES / "nan_checks"], ids=short)
+@pytest.mark.thorough(after=1)
 def test_print_cuts_no_column(source, written, visit):
     assert cut_by_print(visit(written(source)[0])) == []

@@ -136,6 +136,7 @@ def test_the_profilers_time_is_its_own(parts_of):
 
 
 @pytest.mark.parametrize("seed", range(12))
+@pytest.mark.thorough(after=4)
 def test_the_parts_always_add_up(tmp_path, monkeypatch, seed):
     chance = random.Random(seed)
     monkeypatch.setattr(steps, "MOST_ROWS", chance.choice([30, 10_000]))
@@ -232,6 +233,7 @@ def test_of_a_pools_threads_the_one_that_computes_is_the_one_at_work(parts_of):
     assert place_of(parts_of(program)["steps"]).function == "preprocess"
 
 
+@pytest.mark.thorough
 def test_a_day_of_a_million_steps_is_small_and_keeps_its_pauses(tmp_path):
     """Each of its 200 rounds has 5,000 steps of 80 ms, a validation of 30 s and a checkpoint of 4 s."""
     program = Program(sample_every=997 * MS)

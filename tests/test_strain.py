@@ -47,6 +47,7 @@ def scratch(tmp_path, monkeypatch):
     ],
     ids=["event", "header", "events", "sqlite"],
 )
+@pytest.mark.thorough(after=1)
 def test_a_gzip_bomb_is_refused_under_a_memory_cap(tmp_path, scratch, start, filler, variable):
     member = gzip.compress(filler * (8 * MB // len(filler)))
     (tmp_path / "bomb").write_bytes(gzip.compress(start) + member * 1000)
@@ -89,6 +90,7 @@ def test_a_full_disk_leaves_the_earlier_output_whole(tmp_path, scratch, flag):
 
 
 @pytest.mark.parametrize("sample", ["simulated_input_bound.sqlite", "simulated_input_bound.json.gz"])
+@pytest.mark.thorough(after=1)
 def test_nothing_is_written_beside_the_input(tmp_path, sample):
     folder = tmp_path / "read only?#"[: 9 if os.name == "nt" else None]
     folder.mkdir()
@@ -110,6 +112,7 @@ def test_nothing_is_written_beside_the_input(tmp_path, sample):
         ("SIGKILL", "writing"),
     ],
 )
+@pytest.mark.thorough(after=1)
 def test_an_interruption_leaves_the_earlier_output_whole(tmp_path, scratch, stop, during):
     path = write(tmp_path, loop(20_000))
     (tmp_path / "out.html").write_text("earlier")
@@ -150,6 +153,7 @@ def report_or_refusal(path):
     "sample",
     ["simulated_tiny_model.json.gz", "simulated_input_bound.sqlite", "simulated_keras_dqn.xplane.pb"],
 )
+@pytest.mark.thorough
 def test_mutated_bytes_give_a_report_or_a_refusal(tmp_path, sample):
     original = (SAMPLES / sample).read_bytes()
     original = gzip.decompress(original) if sample.endswith(".gz") else original
@@ -168,6 +172,7 @@ def test_mutated_bytes_give_a_report_or_a_refusal(tmp_path, sample):
 ODD_VALUES = [None, 0, -1, 1, 2**31, 2**63 - 1, -(2**63), 1e300, 0.0001, "", "x", "7"]
 
 
+@pytest.mark.thorough
 def test_mutated_events_give_a_report_or_a_refusal(tmp_path):
     original = gzip.decompress((SAMPLES / "simulated_input_bound.json.gz").read_bytes())
     reports = 0
@@ -187,6 +192,7 @@ def test_mutated_events_give_a_report_or_a_refusal(tmp_path):
     assert reports
 
 
+@pytest.mark.thorough
 def test_mutated_cells_give_a_report_or_a_refusal(tmp_path):
     reports = 0
     for seed in range(ROUNDS):

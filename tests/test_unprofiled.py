@@ -73,6 +73,7 @@ def test_a_step_time_with_no_steps_or_no_length(tmp_path):
 
 @pytest.mark.parametrize("factor", [0.4, 0.8, 1.1])
 @pytest.mark.parametrize("seed", range(6))
+@pytest.mark.thorough(after=2)
 def test_the_corrected_step_adds_up_and_bounds_every_gain(tmp_path, seed, factor):
     trace = random_program(seed).save(tmp_path / "trace.json")
     window = analyze(trace).window

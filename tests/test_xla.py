@@ -259,6 +259,7 @@ with tf.profiler.experimental.Profile(sys.argv[1]):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_a_profile_recorded_by_real_tensorflow(read, tmp_path):
     command = [parts.python_with("tensorflow"), "-c", RECORD, tmp_path / "log"]
     subprocess.run(command, check=True, capture_output=True, timeout=300)

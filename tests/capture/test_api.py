@@ -56,6 +56,7 @@ def test_off_it_only_passes_values_and_errors_through():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("old", [False, True])
+@pytest.mark.thorough(after=1)
 def test_marks_choose_the_steps_under_run(tmp_path, old):
     run(
         tmp_path,
@@ -72,6 +73,7 @@ def test_marks_choose_the_steps_under_run(tmp_path, old):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_the_same_code_under_nsys(tmp_path):
     run(tmp_path, "--engine", "nsys", "--nsys", parts.nsys(), "--steps", 3, "--", sys.executable, ANNOTATED)
     assert_nested(events(tmp_path), 3)
@@ -85,6 +87,7 @@ def test_profile_records_its_block(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_under_run_the_block_goes_to_the_commands_folder(tmp_path):
     run(tmp_path / "run", "--", sys.executable, ANNOTATED, tmp_path / "own")
     assert_nested(events(tmp_path / "run"), 49)
@@ -109,6 +112,7 @@ def test_profile_again_and_again_as_in_a_notebook(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_a_second_block_under_run_gets_a_folder_of_its_own(tmp_path):
     text = """
 import torch

@@ -45,6 +45,7 @@ def test_a_program_may_have_modules_named_like_the_standard_librarys(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_default_folder_keeps_only_harmless_variables(tmp_path):
     env = {
         **os.environ,

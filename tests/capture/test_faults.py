@@ -36,6 +36,7 @@ def said(report):
     return json.dumps(report.to_dict()["findings"]) + report.verdict.headline
 
 
+@pytest.mark.thorough
 def test_slow_code_in_a_loaders_workers(tmp_path):
     report = record(tmp_path, "slow_in_workers")
     first = report.findings[0]
@@ -50,6 +51,7 @@ def test_a_producer_is_the_limit_and_the_consumers_code_gains_nothing(tmp_path):
     assert functions(record(tmp_path, "producer_thread")) == ["decode_frames"]
 
 
+@pytest.mark.thorough
 def test_waiting_for_ones_own_pool_is_slowness(tmp_path):
     report = record(tmp_path, "thread_pool")
     assert functions(report) == ["decode", "write_rows"] and "a thread pool" in report.verdict.headline
@@ -68,17 +70,20 @@ def test_two_waits_are_two_findings(tmp_path):
         ("too_many_threads", "too_many_threads", "torch.set_num_threads("),
     ],
 )
+@pytest.mark.thorough
 def test_a_fault_with_a_fix_of_one_line(tmp_path, name, id, code):
     first = record(tmp_path, name).findings[0]
     assert first.id == id and first.fixes[0].code.startswith(code)
 
 
+@pytest.mark.thorough
 def test_workers_that_are_tied_to_one_core(tmp_path):
     parts.need(hasattr(os, "sched_setaffinity") and os.cpu_count() > 1, "affinity over several cores")
     report = record(tmp_path, "one_core")
     assert report.findings[0].id == "cpu_affinity" and "num_workers" not in said(report)
 
 
+@pytest.mark.thorough
 def test_steps_and_memory_that_grow(tmp_path):
     report = record(tmp_path, "slows_down")
     assert (report.findings[0].id, functions(report)[0]) == ("growing_steps", "save_history")
@@ -86,6 +91,7 @@ def test_steps_and_memory_that_grow(tmp_path):
     assert ("growing_memory" in [finding.id for finding in report.findings]) == (sys.platform == "linux")
 
 
+@pytest.mark.thorough
 def test_a_rollout_of_one_state_at_a_time(tmp_path):
     report = record(tmp_path, "rollout")
     first = report.findings[0]
@@ -93,6 +99,7 @@ def test_a_rollout_of_one_state_at_a_time(tmp_path):
     assert not re.search("move its tensors|other processes", first.fix)
 
 
+@pytest.mark.thorough
 def test_a_larger_batch_is_faster_though_its_steps_are_longer(tmp_path):
     small, large = tmp_path / "small", tmp_path / "large"
     record(small, "batch_size"), record(large, "batch_size", "fixed")
@@ -103,12 +110,14 @@ def test_a_larger_batch_is_faster_though_its_steps_are_longer(tmp_path):
     assert parts.whyidle("compare", large, small, "--json", "--fail-if-slower", 5).returncode == 1
 
 
+@pytest.mark.thorough
 def test_stable_baselines_with_environments_in_other_processes(tmp_path):
     run_as_plain(tmp_path, [PYTHON, PROGRAMS / "sb3_subprocesses.py"], env=NO_GPU)
     first = checked(tmp_path).findings[0]
     assert first.place.function == "solve_contacts" and "2 other processes" in first.summary
 
 
+@pytest.mark.thorough
 def test_a_hugging_face_trainer_with_workers_and_a_slow_collator(tmp_path):
     command = [PYTHON, PROGRAMS / "hf_trainer.py", tmp_path, 2]
     run_as_plain(tmp_path / "capture", command, env={"HF_HUB_OFFLINE": 1})
@@ -117,6 +126,7 @@ def test_a_hugging_face_trainer_with_workers_and_a_slow_collator(tmp_path):
     assert report.throughput.samples_per_step == 2 * 4
 
 
+@pytest.mark.thorough
 def test_a_rollout_at_the_top_level_is_one_phase(tmp_path):
     run_as_plain(tmp_path, [PYTHON, PROGRAMS / "phases.py", "rollout"], env=NO_GPU)
     report = checked(tmp_path)
@@ -125,6 +135,7 @@ def test_a_rollout_at_the_top_level_is_one_phase(tmp_path):
     assert len(list(tmp_path.glob("phase-*"))) == 1
 
 
+@pytest.mark.thorough
 def test_a_validation_gets_its_own_causes(tmp_path):
     run_as_plain(tmp_path, [PYTHON, PROGRAMS / "phases.py", "validation"], env=NO_GPU)
     report = checked(tmp_path)
@@ -153,6 +164,7 @@ if __name__ == "__main__":
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+@pytest.mark.thorough
 def test_a_pool_of_processes_is_sampled_and_left_as_it_is(tmp_path, method):
     folder = tmp_path / "capture"
     run_as_plain(folder, [PYTHON, script(tmp_path, POOL), method])
@@ -161,6 +173,7 @@ def test_a_pool_of_processes_is_sampled_and_left_as_it_is(tmp_path, method):
     assert len(description(folder)["traces"]) == 1
 
 
+@pytest.mark.thorough
 def test_a_child_of_a_bare_fork_has_one_thread(tmp_path):
     parts.need(sys.platform == "linux", "/proc")
     text = """

@@ -33,6 +33,7 @@ FIVE_AT_ONCE = ("--warmup", 0, "--steps", 5)
 
 @slow
 @pytest.mark.parametrize("options", [(), FIVE_AT_ONCE], ids=["default", "at_once"])
+@pytest.mark.thorough
 def test_a_compiled_optimizer(tmp_path, options):
     assert run(tmp_path, *options, "--", PYTHON, PROGRAMS / "compiled_optimizer.py").stdout == "finished\n"
     trace = only_trace(tmp_path)
@@ -74,6 +75,7 @@ print(model[1].bias.item(), torch._dynamo.utils.counters["stats"]["unique_graphs
     ],
     ids=["whole_step", "step_method", "in_place", "inference"],
 )
+@pytest.mark.thorough
 def test_compiled_code_makes_the_same_graphs_and_its_calls_are_the_steps(tmp_path, setup, source):
     folder, text = tmp_path / "capture", COMPILED.format(setup=setup)
     if source == "module":
@@ -85,6 +87,7 @@ def test_compiled_code_makes_the_same_graphs_and_its_calls_are_the_steps(tmp_pat
 
 
 @slow
+@pytest.mark.thorough
 def test_a_compiled_function_that_makes_its_own_optimizer_and_loader(tmp_path):
     text = """
 import warnings, torch
@@ -121,6 +124,7 @@ print(torch.autograd._profiler_enabled())
 
 
 @slow
+@pytest.mark.thorough
 def test_a_window_opens_and_closes_outside_a_compiled_call(tmp_path):
     text = COMPILED.format(setup="work = torch.compile(train, backend='eager')").replace(
         "range(40)", "range(10**6)"
@@ -130,6 +134,7 @@ def test_a_window_opens_and_closes_outside_a_compiled_call(tmp_path):
 
 
 @slow
+@pytest.mark.thorough
 def test_an_optimizer_that_steps_inside_the_backward_pass(tmp_path):
     text = """
 import torch
@@ -147,6 +152,7 @@ print(weight.tolist(), torch.autograd._profiler_enabled())
 @slow
 @posix
 @pytest.mark.parametrize("options", [(), FIVE_AT_ONCE], ids=["default", "at_once"])
+@pytest.mark.thorough
 def test_cprofile_and_a_signal_handler_from_c(tmp_path, options):
     done = run(tmp_path, *options, "--", PYTHON, PROGRAMS / "own_tools.py")
     assert done.stdout == "calls counted: 60\nsurvived SIGTERM\n"
@@ -176,6 +182,7 @@ print([row[0] for key, row in pstats.Stats(profile).stats.items() if key[2] == "
 
 
 @slow
+@pytest.mark.thorough
 def test_coverage_measures_the_same_lines_and_none_of_ours(tmp_path):
     def measured():
         subprocess.run([PYTHON, "-m", "coverage", "json", "-q"], cwd=tmp_path, check=True)
@@ -191,6 +198,7 @@ def test_coverage_measures_the_same_lines_and_none_of_ours(tmp_path):
 
 
 @slow
+@pytest.mark.thorough
 def test_at_a_debuggers_prompt_whyidle_stands_aside(tmp_path):
     text = """
 import time, torch

@@ -23,6 +23,7 @@ ON_CPU = {"JAX_PLATFORMS": "cpu"}
 
 
 @pytest.mark.parametrize("mode", ["plain", "flax"])
+@pytest.mark.thorough
 def test_the_training_step_is_found_and_the_slow_function_named(tmp_path, mode):
     run_as_plain(tmp_path, [PYTHON, PROGRAMS / "jax_loop.py", mode], "--steps", 5, env=ON_CPU)
     trace = only_trace(tmp_path)
@@ -33,6 +34,7 @@ def test_the_training_step_is_found_and_the_slow_function_named(tmp_path, mode):
     assert_blames(tmp_path, "host_code", "make_batch")
 
 
+@pytest.mark.thorough
 def test_compiling_in_every_step_is_in_the_trace(tmp_path):
     run(tmp_path, "--warmup", 0, "--", PYTHON, PROGRAMS / "jax_loop.py", "recompiles", env=ON_CPU)
     trace = only_trace(tmp_path)
@@ -68,6 +70,7 @@ with jax.profiler.trace("own"):
     assert "own_profiler" in note_codes(folder)
 
 
+@pytest.mark.thorough
 def test_annotations_and_a_block_beside_torch(tmp_path):
     text = """
 import time, jax.numpy as jnp, torch
@@ -86,6 +89,7 @@ with profile():
 
 
 @pytest.mark.parametrize("mark", ["", "step()"])
+@pytest.mark.thorough
 def test_the_true_step_includes_the_work_that_the_host_ran_ahead_of(tmp_path, mark):
     text = f"""
 import time, jax, jax.numpy as jnp
@@ -105,6 +109,7 @@ x.block_until_ready()
 
 
 @pytest.mark.parametrize("options", [(), ("--warmup", 0, "--steps", 1000)], ids=["default", "at_once"])
+@pytest.mark.thorough
 def test_every_pair_of_transforms_gives_the_values_of_a_plain_run(tmp_path, options):
     done = run_as_plain(tmp_path, [PYTHON, PROGRAMS / "jax_transform_pairs.py"], *options, env=ON_CPU)
     values = dict(line.split(": ") for line in done.stdout.splitlines())
@@ -114,6 +119,7 @@ def test_every_pair_of_transforms_gives_the_values_of_a_plain_run(tmp_path, opti
     assert "failed" not in done.stderr
 
 
+@pytest.mark.thorough
 def test_jit_and_what_it_returns_are_jaxs_own(tmp_path):
     text = """
 import pickle, jax
@@ -151,6 +157,7 @@ print(weights)
     ],
     ids=["pmap", "jitted_in_each_step", "with_an_effect", "debug_nans", "a_loop_of_jaxs", "ahead_of_time"],
 )
+@pytest.mark.thorough(after=1)
 def test_each_way_to_call_compiled_code_makes_steps(tmp_path, setup, source):
     program = [PYTHON, script(tmp_path, STEPS.format(setup=setup))]
     run_as_plain(tmp_path / "capture", program, "--warmup", 0, "--steps", 5, env=ON_CPU)
@@ -158,6 +165,7 @@ def test_each_way_to_call_compiled_code_makes_steps(tmp_path, setup, source):
     assert (trace["step_source"], trace["run"]["steps"]) == (source, 30)
 
 
+@pytest.mark.thorough
 def test_jaxs_check_for_nans_still_raises(tmp_path):
     text = """
 import jax

@@ -39,6 +39,7 @@ def two_gpus(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_what_nvidia_smi_shows_of_the_programs_gpu_is_stored(tmp_path, two_gpus):
     folder, program = tmp_path / "capture", [sys.executable, TRAIN, "--until", tmp_path / "never"]
     run(folder, "--steps", 100, "--stop", "--watch", 0, "--", *program, env={"CUDA_VISIBLE_DEVICES": "1"})
@@ -155,6 +156,7 @@ def test_doctor_asks_the_programs_interpreter():
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_doctor_as_json_lists_each_framework():
     done = parts.whyidle("doctor", "--json", "--python", sys.executable, "--nsys", "no-such-nsys")
     found = {check["subject"]: check for check in json.loads(done.stdout)["checks"]}

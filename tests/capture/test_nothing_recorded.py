@@ -30,6 +30,7 @@ def first_word_of_ours(process):
         ("PYTHONPATH=site:$PYTHONPATH {python}", "The sitecustomize in site"),
     ],
 )
+@pytest.mark.thorough(after=1)
 def test_a_wrapper_that_shuts_whyidle_out(tmp_path, line, said):
     (tmp_path / "site").mkdir()
     script(tmp_path / "site", "", "sitecustomize.py")
@@ -45,6 +46,7 @@ def test_a_wrapper_that_shuts_whyidle_out(tmp_path, line, said):
 @slow
 @linux
 @pytest.mark.parametrize("recording", ["contextlib.nullcontext()", "profile()"])
+@pytest.mark.thorough
 def test_a_helper_that_is_shut_out_raises_no_alarm(tmp_path, recording):
     text = f"""
 import contextlib, subprocess, sys, torch
@@ -71,6 +73,7 @@ def test_a_program_with_no_framework(tmp_path):
 @slow
 @pytest.mark.skipif(os.name != "posix", reason="needs a limit on the size of files")
 @pytest.mark.parametrize("limit", [0, 30_000], ids=["no_file_at_all", "no_trace"])
+@pytest.mark.thorough
 def test_a_write_that_fails(tmp_path, limit):
     code = (
         "import resource, runpy, tempfile\n"

@@ -83,6 +83,7 @@ def test_ctrl_c_reaches_the_program_and_leaves_the_trace(tmp_path, env):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_waits_for_a_signal_records_for_a_time_and_stops(tmp_path, env):
     with started(
         tmp_path, "--on-signal", "--seconds", 1, "--stop", "--", "sh", "-c", LOOP, env=env
@@ -95,6 +96,7 @@ def test_waits_for_a_signal_records_for_a_time_and_stops(tmp_path, env):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_python_after_a_delay(tmp_path, env):
     words = [sys.executable, TRAIN, "--until", tmp_path / "never"]
     run(
@@ -181,6 +183,7 @@ def test_an_nsys_that_never_finishes_is_given_up(tmp_path, monkeypatch, capfd):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_a_python_that_only_checks_for_torch_does_not_end_the_collection(tmp_path, env):
     line = f"{sys.executable} -c 'import torch'; {sys.executable} {TRAIN}"
     run(tmp_path, "--engine", "nsys", "--steps", 3, "--", "sh", "-c", line, env=env)

@@ -34,6 +34,7 @@ WORK = {
 
 @pytest.mark.slow
 @pytest.mark.parametrize("framework", WORK)
+@pytest.mark.thorough
 def test_an_unknown_package_is_a_library_and_a_known_name_can_be_the_users(tmp_path, framework):
     """By its names alone, datasets/table.py would be Hugging Face's, and rare_tool.py the user's."""
     for folder in ("site-packages", "project/datasets"):

@@ -32,6 +32,7 @@ def record(folder, *options, flags=()):
         ("other_allocator_on_the_second_gpu", "GPU number 1"),
     ],
 )
+@pytest.mark.thorough(after=1)
 def test_only_the_gpu_in_use_is_touched_and_named(tmp_path, case, gpu):
     run_as_plain(tmp_path, [PYTHON, HARM / "on_pretend_gpus.py", case], env=WITH_A_DRIVER)
     assert (description(tmp_path)["engine"], only_trace(tmp_path)["machine"].get("gpu")) == ("torch", gpu)
@@ -40,6 +41,7 @@ def test_only_the_gpu_in_use_is_touched_and_named(tmp_path, case, gpu):
 @slow
 @pytest.mark.parametrize("options", [(), ("--warmup", 0)])
 @pytest.mark.parametrize("case", ["transform_then_fork", "hides_then_forks"])
+@pytest.mark.thorough(after=1)
 def test_a_forked_worker_can_still_start_the_gpu(tmp_path, case, options):
     program = [PYTHON, HARM / "on_pretend_gpus.py", case]
     done = run(tmp_path, *options, "--", *program, env=WITH_A_DRIVER)
@@ -49,6 +51,7 @@ def test_a_forked_worker_can_still_start_the_gpu(tmp_path, case, options):
 
 @slow
 @pytest.mark.parametrize("options", [("--warmup", 0), ("--seconds", 1, "--on-signal")])
+@pytest.mark.thorough
 def test_the_gpu_is_left_alone_until_it_is_used_and_is_then_in_every_profile(tmp_path, options):
     """torch 2.13 decides at a process's first profile whether it will ever record the GPU."""
     log = record(tmp_path, *options, flags=["--start-up", 2, "--touch", tmp_path / "start"])
@@ -57,18 +60,21 @@ def test_the_gpu_is_left_alone_until_it_is_used_and_is_then_in_every_profile(tmp
 
 
 @slow
+@pytest.mark.thorough
 def test_timed_steps_include_the_work_that_the_host_ran_ahead_of(tmp_path):
     record(tmp_path, flags=["--gpu-step", 0.2])
     assert statistics.mean(only_trace(tmp_path)["unprofiled_step_ns"]) >= 180_000_000
 
 
 @slow
+@pytest.mark.thorough
 def test_queued_work_ends_before_the_profile_does_although_no_step_was_timed(tmp_path):
     log = record(tmp_path, "--warmup", 0, "--steps", 5, flags=["--gpu-step", 0.05])
     assert log["queued_at_stop"] == [0] and log["contexts"] == [1]
 
 
 @slow
+@pytest.mark.thorough
 def test_a_graph_is_captured_undisturbed_and_its_replays_are_the_steps(tmp_path):
     log = record(tmp_path, "--warmup", 0, "--steps", 20, flags=["--graph"])
     trace = only_trace(tmp_path)
@@ -83,6 +89,7 @@ def test_a_graph_is_captured_undisturbed_in_a_program_that_marks_its_steps(tmp_p
 
 
 @slow
+@pytest.mark.thorough
 def test_stop_ends_a_program_that_never_starts_its_gpu_and_says_why_it_has_only_samples(tmp_path):
     text = """
 import time, pretend_gpus
@@ -102,6 +109,7 @@ while True:
 
 
 @slow
+@pytest.mark.thorough
 def test_jax_can_join_its_cluster_after_a_long_start(tmp_path):
     """The recorder's waits are shortened, and so is the program's."""
     text = (HARM / "jax_slow_start.py").read_text().replace("range(6500)", "range(400)")
@@ -116,6 +124,7 @@ recorder.WINDOW_AFTER_LONG_WAIT = recorder.WINDOW_AFTER = 0
 
 @slow
 @pytest.mark.parametrize("options", [(), ("--warmup", 0), ("--seconds", 1)])
+@pytest.mark.thorough
 def test_tensorflow_can_be_configured_after_steps_that_did_not_use_it(tmp_path, options):
     text = """
 import time, tensorflow as tf
@@ -133,6 +142,7 @@ print(len(tf.config.list_logical_devices("CPU")))
 
 
 @slow
+@pytest.mark.thorough
 def test_tensorflow_waits_for_its_devices_before_the_profile_stops(tmp_path):
     text = """
 import tensorflow as tf

@@ -99,6 +99,7 @@ def test_finalizers_run_on_the_programs_thread(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_the_programs_own_sleep_is_not_called_and_a_child_collects_as_usual(tmp_path):
     text = """
 import gc, os, sys, threading, time

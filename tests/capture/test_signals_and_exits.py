@@ -72,6 +72,7 @@ def test_the_guard_keeps_our_errors_and_passes_on_what_was_thrown_in(error, is_p
 
 @slow
 @pytest.mark.parametrize(("argument", "options"), [("raise", ()), ("exit", ("--seconds", 1))])
+@pytest.mark.thorough(after=1)
 def test_a_preempted_job_hears_of_it_while_we_save(tmp_path, argument, options):
     run_as_plain(tmp_path, [PYTHON, HARM / "preempted.py", argument], *options, code=99)
     assert description(tmp_path)["engine"] == "torch"
@@ -108,6 +109,7 @@ print(raised - caught, caught > 50)
 @pytest.mark.parametrize(
     "options", [("--warmup", 0), ("--seconds", 3, "--no-stacks")], ids=["steps", "window"]
 )
+@pytest.mark.thorough
 def test_no_timeout_of_many_is_lost(tmp_path, options):
     done = run(tmp_path / "capture", *options, "--", PYTHON, script(tmp_path, STORM), env=FROM_HARM)
     assert done.stdout == "0 True\n" and "failed" not in done.stderr
@@ -115,6 +117,7 @@ def test_no_timeout_of_many_is_lost(tmp_path, options):
 
 
 @slow
+@pytest.mark.thorough
 def test_an_event_loop_hears_each_signal_once_and_a_handler_from_c_stays(tmp_path):
     text = """
 import asyncio, faulthandler, os, signal, tempfile, torch
@@ -186,6 +189,7 @@ os.kill(os.getpid(), signal.SIGTERM)
 
 @slow
 @pytest.mark.parametrize("old", [False, True])
+@pytest.mark.thorough(after=1)
 def test_a_child_forked_during_and_after_the_profile_exits(tmp_path, old):
     done = run_as_plain(
         tmp_path, [parts.python_with("oldtorch") if old else PYTHON, HARM / "fork_and_exit.py"]
@@ -212,6 +216,7 @@ with profile() if sys.argv[1] == "block" else contextlib.nullcontext():
 
 @slow
 @pytest.mark.parametrize(("mode", "options"), [("window", ("--seconds", 100)), ("block", ())])
+@pytest.mark.thorough
 def test_a_child_of_any_kind_of_profile_ends_in_the_usual_way(tmp_path, mode, options):
     program = [PYTHON, script(tmp_path, FORKS), mode]
     done = run(tmp_path / "capture", *options, "--", *program, env=FROM_HARM, cwd=tmp_path, timeout=200)
@@ -219,6 +224,7 @@ def test_a_child_of_any_kind_of_profile_ends_in_the_usual_way(tmp_path, mode, op
 
 
 @slow
+@pytest.mark.thorough
 def test_the_main_thread_returns_while_a_daemon_trains(tmp_path):
     run_as_plain(tmp_path, [PYTHON, HARM / "daemon_trains.py"])
     assert description(tmp_path)["engine"] == "torch"
@@ -243,6 +249,7 @@ print("finished")
 @slow
 @pytest.mark.parametrize("nap", [1000, 0.001], ids=["idle", "wakes_during_shutdown"])
 @pytest.mark.parametrize("old", [False, True])
+@pytest.mark.thorough(after=1)
 def test_the_main_thread_returns_in_the_midst_of_a_daemons_profile(tmp_path, old, nap):
     program = [parts.python_with("oldtorch") if old else PYTHON, script(tmp_path, DAEMON), nap]
     run_as_plain(tmp_path / "capture", program, *AT_ONCE, env=FROM_HARM)
@@ -269,6 +276,7 @@ signal.raise_signal(signal.SIGTERM)
 
 @slow
 @pytest.mark.parametrize(("handler", "code"), [("os._exit", 98), ("none", 128 + signal.SIGTERM)])
+@pytest.mark.thorough
 def test_a_signal_ends_the_program_inside_torchs_tracer(tmp_path, handler, code):
     whyidle = [PYTHON, "-m", "whyidle.cli", "run", "-o", tmp_path / "capture", "--warmup", "0", "--"]
     command = [*whyidle, PYTHON, script(tmp_path, INSIDE_THE_TRACER), handler]
@@ -278,6 +286,7 @@ def test_a_signal_ends_the_program_inside_torchs_tracer(tmp_path, handler, code)
 
 
 @slow
+@pytest.mark.thorough
 def test_200_signals_forks_and_exits_at_random_moments(tmp_path, capfd, monkeypatch):
     command = [PYTHON, str(HARM / "at_random_moments.py"), "19", "200"]
     monkeypatch.setenv("OMP_NUM_THREADS", "1")

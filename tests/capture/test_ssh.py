@@ -101,6 +101,7 @@ def test_arguments_and_streams_arrive_exactly(server, tmp_path):
     assert "own\n" in done.stderr
 
 
+@pytest.mark.thorough
 def test_a_long_job_is_not_pointed_to_a_whyidle_on_the_server(server, tmp_path):
     words = ["--ssh", "box", "--", sys.executable, TRAIN, "--end", "hang", "--steps", 200]
     with started(tmp_path, *words, env=server.env) as process:
@@ -108,6 +109,7 @@ def test_a_long_job_is_not_pointed_to_a_whyidle_on_the_server(server, tmp_path):
     assert "The report follows when it ends" in said
 
 
+@pytest.mark.thorough
 def test_ctrl_c_reaches_the_program_and_the_capture_comes_back(server, tmp_path):
     words = ["--ssh", "box", *AT_ONCE, "--", sys.executable, TRAIN, "--steps", 4, "--end", "hang"]
     with started(tmp_path, *words, env=server.env) as process:
@@ -117,6 +119,7 @@ def test_ctrl_c_reaches_the_program_and_the_capture_comes_back(server, tmp_path)
     assert len(named(events(tmp_path), "whyidle.step#")) == 3
 
 
+@pytest.mark.thorough
 def test_after_a_lost_connection_the_message_fetches_the_capture(server, tmp_path):
     folder, end = tmp_path / "my capture", tmp_path / "end"
     words = ["--ssh", "box", *AT_ONCE, "--", sys.executable, TRAIN, "--until", end]

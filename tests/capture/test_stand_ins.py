@@ -13,6 +13,7 @@ FIVE_AT_ONCE = ("--warmup", 0, "--steps", 5)
 
 
 @pytest.mark.parametrize("name", ["jax_transforms", "jax_pickles"])
+@pytest.mark.thorough
 def test_jax(tmp_path, name):
     run_as_plain(tmp_path, [PYTHON, HARM / f"{name}.py"], env={"JAX_PLATFORMS": "cpu"})
 
@@ -50,12 +51,14 @@ subprocess.run([sys.executable, "-E", "-c", load], input=sent[0], check=True)
 """
 
 
+@pytest.mark.thorough
 def test_what_is_sent_away_loads_in_a_process_without_whyidle(tmp_path):
     done = run_as_plain(tmp_path / "capture", [PYTHON, script(tmp_path, SENDS_AWAY)], *FIVE_AT_ONCE)
     assert done.stdout.startswith("[False, False, False]\n")
     assert only_trace(tmp_path / "capture")["run"]["steps"] == 12
 
 
+@pytest.mark.thorough
 def test_torchscript_still_compiles_a_named_range(tmp_path):
     text = """
 import torch
@@ -68,6 +71,7 @@ print(double(torch.ones(1)), torch.jit.script(torch.nn.Linear(1, 1, bias=False))
     run_as_plain(tmp_path / "capture", [PYTHON, script(tmp_path, text)])
 
 
+@pytest.mark.thorough
 def test_a_tensorflow_function_gets_no_attribute(tmp_path):
     text = """
 import keras, tensorflow as tf

@@ -14,6 +14,7 @@ FAULTS = PROGRAMS / "faults"
 ON_LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo"}
 
 
+@pytest.mark.thorough
 def test_a_call_for_each_group_of_parameters_is_one_step(tmp_path):
     run(tmp_path, "--", PYTHON, FAULTS / "step_for_each_group.py")
     assert only_trace(tmp_path)["run"]["steps"] == 100
@@ -55,12 +56,14 @@ FORMS = {
 
 
 @pytest.mark.parametrize("form", FORMS)
+@pytest.mark.thorough(after=1)
 def test_other_forms_of_one_update(tmp_path, form):
     run(tmp_path / "capture", "--warmup", 0, "--", PYTHON, script(tmp_path, UPDATES + FORMS[form]))
     assert only_trace(tmp_path / "capture")["run"]["steps"] == 20
 
 
 @pytest.mark.parametrize("stage", [2, 3])
+@pytest.mark.thorough
 def test_deepspeeds_zero(tmp_path, tmp_path_factory, stage):
     env = {
         **ON_LOOPBACK,
@@ -75,6 +78,7 @@ def test_deepspeeds_zero(tmp_path, tmp_path_factory, stage):
     assert "fetch_batch" in json.dumps(report(tmp_path)["findings"])
 
 
+@pytest.mark.thorough
 def test_a_loader_on_one_rank_alone(tmp_path):
     done = run(tmp_path, "--", PYTHON, *torchrun(2), FAULTS / "uneven_ranks.py", env=ON_LOOPBACK)
     first, second = done.stdout.splitlines()

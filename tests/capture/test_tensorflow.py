@@ -60,6 +60,7 @@ def record(tmp_path, text):
     ],
     ids=["fit", "compiled", "eager", "inference"],
 )
+@pytest.mark.thorough(after=1)
 def test_steps_are_found_and_the_slow_function_named(tmp_path, text, source, steps):
     folder = record(tmp_path, text)
     trace = only_trace(folder)
@@ -69,6 +70,7 @@ def test_steps_are_found_and_the_slow_function_named(tmp_path, text, source, ste
     assert_blames(folder, "host_code", "simulate")
 
 
+@pytest.mark.thorough
 def test_annotations(tmp_path):
     folder = record(tmp_path, ANNOTATED)
     trace = only_trace(folder)

@@ -40,6 +40,7 @@ def python(request):
     return PYTHON if request.param == "current" else parts.python_with("oldtorch")
 
 
+@pytest.mark.thorough(after=1)
 def test_training_is_recorded_and_the_slow_function_named(tmp_path, python):
     done = run(tmp_path, "--steps", 10, "--", python, TRAIN, "--steps", LONG_ENOUGH)
     trace, found = only_trace(tmp_path), events(tmp_path)
@@ -65,6 +66,7 @@ def test_training_is_recorded_and_the_slow_function_named(tmp_path, python):
 
 
 @pytest.mark.parametrize("window", [False, True])
+@pytest.mark.thorough(after=1)
 def test_each_rank_of_torchrun_gets_a_trace(tmp_path, python, window):
     torchrun = (
         [Path(PYTHON).with_name("torchrun")] if python == PYTHON else [python, "-m", "torch.distributed.run"]
@@ -89,6 +91,7 @@ def test_each_rank_of_torchrun_gets_a_trace(tmp_path, python, window):
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.thorough
 def test_loader_workers_get_no_trace(tmp_path, method):
     run(
         tmp_path, "--steps", 10, "--", PYTHON, TRAIN, "--steps", 400, "--workers", 2, "--start-method", method
@@ -97,6 +100,7 @@ def test_loader_workers_get_no_trace(tmp_path, method):
     assert len(list(tmp_path.glob("*.json.gz"))) == len(list(tmp_path.glob("run-*.samples.gz"))) == 1
 
 
+@pytest.mark.thorough
 def test_loader_workers_get_no_time_window(tmp_path):
     program = [PYTHON, TRAIN, "--workers", 1, "--start-method", "spawn"]
     run(tmp_path, "--seconds", 100, "--no-stacks", "--", *program)
@@ -104,6 +108,7 @@ def test_loader_workers_get_no_time_window(tmp_path):
     assert named(events(tmp_path), "Optimizer.step#")
 
 
+@pytest.mark.thorough
 def test_inference_started_with_dash_m_steps_by_module_calls(tmp_path, python):
     run(
         tmp_path,
@@ -126,6 +131,7 @@ def test_inference_started_with_dash_m_steps_by_module_calls(tmp_path, python):
     assert not named(found, "prepare_batch")
 
 
+@pytest.mark.thorough
 def test_a_program_with_no_steps_gets_a_time_window(tmp_path):
     run(tmp_path, "--stop", "--", PYTHON, TRAIN, "--kind", "plain", "--until", tmp_path / "never")
     assert only_trace(tmp_path)["step_source"] == "time"
@@ -138,6 +144,7 @@ def test_seconds_records_a_program_of_one_op(tmp_path):
     assert named(events(tmp_path), "aten::cumsum")
 
 
+@pytest.mark.thorough
 def test_stop_first_watches_the_steps_for_a_while(tmp_path):
     text = "import torch\nmodel = torch.nn.Identity()\nwhile True: model(torch.ones(9).sum())"
     run(tmp_path, "--stop", "--watch", 3, "--no-stacks", "--", PYTHON, "-c", text)
@@ -149,11 +156,13 @@ def test_stop_first_watches_the_steps_for_a_while(tmp_path):
     assert whole["duration_ns"] - part_of(report(tmp_path), "start_up")["ns"] >= 2.5e9
 
 
+@pytest.mark.thorough
 def test_steps_on_another_thread(tmp_path):
     run(tmp_path, *AT_ONCE, "--", PYTHON, TRAIN, "--thread", "--steps", 5)
     assert len(named(events(tmp_path), "whyidle.step#")) == 4
 
 
+@pytest.mark.thorough
 def test_a_program_of_a_few_steps_leaves_its_samples(tmp_path, python):
     run(tmp_path, "--", python, TRAIN, "--steps", 6)
     answer = report(tmp_path)
@@ -163,6 +172,7 @@ def test_a_program_of_a_few_steps_leaves_its_samples(tmp_path, python):
 
 
 @pytest.mark.parametrize(("end", "code"), [("raise", 1), ("exit", 7), ("_exit", 7)])
+@pytest.mark.thorough(after=1)
 def test_an_early_end_leaves_the_whole_steps_and_its_code(tmp_path, end, code):
     done = run(tmp_path, *AT_ONCE, "--", PYTHON, TRAIN, "--steps", 4, "--end", end, code=code)
     assert len(named(events(tmp_path), "whyidle.step#")) == 3
@@ -172,6 +182,7 @@ def test_an_early_end_leaves_the_whole_steps_and_its_code(tmp_path, end, code):
 
 @posix
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.thorough(after=1)
 def test_a_signal_leaves_what_was_recorded(tmp_path, number):
     with started(tmp_path, *AT_ONCE, "--", PYTHON, TRAIN, "--steps", 4, "--end", "hang") as process:
         assert process.stdout.readline() == "looped\n"
@@ -181,6 +192,7 @@ def test_a_signal_leaves_what_was_recorded(tmp_path, number):
 
 
 @posix
+@pytest.mark.thorough
 def test_a_killed_program_leaves_what_it_had_told_the_launcher(tmp_path):
     code = f"import os, runpy; runpy.run_path({str(TRAIN)!r}, run_name='__main__'); os.kill(os.getpid(), 9)"
     run(tmp_path, "--warmup", 10**6, "--", PYTHON, "-c", code, "--steps", 400, code=137)
@@ -190,6 +202,7 @@ def test_a_killed_program_leaves_what_it_had_told_the_launcher(tmp_path):
 
 @posix
 @pytest.mark.parametrize("trigger", ["signal", "file"])
+@pytest.mark.thorough
 def test_waits_for_a_signal_then_stops_the_program(tmp_path, trigger):
     with started(
         tmp_path,
@@ -215,6 +228,7 @@ def test_waits_for_a_signal_then_stops_the_program(tmp_path, trigger):
     assert len(only_trace(tmp_path)["profiled_step_ns"]) == 10
 
 
+@pytest.mark.thorough
 def test_the_capture_is_usable_while_the_program_goes_on(tmp_path):
     folder, end = tmp_path / "capture", tmp_path / "end"
     with started(folder, "--delay", 1, "--steps", 10, "--", PYTHON, TRAIN, "--until", end) as process:
@@ -225,6 +239,7 @@ def test_the_capture_is_usable_while_the_program_goes_on(tmp_path):
         assert process.wait(240) == 0
 
 
+@pytest.mark.thorough
 def test_a_delay_longer_than_the_program(tmp_path):
     done = run(tmp_path / "capture", "--delay", 3600, "--", PYTHON, TRAIN)
     assert "still waiting" in done.stderr
@@ -248,6 +263,7 @@ while True:
 """
 
 
+@pytest.mark.thorough
 def test_when_steps_come_in_bursts_the_trace_has_steps_and_the_run_has_the_pauses(tmp_path):
     folder = tmp_path / "capture"
     run(folder, "--stop", "--watch", 4, "--", PYTHON, script(tmp_path, BURSTS))
@@ -258,6 +274,7 @@ def test_when_steps_come_in_bursts_the_trace_has_steps_and_the_run_has_the_pause
     assert part_of(report(folder), "other")["place"]["function"] == "simulate"
 
 
+@pytest.mark.thorough
 def test_awkward_folder_names(tmp_path):
     project = tmp_path / "données"
     project.mkdir()
@@ -266,6 +283,7 @@ def test_awkward_folder_names(tmp_path):
     assert named(events(folder), "entraîné.py(22): prepare_batch")
 
 
+@pytest.mark.thorough
 def test_the_programs_own_profiler_wins(tmp_path, python):
     text = """
 import torch
@@ -282,6 +300,7 @@ print(sum(event.name == "aten::ones" for event in own.events()))
     assert "own_profiler" in note_codes(tmp_path / "capture")
 
 
+@pytest.mark.thorough
 def test_a_model_still_compiles_whole_and_pickles(tmp_path):
     text = """
 import pickle, torch
@@ -320,6 +339,7 @@ def test_a_fault_of_ours_does_not_stop_the_job(tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="memory is measured on Linux")
+@pytest.mark.thorough
 def test_a_recording_ends_when_memory_runs_short(tmp_path):
     code = (
         "import runpy, whyidle.capture.folder.machine as machine\n"
@@ -343,6 +363,7 @@ def test_a_recording_ends_when_memory_runs_short(tmp_path):
     assert "Memory was running short" in str(description(tmp_path)["notes"])
 
 
+@pytest.mark.thorough
 def test_a_helper_of_the_process_that_steps_is_never_profiled(tmp_path):
     """As torch.compile's workers are: a profile would set the GPU up in them."""
     text = """

@@ -63,6 +63,7 @@ def test_the_trial_with_torch():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["jax", "tensorflow"])
+@pytest.mark.thorough
 def test_the_trial_with_another_framework(name):
     python = parts.python_with("tensorflow") if name == "tensorflow" else sys.executable
     assert_found_and_measured(list(trial.run_trial(str(python), FRAMEWORKS[name], None, report)))
@@ -79,6 +80,7 @@ def test_a_trial_that_cannot_run_fails_and_says_why(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_the_accuracy_benchmark_prints_a_row_and_leaves_out_what_needs_a_gpu():
     command = [sys.executable, parts.ROOT / "benchmarks/accuracy.py", "garbage_collection", "empty_cache"]
     done = subprocess.run(command, capture_output=True, text=True, env=environment(CUDA_VISIBLE_DEVICES=-1))

@@ -71,6 +71,7 @@ def tried(*words, **options):
     return json.loads(done.stdout)
 
 
+@pytest.mark.thorough
 def test_a_findings_fix_is_tried_and_its_patch_applies(tmp_path):
     # The fault is a hundred times the rest, which no noise hides.
     text = TRAINS + "junk = [[] for _ in range(1_000_000)]\n" + FOR_EVER + "    gc.collect()\n"
@@ -116,6 +117,7 @@ for step in range(1000):
 
 
 @pytest.mark.parametrize("fixes", [["fused_optimizer", "threads=2", "compile"], ["autocast"]])
+@pytest.mark.thorough
 def test_fixes_that_round_differently_in_a_program_with_no_seed(tmp_path, fixes):
     text = """import torch
 model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.GELU(), torch.nn.Linear(8, 1))
@@ -135,6 +137,7 @@ while True:
     )
 
 
+@pytest.mark.thorough
 def test_the_outputs_of_a_model_that_is_not_trained_are_compared(tmp_path):
     program = script(tmp_path, TRAINS + "while True:\n    model(torch.randn(4, 32))\n")
     plain, fixed = (timed(program, *fixes, source="module") for fixes in ([], ["autocast"]))
@@ -142,6 +145,7 @@ def test_the_outputs_of_a_model_that_is_not_trained_are_compared(tmp_path):
     assert results(plain, fixed) == "different" and results(plain, fixed, 0.05) == "close"
 
 
+@pytest.mark.thorough
 def test_workers_draw_other_random_numbers_which_is_harmless():
     runner = Runner((sys.executable, str(TRIALS / "no_workers.py")), 1)
     contest = Contest(runner, SHORT._replace(steps=40), FIXES["workers"]("2"))
@@ -158,6 +162,7 @@ def test_a_dataset_that_stops_changing_is_not_harmless():
 
 
 @pytest.mark.parametrize("shards", [False, True])
+@pytest.mark.thorough(after=1)
 def test_workers_only_for_an_iterable_dataset_that_shards(tmp_path, shards):
     text = f"""
 class Stream(torch.utils.data.IterableDataset):
@@ -205,6 +210,7 @@ for batch in loader:
     assert run.step_ns >= 50_000_000  # the queued work counts, though the program never waits for it
 
 
+@pytest.mark.thorough
 def test_a_trial_that_crashes_or_hangs_says_so(tmp_path):
     assert "double backward" in timed(TRIALS / "second_derivative.py", "compile").error
     assert "hung" in timed(script(tmp_path, "import time; time.sleep(900)"), limit=1).error
@@ -245,6 +251,7 @@ def test_neither_a_timed_nor_a_recorded_run_leaves_a_file_or_a_process(tmp_path,
     assert processes_in(tmp_path) == [psutil.Process()]
 
 
+@pytest.mark.thorough
 def test_nor_does_ctrl_c(tmp_path):
     before = users_files(tmp_path)
     line = [*parts.WHYIDLE, "try", "--", sys.executable, TRIALS / "saves_files.py", "hang"]
@@ -265,6 +272,7 @@ def test_files_are_safe_from_an_old_python_and_torch(tmp_path):
     assert all(lines_of(run)) and run.values and (tmp_path / "last.pt").read_text() == "the user's"
 
 
+@pytest.mark.thorough
 def test_under_torchrun(tmp_path):
     text = """torch.distributed.init_process_group("gloo")
 import loop
@@ -276,6 +284,7 @@ loop.model = torch.nn.parallel.DistributedDataParallel(model)
     assert processes_in(tmp_path) == [psutil.Process()]
 
 
+@pytest.mark.thorough
 def test_a_hugging_face_trainer(tmp_path):
     command = [PROGRAMS / "hf_trainer.py", "out"]
     plain, fixed = timed(command), timed(command, "workers=2")
@@ -284,6 +293,7 @@ def test_a_hugging_face_trainer(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.thorough
 def test_lightning(tmp_path):
     command = [PROGRAMS / "lightning_fit.py", "out"]
     plain, fixed = timed(command), timed(command, "workers=2", steps=104)  # past a checkpoint
@@ -302,6 +312,7 @@ def test_jax(tmp_path):
     assert results(plain, fixed) == "identical"
 
 
+@pytest.mark.thorough
 def test_keras(tmp_path):
     text = """import sys, keras, numpy as np, tensorflow as tf
 tf.config.experimental.enable_tensor_float_32_execution(False)
@@ -320,6 +331,7 @@ model.fit(np.random.rand(800, 4), np.ones(800), batch_size=8, verbose=0)
     assert list(tmp_path.iterdir()) == [program]
 
 
+@pytest.mark.thorough
 def test_over_ssh(server, tmp_path):
     for name in ("loop.py", "slow_logger.py"):
         shutil.copy(TRIALS / name, server.home)

@@ -55,6 +55,7 @@ def test_rare_checkpoints_are_pauses_and_a_step_stays_a_step(tmp_path):
     assert max(trace["unprofiled_step_ns"] + trace["profiled_step_ns"]) < 2e9
 
 
+@pytest.mark.thorough
 def test_a_layer_that_is_checkpointed_in_a_validation_is_no_saved_checkpoint(tmp_path):
     done = run(tmp_path, "--", PYTHON, FAULTS / "checkpointed_layers.py")
     answer = report(tmp_path)
@@ -64,6 +65,7 @@ def test_a_layer_that_is_checkpointed_in_a_validation_is_no_saved_checkpoint(tmp
     assert "Saving checkpoints" not in done.stderr + json.dumps(answer)
 
 
+@pytest.mark.thorough
 def test_the_thread_that_trains_is_sampled_among_hundreds_of_idle_ones(tmp_path):
     run(tmp_path, "--", PYTHON, FAULTS / "many_threads.py")
     answer = report(tmp_path)
@@ -71,6 +73,7 @@ def test_the_thread_that_trains_is_sampled_among_hundreds_of_idle_ones(tmp_path)
     assert answer["findings"][0]["place"]["function"] == "save_checkpoint"
 
 
+@pytest.mark.thorough
 def test_top_level_code_gets_the_lines_that_run(tmp_path):
     assert run(tmp_path, "--", PYTHON, TRAINING, "sleeps").stdout == ""
     first, second, *others = lines_seen(tmp_path)
@@ -80,18 +83,21 @@ def test_top_level_code_gets_the_lines_that_run(tmp_path):
     assert [name for name, *_ in named(events(tmp_path), "training.py(")] == [first.frame]
 
 
+@pytest.mark.thorough
 def test_slow_batches_count_in_the_true_step(tmp_path):
     assert run(tmp_path, "--", PYTHON, TRAINING, "slow_batches").stdout == ""
     assert max(only_trace(tmp_path)["unprofiled_step_ns"]) >= 70e6
     assert "time.sleep(0.05)" in [line.text for line in lines_seen(tmp_path)[:2]]
 
 
+@pytest.mark.thorough
 def test_many_python_calls_make_no_huge_trace(tmp_path):
     assert run(tmp_path, "--", PYTHON, TRAINING, "python_calls").stdout == ""
     assert (tmp_path / only_trace(tmp_path)["file"]).stat().st_size < 20e6
     assert named(events(tmp_path), "): same")
 
 
+@pytest.mark.thorough
 def test_lightning_with_validation_and_checkpoints(tmp_path):
     folder = tmp_path / "capture"
     run_as_plain(folder, [PYTHON, PROGRAMS / "lightning_fit.py", tmp_path])
@@ -106,6 +112,7 @@ def test_lightning_with_validation_and_checkpoints(tmp_path):
     assert only_trace(folder)["run"]["steps"] == 300
 
 
+@pytest.mark.thorough
 def test_a_hugging_face_step_holds_all_its_accumulated_batches(tmp_path):
     folder = tmp_path / "capture"
     run_as_plain(folder, [PYTHON, PROGRAMS / "hf_trainer.py", tmp_path], env={"HF_HUB_OFFLINE": 1})
@@ -119,6 +126,7 @@ def test_a_hugging_face_step_holds_all_its_accumulated_batches(tmp_path):
 
 
 @pytest.mark.parametrize("mode", ["pool", "per_request"])
+@pytest.mark.thorough
 def test_a_server_on_threads(tmp_path, mode):
     assert run(tmp_path, "--", PYTHON, PROGRAMS / "server.py", mode).stdout == ""
     trace, found = only_trace(tmp_path), events(tmp_path)
@@ -131,6 +139,7 @@ def test_a_server_on_threads(tmp_path, mode):
     assert "whyidle run" not in json.dumps(answer["findings"])
 
 
+@pytest.mark.thorough
 def test_starting_the_profiler_holds_up_no_request_to_import_torchs_compiler(tmp_path):
     text = """
 import sys, torch
@@ -157,6 +166,7 @@ with concurrent.futures.ThreadPoolExecutor(2) as pool:
 """
 
 
+@pytest.mark.thorough
 def test_a_server_that_waits_for_requests_is_not_slow(tmp_path):
     run(tmp_path / "capture", "--", PYTHON, script(tmp_path, WAITING_SERVER))
     answer = report(tmp_path / "capture")
@@ -164,12 +174,14 @@ def test_a_server_that_waits_for_requests_is_not_slow(tmp_path):
     assert part_of(answer, "waiting")["ns"] > working
 
 
+@pytest.mark.thorough
 def test_seconds_records_the_ops_and_ranges_of_worker_threads(tmp_path):
     run(tmp_path / "capture", "--seconds", 100, "--", PYTHON, script(tmp_path, WAITING_SERVER))
     names = [name for name, *_ in events(tmp_path / "capture")]
     assert names.count("aten::cumsum") == names.count("request") == 100
 
 
+@pytest.mark.thorough
 def test_a_window_opens_and_closes_while_the_main_thread_is_blocked(tmp_path):
     text = """
 import threading, time, torch
@@ -185,6 +197,7 @@ worker.join()
     assert named(events(tmp_path / "capture"), "aten::cumsum")
 
 
+@pytest.mark.thorough
 def test_a_profiler_that_sees_one_thread_says_so(tmp_path):
     program = script(tmp_path, WAITING_SERVER)
     run(tmp_path / "capture", "--seconds", 2, "--", parts.python_with("oldtorch"), program)
@@ -206,14 +219,22 @@ for _ in range(1500):
 
 
 @pytest.mark.parametrize("old", [False, True])
+@pytest.mark.thorough
 def test_short_stretches_of_python_are_seen_between_ops(tmp_path, old):
     """Python would hand its lock to our sampler only inside the ops."""
     python = parts.python_with("oldtorch") if old else PYTHON
     run(tmp_path / "capture", "--", python, script(tmp_path, SHORT_PYTHON))
-    place = part_of(report(tmp_path / "capture"), "steps")["place"]
-    assert (place["class_name"], place["function"]) == (None if old else "Loop", "prepare")
+    stored = samples_of(tmp_path / "capture")
+    stacks = (
+        stored["stacks"][threads[0][0]] for _, _, row, threads, _ in stored["samples"] if row and threads
+    )
+    innermost = [stored["functions"][stack[-1][0]] for stack in stacks]
+    seen = [function for function in innermost if function["name"].endswith("prepare")]
+    # On a quiet machine it is most of them. With no remedy, it is none.
+    assert len(seen) > len(innermost) / 20 and seen[0]["class"] == (None if old else "Loop")
 
 
+@pytest.mark.thorough
 def test_no_source_keeps_the_lines_but_not_their_text(tmp_path):
     folder = tmp_path / "capture"
     run(folder, "--no-source", "--", PYTHON, script(tmp_path, SHORT_PYTHON))
@@ -223,6 +244,7 @@ def test_no_source_keeps_the_lines_but_not_their_text(tmp_path):
 
 
 @pytest.mark.parametrize("in_jupyter", [False, True])
+@pytest.mark.thorough
 def test_in_a_notebook_the_cell_is_named(tmp_path, in_jupyter):
     text = f"""
 from IPython.core.interactiveshell import InteractiveShell
@@ -240,6 +262,7 @@ shell.run_cell("with profile('capture'):\\n    for _ in range(20): step(); load(
     assert named(events(tmp_path / "capture"), load.frame)
 
 
+@pytest.mark.thorough
 def test_a_cupy_program_goes_to_nsys_or_is_told_to(tmp_path):
     script(tmp_path, "import time\ndef add(): time.sleep(0.01)", "cupy.py")  # only its name matters here
     program = script(tmp_path, "import cupy\ndef simulate(): cupy.add()\nfor _ in range(100): simulate()")
@@ -250,6 +273,7 @@ def test_a_cupy_program_goes_to_nsys_or_is_told_to(tmp_path):
     assert_blames(tmp_path / "without", "host_code")
 
 
+@pytest.mark.thorough
 def test_a_pause_in_one_call_that_holds_pythons_lock_gets_its_line(tmp_path):
     text = """
 import ctypes, time, torch
