@@ -142,6 +142,7 @@ class Benchmarks:
             "nsys"
         )
         ours = self.report("nsys, 1 million kernels, 3 million ranges", export)
+        self.target("seconds", ours.seconds, at_most=17.5)
         self.target("peak MB", ours.megabytes, at_most=1500)
         with tempfile.TemporaryDirectory() as folder:  # nsys stats adds indexes to its input
             copy = shutil.copy(export, folder)
@@ -180,11 +181,12 @@ class Benchmarks:
             )
             for n in (1, 2)
         )
-        self.target("seconds a trace, with one job", one.seconds / BATCH_SIZE, at_most=0.3)
+        self.target("seconds of CPU a trace, with one job", one.cpu_seconds / BATCH_SIZE, at_most=0.35)
         self.target("times faster", one.seconds / two.seconds, at_least=1.7)
 
     def ranks(self) -> None:
         few, many = (self.report(f"a job of {n} small ranks", self.inputs.job(n), runs=1) for n in (32, 256))
+        self.target("seconds for 32", few.seconds, at_most=7.7)
         self.target("times the time, for 8 times the ranks", many.seconds / few.seconds, at_most=9)
 
 

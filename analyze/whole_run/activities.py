@@ -4,6 +4,7 @@ import functools
 import re
 from typing import NamedTuple
 
+from whyidle.analyze.events.spans import Label
 from whyidle.analyze.frames import Frame
 from whyidle.analyze.whole_run.samples import Call, SampledStack, ThreadState, is_importing
 
@@ -36,6 +37,7 @@ _BLOCKS = re.compile(
 # A wait inside these is for work that the program asked for itself.
 _OWN_WORK = re.compile(r"^(multiprocessing|urllib3?|requests|httpx|torch|tensorflow|jax)/|^subprocess\.py")
 _STARTS_THREADS = re.compile(r"^(threading|socketserver|runpy)\.py|^(concurrent|asyncio|http)/|^<frozen ")
+_TRAINS = re.compile(r"^torch/optim/|:(backward|fit)$|(^|[:_/])train", re.IGNORECASE)
 _RUNS_MODEL = re.compile(r"^torch/(nn/modules/module\.py|autograd/)|pjit\.py|polymorphic_function[/.]")
 
 
@@ -69,9 +71,13 @@ def _kind(frame: Frame, is_users: bool) -> str:
     return VALIDATION if validates.search(name) else OTHER
 
 
+def blocks(label: Label) -> bool:
+    return (frame := label.frame) is not None and _BLOCKS.search(f"{frame.path}:{frame.function}") is not None
+
+
 def is_waiting(stack: SampledStack) -> bool:
     """Whether the thread is blocked until a request, or another thread, gives it something to do."""
-    if not stack or not _BLOCKS.search(f"{stack[-1].frame.path}:{stack[-1].frame.function}"):
+    if not stack or not blocks(stack[-1].label):
         return False
     for call in reversed(stack):
         if call.label.role == "user":
@@ -83,6 +89,10 @@ def is_waiting(stack: SampledStack) -> bool:
 
 def runs_model(stack: SampledStack) -> bool:
     return any(_RUNS_MODEL.search(call.frame.path) for call in stack)
+
+
+def trains(stack: SampledStack) -> bool:
+    return any(_TRAINS.search(f"{call.frame.path}:{call.frame.function}") for call in stack)
 
 
 def at_work(states: list[ThreadState], loop: SampledStack) -> list[ThreadState]:

@@ -40,10 +40,14 @@ class Thread:
     stacks: list[tuple[int, tuple[Frame, ...]]] = field(default_factory=list)  # each from that ns on
     end_ns: int = 0
 
+    @property
+    def lifetime_ns(self) -> int:
+        return self.end_ns - self.stacks[0][0]
+
 
 class _Args(msgspec.Struct, gc=False):
     filename: str
-    line: int | None = None
+    line: int
 
 
 class _Event(msgspec.Struct, gc=False):
@@ -167,7 +171,9 @@ def _changes(events: list[_Event]) -> Iterator[tuple[_Event, list[Frame]]]:
         stack = own.get((pid, tid), last_begun[tid])
         for event in changes:
             if event.ph == "B":
-                stack.append(Frame(event.args.filename, event.name, event.args.line or 0))
+                # A frame that changed while it was read can have any line.
+                line = event.args.line if event.args.line in range(2**31) else 0
+                stack.append(Frame(event.args.filename, event.name, line))
             else:
                 stack.pop()
         if stack:

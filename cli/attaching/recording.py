@@ -1,8 +1,7 @@
 """Samples a job that is already running, and writes that as a capture."""
 
 import bisect
-import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -15,18 +14,14 @@ from whyidle.capture.in_process import helper
 from whyidle.capture.in_process.whole_run.run import Run
 from whyidle.capture.in_process.whole_run.sampler import ThreadSample
 from whyidle.capture.messages import Note
-from whyidle.cli.attaching import py_spy
+from whyidle.cli.attaching import choice, py_spy
 from whyidle.cli.attaching.job import Job
-from whyidle.cli.attaching.py_spy import Frame, Thread
+from whyidle.cli.attaching.py_spy import Thread
 from whyidle.cli.attaching.source import Source
 
 # py-spy holds all that it sees in memory, so a long recording, or one of many processes, is sampled less.
 MOST_RATE, MOST_SAMPLES, MOST_STACKS = 50, 1000, 16_000
 SHORTEST_NS = 1_000_000_000
-# These frames are in the thread that feeds the GPU, and never in a launcher such as torchrun.
-_FEEDS_GPU = re.compile(
-    r"/(torch/(nn|optim|autograd|_tensor\.py|utils/data/dataloader\.py)|jax/_src|(tf_)?keras|tensorflow/python)"
-)
 
 
 def record(pid: int, seconds: int, folder: Path, scratch: Path, with_text: bool) -> None:
@@ -40,19 +35,21 @@ def record(pid: int, seconds: int, folder: Path, scratch: Path, with_text: bool)
 
     rate = max(min(MOST_RATE, min(MOST_SAMPLES, MOST_STACKS // len(job.pids())) // seconds), 1)
     threads = py_spy.record(pid, seconds, rate, scratch / "py-spy.json", look)
-    feeding, other_ranks = _feeding_thread(threads)
-    if feeding is None or feeding.end_ns - feeding.stacks[0][0] < min(SHORTEST_NS, seconds * 10**9 / 2):
+    feeding, other_ranks = choice.feeding_thread(threads)
+    if feeding is None or feeding.lifetime_ns < min(SHORTEST_NS, seconds * 10**9 / 2):
         raise CaptureError(
             f"process {pid} ended, or the sampling was stopped, before there was a second of it to judge. "
             "To see all of a short job, start it with `whyidle run`."
         )
-    source = Source(feeding.pid, job.started, _script_of(feeding))
+    source = Source(feeding.pid, job.started, choice.script_of(feeding))
     own = [each for each in threads if feeding.pid in (each.pid, *each.ancestors)]
     samples = _Samples(job, source, own, 10**9 // rate, with_text).write(folder, feeding)
 
-    notes = [Note("attached", duration(feeding.end_ns - feeding.stacks[0][0]))]
+    notes = [Note("attached", duration(feeding.lifetime_ns))]
     if other_ranks:
-        notes.append(Note("other_ranks", f"{feeding.pid}, and not about {listing(other_ranks)}"))
+        notes.append(
+            Note("other_ranks", f"{feeding.pid}, and not about {listing(list(map(str, other_ranks)))}")
+        )
     if source.edited and with_text:
         notes.append(Note("source_edited", listing(sorted(source.edited))))
     in_use = gpus.used_by(feeding.pid, job.environment[feeding.pid])
@@ -69,36 +66,6 @@ def record(pid: int, seconds: int, folder: Path, scratch: Path, with_text: bool)
         "notes": [in_words(note) for note in notes],
     }
     files.write_json(folder / DESCRIPTION, description, indent=1)
-
-
-def _feeding_thread(threads: list[Thread]) -> tuple[Thread | None, list[str]]:
-    """The thread that the report is about, and the ids of the other processes that are as likely."""
-    feeds: Counter[int] = Counter()
-    for number, thread in enumerate(threads):
-        ends = [ns for ns, _ in thread.stacks[1:]] + [thread.end_ns]
-        for (start, stack), end in zip(thread.stacks, ends, strict=True):
-            if any(_FEEDS_GPU.search(frame.file.replace("\\", "/")) for frame in stack):
-                feeds[number] += end - start + 1
-    likely = [threads[number] for number, _ in feeds.most_common()] or list(filter(_is_main, threads))
-    # A loader's workers run the framework's code too, but are further down.
-    depth = min((len(each.ancestors) for each in likely), default=0)
-    pids = sorted({each.pid for each in likely if len(each.ancestors) == depth})
-    first = next((each for each in likely if each.pid == pids[0]), None)
-    return first, [str(pid) for pid in pids[1:]]
-
-
-def _is_main(thread: Thread) -> bool:
-    """A forked process's stack begins with its parent's."""
-    return any(_is_outermost(stack[0]) for _, stack in thread.stacks if stack)
-
-
-def _is_outermost(frame: Frame) -> bool:
-    return frame.function in ("<module>", "_run_module_as_main")
-
-
-def _script_of(thread: Thread) -> str:
-    frames = (frame for _, stack in thread.stacks for frame in stack)
-    return next((frame.file for frame in frames if frame.function == "<module>" and frame.file[0] != "<"), "")
 
 
 class _Samples:
@@ -128,7 +95,7 @@ class _Samples:
     def _of_process(self, pid: int, feeding: int | None, most_frames: int | None = None) -> dict[str, Any]:
         """py-spy samples at random moments. Here each thread's latest stack is read at even ones."""
         threads = self._by_process[pid]
-        main = next(filter(_is_main, threads), None)
+        main = next(filter(choice.is_main, threads), None)
         start, end = min(each.stacks[0][0] for each in threads), max(each.end_ns for each in threads)
         clock = [start]
         run = Run(lambda: clock[0], most_frames)

@@ -117,6 +117,17 @@ def test_no_gain_is_promised_beyond_the_gpus_idle_time(tmp_path, use):
     assert max((each.share for each in report.findings), default=0) == (0.2 if use == 80 else 0)
 
 
+@pytest.mark.parametrize(("function", "found"), [("serve", "waiting_for_work"), ("train", "host_code")])
+def test_a_wait_for_something_outside_is_slowness_only_in_training(tmp_path, function, found):
+    text = (
+        f"import threading\ndef {function}():\n  while goes_on(): threading.Event().wait(0.3)\n{function}()"
+    )
+    with running(tmp_path, text) as job:
+        attach(tmp_path, job.pid)
+    first = analyze(tmp_path / "capture").findings[0]
+    assert (first.id, first.place.function) == (found, function) and "cheaper" not in first.fix
+
+
 def test_the_text_of_a_file_that_was_edited_since_is_not_shown(tmp_path):
     with running(tmp_path, SLEEPS) as job:
         edited = script(tmp_path, "another_line()\n" * 30)

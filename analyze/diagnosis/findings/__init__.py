@@ -41,6 +41,7 @@ ABOUT_IDLE_TIME: tuple[Rule, ...] = (
     host_code.host_code,
     host_code.garbage_collection,
     host_code.idle_event_loop,
+    host_code.idle_server,
     memory.allocator_churn,
     threads.busy_thread,
     cores.too_many_threads,

@@ -14,6 +14,7 @@ from whyidle.analyze.host.stacks import MODEL_ROLES
 from whyidle.analyze.parts import CAUSE_CODE, WAITING
 from whyidle.analyze.replay.edit import Edit
 from whyidle.analyze.storage.arrays import Array
+from whyidle.analyze.whole_run import activities
 from whyidle.analyze.wording import brief, percent
 
 # With no GPU work to wait for it, code that takes this share of the time is the program itself.
@@ -26,9 +27,9 @@ def host_code(evidence: Evidence) -> Iterator[Candidate]:
     if not evidence.matters("host_code"):
         return
     whole = working = evidence.idle_in("host_code")
-    idle, in_event_loop = evidence.idle[CAUSE_CODE["host_code"]], _in_event_loop(evidence)
-    if idle[in_event_loop].any():
-        working = evidence.spread(idle * ~in_event_loop)
+    idle = evidence.idle[CAUSE_CODE["host_code"]]
+    if idle[without_work := _in_event_loop(evidence) | _in_server_wait(evidence)].any():
+        working = evidence.spread(idle * ~without_work)
     for time in working.by_place():
         lost = evidence.losses["host_code"] * time.total // max(whole.total, 1)
         what, fixes = doing(evidence, time)
@@ -50,6 +51,8 @@ def host_code(evidence: Evidence) -> Iterator[Candidate]:
                 {"host_code": lost},
             )
         if fixes == ["record_ops"] and evidence.has_only_samples:
+            if not evidence.worthwhile(lost):
+                continue
             found.title, found.change = "The model's own work", None
             found.summary += " Samples cannot tell launching from computing, or from waiting for a GPU."
         elif not evidence.has_device and evidence.share(lost) >= WHOLE_PROGRAM_SHARE and not evidence.run:
@@ -79,6 +82,37 @@ def idle_event_loop(evidence: Evidence) -> Candidate | None:
         because="its event loop waits for work, which is not slowness",
         own_time={"host_code": ns},
     )
+
+
+def idle_server(evidence: Evidence) -> Candidate | None:
+    marked = _in_server_wait(evidence) & ~_in_event_loop(evidence)
+    ns = evidence.idle_under(marked)["host_code"]
+    if not evidence.worthwhile(ns):
+        return None
+    return Candidate(
+        WAITING.finding,
+        WAITING.title,
+        f"For {evidence.percent(ns)} of the time the program is blocked, and none of its own threads or "
+        "processes works for it. It was not seen training, so it seems to wait for requests.",
+        ["more_requests"],
+        evidence.host_time_in(marked),
+        part="host_code",
+        because="the program waits for work, which is not slowness",
+        own_time={"host_code": ns},
+    )
+
+
+def _in_server_wait(evidence: Evidence) -> Array:
+    """For samples with no steps. Where a run has steps, such waits are among its pauses."""
+    sampled = {moment.stack for moment in evidence.moments} if evidence.has_only_samples else set()
+    waiting = set()
+    if not evidence.run and not any(map(activities.trains, sampled)):
+        own = {stack for wait in evidence.waits if wait.side for stack in wait.stacks}
+        outside = filter(activities.is_waiting, sampled - own)
+        waiting = {tuple(call.label.name for call in reversed(stack)) for stack in outside}
+    if not waiting:
+        return np.zeros(len(evidence.stacks.all), bool)
+    return evidence.stacks.mask(lambda stack: tuple(each.label.name for each in stack.path()) in waiting)
 
 
 def _in_event_loop(evidence: Evidence) -> Array:
@@ -129,6 +163,8 @@ def doing(evidence: Evidence, time: TimeByStack) -> tuple[str, list[str]]:
     if name := mostly("io"):
         return f"reading or writing in {name}", ["background_io"]
     wait, op = mostly("wait"), mostly(kind="op")
+    if evidence.has_only_samples and innermost.mostly(activities.blocks):
+        wait = brief(innermost.top(activities.blocks)[0][0])
     if innermost.mostly(lambda label: label.function in ("try_to_block", "block_until_ready")):
         return "waiting for JAX's runtime, whose threads launch nothing meanwhile", ["record_after_warm_up"]
     if wait:
