@@ -35,6 +35,8 @@ def command(pid: int, output: Path | None, seconds: int, no_source: bool) -> Non
     with new_folder(output) as folder, scratch_folder() as scratch:
         say(f"sampling process {pid} and its children for {seconds} s.")
         recording.record(pid, seconds, folder, Path(scratch), not no_source)
+    if sys.platform != "win32":
+        os.nice(10)  # the job comes first
     try:
         present(folder, folder / "report.html", err=False)
     finally:

@@ -19,7 +19,7 @@ _WORD = re.compile(
     r"""(?P<before>[("']*) (`(?P<code>[^`]+)` | (?P<word>\S+?)) (?P<after>((?<!\()\))?[.,;:?"']*) (?=\s|$)""",
     re.VERBOSE,
 )
-_PLAIN = re.compile(r"([^\W_]|['%]|(?<=\w)-|(?<=\d)[.,](?=\d))+|[-+]\d[\d.,]*%?|[-.,;:=]")
+_PLAIN = re.compile(r"([^\W_]|['%]|(?<=\w)-|(?<=\d)[.,](?=\d))+|[-+]\d[\d.,]*%?|[-.,;:=]|->")
 
 
 def code(text: str) -> str:

@@ -1,5 +1,7 @@
 """Sets up everything under .parts/ and runs ruff, mypy and the tests. Arguments go to pytest.
 
+With --thorough, the longest tests run too.
+
 Needs only Python. With micromamba on PATH it also installs nsys and an old torch. Chromium, Firefox, sshd
 and g++ come from the system. A test whose part is absent skips, and says so.
 """

@@ -1,9 +1,11 @@
 """Against the real Nsight Systems."""
 
+import contextlib
 import csv
 import os
 import re
 import shutil
+import sqlite3
 import subprocess
 import sys
 from collections import Counter
@@ -12,6 +14,7 @@ import pytest
 
 from tests import parts
 from whyidle.analyze import Trace, TraceError, analyze
+from whyidle.analyze.readers.nsys import staging
 
 pytestmark = pytest.mark.slow
 
@@ -88,3 +91,15 @@ def test_without_nsys_the_error_gives_the_export_command(recorded, monkeypatch):
     monkeypatch.setenv("PATH", "")
     with pytest.raises(TraceError, match=r"nsys export --type=sqlite -o run\.sqlite run\.nsys-rep"):
         analyze(recorded)
+
+
+def test_a_column_may_change_its_type_or_hold_bad_text_after_the_first_rows(tmp_path, monkeypatch):
+    sample = parts.SAMPLES / "simulated_input_bound.sqlite"
+    with contextlib.closing(sqlite3.connect(shutil.copy(sample, tmp_path / "odd"))) as export, export:
+        export.execute("UPDATE StringIds SET value = CAST(x'ff' AS TEXT) || value WHERE value LIKE '%gemm%'")
+        export.execute("UPDATE CUPTI_ACTIVITY_KIND_KERNEL SET gridX = 'wide', gridY = 1.5 WHERE rowid > 100")
+        export.execute("UPDATE ThreadNames SET nameId = NULL WHERE rowid = 1")
+    monkeypatch.setattr(staging, "BATCH_ROWS", 50)
+    odd, clean = analyze(tmp_path / "odd"), analyze(sample)
+    assert odd.devices == clean.devices and odd.devices[0].extent.kernels > 100
+    assert any(kernel.name.startswith("?ampere") for kernel in odd.kernels)

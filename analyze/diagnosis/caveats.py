@@ -88,7 +88,9 @@ def _step_time_mismatch(evidence: Evidence) -> str | None:
 def _limits(evidence: Evidence) -> Pairs:
     kinds = {label.kind for label in evidence.spans.labels}
     window, length = evidence.window, evidence.length_ns
-    if not (evidence.has_device or evidence.lost_device_events or "other_accelerator" in evidence.facts):
+    if evidence.has_only_samples:
+        yield "no_gpu_activity", "What the GPU did, and when: no profiler ran. `whyidle run` starts one."
+    elif not (evidence.has_device or evidence.lost_device_events or "other_accelerator" in evidence.facts):
         yield (
             "no_gpu_activity",
             "Why there is no GPU activity. The model or its data may never have been moved to the GPU, the "
@@ -99,7 +101,7 @@ def _limits(evidence: Evidence) -> Pairs:
         yield ("no_stacks", "The line of code: it has no Python stacks. `whyidle run` records them.")
     elif "python" not in kinds:
         yield ("no_stacks", "The line of code: it has no call stacks. NVTX ranges would name the places.")
-    if not evidence.unprofiled:
+    if not evidence.unprofiled and not evidence.has_only_samples:
         yield (
             "no_true_step",
             "How much the profiler slowed the CPU. `whyidle run` measures that, and `--step-time` gives it.",
@@ -115,7 +117,9 @@ def _limits(evidence: Evidence) -> Pairs:
             "What the rest of the run does, such as validation and checkpoints: it covers only "
             f"{duration(length)}. `whyidle run` times the whole run.",
         )
-    if window.steps is None:
+    if window.steps is None and evidence.has_only_samples:
+        yield "no_steps", "The time of one step, since samples miss short ones."
+    elif window.steps is None:
         yield ("no_steps", "The time of one step. If a range marks your steps, name it with --step.")
     elif window.steps < TYPICAL_STEPS:
         yield ("few_steps", f"Whether this is typical: it has only {count(window.steps, 'step')}.")

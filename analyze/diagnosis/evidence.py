@@ -100,6 +100,11 @@ class Evidence:
             self._gains["dispatch"] = self.what_if["cuda_graphs"].saving_ns
         for name in NEED_A_DEVICE:
             self.what_if[name] = _within(self.what_if[name], self.headroom_ns, window.steps or 1)
+        if self.gpu_use:
+            idle_ns = round((1 - self.gpu_use) * self.duration_ns)
+            self.what_if = {
+                name: _within(row, idle_ns, window.steps or 1) for name, row in self.what_if.items()
+            }
 
     @property
     def cpu_quota(self) -> float:

@@ -92,7 +92,8 @@ def test_it_names_the_line_in_a_worker_and_the_job_ends_as_it_does_alone(tmp_pat
     first = report.findings[0]
     assert (first.id, first.place.file, first.place.function) == ("input", "program.py", "read_labels")
     assert first.place.text == "return json.loads(TEXT)" and report.window.steps is None
-    assert (tmp_path / "capture" / "report.html").exists()
+    page = (tmp_path / "capture" / "report.html").read_text(encoding="utf-8")
+    assert "read_labels" in page and "profiled run" not in page and "never have been moved" not in page
 
 
 def test_it_stores_the_jobs_settings_and_no_secret(tmp_path):
@@ -114,6 +115,7 @@ def test_no_gain_is_promised_beyond_the_gpus_idle_time(tmp_path, use):
         attach(tmp_path, job.pid, PATH=f"{tmp_path}:{os.environ['PATH']}", JOB=job.pid, USE=use)
     report = analyze(tmp_path / "capture")
     assert f"in use {use}% of the time" in report.verdict.headline
+    assert max(row.share for row in report.what_if) <= 1.001 - use / 100
     assert max((each.share for each in report.findings), default=0) == (0.2 if use == 80 else 0)
 
 

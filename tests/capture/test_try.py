@@ -76,14 +76,21 @@ def test_a_findings_fix_is_tried_and_its_patch_applies(tmp_path):
     # The fault is a hundred times the rest, which no noise hides.
     text = TRAINS + "junk = [[] for _ in range(1_000_000)]\n" + FOR_EVER + "    gc.collect()\n"
     program = script(tmp_path, text)
-    answer = tried("--patch", "fix.diff", "-o", "page.html", "--", sys.executable, program.name)
+    outputs = ["--patch", "fix.diff", "-o", "page.html", "--markdown", "answer.md"]
+    answer = tried(*outputs, "--", sys.executable, program.name, "--token", "hunter2")
+    assert "| kept |" in (tmp_path / "answer.md").read_text() and "hunter2" not in answer["command"]
     first = answer["trials"][0]
     assert (first["fix"], first["kept"], first["results"]) == ("no_gc_collect", True, "identical")
     assert first["where"] == ["program.py:6"] and first["gain_low"] <= first["gain"] <= first["gain_high"]
     assert program.read_text() == text
     subprocess.run(["git", "apply", "fix.diff"], check=True)
     assert "collect" not in program.read_text()
-    assert sorted(file.name for file in tmp_path.iterdir()) == ["fix.diff", "page.html", "program.py"]
+    assert sorted(file.name for file in tmp_path.iterdir()) == [
+        "answer.md",
+        "fix.diff",
+        "page.html",
+        "program.py",
+    ]
 
 
 def test_fixes_that_leave_the_losses_identical(tmp_path):

@@ -16,7 +16,7 @@ from whyidle.analyze.wording import brief, count, percent
 
 # Code computes if it uses this much of a core while it runs. With this much of a core idle, one is free.
 COMPUTING, FREE = 0.5, 0.7
-FROM_SAMPLES = "This is from samples of the whole run, and stops at the next limit."
+FROM_SAMPLES = "This is from sampled stacks, and stops at the next limit."
 
 
 def in_steps(evidence: Evidence) -> Iterator[Candidate]:

@@ -59,7 +59,7 @@ def stage(db: Database, uri: str, progress: Progress) -> None:
         with db.threads_of_our_own(), ThreadPoolExecutor(db.threads) as pool:
             for done, _ in enumerate(pool.map(lambda each: _copy(db, uri, *each), filled)):
                 progress("Reading the export's tables", done, len(filled))
-    except (dbapi.Error, pa.ArrowException, OSError) as error:
+    except (dbapi.Error, pa.ArrowException, OSError, UnicodeError) as error:
         raise TraceError(
             f"this SQLite file is damaged or truncated ({error}). Copy or export it again."
         ) from None
