@@ -1,5 +1,7 @@
 """`%%whyidle`: records a notebook's cell, and shows its report."""
 
+import ast
+import itertools
 import shlex
 from pathlib import Path
 from typing import Any
@@ -19,7 +21,7 @@ from whyidle.cli.run import folder_option, no_source_option
 @shared.step_option
 @shared.step_time_option("--step-time", "step_time_ns", "a step")
 def options() -> None:
-    """Record this cell, and show its report. Import your framework in an earlier cell."""
+    """Record this cell, and show its report."""
 
 
 def register(shell: Any) -> None:
@@ -44,9 +46,16 @@ def _record(shell: Any, cell: str, output: Path | None, no_source: bool, **windo
     # The empty line stands for the magic's own, so that the line numbers are those in the editor.
     source = "\n" * (1 + _empty_lines_before(cell)) + shell.transform_cell(cell)
     name = shell.compile.cache(source, _number_of_cell(shell), raw_code=source)
-    code = shell.compile(shell.compile.ast_parse(source, name), name, "exec")
+    body = ast.parse(source, name).body
+
+    def run(statements: list[ast.stmt]) -> None:
+        exec(shell.compile(ast.Module(statements, []), name, "exec"), shell.user_global_ns, shell.user_ns)
+
+    # A profiler needs its framework imported, and the imports would only fill the trace.
+    imports = list(itertools.takewhile(lambda each: isinstance(each, ast.Import | ast.ImportFrom), body))
+    run(imports)
     with profile(output, source=not no_source) as folder:
-        exec(code, shell.user_global_ns, shell.user_ns)
+        run(body[len(imports) :])
     return analyze(folder, **window)
 
 

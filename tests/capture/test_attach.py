@@ -130,6 +130,17 @@ def test_a_wait_for_something_outside_is_slowness_only_in_training(tmp_path, fun
     assert (first.id, first.place.function) == (found, function) and "cheaper" not in first.fix
 
 
+def test_a_line_that_waits_for_the_gpu_gets_no_gain(tmp_path):
+    script(tmp_path, SMI, "nvidia-smi").chmod(0o755)
+    # Like a tensor's, this `item` has no Python frame.
+    text = "from types import SimpleNamespace\nloss = SimpleNamespace(item=time.sleep)\n"
+    text += SLEEPS.replace("time.sleep(0.02", "loss.item(0.02")
+    with running(tmp_path, text) as job:
+        attach(tmp_path, job.pid, PATH=f"{tmp_path}:{os.environ['PATH']}", JOB=job.pid, USE=20)
+    gains = {each.place.function: each.saving_ns for each in analyze(tmp_path / "capture").findings}
+    assert gains["fetch"] == 0 < gains["compute"]
+
+
 def test_the_text_of_a_file_that_was_edited_since_is_not_shown(tmp_path):
     with running(tmp_path, SLEEPS) as job:
         edited = script(tmp_path, "another_line()\n" * 30)

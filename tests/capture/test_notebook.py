@@ -6,7 +6,7 @@ import json
 import pytest
 
 from tests import parts
-from tests.capture.runs import description, environment
+from tests.capture.runs import description, environment, events, named
 
 pytestmark = pytest.mark.slow
 jupyter = pytest.importorskip("jupyter_client.manager")
@@ -74,6 +74,14 @@ def test_the_magic_names_the_cell_and_its_line_each_time(notebook):
         )
         assert "<iframe" in shown["text/html"]
     assert notebook.value("number") == 7
+
+
+def test_the_magic_records_none_of_the_cells_first_imports(notebook):
+    (notebook.folder / "slow_to_import.py").write_text("import time; time.sleep(0.1)")
+    notebook.run("%%whyidle -o imported\nimport slow_to_import\nmodel(torch.ones(4))")
+    traced = events(notebook.folder / "imported")
+    assert named(traced, "aten::linear") and not named(traced, "slow_to_import")
+    assert notebook.value("slow_to_import.__name__") == "slow_to_import"
 
 
 def test_the_magic_lets_the_cells_own_error_through(notebook):

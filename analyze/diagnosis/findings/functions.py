@@ -56,7 +56,8 @@ def costly_functions(evidence: Evidence) -> list[Candidate]:
             continue
         if not any(_is_within(suspect, caller) for caller in blamed):
             blamed.append(suspect)
-    return [_describe(evidence, suspect) for suspect in blamed]
+    found = (_describe(evidence, suspect) for suspect in blamed)
+    return [each for each in found if not host_code.is_the_models_work(evidence, each)]
 
 
 def _is_within(inner: Suspect, outer: Suspect) -> bool:

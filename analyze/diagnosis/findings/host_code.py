@@ -50,7 +50,7 @@ def host_code(evidence: Evidence) -> Iterator[Candidate]:
                 _without(evidence, time),
                 {"host_code": lost},
             )
-        if fixes == ["record_ops"] and evidence.has_only_samples:
+        if is_the_models_work(evidence, found):
             if not evidence.worthwhile(lost):
                 continue
             found.title, found.change = "The model's own work", None
@@ -59,6 +59,11 @@ def host_code(evidence: Evidence) -> Iterator[Candidate]:
             found.summary += " That is all that this trace shows, so it cannot say what a fix would gain."
             found.change = None
         yield found
+
+
+def is_the_models_work(evidence: Evidence, found: Candidate) -> bool:
+    """Samples do not show whether any of that time could be saved."""
+    return evidence.has_only_samples and found.fixes == ["record_ops"]
 
 
 def idle_event_loop(evidence: Evidence) -> Candidate | None:
