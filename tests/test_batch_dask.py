@@ -49,6 +49,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_summary(tmp_path, start):
     for name in (store.CSV, store.PARQUET, store.INDEX):
         assert (tmp_path / "cluster" / name).read_bytes() == (tmp_path / "local" / name).read_bytes()
 
+    (tmp_path / "job").mkdir()
     ranks = job(tmp_path / "job", late=[1], ranks=range(2), world_size=2)
     done = parts.whyidle("report", ranks, "--json", "--scheduler", address)
     assert json.loads(done.stdout) == analyze(ranks).to_dict()
