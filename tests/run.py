@@ -61,7 +61,9 @@ def main():
     run(python, "-m", "ruff", "check")
     run(python, "-m", "ruff", "format", "--check")
     run(python, "-m", "mypy", *(f"--package=whyidle.{package}" for package in PACKAGES))
-    run(python, "-m", "pytest", "--numprocesses=2", "--dist=worksteal", *sys.argv[1:])
+    # Many tests wait for a program, so two cores can run more than two. The longest ones need a core each.
+    workers = 2 if "--thorough" in sys.argv else 4
+    run(python, "-m", "pytest", f"--numprocesses={workers}", "--dist=worksteal", *sys.argv[1:])
 
 
 if __name__ == "__main__":

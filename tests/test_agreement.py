@@ -43,6 +43,7 @@ def test_a_random_program_with_random_pauses(tmp_path, seed):
 
 
 @pytest.mark.parametrize(("name", "want"), cases("misread"))
+@pytest.mark.thorough(after=4)
 def test_a_trace_that_is_easy_to_misread(name, want):
     options = {"step_time_ns": round(float(want["args"][1][:-2]) * MS)} if "args" in want else {}
     try:

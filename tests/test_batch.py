@@ -136,6 +136,7 @@ def test_links_pipes_and_brackets_in_a_folder(tmp_path):
     assert Inputs([str(folder)]).traces == [folder / "0.json.gz", folder / "gone.json"]
 
 
+@pytest.mark.thorough
 def test_a_second_run_does_only_what_changed(tmp_path):
     copies(tmp_path, 4)
     put(tmp_path, {"reports/mine.html": b"mine", "late.json": b""})

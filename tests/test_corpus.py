@@ -28,6 +28,7 @@ def report_on(name):
 
 
 @pytest.mark.parametrize(("name", "want"), cases("corpus") + cases("awkward") + cases("reported"))
+@pytest.mark.thorough(after=30)
 def test_figures_and_diagnosis(name, want):
     if "error" in want:
         with pytest.raises(TraceError) as refusal:
@@ -102,6 +103,7 @@ def check_diagnosis(report, want):
         ("mlp_eager_rtx5080", "cuda_graphs", "mlp_graph_rtx5080"),
     ],
 )
+@pytest.mark.thorough(after=36)
 def test_a_prediction_meets_the_real_run_after_the_fix(before, scenario, after):
     [predicted] = [
         row for row in report_on(f"corpus/torch/{before}.json.gz").what_if if row.scenario == scenario

@@ -89,6 +89,7 @@ def fits(finding, want):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "want"), cases())
+@pytest.mark.thorough(after=10)
 def test_a_measured_program(name, want):
     path = parts.shared(f"measured/{name}")
     step_time = round(float(want["args"][1].removesuffix("ms")) * MS) if "args" in want else None

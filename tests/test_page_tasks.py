@@ -178,6 +178,7 @@ def test_what_do_i_change_in_b(tmp_path, visit):
     )
 
 
+@pytest.mark.thorough
 def test_which_run_wastes_most(tmp_path, visit):
     names = ["measured/shared_gpu", "measured/harmless_item", "corpus/nsys/nvtx_only.sqlite"]
     parts.whyidle("batch", *map(parts.shared, names), "-o", tmp_path, "--jobs", 1)

@@ -65,6 +65,7 @@ def test_figures_are_exact(run, seed, suffix):
 
 @seeds
 @formats
+@pytest.mark.thorough(after=4)
 def test_parts_add_up(run, seed, suffix):
     _, report = run(seed, suffix)
     for device in report.devices:

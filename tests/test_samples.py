@@ -57,6 +57,7 @@ def test_the_readme_lists_every_sample_with_its_verdict():
 
 
 @samples
+@pytest.mark.thorough(after=2)
 def test_a_report_says_that_the_sample_is_simulated(name):
     assert report_of(name).simulated
 

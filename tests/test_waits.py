@@ -186,6 +186,7 @@ def prefetching(host_ns):
     ],
     ids=["an older event", "a side stream", "a stream's wait"],
 )
+@pytest.mark.thorough(after=2)
 def test_a_record_says_what_a_call_waits_for(tmp_path, recorded, truth_ns, suffix):
     told, guessed = (analyze(recorded.save(tmp_path / f"a.{suffix}", syncs=kept)) for kept in (True, False))
     assert step_ns(told, "host_2x") == pytest.approx(truth_ns, rel=0.02)

@@ -73,6 +73,7 @@ def report_of(tmp_path_factory):
 @pytest.mark.parametrize("scenario", CHANGES)
 @pytest.mark.parametrize("suffix", ["json", "sqlite"])
 @pytest.mark.parametrize("program", PROGRAMS)
+@pytest.mark.thorough(after=36)
 def test_a_prediction_meets_the_changed_program(report_of, program, suffix, scenario):
     predicted = next(w for w in report_of(program, suffix).what_if if w.scenario == scenario)
     changed = loop(**PROGRAMS[program] | CHANGES[scenario])

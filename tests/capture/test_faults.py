@@ -58,6 +58,7 @@ def test_waiting_for_ones_own_pool_is_slowness(tmp_path):
     assert not re.search("not slowness|more requests", said(report))
 
 
+@pytest.mark.thorough
 def test_two_waits_are_two_findings(tmp_path):
     assert set(functions(record(tmp_path, "two_waits"))[:2]) == {"send_metrics", "fetch_batch"}
 

@@ -144,6 +144,7 @@ def test_cpu_quota(tmp_path, files, cores):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_doctor_asks_the_programs_interpreter():
     done = parts.whyidle("doctor", "--python", parts.python_with("oldtorch"), "--nsys", parts.nsys())
     lines = {line.split()[1]: line for line in done.stdout.splitlines() if not line.startswith(" ")}

@@ -146,6 +146,7 @@ print(heard, dumps.tell() > 0)
 
 
 @slow
+@pytest.mark.thorough
 def test_a_signal_that_the_program_blocks_goes_to_none_of_our_threads(tmp_path):
     text = """
 import os, signal, time

@@ -162,6 +162,7 @@ def test_workers_draw_other_random_numbers_which_is_harmless():
     assert likeness.results == "close" and likeness.chance > 0
 
 
+@pytest.mark.thorough
 def test_a_dataset_that_stops_changing_is_not_harmless():
     plain, fixed = (timed(TRIALS / "curriculum.py", *fixes) for fixes in ([], ["persistent_workers"]))
     assert "`scale` changes between epochs" in fixed.effects[0].objection
