@@ -20,6 +20,7 @@ class Options(NamedTuple):
     stop: bool = False
     nsys: str | None = None
     trial: dict[str, Any] | None = None  # for `whyidle try`: the fields of a `Plan`
+    sandbox: dict[str, Any] | None = None  # and those of its `Sandbox`
 
     @property
     def waits(self) -> bool:

@@ -152,7 +152,7 @@ def command(
     if (folder / DESCRIPTION).exists():
         given = {"--ssh": host, "--ssh-dir": ssh_dir, "--ssh-setup": ssh_setup}
         ssh = [word for flag, value in given.items() if value for word in (flag, value)]
-        _report(folder, command_line(["whyidle", "try", *ssh, "--", *mask_command(words)]))
+        _report(folder, command_line(mask_command(["whyidle", "try", *ssh, "--", *words])))
     return code
 
 

@@ -8,6 +8,7 @@ import click
 from whyidle.analyze.storage.files import replacing
 from whyidle.capture.launcher.program import locate
 from whyidle.capture.messages import command_line, say
+from whyidle.capture.sandbox.opening import opened
 from whyidle.capture.trials.fixes import FIXES
 from whyidle.capture.trials.fixes.fix import Fix
 from whyidle.cli import outputs, shared
@@ -19,9 +20,7 @@ from whyidle.reports import as_json, as_markdown, page, trials_terminal
 from whyidle.reports.text import printable
 
 BEFOREHAND = (
-    "your command will be started several times, and stopped after some steps each time.\n"
-    "Experiment trackers are off, and the files that it writes from Python are kept apart from yours.\n"
-    "Uploads, and files that it has other programs write, are not."
+    "your command will be started several times, with experiment trackers off, and stopped after some steps."
 )
 
 
@@ -58,6 +57,12 @@ def _fixes(_context: click.Context, _option: click.Parameter, texts: tuple[str, 
     metavar="S",
     help="Time each run for about this long. Raise it to take in the ends of epochs.  [default: 1.5]",
 )
+@click.option("--network", is_flag=True, help="Let the runs use the network. What they upload is then real.")
+@click.option(
+    "--unguarded",
+    is_flag=True,
+    help="Do without a sandbox, as on Windows and macOS. The runs are then only in a copy of this folder.",
+)
 @shared.html_option
 @shared.json_option
 @shared.markdown_option
@@ -67,10 +72,13 @@ def command(
     words: tuple[str, ...],
     fixes: list[Fix],
     patch: Path | None,
+    seconds: float,
+    network: bool,
+    unguarded: bool,
     html: Path | None,
     json_only: bool,
     markdown: Path | None,
-    **how: Any,
+    **ssh: Any,
 ) -> int:
     """Try the fixes for a program, unedited, and measure what each gains.
 
@@ -79,11 +87,11 @@ def command(
       whyidle try --patch faster.diff -- torchrun --nproc-per-node 2 train.py
       whyidle try --fix workers=4 --fix skip=log_metrics -- python train.py
 
-    A fix is kept if it is faster beyond the noise, and the losses stay the same. Your files are not edited.
+    A fix is kept if it is faster beyond the noise, and the losses stay the same. The runs are in a sandbox,
+    so your files stay as they are.
     """
-    runner = Runner(words, **how)
-    check_ssh_options(runner.host, runner.ssh_dir, runner.ssh_setup)
-    if runner.host is None:
+    check_ssh_options(ssh["host"], ssh["ssh_dir"], ssh["ssh_setup"])
+    if ssh["host"] is None:
         locate(words)
     prints_data = shared.prints_data(json_only, markdown)
     html = html or (None if json_only else Path("try.whyidle.html"))
@@ -91,16 +99,10 @@ def command(
     for path in (html, patch, markdown):  # the runs may take many minutes
         if path and not path.parent.is_dir():
             raise click.UsageError(f"cannot write {path}: there is no such folder.")
-    say(BEFOREHAND)
-    search, complete = Search(runner), False
-    try:
-        for fix in fixes:
-            search.try_fix(fix)
-        if not fixes:
-            search.try_findings()
-        complete = True
-    except KeyboardInterrupt:
-        pass  # what was measured is still told
+    with opened(words[0], network, unguarded, **ssh) as found:
+        say(f"{BEFOREHAND}\n{found.in_a_sentence()}")
+        search = Search(Runner(words, seconds, found.required(), **ssh))
+        complete = _try_all(search, fixes)
     result = search.result(complete)
     shared.warn(result.warnings)
     if json_only:
@@ -118,6 +120,18 @@ def command(
     if not complete:
         raise KeyboardInterrupt
     return 0
+
+
+def _try_all(search: Search, fixes: list[Fix]) -> bool:
+    """Returns False after Ctrl-C. What was measured by then is still told."""
+    try:
+        for fix in fixes:
+            search.try_fix(fix)
+        if not fixes:
+            search.try_findings()
+    except KeyboardInterrupt:
+        return False
+    return True
 
 
 def _write_patch(patch: Patch, path: Path, err: bool) -> None:

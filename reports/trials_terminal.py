@@ -54,7 +54,7 @@ def details(trial: Trial, has_patch: bool, quote: str = "") -> Iterator[str]:
         if has_patch and not trial.in_patch:
             yield "This one is not in the patch: make the change by hand."
     elif status(trial) in ("failed", "rejected"):
-        yield brief(trial.reason, 300)
+        yield brief(trial.reason, 900)
     else:
         yield f"the gain is within {interval(trial.gain_low or 0, trial.gain_high or 0)}"
     if cost := one_time_cost(trial):

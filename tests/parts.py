@@ -40,6 +40,11 @@ def deepspeed():
     return need((PARTS / "deepspeed").exists() and PARTS / "deepspeed", "DeepSpeed")
 
 
+def trackers():
+    """The folder to put on PYTHONPATH."""
+    return need(next(PARTS.glob("trackers/lib/*/site-packages/mlflow"), None), "MLflow").parent
+
+
 def chromium():
     return need(shutil.which("chromium") or shutil.which("google-chrome"), "Chromium")
 

@@ -2,8 +2,8 @@
 
 With --thorough, the longest tests run too.
 
-Needs only Python. With micromamba on PATH it also installs nsys and an old torch. Chromium, Firefox, sshd
-and g++ come from the system. A test whose part is absent skips, and says so.
+Needs only Python. With micromamba on PATH it also installs nsys and an old torch. Chromium, Firefox, sshd,
+ip and g++ come from the system. A test whose part is absent skips, and says so.
 """
 
 import os
@@ -17,6 +17,7 @@ PARTS = Path(os.environ.get("WHYIDLE_TEST_PARTS", ROOT / ".parts"))
 CONDA_PARTS = {"nsys": ["nsight-compute=2026.1.0"], "oldtorch": ["python=3.9", "pytorch-cpu<2"]}
 DEEPSPEED = "deepspeed==0.20.3"
 DEEPSPEED_NEEDS = ["einops", "hjson", "msgpack", "ninja", "py-cpuinfo", "pydantic"]
+TRACKERS = ["comet_ml==3.59.1", "mlflow-skinny==3.19.0", "trackio==0.47.1", "wandb==0.32.0"]
 PACKAGES = ("analyze", "capture", "cli", "reports")
 
 
@@ -35,6 +36,16 @@ def environment(name, *installs):
     return python
 
 
+def install_trackers():
+    """Apart, since Transformers uses each that it finds. pip sees the main packages, and adds the rest."""
+    environment("trackers")
+    main_packages, own_packages = (
+        next(PARTS.glob(f"{name}/lib/*/site-packages")) for name in ("venv", "trackers")
+    )
+    (own_packages / "main.pth").write_text(str(main_packages))
+    environment("trackers", TRACKERS)
+
+
 def main():
     shutil.rmtree(ROOT / "build", ignore_errors=True)  # it would bring deleted files back
     # torch goes first and pinned, or another package would pull in a CUDA build of several gigabytes.
@@ -45,6 +56,7 @@ def main():
         environment("venv", DEEPSPEED_NEEDS)
         if not (PARTS / "deepspeed").exists():
             environment("venv", ["--no-deps", "--target", PARTS / "deepspeed", DEEPSPEED])
+        install_trackers()
         for name, packages in CONDA_PARTS.items():
             if shutil.which("micromamba") and not (PARTS / name / "conda-meta" / "history").exists():
                 run(

@@ -24,6 +24,7 @@ class Effect:
 class Run:
     seconds: float  # from its start to its end
     error: str | None = None
+    refusals: list[str] = field(default_factory=list)  # what its sandbox refused, with the way out
     steps: int = 0
     ns: int = 0
     warm_up_steps: int = 0

@@ -6,8 +6,11 @@ import platform
 import shutil
 from typing import Any, Iterator
 
+from ..errors import CaptureError
 from ..folder import smi
 from ..launcher import nsys
+from ..sandbox.opening import opened
+from ..sandbox.settings import LANDLOCK, OVERLAYS
 from .frameworks import PROBES, check_framework
 from .probe import LIMITED, MISSING, OK, Check, ask, is_older
 
@@ -42,6 +45,7 @@ def check_all(python: str, given_nsys: str | None) -> Iterator[Check]:
             remedy = "Only --engine nsys needs it, for steps and ranges: pip install nvtx"
             yield Check(MISSING, "nvtx", "not installed", remedy)
     yield check_nsys(given_nsys)
+    yield check_sandbox()
     ssh = shutil.which("ssh")
     yield (
         Check(OK, "ssh", ssh) if ssh else Check(MISSING, "ssh", "not on PATH", "For --ssh, install OpenSSH.")
@@ -53,6 +57,27 @@ def _probe_python() -> dict[str, Any]:
     import platform
 
     return {"version": platform.python_version(), "nvtx": importlib.util.find_spec("nvtx") is not None}
+
+
+def check_sandbox() -> Check:
+    try:
+        with opened() as found:
+            kind = found.sandbox and found.sandbox.kind
+    except CaptureError as error:
+        return Check(MISSING, "sandbox", "`whyidle try` has no scratch space", str(error))
+    if kind == OVERLAYS:
+        return Check(
+            OK, "sandbox", "overlays in a user namespace: `whyidle try` lets a program write anywhere"
+        )
+    if kind == LANDLOCK:
+        remedy = (
+            f"A program that writes to a full path of its own choice is refused, since {found.why_no_better}."
+        )
+        return Check(
+            LIMITED, "sandbox", "Landlock: `whyidle try` runs in a private copy of the project", remedy
+        )
+    remedy = f"`whyidle try` needs --ssh to a machine that has one, or --unguarded: {found.why_no_better}."
+    return Check(MISSING, "sandbox", "none", remedy)
 
 
 def check_nsys(given: str | None) -> Check:

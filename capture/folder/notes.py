@@ -7,6 +7,8 @@ from __future__ import annotations
 
 from typing import Sequence
 
+from ..secrets import mask
+
 TEXTS = {
     "no_steps": "No steps were found, so this is a time window. If the program was still starting, use "
     "--delay; to mark its steps, call whyidle.capture.step().",
@@ -62,4 +64,4 @@ TEXTS = {
 def in_words(note: Sequence[str]) -> dict[str, str]:
     """Return the note as capture.json has it. Its code is its name up to the first dot."""
     name, detail = note
-    return {"code": name.partition(".")[0], "message": TEXTS[name].format(detail)}
+    return {"code": name.partition(".")[0], "message": TEXTS[name].format(mask(detail))}

@@ -31,11 +31,6 @@ def descendants(of: int | None = None) -> list[int]:
     return found
 
 
-def with_variable(name: str, value: str) -> list[int]:
-    """The processes that were started with this in their environment. Outside Linux, none are known."""
-    return [pid for pid in _all_pids() if f"{name}={value}" in environment_of(pid)]
-
-
 def environment_of(pid: int) -> list[str]:
     """Each `NAME=value` that a process was started with."""
     with contextlib.suppress(OSError):

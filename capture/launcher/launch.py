@@ -11,7 +11,6 @@ import time
 from pathlib import Path
 from typing import Any, Callable, Sequence
 
-from ..folder import processes
 from ..folder.description import Folder
 from ..folder.files import START, STOP
 from ..folder.status import cannot_write
@@ -194,7 +193,7 @@ class _Run:
         say(message)
         self.stopped_at = time.monotonic()
         if self.options.trial:  # a handler of the program's could upload its model, or queue the job again
-            return self.program.kill(processes.descendants(self.program.process.pid))
+            return self.program.kill()
         if WINDOWS:  # Windows cannot send SIGTERM, so each Python process raises that in itself
             (self.folder.work / STOP).touch()
         self.program.send(signal.SIGTERM, self._local_pids(statuses))

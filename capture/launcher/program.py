@@ -10,7 +10,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
-from typing import IO, Any, Iterator, Sequence
+from typing import Any, Iterator, Sequence
 
 from ..errors import CaptureError
 from ..messages import command_line
@@ -102,12 +102,9 @@ def _in_foreground() -> bool:
 
 
 class Program:
-    def __init__(
-        self, command: Sequence[str], environment: dict[str, str], apart: bool, log: IO[bytes] | None = None
-    ) -> None:
+    def __init__(self, command: Sequence[str], environment: dict[str, str], apart: bool) -> None:
         """On a terminal the program shares our process group, so that Ctrl-C and job control reach it.
-        With `apart`, the program has its own group, and gets each signal once, from us.
-        With `log`, its output goes there, and it gets no input."""
+        With `apart`, the program has its own group, and gets each signal once, from us."""
         apart = apart and not WINDOWS
         try:
             self.process = subprocess.Popen(
@@ -116,9 +113,6 @@ class Program:
                 env=environment,
                 start_new_session=apart,
                 close_fds=False,
-                stdin=subprocess.DEVNULL if log else None,
-                stdout=log,
-                stderr=log,
             )
         except OSError as error:
             raise CaptureError(

@@ -1,138 +1,153 @@
-"""Makes one run of `whyidle try`, which leaves neither a process nor a file behind."""
+"""Makes one run of `whyidle try`, in its sandbox."""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
+import math
 import os
-import re
-import signal
-import tempfile
+import threading
 import time
 from pathlib import Path
 from typing import IO, Any, Sequence
 
-from ..folder import processes
+from ..errors import CaptureError
 from ..folder.description import Folder
 from ..folder.files import write_json
 from ..messages import say
 from ..options import Options
-from ..secrets import mask_line
-from ..trials import protection
-from ..trials.plan import MEASURED, RESULT, SCRATCH, Plan
-from . import launch
-from .program import WINDOWS, Program, catchable, handling, locate
+from ..sandbox import files, news, preparation
+from ..sandbox.run import Run
+from ..sandbox.settings import Sandbox
+from ..secrets import mask, secrets_in
+from ..trials import trackers
+from ..trials.plan import FIRST_STEP, LOG, MEASURED, RESULT, Plan
+from . import failure, launch
+from .program import catchable, handling, locate
 from .shipping import python_environment
 
 INTERRUPTED = 130
 FEWEST_STEPS = 3  # of a program that ends before its plan does
-LONGEST_DYING = 10.0  # seconds; the next run needs the GPU's memory, and the same ports
-LOG_TAIL = 1 << 16
-_TRACKERS_OFF = {
-    "WANDB_MODE": "disabled",
-    "COMET_START_ONLINE": "0",
-    "NEPTUNE_MODE": "offline",
-    "CLEARML_OFFLINE_MODE": "1",
-    "SWANLAB_MODE": "disabled",
-    "DISABLE_MLFLOW_INTEGRATION": "TRUE",
-}
-# The last line of a traceback. torchrun adds one of its own, which says only that a rank failed.
-_ERROR = re.compile(
-    r"^(?:\[rank\d+\]: )?(?:[\w.]+\.)?(?!ChildFailed)(\w*(?:Error|Exception|Refused)\b.*)", re.M
-)
+PATIENCE = 20.0  # seconds with no step, after which the user hears what the sandbox has refused
+_HUNG = "it hung"
+_OFFLINE = {"HF_HUB_OFFLINE": "1"}  # or Hugging Face's libraries try for minutes before they use their cache
 
 
 def run(command: Sequence[str], path: Path, options: Options, remote: bool = False) -> int:
     """Record or time the command. The result goes into the folder, unless the user interrupts."""
     locate(command)
-    plan = Plan(**options.trial or {})
-    with tempfile.TemporaryDirectory(prefix="whyidle-") as scratch, open(Path(scratch, "log"), "w+b") as log:
-        run, began = _Run(Path(scratch).resolve(), log), time.monotonic()
-        with handling(dict.fromkeys(catchable("SIGINT", "SIGTERM", "SIGHUP"), run.interrupt)):
-            try:
-                if plan.steps:
-                    result = run.time(command, path, options, plan.limit)
-                else:
-                    code = launch.record(command, path, options, remote, run.start)
-                    result = {"error": run.explain(code) if code else None}
-            finally:
-                run.clear_up()
-    if run.is_interrupted:
+    trial = _Trial(command, path.resolve(), options, remote)
+    with handling(dict.fromkeys(catchable("SIGINT", "SIGTERM", "SIGHUP"), trial.interrupt)):
+        while (result := trial.attempt()) is None and not trial.is_interrupted:
+            for name in os.listdir(path):
+                files.remove(str(path / name))
+    if trial.is_interrupted:
         return INTERRUPTED
-    write_json(path / RESULT, {**result, "seconds": time.monotonic() - began})
+    write_json(path / RESULT, result)
     return 0
 
 
-class _Run:
-    def __init__(self, scratch: Path, log: IO[bytes]) -> None:
-        self._scratch, self._log = scratch, log
-        self._program: Program | None = None
+class _Trial:
+    def __init__(self, command: Sequence[str], path: Path, options: Options, remote: bool) -> None:
+        self._command, self._path, self._options, self._remote = command, path, options, remote
+        self._plan, self._sandbox = Plan(**options.trial or {}), Sandbox(**options.sandbox or {})
+        self._run: Run | None = None
         self.is_interrupted = False
-        for name in (protection.NEW, protection.COPIES):
-            (scratch / name).mkdir()
-
-    def start(self, command: Sequence[str], environment: dict[str, str]) -> Program:
-        environment = {
-            "PYTHONHASHSEED": "0",  # the order of a set may decide the order of the data
-            **environment,
-            **_TRACKERS_OFF,
-            "MLFLOW_TRACKING_URI": f"sqlite:///{self._scratch / 'mlflow.db'}",
-            SCRATCH: str(self._scratch),
-        }
-        self._program = Program(command, environment, apart=True, log=self._log)
-        if self.is_interrupted:
-            self._kill()
-        return self._program
-
-    def time(self, command: Sequence[str], path: Path, options: Options, limit: float) -> dict[str, Any]:
-        folder, file, deadline = Folder(path), self._scratch / MEASURED, time.monotonic() + limit
-        with contextlib.closing(folder), python_environment(folder, options) as environment:
-            program = self.start(command, environment)
-            while (code := program.exit_code()) is None and not _read(file).get("is_whole"):
-                if time.monotonic() > deadline:
-                    return {"error": f"it hung: its steps were not done after {limit:.0f} s"}
-                time.sleep(launch.POLL)
-        measured = _read(file)
-        if code and not measured.get("is_whole"):
-            return {"error": self.explain(code)}
-        if measured.get("steps", 0) < FEWEST_STEPS:
-            return {"error": "the program ended before enough steps were timed"}
-        return {**measured, "folder": os.getcwd(), "sources": _sources(measured["effects"])}
-
-    def explain(self, code: int) -> str:
-        self._log.seek(max(self._log.seek(0, os.SEEK_END) - LOG_TAIL, 0))
-        text = self._log.read().decode(errors="replace")
-        if errors := _ERROR.findall(text):
-            return str(errors[-1]).strip()
-        if not WINDOWS and code == 128 + signal.SIGKILL:
-            return "it was killed, perhaps as the machine ran out of memory"
-        last_line = mask_line("".join(text.strip().splitlines()[-1:]))
-        return f"it ended with exit code {code}. {last_line}".strip()
 
     def interrupt(self, *_: Any) -> None:
         self.is_interrupted = True
-        self._kill()
+        if self._run is not None:
+            self._run.kill()
 
-    def _kill(self) -> list[int]:
-        """The program gets no signal that it could handle, since a handler may save or upload its model."""
-        # torchrun gives each rank a process group of its own, and a daemon has lost its parent.
-        pids = processes.with_variable(SCRATCH, str(self._scratch))
-        if self._program is not None:
-            pids += processes.descendants(self._program.process.pid)
-            self._program.kill()
-        for pid in pids:
-            with contextlib.suppress(OSError):
-                os.kill(pid, getattr(signal, "SIGKILL", signal.SIGTERM))
-        return pids
+    def attempt(self) -> dict[str, Any] | None:
+        """Returns None if the sandbox has learnt what it must prepare, and the run is to start again."""
+        began, reminder = time.monotonic(), threading.Timer(PATIENCE, self._tell_refusals)
+        with open(self._path / LOG, "a+b") as log:
+            reminder.start()
+            try:
+                result = self._time(log) if self._plan.steps else self._record(log)
+            finally:
+                reminder.cancel()
+                if self._run is not None:
+                    self._run.clear_up(self._first_step_ns())
+            if code := result.pop("exit_code", 0):
+                error = failure.first_error(log, code, _read(self._path / FIRST_STEP).get("log_size", 0))
+                known = secrets_in(self._command, os.environ)
+                result["error"] = mask(error.replace(self._sandbox.tree, ""), known)
+        has_ended = self._take_news(result)
+        result.update(refusals=self._refusals(result.get("error")), seconds=time.monotonic() - began)
+        for name in (LOG, FIRST_STEP, MEASURED, trackers.MLFLOW_STORE):
+            files.remove(str(self._path / name))
+        return result if has_ended else None
 
-    def clear_up(self) -> None:
-        deadline = time.monotonic() + LONGEST_DYING
-        while any(map(processes.is_running, self._kill())) and time.monotonic() < deadline:
-            time.sleep(0.02)
-        if self._program is not None:
-            self._program.process.wait()
-        for folder in protection.clear_up(self._scratch):
-            say(f"a trial made {folder}. It is left, as it holds files that whyidle did not see written.")
+    def _first_step_ns(self) -> int | None:
+        mark = self._path / FIRST_STEP
+        return mark.stat().st_mtime_ns if mark.exists() else None
+
+    def _take_news(self, result: dict[str, Any]) -> bool:
+        """If the sandbox stopped the run, that is the error. Returns False if the run is to start again."""
+        told = self._run.news() if self._run else {}
+        for reason in told.get(news.BROKEN, ()):
+            raise CaptureError(f"the sandbox failed, so the program was stopped: {reason}")
+        for reason in told.get(news.NOT_STARTED, ()):
+            raise CaptureError(f"cannot run {self._command[0]!r}: {reason}. Check that it runs by itself.")
+        for folder in told.get(news.START_AGAIN, ()):
+            if preparation.note_written(self._sandbox, folder):
+                say(f"starting again, with {folder} made ready for the program to write to.")
+                return False
+            result["error"] = f"the sandbox cannot let it write to {folder}. Give it another folder for that."
+        for file in told.get(news.NO_ROOM, ())[:1]:
+            result["error"] = failure.lack_of_room(self._sandbox, file)
+        return True
+
+    def _refusals(self, error: str | None) -> list[str]:
+        told, first_step_ns = self._run.news() if self._run else {}, self._first_step_ns()
+        # With neither a step nor an error of its own, the program may be waiting for the network.
+        has_own_error = error and not error.startswith(_HUNG)
+        lookups_from = first_step_ns / 1e9 if first_step_ns else math.inf if has_own_error else 0
+        return [
+            *failure.refused_writes(self._sandbox, told, error or ""),
+            *failure.refused_network(self._sandbox, told, error or "", lookups_from),
+        ]
+
+    def _tell_refusals(self) -> None:
+        """A program that waits for the network may never fail."""
+        for sentence in self._refusals(None) if not self._plan.steps and not self._first_step_ns() else ():
+            say(f"no step so far. {sentence}")
+
+    def _start(self, log: IO[bytes], command: Sequence[str], environment: dict[str, str]) -> Run:
+        environment = {
+            "PYTHONHASHSEED": "0",  # the order of a set may decide the order of the data
+            **trackers.turned_off(environment, self._path),
+            **({} if self._sandbox.network else _OFFLINE),
+        }
+        self._run = Run(self._sandbox, command, environment, self._path, log)
+        if self.is_interrupted:
+            self._run.kill()
+        return self._run
+
+    def _record(self, log: IO[bytes]) -> dict[str, Any]:
+        start = functools.partial(self._start, log)
+        return {"exit_code": launch.record(self._command, self._path, self._options, self._remote, start)}
+
+    def _time(self, log: IO[bytes]) -> dict[str, Any]:
+        folder, file, limit = Folder(self._path), self._path / MEASURED, self._plan.limit
+        with contextlib.closing(folder), python_environment(folder, self._options) as environment:
+            run = self._start(log, self._command, environment)
+            deadline = time.monotonic() + limit
+            while (code := run.exit_code()) is None and not _read(file).get("is_whole"):
+                if time.monotonic() > deadline:
+                    return {"error": f"{_HUNG}: its steps were not done after {limit:.0f} s"}
+                time.sleep(launch.POLL)
+        measured = _read(file)
+        if code and not measured.get("is_whole"):
+            return {"exit_code": code}
+        if measured.get("steps", 0) < FEWEST_STEPS:
+            return {"error": "the program ended before enough steps were timed"}
+        for frame in (frame for effect in measured["effects"] for site in effect["sites"] for frame in site):
+            frame[0] = self._sandbox.real(frame[0])
+        return {**measured, "folder": os.getcwd(), "sources": _sources(measured["effects"])}
 
 
 def _read(file: Path) -> dict[str, Any]:

@@ -34,8 +34,8 @@ try:
         with open(os.path.join(code, name), "wb") as file:
             file.write(text)
     sys.path[0] = code
-    from whyidle.capture.remote.server import serve
-    serve({request!a})
+    from whyidle.capture.{module} import main
+    main({arguments})
 finally:
     shutil.rmtree(code, ignore_errors=True)
 os._exit(0)
@@ -62,6 +62,33 @@ def server_line(size: int, directory: str | None, setup: str | None, program: st
     return f"{'bash' if setup else 'sh'} -c {shlex.quote(' && '.join(steps))}"
 
 
+def start(
+    host: str, directory: str | None, setup: str | None, program: str, module: str, *arguments: Any
+) -> tuple[subprocess.Popen[bytes], bytes]:
+    """Start ssh. Once it is given the bytes that are returned, the server runs the `main` of our module."""
+    ssh = shutil.which("ssh")
+    if ssh is None:
+        raise CaptureError("--ssh needs the ssh command, which is not on PATH. Install an OpenSSH client.")
+    boot = _BOOT.format(sources=sources(), module=module, arguments=", ".join(map(ascii, arguments))).encode()
+    on_server = server_line(len(boot), directory, setup, program)
+    line = [ssh, "-T", "-o", "ServerAliveInterval=15", "--", host, on_server]
+    # Ctrl-C is meant for the remote program, so ssh must survive it. ssh inherits SIG_IGN, and on Windows it
+    # gets its own process group.
+    with handling({signal.SIGINT: signal.SIG_IGN}):
+        own_group = getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)
+        process = subprocess.Popen(
+            line, stdin=subprocess.PIPE, stdout=subprocess.PIPE, creationflags=own_group
+        )
+    return process, boot
+
+
+def cannot_start(host: str, process: subprocess.Popen[bytes]) -> CaptureError:
+    return CaptureError(
+        f"could not start on {host} (code {process.wait()}); the cause is above. "
+        f"Check that `{command_line(['ssh', host])}` works, and any --ssh-dir and --ssh-setup."
+    )
+
+
 def record(
     host: str,
     command: Sequence[str],
@@ -70,27 +97,8 @@ def record(
     directory: str | None,
     setup: str | None,
 ) -> int:
-    ssh = shutil.which("ssh")
-    if ssh is None:
-        raise CaptureError("--ssh needs the ssh command, which is not on PATH. Install an OpenSSH client.")
     request = {"command": list(command), "options": options._asdict(), "unbuffered": sys.stdout.isatty()}
-    boot = _BOOT.format(sources=sources(), request=request).encode()
-    line = [
-        ssh,
-        "-T",
-        "-o",
-        "ServerAliveInterval=15",
-        "--",
-        host,
-        server_line(len(boot), directory, setup, command[0]),
-    ]
-    # Ctrl-C is meant for the remote program, so ssh must survive it. ssh inherits SIG_IGN, and on Windows it
-    # gets its own process group.
-    with handling({signal.SIGINT: signal.SIG_IGN}):
-        own_group = getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)
-        process = subprocess.Popen(
-            line, stdin=subprocess.PIPE, stdout=subprocess.PIPE, creationflags=own_group
-        )
+    process, boot = start(host, directory, setup, command[0], "remote.server", request)
     assert process.stdin and process.stdout
     try:
         in_background(_write, process.stdin, boot)
@@ -99,10 +107,7 @@ def record(
                 return _converse(wire.Channel(process.stdout, process.stdin), host, folder, process)
             if text.strip():
                 _write(sys.stderr.buffer, text)
-        raise CaptureError(
-            f"could not start on {host} (code {process.wait()}); the cause is above. "
-            f"Check that `{command_line(['ssh', host])}` works, and any --ssh-dir and --ssh-setup."
-        )
+        raise cannot_start(host, process)
     finally:
         process.kill()
         process.wait()
@@ -164,6 +169,8 @@ def _converse(channel: wire.Channel, host: str, folder: Path, process: subproces
         cause = "the download was interrupted"
     if remote is None:
         raise CaptureError(f"{cause} before the program started on {host}. Run the command again.")
+    if not remote:
+        raise CaptureError(f"{cause}, so the trial on {host} has been stopped. Run the command again.")
     source = f"scp{host[3:]}/{remote}" if host.startswith("ssh://") else f"{host}:{remote}"
     raise CaptureError(
         f"{cause}. A program that was still running goes on, and its capture stays on {host}. To fetch it:\n"

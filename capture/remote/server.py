@@ -23,29 +23,31 @@ from .channel import in_background
 LOG = "output.log"  # lies beside the capture folder, and gets the program's output if the connection is lost
 
 
-def serve(request: dict[str, Any]) -> None:
+def main(request: dict[str, Any]) -> None:
     incoming, outgoing = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     outgoing.write(b"\n" + wire.HELLO)
     channel = wire.Channel(incoming, outgoing)
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    options = Options(**request["options"])
     try:
-        home = _new_home()
+        home = _new_home(options)
     except OSError as error:
         channel.send(wire.ERROR, f"cannot make a folder for the capture: {error}".encode(errors="replace"))
         return
     folder = home / "capture"
-    channel.send(wire.FOLDER, os.fsencode(folder))
+    channel.send(
+        wire.FOLDER, b"" if options.trial else os.fsencode(folder)
+    )  # a trial leaves nothing to fetch
     if request["unbuffered"]:  # on the user's terminal, the output would appear at once
         os.environ.setdefault("PYTHONUNBUFFERED", "1")
     received: queue.Queue[bool] = queue.Queue()
-    in_background(_listen, channel, _replace(0), received)
+    in_background(_listen, channel, _replace(0), received, bool(options.trial))
     relays = [
         in_background(_relay, channel, kind, _replace(kind), home / LOG)
         for kind in (wire.STDOUT, wire.STDERR)
     ]
     try:
-        options = Options(**request["options"])
         run = trial.run if options.trial else launch.record
         code = run(request["command"], folder, options, remote=True)
         ending = (wire.EXIT, str(code).encode())
@@ -67,11 +69,14 @@ def serve(request: dict[str, Any]) -> None:
         shutil.rmtree(home, ignore_errors=True)
 
 
-def _new_home() -> Path:
+def _new_home(options: Options) -> Path:
     name = time.strftime("whyidle-%Y%m%d-%H%M%S-")
     try:
-        base = Path.home() / ".whyidle"
-        base.mkdir(exist_ok=True)
+        if options.sandbox:
+            base = Path(options.sandbox["scratch"])
+        else:
+            base = Path.home() / ".whyidle"
+            base.mkdir(exist_ok=True)
         home = Path(tempfile.mkdtemp(prefix=name, dir=base))
     except OSError:
         home = Path(tempfile.mkdtemp(prefix=name))
@@ -95,7 +100,7 @@ def _relay(channel: wire.Channel, kind: int, pipe: int, log: Path) -> None:
                 stream.write(data)
 
 
-def _listen(channel: wire.Channel, stdin: int, received: queue.Queue[bool]) -> None:
+def _listen(channel: wire.Channel, stdin: int, received: queue.Queue[bool], is_trial: bool) -> None:
     chunks: queue.Queue[bytes] = queue.Queue()
     in_background(_feed, channel, stdin, chunks)
     with contextlib.suppress(OSError):
@@ -108,6 +113,8 @@ def _listen(channel: wire.Channel, stdin: int, received: queue.Queue[bool]) -> N
                 received.put(True)
     chunks.put(b"")
     received.put(False)
+    if is_trial:  # a job goes on when the connection is lost, but a trial must not
+        os.kill(os.getpid(), signal.SIGINT)  # once the run is over, this is ignored
 
 
 def _feed(channel: wire.Channel, stdin: int, chunks: queue.Queue[bytes]) -> None:

@@ -27,9 +27,9 @@ WAIT_TO_BE_KILLED = 10  # seconds; after that, the launcher is gone
 
 
 class TimingAgent(BaseAgent):
-    def __init__(self, plan: Plan, scratch: Path, injector: Injector, hooks: Hooks, fixes: list[Fix]) -> None:
+    def __init__(self, plan: Plan, folder: Path, injector: Injector, hooks: Hooks, fixes: list[Fix]) -> None:
         super().__init__()
-        self.observer = clock = Clock(plan, scratch / MEASURED, injector, fixes)
+        self.observer = clock = Clock(plan, folder / MEASURED, injector, fixes)
         self.on_boundary.append(clock.outputs.add)
         marks.on_step = lambda: self.boundary("marks", None, None)
         for name, hook in hooks.items():

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from typing import NamedTuple, Sequence
 
-SCRATCH = "WHYIDLE_TRIAL"  # holds a folder of the run's own, and so marks each of its processes
-MEASURED = "measured.json"  # in that folder, from the process that makes the steps
-RESULT = "trial.json"  # in the capture folder, from the launcher
+# These are in the capture folder.
+FIRST_STEP = "first-step.json"  # is written at that step's end, with how much output there was by then
+MEASURED = "measured.json"  # from the process that makes the steps
+RESULT = "trial.json"  # from the launcher
+LOG = "output.log"  # the program's output
 
 
 class Plan(NamedTuple):

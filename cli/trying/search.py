@@ -142,6 +142,14 @@ class Search:
         total, report = timing.together(self._gains), self._latest.report
         tried = {trial.fix for trial in self._trials}
         is_current = self._left > (1 - LIMIT_MOVED) * self._left_at_diagnosis
+        refused = [
+            Caveat(
+                "warning",
+                "sandbox_refused",
+                f"{sentence} The program went on without it, so its times may differ.",
+            )
+            for sentence in self._runner.refusals
+        ]
         return Trials(
             schema=1,
             command=command_line(mask_command(self._runner.command)),
@@ -157,7 +165,7 @@ class Search:
                 for finding in report.findings * is_current
                 if finding.saving_ns and not {fix.id for fix in finding.fixes} <= tried
             ],
-            warnings=self._first.report.warnings + self._warnings,
+            warnings=self._first.report.warnings + self._warnings + refused,
             on_gpu=bool(self._first.report.devices),
             complete=complete,
         )

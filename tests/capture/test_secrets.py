@@ -1,8 +1,11 @@
-"""A password in a line of source, or in a command, is neither stored nor shown."""
+"""A password in a line of source, a command or an error is neither stored nor shown."""
 
 import gzip
 import json
+import random
+import shlex
 import shutil
+import string
 import sys
 
 import pytest
@@ -10,7 +13,7 @@ import pytest
 from tests import parts
 from tests.capture.runs import AT_ONCE, run, script
 from whyidle.analyze import analyze
-from whyidle.capture.secrets import mask_command, mask_line
+from whyidle.capture.secrets import mask, mask_command, mask_line, secrets_in
 
 KEY = "aB3dE5fG7hJ9kL1mN3pQ5rS7tU9v"
 
@@ -57,6 +60,90 @@ def test_a_commands_secrets_are_masked():
     masked += " --max-tokens 5 --auth -v"
     assert mask_command(words.split()) == masked.split()
     assert mask_command(["sh", "-c", "t.py --token a --lr 1"])[2] == "t.py --token *** --lr 1"
+
+
+WITH_A_SECRET = [
+    "train.py --key hunter2",
+    "train.py --hub-token=hunter2",
+    "train.py --password 'hunter2 and more'",
+    "train.py wandb.api_key=hunter2",
+    "OPENAI_API_KEY=hunter2 train.py",
+    """train.py --config '{"lr": 0.1, "api_key": "hunter2"}'""",
+    """train.py --config "{'auth': {'token': 'hunter2'}}\"""",
+    "train.py --data 'https://host/data.csv?part=1&key=hunter2&v=2'",
+    "train.py --data 'https://host/data.csv?X-Amz-Signature=hunter2'",
+    "train.py --repo https://hunter2@host/repo.git",
+    "train.py --db postgres://me:hunter2@host/runs",
+    "train.py --db 'postgres://me:a/b@hunter2@host/runs'",
+    "train.py --db 'host=db password=hunter2 user=me'",
+    "curl -H 'Authorization: Bearer hunter2'",
+]
+
+
+def in_each_kind_of_text(words):
+    """A command, an error that repeats it, and a line of source that starts it."""
+    text = shlex.join(words)
+    yield " ".join(mask_command(words))
+    yield " ".join(mask_command(["sh", "-c", text]))
+    yield mask(f"CalledProcessError: Command {words} failed")
+    yield mask(f"OSError: cannot run {text}")
+    yield mask_line(f"subprocess.run({words})")
+
+
+@pytest.mark.parametrize("command", WITH_A_SECRET)
+def test_one_rule_covers_commands_errors_and_source(command):
+    for masked in in_each_kind_of_text(shlex.split(command)):
+        assert "hunter2" not in masked and "***" in masked
+
+
+def test_a_key_is_known_by_its_look():
+    chosen, letters_and_digits = random.Random(0), string.ascii_letters + string.digits
+    forms = [
+        ("hf_", string.ascii_letters, 34),
+        ("", "0123456789abcdef", 40),  # Weights & Biases
+        ("", letters_and_digits, 25),  # Comet
+        ("", letters_and_digits + "/+", 40),  # AWS
+        ("sk-proj-", letters_and_digits + "-_", 100),
+        ("ghp_", letters_and_digits, 36),
+    ]
+    for prefix, alphabet, length in forms:
+        keys = ["".join(chosen.choices(alphabet, k=length)) for _ in range(300)]
+        shown = [
+            key
+            for key in keys
+            if any(key in each for each in in_each_kind_of_text(["--wandb", prefix + key]))
+        ]
+        # With neither a prefix nor a name, about one key in a hundred reads like words.
+        assert len(shown) <= (0 if prefix or len(alphabet) == 16 else 3), shown
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "python train.py --max-tokens 5 --tokenizer gpt2 --keys a,b --data s3://bucket/images/train-0001.tar",
+        "--model meta-llama/Llama-3.1-8B-Instruct --out runs/2026-01-02_12-30-45/vit_b16_lr3e-4_bs256_seed0",
+        "FileNotFoundError: [Errno 2] No such file or directory: '/scratch/u123/exp_v2/checkpoint-1500/model.pt'",
+        "KeyError: 'input_ids'",
+        'RuntimeError: Missing key(s) in state_dict: "layer1.0.conv1.weight"',
+        "RuntimeError: mat1 and mat2 shapes cannot be multiplied (64x2048 and 1024x10)",
+        "AttributeError: 'GPT2LMHeadModelWithValueHead' object has no attribute 'XLMRobertaForQuestionAnswering'",
+        "ValueError: Asking to pad but the tokenizer does not have a padding token. Please select a token",
+        "RuntimeError: CUDA error: CUBLAS_STATUS_NOT_INITIALIZED when calling `cublasCreate(handle)`",
+    ],
+)
+def test_an_ordinary_command_or_error_is_kept(text):
+    assert mask(text) == text
+
+
+def test_a_secret_that_the_program_was_given_is_known_anywhere():
+    environment = {
+        "DB_PASSWORD": "swordfish",
+        "URL": "pg://me:opensesame@host",
+        "PWD": "runs/a",
+        "AUTH": "true",
+    }
+    known = secrets_in(["train.py", "--key", "hunter2"], environment)
+    assert mask("hunter2, swordfish, opensesame: true in runs/a", known) == "***, ***, ***: true in runs/a"
 
 
 @pytest.mark.slow

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import shutil
-import signal
 import sqlite3
 import subprocess
 import sys
@@ -15,6 +14,7 @@ from tests import parts
 from tests.capture.runs import HARM, PROGRAMS, environment, script, torchrun, wait_for
 from tests.capture.test_ssh import server  # noqa: F401
 from whyidle.analyze.trials import losses
+from whyidle.capture.sandbox.opening import opened
 from whyidle.capture.trials.fixes import FIXES
 from whyidle.capture.trials.plan import Plan
 from whyidle.cli.trying.contest import Contest
@@ -28,6 +28,7 @@ pytestmark = pytest.mark.slow
 TRIALS = PROGRAMS / "trials"
 SHORT = Plan(steps=12, warm_up=3, limit=600)
 TRAINS = "import os, gc, time, torch\nfrom loop import model, optimizer, train\n"
+current = []  # the sandbox of the test that is running
 FOR_EVER = "while True:\n    train(torch.randn(4, 32), 0)\n"
 
 
@@ -38,10 +39,17 @@ def in_own_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", f"{TRIALS}:{HARM}")
 
 
+@pytest.fixture(autouse=True)
+def sandbox(in_own_folder):
+    with opened() as found:
+        current[:] = [found.required()]
+        yield current[0]
+
+
 def timed(command, *fixes, python=sys.executable, **plan):
     words = command if isinstance(command, list) else [command]
     chosen = [fix.partition("=")[::2] for fix in fixes]
-    return Runner(tuple(map(str, [python, *words])), 1).time(SHORT._replace(fixes=chosen, **plan))
+    return Runner(tuple(map(str, [python, *words])), 1, current[0]).time(SHORT._replace(fixes=chosen, **plan))
 
 
 def lines_of(run):
@@ -153,8 +161,8 @@ def test_the_outputs_of_a_model_that_is_not_trained_are_compared(tmp_path):
 
 
 @pytest.mark.thorough
-def test_workers_draw_other_random_numbers_which_is_harmless():
-    runner = Runner((sys.executable, str(TRIALS / "no_workers.py")), 1)
+def test_workers_draw_other_random_numbers_which_is_harmless(sandbox):
+    runner = Runner((sys.executable, str(TRIALS / "no_workers.py")), 1, sandbox)
     contest = Contest(runner, SHORT._replace(steps=40), FIXES["workers"]("2"))
     contest.choose_value(["2"], None)
     contest.without.append(contest._run_without())
@@ -226,6 +234,19 @@ def test_a_trial_that_crashes_or_hangs_says_so(tmp_path):
     assert "ended before" in timed(script(tmp_path, "")).error
 
 
+@pytest.mark.thorough
+def test_no_output_has_a_secret_of_the_command_or_of_an_error(tmp_path):
+    fails = "    if torch.get_num_threads() > 1:\n        raise OSError(f'postgres://me:swordfish@db {sys.argv[2]}')\n"
+    program = script(tmp_path, TRAINS + "import sys\n" + FOR_EVER + fails)
+    secrets = ["hunter2", "hf_" + "aBcDeFgHij" * 3, "0123456789abcdef" * 2, "opensesame"]
+    words = ["--key", secrets[0], secrets[1], "--wandb", secrets[2], f'{{"token": "{secrets[3]}"}}']
+    outputs = ["-o", "page.html", "--markdown", "answer.md"]
+    answer = tried("--fix", "threads=2", *outputs, "--", sys.executable, program, *words)
+    assert answer["trials"][0]["reason"] == "OSError: postgres://***@db ***"
+    shown = json.dumps(answer) + (tmp_path / "page.html").read_text() + (tmp_path / "answer.md").read_text()
+    assert [secret for secret in [*secrets, "swordfish"] if secret in shown] == []
+
+
 def users_files(folder):
     names = "last.pt best.pt copy.pt previous.pt model.safetensors losses.npy weights.h5"
     names += " log.txt config.json old/a"
@@ -246,29 +267,19 @@ def state_of(folder):
 
 
 def processes_in(folder):
-    return [each for each in psutil.process_iter(["cwd", "pid"]) if each.info["cwd"] == str(folder)]
+    """Those of the program: all but the test itself, and the holder of its sandbox."""
+    found = (each for each in psutil.process_iter(["cwd", "cmdline"]) if each.info["cwd"] == str(folder))
+    return [each for each in found if each != psutil.Process() and "holder" not in str(each.info["cmdline"])]
 
 
-def test_neither_a_timed_nor_a_recorded_run_leaves_a_file_or_a_process(tmp_path, monkeypatch):
+def test_neither_a_timed_nor_a_recorded_run_leaves_a_file_or_a_process(tmp_path, monkeypatch, sandbox):
     monkeypatch.setenv("TORCH_HOME", str(tmp_path))
     before = users_files(tmp_path)
     assert timed(TRIALS / "saves_files.py").error is None
     assert state_of(tmp_path) == before
-    Runner((sys.executable, str(TRIALS / "saves_files.py")), 0.2).diagnose(Plan())
+    Runner((sys.executable, str(TRIALS / "saves_files.py")), 0.2, sandbox).diagnose(Plan())
     assert state_of(tmp_path) == before
-    assert processes_in(tmp_path) == [psutil.Process()]
-
-
-@pytest.mark.thorough
-def test_nor_does_ctrl_c(tmp_path):
-    before = users_files(tmp_path)
-    line = [*parts.WHYIDLE, "try", "--", sys.executable, TRIALS / "saves_files.py", "hang"]
-    with subprocess.Popen(line, stderr=subprocess.PIPE, text=True, env=environment()) as process:
-        wait_for((tmp_path / "hanging").exists)
-        process.send_signal(signal.SIGINT)
-        assert process.wait(120) == 130 and "Traceback" not in process.stderr.read()
-    assert state_of(tmp_path) == before
-    assert processes_in(tmp_path) == [psutil.Process()]
+    assert processes_in(tmp_path) == []
 
 
 def test_files_are_safe_from_an_old_python_and_torch(tmp_path):
@@ -289,7 +300,7 @@ loop.model = torch.nn.parallel.DistributedDataParallel(model)
     command = [*torchrun(2), script(tmp_path, TRAINS + text + FOR_EVER + "    gc.collect(0)\n")]
     plain, fixed = timed(command), timed(command, "no_gc_collect")
     assert lines_of(fixed) == [[8]] and results(plain, fixed) == "identical"
-    assert processes_in(tmp_path) == [psutil.Process()]
+    assert processes_in(tmp_path) == []
 
 
 @pytest.mark.thorough
@@ -335,7 +346,7 @@ model.fit(np.random.rand(800, 4), np.ones(800), batch_size=8, verbose=0)
         timed(program, *fixes, python=python) for fixes in ([], ["tf32", "threads=1", "autocast"])
     )
     assert all(lines_of(fixed)) and results(plain, fixed, 0.05) == "close"
-    assert "TensorFlow checkpoint" in timed([program, "save"], python=python).error
+    assert timed([program, "save"], python=python).error is None
     assert list(tmp_path.iterdir()) == [program]
 
 
@@ -350,7 +361,25 @@ def test_over_ssh(server, tmp_path):
     skip, tf32 = answer["trials"]
     assert (skip["where"], skip["results"]) == (["slow_logger.py:17"], "identical")
     assert (tf32["outcome"], tf32["gain"]) == ("failed", None) and "did not take effect" in tf32["reason"]
-    assert not list((server.home / ".whyidle").iterdir())
+    assert sorted(file.name for file in server.home.iterdir()) == ["loop.py", "slow_logger.py"]
+
+
+@pytest.mark.parametrize("victim", ["whyidle", "its connections"])
+@pytest.mark.thorough(after=1)
+def test_nothing_stays_on_the_server_after_a_kill(server, victim):
+    temporary = server.root / "tmp"
+    temporary.mkdir()
+    script(server.home, "import os\nopen('model.pt', 'w')\nos.execvp('sleep', ['sleep', '900'])")
+    words = ["--ssh", "box", "--ssh-dir", "~", "--ssh-setup", f"export TMPDIR={temporary}"]
+    line = [*parts.WHYIDLE, "try", *words, "--", sys.executable, "program.py"]
+    with subprocess.Popen(line, stderr=subprocess.PIPE, text=True, env=environment(**server.env)) as process:
+        wait_for(lambda: any(each.info["cmdline"] == ["sleep", "900"] for each in processes_in(server.home)))
+        whyidle = psutil.Process(process.pid)
+        for each in [whyidle] if victim == "whyidle" else whyidle.children():
+            each.kill()
+        assert victim == "whyidle" or "the trial on box has been stopped" in process.stderr.read()
+        wait_for(lambda: not processes_in(server.home) and not list(temporary.iterdir()))
+    assert [file.name for file in server.home.iterdir()] == ["program.py"]
 
 
 @pytest.mark.parametrize(

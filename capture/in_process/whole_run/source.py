@@ -32,7 +32,9 @@ def describe_stacks(stacks: list[Stack], with_text: bool) -> dict[str, Any]:
             entry.update({"class": _class_of(function), "cell": _cell_of(function), "text": {}})
         if with_text:
             text = linecache.getline(function.code.co_filename, line).strip()
-            entry["text"][line] = mask_line(text[:LONGEST_TEXT])
+            entry["text"][line] = mask_line(text[: 2 * LONGEST_TEXT])[
+                :LONGEST_TEXT
+            ]  # a key that is cut is not known
     return {"functions": functions, "stacks": numbered}
 
 

@@ -7,7 +7,6 @@ import signal
 import sqlite3
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import h5py
@@ -36,6 +35,7 @@ def save(step):
     shutil.rmtree("old")
     os.mkdir("old")
     os.rename("previous.pt", f"previous-{step}.pt")
+    torch.jit.script(model).save("previous.pt")
     os.makedirs(f"new/draft-{step}")
     torch.save(0, f"new/draft-{step}/model.pt")
     os.rename(f"new/draft-{step}", f"new/checkpoint-{step}")
@@ -52,6 +52,3 @@ for step, batch in enumerate(torch.utils.data.DataLoader(torch.randn(100_000, 32
     train(batch)
     if step % 10 == 0:
         save(step)
-    if step == 3 and sys.argv[1:]:
-        Path("hanging").touch()
-        time.sleep(900)

@@ -1,0 +1,116 @@
+"""What does the sandbox cost? Exits with 1 if a run takes 0.3 s longer in it, or reading is 5% slower.
+
+python benchmarks/sandbox.py [FILES]    in a project with that many data files; the default is a million
+"""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from whyidle.capture.sandbox.choice import new_scratch
+from whyidle.capture.sandbox.files import remove
+from whyidle.capture.sandbox.run import Run
+from whyidle.capture.sandbox.settings import LANDLOCK, OVERLAYS, Sandbox
+
+MOST_ADDED, MOST_SLOWER = 0.3, 0.05
+TURNS, SOURCE_FILES, PHOTOS, PHOTO_SIZE, SHARDS, SHARD_SIZE = 15, 300, 3000, 110_000, 20, 20_000_000
+# Each prints the seconds that one round takes, at best. The files are in memory, so no disk hides a cost.
+TIMES = """
+import os, sys, time
+def read(path):
+    with open(path, "rb") as file:
+        file.read()
+def append(path):
+    open("log", "a").close()
+job, paths = globals()[sys.argv[1]], [entry.path for entry in os.scandir(sys.argv[2])]
+def once():
+    began = time.perf_counter()
+    for path in paths:
+        job(path)
+    return (time.perf_counter() - began) / len(paths)
+print(min(once() for _ in range(5)))
+"""
+LOADER = """
+import time, torch
+batches = iter(torch.utils.data.DataLoader([(torch.ones(8), 1)] * 1100, num_workers=1))
+for number, _ in enumerate(batches):
+    if number == 99:
+        began = time.perf_counter()
+print((time.perf_counter() - began) / 1000)
+"""
+JOBS = {
+    "reading a file of 110 kB": [TIMES, "read", "data/photos"],
+    "reading a file of 20 MB": [TIMES, "read", "data/shards"],
+    "opening a file to write": [TIMES, "append", "data/photos"],
+    "a batch from a loader's worker": [LOADER],
+}
+
+
+def make_project(data_files):
+    for number in range(data_files):
+        if number % 1000 == 0:
+            os.makedirs(folder := f"data/train/{number // 1000}")
+        open(f"{folder}/{number}.jpg", "w").close()
+    for folder, suffix, count, size in (
+        ("source", "py", SOURCE_FILES, 5000),
+        ("data/photos", "jpg", PHOTOS, PHOTO_SIZE),
+        ("data/shards", "tar", SHARDS, SHARD_SIZE),
+    ):
+        os.makedirs(folder)
+        for number in range(count):
+            Path(folder, f"{number}.{suffix}").write_bytes(os.urandom(size))
+    os.sync()
+
+
+def run(sandbox, *words):
+    """Returns the seconds from the first preparation to the end of clearing up, and the program's output."""
+    command, began = [sys.executable, "-c", *words], time.perf_counter()
+    if sandbox is None:
+        output = subprocess.check_output(command)
+    else:
+        with tempfile.TemporaryDirectory(dir=sandbox.scratch) as shared, tempfile.TemporaryFile() as log:
+            started = Run(sandbox, command, os.environ, Path(shared), log)
+            assert started.process.wait() == 0, started.news()
+            started.clear_up()
+            log.seek(0)
+            output = log.read()
+    return time.perf_counter() - began, output
+
+
+def medians(sandboxes, measure, turns=TURNS):
+    return [
+        statistics.median(each)
+        for each in zip(*([*map(measure, sandboxes)] for _ in range(turns)), strict=True)
+    ]
+
+
+def main():
+    scratch = new_scratch()
+    with tempfile.TemporaryDirectory() as project:
+        os.chdir(project)
+        make_project(int(sys.argv[1]) if sys.argv[1:] else 10**6)
+        sandboxes = [None, *(Sandbox(kind, scratch, os.getcwd()) for kind in (OVERLAYS, LANDLOCK))]
+        print("| | no sandbox | overlays | Landlock |\n|---|---|---|---|")
+        plain, *others = medians(sandboxes, lambda sandbox: run(sandbox, "")[0])
+        print(f"| an empty run | {plain:.2f} s |", *(f"{each:.2f} s |" for each in others))
+        is_missed = max(others) - plain > MOST_ADDED
+        for name, words in JOBS.items():
+            turns = 5 if words == [LOADER] else TURNS
+            plain, *others = medians(
+                sandboxes, lambda each, w=words: json.loads(run(each, *w)[1].split()[-1]), turns
+            )
+            print(
+                f"| {name} | {1e6 * plain:.1f} us |",
+                *(f"{1e6 * each:.1f} us ({each / plain - 1:+.0%}) |" for each in others),
+            )
+            is_missed |= name.startswith("reading") and max(others) > (1 + MOST_SLOWER) * plain
+    remove(scratch)
+    return is_missed
+
+
+sys.exit(main())

@@ -1,0 +1,97 @@
+"""Fills the sandbox's tree before a run, and says how the program is to be started in it."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+import tempfile
+from pathlib import Path
+from typing import Any, Mapping, Sequence
+
+from . import caches, files
+from .private_copy import PrivateCopy
+from .settings import LANDLOCK, OVERLAYS, Sandbox, is_kernels, is_within
+
+MOST_FOLDERS = 30  # of the project's, that are looked into for large data
+
+
+def prepare(sandbox: Sandbox, command: Sequence[str], environment: Mapping[str, str]) -> dict[str, Any]:
+    """Returns those parts of the keeper's request that depend on the kind of sandbox."""
+    files.remove(sandbox.of_run)
+    os.mkdir(sandbox.of_run)
+    if sandbox.kind == OVERLAYS:
+        return _for_overlays(sandbox, command, environment)
+    copy = PrivateCopy(sandbox)
+    copy.make()
+    caches.put_back(sandbox, copy.open_up)
+    redirected = copy.environment_for({"PWD": sandbox.project, **environment})
+    if sandbox.kind == LANDLOCK:
+        redirected["TMPDIR"] = _temporary_folder(sandbox, copy)
+        redirected["HOME"] = copy.redirect(environment.get("HOME") or os.path.expanduser("~"))
+    return {"command": copy.command_for(command), "environment": redirected, "folder": copy.folder}
+
+
+def _temporary_folder(sandbox: Sandbox, copy: PrivateCopy) -> str:
+    """It gets a short name, since the path of a socket in it may have only 107 bytes."""
+    real, name = os.path.realpath(tempfile.gettempdir()), os.path.join(sandbox.scratch, "t")
+    for folder in files.folders_down_to(real):
+        copy.open_up(folder)
+    if not os.path.lexists(name):
+        os.symlink(sandbox.in_tree(real), name)
+    return name
+
+
+def note_written(sandbox: Sandbox, folder: str) -> bool:
+    """Later runs are to find this folder ready for writing. Returns whether that is new."""
+    is_new = folder not in _written(sandbox)
+    with open(os.path.join(sandbox.scratch, "written"), "ab") as notes:
+        notes.write(os.fsencode(folder) + b"\0")
+    return is_new
+
+
+def _written(sandbox: Sandbox) -> list[str]:
+    notes = Path(sandbox.scratch, "written")
+    return os.fsdecode(notes.read_bytes()).split("\0")[:-1] if notes.exists() else []
+
+
+def _for_overlays(sandbox: Sandbox, command: Sequence[str], environment: Mapping[str, str]) -> dict[str, Any]:
+    def make_folder(real: str) -> None:
+        files.make_folder_like(real, sandbox.in_tree(real))
+
+    make_folder("/")
+    written = _written(sandbox)
+    named = [os.path.realpath(path) for path in map(files.path_in, command[1:]) if path]
+    # An overlay cannot copy up a folder of another owner or group, so those that may be needed are made here.
+    usual = [os.path.realpath(each) for each in (os.path.expanduser("~"), tempfile.gettempdir(), "/var/tmp")]
+    for folder in [sandbox.project, *usual, *named, *written, *_foreign_below([sandbox.project, *written])]:
+        for each in filter(os.path.isdir, files.folders_down_to(folder)) if not is_kernels(folder) else ():
+            make_folder(each)
+    caches.put_back(sandbox, make_folder)
+    inside = (each.path for each in files.entries(sandbox.project) if each.is_dir() and each.name[0] != ".")
+    candidates = [*itertools.islice(map(os.path.realpath, inside), MOST_FOLDERS), *named]
+    data = [
+        folder
+        for folder in dict.fromkeys(candidates)
+        if not os.path.isdir(sandbox.in_tree(folder)) or not any(files.entries(sandbox.in_tree(folder)))
+        if not any(is_within(each, folder) for each in (sandbox.project, sandbox.scratch, *usual, *written))
+        if files.count_below(folder, files.LARGE_FOLDER) == files.LARGE_FOLDER
+    ]
+    return {
+        "command": list(command),
+        "environment": dict(environment),
+        "folder": sandbox.project,
+        "data": data,
+    }
+
+
+def _foreign_below(folders: Sequence[str]) -> list[str]:
+    """The nearer folders below these that are not the user's alone, such as those of a team."""
+    found = []
+    for folder in folders if os.geteuid() else ():
+        for entry in itertools.islice(files.entries_below(folder), 2 * files.LARGE_FOLDER):
+            with contextlib.suppress(OSError):
+                if entry.is_dir(follow_symlinks=False) and os.access(entry.path, os.W_OK):
+                    is_own = (entry.stat().st_uid, entry.stat().st_gid) == (os.geteuid(), os.getegid())
+                    found += [] if is_own else [entry.path]
+    return found

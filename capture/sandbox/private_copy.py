@@ -1,0 +1,149 @@
+"""A copy of the project for one run, in which whatever is large is only a link to the user's own.
+
+It lies in the sandbox's tree, among links to all that is around the project. So `../data` is found.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import sys
+from dataclasses import dataclass
+from typing import Mapping, Sequence
+
+from . import files
+from .settings import LANDLOCK, SHARED_MEMORY, Sandbox, is_kernels, is_within
+
+
+@dataclass
+class Allowance:
+    """What may still be copied. The rest is linked."""
+
+    entries: int
+    bytes: int
+    largest_file: int
+
+
+def allowance_for(sandbox: Sandbox) -> Allowance:
+    """Under Landlock a link is replaced when it is written to. With no guard, only a copy is safe."""
+    if sandbox.kind == LANDLOCK:
+        return Allowance(files.LARGE_FOLDER, 30 * 10**6, 10**6)
+    size = min(4 * 10**9, files.room_in(sandbox.scratch) // 2)
+    return Allowance(20_000, size, size)
+
+
+class PrivateCopy:
+    def __init__(self, sandbox: Sandbox) -> None:
+        self._sandbox = sandbox
+        self.folder = sandbox.in_tree(sandbox.project)
+        self.linked: list[str] = []  # the project's files and folders that were too large to copy
+
+    def make(self) -> None:
+        *above, project = files.folders_down_to(self._sandbox.project)
+        for folder in above:
+            self.open_up(folder)
+        self._make_folder(project)
+        self.fill(project, self.folder, allowance_for(self._sandbox))
+
+    def open_up(self, real: str) -> None:
+        """Make the copy of this folder a real one, with a link for each entry."""
+        if self._make_folder(real):
+            for entry in files.entries(real):
+                with contextlib.suppress(OSError):
+                    self._link(entry, self._sandbox.in_tree(entry.path))
+
+    def _make_folder(self, real: str) -> bool:
+        """Put an empty folder in the place of a link. Returns False if there is a folder already."""
+        copy = self._sandbox.in_tree(real)
+        if not is_within(os.path.realpath(os.path.dirname(copy)), self._sandbox.of_run):
+            raise OSError(f"{copy} leads out of the copy")
+        if files.is_link(copy):
+            files.remove(copy)
+        is_new = not os.path.lexists(copy)
+        files.make_folder_like(real, copy)
+        return is_new
+
+    def fill(self, real: str, copy: str, allowance: Allowance) -> None:
+        found = list(files.entries(real))
+        allowance.entries -= len(found)
+        for entry in sorted(
+            found, key=lambda entry: (entry.is_dir(), entry.name.startswith("."), entry.name)
+        ):
+            target = os.path.join(copy, entry.name)
+            with contextlib.suppress(FileNotFoundError, PermissionError):  # another job may delete it
+                if entry.path == self._sandbox.scratch:
+                    continue
+                if entry.is_dir(follow_symlinks=False) and _is_worth_copying(entry.path, allowance):
+                    files.make_folder_like(entry.path, target)
+                    self.fill(entry.path, target, allowance)
+                elif entry.is_file(follow_symlinks=False) and _take(entry, allowance):
+                    shutil.copy2(entry.path, target)
+                else:
+                    self._link(entry, target)
+                    self.linked += [] if entry.is_symlink() else [entry.path]
+
+    def _link(self, entry: os.DirEntry[str], target: str) -> None:
+        """A link of the user's own leads to the copy of its target, so that both names show a change."""
+        if entry.path == self._sandbox.scratch:
+            return
+        points_to = os.readlink(entry.path) if entry.is_symlink() else entry.path
+        if entry.is_symlink() and os.path.isabs(points_to) and not is_kernels(points_to):
+            points_to = self._sandbox.in_tree(points_to)
+        if sys.platform != "win32":
+            os.symlink(points_to, target)
+        elif entry.is_dir():  # on Windows only an administrator may make a symbolic link
+            __import__("_winapi").CreateJunction(entry.path, target)
+        elif is_within(target, self.folder):
+            shutil.copy2(entry.path, target)
+
+    def redirect(self, word: str) -> str:
+        """Point a word of the command, or a variable's value, at the copy of the path that it names."""
+        path = files.path_in(word)
+        if path is None:
+            return word
+        real = os.path.realpath(path)
+        if not is_within(real, self._sandbox.project):
+            is_for_writing = self._sandbox.kind == LANDLOCK and _may_be_written(real)
+            if not is_for_writing or is_kernels(path) or is_within(real, SHARED_MEMORY):
+                return word
+        if is_within(real, self._sandbox.scratch) or (os.path.isfile(real) and os.path.islink(path)):
+            return word  # such as the `python` of an environment, which is known by its own place
+        return word[: -len(path)] + self._sandbox.in_tree(real) + os.sep * path.endswith(os.sep)
+
+    def command_for(self, command: Sequence[str]) -> list[str]:
+        return [self.redirect(word) for word in command]
+
+    def environment_for(self, environment: Mapping[str, str]) -> dict[str, str]:
+        changed = {name: self.redirect(value) for name, value in environment.items()}
+        if "PYTHONPATH" in environment:
+            changed["PYTHONPATH"] = os.pathsep.join(
+                map(self.redirect, environment["PYTHONPATH"].split(os.pathsep))
+            )
+        return changed
+
+
+def _is_worth_copying(folder: str, allowance: Allowance) -> bool:
+    """Code looks for its outputs beside itself, so a package is copied even if large data lie below it."""
+    if allowance.entries <= 0:
+        return False
+    is_package = os.path.exists(os.path.join(folder, "__init__.py"))
+    return is_package or files.count_below(folder, allowance.entries) < allowance.entries
+
+
+def _take(entry: os.DirEntry[str], allowance: Allowance) -> bool:
+    """Python would take a linked script's real folder for its own, so scripts are always copied."""
+    size = entry.stat().st_size
+    if allowance.largest_file and entry.name.endswith(".py"):
+        return True
+    if allowance.entries < 0 or size > min(allowance.bytes, allowance.largest_file):
+        return False
+    allowance.bytes -= size
+    return True
+
+
+def _may_be_written(path: str) -> bool:
+    """A word such as `/api/v1` is no path, and a program is not written to."""
+    there = [each for each in files.folders_down_to(path) if os.path.exists(each)]
+    is_program = os.path.isfile(path) and os.access(path, os.X_OK) and not path.endswith(".py")
+    return len(there) > 1 and os.access(there[-1], os.W_OK) and not is_program

@@ -1,0 +1,82 @@
+"""One run in the sandbox, as the launcher sees it."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import IO, Any, Mapping, Sequence
+
+from ..errors import CaptureError
+from ..launcher.program import WINDOWS, Program, locate
+from . import caches, files, lifetime, news, preparation
+from .settings import Sandbox
+
+_START = "import sys; sys.path.append(sys.argv[1]); from whyidle.capture.sandbox.{} import main; main()"
+# With a session or a group of its own, a helper is spared by the signals that are meant for whyidle.
+APART: dict[str, Any] = {"creationflags": 0x200} if WINDOWS else {"start_new_session": True}
+
+
+def helper_command(module: str) -> list[str]:
+    """It takes nothing from the environment or from installed packages, and so starts quickly."""
+    return [sys.executable, "-I", "-S", "-c", _START.format(module), str(Path(__file__).parents[3])]
+
+
+class Run(Program):
+    def __init__(
+        self,
+        sandbox: Sandbox,
+        command: Sequence[str],
+        environment: Mapping[str, str],
+        shared: Path,
+        log: IO[bytes],
+    ) -> None:
+        """What the program writes to the `shared` folder is kept. Its output goes to the `log`."""
+        self._sandbox, self._environment, self.group = sandbox, environment, None
+        self._began_ns = time.time_ns()
+        self._news = os.path.join(sandbox.scratch, "news")
+        if not os.path.isdir(sandbox.scratch):
+            raise CaptureError(
+                f"the scratch space {sandbox.scratch} is gone. "
+                "Over --ssh, name one machine and not a pool of them."
+            )
+        try:
+            request = preparation.prepare(sandbox, command, environment)
+            executable = locate(command) if request["command"][0] == command[0] else None
+            request.update(sandbox=sandbox._asdict(), shared=os.path.realpath(shared), executable=executable)
+            with open(self._news, "wb") as told:
+                self.process = subprocess.Popen(
+                    helper_command("keeper"), stdin=subprocess.PIPE, stdout=told, stderr=log, **APART
+                )
+        except OSError as error:
+            raise CaptureError(
+                f"cannot fill the scratch space {sandbox.scratch}: {error}. "
+                "Set TMPDIR to a folder with more room."
+            ) from error
+        assert self.process.stdin
+        with contextlib.suppress(OSError):  # if it has died, its log says why
+            self.process.stdin.write(json.dumps(request).encode() + b"\n")
+            self.process.stdin.flush()
+
+    def kill(self, also: Sequence[int] = ()) -> None:
+        """The keeper finds all of the program's processes by itself."""
+        assert self.process.stdin
+        with contextlib.suppress(OSError, RuntimeError):  # a signal's handler may call this from within it
+            self.process.stdin.close()
+
+    def news(self) -> dict[str, list[str]]:
+        return news.read(self._news)
+
+    def clear_up(self, first_step_ns: int | None = None) -> None:
+        """End the run, and drop all that it has written but its caches."""
+        self.kill()
+        try:
+            self.process.wait(2 * lifetime.LONGEST_DYING)
+        except subprocess.TimeoutExpired:  # on a disk that does not answer, say
+            self.process.kill()
+        caches.keep(self._sandbox, self._environment, first_step_ns or self._began_ns)
+        files.remove(self._sandbox.of_run)
