@@ -35,6 +35,10 @@ class Guard:
     reported: tuple[str, ...] = ()  # the actions that it wants to hear of
     is_only_defence = False  # whether the kernel would let some of them through
 
+    def is_free(self, action: str, path: str) -> bool:
+        """Whether this change to a file right in /dev/shm can go on with no closer look."""
+        return False
+
     def prepare(self, change: Change) -> None:
         """Make the change possible inside the sandbox, or raise OSError to refuse it."""
 

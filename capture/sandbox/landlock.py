@@ -31,10 +31,21 @@ class Landlock(Guard):
         self._made_in_memory: set[str] = set()
         _restrict_writes_to(self._writable)
 
+    def is_free(self, action: str, path: str) -> bool:
+        """Processes share memory through the real /dev/shm. The run may change only what it made there."""
+        if path in self._made_in_memory:
+            if action == REMOVE:
+                self._made_in_memory.remove(path)
+            return True
+        if action not in (CREATE, OPEN, RENAME) or os.access(path, os.F_OK, follow_symlinks=False):
+            return False
+        self._made_in_memory.add(path)
+        return True
+
     def prepare(self, change: Change) -> None:
         path = change.path
-        if is_within(path, SHARED_MEMORY):
-            return self._prepare_in_memory(change)
+        if os.path.dirname(path) == SHARED_MEMORY and self.is_free(change.action, path):
+            return
         if is_kernels(path) and change.action in (OPEN, WRITE):
             return
         if not is_within(path, *self._writable) and not change.is_optional:
@@ -68,16 +79,6 @@ class Landlock(Guard):
             if change.keeps_content:
                 check_room_to_copy(real, real, self._sandbox.scratch)
             files.copy_over(real, link, change.keeps_content)
-
-    def _prepare_in_memory(self, change: Change) -> None:
-        """Processes share memory through the real /dev/shm. The run may change only what it made there."""
-        is_new = not os.path.lexists(change.path) and os.path.dirname(change.path) == SHARED_MEMORY
-        if not is_new and change.path not in self._made_in_memory:
-            raise refuse(change, change.path)
-        if change.action == REMOVE:
-            self._made_in_memory.discard(change.path)
-        else:
-            self._made_in_memory.add(change.path)
 
     def clear_up(self) -> None:
         for path in list(self._made_in_memory):

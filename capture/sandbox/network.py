@@ -80,12 +80,10 @@ class ClosedNetwork:
             listed = name.replace("\0", "@")
         else:
             listed = resolve(os.path.join(f"/proc/{pid}/cwd", name.partition("\0")[0]), pid, True)
-            if (
-                is_within(listed, self._scratch)
-                or not os.path.exists(listed)
-                or _HARMLESS_SERVICE.search(listed)
-            ):
+            if not os.path.exists(listed):
                 return
+            if is_within(listed, self._scratch) or _HARMLESS_SERVICE.search(listed):
+                return self._own.add(name)
         servers = {row[6] for row in _rows("unix") if row[7:] == [listed]}
         if not servers or not servers <= _own_sockets():
             raise OSError(errno.ECONNREFUSED, "")

@@ -156,6 +156,9 @@ class Overlays(Guard):
         for folder in self._bound_data:
             linux.unmount(folder)
 
+    def is_free(self, action: str, path: str) -> bool:
+        return action in (CREATE, REMOVE)
+
     def prepare(self, change: Change) -> None:
         path = change.path
         if is_kernels(path) or is_within(path, self._shared):

@@ -37,7 +37,7 @@ class Sandbox(NamedTuple):
 
 def is_within(path: str, *folders: str) -> bool:
     """Whether the path is one of the folders, or lies below one."""
-    return any(path == folder or path.startswith(folder.rstrip(os.sep) + os.sep) for folder in folders)
+    return (path + os.sep).startswith(tuple([folder.rstrip(os.sep) + os.sep for folder in folders]))
 
 
 def is_kernels(path: str) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import errno
+import fcntl
 import os
 import shutil
 import struct
@@ -13,7 +14,7 @@ from . import calls, files, linux
 from .calls import ALTER, ALTER_LINK, ASK, CONNECT, CREATE, LINK, OPEN, REMOVE, RENAME, SEND, WRITE
 from .changes import Change, Guard, resolve
 from .network import ClosedNetwork
-from .settings import is_within
+from .settings import SHARED_MEMORY, is_within
 
 _RECEIVE, _ANSWER, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104
 _REPORT = struct.Struct("QIIiIQ6Q")  # an id, a thread, flags, the call, a processor, a place, the arguments
@@ -46,19 +47,22 @@ class Watcher:
         with contextlib.suppress(OSError):  # from Linux 6.6, this makes each answer much quicker
             linux.control(self._listener, _SET_FLAGS, _WAKE_ON_SAME_CORE)
         while True:
-            report = linux.buffer(bytes(_REPORT.size))
-            with contextlib.suppress(OSError):  # the caller was killed, or has got a signal
-                linux.control(self._listener, _RECEIVE, report)
-                id, pid, _, number, _, _, *values = _REPORT.unpack(report.raw)
-                try:
-                    is_done = self._consider(self._calls[number], _Caller(pid, self._calls[number], values))
-                    reply = _REPLY.pack(id, 0, 0, 0 if is_done else _GO_ON)
-                except _Unreadable:
-                    refusal = (-errno.EPERM, 0) if self._guard.is_only_defence else (0, _GO_ON)
-                    reply = _REPLY.pack(id, 0, *refusal)
-                except OSError as error:
-                    reply = _REPLY.pack(id, 0, -(error.errno or errno.EIO), 0)
-                linux.control(self._listener, _ANSWER, reply)
+            try:
+                report = fcntl.ioctl(self._listener, _RECEIVE, bytes(_REPORT.size))
+                id, pid, _, number, _, _, *values = _REPORT.unpack(report)
+                error, flags = self._answer(self._calls[number], pid, values)
+                fcntl.ioctl(self._listener, _ANSWER, _REPLY.pack(id, 0, -error, flags))
+            except (FileNotFoundError, InterruptedError):
+                continue  # the caller was killed, or has got a signal
+
+    def _answer(self, call: calls.Call, pid: int, values: list[int]) -> tuple[int, int]:
+        """The error that the call is to end with, and whether the kernel is to make it."""
+        try:
+            return 0, 0 if self._consider(call, _Caller(pid, call, values)) else _GO_ON
+        except _Unreadable:
+            return (errno.EPERM, 0) if self._guard.is_only_defence else (0, _GO_ON)
+        except OSError as error:
+            return error.errno or errno.EIO, 0
 
     def _consider(self, call: calls.Call, caller: _Caller) -> bool:
         """Returns whether the call's work has been done here."""
@@ -87,6 +91,8 @@ class Watcher:
         self, action: str, given: str, pid: int, follows_link: bool = False, keeps_content: bool = True
     ) -> None:
         """A call that is bound to fail, such as a `mkdir` of a folder that is there, needs nothing."""
+        if not follows_link and given.rpartition("/")[0] == SHARED_MEMORY and self._guard.is_free(action, given):
+            return  # each tensor from a loader's worker comes by here twice, so this must be quick
         path = resolve(given, pid, follows_link)
         if os.path.lexists(path):
             can_succeed = action != CREATE
@@ -143,8 +149,11 @@ class _Caller:
 
     def _memory(self, address: int, size: int) -> bytes:
         try:
-            with open(f"/proc/{self.pid}/mem", "rb", buffering=0) as memory:
-                return os.pread(memory.fileno(), size, address)
+            memory = os.open(f"/proc/{self.pid}/mem", os.O_RDONLY)
+            try:
+                return os.pread(memory, size, address)
+            finally:
+                os.close(memory)
         except (OSError, OverflowError) as error:
             raise _Unreadable from error
 
