@@ -19,7 +19,7 @@ from whyidle.capture.sandbox.settings import LANDLOCK, OVERLAYS, Sandbox
 
 MOST_ADDED, MOST_SLOWER = 0.3, 0.05
 TURNS, SOURCE_FILES, PHOTOS, PHOTO_SIZE, SHARDS, SHARD_SIZE = 15, 300, 3000, 110_000, 20, 20_000_000
-# Each prints the seconds that one round takes, at best. The files are in memory, so no disk hides a cost.
+# Each prints the seconds that one round takes, at best.
 TIMES = """
 import os, sys, time
 def read(path):
@@ -29,6 +29,10 @@ def append(path):
     open("log", "a").close()
 job, paths = globals()[sys.argv[1]], [entry.path for entry in os.scandir(sys.argv[2])]
 def once():
+    for path in paths * ("disk" in sys.argv):
+        descriptor = os.open(path, os.O_RDONLY)
+        os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+        os.close(descriptor)
     began = time.perf_counter()
     for path in paths:
         job(path)
@@ -44,8 +48,10 @@ for number, _ in enumerate(batches):
 print((time.perf_counter() - began) / 1000)
 """
 JOBS = {
-    "reading a file of 110 kB": [TIMES, "read", "data/photos"],
-    "reading a file of 20 MB": [TIMES, "read", "data/shards"],
+    "reading 110 kB from disk": [TIMES, "read", "data/photos", "disk"],
+    "reading 20 MB from disk": [TIMES, "read", "data/shards", "disk"],
+    "reading 20 MB that are in memory": [TIMES, "read", "data/shards"],
+    "opening and reading 110 kB that are in memory": [TIMES, "read", "data/photos"],
     "opening a file to write": [TIMES, "append", "data/photos"],
     "a batch from a loader's worker": [LOADER],
 }

@@ -13,11 +13,12 @@ LONGEST_LITERAL = 19  # few keys are shorter than 20 characters
 SHORTEST_KNOWN = 6  # a shorter value, such as `true`, would be found in any text
 
 # Such as `hf_token`, `apiKey` and `DB_PASSWORD`, but not `tokenizer`, `author` or `monkey`.
-_NAME = (
-    r"(?:(?i:token|secret|passw(?:or)?d|passphrase|pwd|credentials?|auth(?:orization)?|login|bearer|dsn"
-    r"|signature|(?:api|access|private|account).?key)|(?<![A-Za-z])(?i:key|pass|sig))(?![a-z])"
+_CLEAR_NAME = (
+    r"(?i:token|secret|passw(?:or)?d|passphrase|pwd|credentials?|auth(?:orization)?|login|bearer|dsn"
+    r"|signature|(?:api|access|private|account).?key|_key)(?![a-z])"
 )
-_NAMES_SECRET = re.compile(_NAME)
+_NAME = rf"(?:{_CLEAR_NAME}|(?<![A-Za-z])(?i:key|pass|sig)(?![a-z]))"  # the last three only before a value
+_NAMES_SECRET = re.compile(rf"{_CLEAR_NAME}|{_NAME}\s*=")
 _QUOTED = r"""\\?(?P<quote>["'])(?P<value>(?:(?!\\?(?P=quote)).)*)"""
 _BARE = r"""(?P<value>[^\s"'\\,;&)}\]-][^\s"'\\,;&)}\]]*)"""
 # Each of these finds a secret by what stands before it.

@@ -24,6 +24,10 @@ BEFOREHAND = (
 )
 
 
+# These have a daemon start the program, outside any sandbox of ours.
+STARTS_IT_ELSEWHERE = ("bsub", "docker", "kubectl", "qsub", "salloc", "sbatch", "srun", "ssh", "systemd-run")
+
+
 def _fixes(_context: click.Context, _option: click.Parameter, texts: tuple[str, ...]) -> list[Fix]:
     fixes: list[Fix] = []
     for text in dict.fromkeys(texts):
@@ -93,6 +97,11 @@ def command(
     check_ssh_options(ssh["host"], ssh["ssh_dir"], ssh["ssh_setup"])
     if ssh["host"] is None:
         locate(words)
+    if Path(words[0]).name in STARTS_IT_ELSEWHERE and not unguarded:
+        raise click.UsageError(
+            f"{Path(words[0]).name} would start the program outside the sandbox. Put `whyidle try --` "
+            "after it, right before the program; for a server, there is --ssh."
+        )
     prints_data = shared.prints_data(json_only, markdown)
     html = html or (None if json_only else Path("try.whyidle.html"))
     outputs.protect([], {outputs.HTML: html, outputs.PATCH: patch, outputs.MARKDOWN: markdown})

@@ -109,7 +109,7 @@ def refused_network(sandbox: Sandbox, told: News, error: str, matters_from: floa
         cause = "A trial has no network."
     else:
         return []
-    return [f"{cause} If the program needs one, add --network; uploads are then real."]
+    return [f"{cause} If the program needs one, add --network; what it uploads is then real."]
 
 
 def lack_of_room(sandbox: Sandbox, file: str) -> str:

@@ -104,7 +104,8 @@ class _Run:
             self.folder.tell_new_notes()
             try:
                 described = self.folder.describe(self.session.finish() if self.session else None)
-                if not described and not (self.started and self.folder.describe_from_samples()):
+                described = described or (self.started and self.folder.describe_from_samples())
+                if not described and not (self.options.trial and code):  # a trial tells why it failed
                     say(f"nothing was recorded. {self._why_nothing(code)}")
             except OSError as error:
                 say(f"the capture could not be saved. {self._explain(error)}")

@@ -19,7 +19,7 @@ from ..messages import say
 from ..options import Options
 from ..sandbox import files, news, preparation
 from ..sandbox.run import Run
-from ..sandbox.settings import Sandbox
+from ..sandbox.settings import LANDLOCK, Sandbox
 from ..secrets import mask, secrets_in
 from ..trials import trackers
 from ..trials.plan import FIRST_STEP, LOG, MEASURED, RESULT, Plan
@@ -99,7 +99,21 @@ class _Trial:
             result["error"] = f"the sandbox cannot let it write to {folder}. Give it another folder for that."
         for file in told.get(news.NO_ROOM, ())[:1]:
             result["error"] = failure.lack_of_room(self._sandbox, file)
+        if self._may_be_due_to_links(result.get("error")) and preparation.note_written(
+            self._sandbox, self._sandbox.project
+        ):
+            say("starting again, with more of the project's large folders copied and not linked.")
+            return False
         return True
+
+    def _may_be_due_to_links(self, error: str | None) -> bool:
+        """`shutil.rmtree` refuses a link, and nothing outside the program sees that."""
+        has_links = self._sandbox.kind == LANDLOCK and self._run is not None and self._run.has_linked_folders
+        return (
+            has_links
+            and (error or "").startswith(("OSError", "FileExistsError"))
+            and not self._refusals(error)
+        )
 
     def _refusals(self, error: str | None) -> list[str]:
         told, first_step_ns = self._run.news() if self._run else {}, self._first_step_ns()

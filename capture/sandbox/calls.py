@@ -75,6 +75,9 @@ _TELLING_BITS = {
     "access_mode": os.W_OK,
     "size": 0xFFFFFFFF,
 }
+# A training loop connects to its loader's socket for each tensor, and would wait for an answer each time.
+# That address is a path of 32 to 127 bytes, while one of the internet has 16, 28 or 128.
+_SIZE_OF_A_PATH = 0x60
 # These do the same jobs in newer ways: io_uring_setup, openat2, setxattrat, removexattrat and file_setattr.
 # The program is told that the kernel lacks them, as an older one does.
 _UNSEEN_WAYS = (425, 437, 463, 466, 469)
@@ -125,13 +128,11 @@ def _filter(calls: dict[int, Call], processor: int, nothing_unseen: bool) -> lis
     for number, call in calls.items():
         answer = [(_RETURN, 0, 0, _REPORT)]
         for position, name in enumerate(call.arguments.split()):
-            if name in _TELLING_BITS:
-                answer = [
-                    (_LOAD, 0, 0, _ARGUMENTS_AT + 8 * position),
-                    (_IF_ANY_BIT, 0, 1, _TELLING_BITS[name]),
-                    (_RETURN, 0, 0, _REPORT),
-                    (_RETURN, 0, 0, _ALLOW),
-                ]
+            load = (_LOAD, 0, 0, _ARGUMENTS_AT + 8 * position)
+            if call.action == CONNECT and name == "size" and not nothing_unseen:
+                answer = [load, (_IF_ANY_BIT, 0, 1, _SIZE_OF_A_PATH), (_RETURN, 0, 0, _ALLOW), *answer]
+            elif name in _TELLING_BITS:
+                answer = [load, (_IF_ANY_BIT, 1, 0, _TELLING_BITS[name]), (_RETURN, 0, 0, _ALLOW), *answer]
         steps += [(_IF_EQUAL, 0, len(answer), number), *answer]
     for number in _UNSEEN_WAYS if nothing_unseen else ():
         steps += [(_IF_EQUAL, 0, 1, number), (_RETURN, 0, 0, _ABSENT)]

@@ -22,8 +22,7 @@ MARK = b"whyidle-sandbox "  # begins the line with the answer; a server's shell 
 
 
 def main() -> None:
-    for name in ("SIGTERM", "SIGHUP"):
-        signal.signal(getattr(signal, name, signal.SIGTERM), lambda *_: sys.exit(1))
+    _on_signals(lambda *_: sys.exit(1))
     request, scratch = json.loads(sys.stdin.buffer.readline()), None
     try:
         try:
@@ -36,9 +35,15 @@ def main() -> None:
             sys.stdout.buffer.flush()
             sys.stdin.buffer.read()
     finally:
+        _on_signals(signal.SIG_IGN)
         deadline = time.monotonic() + lifetime.LONGEST_DYING
         while scratch and os.path.lexists(scratch) and time.monotonic() < deadline:
             files.remove(scratch)  # a run that is being killed may still write
+
+
+def _on_signals(handler: Any) -> None:
+    for name in ("SIGTERM", "SIGHUP"):
+        signal.signal(getattr(signal, name, signal.SIGTERM), handler)
 
 
 def _open(scratch: str, network: bool, unguarded: bool) -> dict[str, Any]:

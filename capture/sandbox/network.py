@@ -84,7 +84,7 @@ class ClosedNetwork:
                 return
             if is_within(listed, self._scratch) or _HARMLESS_SERVICE.search(listed):
                 return self._own.add(name)
-        servers = {row[6] for row in _rows("unix") if row[7:] == [listed]}
+        servers = {row[6] for row in _rows("unix") if " ".join(row[7:]) == listed}
         if not servers or not servers <= _own_sockets():
             raise OSError(errno.ECONNREFUSED, "")
         self._own.add(name)

@@ -33,7 +33,9 @@ class Opened(NamedTuple):
 
     def in_a_sentence(self) -> str:
         sandbox = self.required()
-        reach = "; uploads are real, because of --network" if sandbox.network else ", and with no network"
+        reach = (
+            ", but what it does through the network is real" if sandbox.network else ", and with no network"
+        )
         if sandbox.kind == OVERLAYS:
             return f"Each run is in a sandbox, where nothing that it changes reaches your files{reach}."
         if sandbox.kind == LANDLOCK:

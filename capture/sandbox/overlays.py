@@ -48,9 +48,9 @@ class Overlays(Guard):
         os.mkdir(root)
         linux.mount(sandbox.tree, root, linux.BIND)
         self._place("/")
-        if not is_within(sandbox.project, *self._overlaid, *self._above_mounts & {sandbox.project}):
-            self._check_is_read_only(sandbox.project)
         self._overlay_shared_memory()
+        if is_within(sandbox.project, *self._unwritable):
+            raise OSError(errno.EINVAL, f"{sandbox.project} is on a file system that takes no overlay")
         for folder in data_folders:
             if is_within(os.path.dirname(folder), *self._overlaid) and not is_within(
                 folder, *self._bound_data
@@ -68,10 +68,6 @@ class Overlays(Guard):
         os.chdir(root)
         linux.mount(".", "/", linux.MOVE)
         os.chroot(".")
-
-    def _check_is_read_only(self, project: str) -> None:
-        if os.access(project, os.W_OK):
-            raise OSError(errno.EINVAL, f"{project} is on a file system that takes no overlay")
 
     def _place(self, path: str) -> None:
         mode, upper = os.lstat(path).st_mode, self._sandbox.in_tree(path)
@@ -177,9 +173,7 @@ class Overlays(Guard):
 
     def _uncover_data(self, change: Change) -> None:
         for folder in [each for each in self._bound_data if is_within(change.path, each)]:
-            if change.is_optional or (
-                change.action == ASK and not os.access(os.path.dirname(folder), os.W_OK)
-            ):
+            if change.is_optional:
                 return
             try:
                 linux.unmount(folder)

@@ -23,13 +23,21 @@ def prepare(sandbox: Sandbox, command: Sequence[str], environment: Mapping[str, 
     if sandbox.kind == OVERLAYS:
         return _for_overlays(sandbox, command, environment)
     copy = PrivateCopy(sandbox)
-    copy.make()
+    copy.make(is_deep=sandbox.project in _written(sandbox))
     caches.put_back(sandbox, copy.open_up)
     redirected = copy.environment_for({"PWD": sandbox.project, **environment})
+    redirected["TMPDIR"] = _temporary_folder(sandbox, copy)
     if sandbox.kind == LANDLOCK:
-        redirected["TMPDIR"] = _temporary_folder(sandbox, copy)
         redirected["HOME"] = copy.redirect(environment.get("HOME") or os.path.expanduser("~"))
-    return {"command": copy.command_for(command), "environment": redirected, "folder": copy.folder}
+    has_linked_folders = any(
+        os.path.isdir(path) and "/." not in path[len(sandbox.project) :] for path in copy.linked
+    )
+    return {
+        "command": copy.command_for(command),
+        "environment": redirected,
+        "folder": copy.folder,
+        "has_linked_folders": has_linked_folders,
+    }
 
 
 def _temporary_folder(sandbox: Sandbox, copy: PrivateCopy) -> str:
@@ -37,6 +45,8 @@ def _temporary_folder(sandbox: Sandbox, copy: PrivateCopy) -> str:
     real, name = os.path.realpath(tempfile.gettempdir()), os.path.join(sandbox.scratch, "t")
     for folder in files.folders_down_to(real):
         copy.open_up(folder)
+    if os.name == "nt":
+        return sandbox.in_tree(real)
     if not os.path.lexists(name):
         os.symlink(sandbox.in_tree(real), name)
     return name

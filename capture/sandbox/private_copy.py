@@ -13,7 +13,10 @@ from dataclasses import dataclass
 from typing import Mapping, Sequence
 
 from . import files
-from .settings import LANDLOCK, SHARED_MEMORY, Sandbox, is_kernels, is_within
+from .settings import LANDLOCK, Sandbox, is_kernels, is_within
+
+SMALL_FILE = 10**6  # bytes
+MOST_ENTRIES = 20_000  # in a copy that may take its time
 
 
 @dataclass
@@ -25,12 +28,12 @@ class Allowance:
     largest_file: int
 
 
-def allowance_for(sandbox: Sandbox) -> Allowance:
+def _allowance_for(sandbox: Sandbox, is_deep: bool) -> Allowance:
     """Under Landlock a link is replaced when it is written to. With no guard, only a copy is safe."""
     if sandbox.kind == LANDLOCK:
-        return Allowance(files.LARGE_FOLDER, 30 * 10**6, 10**6)
+        return Allowance(MOST_ENTRIES if is_deep else files.LARGE_FOLDER, 30 * SMALL_FILE, SMALL_FILE)
     size = min(4 * 10**9, files.room_in(sandbox.scratch) // 2)
-    return Allowance(20_000, size, size)
+    return Allowance(MOST_ENTRIES, size, size)
 
 
 class PrivateCopy:
@@ -39,12 +42,13 @@ class PrivateCopy:
         self.folder = sandbox.in_tree(sandbox.project)
         self.linked: list[str] = []  # the project's files and folders that were too large to copy
 
-    def make(self) -> None:
+    def make(self, is_deep: bool = False) -> None:
+        """A deep copy links fewer folders, and takes longer."""
         *above, project = files.folders_down_to(self._sandbox.project)
         for folder in above:
             self.open_up(folder)
         self._make_folder(project)
-        self.fill(project, self.folder, allowance_for(self._sandbox))
+        self.fill(project, self.folder, _allowance_for(self._sandbox, is_deep))
 
     def open_up(self, real: str) -> None:
         """Make the copy of this folder a real one, with a link for each entry."""
@@ -67,9 +71,9 @@ class PrivateCopy:
     def fill(self, real: str, copy: str, allowance: Allowance) -> None:
         found = list(files.entries(real))
         allowance.entries -= len(found)
-        for entry in sorted(
-            found, key=lambda entry: (entry.is_dir(), entry.name.startswith("."), entry.name)
-        ):
+        if allowance.entries > 0:
+            found.sort(key=_files_and_small_folders_first)
+        for entry in found:
             target = os.path.join(copy, entry.name)
             with contextlib.suppress(FileNotFoundError, PermissionError):  # another job may delete it
                 if entry.path == self._sandbox.scratch:
@@ -94,7 +98,7 @@ class PrivateCopy:
             os.symlink(points_to, target)
         elif entry.is_dir():  # on Windows only an administrator may make a symbolic link
             __import__("_winapi").CreateJunction(entry.path, target)
-        elif is_within(target, self.folder):
+        elif is_within(target, self.folder) or entry.stat().st_size < SMALL_FILE:
             shutil.copy2(entry.path, target)
 
     def redirect(self, word: str) -> str:
@@ -103,12 +107,15 @@ class PrivateCopy:
         if path is None:
             return word
         real = os.path.realpath(path)
-        if not is_within(real, self._sandbox.project):
-            is_for_writing = self._sandbox.kind == LANDLOCK and _may_be_written(real)
-            if not is_for_writing or is_kernels(path) or is_within(real, SHARED_MEMORY):
-                return word
-        if is_within(real, self._sandbox.scratch) or (os.path.isfile(real) and os.path.islink(path)):
+        there = [each for each in files.folders_down_to(real) if os.path.exists(each)]
+        if len(there) < 2 or is_within(path, "/dev", "/proc") or is_within(real, self._sandbox.scratch):
+            return word  # such as `/api/v1`, which is no path
+        if os.path.isfile(real) and os.path.islink(path):
             return word  # such as the `python` of an environment, which is known by its own place
+        is_program = os.path.isfile(real) and os.access(real, os.X_OK) and not real.endswith(".py")
+        may_be_written = self._sandbox.kind == LANDLOCK and os.access(there[-1], os.W_OK) and not is_program
+        if not may_be_written and not is_within(real, self._sandbox.project):
+            return word
         return word[: -len(path)] + self._sandbox.in_tree(real) + os.sep * path.endswith(os.sep)
 
     def command_for(self, command: Sequence[str]) -> list[str]:
@@ -142,8 +149,6 @@ def _take(entry: os.DirEntry[str], allowance: Allowance) -> bool:
     return True
 
 
-def _may_be_written(path: str) -> bool:
-    """A word such as `/api/v1` is no path, and a program is not written to."""
-    there = [each for each in files.folders_down_to(path) if os.path.exists(each)]
-    is_program = os.path.isfile(path) and os.access(path, os.X_OK) and not path.endswith(".py")
-    return len(there) > 1 and os.access(there[-1], os.W_OK) and not is_program
+def _files_and_small_folders_first(entry: os.DirEntry[str]) -> tuple[int, str]:
+    """So one folder of data does not use up what the code and the outputs need."""
+    return files.count_below(entry.path, 100) if entry.is_dir(follow_symlinks=False) else -1, entry.name

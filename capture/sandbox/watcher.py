@@ -91,7 +91,11 @@ class Watcher:
         self, action: str, given: str, pid: int, follows_link: bool = False, keeps_content: bool = True
     ) -> None:
         """A call that is bound to fail, such as a `mkdir` of a folder that is there, needs nothing."""
-        if not follows_link and given.rpartition("/")[0] == SHARED_MEMORY and self._guard.is_free(action, given):
+        if (
+            not follows_link
+            and given.rpartition("/")[0] == SHARED_MEMORY
+            and self._guard.is_free(action, given)
+        ):
             return  # each tensor from a loader's worker comes by here twice, so this must be quick
         path = resolve(given, pid, follows_link)
         if os.path.lexists(path):

@@ -77,14 +77,15 @@ class Machine:
         self.write("train.py", text=BEFORE + textwrap.dedent(text) + steps)
         return [sys.executable, "train.py"]
 
-    def state(self):
+    def state(self, folder=""):
         """All that the user has. The time of each last change also shows one that was undone."""
         found = {}
-        for path in self.top.rglob("*"):
+        for path in (self.top / folder).rglob("*"):
             status = path.lstat()
             content = os.readlink(path) if path.is_symlink() else path.is_file() and path.read_bytes()
-            found[str(path.relative_to(self.top))] = (content, status.st_mode, status.st_ctime_ns)
-        return {**found, "tmp": None}
+            changed_at = None if path == self.temporary else status.st_ctime_ns
+            found[str(path.relative_to(self.top))] = (content, status.st_mode, changed_at)
+        return found
 
     def start(self, *command, **options):
         line = [*self.prefix, sys.executable, HERE / "pretend_machine.py", self.kind, self.who, *command]

@@ -58,7 +58,8 @@ def test_a_shell_script():
 
 
 def test_a_loaders_worker():
-    text = "import torch; list(torch.utils.data.DataLoader([1], num_workers=1, collate_fn=lambda _: {}['label']))"
+    text = "from torch.utils.data import DataLoader\n"
+    text += "list(DataLoader([1], num_workers=1, collate_fn=lambda _: {}['label']))"
     assert explained(sys.executable, "-c", text) == "KeyError: 'label'"
 
 

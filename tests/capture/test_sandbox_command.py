@@ -80,14 +80,15 @@ def test_nothing_outlives_whyidle_and_a_real_job_keeps_its_files(machine, number
     with machine.start(*parts.WHYIDLE, "try", *machine.flags, *command, start_new_session=True) as process:
         wait_for(lambda: process.poll() is not None or is_sleeping(machine))
         machine.run("sh", "-c", "mkdir out/checkpoint-2; echo real >out/checkpoint-2/a; echo real >model.pt")
-        before = {name: state for name, state in machine.state().items() if name.startswith("home")}
+        before = machine.state("home")
         os.killpg(process.pid, number)
         errors = process.communicate(timeout=120)[1]
     if number == signal.SIGINT:
         assert process.returncode == 130 and "Traceback" not in errors
     else:
         wait_for(lambda: not machine.processes())
-    assert machine.processes() == [] and machine.state() == {**before, "tmp": None}
+    assert machine.processes() == [] and machine.state("home") == before
+    assert os.listdir(machine.temporary) == []
 
 
 @on("overlays-user", "landlock-user")

@@ -207,10 +207,30 @@ def test_a_folder_of_data_is_read_and_written(machine):
     """)
 
 
-@on(*OVERLAYS)
-def test_a_folder_of_data_is_deleted_while_it_is_open(machine):
+@on(*GUARDED)
+def test_a_folder_of_data_is_deleted(machine):
     machine.write(*(f"frames/{number}" for number in range(LARGE_FOLDER)))
     machine.passes('shutil.rmtree("frames")\nos.mkdir("frames")')
+
+
+@on(*LANDLOCK)
+def test_a_folder_of_data_leaves_room_in_the_copy_for_small_ones(machine):
+    machine.write("out/a/log", "z/model.py", *(f"data/{number}" for number in range(LARGE_FOLDER - 6)))
+    machine.passes('assert not os.path.islink("out") and not os.path.islink("z")')
+
+
+@on("overlays-user", "landlock-root")
+@pytest.mark.parametrize("place", ["in the project", "in memory"])
+def test_the_scratch_space_may_be_anywhere(machine, place):
+    machine.write("model.pt", "tmp/old")
+    machine.environment["TMPDIR"] = str(machine.project / "tmp") if place == "in the project" else "/dev/shm"
+    machine.temporary = Path(machine.environment["TMPDIR"])
+    machine.passes("""
+        import multiprocessing, tempfile
+        assert len(list(Path().rglob("model.pt"))) == 1
+        Path("model.pt").write_text("trial")
+        tempfile.mkstemp(), multiprocessing.Manager().dict(), multiprocessing.Lock()
+    """)
 
 
 @on(*GUARDED)

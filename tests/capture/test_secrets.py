@@ -45,6 +45,7 @@ def test_a_secret_is_masked(line, masked):
     "line",
     [
         'x = batch["image"].to("cuda") * some_weights_of_the_layer["bias"]  # it\'s slow',
+        'for key in batch: batch[key].to("cuda")',
         'ids = tokenizer(text, return_tensors="pt")',
         'tokens = model.generate(author="me")',
         "y = resnet50_pretrained_backbone(x) + ConvTranspose2dWithBatchNorm(x)",
@@ -82,7 +83,7 @@ WITH_A_SECRET = [
 
 def in_each_kind_of_text(words):
     """A command, an error that repeats it, and a line of source that starts it."""
-    text = shlex.join(words)
+    text = " ".join(f'"{word}"' if "'" in word else shlex.quote(word) for word in words)
     yield " ".join(mask_command(words))
     yield " ".join(mask_command(["sh", "-c", text]))
     yield mask(f"CalledProcessError: Command {words} failed")
@@ -122,11 +123,11 @@ def test_a_key_is_known_by_its_look():
     [
         "python train.py --max-tokens 5 --tokenizer gpt2 --keys a,b --data s3://bucket/images/train-0001.tar",
         "--model meta-llama/Llama-3.1-8B-Instruct --out runs/2026-01-02_12-30-45/vit_b16_lr3e-4_bs256_seed0",
-        "FileNotFoundError: [Errno 2] No such file or directory: '/scratch/u123/exp_v2/checkpoint-1500/model.pt'",
+        "OSError: [Errno 2] No such file or directory: '/scratch/u123/exp_v2/checkpoint-1500/model.pt'",
         "KeyError: 'input_ids'",
         'RuntimeError: Missing key(s) in state_dict: "layer1.0.conv1.weight"',
         "RuntimeError: mat1 and mat2 shapes cannot be multiplied (64x2048 and 1024x10)",
-        "AttributeError: 'GPT2LMHeadModelWithValueHead' object has no attribute 'XLMRobertaForQuestionAnswering'",
+        "AttributeError: 'GPT2LMHeadModelWithValueHead' has no attribute 'XLMRobertaForQuestionAnswering'",
         "ValueError: Asking to pad but the tokenizer does not have a padding token. Please select a token",
         "RuntimeError: CUDA error: CUBLAS_STATUS_NOT_INITIALIZED when calling `cublasCreate(handle)`",
     ],

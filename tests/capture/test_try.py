@@ -236,7 +236,8 @@ def test_a_trial_that_crashes_or_hangs_says_so(tmp_path):
 
 @pytest.mark.thorough
 def test_no_output_has_a_secret_of_the_command_or_of_an_error(tmp_path):
-    fails = "    if torch.get_num_threads() > 1:\n        raise OSError(f'postgres://me:swordfish@db {sys.argv[2]}')\n"
+    fails = "    if torch.get_num_threads() > 1:\n"
+    fails += "        raise OSError(f'postgres://me:swordfish@db {sys.argv[2]}')\n"
     program = script(tmp_path, TRAINS + "import sys\n" + FOR_EVER + fails)
     secrets = ["hunter2", "hf_" + "aBcDeFgHij" * 3, "0123456789abcdef" * 2, "opensesame"]
     words = ["--key", secrets[0], secrets[1], "--wandb", secrets[2], f'{{"token": "{secrets[3]}"}}']
@@ -391,6 +392,7 @@ def test_nothing_stays_on_the_server_after_a_kill(server, victim):
         (["--fix", "skip", "--", "python"], "a function's name"),
         (["--patch", "absent/a.diff", "--", sys.executable], "no such folder"),
         (["--patch", TRIALS / "loop.py", "--", sys.executable], "a file of another kind"),
+        (["--ssh", "box", "--network", "--", "srun", "python"], "outside the sandbox"),
         (["--", "absent-program"], "no such program"),
         (["--", sys.executable, "-c", "1 / 0"], "ZeroDivisionError"),
         (["--", sys.executable, "-c", "pass"], "no steps were found"),
