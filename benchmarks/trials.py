@@ -14,6 +14,7 @@ import time
 from pathlib import Path
 
 from whyidle.analyze.trials.losses import Likeness
+from whyidle.capture.sandbox.opening import opened
 from whyidle.capture.trials.fixes import FIXES
 from whyidle.capture.trials.plan import Plan
 from whyidle.cli.trying.contest import Contest
@@ -67,12 +68,13 @@ class TimingOnly(Contest):
 
 
 def itself():
-    runner, plan = Plain((sys.executable, "-c", BUSY_LOOP), 0), Plan([], "marks", 60, 10, limit=60)
-    gains = []
-    for _ in range(CONTESTS):
-        contest = TimingOnly(runner, plan, FIXES["freeze_gc"]())
-        contest.settle()
-        gains.append(contest.gain())
+    plan, gains = Plan([], "marks", 60, 10, limit=60), []
+    with opened() as found:
+        runner = Plain((sys.executable, "-c", BUSY_LOOP), 0, found.required())
+        for _ in range(CONTESTS):
+            contest = TimingOnly(runner, plan, FIXES["freeze_gc"]())
+            contest.settle()
+            gains.append(contest.gain())
     faster, runs = (
         sum(gain.outcome == "faster" for gain in gains),
         statistics.fmean(gain.runs for gain in gains),

@@ -10,7 +10,7 @@ import os
 import threading
 import time
 from pathlib import Path
-from typing import IO, Any, Sequence
+from typing import IO, Any, Iterator, Sequence
 
 from ..errors import CaptureError
 from ..folder.description import Folder
@@ -19,7 +19,7 @@ from ..messages import say
 from ..options import Options
 from ..sandbox import files, news, preparation
 from ..sandbox.run import Run
-from ..sandbox.settings import LANDLOCK, Sandbox
+from ..sandbox.settings import LANDLOCK, Sandbox, is_within
 from ..secrets import mask, secrets_in
 from ..trials import trackers
 from ..trials.plan import FIRST_STEP, LOG, MEASURED, RESULT, Plan
@@ -93,27 +93,28 @@ class _Trial:
         for reason in told.get(news.NOT_STARTED, ()):
             raise CaptureError(f"cannot run {self._command[0]!r}: {reason}. Check that it runs by itself.")
         for folder in told.get(news.START_AGAIN, ()):
-            if preparation.note_written(self._sandbox, folder):
-                say(f"starting again, with {folder} made ready for the program to write to.")
-                return False
             result["error"] = f"the sandbox cannot let it write to {folder}. Give it another folder for that."
         for file in told.get(news.NO_ROOM, ())[:1]:
             result["error"] = failure.lack_of_room(self._sandbox, file)
-        if self._may_be_due_to_links(result.get("error")) and preparation.note_written(
-            self._sandbox, self._sandbox.project
-        ):
-            say("starting again, with more of the project's large folders copied and not linked.")
-            return False
+        for folder in self._folders_to_prepare(told, result.get("error") or ""):
+            if preparation.note_written(self._sandbox, folder):
+                say(f"starting again, with {folder} made ready for the program to write to.")
+                return False
         return True
 
-    def _may_be_due_to_links(self, error: str | None) -> bool:
-        """`shutil.rmtree` refuses a link, and nothing outside the program sees that."""
-        has_links = self._sandbox.kind == LANDLOCK and self._run is not None and self._run.has_linked_folders
-        return (
-            has_links
-            and (error or "").startswith(("OSError", "FileExistsError"))
-            and not self._refusals(error)
-        )
+    def _folders_to_prepare(self, told: failure.News, error: str) -> Iterator[str]:
+        yield from told.get(news.START_AGAIN, ())
+        if self._sandbox.kind != LANDLOCK or self._run is None:
+            return
+        # An argument such as `/output` is known to be a path only when the program makes that folder.
+        given = [path for path in map(files.path_in, [*self._command, *os.environ.values()]) if path]
+        for path in told.get(news.REFUSED_WRITE, ()):
+            if os.path.dirname(path) == "/" and any(is_within(each, path) for each in given):
+                yield path
+        # `shutil.rmtree` refuses a link, and nothing outside the program sees that.
+        may_be_a_link = error.startswith(("OSError", "FileExistsError")) and not self._refusals(error)
+        if may_be_a_link and self._run.has_linked_folders:
+            yield self._sandbox.project
 
     def _refusals(self, error: str | None) -> list[str]:
         told, first_step_ns = self._run.news() if self._run else {}, self._first_step_ns()

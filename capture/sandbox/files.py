@@ -56,6 +56,13 @@ def make_folder_like(real: str, copy: str) -> None:
             os.chmod(copy, stat.S_IMODE(os.stat(real).st_mode) | stat.S_IRWXU)
 
 
+def copy_times(real: str, copy: str) -> None:
+    """A program may resume from its newest checkpoint."""
+    with contextlib.suppress(OSError):
+        found = os.stat(real)
+        os.utime(copy, ns=(found.st_atime_ns, found.st_mtime_ns))
+
+
 def copy_over(source: str, target: str, with_content: bool = True) -> None:
     """Put a copy in the target's place. A reader finds the old file or the whole new one."""
     draft = draft_beside(target)
@@ -63,9 +70,8 @@ def copy_over(source: str, target: str, with_content: bool = True) -> None:
         shutil.copyfile(source, draft)
     else:
         open(draft, "wb").close()
-    found = os.stat(source)
-    os.chmod(draft, stat.S_IMODE(found.st_mode) | stat.S_IWUSR)
-    os.utime(draft, ns=(found.st_atime_ns, found.st_mtime_ns))
+    os.chmod(draft, stat.S_IMODE(os.stat(source).st_mode) | stat.S_IWUSR)
+    copy_times(source, draft)
     os.replace(draft, target)
 
 

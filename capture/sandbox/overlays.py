@@ -52,9 +52,7 @@ class Overlays(Guard):
         if is_within(sandbox.project, *self._unwritable):
             raise OSError(errno.EINVAL, f"{sandbox.project} is on a file system that takes no overlay")
         for folder in data_folders:
-            if is_within(os.path.dirname(folder), *self._overlaid) and not is_within(
-                folder, *self._bound_data
-            ):
+            if is_within(folder, *self._overlaid) and not is_within(folder, *self._bound_data):
                 self._bind_read_only(folder)
                 self._bound_data.add(folder)
         for path in self._sockets:
@@ -81,13 +79,14 @@ class Overlays(Guard):
             files.make_folder_like(path, upper)
             if is_kernels(path):
                 linux.mount(path, self._root + path, linux.BIND | linux.RECURSIVE)
-            elif path in self._above_mounts:
+            elif path in self._above_mounts or self._mounts.get(path) == "autofs":
                 for entry in self._entries_of(path):
                     with contextlib.suppress(OSError):  # it is gone, or the user may not see it
                         self._place(entry)
             elif os.statvfs(path).f_flag & os.ST_RDONLY:
                 self._bind_read_only(path)
             elif os.access(path, os.X_OK):
+                files.copy_times(path, upper)
                 self._overlay_or_bind(path, upper, self._sandbox.of_run)
 
     def _entries_of(self, folder: str) -> set[str]:
@@ -96,6 +95,8 @@ class Overlays(Guard):
         below = (files.folders_down_to(path) for path in known if is_within(os.path.dirname(path), folder))
         depth = len(files.folders_down_to(folder))
         on_the_way = {folders[depth] for folders in below if folders[depth:]}
+        if self._mounts.get(folder) == "autofs":  # a look at each entry would mount every user's home
+            return on_the_way
         return on_the_way | {entry.path for entry in files.entries(folder)}
 
     def _overlay_or_bind(self, path: str, upper: str, space: str) -> None:
@@ -228,7 +229,10 @@ def _can_copy_up(path: str) -> bool:
     return True
 
 
-def _mount_points() -> set[str]:
-    points = (line.split(b" ")[4] for line in Path("/proc/self/mountinfo").read_bytes().splitlines())
-    unescaped = (re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), each) for each in points)
-    return set(map(os.fsdecode, unescaped))
+def _mount_points() -> dict[str, str]:
+    """The kind of file system that is seen at each."""
+    found = {}
+    for line in Path("/proc/self/mountinfo").read_bytes().splitlines():
+        point = re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), line.split(b" ")[4])
+        found[os.fsdecode(point)] = line.partition(b" - ")[2].split()[0].decode()
+    return found

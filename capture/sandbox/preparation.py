@@ -11,7 +11,7 @@ from typing import Any, Mapping, Sequence
 
 from . import caches, files
 from .private_copy import PrivateCopy
-from .settings import LANDLOCK, OVERLAYS, Sandbox, is_kernels, is_within
+from .settings import LANDLOCK, OVERLAYS, SHARED_MEMORY, Sandbox, is_within
 
 MOST_FOLDERS = 30  # of the project's, that are looked into for large data
 
@@ -22,8 +22,8 @@ def prepare(sandbox: Sandbox, command: Sequence[str], environment: Mapping[str, 
     os.mkdir(sandbox.of_run)
     if sandbox.kind == OVERLAYS:
         return _for_overlays(sandbox, command, environment)
-    copy = PrivateCopy(sandbox)
-    copy.make(is_deep=sandbox.project in _written(sandbox))
+    copy = PrivateCopy(sandbox, _written(sandbox))
+    copy.make()
     caches.put_back(sandbox, copy.open_up)
     redirected = copy.environment_for({"PWD": sandbox.project, **environment})
     redirected["TMPDIR"] = _temporary_folder(sandbox, copy)
@@ -66,33 +66,44 @@ def _written(sandbox: Sandbox) -> list[str]:
 
 
 def _for_overlays(sandbox: Sandbox, command: Sequence[str], environment: Mapping[str, str]) -> dict[str, Any]:
+    made: set[str] = set()
+
     def make_folder(real: str) -> None:
         files.make_folder_like(real, sandbox.in_tree(real))
+        made.add(real)
 
-    make_folder("/")
     written = _written(sandbox)
     named = [os.path.realpath(path) for path in map(files.path_in, command[1:]) if path]
-    # An overlay cannot copy up a folder of another owner or group, so those that may be needed are made here.
     usual = [os.path.realpath(each) for each in (os.path.expanduser("~"), tempfile.gettempdir(), "/var/tmp")]
+    # An overlay cannot copy up a folder of another owner or group, so those that may be needed are made here.
     for folder in [sandbox.project, *usual, *named, *written, *_foreign_below([sandbox.project, *written])]:
-        for each in filter(os.path.isdir, files.folders_down_to(folder)) if not is_kernels(folder) else ():
-            make_folder(each)
+        for each in files.folders_down_to(folder):
+            if os.path.isdir(each) and not is_within(each, "/dev", "/proc", "/sys"):
+                make_folder(each)
     caches.put_back(sandbox, make_folder)
-    inside = (each.path for each in files.entries(sandbox.project) if each.is_dir() and each.name[0] != ".")
-    candidates = [*itertools.islice(map(os.path.realpath, inside), MOST_FOLDERS), *named]
-    data = [
-        folder
-        for folder in dict.fromkeys(candidates)
-        if not os.path.isdir(sandbox.in_tree(folder)) or not any(files.entries(sandbox.in_tree(folder)))
-        if not any(is_within(each, folder) for each in (sandbox.project, sandbox.scratch, *usual, *written))
-        if files.count_below(folder, files.LARGE_FOLDER) == files.LARGE_FOLDER
-    ]
+    for folder in made:
+        files.copy_times(folder, sandbox.in_tree(folder))
     return {
         "command": list(command),
         "environment": dict(environment),
         "folder": sandbox.project,
-        "data": data,
+        "data": _data_folders(
+            sandbox, named, [sandbox.project, sandbox.scratch, SHARED_MEMORY, *usual, *written]
+        ),
     }
+
+
+def _data_folders(sandbox: Sandbox, named: Sequence[str], written: Sequence[str]) -> list[str]:
+    """The large folders in the project or in the command, as far as the run is not known to write to them."""
+    first_entries = itertools.islice(files.entries(sandbox.project), files.LARGE_FOLDER)
+    in_project = [os.path.realpath(each) for each in first_entries if each.is_dir() and each.name[0] != "."]
+    found = []
+    for folder in sorted({*in_project[:MOST_FOLDERS], *named}):
+        has_changes = any(files.entries(sandbox.in_tree(folder)))
+        is_written = has_changes or any(is_within(each, folder) for each in written)
+        if not is_written and files.count_below(folder, files.LARGE_FOLDER) == files.LARGE_FOLDER:
+            found.append(folder)
+    return found
 
 
 def _foreign_below(folders: Sequence[str]) -> list[str]:

@@ -6,6 +6,7 @@ It lies in the sandbox's tree, among links to all that is around the project. So
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import shutil
 import sys
@@ -37,18 +38,18 @@ def _allowance_for(sandbox: Sandbox, is_deep: bool) -> Allowance:
 
 
 class PrivateCopy:
-    def __init__(self, sandbox: Sandbox) -> None:
-        self._sandbox = sandbox
+    def __init__(self, sandbox: Sandbox, written: Sequence[str] = ()) -> None:
+        """`written` are folders in which an earlier run could not write as it wished."""
+        self._sandbox, self._written = sandbox, written
         self.folder = sandbox.in_tree(sandbox.project)
         self.linked: list[str] = []  # the project's files and folders that were too large to copy
 
-    def make(self, is_deep: bool = False) -> None:
-        """A deep copy links fewer folders, and takes longer."""
+    def make(self) -> None:
         *above, project = files.folders_down_to(self._sandbox.project)
         for folder in above:
             self.open_up(folder)
         self._make_folder(project)
-        self.fill(project, self.folder, _allowance_for(self._sandbox, is_deep))
+        self.fill(project, self.folder, _allowance_for(self._sandbox, is_deep=project in self._written))
 
     def open_up(self, real: str) -> None:
         """Make the copy of this folder a real one, with a link for each entry."""
@@ -86,6 +87,7 @@ class PrivateCopy:
                 else:
                     self._link(entry, target)
                     self.linked += [] if entry.is_symlink() else [entry.path]
+        files.copy_times(real, copy)
 
     def _link(self, entry: os.DirEntry[str], target: str) -> None:
         """A link of the user's own leads to the copy of its target, so that both names show a change."""
@@ -108,8 +110,10 @@ class PrivateCopy:
             return word
         real = os.path.realpath(path)
         there = [each for each in files.folders_down_to(real) if os.path.exists(each)]
-        if len(there) < 2 or is_within(path, "/dev", "/proc") or is_within(real, self._sandbox.scratch):
+        if len(there) < 2 and not is_within(real, *self._written):
             return word  # such as `/api/v1`, which is no path
+        if is_within(path, "/dev", "/proc") or is_within(real, self._sandbox.scratch):
+            return word
         if os.path.isfile(real) and os.path.islink(path):
             return word  # such as the `python` of an environment, which is known by its own place
         is_program = os.path.isfile(real) and os.access(real, os.X_OK) and not real.endswith(".py")
@@ -135,7 +139,8 @@ def _is_worth_copying(folder: str, allowance: Allowance) -> bool:
     if allowance.entries <= 0:
         return False
     is_package = os.path.exists(os.path.join(folder, "__init__.py"))
-    return is_package or files.count_below(folder, allowance.entries) < allowance.entries
+    found = files.entries(folder) if is_package else files.entries_below(folder)
+    return len(list(itertools.islice(found, allowance.entries))) < allowance.entries
 
 
 def _take(entry: os.DirEntry[str], allowance: Allowance) -> bool:

@@ -70,8 +70,10 @@ class Runner:
     def _with_real_paths(self, report: Report) -> Report:
         """A run in a private copy has seen the user's files at other paths."""
         tree = msgspec.json.encode(self.sandbox.tree).strip(b'"')
-        findings = msgspec.json.encode(report.findings).replace(tree, b"")
-        return dataclasses.replace(report, findings=msgspec.json.decode(findings, type=list[Finding]))
+        if tree not in (as_seen := msgspec.json.encode(report.findings)):
+            return report
+        findings = msgspec.json.decode(as_seen.replace(tree, b""), type=list[Finding])
+        return dataclasses.replace(report, findings=findings)
 
     def _run(self, folder: Path, options: Options) -> Run:
         options = options._replace(sandbox=self.sandbox._asdict())

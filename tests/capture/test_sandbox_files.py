@@ -65,6 +65,54 @@ def test_ordinary_ways_to_change_a_file(machine):
     """)
 
 
+@on("overlays-user", "landlock-root", "neither-user")
+@pytest.mark.thorough(after=1)
+def test_libraries_that_write_from_native_code(machine):
+    names = [
+        "script.pt",
+        "export.pt2",
+        "a.parquet",
+        "tokenizer.json",
+        "a.safetensors",
+        "a.h5",
+        "a.npy",
+        "a.png",
+    ]
+    machine.write(*names)
+    text = f"""
+        import h5py, numpy, pandas, PIL.Image, safetensors.torch, tokenizers, torch
+        model = torch.nn.Linear(1, 1)
+        torch.jit.script(model).save("script.pt")
+        torch.export.save(torch.export.export(model, (torch.ones(1),)), "export.pt2")
+        pandas.DataFrame({{"loss": [1]}}).to_parquet("a.parquet")
+        tokenizers.Tokenizer(tokenizers.models.BPE()).save("tokenizer.json")
+        safetensors.torch.save_model(model, "a.safetensors")
+        h5py.File("a.h5", "w").close()
+        numpy.memmap("a.npy", mode="r+")[:] = 0
+        PIL.Image.new("L", (1, 1)).save("a.png")
+        assert all(Path(name).read_bytes() != b"mine" for name in {names})
+    """
+    machine.passes(text, runs=1)
+
+
+@on(*GUARDED, "neither-user")
+def test_the_newest_checkpoint_is_still_the_newest(machine):
+    machine.write(*(f"out/{name}/model.pt" for name in "abcd"))
+    for age, name in enumerate("cadb"):
+        os.utime(machine.project / "out" / name, (0, 10**9 - age))
+    check = """assert "".join(sorted("abcd", key=lambda name: -os.path.getmtime(f"out/{name}"))) == "cadb\""""
+    machine.passes(check, *(f"{machine.project}/out/{name}" for name in "abcd"))
+
+
+@on("overlays-root", "landlock-root")
+def test_an_argument_may_name_a_new_folder_at_the_root_or_no_path_at_all(machine):
+    folder = f"/{machine.top.name}"
+    machine.passes(
+        "assert sys.argv[2] == '/World/Robot'\nos.makedirs(sys.argv[1])", f"{folder}/run", "/World/Robot"
+    )
+    assert not os.path.exists(folder)
+
+
 def random_changes(seed):
     chosen = random.Random(seed)
     names = ["a", "b", "a/a", "a/b", "b/a", "a/a/a", "large", "a/large", "link", "link/a", "c", "c/a"]
