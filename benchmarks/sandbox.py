@@ -1,5 +1,7 @@
 """What does the sandbox cost? Exits with 1 if a run takes 0.3 s longer in it, or reading is 5% slower.
 
+That check leaves out small files that are in memory. Under Landlock, opening one costs more than 5% of it.
+
 python benchmarks/sandbox.py [FILES]    in a project with that many data files; the default is a million
 """
 

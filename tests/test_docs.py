@@ -8,7 +8,11 @@ import pytest
 from tests.parts import ROOT
 from whyidle.cli.main import COMMANDS, whyidle
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), *sorted(ROOT.glob("[es]*/README.md"))]
+PAGES = [
+    *sorted(ROOT.glob("*.md")),
+    *sorted(ROOT.glob("docs/**/*.md")),
+    *sorted(ROOT.glob("[es]*/README.md")),
+]
 
 
 def anchors(page):

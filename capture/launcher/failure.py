@@ -8,7 +8,7 @@ import signal
 from typing import IO, Iterable, Iterator, Mapping, Sequence
 
 from ..sandbox import news
-from ..sandbox.settings import LANDLOCK, Sandbox
+from ..sandbox.settings import LANDLOCK, UNGUARDED, Sandbox
 
 News = Mapping[str, Sequence[str]]
 MOST_NAMED, LONGEST_LINE = 3, 2000
@@ -24,6 +24,7 @@ _OTHER_ERROR = re.compile(
     r"\w+(Error|Exception):|\berror:|\bfatal\b|what\(\):|Segmentation fault|not found$|^ERROR\b|^Killed",
     re.IGNORECASE,
 )
+_OF_THE_HUB = re.compile(r"offline|huggingface\.co|LocalEntryNotFound", re.IGNORECASE)
 _OF_THE_NETWORK = re.compile(
     r"unreachable|name resolution|name or service|resolve host|offline|connection refused|URLError"
     r"|(n't|not|failed to|unable to) (connect|reach)|Connect(ion)?Error|LocalEntryNotFound",
@@ -103,9 +104,11 @@ def refused_network(sandbox: Sandbox, told: News, error: str, matters_from: floa
     addresses = [each for each in told.get(news.REFUSED_ADDRESS, ()) if each not in reached]
     if any(float(moment) > matters_from for moment in told.get(news.LOOKED_UP, ())):
         addresses.append("a name server")
+    # With no guard, only Hugging Face's libraries are kept from the network.
+    signs = _OF_THE_HUB if sandbox.kind == UNGUARDED else _OF_THE_NETWORK
     if addresses:
         cause = f"The program tried to reach {_some(addresses)}, and a trial has no network."
-    elif _OF_THE_NETWORK.search(error) and not sandbox.network:
+    elif signs.search(error) and not sandbox.network:
         cause = "A trial has no network."
     else:
         return []

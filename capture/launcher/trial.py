@@ -31,7 +31,8 @@ INTERRUPTED = 130
 FEWEST_STEPS = 3  # of a program that ends before its plan does
 PATIENCE = 20.0  # seconds with no step, after which the user hears what the sandbox has refused
 _HUNG = "it hung"
-_OFFLINE = {"HF_HUB_OFFLINE": "1"}  # or Hugging Face's libraries try for minutes before they use their cache
+# Without these, Hugging Face's libraries try for minutes before they use their cache.
+_OFFLINE = dict.fromkeys(["HF_HUB_OFFLINE", "HF_DATASETS_OFFLINE", "TRANSFORMERS_OFFLINE"], "1")
 
 
 def run(command: Sequence[str], path: Path, options: Options, remote: bool = False) -> int:
@@ -118,9 +119,12 @@ class _Trial:
 
     def _refusals(self, error: str | None) -> list[str]:
         told, first_step_ns = self._run.news() if self._run else {}, self._first_step_ns()
-        # With neither a step nor an error of its own, the program may be waiting for the network.
-        has_own_error = error and not error.startswith(_HUNG)
-        lookups_from = first_step_ns / 1e9 if first_step_ns else math.inf if has_own_error else 0
+        if first_step_ns:
+            lookups_from = first_step_ns / 1e9
+        elif error and not error.startswith(_HUNG):
+            lookups_from = math.inf  # the error itself tells whether one mattered
+        else:
+            lookups_from = 0  # the program may be waiting for one
         return [
             *failure.refused_writes(self._sandbox, told, error or ""),
             *failure.refused_network(self._sandbox, told, error or "", lookups_from),
@@ -128,8 +132,9 @@ class _Trial:
 
     def _tell_refusals(self) -> None:
         """A program that waits for the network may never fail."""
-        for sentence in self._refusals(None) if not self._plan.steps and not self._first_step_ns() else ():
-            say(f"no step so far. {sentence}")
+        if not self._plan.steps and not self._first_step_ns():
+            for sentence in self._refusals(None):
+                say(f"no step so far. {sentence}")
 
     def _start(self, log: IO[bytes], command: Sequence[str], environment: dict[str, str]) -> Run:
         environment = {

@@ -87,7 +87,10 @@ class Landlock(Guard):
 
 
 def _restrict_writes_to(folders: tuple[str, ...]) -> None:
-    version = linux.system_call(_CREATE_RULESET, None, 0, _ASK_VERSION)
+    try:
+        version = linux.system_call(_CREATE_RULESET, None, 0, _ASK_VERSION)
+    except OSError as error:
+        raise OSError(error.errno, "it is turned off, or Linux is older than 5.13") from error
     to_change = _WRITE_FILE | (_TRUNCATE if version >= 3 else 0)
     to_move = _MOVE if version >= 2 else 0
     everything = to_change | to_move | _REMOVE_OR_MAKE_ANY

@@ -9,6 +9,7 @@ from pathlib import Path
 from . import linux, network
 
 _MOUNTS, _USERS, _PROCESSES, _NETWORK = 0x20000, 0x10000000, 0x20000000, 0x40000000
+_FORBIDDEN = "this machine or container forbids them"
 
 
 def enter(with_network: bool) -> None:
@@ -42,12 +43,14 @@ def _unshare_as_same_user(flags: int) -> None:
     try:
         linux.unshare(flags)
         os.write(go, b"!")
+    except OSError as error:  # where their limit is 0, the kernel's words are "no space left on device"
+        raise OSError(error.errno, _FORBIDDEN) from error
     finally:
         os.close(go)
         os.close(wait)
         failure = os.WEXITSTATUS(os.waitpid(helper, 0)[1])
     if failure:
-        raise OSError(failure, os.strerror(failure))
+        raise OSError(failure, _FORBIDDEN)
 
 
 def _map_ids(pid: int) -> None:

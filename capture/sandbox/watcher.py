@@ -126,8 +126,11 @@ class Watcher:
                 raise
         if os.path.islink(source) or not os.path.isdir(source):
             draft = files.draft_beside(target)
-            shutil.copy2(source, draft, follow_symlinks=False)
-            os.replace(draft, target)
+            try:
+                shutil.copy2(source, draft, follow_symlinks=False)
+                os.replace(draft, target)
+            finally:
+                files.remove(draft)
             return os.unlink(source)
         if os.path.lexists(target):
             self._remove_folder(target, pid)  # this fails unless it is empty, as the renaming should
