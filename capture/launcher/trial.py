@@ -30,6 +30,7 @@ from .shipping import python_environment
 INTERRUPTED = 130
 FEWEST_STEPS = 3  # of a program that ends before its plan does
 PATIENCE = 20.0  # seconds with no step, after which the user hears what the sandbox has refused
+MOST_STARTS, MOST_PREPARED = 3, 20  # for folders that only may help a run
 _HUNG = "it hung"
 # Without these, Hugging Face's libraries try for minutes before they use their cache.
 _OFFLINE = dict.fromkeys(["HF_HUB_OFFLINE", "HF_DATASETS_OFFLINE", "TRANSFORMERS_OFFLINE"], "1")
@@ -54,6 +55,7 @@ class _Trial:
         self._command, self._path, self._options, self._remote = command, path, options, remote
         self._plan, self._sandbox = Plan(**options.trial or {}), Sandbox(**options.sandbox or {})
         self._run: Run | None = None
+        self._starts = 0
         self.is_interrupted = False
 
     def interrupt(self, *_: Any) -> None:
@@ -97,24 +99,23 @@ class _Trial:
             result["error"] = f"the sandbox cannot let it write to {folder}. Give it another folder for that."
         for file in told.get(news.NO_ROOM, ())[:1]:
             result["error"] = failure.lack_of_room(self._sandbox, file)
-        for folder in self._folders_to_prepare(told, result.get("error") or ""):
-            if preparation.note_written(self._sandbox, folder):
-                say(f"starting again, with {folder} made ready for the program to write to.")
-                return False
-        return True
+        wanted = self._folders_to_prepare(told, result.get("error") or "")
+        if new := [folder for folder in wanted if preparation.note_written(self._sandbox, folder)]:
+            say(f"starting again, with {new[0]} made ready for the program to write to.")
+        return not new
 
     def _folders_to_prepare(self, told: failure.News, error: str) -> Iterator[str]:
         yield from told.get(news.START_AGAIN, ())
-        if self._sandbox.kind != LANDLOCK or self._run is None:
+        if self._sandbox.kind != LANDLOCK or self._starts > MOST_STARTS:
             return
+        yield from told.get(news.WORTH_PREPARING, ())[:MOST_PREPARED]
         # An argument such as `/output` is known to be a path only when the program makes that folder.
         given = [path for path in map(files.path_in, [*self._command, *os.environ.values()]) if path]
         for path in told.get(news.REFUSED_WRITE, ()):
             if os.path.dirname(path) == "/" and any(is_within(each, path) for each in given):
                 yield path
         # `shutil.rmtree` refuses a link, and nothing outside the program sees that.
-        may_be_a_link = error.startswith(("OSError", "FileExistsError")) and not self._refusals(error)
-        if may_be_a_link and self._run.has_linked_folders:
+        if error.startswith(("OSError", "FileExistsError")) and not self._refusals(error):
             yield self._sandbox.project
 
     def _refusals(self, error: str | None) -> list[str]:
@@ -142,6 +143,7 @@ class _Trial:
             **trackers.turned_off(environment, self._path),
             **({} if self._sandbox.network else _OFFLINE),
         }
+        self._starts += 1
         self._run = Run(self._sandbox, command, environment, self._path, log)
         if self.is_interrupted:
             self._run.kill()

@@ -36,9 +36,8 @@ def main(request: dict[str, Any]) -> None:
         channel.send(wire.ERROR, f"cannot make a folder for the capture: {error}".encode(errors="replace"))
         return
     folder = home / "capture"
-    channel.send(
-        wire.FOLDER, b"" if options.trial else os.fsencode(folder)
-    )  # a trial leaves nothing to fetch
+    to_fetch = b"" if options.trial else os.fsencode(folder)  # if the connection is lost
+    channel.send(wire.FOLDER, to_fetch)
     if request["unbuffered"]:  # on the user's terminal, the output would appear at once
         os.environ.setdefault("PYTHONUNBUFFERED", "1")
     received: queue.Queue[bool] = queue.Queue()

@@ -11,10 +11,12 @@ from typing import Iterable, NamedTuple
 from . import linux
 
 # What a call does to its path.
-OPEN, CREATE, REMOVE, RENAME, LINK = "open", "create", "remove", "rename", "link"
+OPEN, CREATE, RENAME, LINK = "open", "create", "rename", "link"
+REMOVE, REMOVE_FOLDER = "remove", "remove folder"
 WRITE, ALTER, ALTER_LINK = "write", "alter", "alter link"  # its content; its mode, owner or times
 ASK = "ask"  # whether it may be written
 CONNECT, SEND = "connect", "send"
+CHANGES = (OPEN, CREATE, RENAME, LINK, REMOVE, REMOVE_FOLDER, WRITE, ALTER, ALTER_LINK)
 
 
 class Call(NamedTuple):
@@ -35,9 +37,9 @@ CALLS = {
     "mknodat": Call(259, 33, CREATE, "folder path"),
     "symlink": Call(88, None, CREATE, "target path"),
     "symlinkat": Call(266, 36, CREATE, "target folder path"),
-    "rmdir": Call(84, None, REMOVE, "path"),
+    "rmdir": Call(84, None, REMOVE_FOLDER, "path"),
     "unlink": Call(87, None, REMOVE, "path"),
-    "unlinkat": Call(263, 35, REMOVE, "folder path"),
+    "unlinkat": Call(263, 35, REMOVE, "folder path remove_flags"),
     "rename": Call(82, None, RENAME, "path new_path"),
     "renameat": Call(264, 38, RENAME, "folder path new_folder new_path"),
     "renameat2": Call(316, 276, RENAME, "folder path new_folder new_path rename_flags"),

@@ -70,7 +70,8 @@ class _Keeper:
         return guard, Watcher(guard, closed)
 
     def keep(self) -> int:
-        signal.signal(signal.SIGTERM, lambda *_: self._is_over.set())
+        # The handler must not set the event itself, as this thread may hold that event's lock.
+        signal.signal(signal.SIGTERM, lambda *_: self._in_background(lambda: None))
         self._in_background(self._run_program)
         self._has_started.wait()
         if self._program is None:

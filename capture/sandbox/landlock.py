@@ -6,8 +6,8 @@ import contextlib
 import os
 import struct
 
-from . import calls, files, linux
-from .calls import ALTER, ALTER_LINK, CREATE, LINK, OPEN, REMOVE, RENAME, WRITE
+from . import calls, files, linux, news
+from .calls import CHANGES, CREATE, OPEN, REMOVE, RENAME, WRITE
 from .changes import Change, Guard, check_room_to_copy, refuse, resolve
 from .private_copy import Allowance, PrivateCopy
 from .settings import SHARED_MEMORY, Sandbox, is_kernels, is_within
@@ -21,7 +21,7 @@ _EXCHANGE = 0x2
 
 
 class Landlock(Guard):
-    reported = (OPEN, WRITE, CREATE, REMOVE, RENAME, LINK, ALTER, ALTER_LINK)
+    reported = CHANGES
     # Landlock knows nothing of modes, owners, times or addresses, nor which files in /dev/shm are the run's.
     is_only_defence = True
 
@@ -53,9 +53,10 @@ class Landlock(Guard):
                 change.given, change.pid, change.follows_link, lambda link: self._unfold(link, change)
             )
         if not is_within(path, *self._writable):
+            if change.given.startswith("/proc/") and not change.is_optional:
+                # The program is in that folder or has it open, and may have come there through a link.
+                news.tell(news.WORTH_PREPARING, os.path.dirname(path))
             raise refuse(change, path)
-        if change.action == REMOVE and os.path.isdir(path) and self._stands_for(path):
-            self._unfold(path, change)  # `rmdir` must find a folder
 
     def _stands_for(self, link: str) -> str | None:
         """The user's file or folder, if this is a link to one in the copy."""

@@ -36,6 +36,7 @@ class ClosedNetwork:
         self.reported = (CONNECT,) if self._has_namespace else (CONNECT, SEND)
         self._local = {ipaddress.ip_address(each) for each in local_addresses()}
         self._own: set[object] = set()
+        self._of_machine = _Servers()  # it goes on showing the machine's, also from within a namespace
 
     def check(self, address: bytes, pid: int, descriptor: int) -> None:
         """Raise OSError unless the program may send to this `sockaddr`."""
@@ -64,12 +65,19 @@ class ClosedNetwork:
         is_stream = os.getxattr(f"/proc/{pid}/fd/{descriptor}", "system.sockprotoname").startswith(b"TCP")
         if (is_stream, port) in self._own:
             return
-        servers, name = _servers_on(port, is_stream), f"port {port} of this machine"
-        if servers and (self._has_namespace or servers <= _own_sockets()):
+        servers, name = self._of_machine.on(port, is_stream), f"port {port} of this machine"
+        if self._has_namespace:
+            with contextlib.closing(_Servers()) as of_run:
+                is_own = bool(of_run.on(port, is_stream))
+        else:
+            is_own = bool(servers) and servers <= _own_sockets()
+        if is_own:
             self._own.add((is_stream, port))
             news.tell(news.REACHED, name)
-        elif servers or is_stream:  # libraries aim a datagram socket at nothing, to learn their own address
+        elif servers:
             news.tell(news.REFUSED_ADDRESS, name)
+            raise OSError(errno.ECONNREFUSED, "")
+        elif is_stream:  # libraries aim a datagram socket at nothing, to learn their own address
             raise OSError(errno.ECONNREFUSED, "")
 
     def _check_unix(self, name: str, pid: int) -> None:
@@ -84,21 +92,38 @@ class ClosedNetwork:
                 return
             if is_within(listed, self._scratch) or _HARMLESS_SERVICE.search(listed):
                 return self._own.add(name)
-        servers = {row[6] for row in _rows("unix") if " ".join(row[7:]) == listed}
+        servers = {number for number, each in _unix_sockets() if each == listed}
         if not servers or not servers <= _own_sockets():
             raise OSError(errno.ECONNREFUSED, "")
         self._own.add(name)
 
 
-def _rows(table: str) -> list[list[str]]:
-    return [line.split() for line in read_text(f"/proc/net/{table}").splitlines()[1:]]
+class _Servers:
+    """The kernel's tables of the internet sockets, in the namespace in which this is made."""
+
+    def __init__(self) -> None:
+        paths = (f"/proc/net/{name}" for name in ("tcp", "tcp6", "udp", "udp6"))
+        self._tables = [open(path) for path in paths if os.path.exists(path)]  # noqa: SIM115
+
+    def on(self, port: int, is_stream: bool) -> set[str]:
+        """The numbers of the sockets that listen there."""
+        found = set()
+        for table in (each for each in self._tables if ("tcp" in each.name) == is_stream):
+            table.seek(0)
+            for row in map(str.split, table):
+                if row[1].endswith(f":{port:04X}") and (row[3] == _LISTENING or not is_stream):
+                    found.add(row[9])
+        return found
+
+    def close(self) -> None:
+        for table in self._tables:
+            table.close()
 
 
-def _servers_on(port: int, is_stream: bool) -> set[str]:
-    """The numbers of the sockets that listen there."""
-    rows = _rows("tcp") + _rows("tcp6") if is_stream else _rows("udp") + _rows("udp6")
-    on_port = (row for row in rows if row[1].endswith(f":{port:04X}"))
-    return {row[9] for row in on_port if row[3] == _LISTENING or not is_stream}
+def _unix_sockets() -> list[tuple[str, str]]:
+    """The number and the name of each."""
+    rows = (line.split(maxsplit=7) for line in read_text("/proc/net/unix").splitlines()[1:])
+    return [(row[6], row[7]) for row in rows if row[7:]]
 
 
 def _own_sockets() -> set[str]:
@@ -113,7 +138,7 @@ def _own_sockets() -> set[str]:
 
 def open_sockets(with_network: bool) -> set[str]:
     """The sockets in the machine's folders that a run may use."""
-    paths = {row[7] for row in _rows("unix") if row[7:] and row[7].startswith("/")}
+    paths = {name for _, name in _unix_sockets() if name.startswith("/")}
     return {path for path in paths if with_network or _HARMLESS_SERVICE.search(path)}
 
 

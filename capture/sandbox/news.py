@@ -14,6 +14,7 @@ LOOKED_UP = "looked up"  # a name, in vain, at this time
 REACHED = "reached"  # this address, which may have been refused while its server was still starting
 NO_ROOM = "no room"  # for this file, if one is to blame
 START_AGAIN = "start again"  # with this folder made ready for writing
+WORTH_PREPARING = "worth preparing"  # a refused write might succeed with this folder made ready
 
 _told: set[tuple[str, str]] = set()
 

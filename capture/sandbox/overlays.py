@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Sequence
 
 from . import files, linux, namespaces, network, news
-from .calls import ALTER, ALTER_LINK, ASK, CREATE, LINK, OPEN, REMOVE, RENAME, WRITE
+from .calls import ALTER, ASK, CHANGES, CREATE, REMOVE, RENAME, WRITE
 from .changes import Change, Guard, StopRun, check_room_to_copy, refuse
 from .mounts import Mounts
 from .settings import Sandbox, is_kernels, is_within
 
 
 class Overlays(Guard):
-    reported = (OPEN, WRITE, CREATE, REMOVE, RENAME, LINK, ALTER, ALTER_LINK, ASK)
+    reported = (*CHANGES, ASK)
 
     def __init__(self, sandbox: Sandbox, shared: str, data_folders: Sequence[str]) -> None:
         """Returns inside the sandbox. `shared` is the one folder that the run writes to for real."""

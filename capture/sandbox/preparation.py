@@ -23,21 +23,17 @@ def prepare(sandbox: Sandbox, command: Sequence[str], environment: Mapping[str, 
     if sandbox.kind == OVERLAYS:
         return _for_overlays(sandbox, command, environment)
     copy = PrivateCopy(sandbox, _written(sandbox))
-    copy.make()
+    copy.make(nearby=[os.path.realpath(os.path.expanduser("~")), *_named_in(command)])
     caches.put_back(sandbox, copy.open_up)
     redirected = copy.environment_for({"PWD": sandbox.project, **environment})
     redirected["TMPDIR"] = _temporary_folder(sandbox, copy)
     if sandbox.kind == LANDLOCK:
         redirected["HOME"] = copy.redirect(environment.get("HOME") or os.path.expanduser("~"))
-    has_linked_folders = any(
-        os.path.isdir(path) and "/." not in path[len(sandbox.project) :] for path in copy.linked
-    )
-    return {
-        "command": copy.command_for(command),
-        "environment": redirected,
-        "folder": copy.folder,
-        "has_linked_folders": has_linked_folders,
-    }
+    return {"command": copy.command_for(command), "environment": redirected, "folder": copy.folder}
+
+
+def _named_in(command: Sequence[str]) -> list[str]:
+    return [os.path.realpath(path) for path in map(files.path_in, command[1:]) if path]
 
 
 def _temporary_folder(sandbox: Sandbox, copy: PrivateCopy) -> str:
@@ -73,7 +69,7 @@ def _for_overlays(sandbox: Sandbox, command: Sequence[str], environment: Mapping
         made.add(real)
 
     written = _written(sandbox)
-    named = [os.path.realpath(path) for path in map(files.path_in, command[1:]) if path]
+    named = _named_in(command)
     usual = [os.path.realpath(each) for each in (os.path.expanduser("~"), tempfile.gettempdir(), "/var/tmp")]
     # An overlay cannot copy up a folder of another owner or group, so those that may be needed are made here.
     for folder in [sandbox.project, *usual, *named, *written, *_foreign_below([sandbox.project, *written])]:

@@ -44,19 +44,23 @@ class PrivateCopy:
         self.folder = sandbox.in_tree(sandbox.project)
         self.linked: list[str] = []  # the project's files and folders that were too large to copy
 
-    def make(self) -> None:
+    def make(self, nearby: Sequence[str] = ()) -> None:
+        """With the project among the `written`, few folders are linked in it, beside it or `nearby`."""
         *above, project = files.folders_down_to(self._sandbox.project)
+        is_deep = project in self._written
+        mirrored = [*above[-1:], *nearby] if is_deep else []
         for folder in above:
-            self.open_up(folder)
+            self.open_up(folder, folder in mirrored)
         self._make_folder(project)
-        self.fill(project, self.folder, _allowance_for(self._sandbox, is_deep=project in self._written))
+        self.fill(project, self.folder, _allowance_for(self._sandbox, is_deep))
+        for folder in filter(os.path.isdir, sorted([*mirrored, *self._written])):
+            for each in files.folders_down_to(folder):
+                self.open_up(each, each in mirrored)
 
-    def open_up(self, real: str) -> None:
-        """Make the copy of this folder a real one, with a link for each entry."""
+    def open_up(self, real: str, with_folders: bool = False) -> None:
+        """Make the copy of this folder a real one, with a link for each entry, or only for each file."""
         if self._make_folder(real):
-            for entry in files.entries(real):
-                with contextlib.suppress(OSError):
-                    self._link(entry, self._sandbox.in_tree(entry.path))
+            self.fill(real, self._sandbox.in_tree(real), Allowance(MOST_ENTRIES * with_folders, 0, 0))
 
     def _make_folder(self, real: str) -> bool:
         """Put an empty folder in the place of a link. Returns False if there is a folder already."""
@@ -77,7 +81,7 @@ class PrivateCopy:
         for entry in found:
             target = os.path.join(copy, entry.name)
             with contextlib.suppress(FileNotFoundError, PermissionError):  # another job may delete it
-                if entry.path == self._sandbox.scratch:
+                if entry.path in (self._sandbox.scratch, self._sandbox.project):
                     continue
                 if entry.is_dir(follow_symlinks=False) and _is_worth_copying(entry.path, allowance):
                     files.make_folder_like(entry.path, target)
@@ -86,13 +90,12 @@ class PrivateCopy:
                     shutil.copy2(entry.path, target)
                 else:
                     self._link(entry, target)
-                    self.linked += [] if entry.is_symlink() else [entry.path]
+                    if not entry.is_symlink() and is_within(entry.path, self._sandbox.project):
+                        self.linked.append(entry.path)
         files.copy_times(real, copy)
 
     def _link(self, entry: os.DirEntry[str], target: str) -> None:
         """A link of the user's own leads to the copy of its target, so that both names show a change."""
-        if entry.path == self._sandbox.scratch:
-            return
         points_to = os.readlink(entry.path) if entry.is_symlink() else entry.path
         if entry.is_symlink() and os.path.isabs(points_to) and not is_kernels(points_to):
             points_to = self._sandbox.in_tree(points_to)
@@ -145,9 +148,9 @@ def _is_worth_copying(folder: str, allowance: Allowance) -> bool:
 
 def _take(entry: os.DirEntry[str], allowance: Allowance) -> bool:
     """Python would take a linked script's real folder for its own, so scripts are always copied."""
+    if not allowance.largest_file or entry.name.endswith(".py"):
+        return bool(allowance.largest_file)
     size = entry.stat().st_size
-    if allowance.largest_file and entry.name.endswith(".py"):
-        return True
     if allowance.entries < 0 or size > min(allowance.bytes, allowance.largest_file):
         return False
     allowance.bytes -= size

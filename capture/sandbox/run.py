@@ -46,7 +46,6 @@ class Run(Program):
             )
         try:
             request = preparation.prepare(sandbox, command, environment)
-            self.has_linked_folders = request.pop("has_linked_folders", False)
             executable = locate(command) if request["command"][0] == command[0] else None
             request.update(sandbox=sandbox._asdict(), shared=os.path.realpath(shared), executable=executable)
             with open(self._news, "wb") as told:

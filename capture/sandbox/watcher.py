@@ -11,7 +11,20 @@ import shutil
 import struct
 
 from . import calls, files, linux
-from .calls import ALTER, ALTER_LINK, ASK, CONNECT, CREATE, LINK, OPEN, REMOVE, RENAME, SEND, WRITE
+from .calls import (
+    ALTER,
+    ALTER_LINK,
+    ASK,
+    CONNECT,
+    CREATE,
+    LINK,
+    OPEN,
+    REMOVE,
+    REMOVE_FOLDER,
+    RENAME,
+    SEND,
+    WRITE,
+)
 from .changes import Change, Guard, resolve
 from .network import ClosedNetwork
 from .settings import SHARED_MEMORY, is_within
@@ -20,7 +33,7 @@ _RECEIVE, _ANSWER, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104
 _REPORT = struct.Struct("QIIiIQ6Q")  # an id, a thread, flags, the call, a processor, a place, the arguments
 _REPLY = struct.Struct("QqiI")  # the id, a result, an error, flags
 _MESSAGE_SIZE = 64  # of a `mmsghdr`, which begins with an address and its size
-_GO_ON, _WAKE_ON_SAME_CORE, _NO_FOLLOW = 1, 1, 0x100
+_GO_ON, _WAKE_ON_SAME_CORE, _NO_FOLLOW, _IS_FOLDER = 1, 1, 0x100, 0x200
 _LONGEST_PATH, _LONGEST_ADDRESS = 4096, 128
 # An overlay renames no old folder. Nor does anything move between two mounts, or a mount itself.
 _NEEDS_COPYING = (errno.EXDEV, errno.EBUSY, errno.EOVERFLOW)
@@ -81,6 +94,8 @@ class Watcher:
         elif call.action == LINK:
             self._prepare(LINK, caller.path(), caller.pid)
             self._prepare(CREATE, caller.path("new_"), caller.pid)
+        elif call.action == REMOVE_FOLDER or caller.arguments.get("remove_flags", 0) & _IS_FOLDER:
+            self._prepare(REMOVE, caller.path(), caller.pid, follows_link=True)  # a link may stand for it
         elif call.action == ALTER_LINK or caller.arguments.get("link_flags", 0) & _NO_FOLLOW:
             self._prepare(ALTER, caller.path(), caller.pid)
         else:
@@ -91,11 +106,8 @@ class Watcher:
         self, action: str, given: str, pid: int, follows_link: bool = False, keeps_content: bool = True
     ) -> None:
         """A call that is bound to fail, such as a `mkdir` of a folder that is there, needs nothing."""
-        if (
-            not follows_link
-            and given.rpartition("/")[0] == SHARED_MEMORY
-            and self._guard.is_free(action, given)
-        ):
+        is_in_memory = not follows_link and given.rpartition("/")[0] == SHARED_MEMORY
+        if is_in_memory and self._guard.is_free(action, given):
             return  # each tensor from a loader's worker comes by here twice, so this must be quick
         path = resolve(given, pid, follows_link)
         if os.path.lexists(path):

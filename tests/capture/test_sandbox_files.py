@@ -196,6 +196,23 @@ def test_outputs_outside_the_project(machine):
     machine.passes(text, f"--out={machine.top}/disk/run")
 
 
+@on("overlays-user", *LANDLOCK)
+@pytest.mark.parametrize(
+    "out", ["../out", "~/out", "../../disk/runs/out", "{top}/disk/runs/out", "{top}/out"]
+)
+@pytest.mark.parametrize(
+    "way", ["shutil.rmtree(out)", "shutil.rmtree(out, True)", "os.system(f'rm -r {out}')"]
+)
+@pytest.mark.thorough(after=6)
+def test_an_output_folder_outside_the_project_is_emptied(machine, out, way):
+    machine.write(
+        *(f"{folder}/out/{name}" for folder in ("..", "../..", "../../disk/runs") for name in ("a/b", "c"))
+    )
+    machine.passes(
+        f"out = os.path.expanduser(sys.argv[1])\n{way}\nos.mkdir(out)", out.format(top=machine.top)
+    )
+
+
 @on(*OVERLAYS)
 def test_under_overlays_a_full_path_is_written_too(machine):
     machine.write("model.pt", "../../disk/best.pt")
@@ -258,7 +275,9 @@ def test_a_folder_of_data_is_read_and_written(machine):
 @on(*GUARDED)
 def test_a_folder_of_data_is_deleted(machine):
     machine.write(*(f"frames/{number}" for number in range(LARGE_FOLDER)))
+    machine.passes('subprocess.run(["rm", "-r", "frames"])\nos.mkdir("frames")')
     machine.passes('shutil.rmtree("frames")\nos.mkdir("frames")')
+    machine.passes('os.chdir("frames")\nos.remove("1")')
 
 
 @on(*LANDLOCK)

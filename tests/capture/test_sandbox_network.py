@@ -120,6 +120,7 @@ def test_a_run_reaches_its_own_servers(machine, hosts):
             assert socket.socket().connect_ex(server.getsockname())  # a rank may come too early
             server.listen()
             socket.create_connection(server.getsockname())
+        assert socket.socket().connect_ex(("localhost", 29500))  # a look for a free port is no need
         datagrams = socket.socket(type=socket.SOCK_DGRAM)
         datagrams.bind(("127.0.0.1", 0))
         socket.socket(type=socket.SOCK_DGRAM).sendto(b"own", datagrams.getsockname())

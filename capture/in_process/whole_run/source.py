@@ -32,9 +32,8 @@ def describe_stacks(stacks: list[Stack], with_text: bool) -> dict[str, Any]:
             entry.update({"class": _class_of(function), "cell": _cell_of(function), "text": {}})
         if with_text:
             text = linecache.getline(function.code.co_filename, line).strip()
-            entry["text"][line] = mask_line(text[: 2 * LONGEST_TEXT])[
-                :LONGEST_TEXT
-            ]  # a key that is cut is not known
+            # The line is cut only afterwards, since half of a key would not be known as one.
+            entry["text"][line] = mask_line(text[: 2 * LONGEST_TEXT])[:LONGEST_TEXT]
     return {"functions": functions, "stacks": numbered}
 
 
