@@ -92,7 +92,7 @@ def test_the_timed_steps_take_in_whole_rounds_of_pauses_and_fit_a_short_program(
 class Pretended:
     """In place of the runner: `step_ms(fixes)` gives a run's step, or its error."""
 
-    command, seconds = ("python", "<b>train.py"), 1
+    command, seconds, refusals = ("python", "<b>train.py"), 1, ()
 
     def __init__(self, step_ms, samples=("input_bound",)):
         self.step_ms, self.plans, self.samples = step_ms, [], list(samples)

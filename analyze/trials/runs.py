@@ -24,7 +24,6 @@ class Effect:
 class Run:
     seconds: float  # from its start to its end
     error: str | None = None
-    refusals: list[str] = field(default_factory=list)  # what its sandbox refused, with the way out
     steps: int = 0
     ns: int = 0
     warm_up_steps: int = 0
@@ -34,6 +33,7 @@ class Run:
     effects: list[Effect] = field(default_factory=list)  # one for each fix
     folder: str = ""
     sources: dict[str, str] = field(default_factory=dict)
+    refusals: list[str] = field(default_factory=list)  # what its sandbox refused, with the way out
 
     @property
     def step_ns(self) -> float:
