@@ -7,6 +7,7 @@ no Landlock. For `watched` another seccomp listener is there already, as under W
 import ctypes
 import errno
 import os
+import signal
 import struct
 import sys
 from pathlib import Path
@@ -33,12 +34,14 @@ def become_user():
     """Python may be installed in root's home. In a view of our own, that has only the way to Python."""
     linux.unshare(0x20000)
     linux.mount(None, "/", linux.RECURSIVE | linux.PRIVATE)
-    ours = [whyidle.capture.__file__, __file__, sys.executable, os.__file__]
-    for path in [Path(each) for file in ours for each in (file, os.path.realpath(file))]:
-        for folder, entry in zip(path.parents[::-1], [*path.parents[-2::-1], path], strict=True):
-            if not folder.stat().st_mode & 0o001:
-                real = os.open(entry, os.O_PATH)
-                linux.mount("tmpfs", str(folder), 0, "tmpfs", "mode=755")
+    ours = [whyidle.capture.__file__, __file__, sys.executable, os.__file__, os.getcwd()]
+    paths = [Path(each) for file in ours for each in (file, os.path.realpath(file))]
+    on_the_way = {each for path in paths for each in (path, *path.parents[:-1])}
+    for folder in sorted({each.parent for each in on_the_way}):
+        if not folder.stat().st_mode & 0o001:
+            entries = {each: os.open(each, os.O_PATH) for each in on_the_way if each.parent == folder}
+            linux.mount("tmpfs", str(folder), 0, "tmpfs", "mode=755")
+            for entry, real in entries.items():
                 entry.mkdir()
                 linux.mount(f"/proc/self/fd/{real}", str(entry), linux.BIND | linux.RECURSIVE)
     os.setgroups([TEAM])
@@ -59,5 +62,5 @@ if __name__ == "__main__":
         if not os.fork():  # the listener counts for as long as some process has it open
             linux.die_with_parent()
             os.closerange(0, listener)
-            __import__("signal").pause()
+            signal.pause()
     os.execvp(command[0], command)
