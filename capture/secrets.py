@@ -32,10 +32,11 @@ _AFTER_A_NAME = [
         rf"(?<![\w-])--?[\w.-]*?{_NAME}[= ](?P<value>[^\s\"'-]\S*)",  # --token value
     )
 ]
-_SET_WITHOUT_QUOTES = re.compile(rf"{_NAME}(?:=|: (?=\S*\d)){_BARE}")  # TOKEN=value, ?key=value, token: abc1
+# TOKEN=value, ?key=value, token: abc1, "password": 1234
+_SET_WITHOUT_QUOTES = re.compile(rf"""{_NAME}(?:=|(?:: |["']: ?)(?=\S*\d)){_BARE}""")
 # Each of these finds one by its own look.
 _OF_A_KNOWN_FORM = re.compile(
-    r"(?<![A-Za-z\d])(?:(?:hf_|gh[opsu]_|AKIA|ASIA)[A-Za-z\d]{16,}"
+    r"(?<![A-Za-z\d])(?:(?:hf_|sk-|gh[opsu]_|AKIA|ASIA)[A-Za-z\d]{16,}"
     r"|(?:sk-|xox[a-z]-|glpat-|github_pat_|wandb_v\d_|AIza|eyJ)(?=[\w.-]*[A-Z\d])[\w.-]{20,}"
     r"|[\da-f]{32,}|[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12})"
 )

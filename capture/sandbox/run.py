@@ -16,14 +16,19 @@ from ..launcher.program import WINDOWS, Program, locate
 from . import caches, files, lifetime, news, preparation
 from .settings import Sandbox
 
-_START = "import sys; sys.path.append(sys.argv[1]); from whyidle.capture.sandbox.{} import main; main()"
+# It finds this package by its folder, which in an editable install does not lie in one named `whyidle`.
+_START = """import sys, types
+sys.modules["whyidle"] = top = types.ModuleType("whyidle")
+top.__path__ = sys.argv[1:]
+from whyidle.capture.sandbox.{} import main
+main()"""
 # With a session or a group of its own, a helper is spared by the signals that are meant for whyidle.
 APART: dict[str, Any] = {"creationflags": 0x200} if WINDOWS else {"start_new_session": True}
 
 
 def helper_command(module: str) -> list[str]:
     """It takes nothing from the environment or from installed packages, and so starts quickly."""
-    return [sys.executable, "-I", "-S", "-c", _START.format(module), str(Path(__file__).parents[3])]
+    return [sys.executable, "-I", "-S", "-c", _START.format(module), str(Path(__file__).parents[2])]
 
 
 class Run(Program):

@@ -73,6 +73,7 @@ WITH_A_SECRET = [
     """train.py --config "{'auth': {'token': 'hunter2'}}\"""",
     "train.py --data 'https://host/data.csv?part=1&key=hunter2&v=2'",
     "train.py --data 'https://host/data.csv?X-Amz-Signature=hunter2'",
+    """train.py --config '{"password":hunter2}'""",
     "train.py --repo https://hunter2@host/repo.git",
     "train.py --db postgres://me:hunter2@host/runs",
     "train.py --db 'postgres://me:a/b@hunter2@host/runs'",
