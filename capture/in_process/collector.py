@@ -8,6 +8,7 @@ could not tell afterwards whether the program had called it too.
 from __future__ import annotations
 
 import gc
+from itertools import chain, starmap
 
 from ..snapshot import Call, in_one_go, later
 from . import forks
@@ -27,12 +28,16 @@ def postpone() -> list[Call]:
 
 def resume() -> Call:
     """Put back the program's thresholds, or any that it has set in the meantime."""
-    for reading in (*_readings, gc.get_threshold()):
+    for reading in _readings:
         for generation, threshold in enumerate(reading):
             if threshold != _OUT_OF_REACH:
                 _programs[generation] = threshold
     _readings.clear()
-    return later(gc.set_threshold, *_programs)
+    # The program may set one until the very moment of this call, so they are read only then.
+    now: list[int] = []
+    wanted = map(dict.get, [{_OUT_OF_REACH: threshold} for threshold in _programs], now, now)
+    read = later(now.extend, chain.from_iterable(later(gc.get_threshold)))
+    return chain(read, starmap(gc.set_threshold, [wanted]))
 
 
 # Our thread is not forked, and so cannot put back the thresholds in a child.

@@ -8,7 +8,8 @@ import threading
 import pytest
 
 from tests.capture.runs import HARM, description, run_as_plain, script
-from whyidle.capture.snapshot import all_stacks
+from whyidle.capture.in_process import collector
+from whyidle.capture.snapshot import all_stacks, in_one_go
 
 PYTHON = sys.executable
 
@@ -79,6 +80,7 @@ while len(samples) < 1500 and not faults:
         make_garbage()
     if not gc.isenabled():
         wrong.add("the collector was turned off")
+gc.collect()  # a threshold that is set while our thread is awake can start a collection there
 gc.set_threshold(123)
 ours.stop()
 time.sleep(0.5)
@@ -90,6 +92,18 @@ print(faults, sorted(wrong), gc.get_threshold(), max(samples))
 def test_under_strain_no_frame_is_held_and_no_finalizer_runs_on_our_thread():
     done = subprocess.run([PYTHON, "-c", UNDER_STRAIN], capture_output=True, text=True, timeout=300)
     assert done.stdout == "[] [] (123, 1, 1000) 1\n", done.stderr
+
+
+def test_a_threshold_that_is_set_at_the_last_moment_stays():
+    usual = gc.get_threshold()
+    try:
+        in_one_go(collector.postpone())
+        resuming = collector.resume()
+        gc.set_threshold(123)
+        in_one_go([resuming])
+        assert gc.get_threshold() == (123, *usual[1:])
+    finally:
+        gc.set_threshold(*usual)
 
 
 @pytest.mark.slow
