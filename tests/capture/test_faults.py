@@ -10,6 +10,7 @@ import pytest
 from tests import agreement, parts
 from tests.capture.runs import PROGRAMS, description, run, run_as_plain, script
 from whyidle.analyze import analyze
+from whyidle.analyze.parts import SLOW_BATCHES
 
 pytestmark = pytest.mark.slow
 PYTHON, FAULTS = sys.executable, PROGRAMS / "faults"
@@ -41,9 +42,9 @@ def test_slow_code_in_a_loaders_workers(tmp_path):
     report = record(tmp_path, "slow_in_workers")
     first = report.findings[0]
     assert (first.id, first.place.function, first.place.line) == ("input", "read_labels", 14)
-    assert (
-        "DataLoader's workers" in first.summary and len([each for each in report.findings if each.share]) == 1
-    )
+    assert "DataLoader's workers" in first.summary
+    # Beside other tests a worker can lose its core for a while, and some batches are then truly slow.
+    assert [each for each in report.findings if each.share and each.title != SLOW_BATCHES.title] == [first]
     assert (report.throughput.samples_per_step, report.throughput.source) == (16, "loader")
 
 

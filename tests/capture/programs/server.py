@@ -2,6 +2,7 @@
 
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import torch
@@ -10,9 +11,11 @@ model = torch.nn.Sequential(torch.nn.Linear(256, 256), torch.nn.ReLU(), torch.nn
 
 
 def preprocess():
-    total = 0
-    for number in range(150_000):
-        total += number * number
+    """It outlasts Python's switch interval of 5 ms on any machine. Among threads, no shorter code is seen."""
+    total, end = 0, time.thread_time() + 0.009
+    while time.thread_time() < end:
+        for number in range(10_000):
+            total += number * number
 
 
 def handle(_):
