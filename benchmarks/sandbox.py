@@ -1,6 +1,6 @@
 """What does the sandbox cost? Exits with 1 if a run takes 0.3 s longer in it, or reading is 5% slower.
 
-That check leaves out small files that are in memory. Under Landlock, opening one costs more than 5% of it.
+That check leaves out small files that are in memory. Landlock's own test of an open costs more than 5% of it.
 
 python benchmarks/sandbox.py [FILES]    in a project with that many data files; the default is a million
 """
@@ -97,16 +97,21 @@ def medians(sandboxes, measure, turns=TURNS):
     ]
 
 
+def empty_runs(name, sandboxes, turns=TURNS):
+    """Returns the seconds that the slower sandbox adds."""
+    plain, *others = medians(sandboxes, lambda sandbox: run(sandbox, "")[0], turns)
+    print(f"| {name} |", *(f"{each:.2f} s |" for each in (plain, *others)))
+    return max(others) - plain
+
+
 def main():
     scratch = new_scratch()
     with tempfile.TemporaryDirectory() as project:
         os.chdir(project)
-        make_project(int(sys.argv[1]) if sys.argv[1:] else 10**6)
+        make_project(data_files := int(sys.argv[1]) if sys.argv[1:] else 10**6)
         sandboxes = [None, *(Sandbox(kind, scratch, os.getcwd()) for kind in (OVERLAYS, LANDLOCK))]
         print("| | no sandbox | overlays | Landlock |\n|---|---|---|---|")
-        plain, *others = medians(sandboxes, lambda sandbox: run(sandbox, "")[0])
-        print(f"| an empty run | {plain:.2f} s |", *(f"{each:.2f} s |" for each in others))
-        is_missed = max(others) - plain > MOST_ADDED
+        is_missed = empty_runs("an empty run", sandboxes) > MOST_ADDED
         for name, words in JOBS.items():
             turns = 5 if words == [LOADER] else TURNS
             plain, *others = medians(
@@ -117,6 +122,10 @@ def main():
                 *(f"{1e6 * each:.1f} us ({each / plain - 1:+.0%}) |" for each in others),
             )
             is_missed |= name.startswith("reading") and max(others) > (1 + MOST_SLOWER) * plain
+        for number in range(data_files):
+            os.rename(f"data/train/{number // 1000}/{number}.jpg", f"{number}.jpg")
+        empty_runs("the first run with all data files in the working folder", sandboxes, turns=1)
+        is_missed |= empty_runs("each later one", sandboxes) > MOST_ADDED
     remove(scratch)
     return is_missed
 

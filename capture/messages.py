@@ -6,6 +6,8 @@ import subprocess
 import sys
 from typing import Any, NamedTuple, Sequence
 
+MOST_NAMED = 3
+
 
 class Note(NamedTuple):
     """Something that the capture's reader must be told. `folder/notes.py` has the words for each name."""
@@ -33,3 +35,8 @@ def _write(stream: Any, message: str) -> None:
 def command_line(words: Sequence[str]) -> str:
     """The words as the user would type them."""
     return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
+
+
+def some_of(names: Sequence[str]) -> str:
+    more = f" and {len(names) - MOST_NAMED:,} more" if names[MOST_NAMED:] else ""
+    return ", ".join(names[:MOST_NAMED]) + more

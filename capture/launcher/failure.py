@@ -5,13 +5,13 @@ from __future__ import annotations
 import itertools
 import re
 import signal
-from typing import IO, Iterable, Iterator, Mapping, Sequence
+from typing import IO, Iterable, Iterator
 
+from ..messages import some_of
 from ..sandbox import news
 from ..sandbox.settings import LANDLOCK, UNGUARDED, Sandbox
 
-News = Mapping[str, Sequence[str]]
-MOST_NAMED, LONGEST_LINE = 3, 2000
+LONGEST_LINE = 2000
 _COLOUR = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
 _RANK = re.compile(r"^(\[(rank|default)\d+\]: ?)+")  # torchrun puts this before each line of a rank's
 _TRACEBACK = re.compile(r"Traceback \(most recent call last\)")
@@ -85,7 +85,7 @@ def _first_other_error(lines: Iterator[str]) -> str | None:
     return next((line.strip() for line in lines if _OTHER_ERROR.search(line) and "Warning" not in line), None)
 
 
-def refused_writes(sandbox: Sandbox, told: News, error: str) -> list[str]:
+def refused_writes(sandbox: Sandbox, told: news.News, error: str) -> list[str]:
     """What the sandbox refused, if anything, with the way out."""
     if not (paths := told.get(news.REFUSED_WRITE)):
         return []
@@ -95,10 +95,10 @@ def refused_writes(sandbox: Sandbox, told: News, error: str) -> list[str]:
         way_out = "Give the program that path relative to its working folder, or as an argument"
     else:
         way_out = "Its file system takes no overlay, so give the program another folder to write to"
-    return [f"The sandbox refused a write to {_some(paths)}. {way_out}."]
+    return [f"The sandbox refused a write to {some_of(paths)}. {way_out}."]
 
 
-def refused_network(sandbox: Sandbox, told: News, error: str, matters_from: float) -> list[str]:
+def refused_network(sandbox: Sandbox, told: news.News, error: str, matters_from: float) -> list[str]:
     """The same for the network. Early lookups may not matter: torchrun makes some that it does without."""
     reached = told.get(news.REACHED, ())
     addresses = [each for each in told.get(news.REFUSED_ADDRESS, ()) if each not in reached]
@@ -107,7 +107,7 @@ def refused_network(sandbox: Sandbox, told: News, error: str, matters_from: floa
     # With no guard, only Hugging Face's libraries are kept from the network.
     signs = _OF_THE_HUB if sandbox.kind == UNGUARDED else _OF_THE_NETWORK
     if addresses:
-        cause = f"The program tried to reach {_some(addresses)}, and a trial has no network."
+        cause = f"The program tried to reach {some_of(addresses)}, and a trial has no network."
     elif signs.search(error) and not sandbox.network:
         cause = "A trial has no network."
     else:
@@ -121,8 +121,3 @@ def lack_of_room(sandbox: Sandbox, file: str) -> str:
         f"{cause} does not fit in the scratch space {sandbox.scratch}. Set TMPDIR to a folder with more room"
         + (", or open the file for reading only." if file else ".")
     )
-
-
-def _some(names: Sequence[str]) -> str:
-    more = f" and {len(names) - MOST_NAMED:,} more" if names[MOST_NAMED:] else ""
-    return ", ".join(names[:MOST_NAMED]) + more

@@ -7,18 +7,10 @@ import os
 import sys
 
 
-def _beside_script():  # type: () -> list[str]
-    """The names of the modules and packages in the script's folder."""
-    script = (getattr(sys, "argv", None) or [""])[0]
-    try:
-        folder = os.path.dirname(script) or "."
-        return [
-            name.partition(".")[0]
-            for name in os.listdir(folder)
-            if name.endswith(".py") or os.path.exists(os.path.join(folder, name, "__init__.py"))
-        ]
-    except OSError:
-        return []
+def _is_beside_script(name):  # type: (str) -> bool
+    """Whether the script's folder has a module or a package of that name."""
+    path = os.path.join(os.path.dirname((getattr(sys, "argv", None) or [""])[0]), name)
+    return os.path.exists(path + ".py") or os.path.exists(os.path.join(path, "__init__.py"))
 
 
 def _hide_our_files(folder):  # type: (str) -> None
@@ -45,9 +37,8 @@ def _start():  # type: () -> None
         sys.stderr.write("whyidle: cannot record in this process: " + repr(error) + "\n")
     # The script's folder is not on the path yet. Forget the standard modules that we loaded, or they
     # would hide a random.py or a json.py of the program's.
-    own = _beside_script()
     for name in set(sys.modules) - loaded:
-        if name.partition(".")[0] in own and not name.startswith("whyidle"):
+        if _is_beside_script(name.partition(".")[0]) and not name.startswith("whyidle"):
             del sys.modules[name]
     sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != here]
 

@@ -10,16 +10,16 @@ import os
 import threading
 import time
 from pathlib import Path
-from typing import IO, Any, Iterator, Sequence
+from typing import IO, Any, Sequence
 
 from ..errors import CaptureError
 from ..folder.description import Folder
 from ..folder.files import write_json
 from ..messages import say
 from ..options import Options
-from ..sandbox import files, news, preparation
+from ..sandbox import files, news
 from ..sandbox.run import Run
-from ..sandbox.settings import LANDLOCK, Sandbox, is_within
+from ..sandbox.settings import Sandbox
 from ..secrets import mask, secrets_in
 from ..trials import trackers
 from ..trials.plan import FIRST_STEP, LOG, MEASURED, RESULT, Plan
@@ -30,7 +30,6 @@ from .shipping import python_environment
 INTERRUPTED = 130
 FEWEST_STEPS = 3  # of a program that ends before its plan does
 PATIENCE = 20.0  # seconds with no step, after which the user hears what the sandbox has refused
-MOST_STARTS, MOST_PREPARED = 3, 20  # for folders that only may help a run
 _HUNG = "it hung"
 # Without these, Hugging Face's libraries try for minutes before they use their cache.
 _OFFLINE = dict.fromkeys(["HF_HUB_OFFLINE", "HF_DATASETS_OFFLINE", "TRANSFORMERS_OFFLINE"], "1")
@@ -55,7 +54,6 @@ class _Trial:
         self._command, self._path, self._options, self._remote = command, path, options, remote
         self._plan, self._sandbox = Plan(**options.trial or {}), Sandbox(**options.sandbox or {})
         self._run: Run | None = None
-        self._starts = 0
         self.is_interrupted = False
 
     def interrupt(self, *_: Any) -> None:
@@ -73,24 +71,26 @@ class _Trial:
             finally:
                 reminder.cancel()
                 if self._run is not None:
-                    self._run.clear_up(self._first_step_ns())
+                    self._run.end()
             if code := result.pop("exit_code", 0):
                 error = failure.first_error(log, code, _read(self._path / FIRST_STEP).get("log_size", 0))
                 known = secrets_in(self._command, os.environ)
                 result["error"] = mask(error.replace(self._sandbox.tree, ""), known)
-        has_ended = self._take_news(result)
+        assert self._run
+        self._take_news(self._run.news(), result)
+        if again := self._run.clear_up(self._first_step_ns(), result.get("error") or ""):
+            say(f"starting again, {again}.")
         result.update(refusals=self._refusals(result.get("error")), seconds=time.monotonic() - began)
         for name in (LOG, FIRST_STEP, MEASURED, trackers.MLFLOW_STORE):
             files.remove(str(self._path / name))
-        return result if has_ended else None
+        return None if again else result
 
     def _first_step_ns(self) -> int | None:
         mark = self._path / FIRST_STEP
         return mark.stat().st_mtime_ns if mark.exists() else None
 
-    def _take_news(self, result: dict[str, Any]) -> bool:
-        """If the sandbox stopped the run, that is the error. Returns False if the run is to start again."""
-        told = self._run.news() if self._run else {}
+    def _take_news(self, told: news.News, result: dict[str, Any]) -> None:
+        """If the sandbox stopped the run, that is the error."""
         for reason in told.get(news.BROKEN, ()):
             raise CaptureError(f"the sandbox failed, so the program was stopped: {reason}")
         for reason in told.get(news.NOT_STARTED, ()):
@@ -99,24 +99,6 @@ class _Trial:
             result["error"] = f"the sandbox cannot let it write to {folder}. Give it another folder for that."
         for file in told.get(news.NO_ROOM, ())[:1]:
             result["error"] = failure.lack_of_room(self._sandbox, file)
-        wanted = self._folders_to_prepare(told, result.get("error") or "")
-        if new := [folder for folder in wanted if preparation.note_written(self._sandbox, folder)]:
-            say(f"starting again, with {new[0]} made ready for the program to write to.")
-        return not new
-
-    def _folders_to_prepare(self, told: failure.News, error: str) -> Iterator[str]:
-        yield from told.get(news.START_AGAIN, ())
-        if self._sandbox.kind != LANDLOCK or self._starts > MOST_STARTS:
-            return
-        yield from told.get(news.WORTH_PREPARING, ())[:MOST_PREPARED]
-        # An argument such as `/output` is known to be a path only when the program makes that folder.
-        given = [path for path in map(files.path_in, [*self._command, *os.environ.values()]) if path]
-        for path in told.get(news.REFUSED_WRITE, ()):
-            if os.path.dirname(path) == "/" and any(is_within(each, path) for each in given):
-                yield path
-        # `shutil.rmtree` refuses a link, and nothing outside the program sees that.
-        if error.startswith(("OSError", "FileExistsError")) and not self._refusals(error):
-            yield self._sandbox.project
 
     def _refusals(self, error: str | None) -> list[str]:
         told, first_step_ns = self._run.news() if self._run else {}, self._first_step_ns()
@@ -143,7 +125,6 @@ class _Trial:
             **trackers.turned_off(environment, self._path),
             **({} if self._sandbox.network else _OFFLINE),
         }
-        self._starts += 1
         self._run = Run(self._sandbox, command, environment, self._path, log)
         if self.is_interrupted:
             self._run.kill()

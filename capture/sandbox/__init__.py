@@ -6,4 +6,6 @@
 The kernel gives the guarantee: through `namespaces.py` and `mounts.py`, or else through `landlock.py`
 around a `private_copy.py`. `watcher.py` sees each change just before it is made. `overlays.py` or
 `landlock.py` then helps with one that the sandbox would otherwise fail, or names it as refused.
+
+Three things pass from one run to the next: `caches.py`, the links of `crowds.py`, and `lessons.py`.
 """

@@ -56,9 +56,9 @@ def refuse(change: Change, path: str) -> OSError:
     return OSError(errno.EROFS, os.strerror(errno.EROFS))
 
 
-def check_room_to_copy(path: str, shown: str, scratch: str) -> None:
+def check_room_to_copy(path: str, scratch: str) -> None:
     if os.path.getsize(path) > files.room_in(scratch):
-        raise StopRun(news.NO_ROOM, shown)
+        raise StopRun(news.NO_ROOM, path)
 
 
 def resolve(path: str, pid: int, follows_link: bool, at_link: Callable[[str], None] | None = None) -> str:

@@ -6,9 +6,9 @@ import contextlib
 import os
 import struct
 
-from . import calls, files, linux, news
+from . import calls, crowds, files, linux, news
 from .calls import CHANGES, CREATE, OPEN, REMOVE, RENAME, WRITE
-from .changes import Change, Guard, check_room_to_copy, refuse, resolve
+from .changes import Change, Guard, StopRun, check_room_to_copy, refuse, resolve
 from .private_copy import Allowance, PrivateCopy
 from .settings import SHARED_MEMORY, Sandbox, is_kernels, is_within
 
@@ -70,6 +70,8 @@ class Landlock(Guard):
         """The program is about to write through this link, so it gets a copy in the link's place."""
         real = self._stands_for(link)
         if real and os.path.isdir(real):
+            if crowds.is_crowded(real):
+                raise StopRun(news.START_AGAIN, real)
             draft = files.draft_beside(link)
             files.make_folder_like(real, draft)
             PrivateCopy(self._sandbox).fill(real, draft, Allowance(files.LARGE_FOLDER, 0, 0))
@@ -78,7 +80,7 @@ class Landlock(Guard):
             os.unlink(draft)
         elif real and os.path.isfile(real):
             if change.keeps_content:
-                check_room_to_copy(real, real, self._sandbox.scratch)
+                check_room_to_copy(real, self._sandbox.scratch)
             files.copy_over(real, link, change.keeps_content)
 
     def clear_up(self) -> None:

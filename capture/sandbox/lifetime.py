@@ -48,7 +48,11 @@ def wait_for(program: subprocess.Popen[bytes]) -> int:
         return program.wait()
     while (ended := os.wait())[0] != program.pid:
         pass
-    return os.WEXITSTATUS(ended[1]) if os.WIFEXITED(ended[1]) else 128 + os.WTERMSIG(ended[1])
+    return exit_code(ended[1])
+
+
+def exit_code(status: int) -> int:
+    return os.WEXITSTATUS(status) if os.WIFEXITED(status) else 128 + os.WTERMSIG(status)
 
 
 def kill_all(program: int) -> None:

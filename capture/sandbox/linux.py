@@ -46,6 +46,17 @@ def unmount(target: str, flags: int = 0) -> None:
     _call(_libc.umount2, target, flags)
 
 
+def watch_folder(path: str, events: int) -> int:
+    """Returns a descriptor from which inotify's events are read, with no waiting."""
+    descriptor = _call(_libc.inotify_init1, os.O_NONBLOCK | os.O_CLOEXEC)
+    try:
+        _call(_libc.inotify_add_watch, descriptor, path, events)
+    except OSError:
+        os.close(descriptor)
+        raise
+    return descriptor
+
+
 def die_with_parent() -> None:
     _call(_libc.prctl, _PARENT_DEATH_SIGNAL, int(signal.SIGKILL), 0, 0, 0)
 

@@ -6,7 +6,7 @@ import contextlib
 import os
 from pathlib import Path
 
-from . import linux, network
+from . import lifetime, linux, network
 
 _MOUNTS, _USERS, _PROCESSES, _NETWORK = 0x20000, 0x10000000, 0x20000000, 0x40000000
 _FORBIDDEN = "this machine or container forbids them"
@@ -17,8 +17,7 @@ def enter(with_network: bool) -> None:
     addresses, outer_pid = network.local_addresses(), os.getpid()
     _unshare_as_same_user(_USERS | _MOUNTS | _PROCESSES | (0 if with_network else _NETWORK))
     if first := os.fork():
-        status = os.waitpid(first, 0)[1]
-        os._exit(os.WEXITSTATUS(status) if os.WIFEXITED(status) else 128 + os.WTERMSIG(status))
+        os._exit(lifetime.exit_code(os.waitpid(first, 0)[1]))
     linux.die_with_parent()
     linux.mount(None, "/", linux.RECURSIVE | linux.PRIVATE)
     if not with_network:

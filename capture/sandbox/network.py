@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import functools
 import ipaddress
 import os
 import re
@@ -142,6 +143,7 @@ def open_sockets(with_network: bool) -> set[str]:
     return {path for path in paths if with_network or _HARMLESS_SERVICE.search(path)}
 
 
+@functools.lru_cache  # a new namespace shows none
 def local_addresses() -> list[bytes]:
     """The machine's own addresses, packed: each interface's first of IPv4, and all of IPv6."""
     found = []

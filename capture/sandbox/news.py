@@ -5,7 +5,9 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+from typing import Mapping, Sequence
 
+News = Mapping[str, Sequence[str]]
 BROKEN = "broken"  # the sandbox could not be made, for this reason
 NOT_STARTED = "not started"  # nor could the program be started
 REFUSED_WRITE = "refused write"  # to this path

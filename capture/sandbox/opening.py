@@ -8,12 +8,12 @@ import subprocess
 from typing import Any, Iterator, NamedTuple, Sequence
 
 from ..errors import CaptureError
+from ..messages import some_of
 from ..remote import client
 from .holder import MARK
 from .run import APART, helper_command
 from .settings import LANDLOCK, OVERLAYS, Sandbox
 
-MOST_NAMED = 3
 LONGEST_CLOSING = 120  # seconds
 
 
@@ -42,12 +42,10 @@ class Opened(NamedTuple):
             return (
                 f"Each run is in a private copy of this folder, where it cannot change your own files{reach}."
             )
-        large = ", ".join(self.linked[:MOST_NAMED])
-        large += f" and {len(self.linked) - MOST_NAMED:,} more" if self.linked[MOST_NAMED:] else ""
         return (
             "With --unguarded each run is in a copy of this folder, but nothing stops it from uploading, or "
             "from changing files elsewhere or by their full paths"
-            + (f", or those too large to copy: {large}." if large else ".")
+            + (f", or those too large to copy: {some_of(self.linked)}." if self.linked else ".")
         )
 
 

@@ -68,7 +68,7 @@ class Overlays(Guard):
     def _copy_bound_file(self, change: Change) -> None:
         needs_content = change.keeps_content and change.action != REMOVE
         if needs_content:
-            check_room_to_copy(change.path, change.path, "/")
+            check_room_to_copy(change.path, "/")
         draft = files.draft_beside(change.path)
         files.copy_over(change.path, draft, needs_content)
         linux.unmount(change.path, linux.DETACH)
@@ -98,7 +98,7 @@ class Overlays(Guard):
         if not is_there or change.action == REMOVE or not stat.S_ISREG((found := os.lstat(path)).st_mode):
             return
         if change.keeps_content and found.st_size > files.RESERVE and change.action != RENAME:
-            check_room_to_copy(path, path, "/")
+            check_room_to_copy(path, "/")
         is_foreign = self._unknown_id in (found.st_uid, found.st_gid)
         if is_foreign and (change.action == RENAME or os.access(path, os.W_OK)) and not _can_copy_up(path):
             files.copy_over(path, path, change.keeps_content)

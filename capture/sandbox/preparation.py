@@ -6,23 +6,26 @@ import contextlib
 import itertools
 import os
 import tempfile
-from pathlib import Path
 from typing import Any, Mapping, Sequence
 
 from . import caches, files
+from .crowds import Crowds
+from .lessons import Lessons
 from .private_copy import PrivateCopy
 from .settings import LANDLOCK, OVERLAYS, SHARED_MEMORY, Sandbox, is_within
 
 MOST_FOLDERS = 30  # of the project's, that are looked into for large data
 
 
-def prepare(sandbox: Sandbox, command: Sequence[str], environment: Mapping[str, str]) -> dict[str, Any]:
+def prepare(
+    sandbox: Sandbox, command: Sequence[str], environment: Mapping[str, str], lessons: Lessons, crowds: Crowds
+) -> dict[str, Any]:
     """Returns those parts of the keeper's request that depend on the kind of sandbox."""
     files.remove(sandbox.of_run)
     os.mkdir(sandbox.of_run)
     if sandbox.kind == OVERLAYS:
-        return _for_overlays(sandbox, command, environment)
-    copy = PrivateCopy(sandbox, _written(sandbox))
+        return _for_overlays(sandbox, command, environment, lessons.written)
+    copy = PrivateCopy(sandbox, lessons, crowds if sandbox.kind == LANDLOCK else None)
     copy.make(nearby=[os.path.realpath(os.path.expanduser("~")), *_named_in(command)])
     caches.put_back(sandbox, copy.open_up)
     redirected = copy.environment_for({"PWD": sandbox.project, **environment})
@@ -39,8 +42,7 @@ def _named_in(command: Sequence[str]) -> list[str]:
 def _temporary_folder(sandbox: Sandbox, copy: PrivateCopy) -> str:
     """It gets a short name, since the path of a socket in it may have only 107 bytes."""
     real, name = os.path.realpath(tempfile.gettempdir()), os.path.join(sandbox.scratch, "t")
-    for folder in files.folders_down_to(real):
-        copy.open_up(folder)
+    copy.open_down_to(real)
     if os.name == "nt":
         return sandbox.in_tree(real)
     if not os.path.lexists(name):
@@ -48,27 +50,15 @@ def _temporary_folder(sandbox: Sandbox, copy: PrivateCopy) -> str:
     return name
 
 
-def note_written(sandbox: Sandbox, folder: str) -> bool:
-    """Later runs are to find this folder ready for writing. Returns whether that is new."""
-    is_new = folder not in _written(sandbox)
-    with open(os.path.join(sandbox.scratch, "written"), "ab") as notes:
-        notes.write(os.fsencode(folder) + b"\0")
-    return is_new
-
-
-def _written(sandbox: Sandbox) -> list[str]:
-    notes = Path(sandbox.scratch, "written")
-    return os.fsdecode(notes.read_bytes()).split("\0")[:-1] if notes.exists() else []
-
-
-def _for_overlays(sandbox: Sandbox, command: Sequence[str], environment: Mapping[str, str]) -> dict[str, Any]:
+def _for_overlays(
+    sandbox: Sandbox, command: Sequence[str], environment: Mapping[str, str], written: Sequence[str]
+) -> dict[str, Any]:
     made: set[str] = set()
 
     def make_folder(real: str) -> None:
         files.make_folder_like(real, sandbox.in_tree(real))
         made.add(real)
 
-    written = _written(sandbox)
     named = _named_in(command)
     usual = [os.path.realpath(each) for each in (os.path.expanduser("~"), tempfile.gettempdir(), "/var/tmp")]
     # An overlay cannot copy up a folder of another owner or group, so those that may be needed are made here.

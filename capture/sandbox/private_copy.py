@@ -9,11 +9,14 @@ import contextlib
 import itertools
 import os
 import shutil
+import stat
 import sys
 from dataclasses import dataclass
 from typing import Mapping, Sequence
 
 from . import files
+from .crowds import Crowds, is_crowded
+from .lessons import Lessons
 from .settings import LANDLOCK, Sandbox, is_kernels, is_within
 
 SMALL_FILE = 10**6  # bytes
@@ -38,24 +41,28 @@ def _allowance_for(sandbox: Sandbox, is_deep: bool) -> Allowance:
 
 
 class PrivateCopy:
-    def __init__(self, sandbox: Sandbox, written: Sequence[str] = ()) -> None:
-        """`written` are folders in which an earlier run could not write as it wished."""
-        self._sandbox, self._written = sandbox, written
+    def __init__(
+        self, sandbox: Sandbox, lessons: Lessons | None = None, crowds: Crowds | None = None
+    ) -> None:
+        self._sandbox, self._lessons, self._crowds = sandbox, lessons or Lessons(), crowds
         self.folder = sandbox.in_tree(sandbox.project)
         self.linked: list[str] = []  # the project's files and folders that were too large to copy
 
     def make(self, nearby: Sequence[str] = ()) -> None:
-        """With the project among the `written`, few folders are linked in it, beside it or `nearby`."""
+        """If links hinder the program, few folders are linked in the project, beside it or `nearby`."""
         *above, project = files.folders_down_to(self._sandbox.project)
-        is_deep = project in self._written
+        is_deep = self._lessons.links_hinder
         mirrored = [*above[-1:], *nearby] if is_deep else []
         for folder in above:
             self.open_up(folder, folder in mirrored)
         self._make_folder(project)
         self.fill(project, self.folder, _allowance_for(self._sandbox, is_deep))
-        for folder in filter(os.path.isdir, sorted([*mirrored, *self._written])):
-            for each in files.folders_down_to(folder):
-                self.open_up(each, each in mirrored)
+        for folder in filter(os.path.isdir, sorted([*mirrored, *self._lessons.written])):
+            self.open_down_to(folder, mirrored)
+
+    def open_down_to(self, real: str, mirrored: Sequence[str] = ()) -> None:
+        for folder in files.folders_down_to(real):
+            self.open_up(folder, folder in mirrored)
 
     def open_up(self, real: str, with_folders: bool = False) -> None:
         """Make the copy of this folder a real one, with a link for each entry, or only for each file."""
@@ -74,37 +81,46 @@ class PrivateCopy:
         return is_new
 
     def fill(self, real: str, copy: str, allowance: Allowance) -> None:
-        found = list(files.entries(real))
-        allowance.entries -= len(found)
-        if allowance.entries > 0:
-            found.sort(key=_files_and_small_folders_first)
-        for entry in found:
-            target = os.path.join(copy, entry.name)
-            with contextlib.suppress(FileNotFoundError, PermissionError):  # another job may delete it
-                if entry.path in (self._sandbox.scratch, self._sandbox.project):
-                    continue
-                if entry.is_dir(follow_symlinks=False) and _is_worth_copying(entry.path, allowance):
-                    files.make_folder_like(entry.path, target)
-                    self.fill(entry.path, target, allowance)
-                elif entry.is_file(follow_symlinks=False) and _take(entry, allowance):
-                    shutil.copy2(entry.path, target)
-                else:
-                    self._link(entry, target)
-                    if not entry.is_symlink() and is_within(entry.path, self._sandbox.project):
-                        self.linked.append(entry.path)
+        if self._crowds and is_crowded(real, beyond=allowance.entries):
+            only_scripts = Allowance(-1, 0, allowance.largest_file)
+            self._crowds.fill(real, copy, lambda name: self._place(real, copy, name, only_scripts))
+        else:
+            found = list(files.entries(real))
+            allowance.entries -= len(found)
+            if allowance.entries > 0:
+                found.sort(key=_files_and_small_folders_first)
+            for entry in found:
+                self._place(real, copy, entry.name, allowance)
         files.copy_times(real, copy)
 
-    def _link(self, entry: os.DirEntry[str], target: str) -> None:
-        """A link of the user's own leads to the copy of its target, so that both names show a change."""
-        points_to = os.readlink(entry.path) if entry.is_symlink() else entry.path
-        if entry.is_symlink() and os.path.isabs(points_to) and not is_kernels(points_to):
-            points_to = self._sandbox.in_tree(points_to)
+    def _place(self, real: str, copy: str, name: str, allowance: Allowance) -> None:
+        path, target = os.path.join(real, name), os.path.join(copy, name)
+        if path in (self._sandbox.scratch, self._sandbox.project):
+            return
+        with contextlib.suppress(FileNotFoundError, PermissionError):  # another job may delete it
+            found = os.lstat(path)
+            if stat.S_ISDIR(found.st_mode) and _is_worth_copying(path, allowance):
+                files.make_folder_like(path, target)
+                self.fill(path, target, allowance)
+            elif stat.S_ISREG(found.st_mode) and _take(name, found.st_size, allowance):
+                shutil.copy2(path, target)
+            elif stat.S_ISLNK(found.st_mode):
+                # A link of the user's own leads to the copy of its target, so that both names show a change.
+                points_to = os.readlink(path)
+                is_redirected = os.path.isabs(points_to) and not is_kernels(points_to)
+                self._link(path, target, self._sandbox.in_tree(points_to) if is_redirected else points_to)
+            else:
+                self._link(path, target, path)
+                if is_within(path, self._sandbox.project):
+                    self.linked.append(path)
+
+    def _link(self, path: str, target: str, points_to: str) -> None:
         if sys.platform != "win32":
             os.symlink(points_to, target)
-        elif entry.is_dir():  # on Windows only an administrator may make a symbolic link
-            __import__("_winapi").CreateJunction(entry.path, target)
-        elif is_within(target, self.folder) or entry.stat().st_size < SMALL_FILE:
-            shutil.copy2(entry.path, target)
+        elif os.path.isdir(path):  # on Windows only an administrator may make a symbolic link
+            __import__("_winapi").CreateJunction(path, target)
+        elif is_within(target, self.folder) or os.path.getsize(path) < SMALL_FILE:
+            shutil.copy2(path, target)
 
     def redirect(self, word: str) -> str:
         """Point a word of the command, or a variable's value, at the copy of the path that it names."""
@@ -113,7 +129,7 @@ class PrivateCopy:
             return word
         real = os.path.realpath(path)
         there = [each for each in files.folders_down_to(real) if os.path.exists(each)]
-        if len(there) < 2 and not is_within(real, *self._written):
+        if len(there) < 2 and not is_within(real, *self._lessons.written):
             return word  # such as `/api/v1`, which is no path
         if is_within(path, "/dev", "/proc") or is_within(real, self._sandbox.scratch):
             return word
@@ -146,11 +162,10 @@ def _is_worth_copying(folder: str, allowance: Allowance) -> bool:
     return len(list(itertools.islice(found, allowance.entries))) < allowance.entries
 
 
-def _take(entry: os.DirEntry[str], allowance: Allowance) -> bool:
+def _take(name: str, size: int, allowance: Allowance) -> bool:
     """Python would take a linked script's real folder for its own, so scripts are always copied."""
-    if not allowance.largest_file or entry.name.endswith(".py"):
+    if not allowance.largest_file or name.endswith(".py"):
         return bool(allowance.largest_file)
-    size = entry.stat().st_size
     if allowance.entries < 0 or size > min(allowance.bytes, allowance.largest_file):
         return False
     allowance.bytes -= size

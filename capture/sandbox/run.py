@@ -14,6 +14,8 @@ from typing import IO, Any, Mapping, Sequence
 from ..errors import CaptureError
 from ..launcher.program import WINDOWS, Program, locate
 from . import caches, files, lifetime, news, preparation
+from .crowds import Crowds
+from .lessons import Lessons
 from .settings import Sandbox
 
 # It finds this package by its folder, which in an editable install does not lie in one named `whyidle`.
@@ -41,7 +43,7 @@ class Run(Program):
         log: IO[bytes],
     ) -> None:
         """What the program writes to the `shared` folder is kept. Its output goes to the `log`."""
-        self._sandbox, self._environment, self.group = sandbox, environment, None
+        self._sandbox, self._command, self._environment, self.group = sandbox, command, environment, None
         self._began_ns = time.time_ns()
         self._news = os.path.join(sandbox.scratch, "news")
         if not os.path.isdir(sandbox.scratch):
@@ -49,8 +51,10 @@ class Run(Program):
                 f"the scratch space {sandbox.scratch} is gone. "
                 "Over --ssh, name one machine and not a pool of them."
             )
+        self._lessons, self._crowds = Lessons.of(sandbox), Crowds(sandbox)
+        self._had_own_files = caches.has_start_up_files(sandbox)
         try:
-            request = preparation.prepare(sandbox, command, environment)
+            request = preparation.prepare(sandbox, command, environment, self._lessons, self._crowds)
             executable = locate(command) if request["command"][0] == command[0] else None
             request.update(sandbox=sandbox._asdict(), shared=os.path.realpath(shared), executable=executable)
             with open(self._news, "wb") as told:
@@ -76,12 +80,23 @@ class Run(Program):
     def news(self) -> dict[str, list[str]]:
         return news.read(self._news)
 
-    def clear_up(self, first_step_ns: int | None = None) -> None:
-        """End the run, and drop all that it has written but its caches."""
+    def end(self) -> None:
         self.kill()
         try:
             self.process.wait(2 * lifetime.LONGEST_DYING)
         except subprocess.TimeoutExpired:  # on a disk that does not answer, say
             self.process.kill()
-        caches.keep(self._sandbox, self._environment, first_step_ns or self._began_ns)
-        files.remove(self._sandbox.of_run)
+
+    def clear_up(self, first_step_ns: int | None = None, error: str = "") -> str:
+        """Drop all that the run has written but its caches. Returns how it is to start again, if it is."""
+        self.end()
+        sandbox, lessons = self._sandbox, self._lessons
+        words = [*self._command, *self._environment.values()]
+        again = lessons.learn_of_writes(sandbox, self.news(), words, error) or lessons.learn_of_start_up(
+            first_step_ns, self._had_own_files, bool(error)
+        )
+        lessons.save(sandbox)
+        self._crowds.take_back()
+        caches.keep(sandbox, self._environment, lessons, first_step_ns or self._began_ns)
+        files.remove(sandbox.of_run)
+        return again

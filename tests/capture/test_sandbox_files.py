@@ -13,7 +13,9 @@ from tests import parts
 from tests.capture.machines import GUARDED, UNGUARDED, machine, on  # noqa: F401
 from tests.capture.pretend_machine import TEAM
 from whyidle.capture.sandbox import calls
-from whyidle.capture.sandbox.files import LARGE_FOLDER
+from whyidle.capture.sandbox.crowds import CROWD, Crowds
+from whyidle.capture.sandbox.files import LARGE_FOLDER, remove
+from whyidle.capture.sandbox.settings import Sandbox
 
 # ruff: noqa: F811
 
@@ -390,6 +392,7 @@ def test_caches_are_kept_from_one_run_to_the_next_but_checkpoints_are_not(machin
         make("models/last.pt", "kernels/lock")
         if os.path.exists("kernels/a/kernel.so"):
             assert all(Path(name).expanduser().exists() for name in {costly})
+            step(), step(), time.sleep(0.05)
             make("cache/checkpoints/1.pt")
             sys.exit("the caches were kept")
         make(*{costly})
@@ -399,6 +402,81 @@ def test_caches_are_kept_from_one_run_to_the_next_but_checkpoints_are_not(machin
     """)
     first, *later = (each["error"] for each in machine.timed(command, runs=3))
     assert first is None and later == ["it ended with exit code 1. the caches were kept"] * 2
+
+
+@on(*GUARDED, "neither-user")
+def test_a_large_file_of_the_start_up_is_kept_under_any_name(machine):
+    machine.write("data/list.txt")
+    command = machine.program(f"""
+        assert not any(map(os.path.exists, ["started", "out", "last.pt"]))
+        assert len(list(Path().glob("run-*"))) <= 1
+        was_kept = os.path.exists("tokens.npy")
+        if not was_kept:
+            os.makedirs("data/processed")
+            Path("data/processed/index").touch()
+            for name in ("tokens.npy", "data/processed/rows"):
+                Path(name).write_bytes(bytes({len(LARGE)}))
+        assert sorted(os.listdir("data/processed")) == ["index", "rows"]
+        Path("started").touch()
+        os.mkdir("out")
+        for name in ("out/first.pt", f"run-{{time.time_ns()}}"):
+            Path(name).write_bytes(bytes({len(LARGE)}))
+        time.sleep(0.05), step(), step(), time.sleep(0.05)
+        for name in ("out/log", "last.pt"):
+            Path(name).write_bytes(bytes({len(LARGE)}))
+        if was_kept:
+            sys.exit("the dataset was kept")
+    """)
+    first, *later = (each["error"] for each in machine.timed(command, runs=3))
+    assert first is None and later == ["it ended with exit code 1. the dataset was kept"] * 2
+
+
+@on("overlays-user", "landlock-root")
+def test_a_program_that_minds_the_files_of_an_earlier_start_up_gets_none(machine):
+    machine.passes(
+        f"os.mkdir('out')\nPath('out/first.pt').write_bytes(bytes({len(LARGE)}))\ntime.sleep(0.05)", runs=3
+    )
+
+
+@on(*LANDLOCK)
+@pytest.mark.parametrize("folder", [".", "data"])
+def test_the_links_of_a_crowded_folder_serve_all_runs(machine, folder):
+    machine.write(*(f"{folder}/{number}" for number in range(CROWD + 1)), f"{folder}/sub/a")
+    command = machine.program(f"""
+        import socket
+        here = Path("{folder}")
+        assert [(here / name).read_text() for name in ("0", "1", "2", "sub/a")] == ["mine"] * 4
+        assert len(set(os.listdir(here)) - {{"train.py"}}) == {CROWD + 2}
+        (here / "0").write_text("trial"), (here / "sub/a").write_text("trial"), (here / "new").touch()
+        os.remove(here / "1"), os.rename(here / "2", here / "moved")
+        socket.socket(socket.AF_UNIX).bind(str(here / "socket"))
+        sys.exit(f"linked at {{os.lstat(here / '3').st_ctime_ns}}")
+    """)
+    (error,) = {each["error"] for each in machine.timed(command, runs=3)}
+    assert "linked at" in error
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux keeps such links")
+def test_a_crowded_folder_follows_the_changes_of_a_real_job(tmp_path):
+    real, copy = tmp_path / "real", tmp_path / "copy"
+    real.mkdir()
+
+    def names_placed():
+        placed, crowds = [], Crowds(Sandbox("landlock", str(tmp_path), str(real)))
+        copy.mkdir()
+        crowds.fill(str(real), str(copy), lambda name: (placed.append(name), (copy / name).touch()))
+        assert sorted(os.listdir(copy)) == sorted(os.listdir(real))
+        crowds.take_back()
+        remove(str(copy))
+        return sorted(placed)
+
+    for name in ("a", "b", "train.py"):
+        (real / name).touch()
+    (real / "latest").symlink_to("a")
+    os.utime(real, (0, 0))
+    assert (names_placed(), names_placed()) == (["a", "b", "latest", "train.py"], ["train.py"])
+    (real / "b").rename(real / "c")
+    assert names_placed() == ["c", "latest", "train.py"]
 
 
 @on("overlays-root", "landlock-user")
