@@ -21,7 +21,7 @@ from whyidle.analyze.jobs import ranks
 from whyidle.analyze.jobs.late import Job
 from whyidle.analyze.readers.source import Progress
 from whyidle.analyze.replay import graph, pins, true_step
-from whyidle.analyze.results import Caveat, Host, Report, messages, of_kind
+from whyidle.analyze.results import Caveat, Host, Program, Report, messages, of_kind
 from whyidle.analyze.storage.database import Database
 from whyidle.analyze.whole_run import course
 
@@ -78,7 +78,7 @@ def answer(evidence: Evidence, name: str, warnings: list[Caveat], job: Job | Non
     """`warnings` are about the other files beside the trace. With a `job`, the trace is its first rank."""
     linked, attributed, device_work = evidence.events, evidence.attributed, evidence.device_work
     evidence.job, evidence.input_warnings = job, warnings
-    verdict, findings, breakdown, caveats, elsewhere = diagnosis.diagnose(evidence)
+    verdict, findings, breakdown, caveats, elsewhere, words = diagnosis.diagnose(evidence)
     evidence.db.allow_all_memory()  # for the user's own queries, and for saving
     gpu = attributed.busiest.name if attributed.busiest else "GPU"
     report = Report(
@@ -124,4 +124,5 @@ def answer(evidence: Evidence, name: str, warnings: list[Caveat], job: Job | Non
     flames = {position: flame.of_other_code(who, time) for position, (who, time) in elsewhere.items()}
     over_time = course.follow(evidence.run, evidence.trend.readings) if evidence.run else None
     report._pictures = Pictures(over_time, job, flames)
+    report._program = Program(evidence.audiences, words, linked.facts.get("origins"))
     return report

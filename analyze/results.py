@@ -191,6 +191,19 @@ class Fix:
     requires: str = ""  # what must hold for it to be safe, and how the results change if they do
     changes_results: bool = False
     can_be_tried: bool = False  # by `whyidle try`
+    # `whyidle report` fills these in from a capture, the last two if the program's files are at hand.
+    place: Place | None = None  # the line to edit
+    diff: str | None = None
+    command: str | None = None  # what to add to the command
+
+
+@dataclass
+class Program:
+    """What an edit must know of the program, beyond the report."""
+
+    audiences: list[str] = field(default_factory=list)  # as fixes.toml names them
+    words: dict[str, str] = field(default_factory=dict)  # that the findings have filled in
+    origins: str | None = None  # the recorder's JSON
 
 
 @dataclass(frozen=True)
@@ -427,6 +440,7 @@ class Report:
     def __post_init__(self) -> None:
         self._origin: dict[str, Any] = {}  # the arguments with which `Trace` made it
         self._pictures: Pictures | None = None
+        self._program = Program()
 
     def to_dict(self) -> dict[str, Any]:
         """What `whyidle report --json` prints."""

@@ -18,6 +18,17 @@ def percent(part: float, whole: float) -> str:
     return "under 1%" if 0 < share < 0.5 else "over 99%" if 99.5 <= share < 100 else f"{round(share)}%"
 
 
+def change_of_speed(before_ns: float, after_ns: float) -> str:
+    """One ratio whichever is the faster. A gain also gives the share that it saves, as a finding does."""
+    low, high = sorted((max(before_ns, 1), max(after_ns, 1)))
+    amount = f"{high / low:,.1f} times" if high >= 1.95 * low else percent(high - low, low)
+    return (
+        f"{amount} slower"
+        if after_ns > before_ns
+        else f"{amount} faster ({percent(high - low, high)} less time)"
+    )
+
+
 def count(number: float, one: str, many: str = "") -> str:
     return f"{number:,.0f} {one if round(number) == 1 else many or one + 's'}"
 

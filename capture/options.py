@@ -21,6 +21,10 @@ class Options(NamedTuple):
     nsys: str | None = None
     trial: dict[str, Any] | None = None  # for `whyidle try`: the fields of a `Plan`
     sandbox: dict[str, Any] | None = None  # and those of its `Sandbox`
+    files: dict[str, str | None] | None = (
+        None  # that its edit writes or deletes, with a character for each byte
+    )
+    variables: dict[str, str | None] | None = None  # that its edit sets or unsets
 
     @property
     def waits(self) -> bool:

@@ -62,6 +62,18 @@ def modules() -> dict[str, list[str]]:
     return {whose: sorted(roots) for whose, roots in found.items()}
 
 
+def users_files() -> list[str]:
+    """The script, and the modules of the user's own that have been imported."""
+    others = (each for name, each in sys.modules.copy().items() if not str(name).startswith(_OUR_MODULES))
+    files = dict.fromkeys([_script(), *(file for file in map(_file_of, others) if file.endswith(".py"))])
+    return [file for file in files if file and _is_users(file)]
+
+
+@functools.lru_cache(maxsize=None)
+def _is_users(path: str) -> bool:
+    return owner_of(path) == USER and os.path.isfile(path)
+
+
 def _file_of(module: object) -> str:
     """Asking a lazy module for any attribute would import it, so this runs none of the module's code."""
     if not issubclass(type(module), ModuleType):

@@ -81,6 +81,12 @@ def present(path: Path, html: Path, err: bool, try_command: str = TRY_COMMAND) -
 def _show(
     trace: Trace, page: Path | None, with_summary: bool, err: bool, try_command: str = TRY_COMMAND
 ) -> None:
+    if trace.report._program.origins and any(
+        fix.can_be_tried for each in trace.report.findings for fix in each.fixes
+    ):
+        from whyidle.trials import proposals  # LibCST is slow to import
+
+        proposals.add_to(trace.report)
     if with_summary:
         click.echo(terminal.summary(trace.report, try_command), err=err)
     if page:

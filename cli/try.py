@@ -1,23 +1,24 @@
-"""`whyidle try`: put fixes into a command's runs, and measure them."""
+"""`whyidle try`: write fixes as edits, run the edited program, and measure it."""
 
 from pathlib import Path
 from typing import Any
 
 import click
 
+from whyidle.analyze.diagnosis import fixes
 from whyidle.analyze.storage.files import replacing
 from whyidle.capture.launcher.program import locate
 from whyidle.capture.messages import command_line, say
 from whyidle.capture.sandbox.opening import opened
-from whyidle.capture.trials.fixes import FIXES
-from whyidle.capture.trials.fixes.fix import Fix
 from whyidle.cli import outputs, shared
 from whyidle.cli.run import Seconds, check_ssh_options, command_argument, ssh_options
-from whyidle.cli.trying.patch import Patch
-from whyidle.cli.trying.runner import Runner
-from whyidle.cli.trying.search import Search
 from whyidle.reports import as_json, as_markdown, page, trials_terminal
 from whyidle.reports.text import printable
+from whyidle.trials import attempts, own
+from whyidle.trials.attempts import Attempt
+from whyidle.trials.edits import Edit
+from whyidle.trials.runner import Runner
+from whyidle.trials.search import Search
 
 BEFOREHAND = (
     "your command will be started several times, with experiment trackers off, and stopped after some steps."
@@ -28,31 +29,45 @@ BEFOREHAND = (
 STARTS_IT_ELSEWHERE = ("bsub", "docker", "kubectl", "qsub", "salloc", "sbatch", "srun", "ssh", "systemd-run")
 
 
-def _fixes(_context: click.Context, _option: click.Parameter, texts: tuple[str, ...]) -> list[Fix]:
-    fixes: list[Fix] = []
-    for text in dict.fromkeys(texts):
-        id, _, value = text.partition("=")
-        if id not in FIXES:
-            raise click.BadParameter(f"there is no fix {id!r}. The fixes are: {', '.join(FIXES)}.")
-        if wanted := FIXES[id].takes(value):
-            raise click.BadParameter(f"{id} takes {wanted}.")
-        if id != "skip" and any(fix.id == id for fix in fixes):
-            raise click.BadParameter(f"give {id} once. With no value, the best one is searched for.")
-        fixes.append(FIXES[id](value))
-    return fixes
+def _fixes(_context: click.Context, _option: click.Parameter, texts: tuple[str, ...]) -> list[Attempt]:
+    try:
+        named = [attempts.parse(text) for text in dict.fromkeys(texts)]
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+    ids = [each.id for each in named if each.id != "skip"]
+    for id in (id for id in ids if ids.count(id) > 1):
+        raise click.BadParameter(f"give {id} once. With no value, the best one is searched for.")
+    return named
+
+
+def _other_command(_context: click.Context, _option: click.Parameter, text: str | None) -> Edit | None:
+    try:
+        return None if text is None else own.parse_command(text)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
 
 
 @click.command("try", context_settings={"allow_interspersed_args": False})
 @click.option(
     "--fix",
-    "fixes",
+    "named",
     multiple=True,
     metavar="ID[=VALUE]",
     callback=_fixes,
-    help=f"Try this, in place of the findings' fixes. May be repeated. One of: {', '.join(FIXES)}.",
+    help=f"Try this fix, and not the findings'. May be repeated. One of: {', '.join(fixes.editable())}.",
 )
 @click.option(
-    "--patch", type=shared.PATH, metavar="FILE", help="Write the kept fixes as a diff for `git apply`."
+    "--edit",
+    "diffs",
+    multiple=True,
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    metavar="FILE.diff",
+    help="Try an edit of your own, which is not applied yet. May be repeated.",
+)
+@click.option("--since", metavar="REVISION", help="Try the changes to your files since this revision of git.")
+@click.option("--instead", metavar="'COMMAND'", callback=_other_command, help="Try this other command.")
+@click.option(
+    "--patch", type=shared.PATH, metavar="FILE", help="Write the kept edits as a diff for `git apply`."
 )
 @click.option(
     "--seconds",
@@ -74,7 +89,10 @@ def _fixes(_context: click.Context, _option: click.Parameter, texts: tuple[str, 
 @command_argument
 def command(
     words: tuple[str, ...],
-    fixes: list[Fix],
+    named: list[Attempt],
+    diffs: tuple[Path, ...],
+    since: str | None,
+    instead: Edit | None,
     patch: Path | None,
     seconds: float,
     network: bool,
@@ -84,69 +102,79 @@ def command(
     markdown: Path | None,
     **ssh: Any,
 ) -> int:
-    """Try the fixes for a program, unedited, and measure what each gains.
+    """Write the fixes for a program as edits, and measure what each gains.
 
     \b
-      whyidle try -- python train.py
-      whyidle try --patch faster.diff -- torchrun --nproc-per-node 2 train.py
+      whyidle try --patch faster.diff -- python train.py
       whyidle try --fix workers=4 --fix skip=log_metrics -- python train.py
+      whyidle try --since HEAD -- python train.py
 
-    A fix is kept if it is faster beyond the noise, and the losses stay the same. The runs are in a sandbox,
-    so your files stay as they are.
+    An edit is kept if it is faster beyond the noise, and the results stay the same. The runs are in a
+    sandbox, so your files stay as they are. If an edit of your own is not kept, the exit code is 1.
     """
     check_ssh_options(ssh["host"], ssh["ssh_dir"], ssh["ssh_setup"])
-    if ssh["host"] is None:
+    for each in (words, instead.command) if instead else (words,):
+        _check_command(each, ssh["host"], unguarded)
+    if since is not None and (named or diffs):
+        raise click.UsageError(
+            "--since goes with neither --fix nor --edit. Try those in a command of their own."
+        )
+    prints_data = shared.prints_data(json_only, markdown)
+    html = html or (None if json_only else Path("try.whyidle.html"))
+    outputs.protect(diffs, {outputs.HTML: html, outputs.PATCH: patch, outputs.MARKDOWN: markdown})
+    for path in (html, patch, markdown):  # the runs may take many minutes
+        if path and not path.parent.is_dir():
+            raise click.UsageError(f"cannot write {path}: there is no such folder.")
+    with opened(words[0], network, unguarded, **ssh) as found:
+        runner = Runner(found, seconds, **ssh)
+        plain, own_edits = own.gather(runner, Edit(words), diffs, since, instead)
+        say(f"{BEFOREHAND}\n{found.in_a_sentence()}")
+        search = Search(runner, plain)
+        result = search.result(complete=_try_all(search, named, own_edits))
+        diff, folder = search.patch()
+    shared.warn(result.warnings)
+    if json_only:
+        click.echo(as_json.dumps(result))
+    elif not prints_data:
+        click.echo(trials_terminal.summary(result))
+    if markdown:
+        shared.write_markdown(markdown, as_markdown.of_trials(result))
+    if patch:
+        _write_patch(diff, None if folder == runner.folder else folder, patch, prints_data)
+    if html:
+        shared.write_page(
+            html, lambda: page.render("trials.html", t=result, words=trials_terminal), prints_data
+        )
+    if not result.complete:
+        raise KeyboardInterrupt
+    return int(any(trial.fix == own.ID and not trial.kept for trial in result.trials))
+
+
+def _check_command(words: tuple[str, ...], host: str | None, unguarded: bool) -> None:
+    if host is None:
         locate(words)
     if Path(words[0]).name in STARTS_IT_ELSEWHERE and not unguarded:
         raise click.UsageError(
             f"{Path(words[0]).name} would start the program outside the sandbox. Put `whyidle try --` "
             "after it, right before the program; for a server, there is --ssh."
         )
-    prints_data = shared.prints_data(json_only, markdown)
-    html = html or (None if json_only else Path("try.whyidle.html"))
-    outputs.protect([], {outputs.HTML: html, outputs.PATCH: patch, outputs.MARKDOWN: markdown})
-    for path in (html, patch, markdown):  # the runs may take many minutes
-        if path and not path.parent.is_dir():
-            raise click.UsageError(f"cannot write {path}: there is no such folder.")
-    with opened(words[0], network, unguarded, **ssh) as found:
-        say(f"{BEFOREHAND}\n{found.in_a_sentence()}")
-        search = Search(Runner(words, seconds, found.required(), **ssh))
-        complete = _try_all(search, fixes)
-    result = search.result(complete)
-    shared.warn(result.warnings)
-    if json_only:
-        click.echo(as_json.dumps(result))
-    elif not prints_data:
-        click.echo(trials_terminal.summary(result, patch is not None))
-    if markdown:
-        shared.write_markdown(markdown, as_markdown.of_trials(result, patch is not None))
-    if patch:
-        _write_patch(search.patch, patch, prints_data)
-    if html:
-        shared.write_page(
-            html, lambda: page.render("trials.html", t=result, words=trials_terminal), prints_data
-        )
-    if not complete:
-        raise KeyboardInterrupt
-    return 0
 
 
-def _try_all(search: Search, fixes: list[Fix]) -> bool:
+def _try_all(search: Search, named: list[Attempt], own_edits: list[Attempt]) -> bool:
     """Returns False after Ctrl-C. What was measured by then is still told."""
     try:
-        for fix in fixes:
-            search.try_fix(fix)
-        if not fixes:
+        if named or own_edits:
+            search.try_given(named, own_edits)
+        else:
             search.try_findings()
     except KeyboardInterrupt:
         return False
     return True
 
 
-def _write_patch(patch: Patch, path: Path, err: bool) -> None:
-    diff, folder = patch.diff(), patch.folder()
+def _write_patch(diff: bytes, folder: str | None, path: Path, err: bool) -> None:
     if not diff:
-        click.echo("No patch was written, as no kept fix can be written as one.", err=err)
+        click.echo("No patch was written, as no kept edit changes a file.", err=err)
         return
     with replacing(path) as draft:
         draft.write_bytes(diff)

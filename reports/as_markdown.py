@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from whyidle.analyze.comparison import Comparison
 from whyidle.analyze.results import Caveat, Finding, Report
 from whyidle.analyze.summary import Summary
-from whyidle.analyze.trials.results import Trials
 from whyidle.analyze.wording import brief, duration, percent
 from whyidle.reports import compare_terminal, terminal, trials_terminal
 from whyidle.reports.text import printable
+from whyidle.trials.results import Trials
 
 HEADING = "## whyidle"
 LONGEST_TEXT = 2000
@@ -83,13 +83,13 @@ def of_comparison(c: Comparison, gate: str) -> str:
     return _document(blocks)
 
 
-def of_trials(result: Trials, has_patch: bool) -> str:
+def of_trials(result: Trials) -> str:
     rows = [
         (
             trial.title,
-            trials_terminal.status(trial),
+            trial.status,
             trials_terminal.gain(trial),
-            " ".join(trials_terminal.details(trial, has_patch, quote="`")),
+            " ".join(trials_terminal.details(trial)),
         )
         for trial in result.trials
     ]
@@ -98,10 +98,17 @@ def of_trials(result: Trials, has_patch: bool) -> str:
         *_answer(result.headline, "", result.warnings),
         _table(("fix", "outcome", "gain", "details"), rows, numbers=range(2, 3)),
         _labelled(("Note", note) for note in trials_terminal.notes(result)),
+        f"Run it as: {code(result.fixed_command)}" if result.fixed_command else "",
+        *(_fenced_diff(trial.diff) for trial in result.trials if trial.kept and trial.diff),
     ]
     for finding in result.findings[: trials_terminal.MOST_FINDINGS]:
         blocks += _finding(f"Left to change by hand. {trials_terminal.left(finding)}", finding)
     return _document(blocks)
+
+
+def _fenced_diff(diff: str) -> str:
+    fence = "`" * max([2, *map(len, re.findall("`+", diff))]) + "`"
+    return "\n".join([f"{fence}diff", *map(printable, diff.splitlines()), fence])
 
 
 def _document(blocks: list[str]) -> str:

@@ -21,7 +21,7 @@ def summary(report: Report, try_command: str = TRY_COMMAND) -> str:
     """To fit a screen, later findings lose their reasons, and then give way to a count of them."""
     closing = _gpu_work if report.verdict.label == "gpu_bound" else _figures
     total, chosen = len(report.findings), Summary(report)
-    trying = [f"To put the fix in and measure it: {printable(try_command)}"] * chosen.can_be_tried
+    trying = [f"To write the fix and measure it: {printable(try_command)}"] * chosen.can_be_tried
     fewer = [(shown, 1) for shown in range(total, min(total, LEAST_FINDINGS) - 1, -1)]
     for shown, with_reasons in [(total, 3), (total, 2), *fewer]:
         findings = _findings(report, chosen, shown, with_reasons)
@@ -65,6 +65,11 @@ def _findings(report: Report, chosen: Summary, shown: int, with_reasons: int) ->
         if finding.where:
             yield wrap(brief(finding.where, 180), "   Where: ")
         yield wrap(finding.fix, "   Fix:   ")
+        for fix in finding.fixes:
+            if fix.command:
+                yield wrap(f"add {fix.command} to the command", "   Edit:  ")
+            elif fix.diff and fix.place:
+                yield wrap(f"{fix.place.file}:{fix.place.line}; the page has the diff", "   Edit:  ")
     if more := len(report.findings) - shown:
         yield f"The HTML report has {count(more, 'more finding')}."
     if report.verdict.will_not_help:

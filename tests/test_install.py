@@ -13,7 +13,7 @@ import pytest
 from tests.parts import ROOT, SAMPLES, need
 
 pytestmark = pytest.mark.slow
-PACKAGED = ("analyze", "capture", "cli", "reports", "pyproject.toml", "README.md", "LICENSE")
+PACKAGED = ("analyze", "capture", "cli", "reports", "trials", "pyproject.toml", "README.md", "LICENSE")
 
 
 def run(*command, **options):

@@ -5,7 +5,7 @@ from whyidle.analyze.comparison.blame import Blame
 from whyidle.analyze.comparison.results import Comparison
 from whyidle.analyze.comparison.run import Run
 from whyidle.analyze.parts import COMPARED_PARTS
-from whyidle.analyze.wording import brief, count, duration, percent
+from whyidle.analyze.wording import brief, change_of_speed, count, duration
 
 # With too few steps to measure the noise, only a difference of this factor is surely real.
 SURE_FACTOR = 1.5
@@ -33,7 +33,9 @@ def write(c: Comparison, blame: Blame, a: Run, b: Run) -> str:
     if c.doubt:
         return f"Cannot tell which is faster, because {c.doubt}. {_capital(times)}."
     if each := c.per_sample:
-        answer = "No clear difference" if each.within_noise else f"B is {_how_much(each.a_ns, each.b_ns)}"
+        answer = (
+            "No clear difference" if each.within_noise else f"B is {change_of_speed(each.a_ns, each.b_ns)}"
+        )
         return (
             f"{answer}: a sample takes {duration(each.a_ns)} in A and {duration(each.b_ns)} in B. A step has "
             f"{count(each.a_samples, 'sample')} in A and {each.b_samples:,} in B, and {times}."
@@ -47,7 +49,7 @@ def write(c: Comparison, blame: Blame, a: Run, b: Run) -> str:
         noise = duration(judged.noise_ns or 0)
         answer, details = f"{no} clear difference", [f"A difference of up to {noise} could be noise."]
     else:
-        answer, details = f"B is {_how_much(judged.a_ns, judged.b_ns)}", _reasons(c, blame, a, b)
+        answer, details = f"B is {change_of_speed(judged.a_ns, judged.b_ns)}", _reasons(blame, a, b)
         low, high = sorted((judged.a_ns, judged.b_ns))
         if judged.noise_ns is None and high < SURE_FACTOR * low:
             provisos.append("with too few steps to rule out noise")
@@ -62,7 +64,7 @@ def write(c: Comparison, blame: Blame, a: Run, b: Run) -> str:
     return " ".join(sentences)
 
 
-def _reasons(c: Comparison, blame: Blame, a: Run, b: Run) -> list[str]:
+def _reasons(blame: Blame, a: Run, b: Run) -> list[str]:
     found = []
     if a.replays_graph != b.replays_graph:
         found.append(
@@ -96,13 +98,6 @@ def _where(blame: Blame) -> str:
     if len(blame.places) > 1:
         return f"the difference is in both {places}"
     return f"the difference is in {places}" + (f", not {PLACES[blame.cleared]}" if blame.cleared else "")
-
-
-def _how_much(a_ns: int, b_ns: int) -> str:
-    """One ratio whichever side is A, so that swapping them only changes the word."""
-    low, high = sorted((max(a_ns, 1), max(b_ns, 1)))
-    amount = f"{high / low:,.1f} times" if high >= 1.95 * low else percent(high - low, low)
-    return f"{amount} {'slower' if b_ns > a_ns else 'faster'}"
 
 
 def _more(ns: int) -> str:

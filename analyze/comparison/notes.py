@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from whyidle.analyze.comparison import basis
 from whyidle.analyze.comparison.results import Change, Comparison
 from whyidle.analyze.comparison.run import Run
+from whyidle.analyze.diagnosis import fixes
 from whyidle.analyze.parts import BUSY, PAUSE_KINDS
 from whyidle.analyze.results import Caveat, Pairs, caveats_of
 from whyidle.analyze.wording import brief, count, duration, listing, percent
@@ -15,42 +16,6 @@ ONE_SIDED_SHARE = 0.02
 NOTABLE_SHARE = 0.05
 # Two GPUs of one model do not differ this much on the same work.
 SAME_GPU_FACTOR = 1.5
-# For each of these settings: a pattern for its slow values, and the rest of a sentence that begins "Only B".
-REMEDIES = {
-    "env.CUDA_LAUNCH_BLOCKING": (
-        "1",
-        "waits for every kernel. Remove `CUDA_LAUNCH_BLOCKING` from its environment.",
-    ),
-    "torch.anomaly_detection": (
-        "true",
-        "checks each backward op. Turn that off: `torch.autograd.set_detect_anomaly(False)`.",
-    ),
-    "torch.default_device": (
-        "(?!none).+",
-        "sets a default device, which slows each torch call. Pass `device=` instead.",
-    ),
-    "torch.deterministic": (
-        "true",
-        "asks for repeatable kernels, which can be slower. If it need not: "
-        "`torch.use_deterministic_algorithms(False)`.",
-    ),
-    "torch.matmul.allow_tf32": (
-        "false",
-        'forbids TF32. If fewer digits will do: `torch.set_float32_matmul_precision("high")`.',
-    ),
-    "tensorflow.run_functions_eagerly": (
-        "true",
-        "runs its graphs op by op. Turn that off: `tf.config.run_functions_eagerly(False)`.",
-    ),
-    "cpu_quota": (
-        r"[\d.]+",
-        "has a container's CPU limit. Raise Docker's `--cpus`, or Kubernetes' `resources.limits.cpu`.",
-    ),
-    "nvidia_smi.other_processes": (
-        r"[1-9]\d*",
-        "had another process on a GPU. See `nvidia-smi`, and choose a free GPU.",
-    ),
-}
 
 
 def collect(c: Comparison, a: Run, b: Run) -> list[Caveat]:
@@ -153,15 +118,17 @@ def _function_mode(c: Comparison) -> Pairs:
 def _settings(c: Comparison) -> Pairs:
     """What to change, for each setting that slows only one side."""
     for setting in c.environment:
-        if setting.key not in REMEDIES or (setting.key == "torch.default_device" and _modes(c)):
+        if not (remedy := fixes.for_setting(setting.key)) or (
+            setting.key == "torch.default_device" and _modes(c)
+        ):
             continue
-        slow_value, remedy = REMEDIES[setting.key]
+        slow_value, words = remedy
         values = {"A": setting.a, "B": setting.b}
         slow = [
             name for name, value in values.items() if re.fullmatch(slow_value, value or "", re.IGNORECASE)
         ]
         if len(slow) == 1 and None not in values.values():
-            yield "setting", f"Only {slow[0]} {remedy}"
+            yield "setting", f"Only {slow[0]} {words}"
 
 
 def _one_sided(c: Comparison, a: Run, b: Run) -> Pairs:

@@ -14,6 +14,7 @@ class Diagnosis(NamedTuple):
     breakdown: list[TimeRow]
     caveats: list[Caveat]
     elsewhere: dict[int, tuple[str, TimeByStack]]  # by the position of a finding that blames other threads
+    words: dict[str, str]  # for the `$name`s in the findings' fixes
 
 
 def diagnose(evidence: Evidence) -> Diagnosis:
@@ -24,7 +25,8 @@ def diagnose(evidence: Evidence) -> Diagnosis:
     explained = [explaining.finding(evidence, ranked, position, rows) for position in range(len(ranked))]
     elsewhere = {position: each.elsewhere for position, each in enumerate(ranked) if each.elsewhere}
     decided = verdict.decide(evidence, weighed, ranked, rows, messages(found, "note"))
-    return Diagnosis(decided, explained, rows, found, elsewhere)
+    words = {name: word for each in reversed(ranked) for name, word in each.words.items()}
+    return Diagnosis(decided, explained, rows, found, elsewhere, words)
 
 
 def describe_run(evidence: Evidence) -> WholeRun | None:

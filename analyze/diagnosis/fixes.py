@@ -4,11 +4,25 @@ import functools
 import tomllib
 from importlib import resources
 from string import Template
-from typing import Any
+from typing import Any, NamedTuple
 
 from whyidle.analyze.results import Fix
 
 TEXTS = ("action", "code", "requires")
+
+
+class Recipe(NamedTuple):
+    """How a fix is written as an edit of one program. fixes.toml explains the fields."""
+
+    id: str
+    edit: str
+    code: str
+    callee: str
+    title: str
+    caution: str
+    needs_gpu: bool
+    rounding: float
+    setting: list[str]
 
 
 @functools.cache
@@ -16,28 +30,68 @@ def catalogue() -> dict[str, dict[str, Any]]:
     return tomllib.loads(resources.files(__package__).joinpath("fixes.toml").read_text(encoding="utf-8"))
 
 
+def editable() -> dict[str, dict[str, Any]]:
+    """The entries that have an edit, by id."""
+    return {entry.get("id", key): entry for key, entry in catalogue().items() if "edit" in entry}
+
+
+def _texts(entry: dict[str, Any], audiences: list[str], words: dict[str, str]) -> dict[str, str]:
+    given = {name: entry.get(name, "") for name in (*TEXTS, "callee")}
+    by_audience = {
+        name: texts if isinstance(texts, dict) else {"any": texts} for name, texts in given.items()
+    }
+    named = {audience for name in TEXTS for audience in by_audience[name]}
+    audience = next((each for each in audiences if each in named), "any")
+    found: dict[str, Any] = {
+        name: texts.get(audience, texts.get("any", "")) for name, texts in by_audience.items()
+    }
+    # A text of its own, as for vLLM, is about something other than the edit of a wider audience.
+    as_specific = audiences if audience == "any" else [audience]
+    found["edit"] = next((entry["edit"][each] for each in as_specific if each in entry.get("edit", ())), "")
+    found["title"] = entry.get("title", "")
+    return {name: Template(text).substitute(entry.get("words", {}) | words) for name, text in found.items()}
+
+
+def recipe(id: str, audiences: list[str], words: dict[str, str]) -> Recipe | None:
+    entry = editable()[id]
+    texts = _texts(entry, audiences, words)
+    if not texts["edit"]:
+        return None
+    return Recipe(
+        id,
+        edit=texts["edit"],
+        code=texts["code"],
+        callee=texts["callee"],
+        title=texts["title"],
+        caution=entry.get("caution", texts["requires"]),
+        needs_gpu="needs_gpu" in entry,
+        rounding=entry.get("rounding", 0),
+        setting=entry.get("setting", []),
+    )
+
+
 def look_up(keys: list[str], audiences: list[str], words: dict[str, str]) -> list[Fix]:
     """`words` fill in the texts' `$name`s."""
     found = []
     for key in keys:
         entry = catalogue()[key]
-        given = (entry.get(name, "") for name in TEXTS)
-        by_audience: list[dict[str, str]] = [
-            texts if isinstance(texts, dict) else {"any": texts} for texts in given
-        ]
-        named = {audience for texts in by_audience for audience in texts}
-        audience = next((each for each in audiences if each in named), "any")
-        action, code, requires = (
-            Template(texts.get(audience, texts.get("any", ""))).substitute(words) for texts in by_audience
-        )
-        # A text of its own, as for vLLM, is about something other than what a trial puts in.
-        is_tried = any(
-            each in entry.get("tried", ()) for each in (audiences if audience == "any" else [audience])
-        )
-        if action:
-            id, changes_results = entry.get("id", key), "changes_results" in entry
-            found.append(Fix(id, action, code or None, requires, changes_results, is_tried))
+        id, texts = entry.get("id", key), _texts(entry, audiences, words)
+        has_edit = bool(recipe(id, audiences, words) if "same_edit" in entry else texts["edit"])
+        action, code, requires = (texts[name] for name in TEXTS)
+        if action:  # leaving a function out changes what the program does, so only its user may ask for that
+            found.append(
+                Fix(id, action, code or None, requires, "changes_results" in entry, has_edit and id != "skip")
+            )
     return found
+
+
+def for_setting(fact: str) -> tuple[str, str] | None:
+    """A pattern for the slow values of a fact of the machine; and what they do, with the fix."""
+    for key, entry in catalogue().items():
+        name, slow_values, effect = entry.get("setting", ("", "", ""))
+        if name == fact:
+            return slow_values, f"{effect}. {in_words(look_up([key], ['torch', 'any'], {}))}"
+    return None
 
 
 def in_words(fixes: list[Fix]) -> str:

@@ -47,6 +47,7 @@ class Recording(msgspec.Struct):
     run: Run | None = None
     lines: list[Any] | None = None
     modules: dict[str, list[str]] | None = None
+    origins: dict[str, Any] | None = None
     machine: dict[str, Any] | None = None
     step_samples: list[samples_file.Small] = []
     batch_sizes: list[samples_file.Small | None] = []
@@ -118,6 +119,7 @@ def describe(db: Database, file: Path) -> None:
             samples_file.load_helpers(db, folder / capture.helpers, pid if capture.traces[1:] else None)
     db.fact("step_samples", round(statistics.mean(recording.step_samples or [0])) or None)
     db.fact("batch_sizes", " ".join(str(size or 0) for size in recording.batch_sizes))
+    db.fact("origins", recording.origins and json.dumps(recording.origins))
     db.fact("profiler.engine", capture.engine)
     db.fact("profiler.with_stack", "on" if recording.stacks else None)
     db.fact("capture.step_source", recording.step_source)

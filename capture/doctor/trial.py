@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import json
 import shutil
+import statistics
 import tempfile
 from pathlib import Path
 from typing import Any, Callable, Iterable, Iterator, Mapping
 
+from ..errors import CaptureError
 from ..folder.description import DESCRIPTION, claim
 from ..frameworks import FRAMEWORKS
 from ..frameworks.interface import Framework
@@ -17,7 +20,8 @@ from .probe import FAILED, LIMITED, OK, Check, answer_of
 SUBJECT = "trial"
 GUILTY_FUNCTION = "fetch_batch"
 TOLERANCE = 0.1  # between the predicted and the measured gain, as shares of a step
-LONGEST_TIMING = 120.0  # seconds
+LONGEST_START = 120.0  # seconds
+FAULT_IN_STEPS, SHORTEST_FAULT = 2, 0.01  # so that the fix gains about two thirds, on any machine
 _PREFERRED = ("torch", "jax", "tensorflow")
 _NO_KERNELS = "Mend what the lines above say of the GPU's profiler, or record with --engine nsys."
 _REPORT_IT = "If the machine was busy, try again. Otherwise this is a fault of whyidle's: please report it."
@@ -43,19 +47,32 @@ def run_trial(
         # We run a copy, since whyidle would take a file in its own folder for its own code.
         program = shutil.copy(Path(__file__).with_name("trial_program.py"), scratch)
         command = [python, str(program), framework.name]
-        timed = answer_of(command, "", LONGEST_TIMING)
-        if "error" in timed:
+        plain = answer_of(command, "", LONGEST_START)
+        if "error" in plain:
             remedy = f"Mend {framework.title} in that interpreter."
-            yield Check(FAILED, SUBJECT, f"the program fails without whyidle: {timed['error']}", remedy)
+            yield Check(FAILED, SUBJECT, f"the program fails without whyidle: {plain['error']}", remedy)
             return
-        folder = claim(Path(scratch, "capture"))
-        code = launch.record([*command, str(timed["fault"])], folder, Options(stop=True, watch=0, nsys=nsys))
-        if code or not (folder / DESCRIPTION).exists():
-            found = f"the program ended with code {code}" if code else "nothing was recorded"
-            yield Check(FAILED, SUBJECT, f"{found} under whyidle", _REPORT_IT)
+        try:
+            fixed_step = _record([*command, "0"], Path(scratch, "fixed"), nsys)
+            fault = max(SHORTEST_FAULT, FAULT_IN_STEPS * fixed_step)
+            slow_step = _record([*command, str(fault)], Path(scratch, "slow"), nsys)
+        except CaptureError as error:
+            yield Check(FAILED, SUBJECT, f"{error} under whyidle", _REPORT_IT)
             return
-        report = analyze(folder)
-    yield from judge(report, framework.title, timed["on_gpu"], timed["gain"])
+        report = analyze(Path(scratch, "slow"))
+    yield from judge(report, framework.title, plain["on_gpu"], 1 - fixed_step / slow_step)
+
+
+def _record(command: list[str], folder: Path, nsys: str | None) -> float:
+    """Returns the seconds of a step, as the recorder timed it before it began to profile."""
+    if code := launch.record(command, claim(folder), Options(stop=True, watch=0, nsys=nsys)):
+        raise CaptureError(f"the program ended with code {code}")
+    traces = (
+        json.loads((folder / DESCRIPTION).read_bytes())["traces"] if (folder / DESCRIPTION).exists() else []
+    )
+    if not traces or not traces[0].get("unprofiled_step_ns"):
+        raise CaptureError("no steps were recorded")
+    return statistics.fmean(traces[0]["unprofiled_step_ns"]) / 1e9
 
 
 def judge(report: Report, framework: str, on_gpu: bool, measured_gain: float) -> Iterator[Check]:

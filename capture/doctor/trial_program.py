@@ -1,6 +1,6 @@
 """The program of `whyidle doctor --trial`: a small model whose batches are slow to come.
 
-    python trial_program.py FRAMEWORK          times a step with the fault and without, and prints that
+    python trial_program.py FRAMEWORK          makes one step, and prints whether that was on a GPU
     python trial_program.py FRAMEWORK SECONDS  trains with the fault, which then lasts that long
 
 A copy of it runs in the user's Python, so it imports nothing of whyidle's.
@@ -10,14 +10,11 @@ from __future__ import annotations
 
 import json
 import os
-import statistics
 import sys
 import time
 from typing import Any, Callable
 
 LAYERS, WIDTH, BATCH = 16, 64, 32
-FAULT_IN_STEPS, SHORTEST_FAULT = 2, 0.01  # so that the fix gains about two thirds, on any machine
-ROUNDS, ROUND_SECONDS = 3, 0.4
 LONGEST_RUN = 30.0  # seconds; whyidle stops it sooner
 
 Step = Callable[[], Any]  # trains on one batch, and waits for the loss
@@ -78,30 +75,16 @@ def fetch_batch(seconds: float) -> None:
     time.sleep(seconds)
 
 
-def mean_step(train: Step, fault: float, seconds: float) -> float:
-    began, steps = time.perf_counter(), 0
-    while time.perf_counter() - began < seconds:
-        if fault:
-            fetch_batch(fault)
-        train()
-        steps += 1
-    return (time.perf_counter() - began) / steps
-
-
-def measure(train: Step) -> dict[str, float]:
-    """With the fault and without in turns, so that a machine's drift cancels."""
-    fault = max(SHORTEST_FAULT, FAULT_IN_STEPS * mean_step(train, 0, ROUND_SECONDS))
-    rounds = [[mean_step(train, each, ROUND_SECONDS) for each in (fault, 0)] for _ in range(ROUNDS)]
-    return {"fault": fault, "gain": statistics.median(1 - fixed / slow for slow, fixed in rounds)}
-
-
 def main(framework: str, fault: str | None = None) -> None:
     train, on_gpu = {"torch": torch_step, "jax": jax_step, "tensorflow": tensorflow_step}[framework]()
     train()  # the first step compiles, and loads kernels
     if fault is None:
-        print("\nwhyidle-probe " + json.dumps({**measure(train), "on_gpu": on_gpu}))
-    else:
-        mean_step(train, float(fault), LONGEST_RUN)
+        return print("\nwhyidle-probe " + json.dumps({"on_gpu": on_gpu}))
+    end, seconds = time.monotonic() + LONGEST_RUN, float(fault)
+    while time.monotonic() < end:
+        if seconds:
+            fetch_batch(seconds)
+        train()
 
 
 if __name__ == "__main__":

@@ -13,9 +13,11 @@ from typing import Any, Mapping
 
 # The only environment variables that are ever stored.
 HARMLESS = (
+    "AMD_SERIALIZE_KERNEL",
     "CUDA_LAUNCH_BLOCKING",
     "CUDA_MODULE_LOADING",
     "CUDA_VISIBLE_DEVICES",
+    "HIP_LAUNCH_BLOCKING",
     "MKL_NUM_THREADS",
     "OMP_NUM_THREADS",
     "OPENBLAS_NUM_THREADS",

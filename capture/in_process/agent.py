@@ -31,7 +31,7 @@ class Agent(BaseAgent):
         self.folder, self.options = folder, options
         self.blocks = 0  # how many `profile()` blocks have begun
         self._imported: list[str] = []
-        self.observer = Observer(folder, options, self._imported, self._set_hooks)
+        self.observer = Observer(folder, options, self._imported, self._set_hooks, self.origins)
         self._hooks: Hooks = {
             **hooks,
             "cProfile": lambda it, _: self.before(it.Profile, "enable", self._on_cprofile),
@@ -92,7 +92,7 @@ class Agent(BaseAgent):
         parent.abandon()
         _inherited.append(parent)  # freeing its profiler would wait for threads that were not forked
         exits.on_end(None)
-        self.observer = Observer(self.folder, self.options, self._imported, self._set_hooks)
+        self.observer = Observer(self.folder, self.options, self._imported, self._set_hooks, self.origins)
         if parent.tracer.is_running() or parent.recorder.is_final():
             self.observer.abandon()
             self._set_hooks()

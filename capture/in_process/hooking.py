@@ -8,6 +8,7 @@ from typing import Any, Callable, Hashable, Mapping
 from ..frameworks.torch.ranges import compiling
 from . import guard
 from .lead import Lead
+from .origins import Origins
 from .patches import Patches
 
 Hooks = Mapping[str, Callable[[Any, "BaseAgent"], None]]  # by module: what to run once that is imported
@@ -49,6 +50,7 @@ class BaseAgent:
 
     def __init__(self) -> None:
         self._patches = Patches()
+        self.origins = Origins()
         # In a trial, these are told each boundary's source, and what its call returned if that is known.
         self.on_boundary: list[Callable[[str, Any], None]] = []
 

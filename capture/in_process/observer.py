@@ -22,6 +22,7 @@ from .guard import Guard
 from .helper import Helper
 from .hooking import Listener
 from .lead import Lead
+from .origins import Origins
 from .phases import Phases
 from .recorder import Recorder, State
 from .tracer import Tracer
@@ -40,10 +41,16 @@ FEWEST_SAMPLES = 10  # of a program with no steps, fewer say nothing
 
 class Observer(Listener):
     def __init__(
-        self, folder: Path, options: Options, imported: list[str], on_change: Callable[[], None]
+        self,
+        folder: Path,
+        options: Options,
+        imported: list[str],
+        on_change: Callable[[], None],
+        origins: Origins,
     ) -> None:
         """`on_change` is told when the lead, the recorder or a phase may need other hooks."""
         self._folder, self._options, self._on_change = folder, options, on_change
+        self._origins = origins
         self.status = Status(folder)
         self.run = Run(time.perf_counter_ns)
         self.lead = Lead()
@@ -257,7 +264,11 @@ class Observer(Listener):
     def _describe(self, complete: bool) -> dict[str, Any]:
         source = {"step_source": self.lead.source}
         return {
-            "whole_run": {"run": {**self.run.summary(complete), **source}, "modules": owners.modules()},
+            "whole_run": {
+                "run": {**self.run.summary(complete), **source},
+                "modules": owners.modules(),
+                "origins": self._origins.describe(*self.run.stacks_of_loop()),
+            },
             "samples": {**self.run.describe(complete, self._options.source), **source},
             "is_worth_reading": self.run.steps > 1 or self._working_samples >= FEWEST_SAMPLES,
             **({} if "trace" in self.status.fields else {"gpus": cuda.gpus_in_use()}),

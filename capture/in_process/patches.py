@@ -80,6 +80,12 @@ class ImportHook:
         self._names, self._before, self._after = set(names), before, after
         sys.meta_path.insert(0, self)
 
+    def catch_up(self) -> None:
+        """Call back for those that are imported already."""
+        for name in self._names & sys.modules.keys():
+            self._names.remove(name)
+            self._after(sys.modules[name])
+
     def remove(self) -> None:
         self._names.clear()
         with contextlib.suppress(ValueError):

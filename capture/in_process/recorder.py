@@ -27,6 +27,7 @@ LONG_RECORDING, TOO_LONG_RECORDING = 3 * SECOND, 10 * SECOND
 # The time that the profiler adds grows with its events, and so do the trace and the pause to write it.
 HIGH_COST, TOO_HIGH_COST = SECOND // 10, SECOND // 4
 MOST_RETRIES = 2
+RANK_STEPS = 20  # ranks all time this many, so that they stay in step
 
 WAIT_FOR_OPTIMIZER = 20 * SECOND  # for an optimizer's first step, before model calls are recorded instead
 WINDOW_AFTER = 10 * SECOND  # with no step
@@ -174,8 +175,8 @@ class Recorder:
         if self._options.engine == "nsys":  # nsys has slowed the process from its start
             self._prime()
             return
-        tracer = self._tracer
-        self._stopwatch = Stopwatch(tracer.wait_for_gpu, self._run.pace, self._workers, tracer.is_rank())
+        count = RANK_STEPS if self._tracer.is_rank() else None
+        self._stopwatch = Stopwatch(self._tracer.wait_for_gpu, self._run.pace, self._workers, count)
         self._enter(State.TIMING)
 
     def _time(self, length: int, paused: bool) -> None:

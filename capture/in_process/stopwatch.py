@@ -11,7 +11,7 @@ ROUND_STEPS, ROUND_TIME = 5, SECOND // 4  # a round has at least this many steps
 STEADY = 0.05  # the steps are steady if two rounds in a row differ by less than this
 LONG_ENOUGH = 2 * SECOND  # the timing ends after this long, even if the steps are not steady
 TOO_LONG = 10 * SECOND  # a round ends after this long, even if it has too few steps
-RANK_STEPS = 20
+UNTIMED_STEPS = 2  # before the first round: one shows the tail, and one has an idle GPU to itself
 MANY_PAUSES = 3
 GPU_SETS_PACE = 0.1  # the GPU sets the pace if it is behind by this share of a round
 MOST_KEPT = 200  # if more steps were timed, each stored length is the mean of several
@@ -25,10 +25,11 @@ class Stopwatch:
     alone. A round's first step is left out, since it had an idle GPU to itself.
     """
 
-    def __init__(self, wait_for_gpu: Callable[[], int], pace: Pace, workers: int, by_count: bool) -> None:
+    def __init__(self, wait_for_gpu: Callable[[], int], pace: Pace, workers: int, count: int | None) -> None:
+        """With a `count`, it times one round of that many steps, and does not go by the clock."""
         self._wait_for_gpu, self._pace = wait_for_gpu, pace
         self._workers = max(1, workers)  # a loader's workers take turns, so we time only whole turns
-        self._by_count = by_count
+        self._count = count
         self._tail: int | None = None
         self._round: list[int] | None = None
         self._round_time = 0
@@ -55,14 +56,19 @@ class Stopwatch:
         self._end_round(self._round, max(0, self._wait_for_gpu() - self._tail))
         return self._conclude()
 
+    def so_far(self) -> tuple[int, int]:
+        """How many steps were timed, and their time. The last round may be unfinished."""
+        lengths = [length for each in (*self._rounds, self._round or []) for length in each]
+        return len(lengths), sum(lengths)
+
     def comes_in_bursts(self) -> bool:
         """Then the timing ends with a pause, so that the profile has a whole burst of steps before it."""
         return self._pauses >= MANY_PAUSES
 
     def _round_is_over(self, count: int, paused: bool) -> bool:
         whole_turns = count % self._workers == 0
-        if self._by_count:
-            return whole_turns and count >= RANK_STEPS
+        if self._count:
+            return whole_turns and count >= self._count
         is_long = whole_turns and self._round_time >= ROUND_TIME
         enough = count >= ROUND_STEPS and (is_long or (paused and self.comes_in_bursts()))
         return enough or self._round_time >= TOO_LONG
@@ -80,7 +86,7 @@ class Stopwatch:
         means = [sum(lengths) / len(lengths) for lengths in self._rounds[-2:]]
         if len(means) == 2 and max(means) - min(means) <= STEADY * max(means):
             counted = self._rounds[-2:]
-        elif self._by_count or self._spent >= LONG_ENOUGH or self.comes_in_bursts():
+        elif self._count or self._spent >= LONG_ENOUGH or self.comes_in_bursts():
             counted = self._rounds[1:] or self._rounds  # the first may still have been warming up
         else:
             return False

@@ -19,10 +19,10 @@ from ..messages import say
 from ..options import Options
 from ..sandbox import files, news
 from ..sandbox.run import Run
-from ..sandbox.settings import Sandbox
+from ..sandbox.settings import OVERLAYS, Sandbox
 from ..secrets import mask, secrets_in
-from ..trials import trackers
-from ..trials.plan import FIRST_STEP, LOG, MEASURED, RESULT, Plan
+from ..trials import edited, trackers
+from ..trials.plan import FIRST_STEP, LOG, MEASURED, RESULT, SEEN, Plan
 from . import failure, launch
 from .program import catchable, handling, locate
 from .shipping import python_environment
@@ -51,10 +51,25 @@ def run(command: Sequence[str], path: Path, options: Options, remote: bool = Fal
 
 class _Trial:
     def __init__(self, command: Sequence[str], path: Path, options: Options, remote: bool) -> None:
-        self._command, self._path, self._options, self._remote = command, path, options, remote
-        self._plan, self._sandbox = Plan(**options.trial or {}), Sandbox(**options.sandbox or {})
+        self._command, self._path, self._remote = command, path, remote
+        self._sandbox, self._variables = Sandbox(**options.sandbox or {}), options.variables or {}
+        self._files = {
+            name: None if text is None else text.encode("latin-1")
+            for name, text in (options.files or {}).items()
+        }
+        self._plan = self._as_seen_inside(Plan(**options.trial or {}))
+        self._options = options._replace(trial=self._plan._asdict(), files=None, variables=None)
         self._run: Run | None = None
         self.is_interrupted = False
+
+    def _as_seen_inside(self, plan: Plan) -> Plan:
+        if self._sandbox.kind == OVERLAYS:
+            return plan
+        in_tree = self._sandbox.in_tree
+        return plan._replace(
+            statements=[(in_tree(path), first, last) for path, first, last in plan.statements],
+            copies=[(path, in_tree(path)) for path in self._files if self._files[path] is not None],
+        )
 
     def interrupt(self, *_: Any) -> None:
         self.is_interrupted = True
@@ -81,7 +96,7 @@ class _Trial:
         if again := self._run.clear_up(self._first_step_ns(), result.get("error") or ""):
             say(f"starting again, {again}.")
         result.update(refusals=self._refusals(result.get("error")), seconds=time.monotonic() - began)
-        for name in (LOG, FIRST_STEP, MEASURED, trackers.MLFLOW_STORE):
+        for name in (LOG, FIRST_STEP, MEASURED, SEEN, trackers.MLFLOW_STORE):
             files.remove(str(self._path / name))
         return None if again else result
 
@@ -125,7 +140,12 @@ class _Trial:
             **trackers.turned_off(environment, self._path),
             **({} if self._sandbox.network else _OFFLINE),
         }
-        self._run = Run(self._sandbox, command, environment, self._path, log)
+        for name, value in self._variables.items():
+            if name == "PYTHONPATH":  # our own code stays at its start
+                value = os.pathsep.join(filter(None, [environment[name].split(os.pathsep)[0], value]))
+            environment.pop(name, None)
+            environment.update({} if value is None else {name: value})
+        self._run = Run(self._sandbox, command, environment, self._path, log, self._files)
         if self.is_interrupted:
             self._run.kill()
         return self._run
@@ -148,20 +168,8 @@ class _Trial:
             return {"exit_code": code}
         if measured.get("steps", 0) < FEWEST_STEPS:
             return {"error": "the program ended before enough steps were timed"}
-        for frame in (frame for effect in measured["effects"] for site in effect["sites"] for frame in site):
-            frame[0] = self._sandbox.real(frame[0])
-        return {**measured, "folder": os.getcwd(), "sources": _sources(measured["effects"])}
+        return {**measured, "seen": edited.seen_in(self._path)}
 
 
 def _read(file: Path) -> dict[str, Any]:
     return dict(json.loads(file.read_bytes())) if file.exists() else {}
-
-
-def _sources(effects: list[dict[str, Any]]) -> dict[str, str]:
-    """The text of the files in which the fixes took effect. The patch may be written on another machine."""
-    paths = {frame[0] for effect in effects for site in effect["sites"] for frame in site}
-    sources = {}
-    for path in paths:
-        with contextlib.suppress(OSError, UnicodeError):
-            sources[path] = Path(path).read_bytes().decode()
-    return sources

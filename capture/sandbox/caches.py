@@ -9,7 +9,7 @@ import collections
 import contextlib
 import os
 import re
-from typing import Callable, Iterable, Iterator, Mapping
+from typing import Callable, Container, Iterable, Iterator, Mapping
 
 from . import files
 from .lessons import Lessons
@@ -35,14 +35,22 @@ _VARIABLE_OF_CACHE = re.compile(r"CACHE|^(HF|KERAS)_HOME$|^TFDS_DATA_DIR$")
 
 def _shelves(sandbox: Sandbox) -> tuple[str, str]:
     """Where the tools' files wait for the next run, and where those of the program's start-up do."""
-    return os.path.join(sandbox.scratch, "of-tools"), os.path.join(sandbox.scratch, "of-start-up")
+    return os.path.join(sandbox.scratch, "of-tools"), os.path.join(
+        sandbox.scratch, f"of-start-up{sandbox.variant}"
+    )
 
 
 def has_start_up_files(sandbox: Sandbox) -> bool:
     return os.path.exists(_shelves(sandbox)[1])
 
 
-def keep(sandbox: Sandbox, environment: Mapping[str, str], lessons: Lessons, started_ns: int) -> None:
+def keep(
+    sandbox: Sandbox,
+    environment: Mapping[str, str],
+    lessons: Lessons,
+    started_ns: int,
+    edited: Container[str],
+) -> None:
     """After a run, take them out of its tree. `started_ns` is when the program's start-up was over."""
 
     def folders(is_wanted: Callable[[str], object]) -> list[str]:
@@ -54,7 +62,7 @@ def keep(sandbox: Sandbox, environment: Mapping[str, str], lessons: Lessons, sta
     of_tools, named, others = [], {}, {}
     for entry in files.entries_below(sandbox.tree):
         real = sandbox.real(entry.path)
-        if not _was_made(entry, real):
+        if real in edited or not _was_made(entry, real):
             continue
         # The project's own place says nothing, even if it is in a folder named `cache`.
         telling = "/" + os.path.relpath(real, sandbox.project).replace(os.sep, "/")

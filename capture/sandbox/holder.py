@@ -1,6 +1,7 @@
 """The process that holds the scratch space for a whole `whyidle try`, here or on a server.
 
-It answers one request, and deletes the space when its input ends. So nothing stays even after a `kill -9`.
+Its first request opens the sandbox, and later ones read the user's files or ask git. It deletes the space
+when its input ends, so nothing stays even after a `kill -9`.
 """
 
 from __future__ import annotations
@@ -9,15 +10,18 @@ import contextlib
 import json
 import os
 import signal
+import subprocess
 import sys
 import time
-from typing import Any
+from pathlib import Path
+from typing import Any, Sequence
 
 from ..errors import CaptureError
 from . import choice, files, lifetime
 from .private_copy import PrivateCopy
 from .settings import UNGUARDED, Sandbox
 
+LARGEST_FILE = 20 * 10**6
 MARK = b"whyidle-sandbox "  # begins the line with the answer; a server's shell may print others
 
 
@@ -31,14 +35,37 @@ def main() -> None:
         except (CaptureError, OSError) as error:
             answer = {"error": str(error)}
         with contextlib.suppress(OSError):  # whyidle has gone
-            sys.stdout.buffer.write(b"\n" + MARK + json.dumps(answer).encode() + b"\n")
-            sys.stdout.buffer.flush()
-            sys.stdin.buffer.read()
+            _send(answer)
+            for line in sys.stdin.buffer:
+                _send(_look_up(**json.loads(line)))
     finally:
         _on_signals(signal.SIG_IGN)
         deadline = time.monotonic() + lifetime.LONGEST_DYING
         while scratch and os.path.lexists(scratch) and time.monotonic() < deadline:
             files.remove(scratch)  # a run that is being killed may still write
+
+
+def _send(answer: dict[str, Any]) -> None:
+    sys.stdout.buffer.write(b"\n" + MARK + json.dumps(answer).encode() + b"\n")
+    sys.stdout.buffer.flush()
+
+
+def _look_up(file: str = "", git: Sequence[str] = ()) -> dict[str, Any]:
+    """The answer has a character for each byte."""
+    try:
+        if git:
+            done = subprocess.run(["git", *git], stdin=subprocess.DEVNULL, capture_output=True)
+            if done.returncode:
+                return {"error": done.stderr.decode(errors="replace").strip()}
+            return {"content": done.stdout.decode("latin-1")}
+        path = os.path.realpath(file)
+        if not os.path.isfile(path):
+            return {"path": path, "content": None}
+        if os.path.getsize(path) > LARGEST_FILE:
+            return {"error": f"{file} is over {LARGEST_FILE // 10**6} MB, which is too large for an edit"}
+        return {"path": path, "content": Path(path).read_bytes().decode("latin-1")}
+    except OSError as error:
+        return {"error": str(error)}
 
 
 def _on_signals(handler: Any) -> None:

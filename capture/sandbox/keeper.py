@@ -64,7 +64,7 @@ class _Keeper:
 
         closed = None if sandbox.network else ClosedNetwork(sandbox)  # while the machine's addresses are seen
         if sandbox.kind == OVERLAYS:
-            guard: Guard = Overlays(sandbox, shared, self._request["data"])
+            guard: Guard = Overlays(sandbox, shared, self._request["data"], self._request["edited"])
         else:
             guard = Landlock(sandbox, shared)
         return guard, Watcher(guard, closed)

@@ -24,11 +24,11 @@ class Lessons:
 
     @classmethod
     def of(cls, sandbox: Sandbox) -> Lessons:
-        file = Path(sandbox.scratch, "lessons")
+        file = Path(sandbox.scratch, f"lessons{sandbox.variant}")
         return cls(**json.loads(file.read_bytes())) if file.exists() else cls()
 
     def save(self, sandbox: Sandbox) -> None:
-        Path(sandbox.scratch, "lessons").write_text(json.dumps(asdict(self)))
+        Path(sandbox.scratch, f"lessons{sandbox.variant}").write_text(json.dumps(asdict(self)))
 
     def learn_of_start_up(self, first_step_ns: int | None, had_own_files: bool, has_failed: bool) -> str:
         """Returns how the run is to start again, if it is."""

@@ -32,7 +32,7 @@ class Mounts:
         self.bound_data: set[str] = set()  # the same for large folders, which are quicker to read so
         self.unwritable: list[str] = []  # their file systems take no overlay
 
-    def enter(self, data_folders: Sequence[str], sockets: Iterable[str]) -> None:
+    def enter(self, data_folders: Sequence[str], sockets: Iterable[str], edited: Sequence[str]) -> None:
         """Make them, and take them for this process's root."""
         sandbox, root = self._sandbox, self._root
         os.mkdir(root)
@@ -45,6 +45,9 @@ class Mounts:
             if is_within(folder, *self.overlaid) and not is_within(folder, *self.bound_data):
                 self._bind_read_only(folder)
                 self.bound_data.add(folder)
+        for path in edited:  # only an overlay shows what lies in the tree
+            if not is_within(path, *self.overlaid) and os.path.exists(root + path):
+                linux.mount(sandbox.in_tree(path), root + path, linux.BIND)
         for path in sockets:
             with contextlib.suppress(OSError):  # through an overlay, a socket leads nowhere
                 self._bind_socket(os.path.realpath(path))

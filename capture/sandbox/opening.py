@@ -21,6 +21,17 @@ class Opened(NamedTuple):
     sandbox: Sandbox | None  # None if the machine has none
     why_no_better: str = ""
     linked: Sequence[str] = ()  # what an unguarded run's copy of the project leaves out
+    holder: Any = None
+
+    def look_up(self, **request: Any) -> dict[str, Any]:
+        """Read a `file`, or run `git` with these words, on the program's machine."""
+        answer = _ask(self.holder, json.dumps(request).encode() + b"\n")
+        if answer is None or "error" in answer:
+            raise CaptureError(answer["error"] if answer else "the sandbox's helper has ended.")
+        return {
+            **answer,
+            "content": None if answer["content"] is None else answer["content"].encode("latin-1"),
+        }
 
     def required(self) -> Sandbox:
         if self.sandbox is None:
@@ -76,7 +87,9 @@ def opened(
             )
         if "error" in answer:
             raise CaptureError(f"on {host}: {answer['error']}" if host else answer["error"])
-        yield Opened(**{**answer, "sandbox": answer["sandbox"] and Sandbox(**answer["sandbox"])})
+        yield Opened(
+            **{**answer, "sandbox": answer["sandbox"] and Sandbox(**answer["sandbox"])}, holder=holder
+        )
     finally:
         with contextlib.suppress(subprocess.TimeoutExpired):
             holder.communicate(timeout=LONGEST_CLOSING)

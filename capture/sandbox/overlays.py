@@ -18,7 +18,9 @@ from .settings import Sandbox, is_kernels, is_within
 class Overlays(Guard):
     reported = (*CHANGES, ASK)
 
-    def __init__(self, sandbox: Sandbox, shared: str, data_folders: Sequence[str]) -> None:
+    def __init__(
+        self, sandbox: Sandbox, shared: str, data_folders: Sequence[str], edited: Sequence[str]
+    ) -> None:
         """Returns inside the sandbox. `shared` is the one folder that the run writes to for real."""
         self._shared = shared
         self._copied_up: set[str] = set()
@@ -26,7 +28,7 @@ class Overlays(Guard):
         sockets = network.open_sockets(sandbox.network)  # a new namespace lists none
         namespaces.enter(sandbox.network)
         self._mounts = Mounts(sandbox, shared)
-        self._mounts.enter(data_folders, sockets)
+        self._mounts.enter(data_folders, sockets, edited)
 
     def do_without_watcher(self, error: OSError) -> None:
         for folder in self._mounts.bound_data:

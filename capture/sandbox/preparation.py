@@ -5,8 +5,11 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
+import shutil
+import stat
 import tempfile
-from typing import Any, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Mapping, Optional, Sequence
 
 from . import caches, files
 from .crowds import Crowds
@@ -14,25 +17,47 @@ from .lessons import Lessons
 from .private_copy import PrivateCopy
 from .settings import LANDLOCK, OVERLAYS, SHARED_MEMORY, Sandbox, is_within
 
+Edited = Mapping[str, Optional[bytes]]  # the files that the run is to find changed, or gone
 MOST_FOLDERS = 30  # of the project's, that are looked into for large data
 
 
 def prepare(
-    sandbox: Sandbox, command: Sequence[str], environment: Mapping[str, str], lessons: Lessons, crowds: Crowds
+    sandbox: Sandbox,
+    command: Sequence[str],
+    environment: Mapping[str, str],
+    edited: Edited,
+    lessons: Lessons,
+    crowds: Crowds,
 ) -> dict[str, Any]:
     """Returns those parts of the keeper's request that depend on the kind of sandbox."""
     files.remove(sandbox.of_run)
     os.mkdir(sandbox.of_run)
     if sandbox.kind == OVERLAYS:
-        return _for_overlays(sandbox, command, environment, lessons.written)
+        return _for_overlays(sandbox, command, environment, edited, lessons.written)
     copy = PrivateCopy(sandbox, lessons, crowds if sandbox.kind == LANDLOCK else None)
     copy.make(nearby=[os.path.realpath(os.path.expanduser("~")), *_named_in(command)])
     caches.put_back(sandbox, copy.open_up)
+    for path in edited:
+        copy.open_down_to(os.path.dirname(path))
+        copy.always_redirected.add(path)
+    _write(sandbox, edited)
     redirected = copy.environment_for({"PWD": sandbox.project, **environment})
     redirected["TMPDIR"] = _temporary_folder(sandbox, copy)
     if sandbox.kind == LANDLOCK:
         redirected["HOME"] = copy.redirect(environment.get("HOME") or os.path.expanduser("~"))
     return {"command": copy.command_for(command), "environment": redirected, "folder": copy.folder}
+
+
+def _write(sandbox: Sandbox, edited: Edited) -> None:
+    for path, content in edited.items():
+        copy = sandbox.in_tree(path)
+        files.remove(copy)  # it may be a link to the user's own
+        if content is not None:
+            Path(copy).write_bytes(content)
+            with contextlib.suppress(FileNotFoundError):
+                shutil.copymode(path, copy)
+        elif sandbox.kind == OVERLAYS:
+            os.mknod(copy, stat.S_IFCHR)  # to an overlay, this marks a deleted file
 
 
 def _named_in(command: Sequence[str]) -> list[str]:
@@ -51,7 +76,11 @@ def _temporary_folder(sandbox: Sandbox, copy: PrivateCopy) -> str:
 
 
 def _for_overlays(
-    sandbox: Sandbox, command: Sequence[str], environment: Mapping[str, str], written: Sequence[str]
+    sandbox: Sandbox,
+    command: Sequence[str],
+    environment: Mapping[str, str],
+    edited: Edited,
+    written: Sequence[str],
 ) -> dict[str, Any]:
     made: set[str] = set()
 
@@ -67,12 +96,16 @@ def _for_overlays(
             if os.path.isdir(each) and not is_within(each, "/dev", "/proc", "/sys"):
                 make_folder(each)
     caches.put_back(sandbox, make_folder)
+    for folder in (folder for path in edited for folder in files.folders_down_to(path)[:-1]):
+        make_folder(folder)
+    _write(sandbox, edited)
     for folder in made:
         files.copy_times(folder, sandbox.in_tree(folder))
     return {
         "command": list(command),
         "environment": dict(environment),
         "folder": sandbox.project,
+        "edited": [path for path in edited if edited[path] is not None],
         "data": _data_folders(
             sandbox, named, [sandbox.project, sandbox.scratch, SHARED_MEMORY, *usual, *written]
         ),

@@ -47,6 +47,7 @@ class PrivateCopy:
         self._sandbox, self._lessons, self._crowds = sandbox, lessons or Lessons(), crowds
         self.folder = sandbox.in_tree(sandbox.project)
         self.linked: list[str] = []  # the project's files and folders that were too large to copy
+        self.always_redirected: set[str] = set()
 
     def make(self, nearby: Sequence[str] = ()) -> None:
         """If links hinder the program, few folders are linked in the project, beside it or `nearby`."""
@@ -137,7 +138,7 @@ class PrivateCopy:
             return word  # such as the `python` of an environment, which is known by its own place
         is_program = os.path.isfile(real) and os.access(real, os.X_OK) and not real.endswith(".py")
         may_be_written = self._sandbox.kind == LANDLOCK and os.access(there[-1], os.W_OK) and not is_program
-        if not may_be_written and not is_within(real, self._sandbox.project):
+        if not may_be_written and not is_within(real, self._sandbox.project, *self.always_redirected):
             return word
         return word[: -len(path)] + self._sandbox.in_tree(real) + os.sep * path.endswith(os.sep)
 

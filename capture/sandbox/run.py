@@ -41,8 +41,10 @@ class Run(Program):
         environment: Mapping[str, str],
         shared: Path,
         log: IO[bytes],
+        edited: preparation.Edited | None = None,
     ) -> None:
         """What the program writes to the `shared` folder is kept. Its output goes to the `log`."""
+        self._edited = edited or {}
         self._sandbox, self._command, self._environment, self.group = sandbox, command, environment, None
         self._began_ns = time.time_ns()
         self._news = os.path.join(sandbox.scratch, "news")
@@ -54,7 +56,9 @@ class Run(Program):
         self._lessons, self._crowds = Lessons.of(sandbox), Crowds(sandbox)
         self._had_own_files = caches.has_start_up_files(sandbox)
         try:
-            request = preparation.prepare(sandbox, command, environment, self._lessons, self._crowds)
+            request = preparation.prepare(
+                sandbox, command, environment, self._edited, self._lessons, self._crowds
+            )
             executable = locate(command) if request["command"][0] == command[0] else None
             request.update(sandbox=sandbox._asdict(), shared=os.path.realpath(shared), executable=executable)
             with open(self._news, "wb") as told:
@@ -97,6 +101,6 @@ class Run(Program):
         )
         lessons.save(sandbox)
         self._crowds.take_back()
-        caches.keep(sandbox, self._environment, lessons, first_step_ns or self._began_ns)
+        caches.keep(sandbox, self._environment, lessons, first_step_ns or self._began_ns, self._edited)
         files.remove(sandbox.of_run)
         return again

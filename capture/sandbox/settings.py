@@ -13,6 +13,7 @@ class Sandbox(NamedTuple):
     scratch: str  # whyidle's own folder, for all runs
     project: str  # the program's working folder
     network: bool = False  # whether the runs may reach other machines
+    variant: int = 0  # runs of an edit that may prepare other data share no start-up's files with the rest
 
     @property
     def of_run(self) -> str:

@@ -1,1 +1,1 @@
-"""The runs of `whyidle try`. This is the only code that changes what a program does."""
+"""What runs inside the program during `whyidle try`: a clock, the seeds, and witnesses of its results."""

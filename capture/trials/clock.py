@@ -3,90 +3,113 @@
 from __future__ import annotations
 
 import atexit
-import functools
+import contextlib
 import math
 import os
 import sys
 import time
 from pathlib import Path
-from typing import Any, Hashable
+from typing import Hashable, Iterator
 
 from ..folder.files import write_json
 from ..frameworks import FRAMEWORKS, likeliest
 from ..frameworks.interface import Framework
-from ..in_process.hooking import BaseAgent, Hooks, Listener
+from ..in_process.hooking import BaseAgent, Listener
 from ..in_process.lead import Lead
+from ..in_process.origins import Origins
+from ..in_process.stopwatch import UNTIMED_STEPS, Stopwatch
+from ..in_process.whole_run.pace import Pace
 from ..marking import marks
-from .fixes.fix import Fix
-from .injector import Injector
-from .outputs import Outputs
+from . import edited
+from .loaders import Loaders
 from .plan import MEASURED, Plan
+from .witness import Witness
 
 FEWEST_TURNS = 4  # of a loader's workers, which deliver their batches in bursts
 WAIT_TO_BE_KILLED = 10  # seconds; after that, the launcher is gone
 
 
 class TimingAgent(BaseAgent):
-    def __init__(self, plan: Plan, folder: Path, injector: Injector, hooks: Hooks, fixes: list[Fix]) -> None:
+    def __init__(self, plan: Plan, folder: Path) -> None:
         super().__init__()
-        self.observer = clock = Clock(plan, folder / MEASURED, injector, fixes)
-        self.on_boundary.append(clock.outputs.add)
+        self.observer = clock = Clock(plan, folder, self.origins)
+        self.on_boundary.append(clock.witness.add_result)
         marks.on_step = lambda: self.boundary("marks", None, None)
-        for name, hook in hooks.items():
-            injector.after_import(name, functools.partial(self._hook, hook))
-
-    def _hook(self, hook: Any, module: Any) -> None:
-        hook(module, self)
+        self.hooks = {"torch": clock.witness.install, "torch.utils.data": clock.loaders.install}
 
 
 class Clock(Listener):
-    def __init__(self, plan: Plan, file: Path, injector: Injector, fixes: list[Fix]) -> None:
-        self._file, self._fixes = file, fixes
+    def __init__(self, plan: Plan, folder: Path, origins: Origins) -> None:
+        self._plan, self._folder, self._origins = plan, folder, origins
         self._warm_up, self._steps = plan.warm_up, plan.steps
         self.lead = Lead()
         self.lead.follow(plan.source, None)
-        self._ends: list[int] = []  # of the steps so far
         self._framework = Framework()
-        self.outputs = Outputs(injector, lambda: len(self._ends) + 1)
+        self._stopwatch: Stopwatch | None = None
+        self._count = self._own_ns = self._last_end = self._warm_up_ns = 0
+        self._is_traced = False
+        self.witness = Witness(lambda: self._count + 1)
+        self.loaders = Loaders(origins, folder, self._off_the_clock)
 
     def loader_started(self, workers: int, prefetched: int, batch_size: int | None) -> None:
         """Batches that were made ahead, during the start, would hide a slow loader."""
-        if workers and not self._ends:
+        if workers and not self._count:
             self._warm_up = max(self._warm_up, prefetched + workers)
             self._steps = max(math.ceil(self._steps / workers), FEWEST_TURNS) * workers
 
     def boundary(self, source: str, key: Hashable, framework: str | None) -> None:
-        if source != self.lead.source or (self._ends and not self.lead.is_step(source, key)):
+        if source != self.lead.source or (self._count and not self.lead.is_step(source, key)):
             return
         self.lead.follow(source, key)
-        if not self._ends:
+        self._count += 1
+        now = time.perf_counter_ns() - self._own_ns
+        length, self._last_end = now - self._last_end, now
+        if self._count == 1:
             name = framework or likeliest([name for name in FRAMEWORKS if name in sys.modules])
             self._framework = FRAMEWORKS[name]() if name else Framework()
             atexit.register(self._report, is_whole=False)
-        timed = len(self._ends) + 1 - self._warm_up
-        if timed in (0, self._steps):
-            self._framework.wait_for_gpu()
-        self._ends.append(time.perf_counter_ns())
+        elif self._stopwatch is None:
+            self._warm_up_ns += length
+        if self._count == self._plan.warm_up + self._plan.steps:  # every run gets this far
+            with self._off_the_clock():
+                self.witness.take_stock()
+        if self._stopwatch is None:
+            if self._count >= self._warm_up - UNTIMED_STEPS:
+                self._is_traced = edited.is_awaited(self._plan, self._folder)
+                self._stopwatch = Stopwatch(self._wait_for_gpu, Pace(), workers=1, count=self._steps)
         # The other ranks stop by themselves, as they wait for this one.
-        if timed == self._steps and self._report(is_whole=True):
+        elif not self._stopwatch.steps and self._stopwatch.add(length, False) and self._report(is_whole=True):
             time.sleep(WAIT_TO_BE_KILLED)
             os._exit(1)  # with no exit handlers, which may save or upload the model
+
+    @contextlib.contextmanager
+    def _off_the_clock(self) -> Iterator[None]:
+        began = time.perf_counter_ns()
+        yield
+        self._own_ns += time.perf_counter_ns() - began
+
+    def _wait_for_gpu(self) -> int:
+        before = self._own_ns
+        with self._off_the_clock():
+            self._framework.wait_for_gpu()
+        return self._own_ns - before
 
     def _report(self, is_whole: bool) -> bool:
         if self._framework.rank():
             return False
-        first, warm, last = (self._ends[min(at, len(self._ends) - 1)] for at in (0, self._warm_up - 1, -1))
+        steps, ns = self._stopwatch.so_far() if self._stopwatch else (0, 0)
+        self.loaders.look_at_datasets()
         measured = {
             "is_whole": is_whole,
-            "steps": max(len(self._ends) - self._warm_up, 0),
-            "ns": last - warm,
-            "warm_up_steps": self._warm_up - 1,
-            "warm_up_ns": warm - first,
-            "values": self.outputs.read(),
-            "are_losses": self.outputs.are_losses,
-            "effects": [fix.effect() for fix in self._fixes],
+            "steps": steps,
+            "ns": ns,
+            "warm_up_steps": max(self._count - steps - UNTIMED_STEPS - 1, 0),
+            "warm_up_ns": self._warm_up_ns,
+            "is_traced": self._is_traced,
+            "origins": self._origins.describe(),
+            **self.witness.read(),
         }
-        write_json(self._file, measured)
+        write_json(self._folder / MEASURED, measured)
         return True
 
     def fail(self, error: BaseException) -> None:

@@ -4,36 +4,41 @@ from __future__ import annotations
 
 import contextlib
 from pathlib import Path
+from typing import Any
 
 from ..folder.files import write_json
 from ..in_process import agent
 from ..in_process.hooking import BaseAgent, Hooks
+from ..in_process.patches import ImportHook
 from ..options import Options
-from . import seeds, trackers
+from . import edited, seeds, trackers
 from .clock import TimingAgent
-from .fixes import FIXES
-from .injector import Injector
 from .plan import FIRST_STEP, LOG, Plan
 
 
 def begin(folder: Path, options: Options, hooks: Hooks) -> None:
     plan = Plan(**options.trial or {})
-    injector = Injector(plan.source)
-    injector.at_first_step(lambda: _note_first_step(folder))
-    trackers.put_in(injector)
-    seeds.put_in(injector, plan.other_draws)
-    fixes = [FIXES[id](value) for id, value in plan.fixes]
-    for fix in fixes:
-        fix.put_in(injector)
+    groups = [trackers.AFTER_IMPORT, seeds.hooks(plan)]
     finder: BaseAgent
     if plan.steps:
-        finder = TimingAgent(plan, folder, injector, hooks, fixes)
+        finder = timing = TimingAgent(plan, folder)
+        groups += [hooks, timing.hooks, edited.AFTER_IMPORT]
     else:
         finder = agent.current = agent.Agent(folder, options, hooks)
-    finder.on_boundary.append(injector.on_boundary)
-    injector.watch_imports()
+    boundaries_to_come = 2 if plan.source == "marks" else 1  # a mark may stand at the top of the loop
 
+    def count_down_to_first_step(source: str, _: Any) -> None:
+        nonlocal boundaries_to_come
+        boundaries_to_come -= source == plan.source
+        if source == plan.source and not boundaries_to_come:
+            seeds.draw_others(plan)
+            with contextlib.suppress(OSError):
+                write_json(folder / FIRST_STEP, {"log_size": (folder / LOG).stat().st_size})
 
-def _note_first_step(folder: Path) -> None:
-    with contextlib.suppress(OSError):
-        write_json(folder / FIRST_STEP, {"log_size": (folder / LOG).stat().st_size})
+    def run_hooks(module: Any) -> None:
+        for group in (group for group in groups if module.__name__ in group):
+            group[module.__name__](module, finder)
+
+    finder.on_boundary.append(count_down_to_first_step)
+    ImportHook({name for group in groups for name in group}, lambda _: None, run_hooks).catch_up()
+    edited.watch(plan, folder)

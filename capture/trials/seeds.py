@@ -1,12 +1,14 @@
-"""Gives each run the same random numbers, so that their losses can be compared."""
+"""Gives each run the same random numbers, so that their results can be compared."""
 
 from __future__ import annotations
 
 import os
 import sys
+import zlib
 from typing import Any, Callable
 
-from .injector import Injector
+from ..in_process.hooking import BaseAgent, Hooks
+from .plan import Plan
 
 OTHER_SEED = 7919
 _SEEDERS: dict[str, Callable[[Any, int], Any]] = {
@@ -17,28 +19,42 @@ _SEEDERS: dict[str, Callable[[Any, int], Any]] = {
 }
 
 
-def put_in(injector: Injector, other_draws: int) -> None:
-    """A program's own seeds come later, and so stand. `other_draws` keeps only the model's first weights."""
-    rank = os.environ.get("RANK", "")
-    seed = int(rank) if rank.isdigit() else 0
-    for name in _SEEDERS:
-        injector.after_import(name, lambda module: _SEEDERS[module.__name__](module, seed))
+def hooks(plan: Plan) -> Hooks:
+    """A program's own seeds come later, and so stand."""
 
-    def in_worker(create: Callable[..., None], *args: Any, **kwargs: Any) -> None:
-        create(*args, **kwargs)
+    def seed(module: Any, agent: BaseAgent) -> None:
+        _SEEDERS[module.__name__](module, _rank())
+        if module.__name__ == "torch" and plan.other_draws:
+            # A worker makes its fetcher after the program's `worker_init_fn` has run.
+            agent.before(module.utils.data._utils.fetch._BaseDatasetFetcher, "__init__", in_worker)
+            if plan.draws_early:
+                agent.before(module.optim.Optimizer, "__init__", lambda *_, **__: draw_others(plan))
+
+    def in_worker(*_: Any, **__: Any) -> None:
         worker = sys.modules["torch"].utils.data.get_worker_info()
         if worker is not None:
-            _seed_all((worker.seed + other_draws * OTHER_SEED) % 2**32)
+            draw_others(plan, worker.seed)
 
-    if other_draws:
-        injector.at_first_step(lambda: _seed_all(seed + other_draws * OTHER_SEED))
-        # A worker makes its fetcher after the program's `worker_init_fn` has run.
-        injector.after_import(
-            "torch.utils.data._utils.fetch",
-            lambda it: injector.wrap(it._BaseDatasetFetcher, "__init__", in_worker),
-        )
+    return dict.fromkeys(_SEEDERS, seed)
 
 
-def _seed_all(seed: int) -> None:
-    for name in _SEEDERS.keys() & sys.modules.keys():
-        _SEEDERS[name](sys.modules[name], seed)
+def draw_others(plan: Plan, seed: int | None = None) -> None:
+    for name in _SEEDERS.keys() & sys.modules.keys() if plan.other_draws else ():
+        _SEEDERS[name](sys.modules[name], ((seed or _rank()) + plan.other_draws * OTHER_SEED) % 2**32)
+
+
+def _rank() -> int:
+    rank = os.environ.get("RANK", "")
+    return int(rank) if rank.isdigit() else 0
+
+
+def drawn() -> list[int | None]:
+    """A checksum of each generator's state. Two runs that agree on these have drawn the same numbers."""
+    random, numpy, torch = map(sys.modules.get, ("random", "numpy.random", "torch"))
+    states = [
+        random and random.getstate(),
+        numpy and (numpy.get_state()[1].tolist(), numpy.get_state()[2]),
+        torch and torch.get_rng_state().tolist(),
+        torch and torch.cuda.is_initialized() and torch.cuda.get_rng_state().tolist(),
+    ]
+    return [zlib.crc32(repr(state).encode()) if state else None for state in states]

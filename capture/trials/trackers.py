@@ -6,9 +6,9 @@ import functools
 import inspect
 import os
 from pathlib import Path
-from typing import Any, Callable, Mapping
+from typing import Any, Mapping
 
-from .injector import Injector
+from ..in_process.hooking import BaseAgent, Hooks
 
 _OFF = {
     "CLEARML_OFFLINE_MODE": "1",
@@ -36,28 +36,33 @@ def turned_off(environment: Mapping[str, str], folder: Path) -> dict[str, str]:
     return {**kept, **_OFF, "MLFLOW_TRACKING_URI": (folder / MLFLOW_STORE).as_uri()}
 
 
-def put_in(injector: Injector) -> None:
+def _overrule(owner: Any, name: str, arguments: Mapping[str, Any]) -> None:
     """An argument in the program would overrule the variables, so those arguments are replaced."""
-    store = os.environ.get("MLFLOW_TRACKING_URI")
-    only_local = dict.fromkeys(["space_id", "server_url", "dataset_id", "bucket_id", "webhook_url"])
-    for module, function, arguments in (
-        ("wandb", "init", {"mode": "disabled"}),
-        ("trackio", "init", only_local),
-        ("mlflow", "set_tracking_uri", {"uri": store}),
-        ("mlflow", "MlflowClient.__init__", {"tracking_uri": store, "registry_uri": store}),
-    ):
-        injector.after_import(module, functools.partial(_overrule, injector, function, arguments))
+    if not hasattr(owner, name):  # a folder of logs named `wandb` can be imported too
+        return
+    original = getattr(owner, name)
 
-
-def _overrule(injector: Injector, function: str, arguments: Mapping[str, Any], module: Any) -> None:
-    def call(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    @functools.wraps(original)
+    def call(*args: Any, **kwargs: Any) -> Any:
         given = inspect.signature(original).bind(*args, **kwargs)
         given.arguments.update(
-            {name: arguments[name] for name in arguments if name in given.signature.parameters}
+            {key: arguments[key] for key in arguments if key in given.signature.parameters}
         )
         return original(*given.args, **given.kwargs)
 
-    owner, _, name = function.rpartition(".")
-    holder = getattr(module, owner, None) if owner else module
-    if hasattr(holder, name):  # a folder of logs named `wandb` can be imported too
-        injector.wrap(holder, name, call)
+    setattr(owner, name, call)
+
+
+def _keep_mlflow_local(mlflow: Any, _: BaseAgent) -> None:
+    store = os.environ.get("MLFLOW_TRACKING_URI")
+    _overrule(mlflow, "set_tracking_uri", {"uri": store})
+    if hasattr(mlflow, "MlflowClient"):
+        _overrule(mlflow.MlflowClient, "__init__", {"tracking_uri": store, "registry_uri": store})
+
+
+_ONLY_LOCAL = dict.fromkeys(["space_id", "server_url", "dataset_id", "bucket_id", "webhook_url"])
+AFTER_IMPORT: Hooks = {
+    "wandb": lambda wandb, _: _overrule(wandb, "init", {"mode": "disabled"}),
+    "trackio": lambda trackio, _: _overrule(trackio, "init", _ONLY_LOCAL),
+    "mlflow": _keep_mlflow_local,
+}

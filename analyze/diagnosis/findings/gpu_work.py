@@ -32,8 +32,14 @@ ATTENTION_REACH = 10
 SHORTEST_CHAIN = 3
 # Before Ampere, tensor cores take float16 only, whose small range needs the loss to be scaled.
 SCALING = " A training loop of your own must also scale its loss, as torch's GradScaler does."
-BFLOAT16 = {"type": "bfloat16", "flag": "bf16", "short": "bf16", "letters": "BF", "scaling": ""}
-FLOAT16 = {"type": "float16", "flag": "fp16", "short": "16", "letters": "F", "scaling": SCALING}
+FLOAT16 = {
+    "type": "float16",
+    "flag": "fp16",
+    "short": "16",
+    "letters": "F",
+    "scaling": SCALING,
+    "loop_edit": "",
+}
 
 
 def float32_products(evidence: Evidence) -> Candidate | None:
@@ -75,7 +81,7 @@ def float32_products(evidence: Evidence) -> Candidate | None:
         saving_ns=half_saving,
         part="compute",
         because="float32 arithmetic that could be quicker",
-        words=BFLOAT16 if has_bfloat16 else FLOAT16,
+        words={} if has_bfloat16 else FLOAT16,
     )
     if tf32_saving >= half_saving / 2:
         found.fixes = ["tf32", "autocast"]

@@ -44,6 +44,7 @@ def _watch_module_call(call: Any, agent: BaseAgent) -> Any:
         finally:
             _inside.module = False
         if not unsafe.in_compiled_code(torch) and "_is_replica" not in self.__dict__:  # of DataParallel
+            agent.attempt(agent.origins.model_called, self, torch.is_grad_enabled())
             _report(agent, "module", id(self))
         return result
 
@@ -54,6 +55,7 @@ def install(torch: Any, agent: BaseAgent) -> None:
     def new_loader(loader: Any) -> None:
         prefetched = min(loader.num_workers * (loader.prefetch_factor or 0), MOST_PREFETCHED)
         size = getattr(loader.batch_sampler, "batch_size", None)
+        agent.origins.loader_used(loader)
         agent.observer.loader_started(loader.num_workers, prefetched, size if type(size) is int else None)
 
     def new_profiler(*_: Any, enabled: bool = True, **__: Any) -> None:
@@ -68,6 +70,10 @@ def install(torch: Any, agent: BaseAgent) -> None:
     optimizers.watch(torch, agent, functools.partial(_report, agent, "optimizer"))
     if hasattr(torch.cuda, "CUDAGraph") and "replay" in vars(torch.cuda.CUDAGraph):
         _watch_graphs(torch, agent)
+    agent.before(module, "__init__", agent.origins.made, "module")
+    agent.before(torch.autograd.set_detect_anomaly, "__init__", agent.origins.anomaly_detection_set)
+    agent.before(torch.autograd.detect_anomaly, "__enter__", agent.origins.anomaly_detection_set)
+    agent.before(torch.utils.data.DataLoader, "__init__", agent.origins.loader_made)
     agent.before(torch.utils.data.DataLoader, "_get_iterator", new_loader)
     for profiler in (torch.autograd.profiler.profile, torch.autograd.profiler.emit_nvtx):
         agent.before(profiler, "__init__", new_profiler)

@@ -59,11 +59,13 @@ def watch(torch: Any, agent: BaseAgent, report: Callable[[Hashable], None]) -> N
         if len(updates) > MOST_OPTIMIZERS:
             updates.clear()
         updates.pop(id(optimizer), None)  # an earlier optimizer may have had this id
+        agent.origins.made(optimizer)
         agent.observer.optimizer_made()
 
     def after_step(frame: FrameType) -> None:
         optimizer, *outer = _stepping_optimizers(frame) or [None]
         if optimizer is not None and not outer and updates[id(optimizer)].begins_one(optimizer):
+            agent.origins.optimizer_stepped(optimizer)
             report(id(optimizer))
 
     @functools.wraps(end_range)

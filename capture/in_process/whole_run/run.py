@@ -130,6 +130,13 @@ class Run:
         self._is_profiling, self._step.profiled = is_on, True
         self._steps_at_profile_end = None if is_on else self.steps
 
+    def stacks_of_loop(self) -> tuple[Stack, list[Stack]]:
+        """The stack at a step's end, and those that were sampled after the first."""
+        later = (sample for sample in self._samples.kept if sample.step.number > 1)
+        return self._loop, list(
+            {id(each.stack): each.stack for sample in later for each, _ in sample.threads}.values()
+        )
+
     def summary(self, complete: bool) -> dict[str, Any]:
         """The `run` of capture.json."""
         profiled_until = self.steps if self._steps_at_profile_end is None else self._steps_at_profile_end

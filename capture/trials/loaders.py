@@ -1,0 +1,109 @@
+"""Watches each DataLoader: how long its epochs are, how its dataset changes, and whether a stream shards."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+from pathlib import Path
+from typing import Any, Callable, ContextManager
+
+from ..in_process.hooking import BaseAgent
+from ..in_process.origins import Origins
+from . import edited
+from .state import state_of
+
+MOST_LOOKS = 40  # at one dataset
+
+
+class _Watch:
+    def __init__(self, dataset: Any, entry: dict[str, Any]) -> None:
+        self.dataset, self.entry = dataset, entry
+        self.batches = self.looks = 0  # the batches are those of the present pass
+        self.is_in_pass = False
+        self._state: dict[str, Any] | None = None
+
+    def look(self) -> None:
+        """Note what has changed since the last look, either within a pass or between two."""
+        self.looks += 1
+        if self.looks <= MOST_LOOKS:
+            before, self._state = self._state, state_of(self.dataset)
+            names = [name for name in self._state if before and before.get(name) != self._state[name]]
+            if names:
+                self.entry.setdefault("changes_as_read" if self.is_in_pass else "changes_later", names[0])
+
+
+class Loaders:
+    def __init__(
+        self, origins: Origins, folder: Path, off_the_clock: Callable[[], ContextManager[None]]
+    ) -> None:
+        self._origins, self._folder, self._off_the_clock = origins, folder, off_the_clock
+        self._watches: dict[int, _Watch] = {}  # by the id of the loader's entry
+        self._watch_of: dict[int, _Watch] = {}  # by the id of an iterator
+
+    def install(self, data: Any, agent: BaseAgent) -> None:
+        begin, iterators = data.DataLoader.__iter__, data.dataloader._BaseDataLoaderIter
+        fetch = iterators.__next__
+
+        @functools.wraps(begin)
+        def watched_begin(loader: Any) -> Any:
+            watch = self._begin_pass(loader, isinstance(loader.dataset, data.IterableDataset))
+            iterator = begin(loader)
+            self._watch_of[id(iterator)] = watch
+            return iterator
+
+        @functools.wraps(fetch)
+        def watched_fetch(iterator: Any) -> Any:
+            watch = self._watch_of.get(id(iterator))
+            try:
+                batch = fetch(iterator)
+            except StopIteration:
+                if watch and watch.is_in_pass:
+                    watch.entry.setdefault("batches", watch.batches)
+                    self._look(watch, is_in_pass=False)
+                raise
+            if watch:
+                watch.batches += 1
+                if not watch.looks:  # only now, since a dataset may open its files for its first sample
+                    self._look(watch, is_in_pass=True)
+            return batch
+
+        agent.patch(data.DataLoader, "__iter__", watched_begin)
+        agent.patch(iterators, "__next__", watched_fetch)
+        self._watch_sharding(data._utils.worker.WorkerInfo, agent)
+
+    def _begin_pass(self, loader: Any, is_stream: bool) -> _Watch:
+        entry = self._origins.loader_used(loader)
+        entry.update(is_stream=is_stream, batch_size=getattr(loader.batch_sampler, "batch_size", None) or 1)
+        with contextlib.suppress(TypeError, NotImplementedError):
+            if not is_stream and "batches" not in entry:
+                entry["batches"] = len(loader)
+        watch = self._watches.get(id(entry))
+        if watch is None or watch.dataset is not loader.dataset:
+            watch = self._watches[id(entry)] = _Watch(loader.dataset, entry)
+        if watch.looks:
+            watch.is_in_pass = False
+            self._look(watch, is_in_pass=True)
+        watch.batches = 0
+        return watch
+
+    def _look(self, watch: _Watch, is_in_pass: bool) -> None:
+        with self._off_the_clock():
+            watch.look()
+        watch.is_in_pass = is_in_pass
+
+    def look_at_datasets(self) -> None:
+        for watch in self._watches.values():
+            watch.look()
+
+    def _watch_sharding(self, worker_info: Any, agent: BaseAgent) -> None:
+        """A stream cannot take its share of the samples unless it asks how many workers there are."""
+        told: set[int] = set()
+
+        def read(info: Any, name: str) -> Any:
+            if name == "num_workers" and os.getpid() not in told:
+                told.add(os.getpid())
+                edited.note_seen(self._folder, f"shards {type(info.dataset).__name__}")
+            return object.__getattribute__(info, name)
+
+        agent.patch(worker_info, "__getattribute__", read)

@@ -1,0 +1,183 @@
+"""Keeps a little of the results: what the models are fed, their losses or outputs, and their weights.
+
+All stays on the GPU until the timing is over, since reading it would make the program wait.
+"""
+
+from __future__ import annotations
+
+import sys
+import threading
+from typing import Any, Callable, Iterator
+
+from ..frameworks.torch import unsafe
+from ..frameworks.torch.ranges import compiling
+from ..functions import frames_from
+from ..in_process.hooking import BaseAgent
+from ..owners import USER, owner_of
+from . import seeds
+
+MOST_LOSSES = 2000
+MOST_CALLS, MOST_SAMPLES = 300, 100_000  # whose inputs are kept
+MOST_TENSORS, WEIGHTS_OF_EACH = 100, 32  # of a model
+
+
+class _Inside(threading.local):
+    model = False
+
+
+class Witness:
+    def __init__(self, step: Callable[[], int]) -> None:
+        self._step, self._samples = step, 0
+        self._losses: list[tuple[int, Any]] = []
+        self._fed: list[tuple[int, list[Any]]] = []  # for each tensor of a call, a sum for each sample
+        self._outputs: list[tuple[int, list[Any]]] = []
+        self._models: dict[int, Any] = {}
+        self._first_called = (0, 0)  # a step, and the id of the first model that was called in it
+        self._first_weights: dict[str, list[Any]] = {}
+        self._stock: dict[str, Any] = {}
+        self._is_half = False
+
+    def install(self, torch: Any, agent: BaseAgent) -> None:
+        call, inside = torch.nn.Module.__call__, _Inside()
+
+        def watched(module: Any, /, *args: Any, **kwargs: Any) -> Any:
+            if compiling() or inside.model or unsafe.compiled.depth or unsafe.graphs.capturing:
+                return call(module, *args, **kwargs)
+            step, is_kept = self._step(), self._keep_input(module, (args, kwargs))
+            inside.model = True
+            try:
+                result = call(module, *args, **kwargs)
+            finally:
+                inside.model = False
+            if is_kept and not self._losses:
+                self._outputs.append((step, _by_sample(result, most_tensors=1)))
+            return result
+
+        def note_autocast(autocast: Any) -> None:
+            self._is_half |= bool(autocast._enabled)
+
+        agent.patch(torch.nn.Module, "__call__", watched)
+        agent.before(torch.autograd, "backward", lambda losses, *_, **__: self._keep_loss(losses))
+        if hasattr(torch, "autocast"):
+            agent.before(torch.autocast, "__enter__", note_autocast)
+
+    def _keep_input(self, module: Any, inputs: Any) -> bool:
+        """A model is an outermost module with parameters. The step's first is the one that gets the data."""
+        if len(self._fed) >= MOST_CALLS or self._samples >= MOST_SAMPLES:
+            return False
+        if id(module) not in self._models:
+            if next(module.parameters(), None) is None:
+                return False
+            self._models[id(module)] = module
+        if self._first_called[0] != self._step():
+            self._first_called = (self._step(), id(module))
+        if self._first_called[1] == id(module):
+            self._fed.append((self._step(), sums := _by_sample(inputs, most_tensors=3)))
+            self._samples += len(sums[0]) if sums else 0
+        return True
+
+    def _keep_loss(self, result: Any) -> None:
+        # A training step may return the whole model. Its loss is then the first single number.
+        floats = [each for each in _arrays(result) if "float" in str(each.dtype)]
+        if floats and len(self._losses) < MOST_LOSSES and not unsafe.graphs.capturing:
+            self._losses.append((self._step(), _size(min(floats, key=lambda each: len(each.shape)))))
+
+    def add_result(self, source: str, result: Any) -> None:
+        """The hooks of JAX and TensorFlow give what a step has returned. Those of torch give None."""
+        if source == "optimizer":
+            self._keep_loss(result)
+            if not self._first_weights:
+                self._first_weights = self._weights()
+        elif len(self._outputs) < MOST_CALLS and not self._losses:
+            floats = [each for each in _arrays(result) if "float" in str(each.dtype)]
+            self._outputs += [(self._step(), [_size(each)]) for each in floats[:1]]
+
+    def _weights(self) -> dict[str, list[Any]]:
+        """Those of the models that were called, and of any in a variable, such as a moving average."""
+        torch, models = sys.modules.get("torch"), {"": list(self._models.values())}
+        for frame in frames_from(sys._getframe()) if torch else ():
+            if torch and owner_of(frame.f_code.co_filename) == USER:
+                for name, value in {**frame.f_globals, **frame.f_locals}.items():
+                    models.update({name: [value]} if issubclass(type(value), torch.nn.Module) else {})
+        return {name: _some_weights(models[name]) for name in models}
+
+    def take_stock(self) -> None:
+        self._stock = {"stock_step": self._step() - 1, "weights": self._weights(), "draws": seeds.drawn()}
+
+    def read(self) -> dict[str, Any]:
+        if not self._stock:
+            self.take_stock()
+        weights, torch = self._stock["weights"], sys.modules.get("torch")
+        types = {str(each.dtype) for tensors in weights.values() for each in tensors}
+        return {
+            **self._stock,
+            "weights": {name: _numbers(weights[name]) for name in weights},
+            "first_weights": {name: _numbers(tensors) for name, tensors in self._first_weights.items()},
+            "losses": [(step, float(loss)) for step, loss in self._losses],
+            "fed": [(step, _for_each_sample(sums)) for step, sums in self._fed],
+            "outputs": [(step, _for_each_sample(sums)) for step, sums in self._outputs if not self._losses],
+            "is_half": self._is_half or bool(types & {"torch.float16", "torch.bfloat16"}),
+            "has_tf32": bool(torch and torch.cuda.is_initialized() and _has_tf32(torch)),
+        }
+
+
+def _has_tf32(torch: Any) -> bool:
+    matmul = torch.backends.cuda.matmul
+    return getattr(matmul, "fp32_precision", "") == "tf32" or matmul.allow_tf32
+
+
+def _arrays(value: Any) -> Iterator[Any]:
+    if hasattr(value, "dtype") and hasattr(value, "shape"):
+        yield value
+    elif isinstance(value, (list, tuple)) or callable(getattr(value, "values", None)):
+        for part in value if isinstance(value, (list, tuple)) else value.values():
+            yield from _arrays(part)
+    elif "jax" in sys.modules:  # its trees may be of any class
+        yield from (
+            leaf for leaf in sys.modules["jax"].tree_util.tree_leaves(value) if hasattr(leaf, "dtype")
+        )
+
+
+def _is_plain(tensor: Any) -> bool:
+    """A sparse, sharded or quantised tensor may not bear our ops, nor one that is under `vmap`."""
+    torch = sys.modules["torch"]
+    if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or tensor.layout != torch.strided:
+        return False
+    try:
+        return bool(tensor.data_ptr()) and not (
+            tensor.is_complex() or tensor.is_quantized or tensor.is_nested
+        )
+    except (RuntimeError, AttributeError) as error:  # an old torch has no nested tensors
+        return isinstance(error, AttributeError)
+
+
+def _by_sample(value: Any, most_tensors: int) -> list[Any]:
+    """Sums of each row. One is of every other number, since probabilities always add up to 1."""
+    float32 = sys.modules["torch"].float32
+    tensors = [each.detach() for each in _arrays(value) if _is_plain(each) and each.dim()][:most_tensors]
+    tables = [each.reshape(len(each), -1) for each in tensors]
+    return [rows.sum(1, dtype=float32) for rows in (*tables, *(each[:, ::2] for each in tables[:1]))]
+
+
+def _for_each_sample(sums: list[Any]) -> list[float]:
+    columns = [_numbers([each]) for each in sums if each.shape == sums[0].shape]
+    return [sum(row) for row in zip(*columns)]
+
+
+def _some_weights(models: list[Any]) -> list[Any]:
+    found = {id(each): each for model in models for each in (*model.parameters(), *model.buffers())}
+    tensors = [each.detach() for each in found.values() if _is_plain(each) and each.is_floating_point()]
+    rows = (each.reshape(-1) for each in tensors[:: len(tensors) // MOST_TENSORS + 1])
+    return [row[:: len(row) // WEIGHTS_OF_EACH + 1].clone() for row in rows]
+
+
+def _numbers(arrays: list[Any]) -> list[float]:
+    return [number for each in arrays for number in (each.tolist() if len(each.shape) else [float(each)])]
+
+
+def _size(array: Any) -> Any:
+    """The result is a new array, since the program may overwrite its own, or give it away."""
+    array = array.detach() if hasattr(array, "detach") else array
+    if not len(array.shape):
+        return array * 1
+    return abs(array).mean() if hasattr(array, "mean") else sys.modules["tensorflow"].reduce_mean(abs(array))

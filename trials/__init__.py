@@ -1,0 +1,6 @@
+"""From findings to edits, to timed runs, to what is kept.
+
+`writing/` turns a fix of the catalogue into an `Edit`, and `own.py` does that for the user's.
+`search.py` and `round.py` choose what to try, and `contest.py` runs it in turns. `timing.py`, `likeness.py`
+and `objections.py` judge the runs.
+"""

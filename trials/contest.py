@@ -1,0 +1,146 @@
+"""Runs forms of the program in turns, until it is clear whether one is faster, and still right."""
+
+import itertools
+from dataclasses import dataclass, field
+from statistics import geometric_mean
+
+from whyidle.analyze.wording import duration
+from whyidle.capture.messages import say
+from whyidle.capture.trials.plan import Plan
+from whyidle.trials import likeness, objections, timing
+from whyidle.trials.edits import Edit
+from whyidle.trials.likeness import Likeness
+from whyidle.trials.runner import Runner
+from whyidle.trials.runs import Run
+
+CLEAR_GAIN = 0.2  # one run can show this much, if what was expected of the program bears it out
+COMPILING_TAKES = 900  # seconds, at most
+
+
+class Failed(Exception):
+    """The edit cannot be measured. The message says why."""
+
+
+@dataclass(eq=False)
+class Arm:
+    """One form of the program, with all its runs. Several contests may share them."""
+
+    name: str
+    edit: Edit
+    statements: list[tuple[str, int, int]] = field(default_factory=list)  # that are to be seen running
+    expected_ns: float | None = None  # from a recording, or as predicted
+    scale: float = 1.0  # makes its steps hold as many samples as the plain one's
+    times: dict[int, float] = field(default_factory=dict)  # each run's mean step, by the run's turn
+    repeats: list[Run] = field(default_factory=list)  # the runs with the usual random numbers
+    redraws: dict[bool, list[Run]] = field(default_factory=dict)  # the others, by whether they differ early
+    error: str = ""
+
+    @property
+    def first(self) -> Run:
+        return self.repeats[0]
+
+    @property
+    def step_ns(self) -> float:
+        return self.scale * geometric_mean(self.times.values())
+
+    def steps_since(self, turn: int = 0) -> list[float]:
+        return [self.scale * ns for at, ns in self.times.items() if at >= turn]
+
+
+class Contests:
+    """All runs of a search follow one plan, so that they do the same work."""
+
+    def __init__(self, runner: Runner, plan: Plan, seconds_a_run: float) -> None:
+        self._runner, self._plan, self._seconds_a_run = runner, plan, seconds_a_run
+        self._turns = itertools.count(1)
+        self.runs_to_come = 0  # as far as the search can tell
+
+    def run(self, arm: Arm, other_draws: int = 0, draws_early: bool = False) -> None:
+        if arm.error:
+            raise Failed(arm.error)
+        compiles = (
+            any(b"compile" in (text or b"") for text in arm.edit.files.values())
+            or "compile" in arm.edit.as_command()
+        )
+        plan = self._plan._replace(
+            statements=[] if arm.repeats else arm.statements,
+            other_draws=other_draws,
+            draws_early=draws_early,
+            limit=self._plan.limit + COMPILING_TAKES * compiles,
+        )
+        run = self._runner.time(arm.edit, plan)
+        self._tell(arm, run)
+        if run.error:
+            arm.error = run.error
+            raise Failed(run.error)
+        (arm.redraws.setdefault(draws_early, []) if other_draws else arm.repeats).append(run)
+        if not run.is_traced:
+            arm.times[next(self._turns)] = run.step_ns
+
+    def _tell(self, arm: Arm, run: Run) -> None:
+        self._seconds_a_run = (self._seconds_a_run + run.seconds) / 2
+        self.runs_to_come = max(self.runs_to_come - 1, 1)
+        left = self.runs_to_come * self._seconds_a_run
+        time = f"{left:.0f} s" if left < 90 else f"{left / 60:.0f} min"
+        found = "failed" if run.error else "ran" if run.is_traced else f"{duration(run.step_ns)} a step"
+        say(f"  {arm.name}: {found} (at least {time} to go)")
+
+    def start(self, *arms: Arm) -> None:
+        """Give each a time."""
+        for arm in arms:
+            while not arm.times:
+                self.run(arm)
+
+    def check(self, base: Arm, arm: Arm, rounding: float, is_own: bool) -> Likeness:
+        """An edit of the user's may shuffle in its own way, so chance then begins before the first step."""
+        if objections.has_other_batch(base.first, arm.first):
+            arm.scale = base.scale * base.first.samples / arm.first.samples
+        else:
+            arm.scale = base.scale
+        while True:
+            redraws = base.redraws.get(is_own, [])
+            found = likeness.compare(base.first, arm.first, base.repeats[1:], redraws, rounding)
+            if found.is_final:
+                return found
+            self.run(base, (len(redraws) + 1) * found.draws_differ, is_own)
+
+    def settle(
+        self, base: Arm, arm: Arm, together: Arm | None = None, only_roughly: bool = False
+    ) -> timing.Gain:
+        """`together` is a third form that ran before both. Its second run shows the noise and any drift."""
+        self.start(arm, base)
+        around = together if together and together.times and not together.error else arm
+        is_first_look = min(len(base.times), len(arm.times)) == 1
+        if is_first_look and (only_roughly or self._is_clear(base, arm)):
+            if not _encloses(around, base, arm):
+                self.run(around)
+            gain = timing.gain(
+                base.steps_since(), arm.steps_since(), [] if around in (base, arm) else around.steps_since()
+            )
+            if only_roughly or (
+                _encloses(around, base, arm) and gain.outcome == "faster" and gain.is_settled
+            ):
+                return gain
+        # Older runs of the base may be from a quieter or a busier time.
+        since = max((turn for turn in base.times if turn < min(arm.times)), default=0)
+        while True:
+            without, with_edit = base.steps_since(since), arm.steps_since()
+            if len(without) == len(with_edit) > 1 and (gain := timing.gain(without, with_edit)).is_settled:
+                return gain
+            # The order is A, B, B, A, and so on. A steady drift then hits both alike.
+            if len(without) == len(with_edit):
+                self.run(max(base, arm, key=lambda each: max(each.times)))
+            else:
+                self.run(base if len(without) < len(with_edit) else arm)
+
+    @staticmethod
+    def _is_clear(base: Arm, arm: Arm) -> bool:
+        """The base's only run may have stalled, so the gain must also hold against its expected step."""
+        expected = base.expected_ns if len(base.times) == 1 else base.step_ns
+        return arm.step_ns < (1 - CLEAR_GAIN) * min(base.step_ns, expected or 0)
+
+
+def _encloses(around: Arm, *arms: Arm) -> bool:
+    """Whether it has run both before and after the last run of each."""
+    turns = [max(arm.times) for arm in arms]
+    return len(around.times) > 1 and min(around.times) <= min(turns) and max(around.times) >= max(turns)

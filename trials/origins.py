@@ -1,0 +1,39 @@
+"""Where a program made and used its loaders, models and optimizers. See capture/in_process/origins.py."""
+
+import msgspec
+
+Stack = list[tuple[str, int]]  # the user's frames, outermost first: each a file's name and a line
+
+
+class Entry(msgspec.Struct):
+    what: str  # loader, model, optimizer or anomaly_detection
+    kind: str  # its class
+    made: Stack = []
+    used: Stack | None = None
+    settings: dict[str, int] = {}
+    is_torchs: bool = False  # whether its class is
+    # Of a model.
+    device: str | None = None  # None if it has no weights
+    trains: bool = False
+    # Of a loader. Only a timed run knows those after the first two.
+    dataset: str = ""  # its class
+    dataset_id: int = 0
+    is_stream: bool = False
+    batch_size: int = 1
+    batches: int | None = None  # in an epoch
+    changes_as_read: str = ""  # the name of something in the dataset
+    changes_later: str = ""  # the same, between epochs
+
+
+class Origins(msgspec.Struct):
+    folder: str = ""  # the working folder, to which the files' names are relative
+    files: dict[str, int | None] = {}  # the user's, each with its CRC-32
+    entries: list[Entry] = []
+    loop: Stack = []  # at a step's end
+    lines_in_loop: Stack = []  # that were seen running after the first step
+
+    def of(self, what: str) -> list[Entry]:
+        return [entry for entry in self.entries if entry.what == what]
+
+    def used_loaders(self) -> list[Entry]:
+        return [entry for entry in self.of("loader") if entry.used is not None]

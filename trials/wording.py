@@ -1,0 +1,32 @@
+"""A trial's outcome in words."""
+
+from whyidle.analyze.wording import change_of_speed, duration, listing
+from whyidle.trials.results import Trial
+from whyidle.trials.timing import Gain
+
+
+def interval(low: float, high: float) -> str:
+    return f"{round(100 * low)} to {round(100 * high)}%"
+
+
+def unseen(places: list[str]) -> str:
+    return f"The edited code in {listing(places, 4)} was not seen to run, so it is neither timed nor checked."
+
+
+def headline(step_ns: float, total: Gain, trials: list[Trial], are_losses: bool) -> str:
+    kept = [trial for trial in trials if trial.kept]
+    if not kept:
+        why = "No edit was kept." if trials else "No finding has a fix that can be written as an edit."
+        return f"{duration(step_ns)} a step. {why}"
+    what = "The loss" if are_losses else "The model's output"
+    is_same = all(trial.results == "identical" for trial in kept)
+    unit = "for the samples of a plain step" if any(trial.per_sample for trial in kept) else "a step"
+    fixed_ns = step_ns * (1 - total.value)
+    text = (
+        f"{duration(step_ns)} -> {duration(fixed_ns)} {unit}: {change_of_speed(step_ns, fixed_ns)}. "
+        f"The saving is within {interval(total.low, total.high)}. "
+        f"{what} {'is unchanged' if is_same else 'moves no more than chance or rounding explains'}."
+    )
+    if coarser := [trial.title for trial in kept if trial.changes_precision]:
+        text += f" The precision is lower, with {listing(coarser)}: check that a whole run ends as well."
+    return text

@@ -1,0 +1,63 @@
+"""Writes a fix of the catalogue as an edit of one program. Each way that fixes.toml names is listed here."""
+
+import re
+from collections.abc import Sequence
+
+from whyidle.analyze.diagnosis import fixes
+from whyidle.analyze.diagnosis.fixes import Recipe
+from whyidle.trials.edits import CannotEdit
+from whyidle.trials.writing import loaders, models, settings
+from whyidle.trials.writing.draft import Draft, Program
+
+__all__ = ["Recipe", "recipe_for", "write"]
+
+WAYS = {
+    way.__name__: way
+    for way in (
+        loaders.loader,
+        loaders.pinned_copies,
+        models.autocast,
+        models.compile,
+        models.optimizer,
+        settings.anomaly_detection,
+        settings.argument,
+        settings.remove_calls,
+        settings.setting,
+        settings.setting_at_start,
+        settings.threads,
+        settings.unset_variables,
+    )
+}
+
+
+def recipe_for(program: Program, id: str, value: str = "") -> Recipe:
+    """If the fix has no edit for this kind of program, it is written in its framework's general form."""
+    known, framework = program.report._program, program.report.framework
+    given = {"workers": value, "cores": value, "name": value, "function": value.rpartition(".")[2]}
+    for audiences in (known.audiences, [framework or "", "python", "any"]):
+        if recipe := fixes.recipe(id, audiences, {"cores": "1"} | known.words | (given if value else {})):
+            return recipe
+    raise CannotEdit(f"it cannot be written for this {framework or 'kind of'} program")
+
+
+def write(program: Program, recipes: Sequence[Recipe]) -> Draft:
+    """Each of them must change something."""
+    draft = Draft(program)
+    for recipe in recipes:
+        if recipe.needs_gpu and not program.report.devices and "gpu" not in program.report.machine:
+            raise CannotEdit("the program uses no GPU")
+        before = draft.edit()
+        if not _is_so_already(program, recipe):
+            WAYS[recipe.edit](draft, recipe)
+        if draft.edit() == before:
+            raise CannotEdit("the program is so already")
+    return draft
+
+
+def _is_so_already(program: Program, recipe: Recipe) -> bool:
+    fact, slow_values, _ = recipe.setting or ("", "", "")
+    value = program.report.machine.get(fact)
+    # The other ways see for themselves, as a setting may be on for only a part of each step.
+    return (
+        recipe.edit == "setting" and value is not None and not re.fullmatch(slow_values, value, re.IGNORECASE)
+    )

@@ -1,0 +1,82 @@
+"""The program that is to be edited, and an edit of it while that is being written."""
+
+import posixpath
+import re
+import zlib
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+import libcst as cst
+import msgspec
+
+from whyidle.analyze.results import Report
+from whyidle.trials.edits import CannotEdit, Edit
+from whyidle.trials.origins import Origins, Stack
+from whyidle.trials.writing.source import Changes, Source
+
+Found = TypeVar("Found")
+Open = Callable[[str], tuple[str, bytes | None]]  # gives a file's real path, and its content if it has any
+
+
+class Program:
+    """As a recording has shown it. It ran with the edit `base`."""
+
+    def __init__(self, report: Report, base: Edit, open: Open) -> None:
+        self.report, self.base, self._open = report, base, open
+        self.origins = msgspec.json.decode(report._program.origins or "{}", type=Origins)
+        self.unused_loaders: set[int] = set()  # by position: those that the timed steps do not reach
+        self._sources: dict[str, Source] = {}
+
+    def read(self, name: str) -> tuple[str, bytes | None]:
+        path, content = self._open(posixpath.join(self.origins.folder.replace("\\", "/"), name))
+        return path, self.base.files.get(path, content)
+
+    def source(self, name: str) -> Source:
+        if name not in self._sources:
+            path, content = self.read(name)
+            if content is None or zlib.crc32(content) != self.origins.files.get(name):
+                raise CannotEdit(f"{name} is not a file that is still as it was recorded")
+            self._sources[name] = Source(name, path, content)
+        return self._sources[name]
+
+    def sources_with(self, pattern: str) -> Iterator[Source]:
+        """Only the user's files that hold the pattern are parsed."""
+        for name in self.origins.files:
+            if re.search(pattern.encode(), self.read(name)[1] or b""):
+                yield self.source(name)
+
+    def calls(self, pattern: str, hint: str) -> list[tuple[Source, cst.Call]]:
+        """`hint` is a pattern for a word that each file with such a call has."""
+        return [(source, call) for source in self.sources_with(hint) for call in source.calls(pattern)]
+
+    def innermost(self, stack: Stack) -> tuple[Source, int]:
+        if not stack:
+            raise CannotEdit("the place is in a library, and not in your own code")
+        return self.source(stack[-1][0]), stack[-1][1]
+
+
+class Draft:
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.command, self.variables = list(program.base.command), dict(program.base.variables)
+        self.texts: dict[str, bytes | None] = {}  # of files that are not Python, by real path
+        self.loader_settings: dict[int, dict[str, int]] = {}  # that each loader is to have, by its position
+        self._changes: dict[Source, Changes] = {}
+
+    def of(self, source: Source) -> Changes:
+        return self._changes.setdefault(source, Changes(source))
+
+    def edit(self) -> Edit:
+        edited = {source.path: changes.result() for source, changes in self._changes.items()}
+        files = (
+            self.program.base.files
+            | self.texts
+            | {path: text for path, text in edited.items() if text != self.program.read(path)[1]}
+        )
+        return Edit(tuple(self.command), files, dict(self.variables), self.program.base.variant)
+
+
+def only(found: list[Found], what: str) -> Found:
+    if len(found) != 1:
+        raise CannotEdit(f"your code has {'more than one' if found else 'no'} {what}")
+    return found[0]

@@ -1,0 +1,102 @@
+"""The ways to write a fix of a DataLoader."""
+
+import re
+
+import libcst as cst
+
+from whyidle.analyze.diagnosis.fixes import Recipe
+from whyidle.trials.edits import CannotEdit
+from whyidle.trials.origins import Entry, Stack
+from whyidle.trials.writing.draft import Draft, Program
+from whyidle.trials.writing.settings import give_argument
+from whyidle.trials.writing.source import Source, code_of, keyword_of, last_name, name_of
+from whyidle.trials.writing.values import Setting
+
+
+def loader(draft: Draft, recipe: Recipe) -> None:
+    """The code is such as `DataLoader(..., num_workers=8)`. A Trainer puts `dataloader_` before each name."""
+    name, value = re.findall(r"(?:dataloader_)?(\w+)=(\w+)", recipe.code)[0]
+    _set_for_loaders(draft, name, value)
+
+
+def _set_for_loaders(draft: Draft, name: str, value: str) -> list[Entry]:
+    """Only the loaders that the timed steps use are changed. Returns those."""
+    program, number = draft.program, 1 if value == "True" else int(value)
+    loaders = program.origins.of("loader")
+    used = {
+        at: each
+        for at, each in enumerate(loaders)
+        if each.used is not None and at not in program.unused_loaders
+    }
+    if not used:
+        raise CannotEdit("the timed steps use no DataLoader")
+    now = {at: each.settings | draft.loader_settings.get(at, {}) for at, each in used.items()}
+    wanted = [
+        at
+        for at in used
+        if now[at][name] != number and (now[at]["num_workers"] or name != "persistent_workers")
+    ]
+    if not wanted and name == "persistent_workers":
+        raise CannotEdit("the DataLoader has no workers, or keeps them already")
+    makers = {at: _maker(program, used[at], name) for at in wanted}
+    stacks = [maker[0] for maker in makers.values() if maker]
+    for at, maker in makers.items():
+        draft.loader_settings.setdefault(at, {})[name] = number
+        old = str(bool(now[at][name]) if value == "True" else now[at][name])
+        if maker is None:
+            give_argument(Setting(draft, f"dataloader_{name}", value, old), "TrainingArguments")
+            continue
+        stack, source, call = maker
+        if any(
+            each.made == stack and each.used is None and each.dataset != used[at].dataset for each in loaders
+        ):
+            raise CannotEdit(f"{source.name}:{stack[-1][1]} also makes a loader that was not measured")
+        Setting(draft, name, value, old, stack, stacks).give(source, call)
+    return list(used.values())
+
+
+def _maker(program: Program, used: Entry, name: str) -> tuple[Stack, Source, cst.Call] | None:
+    """The user's call that made it. A trainer may have made it from the user's, for the same dataset."""
+    for entry in [
+        used,
+        *(each for each in program.origins.of("loader") if each.dataset_id == used.dataset_id),
+    ]:
+        for source, line in [program.innermost(entry.made)] if entry.made else []:
+            for call in source.nodes(cst.Call, line):
+                is_loader = re.search(rf"(Loader|\b{entry.kind}|__init__)$", source.full_name(call.func))
+                if is_loader or keyword_of(call, name):
+                    return entry.made, source, call
+    return None
+
+
+def pinned_copies(draft: Draft, recipe: Recipe) -> None:
+    """Pins the batches, and lets the loop's first copy of each to the GPU go on without waiting."""
+    for entry in _set_for_loaders(draft, "pin_memory", "True"):
+        source, line = draft.program.innermost(entry.used or [])
+        for loop in (loop for loop in source.nodes(cst.For, line) if line in source.lines(loop.iter)):
+            batches = set(re.findall(r"\w+", code_of(loop.target)))
+            for node in source.nodes(cst.BaseExpression):  # type: ignore[type-abstract]
+                if not source.is_within(node, loop.body):
+                    continue
+                if _is_copy_to_gpu(node, batches):
+                    draft.of(source).set_keyword(cst.ensure_type(node, cst.Call), "non_blocking", "True")
+                elif isinstance(node, cst.Name) and _is_given_new_value(source, node):
+                    batches.discard(node.value)
+
+
+def _is_copy_to_gpu(node: cst.CSTNode, batches: set[str]) -> bool:
+    """A copy the other way is wrong if it is read before it has ended."""
+    if not isinstance(node, cst.Call) or name_of(node).rpartition(".")[0] not in batches:
+        return False
+    given = " ".join(code_of(arg.value) for arg in node.args)
+    return last_name(node) == "cuda" or (
+        last_name(node) == "to" and bool(re.search("cuda|device|rank", given, re.I))
+    )
+
+
+def _is_given_new_value(source: Source, name: cst.Name) -> bool:
+    """`x = x.to(device)` does not count, since its right side is still the loader's."""
+    target = next(source.around(name, cst.AssignTarget), None)
+    return target is not None and not re.search(
+        rf"\b{name.value}\S*\.(to|cuda)\(", code_of(source.parents[target])
+    )

@@ -1,0 +1,192 @@
+"""The ways to write a fix that is one setting: a line of its own, a trainer's argument, or a removal."""
+
+import re
+
+import libcst as cst
+
+from whyidle.analyze.diagnosis.fixes import Recipe
+from whyidle.trials.edits import CannotEdit
+from whyidle.trials.writing import outside
+from whyidle.trials.writing.draft import Draft, only
+from whyidle.trials.writing.source import Source, code_of, is_import, last_name, name_of, text_of
+from whyidle.trials.writing.values import Setting
+
+# Calls that only read a value, so that nothing is lost if they go with the call that they are an argument of.
+_ONLY_READS = {
+    "item",
+    "detach",
+    "cpu",
+    "numpy",
+    "tolist",
+    "mean",
+    "float",
+    "int",
+    "len",
+    "str",
+    "round",
+    "format",
+}
+_MODULE_OF = {"tf": "tensorflow"}
+
+
+def argument(draft: Draft, recipe: Recipe) -> None:
+    """The code is a call such as `TrainingArguments(..., tf32=True)`."""
+    call = cst.ensure_type(cst.parse_expression(recipe.code.removeprefix("@")), cst.Call)
+    name, value = cst.ensure_type(call.args[-1].keyword, cst.Name).value, code_of(call.args[-1].value)
+    give_argument(Setting(draft, name, value), last_name(call), recipe.callee)
+
+
+def give_argument(setting: Setting, callee: str, pattern: str = "") -> None:
+    """To the program's one call of that name, or else to the flags from which a library makes that call."""
+    draft, program = setting.draft, setting.draft.program
+    pattern, hint = pattern or rf"(.*\.)?\w*{callee}", "function|compile" if pattern else callee
+    calls = program.calls(pattern, hint)
+    bare = [
+        (source, each.decorator)
+        for source in program.sources_with(hint)
+        for each in source.nodes(cst.Decorator)
+        if not isinstance(each.decorator, cst.Call)
+        and re.fullmatch(pattern, source.full_name(each.decorator))
+    ]
+    if bare and not calls:
+        source, decorator = only(bare, f"use of {callee}")
+        return draft.of(source).replace(decorator, f"{code_of(decorator)}({setting.name}={setting.value})")
+    if calls or not any(program.sources_with("HfArgumentParser|TrlParser|LightningCLI")):
+        return setting.give(*only(calls, f"call of {callee}()"))
+    name = f"trainer.{setting.name}" if callee == "Trainer" else setting.name
+    configs = outside.configs_in_command(draft)
+    if (
+        configs and configs[-1] == draft.command[-1] and not draft.command[-2].startswith("-")
+    ):  # it takes no flags
+        if not outside.set_by_name(draft, [name], setting.value):
+            outside.add_to_config(draft, configs[-1], name, setting.value)
+    else:
+        value = setting.value.strip('"').replace(": True", ": true")
+        outside.set_flag(draft, [f"--{name}", f"--{name.replace('_', '-')}"], value)
+
+
+def _change_existing(draft: Draft, code: str) -> bool:
+    """If the program makes this very setting in one place, it is changed there."""
+    wanted = cst.ensure_type(cst.parse_statement(code), cst.SimpleStatementLine).body[0]
+    found: list[tuple[Source, cst.BaseExpression]] = []
+    if isinstance(wanted, cst.Assign):
+        name, value = name_of(wanted.targets[0].target), wanted.value
+        for source in draft.program.sources_with(name.rpartition(".")[2]):
+            assignments = source.nodes(cst.Assign)
+            found += [
+                (source, each.value)
+                for each in assignments
+                if source.full_name(each.targets[0].target) == name
+            ]
+    elif (call := cst.ensure_type(getattr(wanted, "value", None), cst.Call)).args:
+        name, value, keys = (
+            last_name(call),
+            call.args[-1].value,
+            [text_of(arg.value) for arg in call.args[:-1]],
+        )
+        for source, each in draft.program.calls(rf".*\.{name}", name):
+            is_same = name_of(each).partition(".")[0] == name_of(call).partition(".")[0]
+            if is_same and each.args and [text_of(arg.value) for arg in each.args[:-1]] == keys:
+                found.append((source, each.args[-1].value))
+    if len(found) == 1:
+        Setting(
+            draft, name, code_of(value), stack=[(found[0][0].name, found[0][0].lines(found[0][1])[0])]
+        ).give_to(*found[0])
+    return len(found) == 1
+
+
+def setting(draft: Draft, recipe: Recipe) -> None:
+    """The line goes before the loop, by when the program has made its own settings."""
+    if _change_existing(draft, recipe.code):
+        return
+    source, line = draft.program.innermost(draft.program.origins.loop)
+    statement: cst.CSTNode = source.nodes(cst.BaseStatement, line)[-1]  # type: ignore[type-abstract]
+    for outer, line in ((draft.program.source(name), line) for name, line in draft.program.origins.loop):
+        if loops := [*outer.nodes(cst.For, line), *outer.nodes(cst.While, line)]:  # a trainer hides its own
+            source, statement = outer, min(loops, key=lambda loop: outer.lines(loop)[0])
+            break
+    statement = source.statement_of(statement)
+    draft.of(source).need_import(statement, recipe.code.partition(".")[0])
+    draft.of(source).insert(statement, recipe.code)
+
+
+def setting_at_start(draft: Draft, recipe: Recipe) -> None:
+    """The line goes right after the script's imports, since it counts only before the first op."""
+    if _change_existing(draft, recipe.code):
+        return
+    source = draft.program.innermost(draft.program.origins.loop[:1])[0]
+    alias = recipe.code.partition(".")[0]
+    module = _MODULE_OF.get(alias, alias)
+    for statement in source.module.body:
+        if is_import(statement) and re.search(r"\b(keras|tensorflow|jax|flax)\b", code_of(statement)):
+            imported = f"import {module}" + f" as {alias}" * (alias != module)
+            is_there = re.search(rf"\b{imported}\b(?![.]| as)", code_of(statement))
+            for code in [recipe.code] if is_there else [imported, recipe.code]:
+                draft.of(source).insert(statement, code, after=True)
+            return
+    raise CannotEdit(f"{source.name} does not import {module}")
+
+
+def threads(draft: Draft, recipe: Recipe) -> None:
+    program, count = draft.program, re.findall(r"\d+", recipe.code)[-1]
+    if program.report.machine.get("torch.num_threads") == count:
+        raise CannotEdit("the program uses that many already")
+    is_given = "env.OMP_NUM_THREADS" in program.report.machine or not program.origins.loop
+    if is_given and not any(program.sources_with("set_num_threads|OMP_NUM_THREADS")):
+        outside.set_variable(draft, "OMP_NUM_THREADS", count)
+    else:
+        setting(draft, recipe)
+
+
+def anomaly_detection(draft: Draft, recipe: Recipe) -> None:
+    for entry in draft.program.origins.of("anomaly_detection"):
+        source, line = draft.program.innermost(entry.made)
+        calls = source.calls(r".*\b(set_)?detect_anomaly", line)
+        if not calls:
+            give_argument(Setting(draft, "detect_anomaly", "False"), "Trainer")
+        elif last_name(calls[0]) == "detect_anomaly":  # the other form serves in a `with` too
+            draft.of(source).need_import(calls[0], "torch")
+            draft.of(source).replace(calls[0], "torch.autograd.set_detect_anomaly(False)")
+        else:
+            Setting(draft, "mode", "False", stack=entry.made).give_to(source, calls[0].args[0].value)
+
+
+def unset_variables(draft: Draft, recipe: Recipe) -> None:
+    in_code = False
+    for source in draft.program.sources_with(recipe.callee):
+        for text in source.nodes(cst.SimpleString):
+            small = next(source.around(text, cst.BaseSmallStatement), None)  # type: ignore[type-abstract]
+            sets = rf"(os\.)?(environ\[|environ\.setdefault\(|putenv\().({recipe.callee}).[],]"
+            if small and re.fullmatch(recipe.callee, text_of(text) or "") and re.match(sets, code_of(small)):
+                draft.of(source).remove(small)
+                in_code = True
+    for name in () if in_code else recipe.callee.split("|"):
+        if draft.program.report.machine.get(f"env.{name}", "0") != "0":
+            outside.set_variable(draft, name, None)
+
+
+def remove_calls(draft: Draft, recipe: Recipe) -> None:
+    """Those that were seen to take time in the loop. An argument that may do work is still worked out."""
+    lines = [each for each in draft.program.origins.lines_in_loop if each[0] in draft.program.origins.files]
+    calls = {
+        call: source
+        for source, line in (draft.program.innermost([each]) for each in lines)
+        for call in source.calls(recipe.callee, line)
+    }
+    if not calls:
+        raise CannotEdit("no such call of yours was seen to take time in the loop")
+    for call, source in calls.items():
+        small = source.parents[call]
+        if not isinstance(small, cst.Expr):
+            raise CannotEdit(f"the call's result is used, in {source.name}:{source.lines(call)[0]}")
+        parts = [getattr(call.func, "value", None), *(arg.value for arg in call.args)]
+        leaving = [
+            each for each in parts if isinstance(each, cst.BaseExpression) and _may_do_work(source, each)
+        ]
+        draft.of(source).remove(small, leaving)
+
+
+def _may_do_work(source: Source, expression: cst.CSTNode) -> bool:
+    calls = [call for call in source.nodes(cst.Call) if last_name(call) not in _ONLY_READS]
+    doers = (*calls, *source.nodes(cst.NamedExpr), *source.nodes(cst.Await), *source.nodes(cst.Yield))
+    return any(source.is_within(each, expression) for each in doers)

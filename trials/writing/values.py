@@ -1,0 +1,260 @@
+"""Gives an argument a new value where the user would: at its flag, its config, its constant or its call."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import libcst as cst
+
+from whyidle.trials.edits import CannotEdit
+from whyidle.trials.origins import Stack
+from whyidle.trials.writing import outside
+from whyidle.trials.writing.draft import Draft
+from whyidle.trials.writing.source import Source, code_of, keyword_of, last_name, name_of, text_of
+
+MOST_HOPS = 12
+MOST_POSITIONAL = 3  # with more, the argument may be among them
+_READS_VARIABLE = r"os\.(environ(\.get)?|getenv)"
+
+
+@dataclass(frozen=True)
+class Setting:
+    """One argument that is to get a value."""
+
+    draft: Draft
+    name: str
+    value: str  # as Python
+    default: str = "None"  # with which the call does what it does without this argument
+    stack: Stack = field(default_factory=list)  # at which the call was seen, if it was
+    measured: Sequence[Stack] = ()  # all the stacks that get this value
+    hops: int = 0
+
+    def give(self, source: Source, call: cst.Call) -> None:
+        given = keyword_of(call, self.name)
+        spread = next((arg for arg in call.args if arg.star == "**"), None)
+        if given and self._follow(source, given.value):
+            return
+        if not given and spread and self._follow_into(source, spread.value):
+            return
+        positional = [arg for arg in call.args if not arg.keyword and arg.star != "**"]
+        if not given and (len(positional) > MOST_POSITIONAL or any(arg.star for arg in positional)):
+            raise CannotEdit(f"`{self.name}` may be among the call's other arguments")
+        value = self._value_for_measured_callers(
+            source, call, code_of(given.value) if given else self.default
+        )
+        if spread and not given:
+            self.draft.of(source).change(spread, lambda now: _with_entry(now, self.name, value))
+        else:
+            self.draft.of(source).set_keyword(call, self.name, value)
+
+    def give_to(self, source: Source, node: cst.BaseExpression) -> None:
+        """The same for an argument that has no keyword."""
+        if not self._follow(source, node):
+            self.draft.of(source).replace(node, self.value)
+
+    def _follow(self, source: Source, node: cst.BaseExpression) -> bool:
+        """Make the change where the node's value comes from. Returns False if that is the node itself."""
+        if self.hops > MOST_HOPS:
+            raise CannotEdit(f"the value of `{self.name}` could not be followed to its source")
+        further = replace(self, hops=self.hops + 1)
+        if isinstance(node, cst.Name):
+            return node.value not in ("True", "False", "None") and further._follow_name(source, node)
+        if isinstance(node, cst.IfExp):
+            return further._follow_branch(source, node)
+        if isinstance(node, cst.BinaryOperation | cst.BooleanOperation):
+            return further._follow(source, node.left)
+        if isinstance(node, cst.Call) and name_of(node) in ("int", "bool", "min", "max"):
+            return any(further._follow(source, arg.value) for arg in node.args)
+        if not (names := _names_in(node)):
+            return False
+        if re.fullmatch(_READS_VARIABLE, source.full_name(node.func if isinstance(node, cst.Call) else node)):
+            outside.set_variable(self.draft, names[-1], self.value.strip('"'))
+        elif not outside.set_by_name(self.draft, names, self.value):
+            return further._follow_definition(names[-1])
+        return True
+
+    def _follow_branch(self, source: Source, node: cst.IfExp) -> bool:
+        for branch in (node.body, node.orelse):
+            if code_of(branch) == self.default:
+                self.draft.of(source).replace(branch, self.value)
+                return True
+        return self._follow(source, node.body)
+
+    def _follow_name(self, source: Source, node: cst.Name) -> bool:
+        bindings = source.bindings(node, node.value)
+        if len(bindings) != 1:
+            return False
+        bound = bindings[0].node
+        if isinstance(bound, cst.Param):
+            return self._follow_parameter(source, bound)
+        if isinstance(bound, cst.ImportFrom):
+            return self._follow_definition(last_name(cst.parse_expression(source.full_name(node))))
+        if (value := _assigned_to(source, bound)) is None:
+            return False
+        if self._follow(source, value):
+            return True
+        if any(self._is_for_others(source, use.node) for use in bindings[0].references):
+            return False
+        self.draft.of(source).replace(value, self.value)
+        return True
+
+    def _is_for_others(self, source: Source, use: cst.CSTNode) -> bool:
+        """Whether a name is used here for something that was not measured. Printing it is harmless."""
+        calls = list(source.around(use, cst.Call))
+        if any(source.around(use, cst.FormattedString)) or any(name_of(call) == "print" for call in calls):
+            return False
+        lines = source.lines(source.statement_of(use))
+        stacks = self.measured or [self.stack]
+        return not any(file == source.name and line in lines for stack in stacks for file, line in stack)
+
+    def _follow_definition(self, name: str) -> bool:
+        """An attribute is taken for the one thing of that name that the user's code sets."""
+        found = []
+        for source in self.draft.program.sources_with(rf"\b{name}\b"):
+            values = [each.value for each in source.nodes(cst.DictElement) if text_of(each.key) == name]
+            targets = (
+                each
+                for each in (*source.nodes(cst.Name), *source.nodes(cst.Attribute))
+                if last_name(each) == name
+            )
+            values += filter(None, (_assigned_to(source, each) for each in targets))
+            found += [(source, value) for value in values]
+        if not found:  # as with Lightning's `self.hparams`, and a dataclass or a namespace that a call fills
+            for source in self.draft.program.sources_with(rf"\b{name}\b"):
+                for each in (each for each in source.nodes(cst.Param) if each.name.value == name):
+                    return self._follow_parameter(source, each)
+        if len(found) != 1:
+            raise CannotEdit(
+                f"`{self.name}` comes from `{name}`, and the one place that sets it was not found"
+            )
+        source, value = found[0]
+        is_field = isinstance(source.parents[value], cst.AnnAssign)
+        if is_field and any(self.draft.program.sources_with(r"HfArgumentParser|\btyro\b")):
+            return outside.set_flag(self.draft, [f"--{name}", f"--{name.replace('_', '-')}"], self.value)
+        self.give_to(source, value)
+        return True
+
+    def _follow_parameter(self, source: Source, parameter: cst.Param) -> bool:
+        function = next(source.around(parameter, cst.FunctionDef), None)
+        if function is None:
+            return False
+        name, caller = parameter.name.value, self._caller_of(source, function)
+        if caller is None:
+            if not outside.set_by_name(self.draft, [name], self.value) and parameter.default:
+                self.give_to(source, parameter.default)
+            return bool(parameter.default)
+        setting, outer, call = caller
+        names = [each.name.value for each in function.params.params if each.name.value not in ("self", "cls")]
+        given = dict(zip(names, (arg for arg in call.args if not arg.keyword and not arg.star), strict=False))
+        if name in given:
+            setting.give_to(outer, given[name].value)
+        elif keyword_of(call, name) or not parameter.default or not self._follow(source, parameter.default):
+            replace(setting, name=name).give(outer, call)
+        return True
+
+    def _follow_into(self, source: Source, settings: cst.BaseExpression) -> bool:
+        """For `**settings`. Returns False if the value is best laid over them at this call."""
+        bindings = source.bindings(settings, settings.value) if isinstance(settings, cst.Name) else []
+        if names := _names_in(settings):
+            return outside.set_by_name(self.draft, [*names, self.name], self.value)
+        if len(bindings) != 1:
+            return False
+        if isinstance(bound := bindings[0].node, cst.Param):
+            caller = self._caller_of(source, next(source.around(bound, cst.FunctionDef)))
+            if caller and bound.star == "**":
+                caller[0].give(*caller[1:])
+            return bool(caller and bound.star == "**")
+        table = _assigned_to(source, bound)
+        is_shared = any(self._is_for_others(source, use.node) for use in bindings[0].references)
+        entries = [
+            each
+            for each in getattr(table, "elements", ())
+            if text_of(getattr(each, "key", None)) == self.name
+        ]
+        entries += filter(None, [isinstance(table, cst.Call) and keyword_of(table, self.name)])
+        if entries and not self._follow(source, entries[0].value):
+            if is_shared:
+                return False
+            self.draft.of(source).replace(entries[0].value, self.value)
+        return bool(entries)
+
+    def _callers(self, source: Source, function: cst.FunctionDef) -> list[tuple[Source, cst.Call]]:
+        name = function.name.value
+        if name == "__init__":
+            name = next(source.around(function, cst.ClassDef)).name.value
+        return self.draft.program.calls(rf"(.*\.)?{name}", name)
+
+    def _caller_of(
+        self, source: Source, function: cst.FunctionDef
+    ) -> tuple["Setting", Source, cst.Call] | None:
+        """The call that was measured, or else the only one."""
+        callers = self._callers(source, function)
+        seen = [
+            (outer, call)
+            for outer, call in callers
+            if any(file == outer.name and line in outer.lines(call) for file, line in self.stack)
+        ]
+        if len(seen or callers) > 1:
+            raise CannotEdit(
+                f"{function.name.value}() has several callers, and the one that ran is not known"
+            )
+        return next(((replace(self, hops=self.hops + 1), *each) for each in seen or callers), None)
+
+    def _value_for_measured_callers(self, source: Source, call: cst.Call, old_value: str) -> str:
+        """A helper that others call too gets a parameter, so that only the measured call of it changes."""
+        function = next(source.around(call, cst.FunctionDef), None)
+        if not self.stack or function is None or len(self._callers(source, function)) < 2:
+            return self.value
+        caller = self._caller_of(source, function)
+        if (
+            not caller
+            or source.bindings(call, self.name)
+            or not re.fullmatch(r"\d+|True|False|None", old_value)
+        ):
+            raise CannotEdit(f"{function.name.value}() also serves calls that were not measured")
+        self.draft.of(source).change(function.params, lambda now: _with_parameter(now, self.name, old_value))
+        replace(caller[0], default=old_value).give(*caller[1:])
+        return self.name
+
+
+def _names_in(node: cst.CSTNode) -> list[str]:
+    """For `config["data"].get("workers", 0)`: data and workers. Only such a look-up has any."""
+    if isinstance(node, cst.Attribute):
+        inner, key = node.value, str(node.attr.value)
+    elif isinstance(node, cst.Subscript):
+        inner, key = node.value, text_of(getattr(node.slice[0].slice, "value", None)) or ""
+    elif isinstance(node, cst.Call) and last_name(node) in ("get", "getenv") and node.args:
+        inner, key = getattr(node.func, "value", node), text_of(node.args[0].value) or ""
+    elif isinstance(node, cst.Call) and name_of(node) == "getattr":
+        inner, key = node.args[0].value, text_of(node.args[1].value) or ""
+    else:
+        return []
+    if not key.isidentifier():
+        return []
+    return [*(_names_in(inner) if isinstance(inner, cst.Attribute | cst.Subscript) else []), key]
+
+
+def _assigned_to(source: Source, target: cst.CSTNode) -> cst.BaseExpression | None:
+    parent = source.parents[target]
+    if isinstance(parent, cst.AnnAssign) and parent.target is target:
+        return parent.value
+    assignment = source.parents[parent] if isinstance(parent, cst.AssignTarget) else None
+    return assignment.value if isinstance(assignment, cst.Assign) and len(assignment.targets) == 1 else None
+
+
+def _with_entry(spread: cst.Arg, name: str, value: str) -> cst.Arg:
+    inner = code_of(spread.value)
+    entries = inner[1:-1] if inner.startswith("{**") else f"**{inner}"
+    return spread.with_changes(value=cst.parse_expression(f'{{{entries}, "{name}": {value}}}'))
+
+
+def _with_parameter(parameters: cst.Parameters, name: str, default: str) -> cst.Parameters:
+    group = "kwonly_params" if isinstance(parameters.star_arg, cst.Param | cst.ParamStar) else "params"
+    tight = cst.SimpleWhitespace("")
+    new = cst.Param(
+        cst.Name(name), equal=cst.AssignEqual(tight, tight), default=cst.parse_expression(default)
+    )
+    old = getattr(parameters, group)
+    return parameters.with_changes(
+        **{group: old if any(each.name.value == name for each in old) else [*old, new]}
+    )
