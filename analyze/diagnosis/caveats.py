@@ -14,9 +14,7 @@ TYPICAL_STEPS = 3
 
 
 def collect(evidence: Evidence, balance: Balance) -> list[Caveat]:
-    found = caveats_of(
-        "warning", evidence.db.ask("events/valid.notices").fetchall(), _warnings(evidence, balance)
-    )
+    found = caveats_of("warning", evidence.events.notices, _warnings(evidence, balance))
     found += evidence.input_warnings + caveats_of("note", notes.collect(evidence))
     return found + caveats_of("cannot_tell", _limits(evidence))
 

@@ -77,6 +77,7 @@ class Evidence:
         self.spans, self.facts, self.length_ns = events.spans, events.facts, events.length_ns
         self.device, self.has_device = events.device, events.device is not None
         self.lost_launches = events.lost_launches
+        self.notice_codes = {code for code, _ in events.notices}
         self.stacks, self.foreground = host.stacks, host.foreground
         self.steps, self.gpu_work = attributed.steps, device_work.gpu_work
         self.devices, self.unused_devices = attributed.devices, attributed.unused_devices
@@ -128,8 +129,7 @@ class Evidence:
         seen = self.events.number("machine.nvidia_smi.utilization_percent")
         if seen is None or not self.has_only_samples or "machine.nvidia_smi.other_processes" in self.facts:
             return None
-        has_other_ranks = "other_ranks" in dict(self.db.ask("events/valid.notices").fetchall())
-        return None if has_other_ranks else min(max(seen / 100, 0), 1)
+        return None if "other_ranks" in self.notice_codes else min(max(seen / 100, 0), 1)
 
     @property
     def busy_ns(self) -> int:
@@ -175,10 +175,9 @@ class Evidence:
     @cached_property
     def lost_device_events(self) -> bool:
         """Whether a trace with no activity should have had some."""
-        noted = any(
-            code == "device_events_missing" for code, _ in self.db.ask("events/valid.notices").fetchall()
+        return not self.has_device and (
+            "device_events_missing" in self.notice_codes or self.lost_launches > 0
         )
-        return not self.has_device and (noted or self.lost_launches > 0)
 
     @cached_property
     def device_waits(self) -> dict[str, Any]:
@@ -210,10 +209,6 @@ class Evidence:
             return False
         both = replace(SCENARIOS["host_2x"].edit, device=SCENARIOS["gpu_2x"].edit.device)
         return self.share(min(self.saving(both), self.headroom_ns)) >= 2.5 * LEVEL_SHARE
-
-    @cached_property
-    def is_truncated(self) -> bool:
-        return "truncated" in dict(self.db.ask("events/valid.notices").fetchall())
 
     @property
     def replay_is_rough(self) -> bool:

@@ -93,7 +93,7 @@ def _without_gpu(evidence: Evidence, ranked: list[Candidate], rows: list[TimeRow
     if first and first.id == "model_on_cpu":
         return f"The GPU does nothing: {first.because}."
     opening = "This trace has no GPU activity"
-    if evidence.is_truncated:
+    if "truncated" in evidence.notice_codes:
         opening = "This file is cut short before any GPU activity"
     elif evidence.lost_device_events:
         opening = "The GPU was used, but its events are missing from this trace"

@@ -19,6 +19,7 @@ class Events:
     pid: int | None  # the process that feeds it
     facts: dict[str, str]
     lost_launches: int  # kernel launches that left no kernel
+    notices: list[tuple[str, str]]  # what is wrong with the trace, each with a code and a message
 
     def number(self, fact: str) -> int | None:
         text = self.facts.get(fact, "")
@@ -36,7 +37,8 @@ def link(db: Database) -> Events:
     db.ask("events/valid.prepare")
     if db.one("events/impossible.suspects"):
         db.ask("events/impossible.drop")
-    length = _find_bounds(db)
+    notices = db.ask("events/valid.notices").fetchall()
+    length = _find_bounds(db, notices)
     db.publish("origin")
     db.ask("events/valid.valid_spans")
     spans = Spans(db)
@@ -50,7 +52,7 @@ def link(db: Database) -> Events:
     db.ask("events/gaps.prepare")
     focus = db.publish("focus")
     lost = unseen.find(db, spans, focus["focus_device"] is not None)
-    return Events(spans, length, focus["focus_device"], focus["focus_pid"], facts, lost)
+    return Events(spans, length, focus["focus_device"], focus["focus_pid"], facts, lost, notices)
 
 
 def _find_waits(db: Database, spans: Spans) -> None:
@@ -62,14 +64,14 @@ def _find_waits(db: Database, spans: Spans) -> None:
     db.run("events/waits")
 
 
-def _find_bounds(db: Database) -> int:
+def _find_bounds(db: Database, notices: list[tuple[str, str]]) -> int:
     """Returns the trace's length."""
     db.ask("events/bounds.prepare")
     if db.one("events/bounds.has_profiler_calls"):
         db.ask("events/bounds.without_profiler_calls")
     length = db.one("events/bounds.length")
     if length is None:
-        said = " ".join(message for _, message in db.ask("events/valid.notices").fetchall())
+        said = " ".join(message for _, message in notices)
         raise TraceError(
             f"this trace has no events with a time. Was the profiler on while the program ran? {said}".strip()
         )
