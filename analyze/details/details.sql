@@ -1,5 +1,5 @@
 -- What the report's charts and timeline show, between $start and $end. Every result has a bounded size.
--- Needs: activities, idle_causes, queue_depth, spans, stacks, threads. Makes: three macros for its own use.
+-- Needs: activities, idle_causes, queue_depth, spans, stacks. Makes: three macros for its own use.
 
 -- name: latencies
 SELECT floor(3 * log10(greatest(latency_ns, 100)))::INTEGER AS bin,
@@ -67,6 +67,3 @@ SELECT pid, tid, if(kind = 'api', span_id, NULL), start_ns, end_ns, frame_name(n
     FROM spans WHERE start_ns < $end AND end_ns > $start AND NOT is_plumbing(kind, role, name)
     ORDER BY duration_ns DESC, span_id LIMIT $limit
 ) ORDER BY start_ns, end_ns DESC, span_id;
-
--- name: threads
-SELECT pid, tid, name, is_main FROM threads;

@@ -152,7 +152,7 @@ def _thread_lanes(
         threads[pid, tid].append(Block(start, end, name, kind, span_id))
     known = {
         (pid, tid): (name, is_main)
-        for pid, tid, name, is_main in db.ask("details/details.threads").fetchall()
+        for _, pid, tid, name, is_main in db.ask("events/valid.threads").fetchall()
     }
 
     # Threads that only wait are left out. Those that feed the busiest device, the last lane's, come first.

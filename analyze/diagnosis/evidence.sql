@@ -36,7 +36,7 @@ SELECT stack_id, calls FROM stacks WHERE calls > 0;
 SELECT coalesce(max(compute_major), 0), coalesce(max(compute_minor), 0) FROM raw_device_properties WHERE device = focus_device();
 
 -- name: device_waits
-SELECT count(*) AS gaps, coalesce(sum(end_ns - start_ns) FILTER (end_ns - start_ns <= driver_delay_ns()), 0) AS short_ns,
+SELECT coalesce(sum(end_ns - start_ns) FILTER (end_ns - start_ns <= driver_delay_ns()), 0) AS short_ns,
     coalesce(max(end_ns - start_ns), 0) AS longest_ns
 FROM idle_causes WHERE cause = 'device_wait' AND device = focus_device();
 

@@ -53,7 +53,7 @@ WHERE is_valid(start_ns, end_ns) AND EXISTS (FROM threads);
 SELECT regexp_replace(name, ' at 0x[0-9a-fA-F]+', '') AS name, kind::VARCHAR AS kind, role FROM labels ORDER BY label_id;
 
 -- name: threads
-SELECT thread, pid, is_main FROM threads ORDER BY thread;
+SELECT thread, pid, tid, name, is_main FROM threads ORDER BY thread;
 
 -- name: rows
 SELECT coalesce(max(rowid) + 1, 0) FROM raw_spans;

@@ -4,7 +4,7 @@
 -- name: optimizer_updates
 -- An optimizer step may run a closure with the whole forward and backward pass. Its update comes after that.
 WITH own AS (
-    SELECT label_id, thread, start_ns, end_ns, parent_id, stack_id FROM host_spans JOIN threads USING (thread)
+    SELECT label_id, start_ns, end_ns FROM host_spans JOIN threads USING (thread)
     WHERE pid = focus_pid() AND label_id IN (SELECT label_id FROM labels WHERE role IN ('optimizer', 'backward'))
 ),
 optimizer AS (
