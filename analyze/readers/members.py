@@ -36,12 +36,10 @@ def is_archive(head: bytes) -> bool:
     return head.startswith(ZIP_STARTS) or is_tar(head)
 
 
-@contextlib.contextmanager
-def reading(path: Path) -> Iterator[Iterator[Member]]:
+def reading(path: Path) -> contextlib.AbstractContextManager[Iterator[Member]]:
     """Read each member before asking for the next. In the `with` block, damage raises a TraceError."""
     source = Source(path)
-    with (_tar if is_tar(source.head()) else _zip)(source) as members:
-        yield members
+    return (_tar if is_tar(source.head()) else _zip)(source)
 
 
 def _damaged(kind: str, error: object) -> TraceError:
