@@ -31,11 +31,12 @@ def descendants(of: int | None = None) -> list[int]:
     return found
 
 
-def environment_of(pid: int) -> list[str]:
-    """Each `NAME=value` that a process was started with."""
+def environment_of(pid: int) -> dict[str, str]:
+    """The variables that a process was started with."""
     with contextlib.suppress(OSError):
-        return os.fsdecode(Path(f"/proc/{pid}/environ").read_bytes()).split("\0")
-    return []
+        entries = os.fsdecode(Path(f"/proc/{pid}/environ").read_bytes()).split("\0")
+        return dict(entry.split("=", 1) for entry in entries if "=" in entry)
+    return {}
 
 
 def _all_pids() -> list[int]:

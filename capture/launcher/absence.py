@@ -69,9 +69,7 @@ class Absence:
 
     def _why_shut_out(self, pid: int) -> str | None:
         """Only a process that runs a framework gets a reason, since a wrapper's helpers do not matter."""
-        environment = dict(
-            entry.split("=", 1) for entry in read_text(f"/proc/{pid}/environ").split("\0") if "=" in entry
-        )
+        environment = processes.environment_of(pid)
         if not _FRAMEWORK_LIBRARY.search(read_text(f"/proc/{pid}/maps")):
             return None
         flags = _interpreter_flags(read_text(f"/proc/{pid}/cmdline").split("\0")[1:])

@@ -37,8 +37,7 @@ class Job:
                 self.cores[pid] = machine.usable_cores(pid)
                 self.readings[pid].append([now, 0, None, *machine.readings(pid)])
                 if pid not in self.environment:
-                    pairs = (each.partition("=") for each in processes.environment_of(pid))
-                    self.environment[pid] = {name: value for name, _, value in pairs}
+                    self.environment[pid] = processes.environment_of(pid)
 
     def cpu_percent(self, pid: int, ns: int) -> int | None:
         """The use of a core by a process's main thread, around that time."""
