@@ -11,7 +11,7 @@ import tempfile
 import threading
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, Iterator
 
 from ..folder import cuda, machine, processes
 from ..folder.files import PHASE, WORK
@@ -190,32 +190,28 @@ class Tracer:
                 self._stop(recording)
                 shutil.rmtree(recording.scratch, ignore_errors=True)
 
-    def save(self, notes: list[Note]) -> None:
+    @contextlib.contextmanager
+    def _saving(self) -> Iterator[_Recording]:
         recording = self._recording
         assert recording is not None
         self.wait_for_gpu()  # kernels that have not run yet would be missing
-        try:
-            self._save(recording, notes)
-        finally:  # if the trace has filled the disk, the program needs that room back
-            shutil.rmtree(recording.scratch, ignore_errors=True)
+        with self._run.for_profiler():
+            try:
+                yield recording
+            finally:  # if the trace has filled the disk, the program needs that room back
+                shutil.rmtree(recording.scratch, ignore_errors=True)
 
     def save_phase(self) -> str:
         """Returns the trace's name."""
-        recording = self._recording
-        assert recording is not None
-        self.wait_for_gpu()
-        with self._run.for_profiler():
-            try:
-                stem = recording.scratch / PHASE.format(self._status.id, len(self._run.phases))
-                written = recording.profiler.export(stem, self._stop(recording))
-                assert written is not None
-                self._status.move_into_capture(written)
-            finally:
-                shutil.rmtree(recording.scratch, ignore_errors=True)
+        with self._saving() as recording:
+            stem = recording.scratch / PHASE.format(self._status.id, len(self._run.phases))
+            written = recording.profiler.export(stem, self._stop(recording))
+            assert written is not None
+            self._status.move_into_capture(written)
         return written.name
 
-    def _save(self, recording: _Recording, notes: list[Note]) -> None:
-        with self._run.for_profiler():
+    def save(self, notes: list[Note]) -> None:
+        with self._saving() as recording:
             trace = self._describe(recording)
             self._status.update(stage="saving", span=[recording.began_at, time.time()])
             unfinished = self._stop(recording)
