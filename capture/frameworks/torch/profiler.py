@@ -180,10 +180,8 @@ class Torch(Framework):
         facts: dict[str, Any] = {"framework": f"torch {torch.__version__}"}
         with quietly():
             for key, read in readers.items():
-                try:
+                with contextlib.suppress(AttributeError, RuntimeError):  # not in this version
                     facts[key] = read()
-                except (AttributeError, RuntimeError):  # not in this version
-                    continue
         return facts
 
     def notes(self) -> list[Note]:
