@@ -3,7 +3,7 @@
 import json
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable
 
 import click
 
@@ -26,25 +26,23 @@ def command(trial: bool, python: str | None, nsys: str | None, as_json: bool) ->
     """Say what can be recorded on this machine, and how to mend what cannot."""
     if python is not None and shutil.which(python) is None:
         raise click.BadParameter(f"{printable(python)} is not a program.", param_hint="--python")
-    checks = []
-    for check in _checks(python or shutil.which("python") or sys.executable, nsys, trial):
-        checks.append(check)
-        if not as_json:
-            _show(check)
-    if as_json:
-        click.echo(json.dumps({"schema": 1, "checks": [check._asdict() for check in checks]}, indent=1))
-    return int(any(check.state == FAILED for check in checks))
+    python = python or shutil.which("python") or sys.executable
+    checks: list[Check] = []
 
+    def take(found: Iterable[Check]) -> None:
+        for check in found:
+            checks.append(check)
+            if not as_json:
+                _show(check)
 
-def _checks(python: str, nsys: str | None, trial: bool) -> Iterator[Check]:
-    found = []
-    for check in check_all(python, nsys):
-        found.append(check)
-        yield check
+    take(check_all(python, nsys))
     if trial:
         from whyidle.analyze import analyze  # slow to load, and only a trial needs it
 
-        yield from run_trial(python, choose_framework(found), nsys, lambda folder: analyze(folder).to_dict())
+        take(run_trial(python, choose_framework(checks), nsys, lambda folder: analyze(folder).to_dict()))
+    if as_json:
+        click.echo(json.dumps({"schema": 1, "checks": [check._asdict() for check in checks]}, indent=1))
+    return int(any(check.state == FAILED for check in checks))
 
 
 def _show(check: Check) -> None:
