@@ -61,8 +61,7 @@ def _link_ranks(listing: batch.Listing, directory: Path) -> None:
             old = (directory / name).read_bytes()
             job, rank = in_jobs.get(name, (None, None))
             if (new := batch.with_job_note(old, job, rank, store.INDEX)) != old:
-                with replacing(directory / name) as draft:
-                    draft.write_bytes(new)
+                store.write(directory / name, new)
 
 
 def _summarise(inputs: Inputs, folder: store.Store, workers: Workers) -> tuple[dict[Path, Summary], int]:

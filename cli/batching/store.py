@@ -68,7 +68,7 @@ class Store:
                     f"{directory / name} was not written by whyidle batch, and would be replaced. "
                     "Move it, or choose another folder."
                 )
-        _write(marker, b"%d\n" % FORMAT)
+        write(marker, b"%d\n" % FORMAT)
 
     def recall(self, trace: Path, stamp: str) -> Summary | None:
         entry_file, report = self._files(trace)
@@ -86,8 +86,8 @@ class Store:
             report.unlink(missing_ok=True)
             return
         summary.row.report = f"{REPORTS}/{report.name}"
-        _write(report, html)
-        _write(entry_file, msgspec.json.encode(Entry(stamp, summary)))
+        write(report, html)
+        write(entry_file, msgspec.json.encode(Entry(stamp, summary)))
 
     def _files(self, trace: Path) -> tuple[Path, Path]:
         real = Path(os.path.realpath(trace))
@@ -96,6 +96,6 @@ class Store:
         return self.directory / STATE / f"{name}.json", self.directory / REPORTS / f"{name}.html"
 
 
-def _write(path: Path, content: bytes) -> None:
+def write(path: Path, content: bytes) -> None:
     with replacing(path) as draft:
         draft.write_bytes(content)
