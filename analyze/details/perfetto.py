@@ -32,7 +32,5 @@ def _header(report: Report) -> dict[str, object]:
         header["simulated"] = True
     if report.rank is not None:
         header["distributedInfo"] = {"rank": report.rank, "world_size": report.world_size}
-    devices = [(d.device, d.name) for d in report.devices] + [
-        (d.device, d.name) for d in report.unused_devices
-    ]
+    devices = [(d.device, d.name) for d in report.devices + report.unused_devices]
     return header | {"deviceProperties": [{"id": number, "name": name} for number, name in sorted(devices)]}
