@@ -199,7 +199,7 @@ class Search:
         trial.in_patch, trial.per_sample = trial.kept and bool(trial.diff), arm.scale != base.scale
 
     def _left(self, trials: list[Trial]) -> Iterator[Finding]:
-        """A fix that was kept or ruled out is not advised again. One that is unclear or unwritten still is."""
+        """A fix that was kept or ruled out is not advised again. An unclear or unwritten one still is."""
         settled = {
             trial.fix
             for trial, verdict in zip(trials, self._verdicts, strict=True)

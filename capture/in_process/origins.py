@@ -50,7 +50,7 @@ class Origins:
 
     def optimizer_stepped(self, optimizer: Any) -> None:
         if id(optimizer) not in self._entries:
-            settings = {name: bool(optimizer.defaults.get(name)) for name in ("fused", "foreach")}
+            settings = {name: 1 if optimizer.defaults.get(name) else 0 for name in ("fused", "foreach")}
             is_torchs = type(optimizer).__module__.startswith("torch.optim")
             made = self._where_made(optimizer)
             self._entry(

@@ -114,7 +114,7 @@ def test_a_trainer_resumes_afterwards(machine):
     machine.run(*command, 10)
     before = machine.state()
     answer = json.loads(machine.whyidle("try", "--json", "--fix", "tf32", "--", *command, 9999).stdout)
-    assert "did not take effect" in answer["trials"][0]["reason"]
+    assert "uses no GPU" in answer["trials"][0]["reason"]
     assert machine.state() == before
     assert machine.run(*command, 15).stdout.startswith("15 ")
     assert sorted(os.listdir(machine.project / "out")) == ["checkpoint-10", "checkpoint-15"]

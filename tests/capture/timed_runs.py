@@ -18,7 +18,7 @@ command = [word for word in words if word not in ("--network", "--unguarded")]
 results = []
 with opened(network="--network" in words, unguarded="--unguarded" in words) as found:
     sandbox = found.required()
-    options = Options(trial=Plan([], "marks", 3, 1, limit=300)._asdict(), sandbox=sandbox._asdict())
+    options = Options(trial=Plan("marks", 3, 1, limit=300)._asdict(), sandbox=sandbox._asdict())
     for _ in range(runs):
         with tempfile.TemporaryDirectory(dir=sandbox.scratch) as folder:
             trial.run(command, Path(folder), options)

@@ -184,6 +184,16 @@ def remove_calls(draft: Draft, recipe: Recipe) -> None:
             each for each in parts if isinstance(each, cst.BaseExpression) and _may_do_work(source, each)
         ]
         draft.of(source).remove(small, leaving)
+        test = next(source.around(small, cst.If), None)
+        if test and not leaving and _only_guards(source, test, small):
+            draft.of(source).remove_whole(test)
+
+
+def _only_guards(source: Source, test: cst.If, small: cst.Expr) -> bool:
+    """Whether the `if` does nothing once that statement is gone."""
+    inside = [each for each in source.nodes(cst.BaseSmallStatement) if source.is_within(each, test)]  # type: ignore[type-abstract]
+    stands_alone = source.statement_of(test) is test and source.statement_of(small) in (test, *test.body.body)
+    return stands_alone and inside == [small] and not _may_do_work(source, test.test)
 
 
 def _may_do_work(source: Source, expression: cst.CSTNode) -> bool:

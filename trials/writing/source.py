@@ -14,6 +14,7 @@ from whyidle.trials.edits import CannotEdit
 
 Node = TypeVar("Node", bound=cst.CSTNode)
 Statements = list[Any]
+_GONE = cst.Pass()  # stands for a removed statement. It stays only after `if condition:` on the same line.
 
 
 def name_of(node: cst.CSTNode) -> str:
@@ -50,7 +51,8 @@ class Source:
         self._tree = cst.MetadataWrapper(self.module, unsafe_skip_copy=True)
         self._positions = self._tree.resolve(metadata.PositionProvider)
         starts = {node: (at.start.line, at.start.column) for node, at in self._positions.items()}
-        self._in_order = sorted(list(starts)[::-1], key=starts.__getitem__)  # LibCST lists inner nodes first
+        outer_first = list(starts)[::-1]
+        self._in_order = sorted(outer_first, key=starts.__getitem__)
         self.parents = self._tree.resolve(metadata.ParentNodeProvider)
 
     def lines(self, node: cst.CSTNode) -> range:
@@ -111,6 +113,7 @@ class Changes(cst.CSTTransformer):
         self._of_node: dict[cst.CSTNode, list[Callable[[Any], Any]]] = defaultdict(list)
         self._before: dict[cst.CSTNode, dict[str, None]] = defaultdict(dict)  # each an ordered set of lines
         self._after: dict[cst.CSTNode, dict[str, None]] = defaultdict(dict)
+        self._gone: set[cst.CSTNode] = set()
         self._wrapped: dict[cst.CSTNode, tuple[int, str]] = {}
 
     def result(self) -> bytes:
@@ -132,6 +135,9 @@ class Changes(cst.CSTTransformer):
         """`leaving` are expressions that must still be worked out."""
         left = [cst.Expr(each) for each in leaving]
         self.change(small, lambda _: cst.FlattenSentinel(left) if left else _GONE)
+
+    def remove_whole(self, statement: cst.CSTNode) -> None:
+        self._gone.add(statement)
 
     def set_keyword(self, call: cst.Call, name: str, value: str) -> None:
         self.change(call, lambda now: _with_keyword(now, name, cst.parse_expression(value)))
@@ -157,9 +163,9 @@ class Changes(cst.CSTTransformer):
         if isinstance(node, cst.Module | cst.IndentedBlock):
             node = node.with_changes(body=self._block(original_node.body, node.body))
         elif isinstance(node, cst.SimpleStatementLine | cst.SimpleStatementSuite) and _GONE in node.body:
-            left = [each for each in node.body if each is not _GONE]
-            left[-1:] = [each.with_changes(semicolon=cst.MaybeSentinel.DEFAULT) for each in left[-1:]]
-            node = node.with_changes(body=left)
+            *others, last = [each for each in node.body if each is not _GONE] or [_GONE]
+            last = last if last is _GONE else last.with_changes(semicolon=cst.MaybeSentinel.DEFAULT)
+            node = node.with_changes(body=[*others, last])
         for into in self._of_node.get(original_node, ()):
             node = into(node)
         return node
@@ -168,7 +174,9 @@ class Changes(cst.CSTTransformer):
         groups: list[Statements] = []
         comments: Statements = []  # that stood above statements which are gone
         for original, statement in zip(originals, updated, strict=True):
-            is_gone = isinstance(statement, cst.SimpleStatementLine) and not statement.body
+            is_gone = original in self._gone or (
+                isinstance(statement, cst.SimpleStatementLine) and statement.body[0] is _GONE
+            )
             comments += statement.leading_lines
             own = [] if is_gone else [statement.with_changes(leading_lines=comments)]
             comments = comments if is_gone else []
@@ -182,9 +190,6 @@ class Changes(cst.CSTTransformer):
                 body = cst.IndentedBlock([each for group in groups[at : at + count] for each in group])
                 groups[at : at + count] = [[cst.parse_statement(f"{head} pass").with_changes(body=body)]]
         return [each for group in groups for each in group]
-
-
-_GONE = cst.Pass()  # takes the place of a small statement until its line is left
 
 
 def is_import(statement: cst.CSTNode) -> bool:
@@ -207,11 +212,15 @@ def _with_keyword(call: cst.Call, name: str, value: cst.BaseExpression) -> cst.C
         last = last.with_deep_changes(last.value, lpar=[cst.LeftParen()], rpar=[cst.RightParen()])
     # The new argument is laid out as the last one is: on the same line, or on one of its own.
     gap = getattr(earlier[-1].comma, "whitespace_after", None) if earlier else call.whitespace_before_args
-    gap = (
-        cst.ParenthesizedWhitespace(indent=gap.indent, last_line=gap.last_line)
-        if isinstance(gap, cst.ParenthesizedWhitespace)
-        else cst.SimpleWhitespace(" ")
-    )
-    new = new.with_changes(comma=last.comma, whitespace_after_arg=last.whitespace_after_arg)
+    ending = last.comma.whitespace_after if isinstance(last.comma, cst.Comma) else last.whitespace_after_arg
+    if isinstance(gap, cst.ParenthesizedWhitespace) and isinstance(ending, cst.ParenthesizedWhitespace):
+        gap = gap.with_changes(first_line=ending.first_line, empty_lines=[])  # a comment stays with its line
+        ending = ending.with_changes(first_line=cst.TrailingWhitespace())
+    else:
+        gap = cst.SimpleWhitespace(" ")
+    if isinstance(last.comma, cst.Comma):
+        new = new.with_changes(comma=cst.Comma(whitespace_after=ending))
+    else:
+        new = new.with_changes(whitespace_after_arg=ending)
     last = last.with_changes(comma=cst.Comma(whitespace_after=gap), whitespace_after_arg=tight)
     return call.with_changes(args=[*earlier, last, new])

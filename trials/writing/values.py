@@ -140,7 +140,9 @@ class Setting:
             return False
         name, caller = parameter.name.value, self._caller_of(source, function)
         if caller is None:
-            if not outside.set_by_name(self.draft, [name], self.value) and parameter.default:
+            if outside.set_by_name(self.draft, [name], self.value):
+                return True
+            if parameter.default:
                 self.give_to(source, parameter.default)
             return bool(parameter.default)
         setting, outer, call = caller
