@@ -88,7 +88,8 @@ ENVIRONMENTS = 'make_env = lambda: gymnasium.make("CartPole-v1")\n'
 TORCH_CASES = {
     **dict.fromkeys(
         [
-            "threads",
+            "threads.torch",
+            "not_deterministic",
             "freeze_gc",
             "rarer_gc",
             "let_it_sleep",
@@ -133,7 +134,7 @@ TORCH_CASES = {
     **dict.fromkeys(["fused_optimizer", "grouped_optimizer"], OPTIMIZER),
     **dict.fromkeys(["validate_faster.torch", "no_gradients", "autocast.torch"], INFERENCE),
     "save_less.lightning": value("Trainer()", "Trainer(callbacks=[SNIPPET])"),
-    "cuda_graphs.compiled": value("model(x).detach()", "torch.compile(model, SNIPPET)(x).detach()"),
+    "cuda_graphs.compiled": value("model(x).detach()", "SNIPPET(x).detach()"),
     "cuda_graphs.generate": (
         "result = small_gpt().generate(torch.tensor([[1]]), max_new_tokens=4)",
         "model = small_gpt()\nresult = SNIPPET",
@@ -178,7 +179,7 @@ TORCH_CASES = {
 }
 JAX_CASES = {
     "compile_step.jax": setting("train_step(x)"),
-    "tf32.jax": setting("x @ w"),
+    **dict.fromkeys(["tf32.jax", "no_anomaly_detection.jax"], setting("x @ w")),
     "copy_results_early.jax": setting("x"),
     **dict.fromkeys(["read_seldom.jax", "copy_ahead.jax", "time_correctly.jax"], value("x")),
     "autocast.jax": value("x @ w", "(SNIPPET).astype(float)"),
@@ -190,7 +191,9 @@ JAX_CASES = {
     ),
 }
 TENSORFLOW_CASES = {
-    **dict.fromkeys(["use_cpu.tensorflow", "tf32.tensorflow", "time_correctly.tensorflow"], setting("x @ x")),
+    **dict.fromkeys(
+        ["use_cpu.tensorflow", "not_eager", "tf32.tensorflow", "time_correctly.tensorflow"], setting("x @ x")
+    ),
     **dict.fromkeys(["compile_step.tensorflow", "compile_once.tensorflow", "compile.tensorflow"], DECORATOR),
     "prefetch": value("list(dataset.map(f))", "list(SNIPPET)"),
     "autocast.tensorflow": setting("tf.cast(keras.layers.Dense(2, kernel_initializer='ones')(x), float)"),
@@ -200,6 +203,7 @@ CASES = {"torch": (TORCH, TORCH_CASES), "jax": (JAX, JAX_CASES), "tensorflow": (
 FILLED_IN = {
     r"DataLoader\(\.\.\., (?=num_workers)": "DataLoader(x, ",
     r"DataLoader\(\.\.\.": "DataLoader(x, num_workers=1",
+    r"compile\(\.\.\.": "compile(model",
     r"generate\(\.\.\.": "generate(torch.tensor([[1]]), max_new_tokens=4",
     r"\.\.\., ": "",
     '"cuda"': '"cpu"',

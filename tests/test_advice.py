@@ -16,7 +16,6 @@ from tests.simulator.programs import MB
 from tests.test_findings import diagnose, finding, load, loop, model  # noqa: F401
 from whyidle.analyze.diagnosis import fixes
 from whyidle.analyze.diagnosis.findings import per_op
-from whyidle.analyze.diagnosis.findings.gpu_work import BFLOAT16
 from whyidle.analyze.diagnosis.software import ON_TORCH
 
 pytestmark = pytest.mark.slow
@@ -31,7 +30,6 @@ WORDS = {
     "cores": "2",
     "variable": "CUDA_LAUNCH_BLOCKING",
     "leave_it_out": "Remove it",
-    **BFLOAT16,
 }
 AUDIENCES = [(name, "torch") for name in ON_TORCH] + [("torch",), ("jax",), ("tensorflow",), ()]
 SMALL_OPS = model(12 * US, layers=100, host=25 * US)
@@ -50,7 +48,10 @@ def look_up(key, *audiences):
 
 
 # The other fixes are for faults that only torch has.
-@pytest.mark.parametrize("key", [key for key in KEYS if dict in map(type, fixes.catalogue()[key].values())])
+@pytest.mark.parametrize(
+    "key",
+    [key for key in KEYS if any(type(fixes.catalogue()[key].get(name)) is dict for name in fixes.TEXTS)],
+)
 def test_only_torch_users_get_torchs_advice(key):
     if key not in ("start_workers", "persistent_workers", "deeper_prefetch", "no_anomaly_detection"):
         for audience in ("jax", "tensorflow", "any"):
@@ -60,9 +61,15 @@ def test_only_torch_users_get_torchs_advice(key):
 
 def test_the_rules_use_every_fix_and_a_fix_that_changes_results_says_so():
     rules = "".join(file.read_text(encoding="utf-8") for file in ROOT.glob("analyze/diagnosis/findings/*.py"))
-    assert [key for key in KEYS if f'"{key}"' not in rules] == []
+    assert [key for key in KEYS if f'"{key}"' not in rules and "setting" not in fixes.catalogue()[key]] == []
     for key in KEYS:
-        assert set(fixes.catalogue()[key]) <= {*fixes.TEXTS, "id", "changes_results", "tried"}
+        assert set(fixes.catalogue()[key]) <= {
+            *fixes.TEXTS,
+            *fixes.Recipe._fields,
+            "changes_results",
+            "words",
+            "same_edit",
+        }
         for audiences in AUDIENCES:
             for fix in look_up(key, *audiences):
                 assert fix.requires or not fix.changes_results or audiences[0] == "generate", key
@@ -156,7 +163,8 @@ def test_every_snippet_is_run_unless_it_needs_a_gpu_or_is_no_python():
     run = {name for _, cases in snippets.CASES.values() for name in cases}
     need_a_gpu = {"no_polling", "copy_ahead.tensorflow", "tf32.hf_trainer", "time_correctly.torch"}
     variables_and_c = {"use_cpu.jax", "reuse_memory.torch", "free_gpu", "tf32", "autocast", "time_correctly"}
-    assert all_snippets().keys() - run == need_a_gpu | variables_and_c
+    before_the_first_op = {"threads.tensorflow"}  # tests/capture/test_try.py runs this one
+    assert all_snippets().keys() - run == need_a_gpu | variables_and_c | before_the_first_op
 
 
 @pytest.mark.parametrize("framework", snippets.CASES)

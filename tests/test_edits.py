@@ -63,7 +63,7 @@ def program_of(folder, files, command=(), audience="torch", facts=None, kind="Ne
 
 
 def edited(folder, names, files, **how):
-    """What has changed once git has applied the patch: each file's lines that came and went, and the command."""
+    """What has changed once git has applied the patch: the new lines, and the command."""
     program = program_of(folder, files, **how)
     edit = writing.write(
         program, [writing.recipe_for(program, *each.split("=")) for each in names.split()]
@@ -125,7 +125,8 @@ WORKERS = [
     ),
     ("class C:\n    jobs: int = 0\nDataLoader(d, num_workers=c.jobs)  #L\n", ["    jobs: int = 4"]),
     (
-        "class D:\n  def __init__(self, n=0):\n    self.n = n\n  def f(self):\n    DataLoader(d, num_workers=self.n)  #L\nD()\n",
+        "class D:\n  def __init__(self, n=0):\n    self.n = n\n"
+        "  def f(self):\n    DataLoader(d, num_workers=self.n)  #L\nD()\n",
         ["D(n=4)"],
     ),
     ("a = TrainingArguments()\nt.train()  #L\n", ["a = TrainingArguments(dataloader_num_workers=4)"]),
@@ -144,7 +145,8 @@ OTHERS = [
     ("persistent_workers", "DataLoader(d)  #L\n", None),
     (
         "pin_memory",
-        "l = DataLoader(d)  #L\nfor x, y in l:  #U\n    x = x.to(device)\n    y = f(y)\n    g(y.to(device), x.to('cpu'))\n",
+        "l = DataLoader(d)  #L\nfor x, y in l:  #U\n"
+        "    x = x.to(device)\n    y = f(y)\n    g(y.to(device), x.to('cpu'))\n",
         ["l = DataLoader(d, pin_memory=True)", "    x = x.to(device, non_blocking=True)"],
     ),
     ("fused_optimizer", "o = Adam(p, foreach=False)  #O\n", ["o = Adam(p, foreach=None, fused=True)"]),
@@ -336,7 +338,8 @@ def test_every_released_fix_has_a_way_that_exists():
     released = (
         "workers persistent_workers pin_memory fused_optimizer tf32 autocast compile cuda_graphs threads"
     )
-    released += " no_cudnn_benchmark no_anomaly_detection no_launch_blocking no_empty_cache no_gc_collect freeze_gc skip"
+    released += " no_cudnn_benchmark no_anomaly_detection no_launch_blocking no_empty_cache"
+    released += " no_gc_collect freeze_gc skip"
     assert set(released.split()) <= set(fixes.editable())
     ways = {
         fixes.recipe(id, [audience], {"cores": "2"}).edit

@@ -12,8 +12,8 @@ from tests import parts
 from tests.chrome import loop, write
 from whyidle.analyze import analyze, compare
 from whyidle.analyze.results import Caveat
-from whyidle.analyze.trials.results import Trial, Trials
 from whyidle.reports import as_json, as_markdown
+from whyidle.trials.results import Trial, Trials
 
 GITHUB = MarkdownIt("gfm-like")
 SAMPLE = parts.SAMPLES / "simulated_input_bound.json.gz"
@@ -78,11 +78,12 @@ def test_a_comparison_and_trials_have_their_tables():
     kept = Trial(
         "workers", "2", "2 workers", "DataLoader(..., num_workers=2)", 0.4, True, gain=0.44, where=["a.py:3"]
     )
+    kept.diff = "+DataLoader(d, num_workers=2)  # ```"
     failed = Trial("compile", None, "torch.compile", "", None, reason=HOSTILE)
     result = Trials(1, HOSTILE, "Faster.", 10, 5, 0.5, 0.4, 0.6, [kept, failed], [], [], True, True)
-    text = as_markdown.of_trials(result, has_patch=False)
+    text = as_markdown.of_trials(result)
     assert_only_text(text)
-    assert "| 2 workers | kept | 44% | `a.py:3`  `DataLoader(..., num_workers=2)` |" in text
+    assert "| 2 workers | kept | 44% | `a.py:3` |" in text and f"````diff\n{kept.diff}\n````" in text
 
 
 def is_part_of(part, whole):

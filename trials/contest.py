@@ -13,7 +13,7 @@ from whyidle.trials.likeness import Likeness
 from whyidle.trials.runner import Runner
 from whyidle.trials.runs import Run
 
-CLEAR_GAIN = 0.2  # one run can show this much, if what was expected of the program bears it out
+CLEAR_GAIN = 0.4  # one run can show this much, if what was expected of the program bears it out
 COMPILING_TAKES = 900  # seconds, at most
 
 

@@ -55,6 +55,6 @@ def drawn() -> list[int | None]:
         random and random.getstate(),
         numpy and (numpy.get_state()[1].tolist(), numpy.get_state()[2]),
         torch and torch.get_rng_state().tolist(),
-        torch and torch.cuda.is_initialized() and torch.cuda.get_rng_state().tolist(),
+        torch and [each.get_state().tolist() for each in torch.cuda.default_generators],
     ]
     return [zlib.crc32(repr(state).encode()) if state else None for state in states]

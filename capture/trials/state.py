@@ -43,7 +43,9 @@ def _summary(value: Any) -> Any:
         return repr(value.bit_generator.state)
     for reader in (name for name in _READERS_OF_STATE if hasattr(kind, name)):
         state = getattr(value, reader)()
-        return state.currsize if reader == "cache_info" else repr(_summary(state)) + repr(state)
+        if reader == "cache_info":
+            return state.currsize
+        return repr(state.tolist() if hasattr(state, "tolist") else state)
     if hasattr(kind, "is_shared") and hasattr(kind, "_version"):  # a tensor; workers see a shared one change
         return "shared" if value.is_shared() else (value._version, _some_numbers(value))
     return _some_numbers(value) if hasattr(kind, "flat") and hasattr(kind, "strides") else None

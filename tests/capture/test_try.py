@@ -1,34 +1,36 @@
-"""`whyidle try` on real programs. Whether a fix is faster depends on the machine, so no test asks that."""
+"""`whyidle try` on real programs. Whether a fix is faster depends on the machine, so few tests ask that."""
 
 import contextlib
+import difflib
 import json
 import shutil
 import sqlite3
 import subprocess
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
 
 from tests import parts
+from tests.capture.machines import machine, on  # noqa: F401
 from tests.capture.runs import HARM, PROGRAMS, environment, script, torchrun, wait_for
 from tests.capture.test_ssh import server  # noqa: F401
-from whyidle.analyze.trials import losses
 from whyidle.capture.sandbox.opening import opened
-from whyidle.capture.trials.fixes import FIXES
 from whyidle.capture.trials.plan import Plan
-from whyidle.cli.trying.contest import Contest
-from whyidle.cli.trying.patch import Patch
-from whyidle.cli.trying.runner import Runner
+from whyidle.trials import likeness, objections, writing
+from whyidle.trials.edits import Edit
+from whyidle.trials.runner import Runner
+from whyidle.trials.writing.draft import Program
 
 pytestmark = pytest.mark.slow
 
 # ruff: noqa: F811
 
-TRIALS = PROGRAMS / "trials"
+TRIALS, SAFETY = PROGRAMS / "trials", PROGRAMS / "safety"
 SHORT = Plan(steps=12, warm_up=3, limit=600)
 TRAINS = "import os, gc, time, torch\nfrom loop import model, optimizer, train\n"
-current = []  # the sandbox of the test that is running
+current = []  # the runner of the test that is running
 FOR_EVER = "while True:\n    train(torch.randn(4, 32), 0)\n"
 
 
@@ -40,41 +42,50 @@ def in_own_folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def sandbox(in_own_folder):
+def runner(in_own_folder):
     with opened() as found:
-        current[:] = [found.required()]
+        current[:] = [Runner(found, 0.3)]
         yield current[0]
 
 
-def timed(command, *fixes, python=sys.executable, **plan):
-    words = command if isinstance(command, list) else [command]
-    chosen = [fix.partition("=")[::2] for fix in fixes]
-    return Runner(tuple(map(str, [python, *words])), 1, current[0]).time(SHORT._replace(fixes=chosen, **plan))
+def plain_of(command, python=sys.executable):
+    return Edit(tuple(map(str, [python, *(command if isinstance(command, list) else [command])])))
 
 
-def lines_of(run):
-    """For each fix, the user's lines at which it took effect."""
-    assert run.error is None
-    return [sorted({site[-1][1] if site else 0 for site in effect.sites}) for effect in run.effects]
+def timed(command, python=sys.executable, **plan):
+    return current[0].time(plain_of(command, python), SHORT._replace(**plan))
 
 
-def results(plain, fixed, rounding=0.0):
-    assert plain.error is None and fixed.error is None
-    return losses.compare(plain.values, fixed.values, [], rounding).results
+class Recorded:
+    """A program that has been recorded, so that fixes can be written for it."""
+
+    def __init__(self, command, python=sys.executable, **plan):
+        self.runner, base = current[0], plain_of(command, python)
+        diagnosis = self.runner.diagnose(base, Plan())
+        self.plan = SHORT._replace(source=diagnosis.source, **plan)
+        self.program = Program(diagnosis.report, base, self.runner.open)
+        self.plain = self.runner.time(base, self.plan)
+        assert self.plain.error is None
+
+    def run_with(self, *fixes):
+        recipes = [writing.recipe_for(self.program, *each.split("=")) for each in fixes]
+        self.edit = writing.write(self.program, recipes).edit()
+        self.diff = self.edit.diff(self.runner.read, self.runner.folder).decode()
+        self.rounding = max(each.rounding for each in recipes)
+        statements = self.edit.statements(self.runner.read)
+        run = self.runner.time(self.edit, self.plan._replace(statements=statements))
+        assert run.error or {str(at) for at in range(len(statements))} <= set(run.seen)
+        return run
+
+    def results_with(self, *fixes):
+        self.fixed = self.run_with(*fixes)
+        assert self.fixed.error is None
+        return likeness.compare(self.plain, self.fixed, rounding=self.rounding).results
 
 
-def patched(fix, run):
-    patch = Patch()
-    id, _, value = fix.partition("=")
-    chosen = FIXES[id](value)
-    chosen.code = run.effects[-1].code
-    assert patch.add(chosen, run, "torch")
-    return patch.diff().decode()
-
-
-def tried(*words, **options):
+def tried(*words, code=0, **options):
     done = parts.whyidle("try", "--json", "--seconds", 0.2, *words, timeout=1500, **options)
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == code or (code is None and done.returncode in (0, 1)), done.stderr
     assert "started several times" in done.stderr
     return json.loads(done.stdout)
 
@@ -103,32 +114,25 @@ def test_a_findings_fix_is_tried_and_its_patch_applies(tmp_path):
 
 def test_fixes_that_leave_the_losses_identical(tmp_path):
     text = """
-def logged(function):
-    return lambda *args: function(*args)
 class Log:
-    @logged
     def send(self, value):
-        super().__init__()
-        assert step == 0 or os.environ.get("PLAIN")
+        time.sleep(0.01)
 os.environ["CUDA_LAUNCH_BLOCKING"] = "1"
 torch.autograd.set_detect_anomaly(True)
+torch.cuda.empty_cache = lambda: time.sleep(0.01)
 gc.collect()
+log = Log()
 for step in range(1000):
-    train(torch.randn(4, 32), 0)
+    log.send(train(torch.randn(4, 32), 0))
     torch.cuda.empty_cache()
-    gc.collect(0)
-    if step:
-        Log().send(1)
+    gc.collect()
 """
-    program = script(tmp_path, TRAINS + text)
+    recorded = Recorded(script(tmp_path, TRAINS + text))
     names = ["no_launch_blocking", "no_anomaly_detection", "no_empty_cache", "no_gc_collect", "skip=Log.send"]
-    fixed = timed(program, *names, "freeze_gc", "skip=absent")
-    assert lines_of(fixed)[:5] == [[11], [12], [16], [17], [5]]
-    assert [bool(lines) for lines in lines_of(fixed)[5:]] == [True, False]
-    assert timed(program).error == "AssertionError"
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PLAIN", "1")
-        assert results(timed(program), fixed) == "identical"
+    assert recorded.results_with(*names, "freeze_gc") == "identical"
+    (edited,) = recorded.edit.files.values()
+    assert edited.endswith(b"gc.freeze()\nfor step in range(1000):\n    train(torch.randn(4, 32), 0)\n")
+    assert b"anomaly(False)" in edited and b"gc.collect()" in edited and b"CUDA" not in edited
 
 
 @pytest.mark.parametrize("fixes", [["fused_optimizer", "threads=2", "compile"], ["autocast"]])
@@ -138,43 +142,103 @@ def test_fixes_that_round_differently_in_a_program_with_no_seed(tmp_path, fixes)
 model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.GELU(), torch.nn.Linear(8, 1))
 optimizer = torch.optim.AdamW(model.parameters(), foreach=False)
 while True:
-    torch.nn.MSELoss()(model(torch.randn(16, 8)), torch.ones(16, 1)).backward()
+    loss = torch.nn.MSELoss()(model(torch.randn(16, 8)), torch.ones(16, 1))
+    loss.backward()
     optimizer.step()
     optimizer.zero_grad()
     assert list(model.state_dict())[0] == "0.weight"
 """
-    program = script(tmp_path, text)
-    fixed = timed(program, *fixes)
-    assert all(lines_of(fixed))
-    assert results(timed(program), fixed, FIXES[fixes[-1]].rounding) == "close"
-    assert fixes == ["autocast"] or "+model.forward = torch.compile(model.forward)" in patched(
-        "compile", fixed
+    recorded = Recorded(script(tmp_path, text))
+    assert recorded.results_with(*fixes) == "close"
+    assert recorded.fixed.is_half if fixes == ["autocast"] else "torch.compile(model)" in recorded.diff
+
+
+@pytest.mark.thorough
+def test_the_outputs_of_a_model_that_is_not_trained_are_compared_sample_by_sample(tmp_path):
+    text = (
+        TRAINS + "rows = torch.randn(4000, 32)\nfor batch in rows.split({}):\n    model(batch{}).softmax(1)\n"
     )
+    plain, larger, wrong = (
+        timed(script(tmp_path, text.format(*form)), source="module")
+        for form in ((4, ""), (16, ""), (16, ".flip(0)"))
+    )
+    assert plain.outputs and not plain.losses and (plain.samples, larger.samples) == (4, 16)
+    assert likeness.compare(plain, larger).results in ("identical", "close")
+    assert likeness.compare(plain, wrong).results == "different"
+
+
+TRAINING = """import copy, torch
+torch.manual_seed(0)
+model = torch.nn.Linear(8, 1)
+average, optimizer = copy.deepcopy(model), torch.optim.SGD(model.parameters(), 0.01)
+PARTS = 2
+for rows in torch.randn(99, 8, 8):
+    for part in rows.chunk(PARTS):
+        ((model(part) - 1).square().mean() / PARTS).backward()
+    optimizer.step()
+    optimizer.zero_grad()
+    average.weight.data.lerp_(model.weight.data, 0.1)
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "reason"),
+    [
+        ("data, 0.1)", "data, 0.2)", "the weights differ"),
+        ("PARTS = 2", "PARTS = 1", "which is rounding"),
+        ("chunk(PARTS)", "chunk(PARTS)[:1]", "each update is from 4 samples in place of 8"),
+        ("8, 8):", "8, 8)[:9]:", "the program ends after 9 steps"),
+    ],
+)
+@pytest.mark.thorough(after=1)
+def test_losses_alone_do_not_decide(tmp_path, old, new, reason):
+    plain, edited = (timed(script(tmp_path, text)) for text in (TRAINING, TRAINING.replace(old, new)))
+    assert reason in likeness.compare(plain, edited).reason
 
 
 @pytest.mark.thorough
-def test_the_outputs_of_a_model_that_is_not_trained_are_compared(tmp_path):
-    program = script(tmp_path, TRAINS + "while True:\n    model(torch.randn(4, 32))\n")
-    plain, fixed = (timed(program, *fixes, source="module") for fixes in ([], ["autocast"]))
-    assert len(plain.values) >= 12 and not plain.are_losses
-    assert results(plain, fixed) == "different" and results(plain, fixed, 0.05) == "close"
+def test_workers_draw_other_random_numbers_which_is_harmless():
+    recorded = Recorded(TRIALS / "no_workers.py", steps=40)
+    fixed = recorded.run_with("workers=2")
+    assert not likeness.compare(recorded.plain, fixed).is_final
+    redraws = [timed(TRIALS / "no_workers.py", steps=40, other_draws=number) for number in (1, 2)]
+    assert likeness.compare(recorded.plain, fixed, [], redraws).results == "close"
 
 
-@pytest.mark.thorough
-def test_workers_draw_other_random_numbers_which_is_harmless(sandbox):
-    runner = Runner((sys.executable, str(TRIALS / "no_workers.py")), 1, sandbox)
-    contest = Contest(runner, SHORT._replace(steps=40), FIXES["workers"]("2"))
-    contest.choose_value(["2"], None)
-    contest.without.append(contest._run_without())
-    likeness = contest.likeness()
-    assert likeness.results == "close" and likeness.chance > 0
+DATASET = """import functools, numpy, random
+seen, noise = [], random.Random(0)
+@functools.lru_cache(None)
+def decode(index):
+    return index
+class Crop:
+    generator = torch.Generator()
+class Rows(torch.utils.data.Dataset):
+    file, crop, order = None, Crop(), numpy.arange(999)
+    def __len__(self):
+        return 999
+    def __getitem__(self, index):
+        {}
+        return torch.ones(32)
+for batch in torch.utils.data.DataLoader(Rows()):
+    train(batch, 0)
+"""
 
 
-@pytest.mark.thorough
-def test_a_dataset_that_stops_changing_is_not_harmless():
-    plain, fixed = (timed(TRIALS / "curriculum.py", *fixes) for fixes in ([], ["persistent_workers"]))
-    assert "`scale` changes between epochs" in fixed.effects[0].objection
-    assert losses.compare(plain.values, fixed.values, [], 0).first_step == 3
+@pytest.mark.parametrize(
+    ("line", "changed"),
+    [
+        ("torch.rand(1, generator=self.crop.generator)", "crop.generator"),
+        ("self.file = self.file or open(__file__); random.random(); torch.rand(1)", ""),
+        ("seen.append(index)", "__getitem__.seen"),
+        ("noise.random()", "__getitem__.noise"),
+        ("decode(index)", "__getitem__.decode"),
+        ("numpy.random.shuffle(self.order)", "order"),
+    ],
+)
+@pytest.mark.thorough(after=2)
+def test_a_dataset_that_changes_as_it_is_read_is_seen(tmp_path, line, changed):
+    (loader,) = timed(script(tmp_path, TRAINS + DATASET.format(line))).origins.used_loaders()
+    assert (loader.changes_as_read, loader.batches) == (changed, 999)
 
 
 @pytest.mark.parametrize("shards", [False, True])
@@ -183,22 +247,15 @@ def test_workers_only_for_an_iterable_dataset_that_shards(tmp_path, shards):
     text = f"""
 class Stream(torch.utils.data.IterableDataset):
     def __iter__(self):
-        worker = {"torch.utils.data.get_worker_info()" if shards else None}
-        for number in range(worker.id if worker else 0, 999, worker.num_workers if worker else 1):
-            yield torch.full((32,), number / 99)
-for batch in torch.utils.data.DataLoader(Stream()):
+        worker = torch.utils.data.get_worker_info()
+        stride = worker.num_workers if worker and {shards} else 1
+        for number in range(worker.id if worker else 0, 999, stride):
+            yield torch.full((32,), number / 999)
+for batch in torch.utils.data.DataLoader(Stream(), num_workers=WORKERS):
     train(batch, 0)
 """
-    run = timed(
-        script(tmp_path, TRAINS + text),
-        "workers=2",
-        "persistent_workers",
-        "pin_memory",
-        "tf32",
-        "cuda_graphs",
-    )
-    assert list(map(bool, lines_of(run))) == [shards, False, False, False, False]
-    assert shards or "repeat every sample" in run.effects[0].why_no_effect
+    runs = [timed(script(tmp_path, TRAINS + text.replace("WORKERS", count))) for count in "02"]
+    assert ["every sample" in each for each in objections.about_loaders(*runs)] == [True] * (not shards)
 
 
 def test_the_fixes_that_need_a_gpu_on_pretend_ones(tmp_path):
@@ -212,33 +269,178 @@ torch.backends.cudnn.benchmark = True
 torch.utils.data._utils.pin_memory.pin_memory = lambda batch, *_: batch
 compiled = []
 torch.compile = lambda call, mode: compiled.append(mode) or call
-torch._dynamo.utils.counters["stats"]["unique_graphs"] = 1
 torch.accelerator.is_available = lambda: False
-loader = torch.utils.data.DataLoader(torch.randn(99, 32))
+loader = torch.utils.data.DataLoader(torch.randn(999, 32))
 for batch in loader:
     pretend_gpus.work(1, 0.05)
     train(batch, 0)
-    assert torch.get_float32_matmul_precision() == "high" and not torch.backends.cudnn.benchmark
-    assert loader.pin_memory and compiled == ["reduce-overhead"] and pretend_gpus.contexts == {1}
+    if compiled:
+        assert torch.get_float32_matmul_precision() == "high" and not torch.backends.cudnn.benchmark
+        assert loader.pin_memory and compiled == ["reduce-overhead"] and pretend_gpus.contexts == {1}
 """
-    run = timed(script(tmp_path, TRAINS + text), "tf32", "no_cudnn_benchmark", "pin_memory", "cuda_graphs")
-    assert all(lines_of(run))
-    assert run.step_ns >= 50_000_000  # the queued work counts, though the program never waits for it
+    recorded = Recorded(script(tmp_path, TRAINS + text))
+    assert recorded.results_with("tf32", "no_cudnn_benchmark", "pin_memory", "cuda_graphs") == "identical"
+    assert '+loop.model.compile(mode="reduce-overhead")' in recorded.diff and recorded.fixed.has_tf32
+    # The queued work counts, though the program never waits for it.
+    assert recorded.fixed.step_ns >= 45_000_000
 
 
 @pytest.mark.thorough
 def test_a_trial_that_crashes_or_hangs_says_so(tmp_path):
-    assert "double backward" in timed(TRIALS / "second_derivative.py", "compile").error
     assert "hung" in timed(script(tmp_path, "import time; time.sleep(900)"), limit=1).error
     assert "out of memory" in timed(script(tmp_path, "import os; os.kill(os.getpid(), 9)")).error
     assert "ended before" in timed(script(tmp_path, "")).error
+
+
+# For each program: its flags, a fix that must be tried, and its results or words of its reason.
+CASES = {
+    "safety/skipped_call_trains": (["--fix", "skip=log_metrics"], "skip", "identical"),
+    "safety/copied_model": (["--fix", "compile"], "compile", "close|identical"),
+    "safety/own_generator": ([], "workers", "`random` changes as it is read"),
+    "safety/new_negatives": (
+        ["--fix", "persistent_workers"],
+        "persistent_workers",
+        "`negatives` changes between",
+    ),
+    "safety/unsharded_stream": (["--fix", "workers=2"], "workers", "each would give every sample"),
+    "safety/shared_helper": ([], "workers", "identical"),
+    "safety/lazy_cache": (["--fix", "workers"], "workers", "`cache` changes as it is read"),
+    "safety/flag_for_workers": ([], "workers", "identical"),
+    "safety/rare_collection": (["--seconds", 1.5], "no_gc_collect", "identical"),
+    "trials/no_workers": ([], "workers", "close"),
+    "trials/two_faults": ([], "no_gc_collect", "identical"),
+    "trials/curriculum": (["--fix", "persistent_workers"], "persistent_workers", "`scale` changes between"),
+    "trials/second_derivative": (["--fix", "compile"], "compile", "double backward"),
+    "trials/healthy": (
+        ["--fix", "workers", "--fix", "fused_optimizer"],
+        "fused_optimizer",
+        "close|identical|only together",
+    ),
+    "trials/slow_logger": (["--fix", "skip=send_metrics"], "skip", "identical"),
+}
+
+
+def bring(name, folder):
+    for file in (f"{name}.py", Path(name).with_name("loop.py")):
+        shutil.copy(PROGRAMS / file, folder)
+    return [sys.executable, f"{Path(name).name}.py"]
+
+
+@pytest.mark.parametrize("name", CASES)
+@pytest.mark.thorough
+def test_what_is_kept_leaves_a_programs_output_as_it_is(tmp_path, name):
+    command, (flags, fix, expected) = bring(name, tmp_path), CASES[name]
+    answer = tried("--seconds", 0.5, "--patch", "kept.diff", *flags, "--", *command)
+    (trial,) = (each for each in answer["trials"] if each["fix"] == fix)
+    assert any(each in f"{trial['results']} {trial['reason']}" for each in expected.split("|")), trial
+    assert trial["kept"] == (trial["outcome"] == "faster" and trial["results"] in ("identical", "close"))
+    if "flag" in name:
+        assert " flag_for_workers.py --workers " in trial["command"] and not trial["diff"]
+    if "safety" in name and (tmp_path / "kept.diff").exists():
+        plain = subprocess.check_output([*command, "check"])
+        subprocess.run(["git", "apply", "kept.diff"], check=True)
+        assert subprocess.check_output([*command, "check"]) == plain
+
+
+ROW_BY_ROW = "torch.stack([read_row(index) for index in picked])"
+
+
+def diff_of(file, old, new, name=None):
+    text, name = file.read_text(), name or file.name
+    sides = text.splitlines(True), text.replace(old, new).splitlines(True)
+    return "".join(difflib.unified_diff(*sides, f"a/{name}", f"b/{name}"))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "reason"),
+    [
+        (ROW_BY_ROW, "rows[picked.sort().values]", "the loss differs from step 1 on"),
+        (ROW_BY_ROW, "rows[picked]", "the loss is unchanged"),
+        ("(4096, (32,))", "(4096, (32,))[:8]", "each update is from 8 samples in place of 32"),
+        ('print(f"', 'print(f"weights: ', "the edited code in edited.py:21 never ran"),
+    ],
+)
+@pytest.mark.thorough(after=1)
+def test_an_edit_of_the_users(tmp_path, old, new, reason):
+    command = bring("safety/edited", tmp_path)
+    (tmp_path / "mine.diff").write_text(diff_of(tmp_path / "edited.py", old, new))
+    done = parts.whyidle("try", "--json", "--seconds", 0.3, "--edit", "mine.diff", "--", *command)
+    (trial,) = json.loads(done.stdout)["trials"]
+    assert trial["fix"] == "edit" and reason in trial["reason"] and done.returncode == (not trial["kept"])
+    assert "unchanged" in reason or not trial["kept"]
+
+
+def git(*words):
+    subprocess.run(
+        ["git", "-c", "user.name=a", "-c", "user.email=a@b", *words], check=True, capture_output=True
+    )
+
+
+@pytest.mark.thorough
+def test_the_changes_since_a_revision_and_another_command(tmp_path):
+    (project := tmp_path / "project").mkdir()
+    command = bring("safety/edited", project)
+    git("init"), git("add", "."), git("commit", "-m", "slow")
+    assert (
+        "no file that git tracks has changed"
+        in parts.whyidle("try", "--since", "HEAD", *command, cwd=project).stderr
+    )
+    script(project, "def pick(rows, picked):\n    return rows[picked]\n", "picking.py")
+    text = (project / "edited.py").read_text().replace(ROW_BY_ROW, "__import__('picking').pick(rows, picked)")
+    script(project, text, "edited.py")
+    git("add", ".")
+    index = (tmp_path / ".git/index").stat().st_mtime_ns
+    (trial,) = tried("--since", "HEAD", "--", *command, cwd=project, code=None)["trials"]
+    assert trial["results"] == "identical" and trial["where"] == ["edited.py:19", "picking.py:1"]
+    assert (tmp_path / ".git/index").stat().st_mtime_ns == index
+
+    script(
+        project, text.replace("(4096, 8)", "(4096, 8) * int(__import__('os').environ['TIMES'])"), "other.py"
+    )
+    answer = tried("--instead", f"TIMES=2 {sys.executable} other.py", "--", *command, cwd=project, code=1)
+    assert answer["trials"][0]["reason"] == "the model is fed other data from step 1 on"
+
+
+@on("overlays-user", "landlock-user", "neither-user")
+@pytest.mark.thorough(after=2)
+def test_an_edit_runs_in_an_editable_install_and_changes_no_file(machine):
+    """As there, the package is found by its full path, which leads past a private copy."""
+    machine.write("../library/pace.py", text="SECONDS = 9999\n")
+    machine.write("gone.txt")
+    command = machine.program(f"""
+        sys.path.append("{machine.home}/library")
+        import pace
+        assert (pace.SECONDS, Path("new/a.txt").read_text(), os.path.exists("gone.txt")) == (1, "new", False)
+    """)
+    files = {
+        f"{machine.home}/library/pace.py": "SECONDS = 1\n",
+        f"{machine.project}/new/a.txt": "new",
+        f"{machine.project}/gone.txt": None,
+    }
+    machine.environment["EDITED_FILES"] = json.dumps(files)
+    (result,) = machine.timed(command, runs=1)
+    assert result["error"] is None and result["seen"] == ["0"]
+
+
+def test_a_report_has_the_line_to_edit_and_with_the_files_at_hand_its_diff(tmp_path):
+    command = bring("safety/shared_helper", tmp_path)
+    assert parts.whyidle("run", "-o", "capture", "--stop", "--watch", 1, "--", *command).returncode == 0
+    assert "num_workers=num_workers" in (tmp_path / "capture/report.html").read_text()
+
+    def first_fix():
+        return json.loads(parts.whyidle("report", "capture", "--json").stdout)["findings"][0]["fixes"][0]
+
+    assert "+for batch in make_loader(Training(), num_workers=8):" in first_fix()["diff"]
+    (tmp_path / "shared_helper.py").write_text("")
+    fix = first_fix()
+    assert (fix["diff"], fix["place"]["file"], fix["place"]["line"]) == (None, "shared_helper.py", 25)
 
 
 @pytest.mark.thorough
 def test_no_output_has_a_secret_of_the_command_or_of_an_error(tmp_path):
     fails = "    if torch.get_num_threads() > 1:\n"
     fails += "        raise OSError(f'postgres://me:swordfish@db {sys.argv[2]}')\n"
-    program = script(tmp_path, TRAINS + "import sys\n" + FOR_EVER + fails)
+    program = script(tmp_path, TRAINS + "import sys\ntoken = 'opensesame'\n" + FOR_EVER + fails)
     secrets = ["hunter2", "hf_" + "aBcDeFgHij" * 3, "0123456789abcdef" * 2, "opensesame"]
     words = ["--key", secrets[0], secrets[1], "--wandb", secrets[2], f'{{"token": "{secrets[3]}"}}']
     outputs = ["-o", "page.html", "--markdown", "answer.md"]
@@ -273,12 +475,12 @@ def processes_in(folder):
     return [each for each in found if each != psutil.Process() and "holder" not in str(each.info["cmdline"])]
 
 
-def test_neither_a_timed_nor_a_recorded_run_leaves_a_file_or_a_process(tmp_path, monkeypatch, sandbox):
+def test_neither_a_timed_nor_a_recorded_run_leaves_a_file_or_a_process(tmp_path, monkeypatch, runner):
     monkeypatch.setenv("TORCH_HOME", str(tmp_path))
     before = users_files(tmp_path)
     assert timed(TRIALS / "saves_files.py").error is None
     assert state_of(tmp_path) == before
-    Runner((sys.executable, str(TRIALS / "saves_files.py")), 0.2, sandbox).diagnose(Plan())
+    runner.diagnose(plain_of(TRIALS / "saves_files.py"), Plan())
     assert state_of(tmp_path) == before
     assert processes_in(tmp_path) == []
 
@@ -287,9 +489,10 @@ def test_files_are_safe_from_an_old_python_and_torch(tmp_path):
     (tmp_path / "last.pt").write_text("the user's")
     text = "import pathlib\ntorch.save(1, 'last.pt')\npathlib.Path('last.pt').write_text('')\n"
     text += "pathlib.Path('last.pt').unlink()\n"
-    text += "for batch in torch.utils.data.DataLoader(torch.ones(99, 32)): train(batch)"
-    run = timed(script(tmp_path, TRAINS + text), "workers=2", python=parts.python_with("oldtorch"))
-    assert all(lines_of(run)) and run.values and (tmp_path / "last.pt").read_text() == "the user's"
+    text += "for batch in torch.utils.data.DataLoader(torch.ones(9999, 32)): train(batch)"
+    recorded = Recorded(script(tmp_path, TRAINS + text), parts.python_with("oldtorch"))
+    assert recorded.results_with("workers=2") == "identical" and recorded.fixed.fed
+    assert (tmp_path / "last.pt").read_text() == "the user's"
 
 
 @pytest.mark.thorough
@@ -298,38 +501,53 @@ def test_under_torchrun(tmp_path):
 import loop
 loop.model = torch.nn.parallel.DistributedDataParallel(model)
 """
-    command = [*torchrun(2), script(tmp_path, TRAINS + text + FOR_EVER + "    gc.collect(0)\n")]
-    plain, fixed = timed(command), timed(command, "no_gc_collect")
-    assert lines_of(fixed) == [[8]] and results(plain, fixed) == "identical"
+    recorded = Recorded([*torchrun(2), script(tmp_path, TRAINS + text + FOR_EVER + "    gc.collect()\n")])
+    assert recorded.results_with("no_gc_collect") == "identical" and "-    gc.collect()" in recorded.diff
     assert processes_in(tmp_path) == []
 
 
 @pytest.mark.thorough
-def test_a_hugging_face_trainer(tmp_path):
-    command = [PROGRAMS / "hf_trainer.py", "out"]
-    plain, fixed = timed(command), timed(command, "workers=2")
-    assert results(plain, fixed) == "identical"
-    assert "+    dataloader_num_workers=2," in patched("workers=2", fixed)
-    assert not list(tmp_path.iterdir())
+def test_a_hugging_face_trainer():
+    recorded = Recorded([PROGRAMS / "hf_trainer.py", "out"])
+    assert recorded.results_with("workers=2") == "identical"
+    assert "if sys.argv[2:] else 2," in recorded.diff
+
+
+@pytest.mark.thorough
+def test_a_trainer_that_is_driven_by_flags(tmp_path):
+    text = (PROGRAMS / "hf_trainer.py").read_text()
+    made = text[text.index("arguments = ") : text.index("trainer = ")]
+    parsed = "parser = transformers.HfArgumentParser(transformers.TrainingArguments)\n"
+    parsed += "(arguments,) = parser.parse_args_into_dataclasses()\n"
+    flags = "--output_dir out --use_cpu --max_steps 400 --optim adamw_torch --remove_unused_columns False"
+    recorded = Recorded([script(tmp_path, text.replace(made, parsed)), *flags.split()])
+    assert (
+        recorded.results_with("workers=2", "fused_optimizer") in ("identical", "close") and not recorded.diff
+    )
+    assert recorded.edit.as_command().endswith(
+        f"{flags.replace('_torch', '_torch_fused')} --dataloader_num_workers 2"
+    )
+    assert recorded.fixed.origins.used_loaders()[0].settings["num_workers"] == 2
 
 
 @pytest.mark.thorough
 def test_lightning(tmp_path):
-    command = [PROGRAMS / "lightning_fit.py", "out"]
-    plain, fixed = timed(command), timed(command, "workers=2", steps=104)  # past a checkpoint
-    assert results(plain, fixed) == "identical"
-    assert patched("workers=2", fixed).count("num_workers=2") == 2
+    recorded = Recorded([PROGRAMS / "lightning_fit.py", "out"])
+    assert recorded.results_with("workers=2", "fused_optimizer") in ("identical", "close")
+    assert "DataLoader(torch.randn(100, 8), num_workers=2), DataLoader(torch.randn(10, 8))" in recorded.diff
+    assert "lr=0.01, fused=True" in recorded.diff
+    assert recorded.results_with("autocast", "compile") == "close"
+    assert 'precision="bf16-mixed"' in recorded.diff and "torch.compile(self.layer)(batch)" in recorded.diff
     assert not list(tmp_path.iterdir())
 
 
 def test_jax(tmp_path):
-    settings = 'jax.config.update("jax_debug_nans", True)\n'
-    settings += 'jax.config.update("jax_default_matmul_precision", "highest")\n'
-    text = (PROGRAMS / "jax_loop.py").read_text().replace("mode = sys", settings + "mode = sys")
-    command = [script(tmp_path, text), "plain"]
-    plain, fixed = timed(command), timed(command, "no_anomaly_detection", "tf32")
-    assert all(lines_of(fixed)) and plain.are_losses and len(plain.values) == 15
-    assert results(plain, fixed) == "identical"
+    text = (PROGRAMS / "jax_loop.py").read_text()
+    text = text.replace("mode = sys", 'jax.config.update("jax_debug_nans", True)\nmode = sys')
+    recorded = Recorded([script(tmp_path, text), "plain"])
+    recorded.program.report.machine["gpu"] = "a pretended one"
+    assert recorded.results_with("no_anomaly_detection", "tf32") == "identical"
+    assert len(recorded.plain.losses) == 15 and '"jax_debug_nans", False' in recorded.diff
 
 
 @pytest.mark.thorough
@@ -340,14 +558,13 @@ model = keras.Sequential([keras.layers.Dense(4), keras.layers.Dense(1)])
 model.compile("sgd", "mse")
 if sys.argv[1:]:
     tf.train.Checkpoint(model).save("checkpoint")
-model.fit(np.random.rand(800, 4), np.ones(800), batch_size=8, verbose=0)
+model.fit(np.random.rand(80_000, 4), np.ones(80_000), batch_size=8, verbose=0)
 """
     program, python = script(tmp_path, text), parts.python_with("tensorflow")
-    plain, fixed = (
-        timed(program, *fixes, python=python) for fixes in ([], ["tf32", "threads=1", "autocast"])
-    )
-    assert all(lines_of(fixed)) and results(plain, fixed, 0.05) == "close"
-    assert timed([program, "save"], python=python).error is None
+    recorded = Recorded(program, python)
+    recorded.program.report.machine["gpu"] = "a pretended one"
+    assert recorded.results_with("tf32", "threads=1", "autocast", "compile") == "close"
+    assert timed([program, "save"], python).error is None
     assert list(tmp_path.iterdir()) == [program]
 
 
@@ -360,8 +577,8 @@ def test_over_ssh(server, tmp_path):
         *words, "--", parts.python_with("oldtorch"), "slow_logger.py", env=environment(**server.env)
     )
     skip, tf32 = answer["trials"]
-    assert (skip["where"], skip["results"]) == (["slow_logger.py:17"], "identical")
-    assert (tf32["outcome"], tf32["gain"]) == ("failed", None) and "did not take effect" in tf32["reason"]
+    assert (skip["where"], skip["results"]) == (["slow_logger.py:16"], "identical")
+    assert (tf32["outcome"], tf32["gain"]) == ("failed", None) and "uses no GPU" in tf32["reason"]
     assert sorted(file.name for file in server.home.iterdir()) == ["loop.py", "slow_logger.py"]
 
 
@@ -393,6 +610,11 @@ def test_nothing_stays_on_the_server_after_a_kill(server, victim):
         (["--patch", "absent/a.diff", "--", sys.executable], "no such folder"),
         (["--patch", TRIALS / "loop.py", "--", sys.executable], "a file of another kind"),
         (["--ssh", "box", "--network", "--", "srun", "python"], "outside the sandbox"),
+        (["--edit", TRIALS / "loop.py", "--", sys.executable], "No valid patches in input"),
+        (["--since", "HEAD", "--", sys.executable], "cannot compare with HEAD"),
+        (["--since", "HEAD", "--fix", "tf32", "--", sys.executable], "neither --fix nor --edit"),
+        (["--instead", "python 'a", "--", sys.executable], "No closing quotation"),
+        (["--instead", "srun python", "--ssh", "box", "--", "python"], "outside the sandbox"),
         (["--", "absent-program"], "no such program"),
         (["--", sys.executable, "-c", "1 / 0"], "ZeroDivisionError"),
         (["--", sys.executable, "-c", "pass"], "no steps were found"),

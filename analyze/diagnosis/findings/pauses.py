@@ -1,5 +1,6 @@
 """What the whole run shows that its few profiled steps do not: validation, checkpoints and other pauses."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -25,6 +26,8 @@ ADVICE = {
     SLOW_BATCHES: (["deeper_prefetch", "persistent_workers"], "it waits for a slow batch now and then"),
     OTHER_PAUSES: (["cheaper_code", "run_elsewhere"], "the program pauses between steps"),
 }
+# Samples do not see into these calls, so they are known by the text of their line.
+NEEDLESS_CALLS = {r"(^|\bgc\.)collect\(": "no_gc_collect", r"\bempty_cache\(": "no_empty_cache"}
 FROM_THE_CLOCK = "This is from the whole run's clock, spread over its steps, and not from a replay."
 
 
@@ -87,13 +90,13 @@ def _as_a_whole(evidence: Evidence, pause: Pause, closer: list[Candidate]) -> It
             pause=pause,
         )
         if pause.kind is OTHER_PAUSES:
-            _narrow_to_place(found, pause, time)
+            _narrow_to_place(evidence, found, pause, time)
         is_named = pause.kind is OTHER_PAUSES and time.function and time.function.function in named
         if evidence.loop.share(found.saving_ns) >= WORTHWHILE_SHARE and not is_named:
             yield found
 
 
-def _narrow_to_place(found: Candidate, pause: Pause, time: TimeByStack) -> None:
+def _narrow_to_place(evidence: Evidence, found: Candidate, pause: Pause, time: TimeByStack) -> None:
     if 0 < time.total < 0.99 * pause.part.ns:
         found.saving_ns = pause.ns * time.total // pause.part.ns
         found.summary += f" This place took {duration(time.total)} of that."
@@ -102,6 +105,8 @@ def _narrow_to_place(found: Candidate, pause: Pause, time: TimeByStack) -> None:
         found.title += f", in {brief(time.function.function or '', 60)}()"
     if time.mostly(lambda label: label.role == "framework") and pause.may_use_gpu:
         found.fixes = ["fewer_model_calls"]
+    line = evidence.locate(time).place.text or ""
+    found.fixes = [fix for call, fix in NEEDLESS_CALLS.items() if re.search(call, line)] or found.fixes
 
 
 def _waiting_for_work(evidence: Evidence, pause: Pause) -> Candidate:
