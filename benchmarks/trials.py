@@ -5,6 +5,7 @@ python benchmarks/trials.py itself     how often is a program called faster than
 """
 
 import json
+import re
 import shutil
 import statistics
 import subprocess
@@ -13,12 +14,11 @@ import tempfile
 import time
 from pathlib import Path
 
-from whyidle.analyze.trials.losses import Likeness
 from whyidle.capture.sandbox.opening import opened
-from whyidle.capture.trials.fixes import FIXES
 from whyidle.capture.trials.plan import Plan
-from whyidle.cli.trying.contest import Contest
-from whyidle.cli.trying.runner import Runner
+from whyidle.trials.contest import Arm, Contests
+from whyidle.trials.edits import Edit
+from whyidle.trials.runner import Runner
 
 PROGRAMS = Path(__file__).resolve().parent.parent / "tests/capture/programs/trials"
 CASES = {"no_workers": [], "two_faults": [], "slow_logger": ["--fix", "skip=send_metrics"]}
@@ -42,39 +42,34 @@ def error_of(name):
     with tempfile.TemporaryDirectory() as scratch:
         folder, began = shutil.copytree(PROGRAMS, Path(scratch, "patched")), time.monotonic()
         line = ["try", "--json", "--patch", "fix.diff", *CASES[name], "--", sys.executable, f"{name}.py"]
-        answer = json.loads(subprocess.check_output([sys.executable, "-m", "whyidle.cli", *line], cwd=folder))
+        done = subprocess.run(
+            [sys.executable, "-m", "whyidle.cli", *line], cwd=folder, capture_output=True, check=True
+        )
+        answer, starts = json.loads(done.stdout), len(re.findall(rb"to go\)|: recording ", done.stderr))
         took = time.monotonic() - began
         subprocess.run(["git", "apply", "fix.diff"], cwd=folder, check=True)
         gain = 1 - statistics.fmean(seconds(folder, name) / seconds(PROGRAMS, name) for _ in range(TURNS))
     kept = ", ".join(trial["title"] for trial in answer["trials"] if trial["kept"])
-    print(f"| `{name}` | {kept} | {took:.0f} s | {answer['gain']:.0%} | {gain:.0%} |", flush=True)
+    print(f"| `{name}` | {kept} | {starts} | {took:.0f} s | {answer['gain']:.0%} | {gain:.0%} |", flush=True)
     return abs(answer["gain"] - gain)
 
 
 def patches():
-    print("| program | kept | time taken | gain in the trial | gain of the patch |\n|---|---|---|---|---|")
+    print("| program | kept | starts | time taken | gain in the trial | gain of the patch |")
+    print("|---" * 6 + "|")
     return max(map(error_of, CASES)) > TOLERANCE
 
 
-class Plain(Runner):
-    def time(self, plan):
-        """Every run has the fix, so the two sides are the same program."""
-        return super().time(plan._replace(fixes=[("freeze_gc", "")]))
-
-
-class TimingOnly(Contest):
-    def likeness(self):
-        return Likeness("identical")  # the loop has no loss
-
-
 def itself():
-    plan, gains = Plan([], "marks", 60, 10, limit=60), []
+    edit, gains = Edit((sys.executable, "-c", BUSY_LOOP)), []
     with opened() as found:
-        runner = Plain((sys.executable, "-c", BUSY_LOOP), 0, found.required())
+        contests = Contests(Runner(found, 0), Plan("marks", 60, 10, limit=60), 1)
         for _ in range(CONTESTS):
-            contest = TimingOnly(runner, plan, FIXES["freeze_gc"]())
-            contest.settle()
-            gains.append(contest.gain())
+            recorded = Arm("in place of a recording", edit)
+            contests.start(recorded)
+            gains.append(
+                contests.settle(Arm("one", edit, expected_ns=recorded.step_ns), Arm("the same", edit))
+            )
     faster, runs = (
         sum(gain.outcome == "faster" for gain in gains),
         statistics.fmean(gain.runs for gain in gains),

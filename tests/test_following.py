@@ -210,7 +210,7 @@ def test_batches_of_different_sizes_are_compared_by_the_sample(tmp_path):
     assert analyze(large).throughput.samples_per_second == pytest.approx(6400, rel=0.01)
     result = compare(small, large)
     assert (result.per_sample.a_ns, result.per_sample.b_ns) == (625 * US, 156_250)
-    assert result.headline.startswith("B is 4.0 times faster: a sample takes")
+    assert result.headline.startswith("B is 4.0 times faster (75% less time): a sample takes")
     assert gate.check(result, 0)[0] and not gate.check(compare(large, small), 100)[0]
     assert compare(small, small).per_sample is None
 

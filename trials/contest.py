@@ -13,7 +13,8 @@ from whyidle.trials.likeness import Likeness
 from whyidle.trials.runner import Runner
 from whyidle.trials.runs import Run
 
-CLEAR_GAIN = 0.4  # one run can show this much, if what was expected of the program bears it out
+CLEAR_GAIN = 0.4  # one run of the base can show this much
+NEAR_EXPECTED = 1.25  # a step within this factor of the expected one bears that out
 COMPILING_TAKES = 900  # seconds, at most
 
 
@@ -135,9 +136,9 @@ class Contests:
 
     @staticmethod
     def _is_clear(base: Arm, arm: Arm) -> bool:
-        """The base's only run may have stalled, so the gain must also hold against its expected step."""
-        expected = base.expected_ns if len(base.times) == 1 else base.step_ns
-        return arm.step_ns < (1 - CLEAR_GAIN) * min(base.step_ns, expected or 0)
+        """The base's only run may have stalled, so it must be near what was expected of it."""
+        is_trusted = len(base.times) > 1 or base.step_ns <= NEAR_EXPECTED * (base.expected_ns or 0)
+        return is_trusted and arm.step_ns < (1 - CLEAR_GAIN) * base.step_ns
 
 
 def _encloses(around: Arm, *arms: Arm) -> bool:

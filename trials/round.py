@@ -7,13 +7,12 @@ from whyidle.analyze.wording import listing
 from whyidle.capture.messages import say
 from whyidle.trials import objections, timing, writing
 from whyidle.trials.attempts import Attempt, values_to_search
-from whyidle.trials.contest import Arm, Contests, Failed
+from whyidle.trials.contest import NEAR_EXPECTED, Arm, Contests, Failed
 from whyidle.trials.edits import ANY_LINE, CannotEdit, Edit, Read, relative
 from whyidle.trials.likeness import Likeness
 from whyidle.trials.writing.draft import Program
 
 BETTER_BY = 0.1  # a search goes on while each value beats the last by this much
-NEAR_PREDICTION = 1.25  # or until the step is within this factor of the predicted one, which is an ideal
 
 
 @dataclass
@@ -165,7 +164,7 @@ class Round:
             if best and arm.step_ns >= (1 - BETTER_BY) * best[1].step_ns:
                 break
             best = each, arm
-            if self._objection(self.best, arm) or arm.step_ns <= NEAR_PREDICTION * (arm.expected_ns or 0):
+            if self._objection(self.best, arm) or arm.step_ns <= NEAR_EXPECTED * (arm.expected_ns or 0):
                 break
         if best and best[0].value != values[0]:  # it may only have been lucky, so its timing starts afresh
             best[1].times.clear()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import itertools
 import re
+import sys
 import types
 from typing import Any, Iterator
 
@@ -86,8 +87,7 @@ def _globals_of(code: types.CodeType) -> set[str]:
 
 
 def _is_users(kind: type) -> bool:
-    functions = (each for each in vars(kind).values() if isinstance(each, types.FunctionType))
-    return any(owner_of(function.__code__.co_filename) == USER for function in functions)
+    return owner_of(getattr(sys.modules.get(kind.__module__), "__file__", None) or "<built in>") == USER
 
 
 def _is_bystander(value: Any) -> bool:

@@ -263,13 +263,13 @@ def test_the_fixes_that_need_a_gpu_on_pretend_ones(tmp_path):
 class Model(torch.nn.Sequential):
     def forward(self, batch):
         return super().forward(batch)
-loop.model = Model(model)
 pretend_gpus.work(1)
 torch.backends.cudnn.benchmark = True
 torch.utils.data._utils.pin_memory.pin_memory = lambda batch, *_: batch
 compiled = []
 torch.compile = lambda call, mode: compiled.append(mode) or call
 torch.accelerator.is_available = lambda: False
+loop.model = Model(model)
 loader = torch.utils.data.DataLoader(torch.randn(999, 32))
 for batch in loader:
     pretend_gpus.work(1, 0.05)
