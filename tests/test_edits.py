@@ -134,6 +134,11 @@ WORKERS = [
     ("DataLoader(d, num_workers=config.jobs)  #L\n", None),
     ("DataLoader(d, 8, True, None, None, 0)  #L\n", None),
     ("library.make(d)  #L\n", None),
+    ("class Test(IterableDataset): pass\n" + FLAG.format("args.num_workers"), None),
+    (
+        "@hydra.main()\ndef main():\n    DataLoader(d)  #L\nmain()  #L1\n",
+        ["    DataLoader(d, num_workers=4)"],
+    ),
 ]
 STEP = "import torch\n{}for x in xs:\n    while 1:\n        step()  #S\n"
 OTHERS = [
@@ -265,6 +270,12 @@ def test_a_value_is_changed_where_it_comes_from(tmp_path, files, command, change
 @pytest.mark.parametrize(
     ("fix", "text", "how", "changes"),
     [
+        (
+            "persistent_workers",
+            "DataLoader(d, num_workers=a.n)  #L\n",
+            {"workers": 2},
+            ["DataLoader(d, num_workers=a.n, persistent_workers=a.n > 0)"],
+        ),
         (
             "tf32",
             "TrainingArguments('out')\n",

@@ -42,7 +42,7 @@ class Arm:
 
     @property
     def step_ns(self) -> float:
-        return self.scale * geometric_mean(self.times.values())
+        return self.scale * geometric_mean(self.times.values() or [self.expected_ns or 1])
 
     def steps_since(self, turn: int = 0) -> list[float]:
         return [self.scale * ns for at, ns in self.times.items() if at >= turn]
@@ -57,7 +57,7 @@ class Contests:
         self.runs_to_come = 0  # as far as the search can tell
 
     def run(self, arm: Arm, other_draws: int = 0, draws_early: bool = False) -> None:
-        if arm.error:
+        if arm.error and not arm.repeats:
             raise Failed(arm.error)
         compiles = (
             any(b"compile" in (text or b"") for text in arm.edit.files.values())

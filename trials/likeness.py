@@ -13,6 +13,7 @@ from whyidle.trials.runs import Rows, Run
 # How far another order of sums moves a loss, as a share of it; and the same for a change to these precisions.
 FLOAT32_ROUNDING, TF32_ROUNDING, HALF_ROUNDING = 1e-3, 0.02, 0.05
 WEIGHTS_MOVE_MORE = 10  # times as much as a loss, as a share of their update
+TIMES_CHANCE = 1.5  # for weights, of which there are so many that chance varies little
 LEAST_VARIETY = 0.9  # of the plain run's share of distinct samples
 LEAST_LOSS_SCALE = 2**7  # a GradScaler multiplies the loss by a power of 2, which is at least this
 
@@ -80,9 +81,8 @@ def _judge(pair: _Pair, repeats: Sequence[Run], redraws: Sequence[Run], rounding
 
 def _beyond_rounding(pair: _Pair, noises: list[_Pair], rounding: float) -> tuple[str, float]:
     values = curves.value_by_value(pair.values, [each.values for each in noises], rounding)
-    fault = _fault(
-        pair, values, curves.TIMES_NOISE * max((each.weights or 0 for each in noises), default=0), rounding
-    )
+    noise = curves.TIMES_NOISE * max((each.weights or 0 for each in noises), default=0)
+    fault = _fault(pair, values, noise + WEIGHTS_MOVE_MORE * (rounding + values.off_by))
     fed = curves.value_by_value(pair.fed, [each.fed for each in noises], rounding)
     # If the results agree to float32's last digits, the model has only got its data in another form.
     if fed.first is not None and (fault or values.off_by > FLOAT32_ROUNDING):
@@ -92,16 +92,17 @@ def _beyond_rounding(pair: _Pair, noises: list[_Pair], rounding: float) -> tuple
 
 def _beyond_chance(pair: _Pair, chances: list[_Pair], rounding: float) -> tuple[str, float]:
     values = curves.on_average(pair.values, [each.values for each in chances], rounding)
-    fault = _fault(pair, values, 2 * max(each.weights or 0 for each in chances), rounding)
+    chance = TIMES_CHANCE * max(each.weights or 0 for each in chances)
+    fault = _fault(pair, values, chance + WEIGHTS_MOVE_MORE * rounding)
     return _other_data(pair.plain, pair.other, [each.other for each in chances]) or fault, values.off_by
 
 
-def _fault(pair: _Pair, values: curves.Distance, by_chance: float, rounding: float) -> str:
+def _fault(pair: _Pair, values: curves.Distance, allowed_for_weights: float) -> str:
     if values.first is not None:
         return (
             f"{pair.what} differs from step {pair.steps[values.first]:,} on, by about {_share(values.off_by)}"
         )
-    if not (pair.weights or 0) <= by_chance + WEIGHTS_MOVE_MORE * (rounding + values.off_by):
+    if not (pair.weights or 0) <= allowed_for_weights:
         steps, share = pair.plain.stock_step, _share(pair.weights or 0)
         return f"the weights differ after {steps:,} steps, by {share} of their update"
     return ""

@@ -13,7 +13,7 @@ class Entry(msgspec.Struct):
     settings: dict[str, int] = {}
     is_torchs: bool = False  # whether its class is
     # Of a model.
-    device: str | None = None  # None if it has no weights
+    device: str | None = None
     trains: bool = False
     # Of a loader. Only a timed run knows those after the first two.
     dataset: str = ""  # its class

@@ -1,7 +1,7 @@
 """Tries some fixes on one recorded form of the program: first together, then each on top of those kept."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from whyidle.analyze.wording import listing
 from whyidle.capture.messages import say
@@ -10,28 +10,10 @@ from whyidle.trials.attempts import Attempt, values_to_search
 from whyidle.trials.contest import NEAR_EXPECTED, Arm, Contests, Failed
 from whyidle.trials.edits import ANY_LINE, CannotEdit, Edit, Read, relative
 from whyidle.trials.likeness import Likeness
+from whyidle.trials.verdicts import Verdict
 from whyidle.trials.writing.draft import Program
 
 BETTER_BY = 0.1  # a search goes on while each value beats the last by this much
-
-
-@dataclass
-class Verdict:
-    """What came of one attempt."""
-
-    attempt: Attempt
-    base: Arm  # the form that it was put on top of
-    arm: Arm | None = None
-    recipe: writing.Recipe | None = None
-    likeness: Likeness = field(default_factory=lambda: Likeness("unknown", ""))
-    gain: timing.Gain | None = None  # as a share of the base's step
-    unseen: list[str] = field(default_factory=list)  # edited lines that did not run
-    kept: bool = False
-    together: timing.Gain | None = None  # of all the fixes that were kept only together with this one
-
-    @property
-    def results_hold(self) -> bool:
-        return self.likeness.results in ("identical", "close")
 
 
 class Round:
@@ -66,11 +48,8 @@ class Round:
             else:
                 recipes = [writing.recipe_for(self._program, each.id, each.value) for each in chain]
                 draft = writing.write(self._program, recipes)
-                edit, name, settings = (
-                    draft.edit(),
-                    listing([each.title for each in recipes]),
-                    draft.loader_settings,
-                )
+                edit, settings = draft.edit(), draft.loader_settings
+                name = listing([each.title for each in recipes])
             shares = [each.predicted for each in chain]
             expected = None if None in shares else (base.expected_ns or 0) * (1 - sum(filter(None, shares)))
             self._arms[chain] = Arm(name, edit, edit.statements(self._files_of(base.edit)), expected)
@@ -127,20 +106,20 @@ class Round:
         for each in chain:
             likeness = Likeness("unknown", "it was tried only together with the others, which gained nothing")
             recipe = writing.recipe_for(self._program, each.id, each.value)
-            verdicts.append(Verdict(each, base, None, recipe, likeness, gain))
+            verdicts.append(Verdict(each, base, None, recipe, likeness, gain, recorded_ns=base.expected_ns))
         return True
 
     def _try(self, attempt: Attempt) -> Verdict:
         may_save = f", which may save {attempt.predicted:.0%}" if attempt.predicted else ""
         say(f"trying {attempt.title or attempt.id}{may_save}.")
-        verdict = Verdict(attempt, self.best)
+        verdict = Verdict(attempt, self.best, recorded_ns=self._arms[()].expected_ns)
         try:
             if not attempt.own:
                 values = values_to_search(attempt, self._program)
                 verdict.recipe = writing.recipe_for(self._program, attempt.id, values[0])
                 verdict.attempt = self._best_value(attempt, values)
                 verdict.recipe = writing.recipe_for(self._program, attempt.id, verdict.attempt.value)
-            verdict.arm = self._arm((*self._kept, verdict.attempt))
+            verdict.arm = self._arm((*self._kept, verdict.attempt))  # its diff is shown even if it fails
             verdict.arm = self._started((*self._kept, verdict.attempt))
             self._judge(verdict, verdict.arm)
         except CannotEdit as error:
@@ -209,21 +188,14 @@ class Round:
 
     def _try_unclear_ones(self, verdicts: list[Verdict]) -> None:
         """On a busy machine, gains that are each within the noise may be beyond it together."""
-        unclear = [
-            each
-            for each in verdicts
-            if each.gain and each.results_hold and not each.kept and not each.attempt.own
-        ]
-        unclear = [each for each in unclear if each.gain and each.gain.value >= timing.LEAST_GAIN]
+        held = (each for each in verdicts if each.results_hold and not each.kept and not each.attempt.own)
+        unclear = [each for each in held if each.gain and each.gain.value >= timing.LEAST_GAIN]
         if len(unclear) < 2:
             return
         say("trying the unclear ones together.")
         chain = (*self._kept, *(each.attempt for each in unclear))
-        joint = Verdict(
-            Attempt(""),
-            self.best,
-            recipe=max((each.recipe for each in unclear if each.recipe), key=lambda each: each.rounding),
-        )
+        coarsest = max((each.recipe for each in unclear if each.recipe), key=lambda each: each.rounding)
+        joint = Verdict(Attempt(""), self.best, recipe=coarsest)
         try:
             self._judge(joint, self._started(chain))
         except (Failed, CannotEdit):

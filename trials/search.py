@@ -1,25 +1,23 @@
 """Chooses what to try, round by round, and sums up what came of it."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from whyidle.analyze.diagnosis import fixes
 from whyidle.analyze.results import Caveat, Finding
 from whyidle.capture.errors import CaptureError
 from whyidle.capture.messages import say
 from whyidle.capture.trials.plan import Plan
-from whyidle.trials import runs, timing, wording
+from whyidle.trials import runs, timing, verdicts, wording
 from whyidle.trials.attempts import Attempt
 from whyidle.trials.contest import Arm, Contests, Failed
 from whyidle.trials.edits import Edit
-from whyidle.trials.results import Trial, Trials
-from whyidle.trials.round import Round, Verdict
+from whyidle.trials.results import Trials
+from whyidle.trials.round import Round
 from whyidle.trials.runner import Runner
+from whyidle.trials.verdicts import Verdict
 from whyidle.trials.writing.draft import Program
 
 LIMIT_MOVED = 0.1  # after this gain, something else may limit the program
-NOTICEABLE_NS = 1e9  # of a one-time cost
 # A run has hung when it takes this many times as long as it should, and this many seconds more.
 PATIENCE_TIMES, PATIENCE_SECONDS = 3, 30
 
@@ -35,7 +33,6 @@ class Search:
             "as it is", plain, expected_ns=self._first.run.mean_step_ns
         )
         self._verdicts: list[Verdict] = []
-        self._recorded_for: dict[str, Arm] = {}  # the form whose recording predicted each fix's gain
         self._warnings: list[Caveat] = []
         # The edited program, too, should be timed for long enough.
         left = max(1 - sum(each.predicted or 0 for each in self._suggested()), 0.5)
@@ -48,11 +45,10 @@ class Search:
 
     def try_given(self, named: Sequence[Attempt], own: Sequence[Attempt]) -> None:
         """The fixes go into the program as it was recorded, and the user's own edits on top."""
-        for attempts in filter(
-            None,
-            [[replace(each, predicted=self._predicted(each)) for each in named], *([each] for each in own)],
-        ):
-            self._round(attempts)
+        if named:
+            self._round([replace(each, predicted=self._predicted(each)) for each in named])
+        for each in own:
+            self._round([each])
         self._time_plain_again()
 
     def try_findings(self) -> None:
@@ -73,7 +69,6 @@ class Search:
         self._time_plain_again()
 
     def _round(self, attempts: Sequence[Attempt]) -> None:
-        self._recorded_for |= {each.id: self._recorded for each in attempts}
         program = Program(self._report, self._best.edit, self._runner.open)
         round = Round(self._contests, program, self._best, self._runner.read, self._runner.folder)
         try:
@@ -108,15 +103,12 @@ class Search:
                 yield attempt
 
     def _predicted(self, attempt: Attempt) -> float | None:
-        for finding in self._report.findings:
-            is_its_function = (
-                attempt.id == "skip" and finding.place.function == attempt.value.rpartition(".")[2]
-            )
-            if is_its_function or (
-                attempt.id != "skip" and any(fix.id == attempt.id for fix in finding.fixes)
-            ):
-                return finding.share
-        return None
+        def is_about(finding: Finding) -> bool:
+            if attempt.id == "skip":
+                return finding.place.function == attempt.value.rpartition(".")[2]
+            return any(fix.id == attempt.id for fix in finding.fixes)
+
+        return next((finding.share for finding in self._report.findings if is_about(finding)), None)
 
     def patch(self) -> tuple[bytes, str]:
         """The very bytes that ran, and the folder in which to apply them."""
@@ -126,11 +118,11 @@ class Search:
 
     def result(self, complete: bool) -> Trials:
         plain, best = self._plain, self._best
-        step_ns = plain.step_ns if plain.times else plain.expected_ns or 0
+        step_ns = plain.step_ns
         total = (
             timing.Gain(0, 0, 0, 0) if best is plain else timing.gain(plain.steps_since(), best.steps_since())
         )
-        trials = [self._trial(each, step_ns) for each in self._verdicts]
+        trials = [verdicts.as_trial(each, plain, self._runner) for each in self._verdicts]
         refused = [
             Caveat(
                 "warning",
@@ -149,68 +141,11 @@ class Search:
             gain_low=round(total.low, 4),
             gain_high=round(total.high, 4),
             trials=trials,
-            findings=list(self._left(trials)) if self._is_current() else [],
+            findings=list(verdicts.findings_left(self._report.findings, trials))
+            if self._is_current()
+            else [],
             warnings=self._first.warnings + self._warnings + refused,
             on_gpu=bool(self._first.devices),
             complete=complete,
-            fixed_command=_new_command(plain, best),
+            fixed_command=verdicts.new_command(plain, best),
         )
-
-    def _trial(self, verdict: Verdict, step_ns: float) -> Trial:
-        attempt, recipe, base, arm = verdict.attempt, verdict.recipe, verdict.base, verdict.arm
-        left = base.step_ns / step_ns if base.times else 1
-        trial = Trial(attempt.id, attempt.value or None, attempt.title or attempt.id, "", None, verdict.kept)
-        if attempt.predicted and (recorded := self._recorded_for[attempt.id]).expected_ns:
-            trial.predicted = round(
-                attempt.predicted * recorded.expected_ns / (self._plain.expected_ns or 1), 4
-            )
-        trial.results, trial.reason = verdict.likeness.results, verdict.likeness.reason
-        trial.changes_precision = verdict.likeness.changes_precision or bool(recipe and recipe.rounding)
-        if recipe:
-            trial.title, trial.code, trial.caution = recipe.title, recipe.code, recipe.caution
-        if verdict.unseen:
-            trial.caution = wording.unseen(verdict.unseen)
-        if gain := verdict.gain:
-            # From all of both sides' runs, so that the kept gains add up to the whole.
-            value = 1 - arm.step_ns / base.step_ns if arm and verdict.kept else gain.value
-            shares = (value, min(gain.low, value), max(gain.high, value))
-            trial.gain, trial.gain_low, trial.gain_high = (round(left * share, 4) for share in shares)
-            trial.runs, trial.outcome = gain.runs, (verdict.together or gain).outcome
-            trial.reason += "; its gain is beyond the noise only together with others" * bool(
-                verdict.together
-            )
-        if arm:
-            self._describe_edit(trial, base, arm)
-        if arm and arm.repeats and base.repeats:
-            cost = arm.first.one_time_ns - base.first.one_time_ns
-            if cost >= NOTICEABLE_NS and not arm.first.is_traced:
-                trial.one_time_ns = round(cost)
-                trial.payback_steps = (
-                    math.ceil(cost / (step_ns * trial.gain))
-                    if trial.outcome == "faster" and trial.gain
-                    else None
-                )
-        return trial
-
-    def _describe_edit(self, trial: Trial, base: Arm, arm: Arm) -> None:
-        before, folder = base.edit.over(self._runner.read), self._runner.folder
-        trial.diff, trial.command = arm.edit.shown_diff(before, folder), _new_command(base, arm)
-        trial.where = [f"{name}:{line}" for name, line in arm.edit.places(before, folder)]
-        trial.in_patch, trial.per_sample = trial.kept and bool(trial.diff), arm.scale != base.scale
-
-    def _left(self, trials: list[Trial]) -> Iterator[Finding]:
-        """A fix that was kept or ruled out is not advised again. An unclear or unwritten one still is."""
-        settled = {
-            trial.fix
-            for trial, verdict in zip(trials, self._verdicts, strict=True)
-            if trial.status != "unclear" and (verdict.arm or verdict.gain)
-        }
-        for finding in self._report.findings:
-            advice = [fix for fix in finding.fixes if fix.id not in settled]
-            if finding.saving_ns and advice:
-                yield replace(finding, fixes=advice, fix=fixes.in_words(advice))
-
-
-def _new_command(old: Arm, new: Arm) -> str | None:
-    is_same = (old.edit.command, old.edit.variables) == (new.edit.command, new.edit.variables)
-    return None if is_same else new.edit.as_command()

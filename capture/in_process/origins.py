@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import os
 import zlib
 from typing import Any, Hashable, Iterable
@@ -35,18 +36,12 @@ class Origins:
 
     def model_called(self, model: Any, with_gradients: bool) -> None:
         key = (id(model), with_gradients)
-        if key not in self._entries and len(self._entries) < MOST_ENTRIES // 2:
-            weights = next(model.parameters(), None)
-            self._entry(
-                key,
-                "model",
-                model,
-                made=self._where_made(model),
-                used=_users_stack(),
-                device=None if weights is None else weights.device.type,
-                trains=with_gradients,
-                is_torchs=type(model).__module__.startswith("torch.nn.modules"),
-            )
+        if key in self._entries or len(self._entries) > MOST_ENTRIES // 2:
+            return
+        for weights in itertools.islice(model.parameters(), 1):  # a loss or a transform has none
+            is_torchs = type(model).__module__.startswith("torch.nn.modules")
+            entry = self._entry(key, "model", model, made=self._where_made(model), used=_users_stack())
+            entry.update(device=weights.device.type, trains=with_gradients, is_torchs=is_torchs)
 
     def optimizer_stepped(self, optimizer: Any) -> None:
         if id(optimizer) not in self._entries:

@@ -51,6 +51,8 @@ def prepare(
 def _write(sandbox: Sandbox, edited: Edited) -> None:
     for path, content in edited.items():
         copy = sandbox.in_tree(path)
+        if not is_within(os.path.realpath(os.path.dirname(copy)), sandbox.tree):
+            raise OSError(f"{copy} leads out of the copy")
         files.remove(copy)  # it may be a link to the user's own
         if content is not None:
             Path(copy).write_bytes(content)

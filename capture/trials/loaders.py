@@ -5,32 +5,35 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import types
 from pathlib import Path
 from typing import Any, Callable, ContextManager
 
 from ..in_process.hooking import BaseAgent
 from ..in_process.origins import Origins
 from . import edited
-from .state import state_of
+from .state import Value, state_of
 
-MOST_LOOKS = 40  # at one dataset
+MOST_LOOKS = 8  # at one dataset while the steps are timed. One more follows at the end.
 
 
 class _Watch:
-    def __init__(self, dataset: Any, entry: dict[str, Any]) -> None:
-        self.dataset, self.entry = dataset, entry
+    def __init__(self, loader: Any, entry: dict[str, Any]) -> None:
+        # Keeping the loader itself would keep its workers alive.
+        self.copied = types.SimpleNamespace(dataset=loader.dataset, collate_fn=loader.collate_fn)
+        self.entry, self._has_workers = entry, bool(loader.num_workers)
         self.batches = self.looks = 0  # the batches are those of the present pass
         self.is_in_pass = False
-        self._state: dict[str, Any] | None = None
+        self._state: dict[str, Value] = {}
 
     def look(self) -> None:
-        """Note what has changed since the last look, either within a pass or between two."""
+        """Note what has changed since the last look. With workers, it was not changed by reading."""
+        before, self._state = self._state, state_of(self.copied)
+        is_read = self.is_in_pass and not self._has_workers
+        for name, value in self._state.items() if self.looks else ():
+            if before.get(name) != value and not (is_read and value.is_librarys_own):
+                self.entry.setdefault("changes_as_read" if is_read else "changes_later", name or "content")
         self.looks += 1
-        if self.looks <= MOST_LOOKS:
-            before, self._state = self._state, state_of(self.dataset)
-            names = [name for name in self._state if before and before.get(name) != self._state[name]]
-            if names:
-                self.entry.setdefault("changes_as_read" if self.is_in_pass else "changes_later", names[0])
 
 
 class Loaders:
@@ -79,8 +82,8 @@ class Loaders:
             if not is_stream and "batches" not in entry:
                 entry["batches"] = len(loader)
         watch = self._watches.get(id(entry))
-        if watch is None or watch.dataset is not loader.dataset:
-            watch = self._watches[id(entry)] = _Watch(loader.dataset, entry)
+        if watch is None or watch.copied.dataset is not loader.dataset:
+            watch = self._watches[id(entry)] = _Watch(loader, entry)
         if watch.looks:
             watch.is_in_pass = False
             self._look(watch, is_in_pass=True)
@@ -88,8 +91,9 @@ class Loaders:
         return watch
 
     def _look(self, watch: _Watch, is_in_pass: bool) -> None:
-        with self._off_the_clock():
-            watch.look()
+        if watch.looks < MOST_LOOKS:
+            with self._off_the_clock():
+                watch.look()
         watch.is_in_pass = is_in_pass
 
     def look_at_datasets(self) -> None:

@@ -205,7 +205,7 @@ def test_workers_draw_other_random_numbers_which_is_harmless():
     assert likeness.compare(recorded.plain, fixed, [], redraws).results == "close"
 
 
-DATASET = """import functools, numpy, random
+DATASET = """import functools, json, numpy, pandas, random
 seen, noise = [], random.Random(0)
 @functools.lru_cache(None)
 def decode(index):
@@ -214,6 +214,7 @@ class Crop:
     generator = torch.Generator()
 class Rows(torch.utils.data.Dataset):
     file, crop, order = None, Crop(), numpy.arange(999)
+    slots, words, table = [None] * 999, json.JSONEncoder(), pandas.DataFrame({{0: order}})
     def __len__(self):
         return 999
     def __getitem__(self, index):
@@ -231,6 +232,8 @@ for batch in torch.utils.data.DataLoader(Rows()):
         ("self.file = self.file or open(__file__); random.random(); torch.rand(1)", ""),
         ("seen.append(index)", "__getitem__.seen"),
         ("noise.random()", "__getitem__.noise"),
+        ("self.slots[900 - index] = torch.ones(1)", "slots"),
+        ("self.words.encode(str(index)); self.table.loc[index]", ""),
         ("decode(index)", "__getitem__.decode"),
         ("numpy.random.shuffle(self.order)", "order"),
     ],
@@ -357,6 +360,12 @@ def diff_of(file, old, new, name=None):
         (ROW_BY_ROW, "rows[picked.sort().values]", "the loss differs from step 1 on"),
         (ROW_BY_ROW, "rows[picked]", "the loss is unchanged"),
         ("(4096, (32,))", "(4096, (32,))[:8]", "each update is from 8 samples in place of 32"),
+        ("randint(4096, (32,))", "randperm(4096)[:32]", "it draws other random numbers"),
+        (
+            "randint(4096, (32,))\n    batch = " + ROW_BY_ROW,
+            "randperm(4096)[:32]\n    batch = rows[picked.sort().values]",
+            "differ",
+        ),
         ('print(f"', 'print(f"weights: ', "the edited code in edited.py:21 never ran"),
     ],
 )
@@ -367,7 +376,7 @@ def test_an_edit_of_the_users(tmp_path, old, new, reason):
     done = parts.whyidle("try", "--json", "--seconds", 0.3, "--edit", "mine.diff", "--", *command)
     (trial,) = json.loads(done.stdout)["trials"]
     assert trial["fix"] == "edit" and reason in trial["reason"] and done.returncode == (not trial["kept"])
-    assert "unchanged" in reason or not trial["kept"]
+    assert (trial["results"] in ("identical", "close")) == ("unchanged" in reason or "draws" in reason)
 
 
 def git(*words):

@@ -3,14 +3,18 @@
 import re
 from collections.abc import Sequence
 
+import libcst as cst
+
 from whyidle.analyze.diagnosis import fixes
 from whyidle.analyze.diagnosis.fixes import Recipe
 from whyidle.trials.edits import CannotEdit
-from whyidle.trials.writing import loaders, models, settings
+from whyidle.trials.writing import loaders, models, removals, settings
 from whyidle.trials.writing.draft import Draft, Program
 
 __all__ = ["Recipe", "recipe_for", "write"]
 
+# Code may have any form, and one that no way foresees must not cost the user the report or the other fixes.
+_UNFORESEEN = (LookupError, StopIteration, RecursionError, cst.CSTValidationError, cst.ParserSyntaxError)
 WAYS = {
     way.__name__: way
     for way in (
@@ -19,13 +23,13 @@ WAYS = {
         models.autocast,
         models.compile,
         models.optimizer,
+        removals.remove_calls,
+        removals.unset_variables,
         settings.anomaly_detection,
         settings.argument,
-        settings.remove_calls,
         settings.setting,
         settings.setting_at_start,
         settings.threads,
-        settings.unset_variables,
     )
 }
 
@@ -48,7 +52,11 @@ def write(program: Program, recipes: Sequence[Recipe]) -> Draft:
             raise CannotEdit("the program uses no GPU")
         before = draft.edit()
         if not _is_so_already(program, recipe):
-            WAYS[recipe.edit](draft, recipe)
+            try:
+                WAYS[recipe.edit](draft, recipe)
+                draft.edit()
+            except _UNFORESEEN as error:
+                raise CannotEdit("the code has a form that whyidle does not understand") from error
         if draft.edit() == before:
             raise CannotEdit("the program is so already")
     return draft

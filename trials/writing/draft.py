@@ -61,6 +61,7 @@ class Draft:
         self.command, self.variables = list(program.base.command), dict(program.base.variables)
         self.texts: dict[str, bytes | None] = {}  # of files that are not Python, by real path
         self.loader_settings: dict[int, dict[str, int]] = {}  # that each loader is to have, by its position
+        self.reaches_others = False  # whether it changes a value that unmeasured code may use too
         self._changes: dict[Source, Changes] = {}
 
     def of(self, source: Source) -> Changes:

@@ -51,8 +51,30 @@ def _set_for_loaders(draft: Draft, name: str, value: str) -> list[Entry]:
             each.made == stack and each.used is None and each.dataset != used[at].dataset for each in loaders
         ):
             raise CannotEdit(f"{source.name}:{stack[-1][1]} also makes a loader that was not measured")
-        Setting(draft, name, value, old, stack, stacks).give(source, call)
+        workers = keyword_of(call, "num_workers")
+        # Kept workers are an error with no workers, and a flag may ask for none.
+        may_be_none = name == "persistent_workers" and workers and not isinstance(workers.value, cst.Integer)
+        needs = f"{_as_operand(workers.value)} > 0" if workers and may_be_none else ""
+        Setting(draft, name, value, old, stack, stacks, needs).give(source, call)
+    if name == "num_workers" and draft.reaches_others:
+        _check_other_streams(program, [each.dataset for each in used.values()])
     return list(used.values())
+
+
+def _as_operand(node: cst.BaseExpression) -> str:
+    is_simple = isinstance(node, cst.Name | cst.Attribute | cst.Subscript | cst.Call)
+    return code_of(node) if is_simple else f"({code_of(node)})"
+
+
+def _check_other_streams(program: Program, measured: list[str]) -> None:
+    for source in program.sources_with("IterableDataset"):
+        for kind in source.nodes(cst.ClassDef):
+            is_stream = any(last_name(base.value) == "IterableDataset" for base in kind.bases)
+            if is_stream and kind.name.value not in measured and "num_workers" not in code_of(kind):
+                raise CannotEdit(
+                    f"the same setting may give workers to {kind.name.value}, which was not measured, and "
+                    "whose samples they would repeat"
+                )
 
 
 def _maker(program: Program, used: Entry, name: str) -> tuple[Stack, Source, cst.Call] | None:

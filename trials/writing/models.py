@@ -33,7 +33,7 @@ def optimizer(draft: Draft, recipe: Recipe) -> None:
 
 def _models(program: Program) -> list[Entry]:
     """Those that are trained, if any is."""
-    found = [entry for entry in program.origins.of("model") if entry.device]
+    found = program.origins.of("model")
     if not found:
         raise CannotEdit("no model was called that is not compiled already")
     return [entry for entry in found if entry.trains] or found

@@ -11,21 +11,6 @@ from whyidle.trials.writing.draft import Draft, only
 from whyidle.trials.writing.source import Source, code_of, is_import, last_name, name_of, text_of
 from whyidle.trials.writing.values import Setting
 
-# Calls that only read a value, so that nothing is lost if they go with the call that they are an argument of.
-_ONLY_READS = {
-    "item",
-    "detach",
-    "cpu",
-    "numpy",
-    "tolist",
-    "mean",
-    "float",
-    "int",
-    "len",
-    "str",
-    "round",
-    "format",
-}
 _MODULE_OF = {"tf": "tensorflow"}
 
 
@@ -55,9 +40,8 @@ def give_argument(setting: Setting, callee: str, pattern: str = "") -> None:
         return setting.give(*only(calls, f"call of {callee}()"))
     name = f"trainer.{setting.name}" if callee == "Trainer" else setting.name
     configs = outside.configs_in_command(draft)
-    if (
-        configs and configs[-1] == draft.command[-1] and not draft.command[-2].startswith("-")
-    ):  # it takes no flags
+    # A script that is given only a config file takes no flags.
+    if configs and configs[-1] == draft.command[-1] and not draft.command[-2].startswith("-"):
         if not outside.set_by_name(draft, [name], setting.value):
             outside.add_to_config(draft, configs[-1], name, setting.value)
     else:
@@ -79,20 +63,17 @@ def _change_existing(draft: Draft, code: str) -> bool:
                 if source.full_name(each.targets[0].target) == name
             ]
     elif (call := cst.ensure_type(getattr(wanted, "value", None), cst.Call)).args:
-        name, value, keys = (
-            last_name(call),
-            call.args[-1].value,
-            [text_of(arg.value) for arg in call.args[:-1]],
-        )
+        name, value = last_name(call), call.args[-1].value
+        keys = [text_of(arg.value) for arg in call.args[:-1]]  # as in `jax.config.update("key", value)`
         for source, each in draft.program.calls(rf".*\.{name}", name):
             is_same = name_of(each).partition(".")[0] == name_of(call).partition(".")[0]
             if is_same and each.args and [text_of(arg.value) for arg in each.args[:-1]] == keys:
                 found.append((source, each.args[-1].value))
-    if len(found) == 1:
-        Setting(
-            draft, name, code_of(value), stack=[(found[0][0].name, found[0][0].lines(found[0][1])[0])]
-        ).give_to(*found[0])
-    return len(found) == 1
+    if len(found) != 1:
+        return False
+    source, old = found[0]
+    Setting(draft, name, code_of(value), stack=[(source.name, source.lines(old)[0])]).give_to(source, old)
+    return True
 
 
 def setting(draft: Draft, recipe: Recipe) -> None:
@@ -149,54 +130,3 @@ def anomaly_detection(draft: Draft, recipe: Recipe) -> None:
             draft.of(source).replace(calls[0], "torch.autograd.set_detect_anomaly(False)")
         else:
             Setting(draft, "mode", "False", stack=entry.made).give_to(source, calls[0].args[0].value)
-
-
-def unset_variables(draft: Draft, recipe: Recipe) -> None:
-    in_code = False
-    for source in draft.program.sources_with(recipe.callee):
-        for text in source.nodes(cst.SimpleString):
-            small = next(source.around(text, cst.BaseSmallStatement), None)  # type: ignore[type-abstract]
-            sets = rf"(os\.)?(environ\[|environ\.setdefault\(|putenv\().({recipe.callee}).[],]"
-            if small and re.fullmatch(recipe.callee, text_of(text) or "") and re.match(sets, code_of(small)):
-                draft.of(source).remove(small)
-                in_code = True
-    for name in () if in_code else recipe.callee.split("|"):
-        if draft.program.report.machine.get(f"env.{name}", "0") != "0":
-            outside.set_variable(draft, name, None)
-
-
-def remove_calls(draft: Draft, recipe: Recipe) -> None:
-    """Those that were seen to take time in the loop. An argument that may do work is still worked out."""
-    lines = [each for each in draft.program.origins.lines_in_loop if each[0] in draft.program.origins.files]
-    calls = {
-        call: source
-        for source, line in (draft.program.innermost([each]) for each in lines)
-        for call in source.calls(recipe.callee, line)
-    }
-    if not calls:
-        raise CannotEdit("no such call of yours was seen to take time in the loop")
-    for call, source in calls.items():
-        small = source.parents[call]
-        if not isinstance(small, cst.Expr):
-            raise CannotEdit(f"the call's result is used, in {source.name}:{source.lines(call)[0]}")
-        parts = [getattr(call.func, "value", None), *(arg.value for arg in call.args)]
-        leaving = [
-            each for each in parts if isinstance(each, cst.BaseExpression) and _may_do_work(source, each)
-        ]
-        draft.of(source).remove(small, leaving)
-        test = next(source.around(small, cst.If), None)
-        if test and not leaving and _only_guards(source, test, small):
-            draft.of(source).remove_whole(test)
-
-
-def _only_guards(source: Source, test: cst.If, small: cst.Expr) -> bool:
-    """Whether the `if` does nothing once that statement is gone."""
-    inside = [each for each in source.nodes(cst.BaseSmallStatement) if source.is_within(each, test)]  # type: ignore[type-abstract]
-    stands_alone = source.statement_of(test) is test and source.statement_of(small) in (test, *test.body.body)
-    return stands_alone and inside == [small] and not _may_do_work(source, test.test)
-
-
-def _may_do_work(source: Source, expression: cst.CSTNode) -> bool:
-    calls = [call for call in source.nodes(cst.Call) if last_name(call) not in _ONLY_READS]
-    doers = (*calls, *source.nodes(cst.NamedExpr), *source.nodes(cst.Await), *source.nodes(cst.Yield))
-    return any(source.is_within(each, expression) for each in doers)

@@ -27,6 +27,7 @@ class Setting:
     default: str = "None"  # with which the call does what it does without this argument
     stack: Stack = field(default_factory=list)  # at which the call was seen, if it was
     measured: Sequence[Stack] = ()  # all the stacks that get this value
+    needs: str = ""  # a condition at the call, without which the value True would be an error
     hops: int = 0
 
     def give(self, source: Source, call: cst.Call) -> None:
@@ -42,6 +43,8 @@ class Setting:
         value = self._value_for_measured_callers(
             source, call, code_of(given.value) if given else self.default
         )
+        if self.needs:
+            value = self.needs if value == "True" else f"{value} and {self.needs}"
         if spread and not given:
             self.draft.of(source).change(spread, lambda now: _with_entry(now, self.name, value))
         else:
@@ -67,6 +70,7 @@ class Setting:
             return any(further._follow(source, arg.value) for arg in node.args)
         if not (names := _names_in(node)):
             return False
+        self.draft.reaches_others = True
         if re.fullmatch(_READS_VARIABLE, source.full_name(node.func if isinstance(node, cst.Call) else node)):
             outside.set_variable(self.draft, names[-1], self.value.strip('"'))
         elif not outside.set_by_name(self.draft, names, self.value):
@@ -109,7 +113,7 @@ class Setting:
 
     def _follow_definition(self, name: str) -> bool:
         """An attribute is taken for the one thing of that name that the user's code sets."""
-        found = []
+        self.draft.reaches_others, found = True, []
         for source in self.draft.program.sources_with(rf"\b{name}\b"):
             values = [each.value for each in source.nodes(cst.DictElement) if text_of(each.key) == name]
             targets = (
@@ -184,7 +188,12 @@ class Setting:
         name = function.name.value
         if name == "__init__":
             name = next(source.around(function, cst.ClassDef)).name.value
-        return self.draft.program.calls(rf"(.*\.)?{name}", name)
+        return [
+            (outer, call)
+            for outer, call in self.draft.program.calls(rf"(.*\.)?{name}", name)
+            if not isinstance(outer.parents[call], cst.Decorator)  # as `@hydra.main()` is no call of `main`
+            and (outer is source or name_of(call) not in map(name_of, outer.nodes(cst.FunctionDef)))
+        ]
 
     def _caller_of(
         self, source: Source, function: cst.FunctionDef
@@ -200,7 +209,7 @@ class Setting:
             raise CannotEdit(
                 f"{function.name.value}() has several callers, and the one that ran is not known"
             )
-        return next(((replace(self, hops=self.hops + 1), *each) for each in seen or callers), None)
+        return next(((replace(self, hops=self.hops + 1, needs=""), *each) for each in seen or callers), None)
 
     def _value_for_measured_callers(self, source: Source, call: cst.Call, old_value: str) -> str:
         """A helper that others call too gets a parameter, so that only the measured call of it changes."""

@@ -1,0 +1,65 @@
+"""The ways to write a fix that takes a statement out."""
+
+import re
+
+import libcst as cst
+
+from whyidle.analyze.diagnosis.fixes import Recipe
+from whyidle.trials.edits import CannotEdit
+from whyidle.trials.writing import outside
+from whyidle.trials.writing.draft import Draft
+from whyidle.trials.writing.source import Source, code_of, last_name, text_of
+
+# Calls that only read a value, so that nothing is lost if they go with the call that they are an argument of.
+_ONLY_READS = re.compile("item|detach|cpu|numpy|tolist|mean|float|int|len|str|round|format")
+
+
+def unset_variables(draft: Draft, recipe: Recipe) -> None:
+    in_code = False
+    for source in draft.program.sources_with(recipe.callee):
+        for text in source.nodes(cst.SimpleString):
+            small = next(source.around(text, cst.BaseSmallStatement), None)  # type: ignore[type-abstract]
+            sets = rf"(os\.)?(environ\[|environ\.setdefault\(|putenv\().({recipe.callee}).[],]"
+            if small and re.fullmatch(recipe.callee, text_of(text) or "") and re.match(sets, code_of(small)):
+                draft.of(source).remove(small)
+                in_code = True
+    for name in () if in_code else recipe.callee.split("|"):
+        if draft.program.report.machine.get(f"env.{name}", "0") != "0":
+            outside.set_variable(draft, name, None)
+
+
+def remove_calls(draft: Draft, recipe: Recipe) -> None:
+    """Those that were seen to take time in the loop. An argument that may do work is still worked out."""
+    lines = [each for each in draft.program.origins.lines_in_loop if each[0] in draft.program.origins.files]
+    calls = {
+        call: source
+        for source, line in (draft.program.innermost([each]) for each in lines)
+        for call in source.calls(recipe.callee, line)
+    }
+    if not calls:
+        raise CannotEdit("no such call of yours was seen to take time in the loop")
+    for call, source in calls.items():
+        small = source.parents[call]
+        if not isinstance(small, cst.Expr):
+            raise CannotEdit(f"the call's result is used, in {source.name}:{source.lines(call)[0]}")
+        parts = [getattr(call.func, "value", None), *(arg.value for arg in call.args)]
+        leaving = [
+            each for each in parts if isinstance(each, cst.BaseExpression) and _may_do_work(source, each)
+        ]
+        draft.of(source).remove(small, leaving)
+        test = next(source.around(small, cst.If), None)
+        if test and not leaving and _only_guards(source, test, small):
+            draft.of(source).remove_whole(test)
+
+
+def _only_guards(source: Source, test: cst.If, small: cst.Expr) -> bool:
+    """Whether the `if` does nothing once that statement is gone."""
+    inside = [each for each in source.nodes(cst.BaseSmallStatement) if source.is_within(each, test)]  # type: ignore[type-abstract]
+    stands_alone = source.statement_of(test) is test and source.statement_of(small) in (test, *test.body.body)
+    return stands_alone and inside == [small] and not _may_do_work(source, test.test)
+
+
+def _may_do_work(source: Source, expression: cst.CSTNode) -> bool:
+    calls = [call for call in source.nodes(cst.Call) if not _ONLY_READS.fullmatch(last_name(call))]
+    doers = (*calls, *source.nodes(cst.NamedExpr), *source.nodes(cst.Await), *source.nodes(cst.Yield))
+    return any(source.is_within(each, expression) for each in doers)
