@@ -252,6 +252,7 @@ def several():
 
 def test_gains_add_up_and_a_failure_stops_no_other_fix(several):
     assert [trial.gain for trial in several.trials] == [0.5, None, 0, 0.25, 0.25]
+    assert [trial.where for trial in several.trials][2:] == [["train.py:5"], ["train.py:3"], ["train.py:3"]]
     assert several.gain == 0.75 and several.fixed_step_ns == 25 * MS
     assert (several.trials[-1].one_time_ns, several.trials[-1].payback_steps) == (30_000 * MS, 1200)
     text = trials_terminal.summary(several)

@@ -72,12 +72,12 @@ class Edit:
         is_within = all(relative(path, folder) != path for path in paths)
         return folder if is_within else posixpath.commonpath([posixpath.dirname(path) for path in paths])
 
-    def places(self, before: Read, folder: str) -> list[tuple[str, int]]:
-        """The first line of each change, counted in the file as it was. New imports are left out."""
+    def places(self, before: Read, plain: Read, folder: str) -> list[tuple[str, int]]:
+        """The first line of each change, as the `plain` files count it. New imports are left out."""
         return [
-            (relative(path, folder), first + 1)
+            (relative(path, folder), _line_before(plain(path), old, first + 1))
             for path, old, new in self.changes(before)
-            for first, added in _hunks(old, new)
+            for first, _, added in _hunks(old, new)
             if not added or not all(lines_of(new)[at - 1].startswith(b"import ") for at in added)
         ]
 
@@ -86,7 +86,7 @@ class Edit:
         found = []
         for path, old, new in self.changes(before):
             if new and path.endswith(".py"):
-                added = {line for _, lines in _hunks(old, new) for line in lines}
+                added = {line for _, _, lines in _hunks(old, new) for line in lines}
                 spans = [span for span in _statement_spans(new) if added.intersection(span)]
                 found += [(path, span[0], span[-1]) for span in spans] or [(path, 1, ANY_LINE)]
         return found
@@ -96,13 +96,17 @@ def lines_of(text: bytes | None) -> list[bytes]:
     return re.findall(rb"[^\n]*\n|[^\n]+", text or b"")
 
 
-def _hunks(old: bytes | None, new: bytes | None) -> Iterator[tuple[int, range]]:
-    """How many old lines come before each, and the numbers of its new ones."""
-    for kind, first, _, start, end in difflib.SequenceMatcher(
-        None, lines_of(old), lines_of(new)
-    ).get_opcodes():
+def _hunks(old: bytes | None, new: bytes | None) -> Iterator[tuple[int, int, range]]:
+    """How many old lines come before each, how many it takes out, and the numbers of its new ones."""
+    matcher = difflib.SequenceMatcher(None, lines_of(old), lines_of(new))
+    for kind, first, last, start, end in matcher.get_opcodes():
         if kind != "equal":
-            yield first, range(start + 1, end + 1)
+            yield first, last - first, range(start + 1, end + 1)
+
+
+def _line_before(old: bytes | None, new: bytes | None, line: int) -> int:
+    """The number that a line of the new text had in the old one."""
+    return line + sum(removed - len(added) for _, removed, added in _hunks(old, new) if added.stop <= line)
 
 
 def _statement_spans(text: bytes) -> Iterator[range]:

@@ -37,6 +37,8 @@ def _about_workers(old: Entry, new: Entry, shards: bool) -> Iterator[str]:
 
 
 def about_steps(plain: Run, edited: Run) -> Iterator[str]:
+    if {plain.model_draws, edited.model_draws} == {True, False}:
+        yield f"the model {'now' if edited.model_draws else 'no longer'} draws random numbers, as for dropout"
     if not has_other_batch(plain, edited):
         if edited.stock_step < plain.stock_step:
             yield f"the program ends after {count(edited.stock_step, 'step')}, which the plain one does not"

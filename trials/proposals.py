@@ -53,7 +53,7 @@ def _with_edit(program: Program, finding: Finding, fix: Fix) -> Fix:
         stack = _stack_to_edit(program, recipe.edit)
         return replace(fix, place=Place(file=stack[-1][0], line=stack[-1][1]) if stack else finding.place)
     before = program.base.over(lambda path: program.read(path)[1])
-    places = (Place(file=name, line=line) for name, line in edit.places(before, folder))
+    places = (Place(file=name, line=line) for name, line in edit.places(before, before, folder))
     diff, command = edit.shown_diff(before, folder), edit.as_command()
     return replace(fix, place=next(places, None), diff=diff or None, command=command or None)
 

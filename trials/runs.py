@@ -39,6 +39,7 @@ class Run(msgspec.Struct):
     stock_step: int = 0  # at which the next two were taken
     weights: dict[str, list[float]] = {}
     draws: list[int | None] = []
+    model_draws: bool | None = None  # whether a call of the model takes random numbers
     is_half: bool = False  # whether it computes in 16 bits
     has_tf32: bool = False
 

@@ -50,7 +50,8 @@ def as_trial(verdict: Verdict, plain: Arm, runner: Runner) -> Trial:
     if arm := verdict.arm:
         before = verdict.base.edit.over(runner.read)
         trial.diff, trial.command = arm.edit.shown_diff(before, runner.folder), new_command(verdict.base, arm)
-        trial.where = [f"{name}:{line}" for name, line in arm.edit.places(before, runner.folder)]
+        places = arm.edit.places(before, plain.edit.over(runner.read), runner.folder)
+        trial.where = [f"{name}:{line}" for name, line in places]
         trial.in_patch = trial.kept and bool(trial.diff)
     return trial
 

@@ -36,6 +36,7 @@ class Witness:
         self._first_weights: dict[str, list[Any]] = {}
         self._stock: dict[str, Any] = {}
         self._is_half = False
+        self._model_draws: bool | None = None
 
     def install(self, torch: Any, agent: BaseAgent) -> None:
         call, inside = torch.nn.Module.__call__, _Inside()
@@ -44,11 +45,14 @@ class Witness:
             if compiling() or inside.model or unsafe.compiled.depth or unsafe.graphs.capturing:
                 return call(module, *args, **kwargs)
             step, is_kept = self._step(), self._keep_input(module, (args, kwargs))
+            drawn = seeds.drawn() if is_kept and step == 2 else None  # the first may make its weights
             inside.model = True
             try:
                 result = call(module, *args, **kwargs)
             finally:
                 inside.model = False
+            if drawn:
+                self._model_draws = self._model_draws or drawn != seeds.drawn()
             if is_kept and not self._losses:
                 self._outputs.append((step, _by_sample(result, most_tensors=1)))
             return result
@@ -116,6 +120,7 @@ class Witness:
             "losses": [(step, float(loss)) for step, loss in self._losses],
             "fed": [(step, _for_each_sample(sums)) for step, sums in self._fed],
             "outputs": [(step, _for_each_sample(sums)) for step, sums in self._outputs if not self._losses],
+            "model_draws": self._model_draws,
             "is_half": self._is_half or bool(types & {"torch.float16", "torch.bfloat16"}),
             "has_tf32": bool(torch and torch.cuda.is_initialized() and _has_tf32(torch)),
         }

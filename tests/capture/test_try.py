@@ -185,6 +185,11 @@ for rows in torch.randn(99, 8, 8):
     ("old", "new", "reason"),
     [
         ("data, 0.1)", "data, 0.2)", "the weights differ"),
+        (
+            "PARTS = 2",
+            "PARTS = 2\nmodel.register_forward_hook(lambda *all: torch.dropout(all[2], 0.01, True))",
+            "now draws",
+        ),
         ("PARTS = 2", "PARTS = 1", "which is rounding"),
         ("chunk(PARTS)", "chunk(PARTS)[:1]", "each update is from 4 samples in place of 8"),
         ("8, 8):", "8, 8)[:9]:", "the program ends after 9 steps"),

@@ -102,6 +102,8 @@ def autocast(draft: Draft, recipe: Recipe) -> None:
             "autocast" in code_of(item) for each in source.around(statement, cst.With) for item in each.items
         ):
             raise CannotEdit("the program uses mixed precision already")
+        if not isinstance(statement, cst.SimpleStatementLine):
+            raise CannotEdit(f"the model is called in the head of a loop or a test, in {source.name}:{line}")
         block = source.parents[statement]
         at = _body_of(block).index(statement)
         starts.setdefault(block, (source, at, recipe.code.replace("cuda", entry.device or "")))
