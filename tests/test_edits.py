@@ -159,6 +159,7 @@ OTHERS = [
     ("fused_optimizer", "o = SGD(p for p in ps)  #O\n", ["o = SGD((p for p in ps), fused=True)"]),
     ("no_gc_collect", "freed = gc.collect()  #!\n", None),
     ("no_gc_collect", "gc.collect()\nframe.collect()  #!\n", None),
+    ("skip=check", "def check(*_):\n    f()  #!\nm.register_forward_hook(check)\n", ["    return"]),
     ("skip=log", "log(train(), loss.item(), step=1)  #!\n", ["train()"]),
     (
         "no_anomaly_detection",

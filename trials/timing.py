@@ -15,6 +15,7 @@ FEWEST_RUNS, MOST_RUNS = 4, 12
 USUAL_NOISE = 0.01
 LEAST_GAIN = 0.02  # less is not worth an edit
 SMALL_GAIN = 0.05  # once the gain is known to be below this, no more runs are spent on it
+SURE_SHARE = 1 / 3  # of a gain, which its interval must show for the runs to end early
 LARGEST_ERROR = 0.04  # a clear gain is measured until its standard error is below this
 
 
@@ -36,11 +37,12 @@ class Gain:
 
     @property
     def is_settled(self) -> bool:
-        if self.runs >= MOST_RUNS or self.high < SMALL_GAIN:
+        if self.runs >= MOST_RUNS:
             return True
         if self.outcome == "faster":
-            return self.error <= LARGEST_ERROR
-        return self.runs > FEWEST_RUNS and self.value < LEAST_GAIN
+            # A gain that is only just beyond the noise is the likeliest false one, so it gets all the runs.
+            return self.error <= LARGEST_ERROR and self.low >= self.value * SURE_SHARE
+        return self.high < SMALL_GAIN or (self.runs > FEWEST_RUNS and self.value < LEAST_GAIN)
 
 
 def gain(without: Sequence[float], with_fix: Sequence[float], others: Sequence[float] = ()) -> Gain:

@@ -267,7 +267,7 @@ class Observer(Listener):
             "whole_run": {
                 "run": {**self.run.summary(complete), **source},
                 "modules": owners.modules(),
-                "origins": self._origins.describe(*self.run.stacks_of_loop()),
+                "origins": self._origins.describe(*self.run.stacks_of_loop(), self._options.source),
             },
             "samples": {**self.run.describe(complete, self._options.source), **source},
             "is_worth_reading": self.run.steps > 1 or self._working_samples >= FEWEST_SAMPLES,

@@ -72,8 +72,14 @@ class Origins:
             entry.update(used=_users_stack(), settings={name: int(getattr(loader, name)) for name in names})
         return entry
 
-    def describe(self, loop: Stack = (), sampled: Iterable[Stack] = ()) -> dict[str, Any]:
-        """`loop` is the stack at a step's end, and `sampled` are those that were seen from then on."""
+    def describe(
+        self, loop: Stack = (), sampled: Iterable[Stack] = (), with_files: bool = False
+    ) -> dict[str, Any]:
+        """`loop` is the stack at a step's end, and `sampled` are those that were seen from then on.
+
+        A report shows lines of the files that are listed, so none is if the user wants no source in it.
+        """
+        files = owners.users_files()[:MOST_FILES] if with_files else []
         entries = [
             {name: self._lines(value) if name in ("made", "used") else value for name, value in each.items()}
             for each in map(dict, list(self._entries.values()))
@@ -81,7 +87,7 @@ class Origins:
         in_loop = {frame for stack in sampled for frame in stack if frame[0].owner == owners.USER}
         return {
             "folder": self._folder,
-            "files": {self._name_of(path): _checksum(path) for path in owners.users_files()[:MOST_FILES]},
+            "files": {self._name_of(path): _checksum(path) for path in files},
             "entries": entries,
             "loop": self._lines(loop),
             "lines_in_loop": sorted(self._lines(in_loop)),

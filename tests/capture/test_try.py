@@ -445,6 +445,8 @@ def test_a_report_has_the_line_to_edit_and_with_the_files_at_hand_its_diff(tmp_p
         return json.loads(parts.whyidle("report", "capture", "--json").stdout)["findings"][0]["fixes"][0]
 
     assert "+for batch in make_loader(Training(), num_workers=8):" in first_fix()["diff"]
+    parts.whyidle("run", "-o", "private", "--no-source", "--stop", "--watch", 0, "--", *command)
+    assert "make_loader(" not in (tmp_path / "private/report.html").read_text()
     (tmp_path / "shared_helper.py").write_text("")
     fix = first_fix()
     assert (fix["diff"], fix["place"]["file"], fix["place"]["line"]) == (None, "shared_helper.py", 25)

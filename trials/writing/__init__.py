@@ -24,6 +24,7 @@ WAYS = {
         models.compile,
         models.optimizer,
         removals.remove_calls,
+        removals.skip_function,
         removals.unset_variables,
         settings.anomaly_detection,
         settings.argument,

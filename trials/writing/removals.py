@@ -30,12 +30,7 @@ def unset_variables(draft: Draft, recipe: Recipe) -> None:
 
 def remove_calls(draft: Draft, recipe: Recipe) -> None:
     """Those that were seen to take time in the loop. An argument that may do work is still worked out."""
-    lines = [each for each in draft.program.origins.lines_in_loop if each[0] in draft.program.origins.files]
-    calls = {
-        call: source
-        for source, line in (draft.program.innermost([each]) for each in lines)
-        for call in source.calls(recipe.callee, line)
-    }
+    calls = {call: source for source, line in _sampled(draft) for call in source.calls(recipe.callee, line)}
     if not calls:
         raise CannotEdit("no such call of yours was seen to take time in the loop")
     for call, source in calls.items():
@@ -50,6 +45,27 @@ def remove_calls(draft: Draft, recipe: Recipe) -> None:
         test = next(source.around(small, cst.If), None)
         if test and not leaving and _only_guards(source, test, small):
             draft.of(source).remove_whole(test)
+
+
+def skip_function(draft: Draft, recipe: Recipe) -> None:
+    """A hook or a callback has no call of the user's to take out, so it returns at once."""
+    sampled = _sampled(draft)
+    if any(source.calls(recipe.callee, line) for source, line in sampled):
+        return remove_calls(draft, recipe)
+    for source, line in sampled:
+        for function in source.nodes(cst.FunctionDef, line):
+            if re.fullmatch(recipe.callee, function.name.value) and isinstance(
+                function.body, cst.IndentedBlock
+            ):
+                first = function.body.body[0]
+                draft.of(source).insert(first, "return", after=function.get_docstring() is not None)
+                return
+    raise CannotEdit("no function of that name was seen to take time in the loop")
+
+
+def _sampled(draft: Draft) -> list[tuple[Source, int]]:
+    origins = draft.program.origins
+    return [draft.program.innermost([each]) for each in origins.lines_in_loop if each[0] in origins.files]
 
 
 def _only_guards(source: Source, test: cst.If, small: cst.Expr) -> bool:
