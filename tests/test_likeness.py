@@ -70,6 +70,13 @@ def test_other_random_numbers_do_not_excuse_other_data(sample, reason):
     assert reason in likeness.compare(fed(0), fed(3, sample, draws=[1]), [], [fed(1), fed(2)]).reason
 
 
+def test_a_gain_is_per_sample_only_if_the_batch_has_really_changed():
+    plain, reshaped = (curve(fed=[(1, [0.0] * rows)]) for rows in (8, 64))
+    larger = curve(1, 0.1, fed=reshaped.fed)
+    found = [likeness.compare(plain, each) for each in (reshaped, larger)]
+    assert [(each.results, each.samples_times) for each in found] == [("identical", 1), ("different", 8)]
+
+
 def test_a_graph_of_the_whole_step_is_judged_by_its_weights():
     plain = curve(first_weights={"": [0.0, 1.0, 2.0]}, weights={"": [0.1, 1.1, 2.1]}, stock_step=60)
     graphed = msgspec.structs.replace(plain, losses=plain.losses[:3])

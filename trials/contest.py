@@ -7,7 +7,7 @@ from statistics import geometric_mean
 from whyidle.analyze.wording import duration
 from whyidle.capture.messages import say
 from whyidle.capture.trials.plan import Plan
-from whyidle.trials import likeness, objections, timing
+from whyidle.trials import likeness, timing
 from whyidle.trials.edits import Edit
 from whyidle.trials.likeness import Likeness
 from whyidle.trials.runner import Runner
@@ -94,14 +94,11 @@ class Contests:
 
     def check(self, base: Arm, arm: Arm, rounding: float, is_own: bool) -> Likeness:
         """An edit of the user's may shuffle in its own way, so chance then begins before the first step."""
-        if objections.has_other_batch(base.first, arm.first):
-            arm.scale = base.scale * base.first.samples / arm.first.samples
-        else:
-            arm.scale = base.scale
         while True:
             redraws = base.redraws.get(is_own, [])
             found = likeness.compare(base.first, arm.first, base.repeats[1:], redraws, rounding)
             if found.is_final:
+                arm.scale = base.scale / found.samples_times
                 return found
             self.run(base, (len(redraws) + 1) * found.draws_differ, is_own)
 

@@ -13,6 +13,7 @@ from whyidle.capture.secrets import mask_command, mask_line
 
 Read = Callable[[str], bytes | None]  # a file's content, by its real path
 ANY_LINE = 10**9
+MOST_STATEMENTS = 300  # that are watched, since their list travels in a variable of the environment
 _RUNS_NO_CODE = (ast.Global, ast.Nonlocal, ast.Pass, ast.Try)
 
 
@@ -89,7 +90,7 @@ class Edit:
                 added = {line for _, _, lines in _hunks(old, new) for line in lines}
                 spans = [span for span in _statement_spans(new) if added.intersection(span)]
                 found += [(path, span[0], span[-1]) for span in spans] or [(path, 1, ANY_LINE)]
-        return found
+        return found[:: len(found) // MOST_STATEMENTS + 1]
 
 
 def lines_of(text: bytes | None) -> list[bytes]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from whyidle.analyze.wording import count
 from whyidle.trials import curves, objections
 from whyidle.trials.curves import Curve
 from whyidle.trials.runs import Rows, Run
@@ -15,6 +16,8 @@ FLOAT32_ROUNDING, TF32_ROUNDING, HALF_ROUNDING = 1e-3, 0.02, 0.05
 WEIGHTS_MOVE_MORE = 10  # times as much as a loss, as a share of their update
 TIMES_CHANCE = 1.5  # for weights, of which there are so many that chance varies little
 LEAST_VARIETY = 0.9  # of the plain run's share of distinct samples
+SAME_DATA = 0.02  # of the samples' spread, by which their mean may move beyond chance
+SAME_BATCH = 1.1  # batches vary within this factor by chance, as those of graphs do
 LEAST_LOSS_SCALE = 2**7  # a GradScaler multiplies the loss by a power of 2, which is at least this
 
 
@@ -25,20 +28,34 @@ class Likeness:
     draws_differ: bool = False  # whether the edit changes the random numbers, so that chance may explain it
     is_final: bool = True  # False if more plain runs may yet show that chance explains it
     changes_precision: bool = False
+    samples_times: float = 1.0  # how many times as many samples its steps take
 
 
 def compare(
     plain: Run, edited: Run, repeats: Sequence[Run] = (), redraws: Sequence[Run] = (), rounding: float = 0
 ) -> Likeness:
     """`repeats` are more plain runs with the same random numbers, and `redraws` with other ones."""
-    for objection in objections.about_steps(plain, edited):
-        return Likeness("different", objection)
     to_half, to_tf32 = edited.is_half > plain.is_half, edited.has_tf32 > plain.has_tf32
     is_coarser = bool(rounding) or to_half or to_tf32
     rounding = max(
         rounding, HALF_ROUNDING * to_half, TF32_ROUNDING * (to_tf32 or plain.is_half), FLOAT32_ROUNDING
     )
-    return replace(_judge(_Pair(plain, edited), repeats, redraws, rounding), changes_precision=is_coarser)
+    found = _judge(_Pair(plain, edited), repeats, redraws, rounding)
+    times = edited.samples / plain.samples if plain.samples and edited.samples else 1
+    trains = bool(plain.losses or plain.first_weights)
+    # If each update stays the same, only the shape of the model's input has changed, and not the batch.
+    is_proven = found.results in ("identical", "close") and not found.draws_differ
+    if 1 / SAME_BATCH <= times <= SAME_BATCH or (trains and is_proven):
+        times = 1
+    if times != 1 and trains:
+        batches = f"{count(edited.samples, 'sample')} in place of {plain.samples:,.0f}"
+        found = Likeness("different", f"each update is from {batches}, so the model learns otherwise")
+    elif times == 1 and edited.stock_step < plain.stock_step:
+        ending = f"ends after {count(edited.stock_step, 'step')}, which the plain one does not"
+        found = Likeness("different", f"the program {ending}")
+    elif objection := objections.about_dropout(plain, edited):
+        found = Likeness("different", objection)
+    return replace(found, changes_precision=is_coarser, samples_times=times)
 
 
 class _Pair:
@@ -57,9 +74,8 @@ class _Pair:
 def _judge(pair: _Pair, repeats: Sequence[Run], redraws: Sequence[Run], rounding: float) -> Likeness:
     plain, edited = pair.plain, pair.other
     # A graph of the whole step shows its first few losses only.
-    if pair.weights is None and 2 * len(pair.values) < min(
-        len(plain.losses or plain.outputs) or 1, plain.steps or 1
-    ):
+    fewest = min(len(plain.losses or plain.outputs), plain.steps) / 2
+    if pair.weights is None and len(pair.values) < max(fewest, 1):
         return Likeness("unknown", "too few losses, outputs and weights were seen to check its results")
     if not pair.values.any() and not pair.weights:
         return Likeness("identical", f"{pair.what if len(pair.values) else 'each weight'} is unchanged")
@@ -120,10 +136,8 @@ def _other_data(plain: Run, edited: Run, redraws: list[Run]) -> str:
     centre, spread = old[0].mean(), old[0].std() or 1
     sizes = [(each - centre) / spread for each in (new, *old)]
     for other, first, *chances in (sizes, [np.abs(each) for each in sizes]):
-        if (
-            curves.on_average(other - first, [each - first for each in chances], TF32_ROUNDING).first
-            is not None
-        ):
+        distance = curves.on_average(other - first, [each - first for each in chances], SAME_DATA)
+        if distance.first is not None:
             return "the model is fed other data, beyond what other random numbers explain"
     return ""
 

@@ -6,13 +6,6 @@ from whyidle.analyze.wording import count
 from whyidle.trials.origins import Entry
 from whyidle.trials.runs import Run
 
-SAME_BATCH = 1.1  # batches vary within this factor by chance, as those of graphs do
-
-
-def has_other_batch(plain: Run, edited: Run) -> bool:
-    low, high = sorted((plain.samples, edited.samples))
-    return bool(low) and high > SAME_BATCH * low
-
 
 def about_loaders(plain: Run, edited: Run) -> Iterator[str]:
     for old, new in zip(plain.origins.used_loaders(), edited.origins.used_loaders(), strict=False):
@@ -36,14 +29,9 @@ def _about_workers(old: Entry, new: Entry, shards: bool) -> Iterator[str]:
         yield f"the dataset's `{old.changes_later}` changes between epochs, and kept workers would miss that"
 
 
-def about_steps(plain: Run, edited: Run) -> Iterator[str]:
+def about_dropout(plain: Run, edited: Run) -> str:
     if {plain.model_draws, edited.model_draws} == {True, False}:
-        yield f"the model {'now' if edited.model_draws else 'no longer'} draws random numbers, as for dropout"
-    if not has_other_batch(plain, edited):
-        if edited.stock_step < plain.stock_step:
-            yield f"the program ends after {count(edited.stock_step, 'step')}, which the plain one does not"
-    elif plain.losses or plain.first_weights:
-        yield (
-            f"each update is from {count(edited.samples, 'sample')} in place of {plain.samples:,.0f}, "
-            "so the model learns otherwise"
+        return (
+            f"the model {'now' if edited.model_draws else 'no longer'} draws random numbers, as for dropout"
         )
+    return ""

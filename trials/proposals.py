@@ -62,4 +62,4 @@ def _stack_to_edit(program: Program, way: str) -> Stack:
     if way in _MADE:
         entries = program.origins.used_loaders() if _MADE[way] == "loader" else program.origins.of(_MADE[way])
         return next((entry.made for entry in entries), [])
-    return [] if way == "remove_calls" else program.origins.loop[:1]
+    return [] if way in ("remove_calls", "unset_variables") else program.origins.loop[:1]

@@ -68,7 +68,9 @@ class _Trial:
         in_tree = self._sandbox.in_tree
         return plan._replace(
             statements=[(in_tree(path), first, last) for path, first, last in plan.statements],
-            copies=[(path, in_tree(path)) for path in self._files if self._files[path] is not None],
+            copies=[
+                (path, in_tree(path)) for path in self._files if self._files[path] and path.endswith(".py")
+            ],
         )
 
     def interrupt(self, *_: Any) -> None:

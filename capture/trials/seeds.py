@@ -54,7 +54,10 @@ def drawn() -> list[int | None]:
     states = [
         random and random.getstate(),
         numpy and (numpy.get_state()[1].tolist(), numpy.get_state()[2]),
-        torch and torch.get_rng_state().tolist(),
-        torch and [each.get_state().tolist() for each in torch.cuda.default_generators],
+        torch and drawn_by(torch),
     ]
     return [zlib.crc32(repr(state).encode()) if state else None for state in states]
+
+
+def drawn_by(torch: Any) -> list[list[int]]:
+    return [each.get_state().tolist() for each in (torch.default_generator, *torch.cuda.default_generators)]

@@ -45,14 +45,14 @@ class Witness:
             if compiling() or inside.model or unsafe.compiled.depth or unsafe.graphs.capturing:
                 return call(module, *args, **kwargs)
             step, is_kept = self._step(), self._keep_input(module, (args, kwargs))
-            drawn = seeds.drawn() if is_kept and step == 2 else None  # the first may make its weights
+            drawn = seeds.drawn_by(torch) if is_kept and step == 2 else None  # step 1 may make the weights
             inside.model = True
             try:
                 result = call(module, *args, **kwargs)
             finally:
                 inside.model = False
             if drawn:
-                self._model_draws = self._model_draws or drawn != seeds.drawn()
+                self._model_draws = self._model_draws or drawn != seeds.drawn_by(torch)
             if is_kept and not self._losses:
                 self._outputs.append((step, _by_sample(result, most_tensors=1)))
             return result
@@ -128,7 +128,10 @@ class Witness:
 
 def _has_tf32(torch: Any) -> bool:
     matmul = torch.backends.cuda.matmul
-    return getattr(matmul, "fp32_precision", "") == "tf32" or matmul.allow_tf32
+    try:
+        return bool(matmul.allow_tf32)
+    except RuntimeError:  # the program has used the newer setting
+        return bool(matmul.fp32_precision == "tf32")
 
 
 def _arrays(value: Any) -> Iterator[Any]:

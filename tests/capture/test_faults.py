@@ -107,7 +107,9 @@ def test_a_larger_batch_is_faster_though_its_steps_are_longer(tmp_path):
     record(small, "batch_size"), record(large, "batch_size", "fixed")
     forwards = parts.whyidle("compare", small, large, "--json", "--fail-if-slower", 5)
     result = json.loads(forwards.stdout)
-    assert forwards.returncode == 0 and re.match(r"B is .* faster: a sample takes", result["headline"])
+    assert forwards.returncode == 0 and re.match(
+        r"B is .* faster \(\d+% less time\): a sample takes", result["headline"]
+    )
     assert (result["per_sample"]["a_samples"], result["per_sample"]["b_samples"]) == (8, 128)
     assert parts.whyidle("compare", large, small, "--json", "--fail-if-slower", 5).returncode == 1
 

@@ -191,6 +191,7 @@ for rows in torch.randn(99, 8, 8):
             "now draws",
         ),
         ("PARTS = 2", "PARTS = 1", "which is rounding"),
+        ("model(part) - 1", "model(part[None]) - 1", "the loss is unchanged"),
         ("chunk(PARTS)", "chunk(PARTS)[:1]", "each update is from 4 samples in place of 8"),
         ("8, 8):", "8, 8)[:9]:", "the program ends after 9 steps"),
     ],

@@ -51,11 +51,20 @@ def _watch_module_call(call: Any, agent: BaseAgent) -> Any:
     return watched_module
 
 
+def _outside_compiled_code(action: Callable[..., Any]) -> Callable[..., None]:
+    """torch.compile would try to compile the action, and warn the program of what it cannot."""
+
+    def run(*args: Any, **kwargs: Any) -> None:
+        if not compiling() and not unsafe.in_compiled_code(sys.modules["torch"]):
+            action(*args, **kwargs)
+
+    return run
+
+
 def install(torch: Any, agent: BaseAgent) -> None:
     def new_loader(loader: Any) -> None:
         prefetched = min(loader.num_workers * (loader.prefetch_factor or 0), MOST_PREFETCHED)
         size = getattr(loader.batch_sampler, "batch_size", None)
-        agent.origins.loader_used(loader)
         agent.observer.loader_started(loader.num_workers, prefetched, size if type(size) is int else None)
 
     def new_profiler(*_: Any, enabled: bool = True, **__: Any) -> None:
@@ -70,10 +79,15 @@ def install(torch: Any, agent: BaseAgent) -> None:
     optimizers.watch(torch, agent, functools.partial(_report, agent, "optimizer"))
     if hasattr(torch.cuda, "CUDAGraph") and "replay" in vars(torch.cuda.CUDAGraph):
         _watch_graphs(torch, agent)
-    agent.before(module, "__init__", agent.origins.made, "module")
-    agent.before(torch.autograd.set_detect_anomaly, "__init__", agent.origins.anomaly_detection_set)
-    agent.before(torch.autograd.detect_anomaly, "__enter__", agent.origins.anomaly_detection_set)
-    agent.before(torch.utils.data.DataLoader, "__init__", agent.origins.loader_made)
+    for owner, name, note, source in (
+        (module, "__init__", agent.origins.made, "module"),
+        (torch.optim.Optimizer, "__init__", agent.origins.made, "optimizer"),
+        (torch.autograd.set_detect_anomaly, "__init__", agent.origins.anomaly_detection_set, None),
+        (torch.autograd.detect_anomaly, "__enter__", agent.origins.anomaly_detection_set, None),
+        (torch.utils.data.DataLoader, "__init__", agent.origins.loader_made, None),
+        (torch.utils.data.DataLoader, "_get_iterator", agent.origins.loader_used, None),
+    ):
+        agent.before(owner, name, _outside_compiled_code(note), source)
     agent.before(torch.utils.data.DataLoader, "_get_iterator", new_loader)
     for profiler in (torch.autograd.profiler.profile, torch.autograd.profiler.emit_nvtx):
         agent.before(profiler, "__init__", new_profiler)
@@ -121,7 +135,7 @@ def _watch_graphs(torch: Any, agent: BaseAgent) -> None:
 
 def _install_dynamo(eval_frame: Any, agent: BaseAgent) -> None:
     # These run between two graphs, where torch.compile would otherwise compile them and all that they call.
-    for function in (_watch_module_call, optimizers.watch):
+    for function in (_watch_module_call, _outside_compiled_code, optimizers.watch):
         for constant in function.__code__.co_consts:
             if isinstance(constant, type(function.__code__)):
                 eval_frame.skip_code(constant)

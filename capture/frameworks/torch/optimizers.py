@@ -59,7 +59,6 @@ def watch(torch: Any, agent: BaseAgent, report: Callable[[Hashable], None]) -> N
         if len(updates) > MOST_OPTIMIZERS:
             updates.clear()
         updates.pop(id(optimizer), None)  # an earlier optimizer may have had this id
-        agent.origins.made(optimizer)
         agent.observer.optimizer_made()
 
     def after_step(frame: FrameType) -> None:
