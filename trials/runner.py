@@ -46,9 +46,8 @@ class Runner:
     def __post_init__(self) -> None:
         self._sandbox = self.opened.required()
         self.folder = self._sandbox.project
-        self._tree = self._sandbox.tree.replace(
-            "\\", "/"
-        )  # a run in a private copy sees the files below this
+        # A run in a private copy sees the files below this.
+        self._tree = self._sandbox.tree.replace("\\", "/")
         self._files: dict[str, tuple[str, bytes | None]] = {}
 
     def open(self, path: str) -> tuple[str, bytes | None]:

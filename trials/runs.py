@@ -24,7 +24,6 @@ class Run(msgspec.Struct):
     seconds: float  # from its start to its end
     error: str | None = None
     refusals: list[str] = []  # what its sandbox refused, with the way out
-    is_whole: bool = True  # if not, the program ended before its plan did
     steps: int = 0
     ns: int = 0
     warm_up_steps: int = 0

@@ -11,8 +11,6 @@ from whyidle.trials.edits import CannotEdit
 from whyidle.trials.writing import loaders, models, removals, settings
 from whyidle.trials.writing.draft import Draft, Program
 
-__all__ = ["Recipe", "recipe_for", "write"]
-
 # Code may have any form, and one that no way foresees must not cost the user the report or the other fixes.
 _UNFORESEEN = (LookupError, StopIteration, RecursionError, cst.CSTValidationError, cst.ParserSyntaxError)
 WAYS = {
@@ -48,17 +46,18 @@ def recipe_for(program: Program, id: str, value: str = "") -> Recipe:
 def write(program: Program, recipes: Sequence[Recipe]) -> Draft:
     """Each of them must change something."""
     draft = Draft(program)
+    written = draft.edit()
     for recipe in recipes:
         if recipe.needs_gpu and not program.report.devices and "gpu" not in program.report.machine:
             raise CannotEdit("the program uses no GPU")
-        before = draft.edit()
+        before = written
         if not _is_so_already(program, recipe):
             try:
                 WAYS[recipe.edit](draft, recipe)
-                draft.edit()
+                written = draft.edit()
             except _UNFORESEEN as error:
                 raise CannotEdit("the code has a form that whyidle does not understand") from error
-        if draft.edit() == before:
+        if written == before:
             raise CannotEdit("the program is so already")
     return draft
 

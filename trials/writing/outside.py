@@ -37,6 +37,11 @@ def set_flag(draft: Draft, spellings: Sequence[str], value: str, add: bool = Tru
     return add
 
 
+def set_parsed_field(draft: Draft, name: str, value: str) -> bool:
+    """For a library that makes a flag of each field, and takes it with `_` or with `-`."""
+    return set_flag(draft, [f"--{name}", f"--{name.replace('_', '-')}"], value)
+
+
 def set_by_name(draft: Draft, names: Sequence[str], value: str) -> bool:
     """For `config.data.workers`, the names are `data` and `workers`. Returns whether it was found."""
     name = names[-1]

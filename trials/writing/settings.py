@@ -46,7 +46,7 @@ def give_argument(setting: Setting, callee: str, pattern: str = "") -> None:
             outside.add_to_config(draft, configs[-1], name, setting.value)
     else:
         value = setting.value.strip('"').replace(": True", ": true")
-        outside.set_flag(draft, [f"--{name}", f"--{name.replace('_', '-')}"], value)
+        outside.set_parsed_field(draft, name, value)
 
 
 def _change_existing(draft: Draft, code: str) -> bool:

@@ -134,7 +134,7 @@ class Setting:
         source, value = found[0]
         is_field = isinstance(source.parents[value], cst.AnnAssign)
         if is_field and any(self.draft.program.sources_with(r"HfArgumentParser|\btyro\b")):
-            return outside.set_flag(self.draft, [f"--{name}", f"--{name.replace('_', '-')}"], self.value)
+            return outside.set_parsed_field(self.draft, name, self.value)
         self.give_to(source, value)
         return True
 
