@@ -7,10 +7,10 @@ from whyidle.analyze.diagnosis import balance, breakdown, findings, ranking
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings import pauses
 from whyidle.analyze.diagnosis.loop import Pause
-from whyidle.analyze.errors import TraceError
-from whyidle.analyze.parts import VALIDATION
 from whyidle.analyze.readers.source import Progress
+from whyidle.analyze.results.parts import VALIDATION
 from whyidle.analyze.storage.database import Database
+from whyidle.analyze.storage.errors import TraceError
 
 
 def judge(main: Evidence, progress: Progress) -> None:

@@ -2,19 +2,10 @@
 
 from dataclasses import dataclass, replace
 
-from whyidle.analyze import (
-    attribution,
-    diagnosis,
-    events,
-    host,
-    kernels,
-    replay,
-    steps,
-    throughput,
-    whole_run,
-)
+from whyidle.analyze import attribution, diagnosis, events, host, kernels, replay, steps, whole_run
 from whyidle.analyze.details import flame
 from whyidle.analyze.details.pictures import Pictures
+from whyidle.analyze.diagnosis import throughput
 from whyidle.analyze.diagnosis.evidence import Evidence, Sampled
 from whyidle.analyze.diagnosis.loop import Pause
 from whyidle.analyze.jobs import ranks

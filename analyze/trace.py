@@ -11,14 +11,14 @@ import duckdb
 
 from whyidle.analyze import comparison, details, pipeline
 from whyidle.analyze.details import perfetto
-from whyidle.analyze.errors import TraceError
 from whyidle.analyze.jobs import summary
-from whyidle.analyze.opening import Opener, Workers
+from whyidle.analyze.jobs.opening import Opener, Workers
 from whyidle.analyze.readers.source import Progress
 from whyidle.analyze.results import Report
+from whyidle.analyze.results.wording import text_of
 from whyidle.analyze.storage import stored
+from whyidle.analyze.storage.errors import TraceError
 from whyidle.analyze.storage.files import replacing
-from whyidle.analyze.wording import text_of
 
 if TYPE_CHECKING:
     import pandas
@@ -138,8 +138,8 @@ class Trace:
     def _summary(self) -> summary.Summary:
         return summary.summarise(self._db, self.report)
 
-    def _for_comparison(self) -> comparison.Run:
-        return comparison.Run.of(self._db, self.report)
+    def _for_comparison(self) -> comparison.ComparedRun:
+        return comparison.ComparedRun.of(self._db, self.report)
 
     def close(self) -> None:
         self._db.close()

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from whyidle.capture.sandbox.choice import new_scratch
 from whyidle.capture.sandbox.files import remove
-from whyidle.capture.sandbox.run import Run
+from whyidle.capture.sandbox.run import SandboxedProgram
 from whyidle.capture.sandbox.settings import LANDLOCK, OVERLAYS, Sandbox
 
 MOST_ADDED, MOST_SLOWER = 0.3, 0.05
@@ -82,7 +82,7 @@ def run(sandbox, *words):
         output = subprocess.check_output(command)
     else:
         with tempfile.TemporaryDirectory(dir=sandbox.scratch) as shared, tempfile.TemporaryFile() as log:
-            started = Run(sandbox, command, os.environ, Path(shared), log)
+            started = SandboxedProgram(sandbox, command, os.environ, Path(shared), log)
             assert started.process.wait() == 0, started.news()
             started.clear_up()
             log.seek(0)

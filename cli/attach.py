@@ -8,8 +8,8 @@ from pathlib import Path
 import click
 
 from whyidle.analyze.storage.files import scratch_folder
+from whyidle.capture.attach import py_spy, recording
 from whyidle.capture.messages import say
-from whyidle.cli.attaching import py_spy, recording
 from whyidle.cli.report import present
 from whyidle.cli.run import folder_option, new_folder, no_source_option
 

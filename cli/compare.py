@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from whyidle.analyze import TraceError
-from whyidle.analyze.comparison import Run, between, gate
+from whyidle.analyze.comparison import ComparedRun, between, gate
 from whyidle.analyze.readers import archive
 from whyidle.cli import outputs, shared, stopping
 from whyidle.cli.shared import PATH
@@ -66,6 +66,6 @@ def command(
     return shared.exit_code(outcome)
 
 
-def _load(path: Path, step: str | None, step_time_ns: int | None) -> Run:
+def _load(path: Path, step: str | None, step_time_ns: int | None) -> ComparedRun:
     with shared.open_trace(path, warns=False, step=step, step_time_ns=step_time_ns) as trace:
         return trace._for_comparison()

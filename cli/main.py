@@ -91,7 +91,7 @@ def main() -> None:
         if stopped or isinstance(error, click.Abort | KeyboardInterrupt):
             click.echo(INTERRUPTION, err=True)
             sys.exit(INTERRUPTED)
-        from whyidle.analyze.errors import explain
+        from whyidle.analyze.storage.errors import explain
         from whyidle.capture.errors import CaptureError
         from whyidle.reports.text import printable
 

@@ -3,8 +3,9 @@ from typing import Any
 
 import click
 
-from whyidle.analyze import Trace, idle_gate
-from whyidle.analyze.summary import TRY_COMMAND
+from whyidle.analyze import Trace
+from whyidle.analyze.results import idle_gate
+from whyidle.analyze.results.summary import TRY_COMMAND
 from whyidle.cli import outputs, shared, stopping
 from whyidle.cli.shared import PATH
 from whyidle.reports import as_json, as_markdown, terminal

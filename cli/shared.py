@@ -98,7 +98,7 @@ def open_trace(
     """Load a trace, showing progress and then its warnings on standard error."""
 
     def for_ranks(*arguments: Any) -> Any:
-        from whyidle.cli.batching.workers import Workers  # slow to import, and one trace needs none
+        from whyidle.batch.workers import Workers  # slow to import, and one trace needs none
 
         return Workers(jobs, scheduler).for_ranks(*arguments)
 

@@ -6,8 +6,7 @@ from typing import Any
 
 import msgspec
 
-from whyidle.analyze import wording
-from whyidle.analyze.results import Report
+from whyidle.analyze.results import Report, wording
 
 BRIEF_BYTES = 9500  # under 10 kB, also with the line ends of Windows
 # Each is the longest that a text may be, and the most items in a list. The first that fits is used.

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from whyidle.analyze.comparison import Comparison
 from whyidle.analyze.results import Caveat, Finding, Report
-from whyidle.analyze.summary import Summary
-from whyidle.analyze.wording import brief, duration, percent
+from whyidle.analyze.results.summary import Summary
+from whyidle.analyze.results.wording import brief, duration, percent
 from whyidle.reports import compare_terminal, terminal, trials_terminal
 from whyidle.reports.text import printable
 from whyidle.trials.results import Trials

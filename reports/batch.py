@@ -11,8 +11,8 @@ from pathlib import Path
 
 from whyidle.analyze.jobs.late import Job, Rank
 from whyidle.analyze.jobs.summary import Row, Summary
-from whyidle.analyze.parts import VERDICTS
-from whyidle.analyze.wording import count
+from whyidle.analyze.results.parts import VERDICTS
+from whyidle.analyze.results.wording import count
 from whyidle.reports import page
 from whyidle.reports.text import spreadsheet_cell, wrap
 
@@ -25,6 +25,7 @@ class Listing:
     summaries: list[Summary]
     jobs: list[Job]
     skipped: list[tuple[str, str]]  # path and reason
+    reused: int = 0  # how many summaries are from an earlier run
 
     @property
     def rows(self) -> list[Row]:
@@ -84,9 +85,9 @@ def with_job_note(report: bytes, job: Job | None, rank: Rank | None, index: str)
     return JOB_NOTE.sub(lambda found: found[1] + note.encode() + found[2], report, count=1)
 
 
-def terminal_summary(listing: Listing, reused: int) -> str:
+def terminal_summary(listing: Listing) -> str:
     total, failed = len(listing.rows), listing.failed
-    earlier = f" ({reused:,} unchanged since the last run)" if reused else ""
+    earlier = f" ({listing.reused:,} unchanged since the last run)" if listing.reused else ""
     lines = [f"{count(total, 'trace')}: {total - len(failed):,} ok{earlier}, {len(failed):,} failed."]
     lines += [f"{number:>6,}  {VERDICTS[label].title} ({label})" for label, number in listing.verdicts]
     if listing.truncated:

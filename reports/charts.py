@@ -9,10 +9,9 @@ from typing import NamedTuple
 
 from markupsafe import Markup
 
-from whyidle.analyze import wording
 from whyidle.analyze.details import Details
-from whyidle.analyze.parts import PARTS, kind_of_pause
-from whyidle.analyze.results import Step
+from whyidle.analyze.results import Step, wording
+from whyidle.analyze.results.parts import PARTS, kind_of_pause
 from whyidle.analyze.whole_run.course import Course
 from whyidle.reports import page
 

@@ -7,8 +7,8 @@ from whyidle.analyze.comparison.caveats import with_own_option
 from whyidle.analyze.comparison.environment import LAST
 from whyidle.analyze.comparison.headline import SUBJECTS
 from whyidle.analyze.comparison.results import Change, Side
-from whyidle.analyze.parts import COMPARED_PARTS
-from whyidle.analyze.wording import brief, duration
+from whyidle.analyze.results.parts import COMPARED_PARTS
+from whyidle.analyze.results.wording import brief, duration
 from whyidle.reports.text import printable, wrap
 
 MAX_PARTS = 6

@@ -4,13 +4,13 @@ from typing import Any
 
 from jinja2.utils import htmlsafe_json_dumps
 
-from whyidle.analyze import Trace, selection
+from whyidle.analyze import Trace
 from whyidle.analyze.details import Details
 from whyidle.analyze.details.excerpt import Block, Excerpt, view_of
 from whyidle.analyze.details.pictures import Pictures
-from whyidle.analyze.parts import BUSY, PARTS
-from whyidle.analyze.results import Window
-from whyidle.analyze.summary import TRY_COMMAND, Summary
+from whyidle.analyze.results import Window, selection
+from whyidle.analyze.results.parts import BUSY, PARTS
+from whyidle.analyze.results.summary import TRY_COMMAND, Summary
 from whyidle.reports import charts, page
 
 # With the bounds on the details and on the tables, this keeps a page to a few megabytes.

@@ -21,9 +21,10 @@ from importlib import resources
 import jinja2
 from markupsafe import Markup, escape
 
-from whyidle.analyze import frames, parts, wording
 from whyidle.analyze.diagnosis import names
+from whyidle.analyze.events import frames
 from whyidle.analyze.readers import formats
+from whyidle.analyze.results import parts, wording
 from whyidle.reports.text import printable
 
 NONE = "\N{EN DASH}"

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 
-from whyidle.analyze import selection
-from whyidle.analyze.parts import PHASES, WORK_CLASSES
-from whyidle.analyze.results import Report
-from whyidle.analyze.summary import TRY_COMMAND, Gain, Summary
-from whyidle.analyze.wording import brief, count, duration, percent, size
+from whyidle.analyze.results import Report, selection
+from whyidle.analyze.results.parts import PHASES, WORK_CLASSES
+from whyidle.analyze.results.summary import TRY_COMMAND, Gain, Summary
+from whyidle.analyze.results.wording import brief, count, duration, percent, size
 from whyidle.reports.text import printable, wrap
 
 SIMULATED = "SIMULATED trace: no figure here was measured on a GPU."

@@ -5,7 +5,7 @@ import re
 import textwrap
 from collections.abc import Sequence
 
-from whyidle.analyze.wording import brief
+from whyidle.analyze.results.wording import brief
 
 WIDTH = 100
 # A name cut shorter than this says nothing.

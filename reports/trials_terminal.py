@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from whyidle.analyze.results import Finding
-from whyidle.analyze.wording import brief, count, duration, listing, percent
+from whyidle.analyze.results.wording import brief, count, duration, listing, percent
 from whyidle.reports.text import printable, wrap
 from whyidle.trials.results import Trial, Trials
 from whyidle.trials.wording import interval

@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from whyidle.analyze.parts import PARTS
-from whyidle.analyze.wording import duration, percent
+from whyidle.analyze.results.parts import PARTS
+from whyidle.analyze.results.wording import duration, percent
 from whyidle.reports import terminal
 
 # The rows that count towards a verdict, besides the one of its own cause.

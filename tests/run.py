@@ -18,7 +18,7 @@ CONDA_PARTS = {"nsys": ["nsight-compute=2026.1.0"], "oldtorch": ["python=3.9", "
 DEEPSPEED = "deepspeed==0.20.3"
 DEEPSPEED_NEEDS = ["einops", "hjson", "msgpack", "ninja", "py-cpuinfo", "pydantic"]
 TRACKERS = ["comet_ml==3.59.1", "mlflow-skinny==3.19.0", "trackio==0.47.1", "wandb==0.32.0"]
-PACKAGES = ("analyze", "capture", "cli", "reports", "trials")
+PACKAGES = ("analyze", "batch", "capture", "cli", "reports", "trials")
 
 
 def run(*command):

@@ -9,7 +9,7 @@ from whyidle.analyze import whole_run
 from whyidle.analyze.events import labels
 from whyidle.analyze.readers import samples_file
 from whyidle.analyze.storage.database import Database
-from whyidle.capture.in_process.whole_run.run import Run
+from whyidle.capture.in_process.whole_run.run import RunLog
 from whyidle.capture.in_process.whole_run.sampler import ThreadSample
 
 LIB, STD = "/env/site-packages", os.path.dirname(os.__file__)
@@ -26,7 +26,7 @@ ACCEPT = stack(MAIN, f"{STD}/socketserver.py:serve_forever:1", f"{STD}/selectors
 class Program:
     def __init__(self, source="optimizer", sample_every=7 * MS):
         self.now, self.source, self._sample_every = 0, source, sample_every
-        self.run = Run(lambda: self.now)
+        self.run = RunLog(lambda: self.now)
         self.other_threads = []
 
     def spend(self, ms, where):

@@ -12,7 +12,8 @@ from tests.simulator.random_program import random_program
 from tests.test_corpus import cases, check_diagnosis, check_figures
 from tests.test_findings import loop, model
 from tests.test_jobs import job
-from whyidle.analyze import Trace, TraceError, analyze, idle_gate
+from whyidle.analyze import Trace, TraceError, analyze
+from whyidle.analyze.results import idle_gate
 from whyidle.reports import html
 
 pytestmark = pytest.mark.slow

@@ -21,9 +21,9 @@ from whyidle.analyze import Trace, TraceError, analyze, compare
 from whyidle.analyze.readers import archive, folder
 from whyidle.analyze.readers.source import Source
 from whyidle.analyze.storage import limits
+from whyidle.batch import store
+from whyidle.batch.inputs import Inputs
 from whyidle.cli import outputs
-from whyidle.cli.batching import store
-from whyidle.cli.batching.inputs import Inputs
 
 TRACE = chrome.text(chrome.loop(9)).encode()
 OTHER = chrome.text(chrome.loop(5)).encode()

@@ -8,7 +8,7 @@ from tests.chrome import call, event, kernel, write
 from tests.parts import shared
 from whyidle.analyze import Trace
 from whyidle.analyze.events import authors
-from whyidle.analyze.frames import parse
+from whyidle.analyze.events.frames import parse
 
 LOOKALIKES = r"""
 try_whyidle.py my_whyidle/data.py whyidle/train.py /home/me/whyidle/capture/camera.py datasets/coco.py

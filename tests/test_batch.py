@@ -19,8 +19,8 @@ from tests.browser import browser, visit  # noqa: F401
 from tests.packing import put
 from tests.simulator import MS, Machine, programs
 from whyidle.analyze import analyze
-from whyidle.cli.batching import store
-from whyidle.cli.batching.inputs import Inputs
+from whyidle.batch import store
+from whyidle.batch.inputs import Inputs
 
 pytestmark = pytest.mark.slow
 TINY = parts.SAMPLES / "simulated_tiny_model.json.gz"

@@ -12,7 +12,7 @@ from tests import parts
 from tests.test_batch import TINY, copies, put, start, until  # noqa: F401
 from tests.test_jobs import job
 from whyidle.analyze import analyze
-from whyidle.cli.batching import store, task
+from whyidle.batch import store, task
 
 pytestmark = pytest.mark.slow
 # Without a dashboard Dask still serves HTTP, on every interface unless it is given an address.

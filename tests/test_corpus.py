@@ -9,7 +9,7 @@ import pytest
 from tests import agreement, parts
 from tests.chrome import codes, ids
 from whyidle.analyze import TraceError, analyze
-from whyidle.analyze.parts import CAUSES
+from whyidle.analyze.results.parts import CAUSES
 
 pytestmark = pytest.mark.slow
 

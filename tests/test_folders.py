@@ -10,7 +10,7 @@ from tests.packing import COMPRESS, put, zipped
 from tests.parts import SAMPLES
 from whyidle.analyze import TraceError, analyze
 from whyidle.analyze.readers.choice import Input, choose
-from whyidle.cli.batching.inputs import Inputs
+from whyidle.batch.inputs import Inputs
 
 TORCH = chrome.text(chrome.loop(9)).encode()
 XPLANE = (SAMPLES / "simulated_keras_dqn.xplane.pb").read_bytes()

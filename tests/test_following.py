@@ -15,8 +15,8 @@ from tests.test_findings import ids, loop, model
 from whyidle.analyze import Trace, analyze, compare
 from whyidle.analyze.comparison import gate
 from whyidle.analyze.whole_run.trend import if_growing
+from whyidle.batch.inputs import Inputs
 from whyidle.capture.in_process.whole_run.sampler import ThreadSample
-from whyidle.cli.batching.inputs import Inputs
 
 pytestmark = pytest.mark.slow
 

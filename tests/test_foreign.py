@@ -12,7 +12,7 @@ from tests.chrome import codes, event, loop, text, write
 from tests.packing import COMPRESS, zipped
 from tests.simulator.write_xplane import LINE_START_NS, Plane, message, space
 from whyidle.analyze import TraceError, analyze
-from whyidle.cli.batching.inputs import Inputs
+from whyidle.batch.inputs import Inputs
 
 pytestmark = pytest.mark.slow
 

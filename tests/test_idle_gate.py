@@ -4,7 +4,7 @@ import pytest
 
 from tests import chrome, parts
 from whyidle.analyze import analyze
-from whyidle.analyze.idle_gate import check as check_idle
+from whyidle.analyze.results.idle_gate import check as check_idle
 
 
 @pytest.mark.slow

@@ -13,7 +13,17 @@ import pytest
 from tests.parts import ROOT, SAMPLES, need
 
 pytestmark = pytest.mark.slow
-PACKAGED = ("analyze", "capture", "cli", "reports", "trials", "pyproject.toml", "README.md", "LICENSE")
+PACKAGED = (
+    "analyze",
+    "batch",
+    "capture",
+    "cli",
+    "reports",
+    "trials",
+    "pyproject.toml",
+    "README.md",
+    "LICENSE",
+)
 
 
 def run(*command, **options):

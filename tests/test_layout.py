@@ -19,7 +19,7 @@ def files_with(pattern, *folders):
 
 
 def test_only_trace_touches_its_database():
-    assert files_with(r"\._db\b", "analyze", "reports", "cli") == ["trace.py"]
+    assert files_with(r"\._db\b", "analyze", "batch", "reports", "cli") == ["trace.py"]
     assert files_with(r"storage\.database|duckdb|\.sql\(", "reports") == []
 
 

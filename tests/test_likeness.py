@@ -9,11 +9,11 @@ import pytest
 
 from tests import parts
 from whyidle.trials import likeness
-from whyidle.trials.runs import Run
+from whyidle.trials.runs import TimedRun
 
 
 def run_of(losses, **more):
-    return Run(1, steps=10, losses=[tuple(each) for each in losses], **more)
+    return TimedRun(1, steps=10, losses=[tuple(each) for each in losses], **more)
 
 
 def curve(seed=0, noise=0.0, factor=lambda step: 1, **more):

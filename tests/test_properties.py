@@ -9,7 +9,7 @@ import pytest
 from tests.simulator import MS, US, Machine, Simulator, truth
 from tests.simulator.random_program import random_program
 from whyidle.analyze import analyze
-from whyidle.analyze.parts import CAUSES
+from whyidle.analyze.results.parts import CAUSES
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("error")]
 seeds = pytest.mark.parametrize("seed", range(8))

@@ -11,10 +11,10 @@ import pytest
 
 from whyidle.analyze.events.intervals import NEVER
 from whyidle.analyze.host.timeline import Timeline
-from whyidle.analyze.parts import CAUSE_CODE, CAUSES
 from whyidle.analyze.replay.edit import Edit
 from whyidle.analyze.replay.engine import Replay
 from whyidle.analyze.replay.graph import Activities, Graph
+from whyidle.analyze.results.parts import CAUSE_CODE, CAUSES
 
 
 def five_kernels():

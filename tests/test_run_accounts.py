@@ -84,7 +84,7 @@ def test_a_second_step_that_compiles_is_start_up(parts_of):
 @pytest.mark.parametrize(("every", "workers", "is_pause"), [(3, 0, False), (8, 8, False), (8, 0, True)])
 def test_what_happens_every_few_steps_is_part_of_them(parts_of, every, workers, is_pause):
     program = Program()
-    program.run.pace.set_workers(workers)
+    program.run.deadline.set_workers(workers)
     program.steps(1)
     for _ in range(20):
         program.spend(500, ROLLOUT)
@@ -96,7 +96,7 @@ def test_what_happens_every_few_steps_is_part_of_them(parts_of, every, workers, 
 def test_a_host_that_waits_for_its_gpu_now_and_then_does_not_pause(tmp_path, monkeypatch, most_rows):
     monkeypatch.setattr(steps, "MOST_ROWS", most_rows)
     program = Program()
-    program.run.pace.gpu_step = 40 * MS
+    program.run.deadline.gpu_step = 40 * MS
     program.steps(1)
     for _ in range(20):
         program.steps(19, ms=2)
@@ -142,7 +142,7 @@ def test_the_parts_always_add_up(tmp_path, monkeypatch, seed):
     monkeypatch.setattr(steps, "MOST_ROWS", chance.choice([30, 10_000]))
     monkeypatch.setattr(samples, "MOST_FRAMES", chance.choice([2000, 300_000]))
     program = Program(chance.choice(["module", "optimizer"]))
-    program.run.pace.gpu_step = chance.choice([0, 0, 20 * MS])
+    program.run.deadline.gpu_step = chance.choice([0, 0, 20 * MS])
     program.spend(1, IMPORT)
     for turn in range(60):
         program.spend(

@@ -5,7 +5,7 @@ import pytest
 from tests import parts
 from tests.simulator import MS, Simulator
 from whyidle.analyze import analyze
-from whyidle.analyze.wording import duration
+from whyidle.analyze.results.wording import duration
 from whyidle.reports import terminal
 from whyidle.reports.text import WIDTH
 

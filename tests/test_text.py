@@ -6,7 +6,7 @@ import re
 import pytest
 
 from whyidle.analyze.diagnosis.places import in_plain_words
-from whyidle.analyze.wording import brief
+from whyidle.analyze.results.wording import brief
 from whyidle.reports.text import WIDTH, as_table, wrap
 
 

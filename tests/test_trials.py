@@ -48,7 +48,7 @@ class Noisy:
         return step * math.exp(self.noise(self.chance, self.turns))
 
     def time(self, edit, plan):
-        return runs.Run(1, steps=1, ns=self.vary(float(edit.command[0])))
+        return runs.TimedRun(1, steps=1, ns=self.vary(float(edit.command[0])))
 
 
 def contests_of(noise, chance, *steps):
@@ -167,7 +167,7 @@ class Pretended:
         self.starts += 1
         text = edit.over(self.read)("/p/train.py").decode()
         if isinstance(step := self.outcome_of(text), str):
-            return runs.Run(1, error=step)
+            return runs.TimedRun(1, error=step)
         run = curve(factor=lambda _: 1.5 if self.wrong and self.wrong in text else 1)
         run.ns, run.warm_up_ns = round(10 * step * MS), 30_000 * MS * ("compile" in text)
         run.origins, run.seen = self.origins(edit), [str(number) for number in range(9)]

@@ -12,10 +12,10 @@ from tests import parts
 from tests.simulator import programs
 from tests.simulator.write_xplane import LINE_START_NS, Plane, message, space
 from whyidle.analyze import readers
-from whyidle.analyze.errors import TraceError
 from whyidle.analyze.readers import xla
 from whyidle.analyze.readers.xla import wire
 from whyidle.analyze.storage.database import Database
+from whyidle.analyze.storage.errors import TraceError
 
 NAMES = "JOIN (SELECT DISTINCT * FROM raw_names) USING (name_id)"
 SPANS = f"SELECT kind, name FROM raw_spans {NAMES} ORDER BY start_ns, end_ns DESC"

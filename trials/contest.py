@@ -4,14 +4,14 @@ import itertools
 from dataclasses import dataclass, field
 from statistics import geometric_mean
 
-from whyidle.analyze.wording import duration
+from whyidle.analyze.results.wording import duration
 from whyidle.capture.messages import say
 from whyidle.capture.trials.plan import Plan
 from whyidle.trials import likeness, timing
 from whyidle.trials.edits import Edit
 from whyidle.trials.likeness import Likeness
 from whyidle.trials.runner import Runner
-from whyidle.trials.runs import Run
+from whyidle.trials.runs import TimedRun
 
 CLEAR_GAIN = 0.4  # one run of the base can show this much
 NEAR_EXPECTED = 1.25  # a step within this factor of the expected one bears that out
@@ -32,12 +32,13 @@ class Arm:
     expected_ns: float | None = None  # from a recording, or as predicted
     scale: float = 1.0  # makes its steps hold as many samples as the plain one's
     times: dict[int, float] = field(default_factory=dict)  # each run's mean step, by the run's turn
-    repeats: list[Run] = field(default_factory=list)  # the runs with the usual random numbers
-    redraws: dict[bool, list[Run]] = field(default_factory=dict)  # the others, by whether they differ early
+    repeats: list[TimedRun] = field(default_factory=list)  # the runs with the usual random numbers
+    # The runs with other random numbers, by whether those differ early.
+    redraws: dict[bool, list[TimedRun]] = field(default_factory=dict)
     error: str = ""
 
     @property
-    def first(self) -> Run:
+    def first(self) -> TimedRun:
         return self.repeats[0]
 
     @property
@@ -78,7 +79,7 @@ class Contests:
         if not run.is_traced:
             arm.times[next(self._turns)] = run.step_ns
 
-    def _tell(self, arm: Arm, run: Run) -> None:
+    def _tell(self, arm: Arm, run: TimedRun) -> None:
         self._seconds_a_run = (self._seconds_a_run + run.seconds) / 2
         self.runs_to_come = max(self.runs_to_come - 1, 1)
         left = self.runs_to_come * self._seconds_a_run

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from whyidle.analyze.wording import count
+from whyidle.analyze.results.wording import count
 from whyidle.trials import curves, objections
 from whyidle.trials.curves import Curve
-from whyidle.trials.runs import Rows, Run
+from whyidle.trials.runs import Rows, TimedRun
 
 # How far another order of sums moves a loss, as a share of it; and the same for a change to these precisions.
 FLOAT32_ROUNDING, TF32_ROUNDING, HALF_ROUNDING = 1e-3, 0.02, 0.05
@@ -32,7 +32,11 @@ class Likeness:
 
 
 def compare(
-    plain: Run, edited: Run, repeats: Sequence[Run] = (), redraws: Sequence[Run] = (), rounding: float = 0
+    plain: TimedRun,
+    edited: TimedRun,
+    repeats: Sequence[TimedRun] = (),
+    redraws: Sequence[TimedRun] = (),
+    rounding: float = 0,
 ) -> Likeness:
     """`repeats` are more plain runs with the same random numbers, and `redraws` with other ones."""
     to_half, to_tf32 = edited.is_half > plain.is_half, edited.has_tf32 > plain.has_tf32
@@ -61,7 +65,7 @@ def compare(
 class _Pair:
     """How far a second run is off from a plain one."""
 
-    def __init__(self, plain: Run, other: Run) -> None:
+    def __init__(self, plain: TimedRun, other: TimedRun) -> None:
         self.plain, self.other = plain, other
         self.what = "the loss" if plain.losses else "the model's output"
         self.steps, self.values = (
@@ -71,7 +75,9 @@ class _Pair:
         self.weights = _weights(plain, other)
 
 
-def _judge(pair: _Pair, repeats: Sequence[Run], redraws: Sequence[Run], rounding: float) -> Likeness:
+def _judge(
+    pair: _Pair, repeats: Sequence[TimedRun], redraws: Sequence[TimedRun], rounding: float
+) -> Likeness:
     plain, edited = pair.plain, pair.other
     # A graph of the whole step shows its first few losses only.
     fewest = min(len(plain.losses or plain.outputs), plain.steps) / 2
@@ -124,7 +130,7 @@ def _fault(pair: _Pair, values: curves.Distance, allowed_for_weights: float) -> 
     return ""
 
 
-def _other_data(plain: Run, edited: Run, redraws: list[Run]) -> str:
+def _other_data(plain: TimedRun, edited: TimedRun, redraws: list[TimedRun]) -> str:
     """Other random numbers give other samples, but as many distinct ones, of the same size and spread."""
     streams = [_stream(run.fed)[1] for run in (edited, plain, *redraws)]
     new, *old = (each[: min(map(len, streams))] for each in streams)
@@ -142,13 +148,13 @@ def _other_data(plain: Run, edited: Run, redraws: list[Run]) -> str:
     return ""
 
 
-def _workers(run: Run) -> list[tuple[int, int]]:
+def _workers(run: TimedRun) -> list[tuple[int, int]]:
     """Each worker draws numbers of its own."""
     loaders = run.origins.used_loaders()
     return [(each.settings["num_workers"], each.settings["persistent_workers"]) for each in loaders]
 
 
-def _losses(plain: Run, other: Run) -> tuple[list[int], Curve]:
+def _losses(plain: TimedRun, other: TimedRun) -> tuple[list[int], Curve]:
     """If a step has another number of losses, as with less accumulation, their sum or mean must agree."""
     by_step: list[dict[int, list[float]]] = [defaultdict(list), defaultdict(list)]
     for losses, run in zip(by_step, (plain, other), strict=True):
@@ -189,7 +195,7 @@ def _samples(plain: Rows, other: Rows, any_order: bool = False) -> tuple[list[in
     return steps, curves.shares(first, second, near_zero=1)  # each is a sum, in which much cancels
 
 
-def _weights(plain: Run, other: Run) -> float | None:
+def _weights(plain: TimedRun, other: TimedRun) -> float | None:
     """How far a usual weight is off, as a share of its update, in the worst model that both runs have.
 
     It is the median, since Adam moves a weight that has no gradient by rounding alone.

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from whyidle.analyze.wording import count
+from whyidle.analyze.results.wording import count
 from whyidle.trials.origins import Entry
-from whyidle.trials.runs import Run
+from whyidle.trials.runs import TimedRun
 
 
-def about_loaders(plain: Run, edited: Run) -> Iterator[str]:
+def about_loaders(plain: TimedRun, edited: TimedRun) -> Iterator[str]:
     for old, new in zip(plain.origins.used_loaders(), edited.origins.used_loaders(), strict=False):
         yield from _about_workers(old, new, f"shards {new.dataset}" in edited.seen)
         if old.batches and new.batches:
@@ -29,7 +29,7 @@ def _about_workers(old: Entry, new: Entry, shards: bool) -> Iterator[str]:
         yield f"the dataset's `{old.changes_later}` changes between epochs, and kept workers would miss that"
 
 
-def about_dropout(plain: Run, edited: Run) -> str:
+def about_dropout(plain: TimedRun, edited: TimedRun) -> str:
     if {plain.model_draws, edited.model_draws} == {True, False}:
         return (
             f"the model {'now' if edited.model_draws else 'no longer'} draws random numbers, as for dropout"

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from whyidle.analyze.wording import listing
+from whyidle.analyze.results.wording import listing
 from whyidle.capture.messages import say
 from whyidle.trials import objections, timing, writing
 from whyidle.trials.attempts import Attempt, values_to_search

@@ -17,7 +17,7 @@ from whyidle.capture.remote import client
 from whyidle.capture.sandbox.opening import Opened
 from whyidle.capture.trials.plan import RESULT, Plan
 from whyidle.trials.edits import Edit
-from whyidle.trials.runs import Run
+from whyidle.trials.runs import TimedRun
 
 # A recording watches this many times as long as a run is timed, so that it sees the pauses that one would.
 WATCH_TIMES = 2
@@ -60,7 +60,7 @@ class Runner:
     def read(self, path: str) -> bytes | None:
         return self.open(path)[1]
 
-    def time(self, edit: Edit, plan: Plan) -> Run:
+    def time(self, edit: Edit, plan: Plan) -> TimedRun:
         with self._new_folder() as folder:
             return self._run(edit, Path(folder), Options(trial=plan._asdict()))
 
@@ -87,7 +87,7 @@ class Runner:
         here = self._sandbox.scratch if self.host is None else None
         return tempfile.TemporaryDirectory(prefix="whyidle-", dir=here)
 
-    def _run(self, edit: Edit, folder: Path, options: Options) -> Run:
+    def _run(self, edit: Edit, folder: Path, options: Options) -> TimedRun:
         options = options._replace(
             sandbox=self._sandbox._replace(variant=edit.variant)._asdict(),
             files={
@@ -101,7 +101,7 @@ class Runner:
             code = client.record(self.host, edit.command, folder, options, self.ssh_dir, self.ssh_setup)
         if code == trial.INTERRUPTED:
             raise KeyboardInterrupt
-        run = msgspec.convert(json.loads((folder / RESULT).read_bytes()), Run)
+        run = msgspec.convert(json.loads((folder / RESULT).read_bytes()), TimedRun)
         (folder / RESULT).unlink()  # the rest is a capture
         if run.error and run.refusals:
             run.error = " ".join([run.error.rstrip(".") + ".", *run.refusals])

@@ -18,7 +18,7 @@ PAUSE_SHARE, FEWEST_ROUNDS = 0.05, 2
 Rows = list[tuple[int, list[float]]]  # for each call of a model: its step, and a number for each sample
 
 
-class Run(msgspec.Struct):
+class TimedRun(msgspec.Struct):
     """capture/trials/clock.py and witness.py measure these."""
 
     seconds: float  # from its start to its end

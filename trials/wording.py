@@ -1,6 +1,6 @@
 """A trial's outcome in words."""
 
-from whyidle.analyze.wording import change_of_speed, duration, listing
+from whyidle.analyze.results.wording import change_of_speed, duration, listing
 from whyidle.trials.results import Trial
 from whyidle.trials.timing import Gain
 

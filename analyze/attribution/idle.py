@@ -7,7 +7,7 @@ import numpy as np
 from whyidle.analyze.events import intervals
 from whyidle.analyze.host import HostWork
 from whyidle.analyze.host.timeline import Timeline
-from whyidle.analyze.parts import BUSY, CAUSE_CODE, CAUSES
+from whyidle.analyze.results.parts import BUSY, CAUSE_CODE, CAUSES
 from whyidle.analyze.storage.arrays import Array, Columns, join, pick
 from whyidle.analyze.storage.database import Database
 

@@ -2,8 +2,8 @@
 
 import statistics
 
-from whyidle.analyze.parts import BUSY, CAUSES
 from whyidle.analyze.results import Device, Extent, Step, UnusedDevice, Window
+from whyidle.analyze.results.parts import BUSY, CAUSES
 from whyidle.analyze.storage.database import Database
 
 # A step is an outlier if it takes this many times the median step. A median needs a few steps.

@@ -15,17 +15,17 @@ from whyidle.analyze.comparison import (
     per_sample,
 )
 from whyidle.analyze.comparison.results import Comparison, Judged, Side, TrueTimes
-from whyidle.analyze.comparison.run import Run
-from whyidle.analyze.parts import BUSY
+from whyidle.analyze.comparison.run import ComparedRun
 from whyidle.analyze.results import CALL_TABLES, MAX_ROWS, messages, of_kind
-from whyidle.analyze.wording import duration
+from whyidle.analyze.results.parts import BUSY
+from whyidle.analyze.results.wording import duration
 
-__all__ = ["Comparison", "Run", "between"]
+__all__ = ["ComparedRun", "Comparison", "between"]
 
 SCHEMA = 1
 
 
-def between(a: Run, b: Run) -> Comparison:
+def between(a: ComparedRun, b: ComparedRun) -> Comparison:
     by_step = bool(a.report.steps and b.report.steps)
     if by_step:
         a, b = (replace(run, units=len(run.report.steps)) for run in (a, b))
@@ -77,14 +77,14 @@ def between(a: Run, b: Run) -> Comparison:
     return result
 
 
-def _true_times(judged: Judged, a: Run, b: Run) -> TrueTimes | None:
+def _true_times(judged: Judged, a: ComparedRun, b: ComparedRun) -> TrueTimes | None:
     if judged.basis != "unprofiled":
         return None
     rough = any(run.report.unprofiled and run.report.unprofiled.rough for run in (a, b))
     return TrueTimes(judged.a_ns, judged.b_ns, bool(judged.within_noise), rough)
 
 
-def _side(run: Run, name: str, judged: Judged, busy_ns: int) -> Side:
+def _side(run: ComparedRun, name: str, judged: Judged, busy_ns: int) -> Side:
     report = run.report
     verdict = report.verdict
     if report.unprofiled and judged.basis != "unprofiled":

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from whyidle.analyze.comparison import parts, unprofiled
 from whyidle.analyze.comparison.results import Judged
-from whyidle.analyze.comparison.run import Run
+from whyidle.analyze.comparison.run import ComparedRun
 
 # A step is a stall when it is this many times as long as every other, and moves the mean by this share.
 STALL_FACTOR = 1.5
@@ -14,7 +14,7 @@ STALL_SHARE = 0.05
 LOADING_SHARE = 0.02
 
 
-def choose(a: Run, b: Run, by_step: bool) -> Judged:
+def choose(a: ComparedRun, b: ComparedRun, by_step: bool) -> Judged:
     """Prefer the mean step: slow steps that recur are part of a program's speed, and a median hides them."""
     merged = unmarked_loading(a, b) is not None
     old, new = ([_merge(step, merged) for step in parts.samples(run, by_step)] for run in (a, b))
@@ -30,7 +30,7 @@ def choose(a: Run, b: Run, by_step: bool) -> Judged:
     return mean
 
 
-def stall_ns(run: Run) -> int | None:
+def stall_ns(run: ComparedRun) -> int | None:
     """The length of the one step that is far longer than all others, if there is one."""
     lengths = sorted(step.duration_ns for step in run.report.steps)
     if len(lengths) < parts.MIN_STEPS:
@@ -40,7 +40,7 @@ def stall_ns(run: Run) -> int | None:
     return longest if moves_mean and longest > STALL_FACTOR * others[-1] else None
 
 
-def unmarked_loading(a: Run, b: Run) -> str | None:
+def unmarked_loading(a: ComparedRun, b: ComparedRun) -> str | None:
     """Name the side that does not mark its data loading, if the other side spends time in marked loading."""
     for name, run, other in (("A", a, b), ("B", b, a)):
         [times] = parts.samples(other, by_step=False)

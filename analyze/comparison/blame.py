@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from whyidle.analyze.comparison.results import Judged, Part
-from whyidle.analyze.comparison.run import Run
+from whyidle.analyze.comparison.run import ComparedRun
 
 # The parts that changed beyond their noise must hold this share of the difference to explain it.
 EXPLAINED_SHARE = 0.5
@@ -22,7 +22,7 @@ class Blame:
     overlapped: Part | None = None  # longer kernels that cost nothing, as the GPU had time to spare
 
 
-def assign(judged: Judged, a: Run, b: Run) -> Blame:
+def assign(judged: Judged, a: ComparedRun, b: ComparedRun) -> Blame:
     change = judged.b_ns - judged.a_ns
     slow = b if change > 0 else a
 
@@ -62,7 +62,7 @@ def assign(judged: Judged, a: Run, b: Run) -> Blame:
     )
 
 
-def _hidden_ns(compute: Part, slow: Run, fast_step_ns: int) -> int:
+def _hidden_ns(compute: Part, slow: ComparedRun, fast_step_ns: int) -> int:
     """Return how much of the kernels' growth costs nothing, because it only fills the GPU's idle time."""
     slow_ns, grown = max(compute.a_ns, compute.b_ns), abs(compute.b_ns - compute.a_ns)
     halved = next(each.saving_ns for each in slow.report.what_if if each.scenario == "gpu_2x") / slow.units

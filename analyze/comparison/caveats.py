@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from whyidle.analyze.comparison import likeness, per_sample
 from whyidle.analyze.comparison.results import Judged, KernelChange, Setting
-from whyidle.analyze.comparison.run import Run
+from whyidle.analyze.comparison.run import ComparedRun
 from whyidle.analyze.results import Caveat, Pairs, caveats_of
-from whyidle.analyze.wording import percent, size
+from whyidle.analyze.results.wording import percent, size
 
 # Less may be a few scalars; a batch is more.
 LEAST_UPLOAD_BYTES = 64 * 1024
@@ -19,7 +19,7 @@ DAMAGE = {
 
 
 def check(
-    a: Run, b: Run, judged: Judged, kernels: list[KernelChange], settings: list[Setting]
+    a: ComparedRun, b: ComparedRun, judged: Judged, kernels: list[KernelChange], settings: list[Setting]
 ) -> list[Caveat]:
     """The warnings, and then each reason why the two times may not be comparable at all."""
     alike = likeness.measure(a, b, kernels)
@@ -28,7 +28,9 @@ def check(
     return caveats_of("warning", warnings) + caveats_of("doubt", doubts)
 
 
-def _warnings(a: Run, b: Run, by_step: bool, alike: likeness.Likeness, settings: list[Setting]) -> Pairs:
+def _warnings(
+    a: ComparedRun, b: ComparedRun, by_step: bool, alike: likeness.Likeness, settings: list[Setting]
+) -> Pairs:
     sides = {"A": a, "B": b}
     if not by_step:
         lacking = " or ".join(name for name, run in sides.items() if not run.report.steps)
@@ -62,7 +64,7 @@ def with_own_option(text: str, letter: str) -> str:
     return re.sub(r"--step-time(?![\w-])", f"--step-time-{letter.lower()}", text)
 
 
-def _doubts(a: Run, b: Run, judged: Judged, alike: likeness.Likeness) -> Iterator[str]:
+def _doubts(a: ComparedRun, b: ComparedRun, judged: Judged, alike: likeness.Likeness) -> Iterator[str]:
     for name, run in (("A", a), ("B", b)):
         yield from (f"{name} {DAMAGE[each.code]}" for each in run.report.warnings if each.code in DAMAGE)
     if not alike.related:
@@ -81,7 +83,7 @@ def _doubts(a: Run, b: Run, judged: Judged, alike: likeness.Likeness) -> Iterato
             yield f"{name} shows no work on a GPU, and its kernels seem to be missing from the trace"
 
 
-def _other_work(a: Run, b: Run, alike: likeness.Likeness, by_step: bool) -> str | None:
+def _other_work(a: ComparedRun, b: ComparedRun, alike: likeness.Likeness, by_step: bool) -> str | None:
     unit = "step" if by_step else "recording"
     if alike.same_calls:
         return _other_sizes(a, b, alike, unit)
@@ -102,7 +104,7 @@ def _other_work(a: Run, b: Run, alike: likeness.Likeness, by_step: bool) -> str 
     return message
 
 
-def _other_sizes(a: Run, b: Run, alike: likeness.Likeness, unit: str) -> str | None:
+def _other_sizes(a: ComparedRun, b: ComparedRun, alike: likeness.Likeness, unit: str) -> str | None:
     if not alike.related:
         return (
             f"The calls are the same, but one run's GPU work takes {alike.gpu_factor:,.0f} times as long. "

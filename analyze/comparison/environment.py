@@ -1,7 +1,7 @@
 """What differs between two machines, and between two profilers' settings."""
 
 from whyidle.analyze.comparison.results import Setting
-from whyidle.analyze.comparison.run import Run
+from whyidle.analyze.comparison.run import ComparedRun
 
 # These are prefixes of keys. In each list, the keys that most often explain a difference come first.
 HOST = (
@@ -32,7 +32,7 @@ OPTIONAL = (
 )
 
 
-def machine_differences(a: Run, b: Run, gpu_first: bool) -> list[Setting]:
+def machine_differences(a: ComparedRun, b: ComparedRun, gpu_first: bool) -> list[Setting]:
     """Return the settings that differ. Settings that are known on both sides come first."""
     old, new = a.report.machine, b.report.machine
     captured = all("engine" in run.report.profiler for run in (a, b))
@@ -49,12 +49,12 @@ def machine_differences(a: Run, b: Run, gpu_first: bool) -> list[Setting]:
     return sorted(filter(_differs, found), key=relevance)
 
 
-def profiler_differences(a: Run, b: Run) -> list[Setting]:
+def profiler_differences(a: ComparedRun, b: ComparedRun) -> list[Setting]:
     old, new = _profiler(a), _profiler(b)
     return [Setting(f"profiler.{key}", old[key], new[key]) for key in old if old[key] != new[key]]
 
 
-def _profiler(run: Run) -> dict[str, str]:
+def _profiler(run: ComparedRun) -> dict[str, str]:
     stated = run.report.profiler
     return {
         "format": run.report.format,

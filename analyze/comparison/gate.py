@@ -1,7 +1,7 @@
 """Whether B is fast enough to pass `--fail-if-slower`."""
 
 from whyidle.analyze.comparison.results import Comparison
-from whyidle.analyze.wording import duration
+from whyidle.analyze.results.wording import duration
 
 
 def check(c: Comparison, allowed_percent: float) -> tuple[bool, str]:

@@ -3,9 +3,9 @@
 from whyidle.analyze.comparison import basis
 from whyidle.analyze.comparison.blame import Blame
 from whyidle.analyze.comparison.results import Comparison
-from whyidle.analyze.comparison.run import Run
-from whyidle.analyze.parts import COMPARED_PARTS
-from whyidle.analyze.wording import brief, change_of_speed, count, duration
+from whyidle.analyze.comparison.run import ComparedRun
+from whyidle.analyze.results.parts import COMPARED_PARTS
+from whyidle.analyze.results.wording import brief, change_of_speed, count, duration
 
 # With too few steps to measure the noise, only a difference of this factor is surely real.
 SURE_FACTOR = 1.5
@@ -23,7 +23,7 @@ PLACES = {
 }
 
 
-def write(c: Comparison, blame: Blame, a: Run, b: Run) -> str:
+def write(c: Comparison, blame: Blame, a: ComparedRun, b: ComparedRun) -> str:
     judged = c.judged
     subject = SUBJECTS[judged.basis]
     times = (
@@ -64,7 +64,7 @@ def write(c: Comparison, blame: Blame, a: Run, b: Run) -> str:
     return " ".join(sentences)
 
 
-def _reasons(blame: Blame, a: Run, b: Run) -> list[str]:
+def _reasons(blame: Blame, a: ComparedRun, b: ComparedRun) -> list[str]:
     found = []
     if a.replays_graph != b.replays_graph:
         found.append(

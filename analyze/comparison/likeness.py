@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from whyidle.analyze.comparison import per_sample
 from whyidle.analyze.comparison.results import KernelChange
-from whyidle.analyze.comparison.run import Run
+from whyidle.analyze.comparison.run import ComparedRun
 
 # One program shares about 90% of its calls between two vendors or framework versions.
 SAME_WORK = 0.8
@@ -30,7 +30,7 @@ class Likeness:
         return self.shared is not None and self.shared >= SAME_WORK
 
 
-def measure(a: Run, b: Run, kernels: list[KernelChange]) -> Likeness:
+def measure(a: ComparedRun, b: ComparedRun, kernels: list[KernelChange]) -> Likeness:
     """Compare the runs by their ops or by their kernels, whichever agree better."""
     shares, multiples = [], []
     for old, new in zip(_calls(a), _calls(b), strict=True):
@@ -50,7 +50,7 @@ def measure(a: Run, b: Run, kernels: list[KernelChange]) -> Likeness:
     return Likeness(max(shares, default=None), multiple, related and factor < MOST_GPU_FACTOR, factor)
 
 
-def kernels_vanished(a: Run, b: Run) -> str | None:
+def kernels_vanished(a: ComparedRun, b: ComparedRun) -> str | None:
     """Name the side that runs the same ops as the other side, but shows only a fraction of the kernels."""
     (old, in_a), (new, in_b) = _calls(a), _calls(b)
     if not (old and new) or a.replays_graph != b.replays_graph:
@@ -61,7 +61,7 @@ def kernels_vanished(a: Run, b: Run) -> str | None:
     return name if 0 < 4 * few < many else None
 
 
-def _same_model(a: Run, b: Run) -> bool:
+def _same_model(a: ComparedRun, b: ComparedRun) -> bool:
     old, new = (Counter({name: cost.calls for name, cost in run.host["module"].items()}) for run in (a, b))
     return bool(old and new) and _overlap(old, new, a.units / b.units) >= SAME_WORK
 
@@ -75,7 +75,7 @@ def _same_core(kernels: list[KernelChange]) -> bool:
     )
 
 
-def _same_code_replayed(a: Run, b: Run, gpu_factor: float) -> bool:
+def _same_code_replayed(a: ComparedRun, b: ComparedRun, gpu_factor: float) -> bool:
     """A graph or a compiler hides ops and kernels, so compare the user's functions, or else GPU time."""
     if (a.replays_graph, a.is_compiled) == (b.replays_graph, b.is_compiled):
         return False
@@ -88,7 +88,7 @@ def _is_near_one(ratio: float) -> bool:
     return SAME_WORK < ratio < 1 / SAME_WORK
 
 
-def _calls(run: Run) -> list[Counter[str]]:
+def _calls(run: ComparedRun) -> list[Counter[str]]:
     kernels: Counter[str] = Counter()
     for row in run.launched:
         kernels[row.name] += row.calls

@@ -5,9 +5,9 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
-from whyidle.analyze import frames
 from whyidle.analyze.comparison.results import Change, KernelChange
-from whyidle.analyze.comparison.run import Cost, Run
+from whyidle.analyze.comparison.run import ComparedRun, Cost
+from whyidle.analyze.events import frames
 
 NOTHING = Cost(0, 0)
 
@@ -20,7 +20,7 @@ LEAST_FACTOR = 1.2
 MAX_FOLDERS = 20
 
 
-def host_changes(kind: str, a: Run, b: Run) -> list[Change]:
+def host_changes(kind: str, a: ComparedRun, b: ComparedRun) -> list[Change]:
     """Empty if one side does not record this kind: its names would all pass for missing."""
     recorded = [run.host[kind] or (kind == "module" and run.host["function"]) for run in (a, b)]
     if not all(recorded):
@@ -31,13 +31,13 @@ def host_changes(kind: str, a: Run, b: Run) -> list[Change]:
     return _changes(old, new, a.units, b.units)
 
 
-def kernel_changes(a: Run, b: Run) -> list[KernelChange]:
+def kernel_changes(a: ComparedRun, b: ComparedRun) -> list[KernelChange]:
     """Vendors name kernels differently, and inner ops too, so the innermost op that both have decides."""
     ops = set.intersection(*({op["name"] for row in run.launched for op in row.ops} for run in (a, b)))
     ranges = set.intersection(*({name for row in run.launched for name in row.ranges} for run in (a, b)))
     kernels = {row.name for row in a.launched} & {row.name for row in b.launched}
 
-    def group(run: Run) -> tuple[dict[str, Cost], dict[str, Counter[str]]]:
+    def group(run: ComparedRun) -> tuple[dict[str, Cost], dict[str, Counter[str]]]:
         costs, counted = [], set()
         members: dict[str, Counter[str]] = defaultdict(Counter)
         for row in run.launched:

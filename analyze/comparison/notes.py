@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 from whyidle.analyze.comparison import basis
 from whyidle.analyze.comparison.results import Change, Comparison
-from whyidle.analyze.comparison.run import Run
+from whyidle.analyze.comparison.run import ComparedRun
 from whyidle.analyze.diagnosis import fixes
-from whyidle.analyze.parts import BUSY, PAUSE_KINDS
 from whyidle.analyze.results import Caveat, Pairs, caveats_of
-from whyidle.analyze.wording import brief, count, duration, listing, percent
+from whyidle.analyze.results.parts import BUSY, PAUSE_KINDS
+from whyidle.analyze.results.wording import brief, count, duration, listing, percent
 
 # Changes smaller than these shares of a step get no note: a function on one side only, and any other.
 ONE_SIDED_SHARE = 0.02
@@ -18,7 +18,7 @@ NOTABLE_SHARE = 0.05
 SAME_GPU_FACTOR = 1.5
 
 
-def collect(c: Comparison, a: Run, b: Run) -> list[Caveat]:
+def collect(c: Comparison, a: ComparedRun, b: ComparedRun) -> list[Caveat]:
     found = [_hidden_work(a, b), _pauses(c, a, b), _function_mode(c), _settings(c)]
     # Between unlike steps all times differ, and nothing follows from that. The notes above hold all the same.
     if not (c.doubt or c.per_sample):
@@ -28,7 +28,7 @@ def collect(c: Comparison, a: Run, b: Run) -> list[Caveat]:
     return caveats_of("note", *found, _profiler_cost(c, a, b), _devices(c, a, b))
 
 
-def _hidden_work(a: Run, b: Run) -> Pairs:
+def _hidden_work(a: ComparedRun, b: ComparedRun) -> Pairs:
     """Work that one side does too, though its trace has no name for it."""
     if a.replays_graph != b.replays_graph:
         name = "A" if a.replays_graph else "B"
@@ -63,7 +63,7 @@ def _certainty(c: Comparison) -> Pairs:
         yield "few_steps", message
 
 
-def _profiler_cost(c: Comparison, a: Run, b: Run) -> Pairs:
+def _profiler_cost(c: Comparison, a: ComparedRun, b: ComparedRun) -> Pairs:
     known = {name: step for name, run in (("A", a), ("B", b)) if (step := run.report.unprofiled)}
     if c.unprofiled:
         message = "These times leave out the profiler, because it slows some programs far more than others."
@@ -88,7 +88,7 @@ def _profiler_cost(c: Comparison, a: Run, b: Run) -> Pairs:
         yield "profiler_overhead", message
 
 
-def _pauses(c: Comparison, a: Run, b: Run) -> Pairs:
+def _pauses(c: Comparison, a: ComparedRun, b: ComparedRun) -> Pairs:
     """Where a pause is that makes one side slower, as it may not be that side's first finding."""
     for part in c.judged.parts:
         if part.within_noise or not _matters(c, part.b_ns - part.a_ns):
@@ -131,7 +131,7 @@ def _settings(c: Comparison) -> Pairs:
             yield "setting", f"Only {slow[0]} {words}"
 
 
-def _one_sided(c: Comparison, a: Run, b: Run) -> Pairs:
+def _one_sided(c: Comparison, a: ComparedRun, b: ComparedRun) -> Pairs:
     modes = _modes(c)
     for side, total, run, other in (("a", c.a_ns, a, b), ("b", c.b_ns, b, a)):
         name = side.upper()
@@ -203,7 +203,7 @@ def _gpu_use(c: Comparison) -> Pairs:
         yield "faster_gpu_waits", message
 
 
-def _devices(c: Comparison, a: Run, b: Run) -> Pairs:
+def _devices(c: Comparison, a: ComparedRun, b: ComparedRun) -> Pairs:
     if (a.device is None) != (b.device is None) and not c.doubt:
         without = "A" if a.device is None else "B"
         message = f"{without} has no GPU activity, so its parts are the CPU's time, arithmetic included."

@@ -5,10 +5,10 @@ import statistics
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from whyidle.analyze import selection
 from whyidle.analyze.comparison.results import Judged, Part
-from whyidle.analyze.comparison.run import Run
-from whyidle.analyze.parts import COMPARED_PARTS
+from whyidle.analyze.comparison.run import ComparedRun
+from whyidle.analyze.results import selection
+from whyidle.analyze.results.parts import COMPARED_PARTS
 
 # With fewer steps than this, quartiles cannot measure the noise.
 MIN_STEPS = 3
@@ -19,7 +19,7 @@ TOTAL = "total"
 Steps = list[dict[str, int]]  # the time of each part in each step
 
 
-def samples(run: Run, by_step: bool) -> Steps:
+def samples(run: ComparedRun, by_step: bool) -> Steps:
     """The parts of each step, or of the window as one."""
     if by_step:
         return [step.parts for step in run.report.steps]

@@ -1,13 +1,13 @@
 """Steps of different batch sizes are different amounts of work, so they are compared by the sample."""
 
 from whyidle.analyze.comparison.results import Judged, PerSample
-from whyidle.analyze.comparison.run import Run
+from whyidle.analyze.comparison.run import ComparedRun
 
 # Two runs' shapes differ if they have less than this share of them in common.
 SAME_SHAPES = 0.5
 
 
-def sizes(a: Run, b: Run) -> tuple[int, int] | None:
+def sizes(a: ComparedRun, b: ComparedRun) -> tuple[int, int] | None:
     """The samples in each side's step, if they are known and differ."""
     old, new = a.report.throughput, b.report.throughput
     if old and new and old.samples_per_step != new.samples_per_step:
@@ -15,7 +15,7 @@ def sizes(a: Run, b: Run) -> tuple[int, int] | None:
     return None
 
 
-def judge(judged: Judged, a: Run, b: Run) -> PerSample | None:
+def judge(judged: Judged, a: ComparedRun, b: ComparedRun) -> PerSample | None:
     if (both := sizes(a, b)) is None:
         return None
     a_ns, b_ns = judged.a_ns / both[0], judged.b_ns / both[1]
@@ -23,7 +23,7 @@ def judge(judged: Judged, a: Run, b: Run) -> PerSample | None:
     return PerSample(round(a_ns), round(b_ns), *both, abs(b_ns - a_ns) <= noise * min(a_ns, b_ns))
 
 
-def may_differ_unseen(a: Run, b: Run) -> bool:
+def may_differ_unseen(a: ComparedRun, b: ComparedRun) -> bool:
     """Whether the same ops get other shapes, and a side's batch size is not known."""
     if a.report.throughput and b.report.throughput:
         return False

@@ -5,8 +5,8 @@ Figures are per step when the unit is "step", and per window when it is "trace".
 
 from dataclasses import dataclass, field
 
-from whyidle.analyze.parts import BUSY
 from whyidle.analyze.results import Caveat, Finding, Verdict, Window
+from whyidle.analyze.results.parts import BUSY
 
 
 @dataclass

@@ -4,8 +4,8 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from whyidle.analyze import frames, selection
-from whyidle.analyze.results import Device, Report
+from whyidle.analyze.events import frames
+from whyidle.analyze.results import Device, Report, selection
 from whyidle.analyze.storage.database import Database
 
 # What torch.compile puts around the code that it made.
@@ -27,7 +27,7 @@ class Launched:
 
 
 @dataclass
-class Run:
+class ComparedRun:
     report: Report
     host: dict[str, dict[str, Cost]]  # self time by kind (op, module, function, range, api) and name
     launched: list[Launched]
@@ -38,7 +38,7 @@ class Run:
     shapes: set[tuple[str, str]] = field(default_factory=set)  # each with its op
 
     @classmethod
-    def of(cls, db: Database, report: Report) -> "Run":
+    def of(cls, db: Database, report: Report) -> "ComparedRun":
         host: dict[str, dict[str, Cost]] = defaultdict(dict)
         for kind, name, calls, ns in db.ask("comparison/run.host_costs").fetchall():
             host[kind][name] = Cost(calls, ns)

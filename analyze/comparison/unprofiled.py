@@ -3,12 +3,11 @@
 import math
 from collections import Counter
 
-from whyidle.analyze import selection
 from whyidle.analyze.comparison import parts
 from whyidle.analyze.comparison.results import Judged
-from whyidle.analyze.comparison.run import Run
-from whyidle.analyze.parts import BUSY, kind_of_pause
-from whyidle.analyze.results import WholeRun
+from whyidle.analyze.comparison.run import ComparedRun
+from whyidle.analyze.results import WholeRun, selection
+from whyidle.analyze.results.parts import BUSY, kind_of_pause
 
 # Two timings of one program differ by this much, however even its recorded steps are.
 LEAST_NOISE = 0.03
@@ -30,12 +29,12 @@ def judge(
     return parts.side_by_side("unprofiled", Counter(a), Counter(b), noise)
 
 
-def timed_steps(a: Run, b: Run) -> int:
+def timed_steps(a: ComparedRun, b: ComparedRun) -> int:
     """How many steps stand behind the less certain of the two true times."""
     return max(min(whole.steps if (whole := _whole_run(run)) else run.units for run in (a, b)), 1)
 
 
-def mean_step(run: Run) -> dict[str, int]:
+def mean_step(run: ComparedRun) -> dict[str, int]:
     """By the whole run's clock where there is one, as the timed steps may have missed the slow ones."""
     assert run.report.unprofiled
     times = selection.parts(run.report, run.report.unprofiled)
@@ -49,7 +48,7 @@ def mean_step(run: Run) -> dict[str, int]:
     return _stretch(times, working) | pauses
 
 
-def _whole_run(run: Run) -> WholeRun | None:
+def _whole_run(run: ComparedRun) -> WholeRun | None:
     step, whole = run.report.unprofiled, run.report.run
     return whole if step and step.source != "given" and whole and whole.mean_step_ns else None
 

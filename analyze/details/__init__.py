@@ -5,9 +5,8 @@ Each has a bounded size, however large the trace. All are about the window and t
 
 from dataclasses import dataclass
 
-from whyidle.analyze import selection
 from whyidle.analyze.details import costs, excerpt, flame, memory
-from whyidle.analyze.results import Report, Step, Stretch
+from whyidle.analyze.results import Report, Step, Stretch, selection
 from whyidle.analyze.storage.database import Database
 
 SLICES = 400

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from whyidle.analyze import frames
+from whyidle.analyze.events import frames
 from whyidle.analyze.results import Report, Step, Stretch
 from whyidle.analyze.storage.database import Database
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from whyidle.analyze.diagnosis.evidence import Evidence
-from whyidle.analyze.wording import count, duration, percent
+from whyidle.analyze.results.wording import count, duration, percent
 
 # At this share of time computing, no fix on the host is worth an alarm.
 HEALTHY_SHARE = 0.85

@@ -7,8 +7,8 @@ from dataclasses import replace
 from whyidle.analyze.diagnosis.balance import Balance
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Candidate
-from whyidle.analyze.parts import BUSY, PARTS
 from whyidle.analyze.results import TimeRow
+from whyidle.analyze.results.parts import BUSY, PARTS
 
 ROUNDING_NS = 100  # what may be left of a pause once its own rows are taken from it
 STATES = ("busy", "idle", "cpu", "unseen", "unprofiled")

@@ -5,7 +5,7 @@ from whyidle.analyze.diagnosis.balance import Balance
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.replay.program import MOST_STRETCH
 from whyidle.analyze.results import Caveat, Pairs, caveats_of
-from whyidle.analyze.wording import count, duration, percent
+from whyidle.analyze.results.wording import count, duration, percent
 
 # A few launches at the recording's edges always lose their kernel. This is a share of them, or of the time.
 MISSING_WARNING_SHARE = 0.05

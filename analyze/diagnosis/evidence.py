@@ -17,20 +17,20 @@ from whyidle.analyze.events import Events, intervals
 from whyidle.analyze.host import HostWork
 from whyidle.analyze.jobs.late import Job
 from whyidle.analyze.kernels import DeviceWork
-from whyidle.analyze.parts import BUSY, CAUSE_CODE, CAUSES
 from whyidle.analyze.replay import true_step
 from whyidle.analyze.replay.edit import Edit
 from whyidle.analyze.replay.program import Program, with_usual_cost_removed
 from whyidle.analyze.replay.what_if import NEED_A_DEVICE, SCENARIOS
 from whyidle.analyze.results import Caveat, WhatIf, Window
+from whyidle.analyze.results.parts import BUSY, CAUSE_CODE, CAUSES
+from whyidle.analyze.results.wording import percent
 from whyidle.analyze.storage.arrays import Array, Columns
 from whyidle.analyze.storage.database import Database
 from whyidle.analyze.whole_run import waits
-from whyidle.analyze.whole_run.accounts import Run
+from whyidle.analyze.whole_run.accounts import RunAccount
 from whyidle.analyze.whole_run.lines import Lines
 from whyidle.analyze.whole_run.samples import Moment
 from whyidle.analyze.whole_run.trend import Trend
-from whyidle.analyze.wording import percent
 
 if TYPE_CHECKING:
     from whyidle.analyze.diagnosis.findings.candidate import Candidate
@@ -48,7 +48,7 @@ HIGH_PROFILER_COST = 1.5
 class Sampled(NamedTuple):
     """What a capture knows beyond the trace."""
 
-    run: Run | None
+    run: RunAccount | None
     lines: Lines
     moments: list[Moment]  # of the steps that the trace stands for
     pause: Pause | None = None  # if the trace is of that, and its steps are calls of a model

@@ -4,9 +4,9 @@ from whyidle.analyze.diagnosis import names
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.places import TimeByStack
 from whyidle.analyze.host.stacks import Stack
-from whyidle.analyze.parts import PARTS
 from whyidle.analyze.results import Example
-from whyidle.analyze.wording import brief, duration
+from whyidle.analyze.results.parts import PARTS
+from whyidle.analyze.results.wording import brief, duration
 
 # A call that fills this much of a step is the step itself, and shows nothing in particular.
 WHOLE_STEP_SHARE = 0.9

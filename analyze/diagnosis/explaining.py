@@ -7,7 +7,7 @@ from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Candidate
 from whyidle.analyze.replay.edit import Edit
 from whyidle.analyze.results import Finding, Pairs, TimeRow, caveats_of, messages
-from whyidle.analyze.wording import percent
+from whyidle.analyze.results.wording import percent
 
 # Shares of the time that are nearer than this are shown as the same.
 VISIBLE_SHARE = 0.01

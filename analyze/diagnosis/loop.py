@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 
 from whyidle.analyze.diagnosis.places import TimeByStack
 from whyidle.analyze.events.spans import Label
-from whyidle.analyze.parts import OTHER_PAUSES, SLOW_BATCHES, VALIDATION, PauseKind, kind_of_pause
 from whyidle.analyze.replay import pins
 from whyidle.analyze.results import TimeRow
-from whyidle.analyze.whole_run.accounts import Part, Run
+from whyidle.analyze.results.parts import OTHER_PAUSES, SLOW_BATCHES, VALIDATION, PauseKind, kind_of_pause
+from whyidle.analyze.whole_run.accounts import Part, RunAccount
 from whyidle.analyze.whole_run.activities import runs_model
 from whyidle.analyze.whole_run.samples import Moment
 
@@ -38,7 +38,7 @@ class Pause:
 
 
 class Loop:
-    def __init__(self, run: Run | None, steps_ns: int) -> None:
+    def __init__(self, run: RunAccount | None, steps_ns: int) -> None:
         """`steps_ns` is the window. The pauses stand to it as they do to all the run's steps."""
         self.pauses: list[Pause] = []
         if run and (loop_ns := run.time_in("steps", "pause")):

@@ -2,7 +2,7 @@
 
 import re
 
-from whyidle.analyze import frames
+from whyidle.analyze.events import frames
 from whyidle.analyze.events.spans import Label
 
 FRAMEWORK_BUILTIN = re.compile(

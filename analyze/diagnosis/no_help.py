@@ -1,9 +1,9 @@
 """The usual remedies that would gain this program nothing."""
 
 from whyidle.analyze.diagnosis.evidence import Evidence
-from whyidle.analyze.parts import CAUSE_CODE
 from whyidle.analyze.replay.what_if import SCENARIOS
-from whyidle.analyze.wording import percent
+from whyidle.analyze.results.parts import CAUSE_CODE
+from whyidle.analyze.results.wording import percent
 
 # A change that gains less than this is not worth its trouble.
 NO_HELP_SHARE = 0.1

@@ -1,10 +1,9 @@
 """What to bear in mind about a verdict."""
 
-from whyidle.analyze import selection
 from whyidle.analyze.diagnosis.evidence import Evidence
-from whyidle.analyze.parts import PARTS
-from whyidle.analyze.results import Device, Pairs, Unprofiled
-from whyidle.analyze.wording import duration, percent
+from whyidle.analyze.results import Device, Pairs, Unprofiled, selection
+from whyidle.analyze.results.parts import PARTS
+from whyidle.analyze.results.wording import duration, percent
 
 # GPUs whose busy shares are this far apart do not do the same work.
 UNLIKE_SHARE = 0.1

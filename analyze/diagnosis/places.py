@@ -11,10 +11,10 @@ import numpy as np
 from whyidle.analyze.diagnosis.names import in_plain_words, is_named_function, is_plumbing
 from whyidle.analyze.events.spans import Label
 from whyidle.analyze.host.stacks import Stack, Stacks
+from whyidle.analyze.results.wording import brief, percent
 from whyidle.analyze.storage.arrays import Array
 from whyidle.analyze.whole_run.lines import Lines, shares_by_line
 from whyidle.analyze.whole_run.samples import Call, SampledStack
-from whyidle.analyze.wording import brief, percent
 
 # A call, or a line, is named while it holds this much of the time.
 PLACE_SHARE = 0.4

@@ -10,11 +10,11 @@ from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate
 from whyidle.analyze.diagnosis.fixes import look_up
 from whyidle.analyze.events import intervals
-from whyidle.analyze.frames import TOP_LEVEL
-from whyidle.analyze.parts import CAUSES
+from whyidle.analyze.events.frames import TOP_LEVEL
 from whyidle.analyze.results import Fix
+from whyidle.analyze.results.parts import CAUSES
+from whyidle.analyze.results.wording import size
 from whyidle.analyze.storage.arrays import Array
-from whyidle.analyze.wording import size
 
 # More would bury the first.
 MAX_WITH_A_GAIN = 4

@@ -6,10 +6,10 @@ from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate
 from whyidle.analyze.diagnosis.names import in_plain_words
 from whyidle.analyze.diagnosis.places import WHOLE_SHARE
-from whyidle.analyze.frames import TOP_LEVEL
-from whyidle.analyze.parts import LIMITS, PARTS, WAITING, WORK_CLASSES
+from whyidle.analyze.events.frames import TOP_LEVEL
 from whyidle.analyze.results import TimeRow, Verdict
-from whyidle.analyze.wording import brief, percent
+from whyidle.analyze.results.parts import LIMITS, PARTS, WAITING, WORK_CLASSES
+from whyidle.analyze.results.wording import brief, percent
 
 
 def decide(

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from whyidle.analyze import frames
 from whyidle.analyze.diagnosis.names import in_plain_words, is_plumbing
 from whyidle.analyze.diagnosis.places import PLACE_SHARE, WHOLE_SHARE, TimeByStack
+from whyidle.analyze.events import frames
 from whyidle.analyze.events.spans import Label
 from whyidle.analyze.results import Place
-from whyidle.analyze.wording import brief, percent
+from whyidle.analyze.results.wording import brief, percent
 
 
 @dataclass

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from whyidle.analyze.errors import TraceError
 from whyidle.analyze.events import first_calls, labels, polling, unseen
 from whyidle.analyze.events.spans import Spans
 from whyidle.analyze.storage.database import Database
+from whyidle.analyze.storage.errors import TraceError
 
 # Sums of times must fit 64 bits.
 MAX_LENGTH_NS = 400 * 24 * 3600 * 10**9

@@ -8,7 +8,7 @@ import re
 from collections import defaultdict
 
 from whyidle.analyze.events import standard_library
-from whyidle.analyze.frames import TOP_LEVEL, Frame
+from whyidle.analyze.events.frames import TOP_LEVEL, Frame
 
 USER, OURS, FRAMEWORK, LIBRARY = "user", "ours", "framework", "library"
 FOREIGN = "foreign"  # a library whose work is never the model's, whoever calls it

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from whyidle.analyze import frames
-from whyidle.analyze.events import authors
+from whyidle.analyze.events import authors, frames
 from whyidle.analyze.storage.database import Database
 
 # A program that numbers its ranges by the thousand would make a label of each.

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from whyidle.analyze import frames
-from whyidle.analyze.events import intervals, order
+from whyidle.analyze.events import frames, intervals, order
 from whyidle.analyze.storage.arrays import Array
 from whyidle.analyze.storage.database import Database
 

@@ -5,7 +5,7 @@ import numpy as np
 from whyidle.analyze.events import intervals
 from whyidle.analyze.events.spans import Spans
 from whyidle.analyze.host.stacks import SCOPES, Stack, Stacks
-from whyidle.analyze.parts import CAUSE_CODE, CAUSES
+from whyidle.analyze.results.parts import CAUSE_CODE, CAUSES
 from whyidle.analyze.storage.arrays import Array
 
 # Eager frameworks spend 5 to 100 us between ops. A longer stretch with no op is other code.

@@ -8,7 +8,7 @@ from whyidle.analyze.events import intervals
 from whyidle.analyze.events.spans import Spans
 from whyidle.analyze.host.causes import CauseRules
 from whyidle.analyze.host.stacks import Stacks
-from whyidle.analyze.parts import CAUSE_CODE
+from whyidle.analyze.results.parts import CAUSE_CODE
 from whyidle.analyze.storage.arrays import Array
 from whyidle.analyze.storage.database import Database
 

@@ -12,8 +12,8 @@ from pathlib import Path
 from whyidle.analyze.comparison.caveats import DAMAGE
 from whyidle.analyze.jobs.side_by_side import DrawnStep
 from whyidle.analyze.jobs.summary import Peer, Row
-from whyidle.analyze.parts import PARTS
-from whyidle.analyze.wording import brief, duration, listing
+from whyidle.analyze.results.parts import PARTS
+from whyidle.analyze.results.wording import brief, duration, listing
 
 # Late ranks must be the last to arrive in this share of the steps; ranks that take turns have no culprit.
 USUALLY = 2 / 3

@@ -2,11 +2,10 @@
 
 from dataclasses import dataclass, field
 
-from whyidle.analyze import selection
 from whyidle.analyze.jobs.side_by_side import DrawnStep, last_steps
-from whyidle.analyze.results import Report
+from whyidle.analyze.results import Report, selection
+from whyidle.analyze.results.wording import text_of
 from whyidle.analyze.storage.database import Database
-from whyidle.analyze.wording import text_of
 
 
 @dataclass

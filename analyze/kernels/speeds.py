@@ -5,8 +5,8 @@ from collections import Counter
 
 from whyidle.analyze.kernels import arithmetic, peaks
 from whyidle.analyze.results import Arithmetic, GpuWork
+from whyidle.analyze.results.wording import percent
 from whyidle.analyze.storage.database import Database
-from whyidle.analyze.wording import percent
 
 PRECISIONS = {"double": "float64", "float": "float32", "c10::Half": "float16", "c10::BFloat16": "bfloat16"}
 PRODUCTS = ("matmul", "convolution", "attention")

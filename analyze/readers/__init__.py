@@ -4,10 +4,10 @@ from pathlib import Path
 
 import duckdb
 
-from whyidle.analyze.errors import TraceError
 from whyidle.analyze.readers import capture, formats, samples_file
 from whyidle.analyze.readers.source import Progress, Source
 from whyidle.analyze.storage.database import Database
+from whyidle.analyze.storage.errors import TraceError
 
 
 def load(db: Database, path: Path, progress: Progress | None = None) -> None:

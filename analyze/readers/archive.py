@@ -10,11 +10,11 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from whyidle.analyze.errors import TraceError, explain
 from whyidle.analyze.readers import compression, formats, members
 from whyidle.analyze.readers.source import HEAD, Progress, Source, head_if_readable
+from whyidle.analyze.results.wording import brief
 from whyidle.analyze.storage import limits
-from whyidle.analyze.wording import brief
+from whyidle.analyze.storage.errors import TraceError, explain
 
 # Windows would refuse these parts of a file's name, or take them for a stream or a device.
 WINDOWS_UNSAFE = r'(?i)[:<>"|?*]|[. ]$|^(?=(con|prn|aux|nul|com\d|lpt\d|conin\$|conout\$) *(\.|$))'

@@ -8,10 +8,10 @@ from typing import Annotated, Any
 
 import msgspec
 
-from whyidle.analyze.errors import TraceError
 from whyidle.analyze.readers import capture_v2, samples_file
+from whyidle.analyze.results.wording import listing
 from whyidle.analyze.storage.database import Database
-from whyidle.analyze.wording import listing
+from whyidle.analyze.storage.errors import TraceError
 
 MANIFEST = "capture.json"
 VERSIONS = (1, 2, 3)
@@ -26,7 +26,7 @@ class Thread(msgspec.Struct):
     cpu_percent: Number = None
 
 
-class Run(msgspec.Struct):
+class StoredRun(msgspec.Struct):
     duration_ns: samples_file.Ns
     steps: samples_file.Ns = 0
     steps_after_profiler: samples_file.Ns | None = None
@@ -44,7 +44,7 @@ class Recording(msgspec.Struct):
     profiled_step_ns: Durations | None = None
     threads: list[Thread] | None = None
     samples: str | None = None
-    run: Run | None = None
+    run: StoredRun | None = None
     lines: list[Any] | None = None
     modules: dict[str, list[str]] | None = None
     origins: dict[str, Any] | None = None

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from whyidle.analyze import frames
+from whyidle.analyze.events import frames
 from whyidle.analyze.readers.samples_file import SamplesFile
 
 Json = dict[str, Any]

@@ -4,11 +4,11 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from whyidle.analyze.errors import TraceError
 from whyidle.analyze.readers import capture, folder, foreign
 from whyidle.analyze.readers.archive import Unpacked
 from whyidle.analyze.readers.source import head_if_readable
-from whyidle.analyze.wording import listing, text_of
+from whyidle.analyze.results.wording import listing, text_of
+from whyidle.analyze.storage.errors import TraceError
 
 MAX_LISTED = 6
 MAX_LOOKED_AT = 100

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO
 
-from whyidle.analyze.errors import TraceError
+from whyidle.analyze.storage.errors import TraceError
 
 # A file of each codec starts with this pattern.
 CODECS = {

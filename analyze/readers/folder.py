@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from whyidle.analyze.errors import TraceError
 from whyidle.analyze.readers import archive, capture, foreign, formats, members
 from whyidle.analyze.readers.source import BLOCK, HEAD, Source, head_if_readable
+from whyidle.analyze.storage.errors import TraceError
 
 # Profilers give their files these names, so such a file counts as a trace even if it is broken.
 LOG_NAME = re.compile(r".*\.(xplane\.pb|trace\.json)(\.(gz|xz|bz2|zst))?")

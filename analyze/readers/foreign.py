@@ -6,7 +6,7 @@ import itertools
 import re
 from collections.abc import Iterable
 
-from whyidle.analyze.errors import TraceError
+from whyidle.analyze.storage.errors import TraceError
 
 WITH_FRAMEWORK = (
     "Record with the framework's own profiler, which sees AMD GPUs too: `whyidle run -- python train.py`, or "

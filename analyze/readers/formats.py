@@ -6,11 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from whyidle.analyze.errors import TraceError
 from whyidle.analyze.readers import chrome, compression, foreign, members, nsys, xla
 from whyidle.analyze.readers.source import Source
 from whyidle.analyze.storage import stored
 from whyidle.analyze.storage.database import Database
+from whyidle.analyze.storage.errors import TraceError
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,9 +9,9 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import IO, Any
 
-from whyidle.analyze.errors import TraceError
 from whyidle.analyze.readers.source import HEAD, Source
-from whyidle.analyze.wording import size
+from whyidle.analyze.results.wording import size
+from whyidle.analyze.storage.errors import TraceError
 
 ZIP_STARTS = (b"PK\x03\x04", b"PK\x05\x06", b"PK\x07\x08")  # a member, an empty archive, a split one
 TAR_MARKS = (b"ustar\0", b"ustar  \0")

@@ -8,10 +8,10 @@ from typing import Annotated
 
 import msgspec
 
-from whyidle.analyze.errors import TraceError
 from whyidle.analyze.readers.source import Source
 from whyidle.analyze.storage import limits
 from whyidle.analyze.storage.database import Database
+from whyidle.analyze.storage.errors import TraceError
 from whyidle.analyze.whole_run import pace
 
 # Several times what the recorder ever writes.

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Generator
 from pathlib import Path
 
-from whyidle.analyze.errors import TraceError
 from whyidle.analyze.readers import compression
 from whyidle.analyze.storage import limits
+from whyidle.analyze.storage.errors import TraceError
 
 # A progress callback gets what is being done, the bytes read so far and the bytes in all (0 if unknown).
 Progress = Callable[[str, int, int], None]

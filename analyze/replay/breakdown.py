@@ -3,9 +3,9 @@
 import numpy as np
 
 from whyidle.analyze.events import intervals
-from whyidle.analyze.parts import CAUSE_CODE, CAUSES
 from whyidle.analyze.replay.clock import HostClock
 from whyidle.analyze.replay.engine import Replay, Schedule
+from whyidle.analyze.results.parts import CAUSE_CODE, CAUSES
 from whyidle.analyze.storage.arrays import Array
 
 # A launch that is one of these explains its own length. Any other is the driver's.

@@ -3,9 +3,9 @@
 import functools
 from dataclasses import replace
 
-from whyidle.analyze.parts import CAUSES
 from whyidle.analyze.replay.edit import Edit
 from whyidle.analyze.replay.engine import Replay
+from whyidle.analyze.results.parts import CAUSES
 
 # No measured event cost more than this many times the usual. Any further slowdown has another cause, such as
 # a busier machine or Python calls that were traced but not recorded, so it comes out of all host time.

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from whyidle.analyze.parts import CAUSES
 from whyidle.analyze.replay import profiler_cost
 from whyidle.analyze.replay.graph import Graph
+from whyidle.analyze.results.parts import CAUSES
 from whyidle.analyze.storage.arrays import Array
 
 

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from whyidle.analyze.host.stacks import Stacks
-from whyidle.analyze.parts import CAUSE_CODE
 from whyidle.analyze.replay.graph import Graph
 from whyidle.analyze.replay.true_step import TrueStep
+from whyidle.analyze.results.parts import CAUSE_CODE
 from whyidle.analyze.storage.arrays import Array
 from whyidle.analyze.whole_run import waits
 from whyidle.analyze.whole_run.samples import Moment, SampledStack

@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from whyidle.analyze.parts import BUSY, CAUSE_CODE, CAUSES
 from whyidle.analyze.replay import breakdown, correction
 from whyidle.analyze.replay.edit import Edit
 from whyidle.analyze.replay.engine import Replay
 from whyidle.analyze.replay.true_step import TrueStep
 from whyidle.analyze.results import Unprofiled
+from whyidle.analyze.results.parts import BUSY, CAUSE_CODE, CAUSES
 from whyidle.analyze.storage.arrays import Array
 
 # Two runs of one program differ by this much, so a replay may be stretched this far to meet the true time.

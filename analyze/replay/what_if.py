@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from whyidle.analyze.parts import CAUSES
 from whyidle.analyze.replay.edit import Edit
 from whyidle.analyze.replay.engine import Outcome
 from whyidle.analyze.replay.program import Program
 from whyidle.analyze.results import WhatIf
+from whyidle.analyze.results.parts import CAUSES
 from whyidle.analyze.storage.arrays import Array
 
 

@@ -6,9 +6,9 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from whyidle.analyze.errors import TraceError
+from whyidle.analyze.results.wording import brief, listing
 from whyidle.analyze.storage.database import Database
-from whyidle.analyze.wording import brief, listing
+from whyidle.analyze.storage.errors import TraceError
 
 # A name is tried as a regular expression only if it has one of these signs, or `step*` would match "stem".
 REGEX_SIGNS = re.compile(r"[\\^$|+]|\.\*")

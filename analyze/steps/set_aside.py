@@ -4,7 +4,7 @@ import numpy as np
 
 from whyidle.analyze.events import Events
 from whyidle.analyze.host.timeline import Timeline
-from whyidle.analyze.parts import CAUSE_CODE
+from whyidle.analyze.results.parts import CAUSE_CODE
 from whyidle.analyze.storage.arrays import Array, Columns
 from whyidle.analyze.storage.database import Database
 

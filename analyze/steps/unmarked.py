@@ -6,10 +6,10 @@ import numpy as np
 
 from whyidle.analyze.events import Events, intervals
 from whyidle.analyze.host.stacks import Stacks
+from whyidle.analyze.results.wording import count
 from whyidle.analyze.steps import repetition
 from whyidle.analyze.storage.arrays import Array, Columns
 from whyidle.analyze.storage.database import Database
-from whyidle.analyze.wording import count
 
 # Repeats are only one phase of the program if this share of the launches, and most of the time, lie outside.
 OTHER_PHASE_SHARE = 0.25

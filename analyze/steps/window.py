@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from whyidle.analyze.errors import TraceError
 from whyidle.analyze.events import Events
 from whyidle.analyze.host import HostWork
 from whyidle.analyze.results import Window
+from whyidle.analyze.results.wording import count, duration
 from whyidle.analyze.steps import named, set_aside
 from whyidle.analyze.steps.unmarked import StepGuesser
 from whyidle.analyze.storage.arrays import Array, Columns
 from whyidle.analyze.storage.database import Database
-from whyidle.analyze.wording import count, duration
+from whyidle.analyze.storage.errors import TraceError
 
 FOUND_BY_CAPTURE = {
     "optimizer": "from one optimizer step to the next",

@@ -11,10 +11,10 @@ from typing import Any
 import duckdb
 import numpy as np
 
+from whyidle.analyze.results.wording import text_of
 from whyidle.analyze.storage import files, limits
 from whyidle.analyze.storage.arrays import Array, keep_freed_memory
 from whyidle.analyze.storage.session import Row, Session
-from whyidle.analyze.wording import text_of
 
 # More threads gain little here, and each needs its share of the memory limit.
 MAX_THREADS = 4

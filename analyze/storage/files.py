@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from whyidle.analyze.errors import TraceError
+from whyidle.analyze.storage.errors import TraceError
 
 # These folders hold unfinished outputs. A process that must exit without unwinding deletes them first.
 DRAFT_FOLDERS: set[str] = set()

@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 
-from whyidle.analyze.errors import TraceError
+from whyidle.analyze.storage.errors import TraceError
 
 MB = 1 << 20
 

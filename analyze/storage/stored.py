@@ -4,8 +4,8 @@ from pathlib import Path
 
 import duckdb
 
-from whyidle.analyze.errors import TraceError
 from whyidle.analyze.storage.database import Database
+from whyidle.analyze.storage.errors import TraceError
 from whyidle.analyze.storage.session import literal
 
 VERSION = 4

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from whyidle.analyze.storage.database import Database
 from whyidle.analyze.whole_run import accounts, samples
-from whyidle.analyze.whole_run.accounts import Run
+from whyidle.analyze.whole_run.accounts import RunAccount
 from whyidle.analyze.whole_run.lines import Lines
 from whyidle.analyze.whole_run.samples import Moment, Sample, is_importing
 
 
-def read(db: Database, true_step_ns: int | None) -> tuple[Run | None, Lines, list[Moment]]:
+def read(db: Database, true_step_ns: int | None) -> tuple[RunAccount | None, Lines, list[Moment]]:
     """The run, if the capture timed it; and of its usual steps, the lines that ran and the samples."""
     facts = db.dicts("whole_run/samples.run")
     sampled = samples.read(db)

@@ -63,7 +63,7 @@ class Part:
 
 
 @dataclass
-class Run:
+class RunAccount:
     facts: Facts
     parts: list[Part]  # they add up to its duration
     usual_rows: Collection[int | None]  # those of the steps with no pause
@@ -93,13 +93,13 @@ class Run:
         return loop // (self.facts.steps - 1) if self.facts.steps > 1 else None
 
 
-def settle(db: Database, facts: Facts, samples: Samples, true_step_ns: int | None) -> Run:
+def settle(db: Database, facts: Facts, samples: Samples, true_step_ns: int | None) -> RunAccount:
     if stored := db.ask("whole_run/samples.stored_parts").fetchall():
         stacks = {each.step_row: Counter({each.states[0].stack: each.ns}) for each in samples.all}
         parts = [
             Part(part, kind, ns, count, stacks.get(id, Counter())) for id, part, ns, kind, count in stored
         ]
-        return Run(facts, parts, usual_rows={None})
+        return RunAccount(facts, parts, usual_rows={None})
     accounts = _Accounts(facts, samples, db.rows(StepRow, "whole_run/samples.step_rows"))
     run = accounts.settle(true_step_ns)
     for stack_id, call_ns, trace in db.ask("whole_run/samples.phases").fetchall():
@@ -161,7 +161,7 @@ class _Accounts:
     def _waits_for_outside(self, stack: SampledStack) -> bool:
         return self._serves and is_waiting(stack) and stack not in self._own_waits
 
-    def settle(self, true_step_ns: int | None) -> Run:
+    def settle(self, true_step_ns: int | None) -> RunAccount:
         facts, rows, queued = self._facts, self._rows, self._queued
         for row in rows:
             self._add_steps(row)
@@ -193,7 +193,7 @@ class _Accounts:
         pauses = sorted(self.pauses.values(), key=lambda part: -part.ns)
         parts = [self._start_up, self._steps, *pauses, self._profiler, self._shut_down]
         usual_rows = {row.step_row for row in rows if not row.pause_ns}
-        run = Run(facts, [part for part in parts if part.ns], usual_rows, queued - caught_up)
+        run = RunAccount(facts, [part for part in parts if part.ns], usual_rows, queued - caught_up)
         run.rows, run.last_pauses = rows, last_pauses
         run.plain_rows = [row for row in rows if not row.pause_ns and not row.profiled]
         plain = {row.step_row for row in run.plain_rows}

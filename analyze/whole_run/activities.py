@@ -4,8 +4,8 @@ import functools
 import re
 from typing import NamedTuple
 
+from whyidle.analyze.events.frames import Frame
 from whyidle.analyze.events.spans import Label
-from whyidle.analyze.frames import Frame
 from whyidle.analyze.whole_run.samples import Call, SampledStack, ThreadState, is_importing
 
 VALIDATION, CHECKPOINT, WAITING, OTHER = "validation", "checkpoint", "waiting", "other"

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from whyidle.analyze.whole_run.accounts import Run
+from whyidle.analyze.whole_run.accounts import RunAccount
 from whyidle.analyze.whole_run.trend import Reading
 
 SLICES = 300
@@ -29,7 +29,7 @@ class Course:
     slices: list[Slice]
 
 
-def follow(run: Run, readings: list[Reading]) -> Course | None:
+def follow(run: RunAccount, readings: list[Reading]) -> Course | None:
     """None for a capture that kept no step times."""
     if not run.rows:
         return None

@@ -4,8 +4,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from whyidle.analyze import frames
-from whyidle.analyze.events import labels
+from whyidle.analyze.events import frames, labels
 from whyidle.analyze.events.spans import Label
 from whyidle.analyze.storage.database import Database
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from whyidle.analyze.results import Period
 from whyidle.analyze.storage.database import Database
-from whyidle.analyze.whole_run.accounts import Run
+from whyidle.analyze.whole_run.accounts import RunAccount
 from whyidle.analyze.whole_run.samples import Stacks
 
 PERIODS = 5
@@ -30,7 +30,7 @@ class Reading:
 
 
 class Trend:
-    def __init__(self, db: Database, run: Run | None) -> None:
+    def __init__(self, db: Database, run: RunAccount | None) -> None:
         self.readings = db.rows(Reading, "whole_run/samples.readings")
         self.free_cores = _rate(self.readings, "idle_ns")
         self.throttled_cores = _rate(self.readings, "throttled_ns")
@@ -42,7 +42,7 @@ class Trend:
             for first, last in itertools.pairwise(ends):
                 self._add_period(run, range(first + 1, last + 1))
 
-    def _add_period(self, run: Run, steps: range) -> None:
+    def _add_period(self, run: RunAccount, steps: range) -> None:
         rows = {row.step_row: row for row in run.plain_rows if row.first_step in steps}
         count = sum(row.steps for row in rows.values())
         stacks: Stacks = Counter()

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from whyidle.analyze.frames import Frame
+from whyidle.analyze.events.frames import Frame
 from whyidle.analyze.whole_run.activities import is_waiting
 from whyidle.analyze.whole_run.samples import Moment, SampledStack, Stacks, ThreadState
 

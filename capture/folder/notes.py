@@ -47,8 +47,8 @@ TEXTS = {
     "device_events_missing.no_cupti": "This build of torch cannot record GPU kernels (it has no CUPTI), so "
     "the trace has the host's side only. Install Nsight Systems and use --engine nsys, or upgrade torch (on "
     "Windows, to 2.7 or later).",
-    "short_program": "The program ended before its steps were timed and profiled. Let it run longer, or use "
-    "--warmup 0.",
+    "short_program": "The program ended before its steps were timed and profiled. Let it run longer, leave "
+    "out --stop, or use --warmup 0.",
     "short_program.no_steps": "The program ended soon, and made no steps. To profile it anyway, add "
     "--seconds 10.",
     "sampled": "No profiler ran, so this trace has only Python stacks, sampled up to 50 times a second.",

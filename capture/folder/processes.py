@@ -19,13 +19,13 @@ def is_running(pid: int) -> bool:
     return status_of(pid)[:1] not in ([], ["Z"]) or not os.path.exists("/proc/self")
 
 
-def descendants(of: int | None = None) -> list[int]:
-    """The processes that one started, by default this one, and that those did. Only Linux tells."""
+def descendants() -> list[int]:
+    """The processes that this one started, and that those did. Only Linux tells."""
     children: dict[int, list[int]] = {}
     for pid in _all_pids():
         for parent in status_of(pid)[1:2]:
             children.setdefault(int(parent), []).append(pid)
-    found = children.pop(of or os.getpid(), [])
+    found = children.pop(os.getpid(), [])
     for pid in found:  # the list grows meanwhile
         found += children.pop(pid, [])
     return found

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import subprocess
-from typing import Any, Callable, Collection, Mapping, NamedTuple
+from typing import Any, Collection, Mapping, NamedTuple
 
 from . import cuda, processes
 
@@ -28,20 +29,33 @@ _THROTTLE_FIELDS = ("clocks_throttle_reasons.active", "clocks_event_reasons.acti
 MOST_SAMPLES = 5000
 
 
-def query(kind: str, *fields: str) -> list[list[str]]:
-    """Rows of text, or none if nvidia-smi is absent or fails. Only the last field may hold a comma."""
+def _ask(*arguments: str) -> str:
+    """What nvidia-smi prints, or nothing if it is absent or fails."""
     program = shutil.which("nvidia-smi")
     if program is None:
-        return []
-    command = [program, f"--query-{kind}={','.join(fields)}", "--format=csv,noheader,nounits"]
+        return ""
     try:
         done = subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", timeout=10
+            [program, *arguments], stdin=subprocess.DEVNULL, capture_output=True, timeout=10, check=True
         )
-    except (OSError, subprocess.TimeoutExpired):
-        return []
-    rows = [[cell.strip() for cell in line.split(",", len(fields) - 1)] for line in done.stdout.splitlines()]
-    return [row for row in rows if len(row) == len(fields)] if done.returncode == 0 else []
+    except (OSError, subprocess.SubprocessError):
+        return ""
+    return done.stdout.decode(errors="replace")
+
+
+def query(kind: str, *fields: str) -> list[list[str]]:
+    """Rows of text. Only the last field may hold a comma."""
+    text = _ask(f"--query-{kind}={','.join(fields)}", "--format=csv,noheader,nounits")
+    rows = [[cell.strip() for cell in line.split(",", len(fields) - 1)] for line in text.splitlines()]
+    return [row for row in rows if len(row) == len(fields)]
+
+
+def _without_desktop(rows: list[list[str]]) -> list[list[str]]:
+    """Windows lists each program that draws a window, with no memory. Only those of type C compute."""
+    if all(memory.isdigit() for _, memory, _ in rows):
+        return rows
+    computing = re.findall(r"Process ID\s*: (\d+)\s+Type\s*: (?:M\+)?C\s", _ask("-q", "-d", "PIDS"))
+    return [row for row in rows if row[1].isdigit() or row[0] in computing]
 
 
 def _number(text: str) -> int | None:
@@ -58,8 +72,8 @@ class _Gpu(NamedTuple):
 class Gpus:
     """nvidia-smi shows every GPU of the machine. On a shared one, most are other people's."""
 
-    def __init__(self, running: list[int] | None = None) -> None:
-        """`running` are the processes of a program that is watched from outside."""
+    def __init__(self, running: list[int] | None = None, have_opened_one: bool = False) -> None:
+        """`running` are the processes of a program that is watched from outside, and may use a GPU."""
         self._all = [_Gpu(*row) for row in query("gpu", "index", "uuid", "driver_version", "name")]
         self._visible = _visible(self._all, os.environ)
         self._throttle = next(
@@ -70,11 +84,18 @@ class Gpus:
         # because in a container nvidia-smi shows other process ids than we see.
         rows = query("compute-apps", "pid", "used_memory", "gpu_uuid") if self._all else []
         self._on_gpus = rows
-        if running is None:
-            own = [os.getpid(), *processes.descendants()] if rows else []
-            self._others = _without_own(rows, own, cuda.gpus_in_use)
-        else:
-            self._others = _without_own(rows, running, lambda: [gpu.uuid for gpu in self._all])
+        own = running or ([os.getpid(), *processes.descendants()] if rows else [])
+        is_listed = any(_number(pid) in own for pid, _, _ in rows)
+        # If a listed process is in our sight, this is no container, and the program would be listed too.
+        have_opened_one &= not any(processes.status_of(_number(pid) or 0) for pid, _, _ in rows)
+        self.are_in_use = is_listed or have_opened_one
+        self._others = _without_desktop([row for row in rows if _number(row[0]) not in own])
+        if self._others and not is_listed:
+            # Under `profile()` and `attach`, the program may be on its GPU already, under another id.
+            for uuid in [gpu.uuid for gpu in self._all] if have_opened_one else cuda.gpus_in_use():
+                sharing = [row for row in self._others if row[2] == uuid]
+                self._others = [row for row in self._others if row[2] != uuid]
+                self._others += [["", "", uuid] for _ in sharing[1:]]
 
     def used_by(self, pid: int, environment: Mapping[str, str]) -> list[str]:
         """The UUIDs of a running process's GPUs. If nvidia-smi does not list it, those that it can see."""
@@ -134,13 +155,3 @@ def _visible(gpus: list[_Gpu], environment: Mapping[str, str]) -> list[_Gpu]:
             break  # as CUDA does
         found += matches
     return found
-
-
-def _without_own(rows: list[list[str]], own: list[int], in_use: Callable[[], list[str]]) -> list[list[str]]:
-    """Leave out the program's own processes. Under `profile()`, the program is already on its GPU."""
-    others = [row for row in rows if _number(row[0]) not in own]
-    if len(others) == len(rows):
-        for uuid in in_use():  # one of this GPU's processes is ours, under another id
-            sharing = [row for row in others if row[2] == uuid]
-            others = [row for row in others if row[2] != uuid] + [["", "", uuid] for _ in sharing[1:]]
-    return others

@@ -23,7 +23,7 @@ from . import agent, exits, signals
 from .guard import Guard
 from .tracer import Tracer
 from .watcher import Watcher
-from .whole_run.run import Run
+from .whole_run.run import RunLog
 from .whole_run.sampler import ThreadSample
 
 SAMPLE_GPUS_EVERY = 0.3
@@ -55,7 +55,7 @@ def record_block(path: str | os.PathLike[str] | None, stacks: bool, source: bool
                 folder, gpus = own_folder.path, own_folder.gpus
                 if command is not None:
                     say(f"the first profile() block is in {command.folder}; this one goes to {folder}.")
-            status, run = Status(folder), Run(time.perf_counter_ns)
+            status, run = Status(folder), RunLog(time.perf_counter_ns)
             tracer = Tracer(status, run, stacks, under_nsys, [framework] if framework else [])
             stack.enter_context(_Block(tracer, status, run, gpus, source).recording())
             yield folder
@@ -79,7 +79,7 @@ def _own_folder(path: str | os.PathLike[str] | None) -> Iterator[Folder]:
 
 
 class _Block:
-    def __init__(self, tracer: Tracer, status: Status, run: Run, gpus: Gpus | None, source: bool) -> None:
+    def __init__(self, tracer: Tracer, status: Status, run: RunLog, gpus: Gpus | None, source: bool) -> None:
         """`gpus` are to be sampled, unless `whyidle run` does that from outside."""
         self._tracer, self._status, self._run, self._gpus, self._source = tracer, status, run, gpus, source
         self._sample_gpus_at = time.monotonic() + SAMPLE_GPUS_EVERY

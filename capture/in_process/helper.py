@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ..folder import machine
 from ..folder.files import HELPER, WORK, write_samples
-from .whole_run.run import Run
+from .whole_run.run import RunLog
 from .whole_run.sampler import ThreadSample
 
 MOST_FRAMES = 20_000
@@ -24,7 +24,7 @@ class Helper:
 
     def __init__(self, folder: Path, with_text: bool) -> None:
         self._file, self._with_text = folder / WORK / HELPER.format(os.getpid() % MOST_FILES), with_text
-        self._run = Run(time.perf_counter_ns, MOST_FRAMES)
+        self._run = RunLog(time.perf_counter_ns, MOST_FRAMES)
         self._began = time.monotonic()
         self._write_at = self._began + FIRST_WRITE
 

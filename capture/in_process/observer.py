@@ -18,6 +18,7 @@ from ..functions import callers, is_importing
 from ..messages import Note, say_from_program
 from ..options import Options
 from . import exits, other_tools, signals
+from .deadline import SECOND
 from .guard import Guard
 from .helper import Helper
 from .hooking import Listener
@@ -28,8 +29,7 @@ from .recorder import Recorder, State
 from .tracer import Tracer
 from .turns import Turns
 from .watcher import Watcher
-from .whole_run.pace import SECOND
-from .whole_run.run import Run
+from .whole_run.run import RunLog
 from .whole_run.sampler import ThreadSample
 
 PUBLISH_EVERY = 1.0  # seconds
@@ -52,7 +52,7 @@ class Observer(Listener):
         self._folder, self._options, self._on_change = folder, options, on_change
         self._origins = origins
         self.status = Status(folder)
-        self.run = Run(time.perf_counter_ns)
+        self.run = RunLog(time.perf_counter_ns)
         self.lead = Lead()
         self.tracer = Tracer(self.status, self.run, options.stacks, options.engine == "nsys", imported)
         self.recorder = Recorder(options, self.run, self._may_start, self.tracer)
@@ -214,7 +214,7 @@ class Observer(Listener):
         if self._looks_for_phases():
             for sample in samples:
                 if sample.ident == self.run.step_thread:
-                    self.phases.see(sample.stack)
+                    self.phases.see(sample.stack, self.recorder.state is State.DONE)
         if not self.tracer.is_running() and any(is_importing(sample.stack) for sample in samples):
             self.recorder.still_starting()
             return False
@@ -222,9 +222,9 @@ class Observer(Listener):
         return self.recorder.wants_turn() and not self._is_helper()
 
     def _looks_for_phases(self) -> bool:
-        """nsys has stopped by now, and one rank's profile would hold up the others."""
-        is_recorded = self.recorder.state is State.DONE and self.recorder.source in ("optimizer", "marks")
-        return is_recorded and self._options.engine != "nsys" and not self.tracer.was_rank
+        """nsys records only once, and one rank's profile would hold up the others."""
+        trains = self.recorder.state is not State.ASIDE and self.recorder.source in ("optimizer", "marks")
+        return trains and self._options.engine != "nsys" and not self.tracer.was_rank
 
     def _is_helper(self) -> bool:
         """A process with no steps most likely works for its parent, or for a process that has steps."""
@@ -245,7 +245,10 @@ class Observer(Listener):
 
     def _describe_progress(self) -> dict[str, Any]:
         first = self._first_step
-        watched = first is None or self.run.now() - first >= self._options.watch * SECOND
+        watch = self._options.watch * SECOND
+        watched = first is None or self.run.now() - first >= watch
+        if self.recorder.time_in_state() < watch and self._looks_for_phases() and self.phases.are_awaited():
+            watched = False
         return {
             "source": self.recorder.source or self.lead.source,
             "stage": self.recorder.state.value,

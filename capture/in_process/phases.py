@@ -1,7 +1,7 @@
 """Profiles a short piece of each other phase of the loop, such as a validation or a rollout.
 
-Once the steps are recorded, samples show which pauses take much of the time. In such a pause the hooks are
-put back, and each call of a model is one of the phase's steps.
+Samples show which pauses take much of the time. Once the steps are recorded, the hooks are put back in such a
+pause, and each call of a model is one of the phase's steps.
 """
 
 from __future__ import annotations
@@ -10,10 +10,10 @@ from collections import Counter
 from typing import Callable, Hashable
 
 from ..functions import Stack
+from .deadline import SECOND
 from .lead import Lead
 from .tracer import Tracer
-from .whole_run.pace import SECOND
-from .whole_run.run import Run
+from .whole_run.run import RunLog
 
 LEAST_SHARE = 0.1  # of the loop
 MOST_PHASES, MOST_TRIES, MOST_ENTRIES = 3, 3, 1000
@@ -24,7 +24,7 @@ PROFILED_CALLS, SHORTEST_PROFILE, LONG_PROFILE = 10, SECOND // 20, SECOND // 2
 class Phases:
     """A phase is known by its entry: the line of the loop that leads to it."""
 
-    def __init__(self, run: Run, tracer: Tracer, set_hooks: Callable[[], None]) -> None:
+    def __init__(self, run: RunLog, tracer: Tracer, set_hooks: Callable[[], None]) -> None:
         """`set_hooks` is told whenever `is_wanted` changes."""
         self._run, self._tracer, self._set_hooks = run, tracer, set_hooks
         self._time: Counter[Stack] = Counter()
@@ -36,10 +36,10 @@ class Phases:
         self._lead = Lead()
         self._calls = self._began = self._true_step = 0
 
-    def see(self, stack: Stack) -> None:
+    def see(self, stack: Stack, may_profile: bool) -> None:
         """A sample of the thread that makes the steps."""
         run, now = self._run, self._run.now()
-        if not run.is_paused() or len(run.phases) >= MOST_PHASES or len(self._time) > MOST_ENTRIES:
+        if not run.is_late() or len(run.phases) >= MOST_PHASES or len(self._time) > MOST_ENTRIES:
             return
         entry = run.entry_of(stack)
         self._time[entry] += now - max(self._seen_at, run.step_began)
@@ -49,10 +49,17 @@ class Phases:
             self._since_tried.add(entry)
             if entry == run.entry_of(self._tried):
                 self._tries |= Counter(dict.fromkeys(self._since_tried, self._tries[entry]))
-        elif self._tries[entry] < MOST_TRIES and self._time[entry] >= LEAST_SHARE * (now - run.loop_began):
+        elif may_profile and self._tries[entry] < MOST_TRIES and self._is_large(entry):
             self._tries[entry] += 1
             self._tried, self._since_tried, self._lead, self._calls = stack, set(), Lead(), 0
             self._want(True)
+
+    def _is_large(self, entry: Stack) -> bool:
+        return self._time[entry] >= LEAST_SHARE * (self._run.now() - self._run.loop_began)
+
+    def are_awaited(self) -> bool:
+        """Whether a phase is being profiled, or a large one has not had its turn."""
+        return self.is_wanted or any(self._is_large(each) and not self._tries[each] for each in self._time)
 
     def on_call(self, model: Hashable) -> None:
         run, tracer = self._run, self._tracer

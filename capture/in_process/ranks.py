@@ -13,7 +13,7 @@ from ..folder.files import WORK, leave_mark
 
 MEET_EVERY, MOST_APART = 10, 5  # steps
 
-_LOADER = "loader-"
+_LOADER, _WATCHED = "loader-", "watched"
 _JOB_VARIABLES = ("MASTER_PORT", "TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT")
 
 
@@ -36,10 +36,16 @@ class Ranks:
         """This rank's loader may be the only one in the job, and then sets the pace of all ranks."""
         leave_mark(self._folder, f"{_LOADER}{workers}-{prefetched}")
 
-    def agree(self, source: str, own: Plan) -> Plan:
+    def any_has_watched(self, has_watched: bool) -> bool:
+        """The ranks' clocks differ, so all go by the first whose time to watch is over."""
+        if has_watched:
+            leave_mark(self._folder, _WATCHED)
+        return has_watched or (self._work / _WATCHED).exists()
+
+    def agree(self, turn: str, own: Plan) -> Plan:
         """Return the plan of the first rank that asked. No rank ever waits for another."""
         job = zlib.crc32(ascii([os.environ.get(name) for name in _JOB_VARIABLES]).encode())
-        agreed = self._work / f"plan-{source}-{job}"
+        agreed = self._work / f"plan-{turn}-{job}"
         with contextlib.suppress(OSError):
             offer = Path(tempfile.mkdtemp(dir=self._work))
             (offer / "plan.json").write_text(json.dumps(self._with_largest_loader(own)))

@@ -1,8 +1,10 @@
 """The state machine that decides, inside the program, when to time and when to record.
 
     LOOKING -> WARMING_UP -> TIMING -> PRIMING -> SETTLING -> RECORDING -> DONE
-       |                                  ^-- PAUSED <-- a pause cut it short
+       |                                  ^-- PAUSED <-- a late step cut it short
        '-> WINDOW -> DONE                 when no steps come
+
+A program that is to be stopped is watched first, in a second WARMING_UP, and is timed and profiled last.
 
 It reads no clock and touches no profiler but those that it is given.
 """
@@ -14,12 +16,12 @@ from typing import Callable, Hashable
 
 from ..messages import Note
 from ..options import Options
+from .deadline import SECOND
 from .gpu_gate import GpuGate
 from .ranks import Plan, meeting_step
 from .stopwatch import Stopwatch
 from .tracer import Tracer
-from .whole_run.pace import SECOND
-from .whole_run.run import Run
+from .whole_run.run import RunLog
 
 RECORDED_STEPS, FEWEST_STEPS = 10, 3
 SHORTEST_RECORDING = SECOND // 10  # one lost time slice must not decide the verdict
@@ -54,7 +56,7 @@ _PROFILING_STEPS = (State.PRIMING, State.SETTLING, State.RECORDING)
 
 
 class Recorder:
-    def __init__(self, options: Options, run: Run, may_start: Callable[[], bool], tracer: Tracer) -> None:
+    def __init__(self, options: Options, run: RunLog, may_start: Callable[[], bool], tracer: Tracer) -> None:
         self._options, self._run, self._may_start, self._tracer = options, run, may_start, tracer
         self.state = State.LOOKING
         self.source: str | None = None  # of the steps that are, or were, recorded
@@ -74,15 +76,18 @@ class Recorder:
         self._had_window = False
         self._gpu_progress: list[int | None] = []
         self._enough_at = 0
+        # nsys slows a process from its start, and a trial must have its trace even if the program is short.
+        self._watches_first = options.stop and options.engine != "nsys" and not options.trial
+        self._is_watching = False
 
     def optimizer_made(self) -> None:
         if self._optimizer_made is None:
             self._optimizer_made = self._run.now()
 
     def loader_started(self, workers: int, prefetched: int) -> None:
-        self._run.pace.set_workers(workers)
+        self._run.deadline.set_workers(workers)
         # A loader that starts once the steps are being measured belongs to a validation, in a pause.
-        if self.state not in (State.TIMING, *_PROFILING_STEPS) and self._plan is None:
+        if self.state not in (State.TIMING, *_PROFILING_STEPS) and not (self._plan or self._is_watching):
             self._workers, self._prefetched = workers, prefetched
             if self._tracer.is_rank():
                 self._tracer.ranks.tell_of_loader(workers, prefetched)
@@ -137,11 +142,12 @@ class Recorder:
         self._tracer.set_true_steps([])
         self.source, self._lead, self._plan = source, lead, None
         self._usual_cost, self._retries, self._enough_at, self._held = None, 0, 0, False
+        self._is_watching = False
         self._enter(State.WARMING_UP)
 
     def _warm_up(self) -> None:
         may_begin = self._may_start() and self._tracer.can_record() and not self._expects_optimizer()
-        if not may_begin or not self._gate.is_open():
+        if not may_begin or not self._gate.is_open() or (self._is_watching and not self._has_watched()):
             self._held = True
         elif self.source == "module" and self._count < FEWEST_STEPS and self._tracer.profiler.gpu_is_unused():
             pass  # this may be only a trial call, made while the model is built
@@ -154,6 +160,19 @@ class Recorder:
             self._tracer.start()
             self._begin_recording()
 
+    def _has_watched(self) -> bool:
+        is_over = self._run.now() - self._run.loop_began >= self._options.watch * SECOND
+        return self._tracer.ranks.any_has_watched(is_over) if self._tracer.is_rank() else is_over
+
+    def _begin_watching(self) -> bool:
+        """Returns whether there is anything to watch. Ranks must all do alike, so none goes by its clock."""
+        if self._is_watching or not (self._watches_first and self._options.watch and self._options.warmup):
+            return False
+        if self._tracer.is_rank() or not self._has_watched():
+            self._is_watching, self._held, self._plan, self._retries = True, True, None, 0
+            self._enter(State.WARMING_UP)
+        return self._is_watching
+
     def _is_warm(self) -> bool:
         steps = self._options.warmup
         if self._tracer.is_rank() and self._count >= steps:
@@ -164,7 +183,8 @@ class Recorder:
     def _agree_with_ranks(self) -> Plan:
         """What one rank alone knows, such as its loader, must not change which steps it profiles."""
         steps = meeting_step(self._count) if self._held else self._options.warmup
-        return self._tracer.ranks.agree(self.source or "", Plan(steps, self._workers, self._prefetched))
+        turn = f"{self.source}-{self._is_watching}"
+        return self._tracer.ranks.agree(turn, Plan(steps, self._workers, self._prefetched))
 
     def _expects_optimizer(self) -> bool:
         """A profile of model calls would slow the training steps before they are timed."""
@@ -176,7 +196,7 @@ class Recorder:
             self._prime()
             return
         count = RANK_STEPS if self._tracer.is_rank() else None
-        self._stopwatch = Stopwatch(self._tracer.wait_for_gpu, self._run.pace, self._workers, count)
+        self._stopwatch = Stopwatch(self._tracer.wait_for_gpu, self._run.deadline, self._workers, count)
         self._enter(State.TIMING)
 
     def _time(self, length: int, paused: bool) -> None:
@@ -184,10 +204,12 @@ class Recorder:
         if self._stopwatch.add(length, paused):
             steps = self._stopwatch.steps
             true_step = sum(steps) / len(steps)
-            cores = (self._tracer.cpu_time() - self._cpu_at_entry) / max(1, self._elapsed())
+            cores = (self._tracer.cpu_time() - self._cpu_at_entry) / max(1, self.time_in_state())
             self._usual_cost = (true_step, cores * true_step)
             self._tracer.set_true_steps(steps)
-            self._prime()
+            # With no GPU, a profile now slows no later step, and is of use if the program ends while watched.
+            if not (self._tracer.framework.has_gpu() and self._begin_watching()):
+                self._prime()
 
     def _prime(self) -> None:
         if not self._gate.is_open():  # the program has since imported another framework, say
@@ -214,6 +236,7 @@ class Recorder:
             self._tracer.end_step()
             if self._has_enough_steps():
                 self._save()
+                self._begin_watching()
             elif limit := self._tracer.limit_reached():
                 self._save(Note("cut_short", limit))
             else:
@@ -231,7 +254,7 @@ class Recorder:
         if self._tracer.is_rank():  # ranks must all stop at the same step, so none goes by its clock
             return whole_turns and self._count >= RECORDED_STEPS
         # The host may be far ahead of its GPU.
-        elapsed = max(self._elapsed(), self._count * self._usual_cost[0] if self._usual_cost else 0)
+        elapsed = max(self.time_in_state(), self._count * self._usual_cost[0] if self._usual_cost else 0)
         cost = self._profilers_cost()
         if elapsed > TOO_LONG_RECORDING or cost > TOO_HIGH_COST:
             return True
@@ -247,7 +270,7 @@ class Recorder:
             return 0
         time, cpu_time = self._usual_cost
         cpu_used = self._tracer.cpu_time() - self._cpu_at_entry
-        return min(self._elapsed() - self._count * time, cpu_used - self._count * cpu_time)
+        return min(self.time_in_state() - self._count * time, cpu_used - self._count * cpu_time)
 
     def _avoids_pauses(self) -> bool:
         return self._options.steps is None and self._retries < MOST_RETRIES and not self._tracer.is_rank()
@@ -262,18 +285,18 @@ class Recorder:
         if steps < (self._options.steps or FEWEST_STEPS):
             self._retries += 1
             self._enter(State.PAUSED)
+        else:
+            self._begin_watching()
 
     # What happens between steps.
 
     def wants_turn(self) -> bool:
         """Whether `take_turn` has work. Any thread may ask, at any point of the program."""
         if self.state in _PROFILING_STEPS:
-            return (
-                self._run.is_paused() and self._avoids_pauses()
-            ) or self._tracer.limit_reached() is not None
+            return (self._run.is_late() and self._avoids_pauses()) or self._tracer.limit_reached() is not None
         if self.state is State.WINDOW:
             length = self._options.seconds * SECOND if self._options.seconds else WINDOW_LENGTH
-            return self._elapsed() > length or self._tracer.limit_reached() is not None
+            return self.time_in_state() > length or self._tracer.limit_reached() is not None
         return self._window_is_due()
 
     def take_turn(self) -> None:
@@ -369,5 +392,5 @@ class Recorder:
         self.state, self._count = state, 0
         self._entered, self._cpu_at_entry = self._run.now(), self._tracer.cpu_time()
 
-    def _elapsed(self) -> int:
+    def time_in_state(self) -> int:
         return self._run.now() - self._entered

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Callable
 
-from .whole_run.pace import SECOND, Pace
+from .deadline import SECOND, Deadline
 
 ROUND_STEPS, ROUND_TIME = 5, SECOND // 4  # a round has at least this many steps, and lasts this long
 STEADY = 0.05  # the steps are steady if two rounds in a row differ by less than this
@@ -25,9 +25,11 @@ class Stopwatch:
     alone. A round's first step is left out, since it had an idle GPU to itself.
     """
 
-    def __init__(self, wait_for_gpu: Callable[[], int], pace: Pace, workers: int, count: int | None) -> None:
+    def __init__(
+        self, wait_for_gpu: Callable[[], int], deadline: Deadline, workers: int, count: int | None
+    ) -> None:
         """With a `count`, it times one round of that many steps, and does not go by the clock."""
-        self._wait_for_gpu, self._pace = wait_for_gpu, pace
+        self._wait_for_gpu, self._deadline = wait_for_gpu, deadline
         self._workers = max(1, workers)  # a loader's workers take turns, so we time only whole turns
         self._count = count
         self._tail: int | None = None
@@ -44,7 +46,7 @@ class Stopwatch:
         if self._tail is None:
             self._tail = self._wait_for_gpu()
             if self._tail > length:  # this first guess keeps the first round's waits from passing for pauses
-                self._pace.gpu_step = length + self._tail
+                self._deadline.gpu_step = length + self._tail
             return False
         if self._round is None:
             self._round, self._round_time = [], 0
@@ -78,7 +80,7 @@ class Stopwatch:
         mean = total // len(lengths)
         # A host that waits only now and then may have nothing left to wait for here; its tail shows it.
         behind = backlog > GPU_SETS_PACE * total or (self._tail or 0) > mean / 2
-        self._pace.gpu_step = mean if behind else 0
+        self._deadline.gpu_step = mean if behind else 0
         self._rounds.append([length + backlog // len(lengths) for length in lengths])
         self._round, self._spent = None, self._spent + total
 

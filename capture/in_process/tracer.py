@@ -24,7 +24,7 @@ from ..messages import Note
 from . import exits, forks, other_tools, signals
 from .nsys_profiler import NsysProfiler
 from .ranks import Ranks
-from .whole_run.run import Run
+from .whole_run.run import RunLog
 
 LONGEST = 120.0  # seconds
 LONGEST_UNMEASURED = 20.0  # where we cannot see how much memory is left
@@ -54,7 +54,9 @@ class _Recording:
 
 
 class Tracer:
-    def __init__(self, status: Status, run: Run, stacks: bool, under_nsys: bool, imported: list[str]) -> None:
+    def __init__(
+        self, status: Status, run: RunLog, stacks: bool, under_nsys: bool, imported: list[str]
+    ) -> None:
         """`imported` names the frameworks that the program has imported. The list may grow."""
         self._status, self._run, self._stacks = status, run, stacks
         self._under_nsys, self._imported = under_nsys, imported

@@ -9,7 +9,7 @@ from typing import Callable
 
 from ..snapshot import in_one_go
 from . import collector, forks, signals
-from .whole_run.sampler import Sampler, ThreadSample
+from .whole_run.sampler import Sampler, ThreadSample, restore_switch
 
 SHORTEST_INTERVAL, LONGEST_INTERVAL = 0.02, 0.1  # seconds; a longer run is sampled less often
 SAMPLES_BEFORE_SLOWING = 3000
@@ -38,7 +38,7 @@ class Watcher:
 
     def stop(self) -> None:
         self._stopped = True
-        self._sampler.restore_switch()
+        restore_switch()
 
     def _run(self) -> None:
         try:

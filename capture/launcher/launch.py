@@ -22,15 +22,13 @@ from .nsys_session import Session
 from .program import WINDOWS, Program, catchable, handling, has_terminal, is_python, locate
 from .progress import Progress
 from .shipping import python_environment
+from .slowdown import Slowdown
 
 POLL = 0.1
 SAMPLE_EVERY = 0.2
 MEASURED_STAGES = ("timing", "recording", "window")  # in which nvidia-smi shows the steps themselves
 SMI_LAG = 0.17  # nvidia-smi's figure is a mean over the last sixth of a second, or more
 STOP_GRACE = 30.0  # between asking a program to stop and killing it
-MAY_STAY_SLOWER = (
-    "a program that launches many small kernels may stay slower after a profile, until it is restarted."
-)
 _PASSED_ON = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
 
 
@@ -51,7 +49,7 @@ def record(
     session = Session(options, is_python(command)) if options.engine == "nsys" else None
     folder = Folder(path)
     try:
-        run = _Run(folder, options, session, remote)
+        run = _Launch(folder, options, session, remote)
         if session is not None and not session.python:
             return run.run(command, dict(os.environ), start)
         with python_environment(folder, options) as environment:
@@ -68,7 +66,7 @@ def _have_only_samples(statuses: list[dict[str, Any]]) -> bool:
     )
 
 
-class _Run:
+class _Launch:
     def __init__(self, folder: Folder, options: Options, session: Session | None, remote: bool) -> None:
         self.folder, self.options, self.session, self.remote = folder, options, session, remote
         self.started = not options.waits
@@ -78,7 +76,7 @@ class _Run:
         self.stopped_at: float | None = None
         self.began = self.sampled = time.monotonic()
         self.signals: list[int] = []
-        self.progress = Progress(options)
+        self.progress, self.slowdown = Progress(options), Slowdown()
 
     def run(self, command: Sequence[str], environment: dict[str, str], start: Start) -> int:
         self.absence = Absence(self.folder, environment.get("PYTHONPATH", "").split(os.pathsep)[0])
@@ -148,6 +146,8 @@ class _Run:
             if not self.recorded and not (statuses and all(each.get("ended") for each in statuses)):
                 self.recorded = True
                 self._say_recorded(statuses)
+            if self.recorded and statuses and not self.options.stop:
+                self.slowdown.tell(statuses[0])
             if self.recorded and all(status.get("watched") for status in statuses):
                 self._stop_if_asked(statuses, "recorded; stopping the program.")
         if self.stopped_at is not None and now - self.stopped_at > STOP_GRACE:
@@ -178,15 +178,13 @@ class _Run:
     def _say_recorded(self, statuses: list[dict[str, Any]]) -> None:
         if self.options.stop:
             if not all(status.get("watched") for status in statuses):
-                say(f"watching {self.options.watch:g} s of steps for pauses, before the stop.")
+                say(f"watching the steps for pauses, for up to {self.options.watch:g} s more.")
             return
         if self.remote:  # where there may be no whyidle to make a report
             say("recorded; the program goes on. The report follows when it ends, or after Ctrl-C.")
         else:
             report = command_line(["whyidle", "report", str(self.folder.path)])
             say(f"recorded; the program goes on. For the report before it ends, run: {report}")
-        if any(status.get("gpus") for status in statuses):
-            say(MAY_STAY_SLOWER)
 
     def _stop_if_asked(self, statuses: list[dict[str, Any]], message: str) -> None:
         if not self.options.stop or self.stopped_at is not None:

@@ -21,6 +21,7 @@ def sources() -> dict[str, bytes]:
     return {
         f"whyidle/capture/{file.relative_to(_PACKAGE).as_posix()}": file.read_bytes()
         for file in _PACKAGE.rglob("*.py")
+        if file.parent.name != "attach"
     }
 
 

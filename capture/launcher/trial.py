@@ -18,7 +18,7 @@ from ..folder.files import write_json
 from ..messages import say
 from ..options import Options
 from ..sandbox import files, news
-from ..sandbox.run import Run
+from ..sandbox.run import SandboxedProgram
 from ..sandbox.settings import OVERLAYS, Sandbox
 from ..secrets import mask, secrets_in
 from ..trials import edited, trackers
@@ -59,7 +59,7 @@ class _Trial:
         }
         self._plan = self._as_seen_inside(Plan(**options.trial or {}))
         self._options = options._replace(trial=self._plan._asdict(), files=None, variables=None)
-        self._run: Run | None = None
+        self._run: SandboxedProgram | None = None
         self.is_interrupted = False
 
     def _as_seen_inside(self, plan: Plan) -> Plan:
@@ -136,7 +136,7 @@ class _Trial:
             for sentence in self._refusals(None):
                 say(f"no step so far. {sentence}")
 
-    def _start(self, log: IO[bytes], command: Sequence[str], environment: dict[str, str]) -> Run:
+    def _start(self, log: IO[bytes], command: Sequence[str], environment: dict[str, str]) -> SandboxedProgram:
         environment = {
             "PYTHONHASHSEED": "0",  # the order of a set may decide the order of the data
             **trackers.turned_off(environment, self._path),
@@ -147,7 +147,7 @@ class _Trial:
                 value = os.pathsep.join(filter(None, [environment[name].split(os.pathsep)[0], value]))
             environment.pop(name, None)
             environment.update({} if value is None else {name: value})
-        self._run = Run(self._sandbox, command, environment, self._path, log, self._files)
+        self._run = SandboxedProgram(self._sandbox, command, environment, self._path, log, self._files)
         if self.is_interrupted:
             self._run.kill()
         return self._run

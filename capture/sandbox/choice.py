@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ..errors import CaptureError
 from . import files, news
-from .run import Run
+from .run import SandboxedProgram
 from .settings import LANDLOCK, OVERLAYS, Sandbox
 
 LEAST_ROOM = 250 * 10**6  # beyond the reserve
@@ -68,7 +68,7 @@ def _fault_of(sandbox: Sandbox) -> str | None:
         file.write_text("unchanged")
         with open(shared / "log", "w+b") as log:
             command = [sys.executable, "-I", "-S", "-B", "-c", _CHANGES, folder]
-            run = Run(sandbox, command, os.environ, shared, log)
+            run = SandboxedProgram(sandbox, command, os.environ, shared, log)
             with contextlib.suppress(subprocess.TimeoutExpired):
                 run.process.wait(LONGEST_CHECK)
             code = run.exit_code()

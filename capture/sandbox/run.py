@@ -33,7 +33,7 @@ def helper_command(module: str) -> list[str]:
     return [sys.executable, "-I", "-S", "-c", _START.format(module), str(Path(__file__).parents[2])]
 
 
-class Run(Program):
+class SandboxedProgram(Program):
     def __init__(
         self,
         sandbox: Sandbox,

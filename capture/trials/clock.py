@@ -14,11 +14,11 @@ from typing import Hashable, Iterator
 from ..folder.files import write_json
 from ..frameworks import FRAMEWORKS, likeliest
 from ..frameworks.interface import Framework
+from ..in_process.deadline import Deadline
 from ..in_process.hooking import BaseAgent, Listener
 from ..in_process.lead import Lead
 from ..in_process.origins import Origins
 from ..in_process.stopwatch import UNTIMED_STEPS, Stopwatch
-from ..in_process.whole_run.pace import Pace
 from ..marking import marks
 from . import edited
 from .loaders import Loaders
@@ -76,7 +76,7 @@ class Clock(Listener):
         if self._stopwatch is None:
             if self._count >= self._warm_up - UNTIMED_STEPS:
                 self._is_traced = edited.is_awaited(self._plan, self._folder)
-                self._stopwatch = Stopwatch(self._wait_for_gpu, Pace(), workers=1, count=self._steps)
+                self._stopwatch = Stopwatch(self._wait_for_gpu, Deadline(), workers=1, count=self._steps)
         # The other ranks stop by themselves, as they wait for this one.
         elif not self._stopwatch.steps and self._stopwatch.add(length, False) and self._report(is_whole=True):
             time.sleep(WAIT_TO_BE_KILLED)

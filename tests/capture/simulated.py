@@ -2,7 +2,7 @@
 
 from whyidle.capture.functions import Function
 from whyidle.capture.in_process.recorder import Recorder
-from whyidle.capture.in_process.whole_run.run import Run
+from whyidle.capture.in_process.whole_run.run import RunLog
 from whyidle.capture.options import Options
 
 MS, SECOND = 10**6, 10**9
@@ -26,7 +26,7 @@ class Tracer:
         self.program, self.log, self.saved = program, [], []
         self.running, self.rank, self.limit, self.reachable = False, False, None, True
         self.profiler = self.framework = self.ranks = self
-        self.would_start = self.unused = False
+        self.would_start = self.unused = self.gpu = False
         self.true_steps, self.steps, self.progress = [], 0, lambda: None
 
     def prepare(self, source):
@@ -90,6 +90,12 @@ class Tracer:
     def agree(self, source, own):
         return own
 
+    def any_has_watched(self, has_watched):
+        return has_watched
+
+    def has_gpu(self):
+        return self.gpu
+
     def gpu_progress(self):
         return self.progress()
 
@@ -98,7 +104,7 @@ class Program:
     def __init__(self, **options):
         self.now = self.cpu = self.gpu_free_at = self.steps = 0
         self.may_start = True
-        self.run, self.tracer = Run(lambda: self.now), Tracer(self)
+        self.run, self.tracer = RunLog(lambda: self.now), Tracer(self)
         self.recorder = Recorder(Options(**options), self.run, lambda: self.may_start, self.tracer)
 
     def work(self, ns):

@@ -13,8 +13,8 @@ import pytest
 from tests import parts
 from tests.capture.runs import description, environment, note_codes, script, wait_for
 from whyidle.analyze import analyze
+from whyidle.capture.attach import py_spy
 from whyidle.capture.errors import CaptureError
-from whyidle.cli.attaching import py_spy
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="they use Linux's prctl")]
 

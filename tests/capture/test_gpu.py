@@ -36,9 +36,8 @@ def test_torch_kernels(tmp_path, engine):
     need_gpu_in(sys.executable, "torch")
     env = {"WHYIDLE_NSYS": parts.nsys()} if engine == "nsys" else {}
     program = [sys.executable, TRAIN, "--device", "cuda", "--steps", 300]
-    done = run(tmp_path, "--engine", engine, "--steps", 40, "--", *program, env=env)
+    run(tmp_path, "--engine", engine, "--steps", 40, "--", *program, env=env)
     assert any(op["name"].startswith("aten::") for op in assert_kernels(tmp_path)["ops"])
-    assert "may stay slower" in done.stderr or engine == "nsys"
 
 
 def test_kernels_of_worker_threads_and_of_a_loader_with_workers(tmp_path):

@@ -114,7 +114,7 @@ from whyidle.capture.in_process import observer
 model = torch.nn.Identity()
 for turn in range(20):
     if turn == 3:
-        observer.Run.add_sample = None
+        observer.RunLog.add_sample = None
     time.sleep(0.05)
     model(torch.ones(1))
 print(torch.autograd._profiler_enabled())

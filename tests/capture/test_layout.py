@@ -12,6 +12,7 @@ from whyidle.capture.launcher.shipping import sources
 FILES = {
     ".".join(file.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): file
     for file in (ROOT / "capture").rglob("*.py")
+    if file.parent.name != "attach"  # it runs in whyidle's own process
 }
 
 

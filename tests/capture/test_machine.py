@@ -15,10 +15,12 @@ from whyidle.capture.doctor import checks
 from whyidle.capture.folder import cuda, machine, smi
 
 # Stands in for nvidia-smi, which needs a GPU. Like the real one, it fails on a field that it does not know.
+# Process 4141 is one of the Windows desktop's.
 SMI = """#!/bin/sh
 case $1 in
   *throttle*) exit 2 ;;
-  --query-compute-apps=*) echo "4242, [N/A], GPU-bb"; echo "4343, 70000, GPU-aa"
+  -q) printf 'Process ID  : %s\\n  Type  : %s\\n' 4141 C+G 4242 C ;;
+  --query-compute-apps=*) echo "4141, [N/A], GPU-bb"; echo "4242, [N/A], GPU-bb"; echo "4343, 70000, GPU-aa"
                           echo "$OWN_PID, 500, GPU-bb" ;;
   *=index,uuid,driver_version,name) echo "0, GPU-aa, 550.1, ${FIRST_GPU:-Simulated, Mk 2}"
                                     echo "1, GPU-bb, 550.1, Simulated, Mk 2" ;;

@@ -135,9 +135,9 @@ def test_the_runs_clock_never_goes_back_for_a_collection():
     """Collections start at any allocation, also between two readings of ours, and may run our code."""
     text = """
 import gc, time
-from whyidle.capture.in_process.whole_run.run import Run
+from whyidle.capture.in_process.whole_run.run import RunLog
 from whyidle.capture.in_process.guard import Guard
-run, times, guard = Run(time.perf_counter_ns), [], Guard(print)
+run, times, guard = RunLog(time.perf_counter_ns), [], Guard(print)
 def read():
     guard.run(lambda: times.append(run.now()))
 class Cycle:

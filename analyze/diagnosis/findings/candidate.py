@@ -7,11 +7,11 @@ from whyidle.analyze.diagnosis.evidence import WORTHWHILE_SHARE, Evidence
 from whyidle.analyze.diagnosis.loop import Pause
 from whyidle.analyze.diagnosis.places import TimeByStack
 from whyidle.analyze.diagnosis.where import Where
-from whyidle.analyze.parts import CAUSES
 from whyidle.analyze.replay.edit import Edit
 from whyidle.analyze.results import Example, Fix
+from whyidle.analyze.results.parts import CAUSES
+from whyidle.analyze.results.wording import count, duration
 from whyidle.analyze.storage.arrays import Array
-from whyidle.analyze.wording import count, duration
 
 
 class Aim(IntEnum):

@@ -4,8 +4,8 @@ import re
 
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, rate, waits
-from whyidle.analyze.parts import CAUSE_CODE
 from whyidle.analyze.replay.edit import Edit
+from whyidle.analyze.results.parts import CAUSE_CODE
 
 COMPILES = re.compile(
     r"^(_compile\.compile_inner|entire_frame_compile|Xla\w*Compile|tf\.function-graph_building)"

@@ -7,8 +7,8 @@ from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, amount,
 from whyidle.analyze.diagnosis.findings.gpu_work import LEAST_SHARE
 from whyidle.analyze.events import intervals
 from whyidle.analyze.replay.edit import Edit
+from whyidle.analyze.results.wording import size
 from whyidle.analyze.storage.arrays import Array
-from whyidle.analyze.wording import size
 
 # Bytes a nanosecond from pinned memory, by compute capability: PCIe 5 came with Hopper, and 4 with Ampere.
 PINNED_RATES = {9: 50, 8: 24, 0: 12}

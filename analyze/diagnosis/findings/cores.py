@@ -7,7 +7,7 @@ import numpy as np
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, amount
 from whyidle.analyze.replay.edit import Edit
-from whyidle.analyze.wording import count, percent
+from whyidle.analyze.results.wording import count, percent
 
 # torch splits an op over its threads only if the op is large, which makes it take at least this long.
 SPLIT_OP_NS = 30_000

@@ -8,7 +8,7 @@ from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate
 from whyidle.analyze.diagnosis.findings.gpu_work import LEAST_SHARE
 from whyidle.analyze.replay.edit import Edit
-from whyidle.analyze.wording import count
+from whyidle.analyze.results.wording import count
 
 # The products must grow this often by the same number of rows, and in this share of all their changes. A new
 # prompt begins again with fewer.

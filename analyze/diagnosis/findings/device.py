@@ -5,10 +5,10 @@ import numpy as np
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, amount, rate
 from whyidle.analyze.diagnosis.findings.host_code import idle_event_loop
-from whyidle.analyze.parts import CAUSE_CODE
 from whyidle.analyze.replay.edit import Edit
 from whyidle.analyze.results import Example
-from whyidle.analyze.wording import count, duration
+from whyidle.analyze.results.parts import CAUSE_CODE
+from whyidle.analyze.results.wording import count, duration
 
 # The driver gives each process the GPU for one to a few milliseconds at a time.
 SHORTEST_SLICE_NS = 500_000

@@ -15,10 +15,10 @@ from whyidle.analyze.diagnosis.names import is_library_frame, is_named_function
 from whyidle.analyze.events import intervals
 from whyidle.analyze.events.spans import Label
 from whyidle.analyze.host.stacks import SCOPES
-from whyidle.analyze.parts import CAUSE_CODE, CAUSES
 from whyidle.analyze.replay.edit import Edit
+from whyidle.analyze.results.parts import CAUSE_CODE, CAUSES
+from whyidle.analyze.results.wording import brief
 from whyidle.analyze.storage.arrays import Array
-from whyidle.analyze.wording import brief
 
 # Each costs a replay.
 MAX_TRIED = 8

@@ -8,8 +8,8 @@ from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, amount
 from whyidle.analyze.events import intervals
 from whyidle.analyze.kernels import owners, peaks
-from whyidle.analyze.parts import CAUSE_CODE
 from whyidle.analyze.replay.edit import Edit
+from whyidle.analyze.results.parts import CAUSE_CODE
 from whyidle.analyze.storage.arrays import Array, Columns
 
 # These fixes change results or take some work, so they must gain more than others.

@@ -11,11 +11,11 @@ from whyidle.analyze.diagnosis.names import is_library_frame, is_named_function
 from whyidle.analyze.diagnosis.places import TimeByStack
 from whyidle.analyze.events.spans import Label
 from whyidle.analyze.host.stacks import MODEL_ROLES
-from whyidle.analyze.parts import CAUSE_CODE, WAITING
 from whyidle.analyze.replay.edit import Edit
+from whyidle.analyze.results.parts import CAUSE_CODE, WAITING
+from whyidle.analyze.results.wording import brief, percent
 from whyidle.analyze.storage.arrays import Array
 from whyidle.analyze.whole_run import activities
-from whyidle.analyze.wording import brief, percent
 
 # With no GPU work to wait for it, code that takes this share of the time is the program itself.
 WHOLE_PROGRAM_SHARE = 0.98

@@ -2,7 +2,7 @@
 
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, rate, waits
-from whyidle.analyze.parts import CAUSE_CODE
+from whyidle.analyze.results.parts import CAUSE_CODE
 
 
 def allocator_churn(evidence: Evidence) -> Candidate | None:

@@ -8,8 +8,8 @@ from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate
 from whyidle.analyze.diagnosis.places import TimeByStack
 from whyidle.analyze.replay import pins
 from whyidle.analyze.replay.edit import Edit
+from whyidle.analyze.results.wording import duration, size
 from whyidle.analyze.whole_run.trend import if_growing
-from whyidle.analyze.wording import duration, size
 
 # From the first period to the last, the steps grow by this factor, and the memory by this factor and amount.
 STEP_GROWTH = 1.3

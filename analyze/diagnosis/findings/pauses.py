@@ -10,9 +10,16 @@ from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate
 from whyidle.analyze.diagnosis.loop import Pause
 from whyidle.analyze.diagnosis.names import is_named_function
 from whyidle.analyze.diagnosis.places import TimeByStack
-from whyidle.analyze.parts import CHECKPOINTS, COLLECTIONS, OTHER_PAUSES, SLOW_BATCHES, VALIDATION, WAITING
+from whyidle.analyze.results.parts import (
+    CHECKPOINTS,
+    COLLECTIONS,
+    OTHER_PAUSES,
+    SLOW_BATCHES,
+    VALIDATION,
+    WAITING,
+)
+from whyidle.analyze.results.wording import brief, count, duration
 from whyidle.analyze.whole_run.waits import follow
-from whyidle.analyze.wording import brief, count, duration
 
 # A pause that a few samples saw once is too little to go on.
 SHORTEST_NS = 300_000_000

@@ -7,9 +7,9 @@ import numpy as np
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, amount, and_more, rate, waits
 from whyidle.analyze.events import intervals
-from whyidle.analyze.parts import CAUSE_CODE
 from whyidle.analyze.replay.edit import Edit
-from whyidle.analyze.wording import brief, duration
+from whyidle.analyze.results.parts import CAUSE_CODE
+from whyidle.analyze.results.wording import brief, duration
 
 # A model is tiny when a whole step's kernels take no longer than this: about what a CPU needs for a few dozen
 # small ops. A deeper model of small kernels does better with a CUDA graph.

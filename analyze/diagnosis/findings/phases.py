@@ -1,11 +1,11 @@
 """Faults of a phase that calls the model and does not train it, such as a rollout or a validation."""
 
-from whyidle.analyze import throughput
+from whyidle.analyze.diagnosis import throughput
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, waits
-from whyidle.analyze.parts import VALIDATION
 from whyidle.analyze.replay.edit import Edit
-from whyidle.analyze.wording import count
+from whyidle.analyze.results.parts import VALIDATION
+from whyidle.analyze.results.wording import count
 
 FEW, TIMES_AS_MANY = 4, 16
 

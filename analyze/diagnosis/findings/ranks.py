@@ -5,17 +5,16 @@ from functools import partial
 
 import numpy as np
 
-from whyidle.analyze import frames
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, amount, and_more, rate
 from whyidle.analyze.diagnosis.places import Path, TimeByStack
 from whyidle.analyze.diagnosis.where import Where
-from whyidle.analyze.events import intervals
+from whyidle.analyze.events import frames, intervals
 from whyidle.analyze.events.spans import Label
 from whyidle.analyze.jobs.late import name_ranks
-from whyidle.analyze.parts import LIMITS
 from whyidle.analyze.replay.edit import Edit
-from whyidle.analyze.wording import brief
+from whyidle.analyze.results.parts import LIMITS
+from whyidle.analyze.results.wording import brief
 
 # Collectives within a model's layers, by their kernels' or ops' names. They grow with the batch, unlike
 # gradients.

@@ -7,9 +7,9 @@ from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Candidate, waits
 from whyidle.analyze.diagnosis.places import TimeByStack
 from whyidle.analyze.host.causes import READS
-from whyidle.analyze.parts import CAUSE_CODE
 from whyidle.analyze.results import Example
-from whyidle.analyze.wording import count, duration
+from whyidle.analyze.results.parts import CAUSE_CODE
+from whyidle.analyze.results.wording import count, duration
 
 # With this share of the launches or of the time lacking its kernels, the recording needs mending.
 LOST_KERNEL_SHARE = 0.2

@@ -6,7 +6,7 @@ from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, rate
 from whyidle.analyze.diagnosis.names import is_library_frame
 from whyidle.analyze.replay.edit import Edit
-from whyidle.analyze.wording import brief
+from whyidle.analyze.results.wording import brief
 
 # Its frames show only part of a mode's cost, and the fix is one line.
 TORCH_FUNCTION_SHARE = 0.02

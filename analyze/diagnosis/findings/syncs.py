@@ -11,8 +11,8 @@ from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Candidate, rate
 from whyidle.analyze.events import intervals
 from whyidle.analyze.host.stacks import Stack
+from whyidle.analyze.results.wording import brief
 from whyidle.analyze.storage.arrays import Array
-from whyidle.analyze.wording import brief
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,11 +6,11 @@ from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, amount, rate
 from whyidle.analyze.diagnosis.places import TimeByStack
 from whyidle.analyze.events import intervals
-from whyidle.analyze.parts import CAUSE_CODE
 from whyidle.analyze.replay.edit import Edit
 from whyidle.analyze.results import Example
+from whyidle.analyze.results.parts import CAUSE_CODE
+from whyidle.analyze.results.wording import brief, duration
 from whyidle.analyze.storage.arrays import Array
-from whyidle.analyze.wording import brief, duration
 
 # A thread that wants the GIL back asks for it only after Python's switch interval, which is 5 ms.
 SHORTEST_STALL_NS = 4_500_000

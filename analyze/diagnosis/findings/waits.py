@@ -11,8 +11,8 @@ from whyidle.analyze.diagnosis.names import is_named_function
 from whyidle.analyze.diagnosis.places import TimeByStack
 from whyidle.analyze.replay import pins
 from whyidle.analyze.replay.edit import Edit
+from whyidle.analyze.results.wording import brief, count, percent
 from whyidle.analyze.whole_run.waits import Side, Wait
-from whyidle.analyze.wording import brief, count, percent
 
 # Code computes if it uses this much of a core while it runs. With this much of a core idle, one is free.
 COMPUTING, FREE = 0.5, 0.7

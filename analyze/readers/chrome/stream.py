@@ -14,10 +14,10 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from whyidle.analyze.errors import TraceError
 from whyidle.analyze.readers.chrome import repair
 from whyidle.analyze.readers.source import Source
 from whyidle.analyze.storage import limits
+from whyidle.analyze.storage.errors import TraceError
 
 ARRAY_START = re.compile(rb'\A\s*\[|"traceEvents"\s*:\s*\[')
 # Quotes inside a valid string are escaped, so this pattern never matches within a name. It may match within

@@ -3,12 +3,12 @@
 import re
 from typing import Any
 
-from whyidle.analyze.errors import TraceError
 from whyidle.analyze.readers import foreign
 from whyidle.analyze.readers.chrome.loading import GENERAL_TYPES, QUICK_TYPES, Piece
+from whyidle.analyze.results.wording import text_of
 from whyidle.analyze.storage.database import Database
+from whyidle.analyze.storage.errors import TraceError
 from whyidle.analyze.storage.session import Session
-from whyidle.analyze.wording import text_of
 
 SQL = "readers/chrome/torch"
 SETTINGS = ("with_stack", "record_shapes", "profile_memory")

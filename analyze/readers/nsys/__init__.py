@@ -5,9 +5,9 @@ import shlex
 import shutil
 import subprocess
 
-from whyidle.analyze.errors import TraceError
 from whyidle.analyze.readers.source import Source
 from whyidle.analyze.storage.database import Database
+from whyidle.analyze.storage.errors import TraceError
 
 
 def read_report(db: Database, source: Source) -> None:

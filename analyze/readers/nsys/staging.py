@@ -5,10 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pyarrow as pa
 from adbc_driver_sqlite import StatementOptions, dbapi
 
-from whyidle.analyze.errors import TraceError
 from whyidle.analyze.readers import foreign
 from whyidle.analyze.readers.source import Progress
 from whyidle.analyze.storage.database import Database
+from whyidle.analyze.storage.errors import TraceError
 
 BATCH_ROWS = 122_880  # one of DuckDB's row groups
 CUPTI = "CUPTI_ACTIVITY_KIND_"

@@ -6,11 +6,11 @@ from typing import Any, BinaryIO
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from whyidle.analyze.errors import TraceError
 from whyidle.analyze.readers.source import Source
 from whyidle.analyze.readers.xla import wire
 from whyidle.analyze.storage.arrays import Array
 from whyidle.analyze.storage.database import Database
+from whyidle.analyze.storage.errors import TraceError
 
 CORRELATION, STEP, DETAILS, FRAMEWORK = range(4)
 ROLES = {

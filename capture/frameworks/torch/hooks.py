@@ -12,6 +12,7 @@ from typing import Any, Callable, Hashable
 
 from ...in_process.hooking import BaseAgent
 from . import optimizers, unsafe
+from .models import Models
 from .optimizers import hidden
 from .ranges import compiling
 
@@ -31,7 +32,7 @@ def _report(agent: BaseAgent, source: str, key: Hashable) -> None:
         agent.boundary(source, key, "torch")
 
 
-def _watch_module_call(call: Any, agent: BaseAgent) -> Any:
+def _watch_module_call(call: Any, agent: BaseAgent, models: Models) -> Any:
     torch = sys.modules["torch"]
 
     @functools.wraps(call)
@@ -45,7 +46,8 @@ def _watch_module_call(call: Any, agent: BaseAgent) -> Any:
             _inside.module = False
         if not unsafe.in_compiled_code(torch) and "_is_replica" not in self.__dict__:  # of DataParallel
             agent.attempt(agent.origins.model_called, self, torch.is_grad_enabled())
-            _report(agent, "module", id(self))
+            if models.is_model(self):
+                _report(agent, "module", id(self))
         return result
 
     return watched_module
@@ -71,16 +73,22 @@ def install(torch: Any, agent: BaseAgent) -> None:
         if enabled:  # a profiler that is switched off is not in our way
             agent.observer.stand_aside("own_profiler")
 
+    def made(new: Any, *_: Any, **__: Any) -> None:
+        agent.origins.made(new)
+        models.made(new)
+
     # We do not use torch's global hooks for modules. They send every module down a slower path, and
     # torch.compile warns of them.
-    module = torch.nn.Module
+    module, models = torch.nn.Module, Models()
     call = "_call_impl" if hasattr(module, "_wrapped_call_impl") else "__call__"
-    agent.patch(module, call, _watch_module_call(getattr(module, call), agent), "module")
+    agent.patch(module, call, _watch_module_call(getattr(module, call), agent, models), "module")
     optimizers.watch(torch, agent, functools.partial(_report, agent, "optimizer"))
     if hasattr(torch.cuda, "CUDAGraph") and "replay" in vars(torch.cuda.CUDAGraph):
         _watch_graphs(torch, agent)
     for owner, name, note, source in (
-        (module, "__init__", agent.origins.made, "module"),
+        (module, "__init__", made, "module"),
+        (module, "register_parameter", models.given_weights, "module"),
+        (module, "__setstate__", models.unpickled, "module"),
         (torch.optim.Optimizer, "__init__", agent.origins.made, "optimizer"),
         (torch.autograd.set_detect_anomaly, "__init__", agent.origins.anomaly_detection_set, None),
         (torch.autograd.detect_anomaly, "__enter__", agent.origins.anomaly_detection_set, None),

@@ -8,8 +8,8 @@ import threading
 from typing import Any, Callable, Iterator
 
 from ...functions import Stack
+from ..deadline import Deadline
 from .collections import Collections
-from .pace import Pace
 from .sampler import ThreadSample
 from .samples import Sample, Samples
 from .source import describe_stacks
@@ -19,7 +19,7 @@ LONGEST_REACH = 150_000_000  # a late sample stands for at most this many ns bef
 READ_EVERY, READINGS_AT_FIRST = 250_000_000, 200
 
 
-class Run:
+class RunLog:
     def __init__(self, clock: Callable[[], int], most_frames: int | None = None) -> None:
         self._clock, self._began = clock, clock()
         self.own_ns = 0  # the time in which the program stood still for us
@@ -32,7 +32,7 @@ class Run:
         self._readings: list[list[int | None]]
         self.phases: list[tuple[str, Stack, int]] = []  # each one's trace, a stack of it, and its true step
         self._is_profiling = False
-        self.pace = Pace()
+        self.deadline = Deadline()
         self.step_thread = threading.main_thread().ident
         self.restart()
 
@@ -43,7 +43,7 @@ class Run:
         self._first_step_ended: int | None = None
         self._steps_at_profile_end: int | None = None
         self._loop: Stack = ()
-        self.pace.forget()
+        self.deadline = Deadline(self.deadline.workers)
         self.loop_began = self.now()
 
     def now(self) -> int:
@@ -52,7 +52,8 @@ class Run:
         now = clock - self._began - self.own_ns - self._collected_ns
         for length in self.collections.take(until=clock):
             # A finalizer may have let us read the clock within the collection, and time must not go back.
-            if (length := min(length, now - self._latest)) > self.pace.ahead:  # else the GPU still had work
+            length = min(length, now - self._latest)
+            if length > self.deadline.ahead:  # else the GPU still had work
                 self._collected_ns, self._collected = self._collected_ns + length, self._collected + 1
                 now -= length
         self._latest = now
@@ -62,8 +63,8 @@ class Run:
         """While we wait for the GPU, it does the steps' work. So that wait stays in the stored times."""
         return self.now() + self._gpu_wait_ns
 
-    def is_paused(self) -> bool:
-        return self.steps > 0 and self.pace.is_pause(self.now() - self.step_began)
+    def is_late(self) -> bool:
+        return self.steps > 0 and self.deadline.is_past(self.now() - self.step_began)
 
     def begin_sampling(self) -> None:
         self._sampled_until = self._stored_time()
@@ -89,7 +90,7 @@ class Run:
         return tuple(frame for frame, _ in shared)[-1:]
 
     def end_step(self, read_stack: Callable[[], Stack]) -> tuple[int, bool]:
-        """Returns the step's length without any pause, and whether there was one."""
+        """Returns the length to time the step with, and whether it missed its deadline."""
         now = self.now()
         stored_now = now + self._gpu_wait_ns
         length, self._step.length = now - self.step_began, stored_now - self._stored_step_began
@@ -99,8 +100,8 @@ class Run:
             self._first_step_ended, step = stored_now, length
         else:
             self._table.add(self._step)
-            step = self.pace.add(length)
-        if self.steps == 1 or step < length:  # after a pause, the program may be in another loop
+            step = self.deadline.add(length)
+        if self.steps == 1 or step < length:  # after a late step, the program may be in another loop
             self._loop, self.step_thread = read_stack(), threading.get_ident()
         self._step = Step(self.steps + 1, self._is_profiling)
         return step, step < length
@@ -122,11 +123,11 @@ class Run:
             wait()
         waited = self.own_ns - before
         self._gpu_wait_ns += waited
-        self.pace.ahead = 0
+        self.deadline.ahead = 0
         return waited
 
     def set_profiling(self, is_on: bool) -> None:
-        self.pace.set_profiled(is_on)
+        self.deadline.starts_profiler = is_on
         self._is_profiling, self._step.profiled = is_on, True
         self._steps_at_profile_end = None if is_on else self.steps
 
@@ -174,8 +175,8 @@ class Run:
             "first_step_ns": self._first_step_ended,
             "steps_per_group": self._table.per_group,
             "step_rows": [[*row, profiled] for (_, _, profiled), row in self._table.rows.items()],
-            "gpu_step_ns": self.pace.gpu_step,
-            "loader_workers": self.pace.workers,
+            "gpu_step_ns": self.deadline.gpu_step,
+            "loader_workers": self.deadline.workers,
             "step_thread": self.step_thread,
             "samples": samples,
             "readings": list(self._readings),

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 
-from whyidle.cli.attaching.py_spy import Frame, Thread
+from whyidle.capture.attach.py_spy import Frame, Thread
 
 # These frames are in a thread that feeds the GPU, and never in a launcher such as torchrun.
 _FRAMEWORK = re.compile(

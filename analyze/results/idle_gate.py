@@ -1,7 +1,6 @@
 """Whether a report passes `--fail-if-idle`, and why."""
 
-from whyidle.analyze import selection
-from whyidle.analyze.results import Report
+from whyidle.analyze.results import Report, selection
 
 
 def check(report: Report, allowed_percent: float) -> tuple[bool, str]:

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from whyidle.analyze import phases, pipeline, readers
 from whyidle.analyze.diagnosis.evidence import Evidence
-from whyidle.analyze.errors import TraceError, explain
 from whyidle.analyze.jobs import ranks
 from whyidle.analyze.jobs.late import Job
 from whyidle.analyze.jobs.summary import Row, Summary, failure, summarise
@@ -15,8 +14,9 @@ from whyidle.analyze.readers import archive
 from whyidle.analyze.readers.choice import Choice, Input, choose, not_one_job
 from whyidle.analyze.readers.source import Progress
 from whyidle.analyze.results import Caveat, Report
+from whyidle.analyze.results.wording import text_of
 from whyidle.analyze.storage.database import Database
-from whyidle.analyze.wording import text_of
+from whyidle.analyze.storage.errors import TraceError, explain
 
 Task = tuple[str, str]  # a trace's path, and the file to read, which differs if it came out of an archive
 # Sums up the traces in other processes, in any order. Or returns None, to leave them to this one.

@@ -45,7 +45,7 @@ def of_model_input(evidence: Evidence) -> int | None:
     layers = stacks.labelled(lambda label: label.name in FIRST_LAYERS) & (evidence.calls_by_stack > 0)
     trained = layers & (stacks.reaching(trained) | stacks.under(trained))
     wanted = np.flatnonzero(trained if trained.any() else layers).tolist()
-    rows = evidence.db.ask("throughput.first_inputs", stacks=wanted).fetchall() if wanted else []
+    rows = evidence.db.ask("diagnosis/throughput.first_inputs", stacks=wanted).fetchall() if wanted else []
     sizes = [_first_dimension(name, shapes) for name, shapes in rows]
     usual = max(sizes, key=sizes.count, default=None)
     return usual if 2 * sizes.count(usual) > len(sizes) else None

@@ -4,11 +4,11 @@ import contextlib
 from collections.abc import Generator
 from dataclasses import dataclass
 
+from whyidle.analyze.jobs.opening import Task
 from whyidle.analyze.jobs.summary import Summary
-from whyidle.analyze.opening import Task
 from whyidle.analyze.pipeline import Request
-from whyidle.cli.batching import cluster, local
-from whyidle.cli.batching.task import Outcome
+from whyidle.batch import cluster, local
+from whyidle.batch.task import Outcome
 
 # Fewer ranks are read sooner than new processes would have started.
 FEWEST_RANKS = 4

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from whyidle.analyze import TraceError
 from whyidle.analyze.readers import archive, capture, folder
-from whyidle.cli.batching import store
+from whyidle.batch import store
 
 
 class Inputs:

@@ -16,10 +16,10 @@ from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, ProcessP
 from whyidle.analyze.jobs.summary import failure
 from whyidle.analyze.pipeline import Request
 from whyidle.analyze.storage.database import MAX_THREADS, usable_cores
+from whyidle.batch.store import RELEASE
+from whyidle.batch.task import Outcome, process
 from whyidle.capture.folder import machine
 from whyidle.capture.launcher.program import handling
-from whyidle.cli.batching.store import RELEASE
-from whyidle.cli.batching.task import Outcome, process
 
 # A worker may need this much memory for a trace of several gigabytes.
 WORKER_BYTES = 1500 << 20

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from types import CodeType
 
 from whyidle.capture import owners
+from whyidle.capture.attach.py_spy import Frame
 from whyidle.capture.functions import Function, Stack, without_imported_libraries
-from whyidle.cli.attaching.py_spy import Frame
 
 # The job's Python need not be ours, so its libraries are known by their folders alone.
 _LIBRARY_FOLDER = re.compile(r".*/((site|dist)-packages|lib(64)?/python\d[\d.]*t?|Lib)/")
@@ -31,7 +31,7 @@ class SeenFunction(Function):
 
 
 class Source:
-    def __init__(self, pid: int, started: float | None, script: str) -> None:
+    def __init__(self, pid: int, started: float, script: str) -> None:
         """Paths in the folder of the `script` are given from there, as a profiler does."""
         self._pid, self._started = pid, started
         self._folder = script.replace("\\", "/").rpartition("/")[0] + "/"
@@ -72,7 +72,7 @@ class Source:
         through = f"/proc/{self._pid}/root{file}" if os.path.isabs(file) else f"/proc/{self._pid}/cwd/{file}"
         for path in (through, *[file] * os.path.isabs(file)):
             if os.path.isfile(path):
-                if self._started is None or os.path.getmtime(path) <= self._started + 1:
+                if os.path.getmtime(path) <= self._started + 1:
                     return path
                 self.edited.add(os.path.basename(file))
         return ""

@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from whyidle.capture.attach.job import NO_PROCESS
 from whyidle.capture.errors import CaptureError
 
 # Without --nonblocking, py-spy would stop the process for each sample.
@@ -116,7 +117,7 @@ def explain(pid: int, said: str) -> str:
     if unsupported := re.search(r"Unsupported version of Python: [\w.]+", said):
         return f"py-spy cannot read process {pid}. {unsupported[0]}. Try: pip install --upgrade py-spy"
     if re.search("Failed to open process|Check that the process is running", said):
-        return f"there is no process {pid}. It may have ended. `ps` and `nvidia-smi` list those that run."
+        return NO_PROCESS.format(pid)
     if "No python processes found" in said:
         return (
             f"process {pid} is not Python, and has no child that is. Check the id with `ps` or `nvidia-smi`. "

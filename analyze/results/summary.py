@@ -3,10 +3,9 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from whyidle.analyze import selection
-from whyidle.analyze.parts import kind_of_pause
-from whyidle.analyze.results import Finding, Report, RunPart, TimeRow, WhatIf
-from whyidle.analyze.wording import brief, count, duration, percent
+from whyidle.analyze.results import Finding, Report, RunPart, TimeRow, WhatIf, selection
+from whyidle.analyze.results.parts import kind_of_pause
+from whyidle.analyze.results.wording import brief, count, duration, percent
 
 # The breakdown shows this many rows, besides those that a finding is about. The smaller ones share a row.
 MAX_ROWS = 5

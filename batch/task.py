@@ -1,11 +1,11 @@
 """The work for one trace, the same on this machine and on a cluster. Only the caller writes outputs."""
 
 from whyidle.analyze import Trace
-from whyidle.analyze.errors import explain
 from whyidle.analyze.jobs.summary import Summary, failure
 from whyidle.analyze.pipeline import Request
-from whyidle.analyze.wording import text_of
-from whyidle.cli.batching.store import INDEX, RELEASE
+from whyidle.analyze.results.wording import text_of
+from whyidle.analyze.storage.errors import explain
+from whyidle.batch.store import INDEX, RELEASE
 
 Outcome = tuple[Summary, bytes | None]  # the bytes are the HTML report
 

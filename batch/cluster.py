@@ -10,8 +10,8 @@ import click
 from whyidle.analyze import TraceError
 from whyidle.analyze.jobs.summary import failure
 from whyidle.analyze.pipeline import Request
-from whyidle.cli.batching.store import RELEASE
-from whyidle.cli.batching.task import Outcome, process
+from whyidle.batch.store import RELEASE
+from whyidle.batch.task import Outcome, process
 
 
 def run(

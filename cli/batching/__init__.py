@@ -1,1 +1,0 @@
-"""The parts of `whyidle batch`: finding traces, running them, and keeping the results."""
