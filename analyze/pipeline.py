@@ -1,22 +1,30 @@
 """From the readers' tables to a Report, stage by stage."""
 
+import contextlib
+import math
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from whyidle.analyze import attribution, diagnosis, events, host, kernels, replay, steps, whole_run
+from whyidle.analyze import attribution, diagnosis, events, host, kernels, readers, replay, steps, whole_run
 from whyidle.analyze.details import flame
 from whyidle.analyze.details.pictures import Pictures
 from whyidle.analyze.diagnosis import throughput
-from whyidle.analyze.diagnosis.evidence import Evidence, Sampled
-from whyidle.analyze.diagnosis.loop import Pause
+from whyidle.analyze.diagnosis.evidence import Evidence, Measured
+from whyidle.analyze.diagnosis.loop import Loop, Phase, kind_of
 from whyidle.analyze.jobs import ranks
-from whyidle.analyze.jobs.late import Job
 from whyidle.analyze.readers.source import Progress
 from whyidle.analyze.replay import graph, pins, true_step
-from whyidle.analyze.results import Caveat, Host, Program, Report, messages, of_kind
+from whyidle.analyze.results import Host, Program, Report, messages, of_kind
+from whyidle.analyze.results.parts import SLOW_STEPS, STEPS
 from whyidle.analyze.storage.database import Database
-from whyidle.analyze.whole_run import course
+from whyidle.analyze.storage.errors import TraceError
+from whyidle.analyze.whole_run import Sampled, course
+from whyidle.analyze.whole_run.run import Part
 
 SCHEMA = 1
+# Steps that the run's clock hardly saw still count for this share of the loop.
+LEAST_STEP_SHARE = 0.001
 
 
 @dataclass(frozen=True)
@@ -29,15 +37,32 @@ class Request:
     step_time_ns: int | None = None
 
 
-def measure(db: Database, request: Request, progress: Progress, pause: Pause | None = None) -> Evidence:
-    """Work out all that can be known of one trace by itself. It may be that of a `pause` of another."""
+@contextlib.contextmanager
+def measure(db: Database, request: Request, progress: Progress) -> Iterator[Loop]:
+    """Work out all that can be known of one trace. The traces of its other phases stay open meanwhile."""
     progress("Linking launches", 0, 0)
     linked = events.link(db)
+    sampled = whole_run.read(db, true_step.as_timed(linked.facts), linked.device is not None)
+    measured = _measure_trace(db, linked, request, sampled, progress)
+    others = list(_other_phases(measured, sampled))
+    steps_ns = measured.program.duration_ns
+    main = Evidence(measured, sampled, STEPS, steps_ns + sum(phase.ns for phase in others))
+    own = Part("steps", moments=sampled.moments)
+    for moment in sampled.moments:
+        own.add(moment.ns, Counter({moment.stack: moment.ns}))
+    with contextlib.ExitStack() as databases:
+        others = [_with_trace(phase, main, databases, progress) for phase in others]
+        yield Loop(main, [Phase(STEPS, steps_ns, own, main), *others])
 
+
+def _measure_trace(
+    db: Database, linked: events.Events, request: Request, sampled: Sampled, progress: Progress
+) -> Measured:
     progress("Finding causes", 0, 0)
     db.make_room()
     host_work = host.follow(db, linked)
-    window = steps.choose(db, linked, host_work, request.step, request.start_ns, request.end_ns)
+    paused_ns = sampled.run.paused_step_ns if sampled.run else math.inf
+    window = steps.choose(db, linked, host_work, request.step, request.start_ns, request.end_ns, paused_ns)
     db.make_room()
     attributed = attribution.attribute(db, linked, host_work, window)
 
@@ -45,31 +70,67 @@ def measure(db: Database, request: Request, progress: Progress, pause: Pause | N
     db.make_room()
     recording = graph.build(db, host_work)
     db.make_room()
-    true = true_step.find(request.step_time_ns, linked.facts, window)
     stacks, has_input = host_work.stacks, linked.spans.has("input")
-    sampled = Sampled(*whole_run.read(db, true_step.as_timed(linked.facts)))
-    run = sampled.run
-    if pause:
-        sampled = Sampled(None, pause.time.lines, pause.moments_within(linked.spans.labels), pause)
-    if true and (pause or true.source == "capture"):
-        true = pins.pin(true, run.plain_step_ns if run else true.ns, sampled.moments, recording, stacks)
+    true = true_step.find(request.step_time_ns, linked.facts, window, sampled.run)
+    if true and window.steps:
+        is_sampled = true.source == "capture" or not sampled.run
+        true = pins.pin(true, sampled.moments if is_sampled else [], recording, stacks)
     with db.meanwhile(
         lambda: replay.predict(recording, window, attributed, true, stacks, has_input)
     ) as predicting:
-        device_work = kernels.describe(db, host_work.stacks, attributed.busiest)
+        device_work = kernels.describe(db, stacks, attributed.busiest)
     db.make_room()
-    evidence = Evidence(
-        db, linked, host_work, window, attributed, device_work, predicting.result(), true, sampled
-    )
-    device_work.spread_over(evidence.duration_ns)
-    return evidence
+    recorded, program, what_if = predicting.result()
+    device_work.spread_over(program.duration_ns)
+    return Measured(db, linked, host_work, window, attributed, device_work, recorded, program, what_if, true)
 
 
-def answer(evidence: Evidence, name: str, warnings: list[Caveat], job: Job | None = None) -> Report:
-    """`warnings` are about the other files beside the trace. With a `job`, the trace is its first rank."""
+def _other_phases(measured: Measured, sampled: Sampled) -> Iterator[Phase]:
+    """They stand to the window as they do to the steps by the run's clock."""
+    run, true = sampled.run, measured.true_step
+    if not run or not run.mean_step_ns:
+        return
+    step_ns = max(run.step_ns, LEAST_STEP_SHARE * run.mean_step_ns)
+    times = [(kind_of(part), run.per_step(part.ns), part) for part in run.parts if part.kind]
+    if true and true.run and measured.program.unprofiled:
+        step_ns = true.ns
+        times.append((SLOW_STEPS, run.step_ns - true.ns, Part("steps")))
+    for kind, ns, part in times:
+        if ns > 0:
+            yield Phase(kind, round(ns * measured.program.duration_ns / step_ns), part)
+
+
+def _with_trace(phase: Phase, main: Evidence, databases: contextlib.ExitStack, progress: Progress) -> Phase:
+    """A few calls of the model stand for that part of the phase which runs the same functions."""
+    if not phase.sampled.profile or not phase.ns:
+        return phase
+    call_ns, trace = phase.sampled.profile
+    db = databases.enter_context(contextlib.closing(Database(main.db.threads)))
+    try:
+        (file := db.scratch / "phase").write_bytes(trace)
+        readers.load(db, file)
+        db.insert("raw_modules", main.db.ask("events/frames.modules").fetchall())
+        for key, value in main.events.facts_under("machine.").items():
+            db.fact(f"machine.{key}", value)
+        linked = events.link(db)
+        moments = pins.within(phase.sampled.moments, linked.spans.labels)
+        sampled = Sampled(None, main.trend, phase.time.lines, moments)
+        measured = _measure_trace(db, linked, Request(step_time_ns=max(call_ns, 1)), sampled, progress)
+    except TraceError as error:
+        return replace(phase, fault=str(error))
+    covered = sum(each.ns for each in moments) / max(sum(each.ns for each in phase.sampled.moments), 1)
+    if not covered or not measured.program.duration_ns:
+        return phase
+    loop_ns = round(measured.program.duration_ns * main.loop_ns / (covered * phase.ns))
+    traced = replace(phase, evidence=Evidence(measured, sampled, phase.kind, loop_ns))
+    return phase if traced.balance.weakness else traced
+
+
+def answer(loop: Loop, name: str) -> Report:
+    """With a job, the trace is its first rank."""
+    evidence, job = loop.steps, loop.job
     linked, attributed, device_work = evidence.events, evidence.attributed, evidence.device_work
-    evidence.job, evidence.input_warnings = job, warnings
-    verdict, findings, breakdown, caveats, elsewhere, words = diagnosis.diagnose(evidence)
+    verdict, findings, breakdown, caveats, elsewhere, words = diagnosis.diagnose(loop)
     evidence.db.allow_all_memory()  # for the user's own queries, and for saving
     gpu = attributed.busiest.name if attributed.busiest else "GPU"
     report = Report(
@@ -83,8 +144,7 @@ def answer(evidence: Evidence, name: str, warnings: list[Caveat], job: Job | Non
         verdict=verdict,
         findings=findings,
         what_if=[
-            replace(row, share=round(evidence.loop.share(row.saving_ns), 4))
-            for row in evidence.what_if.values()
+            replace(row, share=round(evidence.of_loop(row.saving_ns), 4)) for row in evidence.what_if.values()
         ],
         devices=attributed.devices,
         unused_devices=attributed.unused_devices,
@@ -111,6 +171,7 @@ def answer(evidence: Evidence, name: str, warnings: list[Caveat], job: Job | Non
         breakdown=breakdown,
         caveats=caveats,
         throughput=throughput.measure(evidence),
+        true_step_ns=loop.true_step_ns,
     )
     flames = {position: flame.of_other_code(who, time) for position, (who, time) in elsewhere.items()}
     over_time = course.follow(evidence.run, evidence.trend.readings) if evidence.run else None

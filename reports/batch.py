@@ -46,9 +46,10 @@ class Listing:
 
     @property
     def most_wasteful_first(self) -> list[Summary]:
-        return sorted(
-            self.summaries, key=lambda each: (-(each.row.wasted_percent or 0), each.row.status != "ok")
-        )
+        def order(row: Row) -> tuple[bool, float, int]:
+            return row.status == "ok", row.wasted_percent or 0, row.best_step_ns or 0
+
+        return sorted(self.summaries, key=lambda each: order(each.row), reverse=True)
 
 
 def write_csv(listing: Listing, path: Path) -> None:

@@ -76,11 +76,25 @@ def _doubts(a: ComparedRun, b: ComparedRun, judged: Judged, alike: likeness.Like
             yield "the two runs seem to be different workloads"
     if lossy := likeness.kernels_vanished(a, b):
         yield f"{lossy} seems to have lost events (it runs the same ops with far fewer kernels)"
+    if name_of_busy := _slowed_by_others(a, b, judged, alike):
+        yield f"other processes kept {name_of_busy}'s machine busy, which may be all of the difference"
     # A CPU does not outrun a GPU at its own arithmetic. More likely the profiler did not see the GPU.
     computing = next((part.a_ns + part.b_ns for part in judged.parts if part.part == "compute"), 0)
     for name, run, ns in (("A", a, judged.a_ns), ("B", b, judged.b_ns)):
         if run.device is None and ns < computing and judged.basis != "unprofiled":
             yield f"{name} shows no work on a GPU, and its kernels seem to be missing from the trace"
+
+
+def _slowed_by_others(a: ComparedRun, b: ComparedRun, judged: Judged, alike: likeness.Likeness) -> str | None:
+    """Name the slower side if it does the same work as the other, and had to wait for its cores."""
+    name, slow, fast = ("B", b, a) if judged.b_ns > judged.a_ns else ("A", a, b)
+    if judged.within_noise or not alike.same_calls or per_sample.sizes(a, b):
+        return None
+    is_busy = any(warning.code == "busy_machine" for warning in slow.report.warnings)
+    # No load adds a part that the other side lacks, or lengthens a sleep by much.
+    change = abs(judged.b_ns - judged.a_ns)
+    its_own = sum(abs(part.b_ns - part.a_ns) for part in judged.parts if not (part.a_ns and part.b_ns))
+    return name if is_busy and 2 * (its_own + slow.asleep_ns - fast.asleep_ns) < change else None
 
 
 def _other_work(a: ComparedRun, b: ComparedRun, alike: likeness.Likeness, by_step: bool) -> str | None:
@@ -110,6 +124,8 @@ def _other_sizes(a: ComparedRun, b: ComparedRun, alike: likeness.Likeness, unit:
             f"The calls are the same, but one run's GPU work takes {alike.gpu_factor:,.0f} times as long. "
             "Are the model and the batch the same size?"
         )
+    if per_sample.have_other_tensors(a, b) and not per_sample.may_differ_unseen(a, b):
+        return "The calls are the same, but their tensors have other sizes. Are the model and the batch the same?"
     old, new = (run.uploaded_bytes / run.units for run in (a, b))
     if LEAST_UPLOAD_BYTES <= min(old, new) < likeness.SAME_WORK * max(old, new) and not per_sample.sizes(
         a, b

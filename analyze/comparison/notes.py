@@ -8,7 +8,7 @@ from whyidle.analyze.comparison.results import Change, Comparison
 from whyidle.analyze.comparison.run import ComparedRun
 from whyidle.analyze.diagnosis import fixes
 from whyidle.analyze.results import Caveat, Pairs, caveats_of
-from whyidle.analyze.results.parts import BUSY, PAUSE_KINDS
+from whyidle.analyze.results.parts import BUSY
 from whyidle.analyze.results.wording import brief, count, duration, listing, percent
 
 # Changes smaller than these shares of a step get no note: a function on one side only, and any other.
@@ -16,13 +16,21 @@ ONE_SIDED_SHARE = 0.02
 NOTABLE_SHARE = 0.05
 # Two GPUs of one model do not differ this much on the same work.
 SAME_GPU_FACTOR = 1.5
+# How a program gives each of these settings a value. Neither value of theirs is always the better one.
+SETTERS = {
+    "torch.num_threads": "torch.set_num_threads({})",
+    "torch.num_interop_threads": "torch.set_num_interop_threads({})",
+    "torch.cudnn.benchmark": "torch.backends.cudnn.benchmark = {}",
+    "tensorflow.intra_op_threads": "tf.config.threading.set_intra_op_parallelism_threads({})",
+    "tensorflow.inter_op_threads": "tf.config.threading.set_inter_op_parallelism_threads({})",
+}
 
 
 def collect(c: Comparison, a: ComparedRun, b: ComparedRun) -> list[Caveat]:
     found = [_hidden_work(a, b), _pauses(c, a, b), _function_mode(c), _settings(c)]
     # Between unlike steps all times differ, and nothing follows from that. The notes above hold all the same.
     if not (c.doubt or c.per_sample):
-        found += [_one_sided(c, a, b), _slower_cpu(c), _calls(c), _gpu_use(c)]
+        found += [_one_sided(c, a, b), _faster_values(c), _slower_cpu(c), _calls(c), _gpu_use(c)]
     if not c.doubt:
         found += [_certainty(c)]
     return caveats_of("note", *found, _profiler_cost(c, a, b), _devices(c, a, b))
@@ -91,13 +99,17 @@ def _profiler_cost(c: Comparison, a: ComparedRun, b: ComparedRun) -> Pairs:
 def _pauses(c: Comparison, a: ComparedRun, b: ComparedRun) -> Pairs:
     """Where a pause is that makes one side slower, as it may not be that side's first finding."""
     for part in c.judged.parts:
-        if part.within_noise or not _matters(c, part.b_ns - part.a_ns):
+        if part.within_noise or not _matters(c, part.b_ns - part.a_ns) or part.where != "pauses":
             continue
         name, run = ("B", b) if part.b_ns > part.a_ns else ("A", a)
-        ids = [kind.finding for kind in PAUSE_KINDS if kind.id == part.part]
-        if finding := next((each for each in run.report.findings if each.id in ids), None):
+        rows = (row for row in run.report.breakdown if row.phase == part.part and row.finding is not None)
+        for row in sorted(rows, key=lambda row: -row.ns)[:1]:
+            finding = run.report.findings[row.finding or 0]
             place = brief(finding.where, 160)
-            yield "pause", f"{name} loses time to {finding.title.lower()} ({place}). {finding.fix}"
+            yield (
+                "pause",
+                f"{name} loses time to {finding.title[0].lower()}{finding.title[1:]} ({place}). {finding.fix}",
+            )
 
 
 def _modes(c: Comparison) -> list[Change]:
@@ -129,6 +141,33 @@ def _settings(c: Comparison) -> Pairs:
         ]
         if len(slow) == 1 and None not in values.values():
             yield "setting", f"Only {slow[0]} {words}"
+
+
+def _faster_values(c: Comparison) -> Pairs:
+    """Offer the faster run's value of each setting that the user can choose."""
+    (_, _, fast), (_, _, slow) = _faster_first(c)
+    for setting in (
+        c.environment if _matters(c, c.judged.b_ns - c.judged.a_ns) and not c.judged.within_noise else []
+    ):
+        good, bad = (setting.a, setting.b) if fast == "A" else (setting.b, setting.a)
+        variable = setting.key.removeprefix("env.")
+        if (
+            good is None
+            or bad is None
+            or not re.fullmatch(r"[\w:,.]+", good)
+            or fixes.for_setting(setting.key)
+        ):
+            continue
+        if setting.key in SETTERS:
+            way = f"`{SETTERS[setting.key].format(good)}`"
+        elif setting.key.startswith("env.") and re.fullmatch(r"\w+(THREADS|_CONF|LOADING)", variable):
+            way = f"unsetting `{variable}`" if good == "none" else f"`{variable}={good}`"
+        else:
+            continue
+        yield (
+            "setting",
+            f"{fast}, the faster run, has {setting.key} {good}, and {slow} {bad}. For {slow}, try {way}.",
+        )
 
 
 def _one_sided(c: Comparison, a: ComparedRun, b: ComparedRun) -> Pairs:

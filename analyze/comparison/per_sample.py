@@ -25,8 +25,17 @@ def judge(judged: Judged, a: ComparedRun, b: ComparedRun) -> PerSample | None:
 
 def may_differ_unseen(a: ComparedRun, b: ComparedRun) -> bool:
     """Whether the same ops get other shapes, and a side's batch size is not known."""
-    if a.report.throughput and b.report.throughput:
-        return False
-    ops = {name for name, _ in a.shapes} & {name for name, _ in b.shapes}
-    old, new = ({each for each in run.shapes if each[0] in ops} for run in (a, b))
+    return not (a.report.throughput and b.report.throughput) and _differ(a.shapes, b.shapes)
+
+
+def have_other_tensors(a: ComparedRun, b: ComparedRun) -> bool:
+    """Whether the same ops or kernels work on other sizes, with no other batch size to explain that."""
+    on_same_gpu = a.device is not None and b.device is not None and a.device.name == b.device.name
+    return not sizes(a, b) and (_differ(a.shapes, b.shapes) or (on_same_gpu and _differ(a.grids, b.grids)))
+
+
+def _differ(a: set[tuple[str, str]], b: set[tuple[str, str]]) -> bool:
+    """Each pair is a name and a size. Only the names that both sides have count."""
+    names = {name for name, _ in a} & {name for name, _ in b}
+    old, new = ({each for each in side if each[0] in names} for side in (a, b))
     return len(old & new) < SAME_SHAPES * min(len(old), len(new))

@@ -36,6 +36,7 @@ class ComparedRun:
     marks_loading: bool = False
     own_functions: set[str] = field(default_factory=set)  # without folders and lines, which often change
     shapes: set[tuple[str, str]] = field(default_factory=set)  # each with its op
+    grids: set[tuple[str, str]] = field(default_factory=set)  # each with its kernel
 
     @classmethod
     def of(cls, db: Database, report: Report) -> "ComparedRun":
@@ -51,11 +52,17 @@ class ComparedRun:
             marks_loading=db.one("comparison/run.marks_loading"),
             own_functions={frame.caption for frame in own if frame},
             shapes=set(db.ask("comparison/run.shapes").fetchall()),
+            grids=set(db.ask("comparison/run.grids").fetchall()),
         )
 
     @property
     def device(self) -> Device | None:
         return selection.busiest(self.report)
+
+    @property
+    def asleep_ns(self) -> float:
+        """In a step, or in the window."""
+        return self.host["function"].get("<built-in function sleep>", Cost(0, 0)).ns / self.units
 
     @property
     def replays_graph(self) -> bool:

@@ -1,5 +1,5 @@
 -- What a comparison keeps of a trace once it is closed. Totals are over the window.
--- Needs: activities, host_spans, labels, op_inputs, stacks, window_work, work, work_names. Makes: nothing.
+-- Needs: activities, grids, host_spans, labels, op_inputs, stacks, window_work, work, work_names. Makes: nothing.
 
 -- name: host_costs
 -- Python frames count only on threads that drive the device: a thread that sleeps in the background would
@@ -63,3 +63,8 @@ FROM stacks WHERE calls > 0 AND kind = 'python' AND role = 'user';
 SELECT DISTINCT name, shapes FROM op_inputs
 WHERE regexp_matches(name, '^aten::(linear|matmul|b?mm|addmm|conv\dd|embedding|lstm|gru|scaled_dot_product_attention)$')
 ORDER BY ALL LIMIT 10000;
+
+-- name: grids
+-- A kernel's grid of threads grows with its tensors, so it shows their size in a trace that has no shapes.
+SELECT DISTINCT name, concat_ws(' ', grid_x, grid_y, grid_z) FROM activities JOIN grids USING (activity_id)
+WHERE in_window AND device = focus_device() ORDER BY ALL LIMIT 10000;

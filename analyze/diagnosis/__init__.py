@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
-from whyidle.analyze.diagnosis import balance, breakdown, caveats, explaining, findings, ranking, verdict
+from whyidle.analyze.diagnosis import breakdown, caveats, explaining, findings, ranking, verdict
 from whyidle.analyze.diagnosis.evidence import Evidence
+from whyidle.analyze.diagnosis.loop import Loop
 from whyidle.analyze.diagnosis.places import TimeByStack
 from whyidle.analyze.results import Caveat, Finding, RunPart, TimeRow, Verdict, WholeRun, messages
 
@@ -17,14 +18,13 @@ class Diagnosis(NamedTuple):
     words: dict[str, str]  # for the `$name`s in the findings' fixes
 
 
-def diagnose(evidence: Evidence) -> Diagnosis:
-    weighed = balance.weigh(evidence)
-    ranked = ranking.rank(evidence, findings.find(evidence, weighed), weighed)
-    rows = breakdown.make(evidence, ranked, weighed)
-    found = caveats.collect(evidence, weighed)
-    explained = [explaining.finding(evidence, ranked, position, rows) for position in range(len(ranked))]
+def diagnose(loop: Loop) -> Diagnosis:
+    ranked = ranking.rank(loop, findings.find(loop))
+    rows = breakdown.make(loop, ranked)
+    found = caveats.collect(loop)
+    explained = [explaining.finding(loop, each, position, rows) for position, each in enumerate(ranked)]
     elsewhere = {position: each.elsewhere for position, each in enumerate(ranked) if each.elsewhere}
-    decided = verdict.decide(evidence, weighed, ranked, rows, messages(found, "note"))
+    decided = verdict.decide(loop, ranked, rows, messages(found, "note"))
     words = {name: word for each in reversed(ranked) for name, word in each.words.items()}
     return Diagnosis(decided, explained, rows, found, elsewhere, words)
 

@@ -2,15 +2,15 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
 
 from whyidle.analyze.diagnosis.balance import Balance
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Candidate
+from whyidle.analyze.diagnosis.loop import Loop, Phase
 from whyidle.analyze.results import TimeRow
-from whyidle.analyze.results.parts import BUSY, PARTS
+from whyidle.analyze.results.parts import BUSY, PARTS, STEPS, VALIDATION
 
-ROUNDING_NS = 100  # what may be left of a pause once its own rows are taken from it
+ROUNDING_NS = 100  # what may be left of a phase once the rows of its trace are taken from it
 STATES = ("busy", "idle", "cpu", "unseen", "unprofiled")
 # The GPU waits for this work of the CPU's only because something has made its queue run empty.
 EXPOSED = ("dispatch", "launch_latency", "host_code")
@@ -21,7 +21,41 @@ HOST_MEANINGS = {
 }
 
 
-def make(evidence: Evidence, ranked: list[Candidate], balance: Balance) -> list[TimeRow]:
+def make(loop: Loop, ranked: list[Candidate]) -> list[TimeRow]:
+    """A pause that has a finding gets a row of its own. The others of a kind share one."""
+    traced: list[TimeRow] = []
+    others: dict[object, TimeRow] = {}
+    for phase in loop.phases:
+        own = {position: each for position, each in enumerate(ranked) if each.phase is phase}
+        rows = _rows_of_trace(loop, phase, phase.evidence, own) if phase.evidence else []
+        traced += rows
+        left = phase.ns - sum(row.ns for row in rows)
+        if rows and (phase.kind is STEPS or left <= ROUNDING_NS):
+            max(rows, key=lambda row: row.ns).ns += left
+        elif left:
+            row = _row_of_samples(loop, phase, None if rows else next(iter(own), None))
+            others.setdefault((phase.kind, row.state, row.finding), row).ns += left
+    titles = Counter(row.title for row in others.values())
+    for row in others.values():
+        if titles[row.title] > 1:
+            row.title += ", elsewhere" if row.finding is None else f" (finding {row.finding + 1})"
+    rows = [*traced, *others.values()]
+    for row in rows:
+        row.share = round(loop.steps.of_loop(row.ns), 4)
+    return sorted(rows, key=lambda row: (STATES.index(row.state), -row.ns))
+
+
+def _row_of_samples(loop: Loop, phase: Phase, finding: int | None) -> TimeRow:
+    kind = phase.kind
+    state = "cpu" if not loop.steps.has_device else "unprofiled" if phase.may_use_gpu else "idle"
+    part = "unknown" if state == "unprofiled" else kind.cause
+    return TimeRow(kind.title, kind.meaning, part, state, 0, finding=finding, phase=kind.id)
+
+
+def _rows_of_trace(
+    loop: Loop, phase: Phase, evidence: Evidence, found: dict[int, Candidate]
+) -> list[TimeRow]:
+    """`found` has the phase's findings, by their positions."""
     idle = "idle" if evidence.has_device else "cpu"
     left = Counter(evidence.parts)
     rows = []
@@ -29,8 +63,9 @@ def make(evidence: Evidence, ranked: list[Candidate], balance: Balance) -> list[
         left["unknown"] -= unseen
         meaning = "The GPU probably ran work then, whose records the trace lacks."
         rows.append(TimeRow("Missing records", meaning, "unknown", "unseen", unseen))
-    for position, each in enumerate(ranked):
-        claimed = _time_of_first(evidence, each, balance) if position == 0 else each.own_time
+    for position, each in found.items():
+        is_first = position == min(found) and each.is_traced
+        claimed = _time_of_first(evidence, each, phase.balance) if is_first else each.own_time
         own = Counter(claimed) & left
         left -= own
         rows += _own_rows(each, position, own, idle)
@@ -39,10 +74,11 @@ def make(evidence: Evidence, ranked: list[Candidate], balance: Balance) -> list[
         meaning = PARTS[part].meaning if evidence.has_device else HOST_MEANINGS.get(part, PARTS[part].meaning)
         title = PARTS[part].title + ", elsewhere" * is_rest
         rows.append(TimeRow(title, meaning, part, "busy" if part in BUSY else idle, ns))
-    rows += _pause_rows(evidence, ranked, idle)
-    for row in rows:
-        row.share = round(evidence.loop.share(row.ns), 4)
-    return sorted(rows, key=lambda row: (STATES.index(row.state), -row.ns))
+    for row in rows if phase.kind is not STEPS else []:
+        row.ns, row.phase = row.ns * loop.ns // evidence.loop_ns, phase.kind.id
+        if not row.title.endswith("in validation"):
+            row.title += ", in validation" if phase.kind is VALIDATION else ", in pauses"
+    return rows
 
 
 def _own_rows(found: Candidate, position: int, own: Counter[str], idle: str) -> Iterator[TimeRow]:
@@ -73,27 +109,3 @@ def _time_of_first(evidence: Evidence, first: Candidate, balance: Balance) -> di
     exposed = {each: parts[each] - own[each] for each in EXPOSED if evidence.has_device}
     share = min(max(first.saving_ns - own.total(), 0) / max(sum(exposed.values()), 1), 1)
     return own + Counter({each: round(ns * share) for each, ns in exposed.items()})
-
-
-def _pause_rows(evidence: Evidence, ranked: list[Candidate], idle: str) -> list[TimeRow]:
-    """A pause that has a finding gets a row of its own. The others of a kind share one."""
-    rows: dict[object, TimeRow] = {}
-    profiled = []
-    for pause in evidence.loop.pauses:
-        kind = pause.kind
-        for row, candidate in pause.rows:
-            profiled.append(
-                replace(row, finding=next((at for at, c in enumerate(ranked) if c is candidate), None))
-            )
-        position = next(
-            (at for at, each in enumerate(ranked) if each.pause is pause and not pause.rows), None
-        )
-        state = "unprofiled" if pause.may_use_gpu and evidence.has_device else idle
-        part = "unknown" if state == "unprofiled" else kind.cause
-        row = rows.setdefault((kind, state, position), TimeRow(kind.title, kind.meaning, part, state, 0))
-        row.ns, row.finding = row.ns + pause.ns - sum(each.ns for each, _ in pause.rows), position
-    titles = Counter(row.title for row in rows.values())
-    for row in rows.values():
-        if titles[row.title] > 1:
-            row.title += ", elsewhere" if row.finding is None else f" (finding {row.finding + 1})"
-    return [row for row in (*rows.values(), *profiled) if row.ns > ROUNDING_NS]

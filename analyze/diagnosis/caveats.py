@@ -1,8 +1,10 @@
 """What is wrong with a trace, and what it cannot tell."""
 
+import math
+
 from whyidle.analyze.diagnosis import notes
-from whyidle.analyze.diagnosis.balance import Balance
 from whyidle.analyze.diagnosis.evidence import Evidence
+from whyidle.analyze.diagnosis.loop import Loop
 from whyidle.analyze.replay.program import MOST_STRETCH
 from whyidle.analyze.results import Caveat, Pairs, caveats_of
 from whyidle.analyze.results.wording import count, duration, percent
@@ -11,15 +13,19 @@ from whyidle.analyze.results.wording import count, duration, percent
 MISSING_WARNING_SHARE = 0.05
 # Fewer steps may all be unusual ones.
 TYPICAL_STEPS = 3
+# With less than this much of a core free, a program has to wait for one if other processes take the first
+# share of them all; or the second share, while it gets fewer cores than it computes on.
+NO_FREE_CORE, CROWDING_SHARE, SOME_SHARE = 0.3, 0.6, 0.25
 
 
-def collect(evidence: Evidence, balance: Balance) -> list[Caveat]:
-    found = caveats_of("warning", evidence.events.notices, _warnings(evidence, balance))
-    found += evidence.input_warnings + caveats_of("note", notes.collect(evidence))
-    return found + caveats_of("cannot_tell", _limits(evidence))
+def collect(loop: Loop) -> list[Caveat]:
+    found = caveats_of("warning", loop.steps.events.notices, _warnings(loop))
+    found += loop.warnings + caveats_of("note", notes.collect(loop))
+    return found + caveats_of("cannot_tell", _limits(loop.steps))
 
 
-def _warnings(evidence: Evidence, balance: Balance) -> Pairs:
+def _warnings(loop: Loop) -> Pairs:
+    evidence = loop.steps
     if early := sum(device.extent.early_kernels for device in evidence.devices):
         message = (
             f"{count(early, 'kernel')} seem to start before their launch: the CPU's and the GPU's clocks "
@@ -29,7 +35,7 @@ def _warnings(evidence: Evidence, balance: Balance) -> Pairs:
         yield "clock_skew", message
     if missing := _missing_work(evidence):
         yield "device_events_missing", missing
-    if evidence.profiler_may_explain_idle and balance.part not in ("compute", ""):
+    if evidence.profiler_may_explain_idle and loop.balance.part not in ("compute", ""):
         message = (
             "The profiler's own cost could have made the GPU wait over twice as long, so CPU times and gains "
             "may be too high. Time a step with no profiler and pass `--step-time`, or record with `whyidle "
@@ -38,9 +44,38 @@ def _warnings(evidence: Evidence, balance: Balance) -> Pairs:
         yield "profiler_overhead", message
     if mismatch := _step_time_mismatch(evidence):
         yield "step_time_mismatch", mismatch
-    for pause in evidence.loop.pauses:
+    if crowded := _busy_machine(evidence):
+        yield "busy_machine", f"{crowded} So times on the CPU may be too long. Record again when it is quiet."
+    since = evidence.window.start_ns if evidence.window.set_aside_ns else 0
+    held = evidence.db.one("diagnosis/evidence.work_in_window", since=since)
+    # A capture has chosen its steps itself.
+    if held < 0.5 and evidence.window.source != "chosen" and "profiler.engine" not in evidence.facts:
+        message = (
+            f"The window holds only {percent(held, 1)} of the GPU's work, and this report is not about the "
+            "rest. Choose another with --from and --to, or with --step."
+        )
+        yield "work_outside_window", message
+    for pause in loop.pauses:
         if pause.fault:
             yield "samples_missing", f"The trace of {pause.kind.name} was left out: {pause.fault}"
+
+
+def _busy_machine(evidence: Evidence) -> str | None:
+    cores, trend = evidence.events.number("machine.usable_cores"), evidence.trend
+    if not cores:
+        return None
+    if trend.free_cores is None:
+        load = evidence.decimal("machine.load")
+        is_busy = load > (evidence.events.number("machine.cores") or math.inf)
+        return f"The machine was busy, with a load of {load:g} before the program began." if is_busy else None
+    own = max(trend.own_cores, (evidence.events.number("capture.cpu_percent") or 0) / 100)
+    others = cores - trend.free_cores - own * (evidence.events.number("world_size") or 1)
+    lacks_cores = others >= CROWDING_SHARE * cores or (
+        others >= SOME_SHARE * cores and trend.wanted_cores > 1.3 * own
+    )
+    if trend.free_cores >= NO_FREE_CORE or not lacks_cores:
+        return None
+    return f"The machine was busy: other processes used {others:.1f} of the program's {count(cores, 'core')}."
 
 
 def _missing_work(evidence: Evidence) -> str | None:

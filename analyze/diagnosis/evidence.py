@@ -4,36 +4,27 @@ import math
 import re
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from whyidle.analyze.attribution import Attribution
 from whyidle.analyze.diagnosis import software
-from whyidle.analyze.diagnosis.loop import Loop, Pause
 from whyidle.analyze.diagnosis.places import TimeByStack
 from whyidle.analyze.diagnosis.where import Where, locate
 from whyidle.analyze.events import Events, intervals
 from whyidle.analyze.host import HostWork
-from whyidle.analyze.jobs.late import Job
 from whyidle.analyze.kernels import DeviceWork
 from whyidle.analyze.replay import true_step
 from whyidle.analyze.replay.edit import Edit
 from whyidle.analyze.replay.program import Program, with_usual_cost_removed
 from whyidle.analyze.replay.what_if import NEED_A_DEVICE, SCENARIOS
-from whyidle.analyze.results import Caveat, WhatIf, Window
-from whyidle.analyze.results.parts import BUSY, CAUSE_CODE, CAUSES
+from whyidle.analyze.results import WhatIf, Window
+from whyidle.analyze.results.parts import BUSY, CAUSE_CODE, CAUSES, STEPS, PhaseKind
 from whyidle.analyze.results.wording import percent
 from whyidle.analyze.storage.arrays import Array, Columns
 from whyidle.analyze.storage.database import Database
-from whyidle.analyze.whole_run import waits
-from whyidle.analyze.whole_run.accounts import RunAccount
-from whyidle.analyze.whole_run.lines import Lines
-from whyidle.analyze.whole_run.samples import Moment
-from whyidle.analyze.whole_run.trend import Trend
-
-if TYPE_CHECKING:
-    from whyidle.analyze.diagnosis.findings.candidate import Candidate
+from whyidle.analyze.whole_run import Sampled, waits
 
 # Smaller gains drown in the difference between two runs.
 WORTHWHILE_SHARE = 0.05
@@ -45,35 +36,32 @@ REPLAY_TOLERANCE = 0.03
 HIGH_PROFILER_COST = 1.5
 
 
-class Sampled(NamedTuple):
-    """What a capture knows beyond the trace."""
+class Measured(NamedTuple):
+    """What the stages have made of one trace."""
 
-    run: RunAccount | None
-    lines: Lines
-    moments: list[Moment]  # of the steps that the trace stands for
-    pause: Pause | None = None  # if the trace is of that, and its steps are calls of a model
+    db: Database
+    events: Events
+    host: HostWork
+    window: Window
+    attributed: Attribution
+    device_work: DeviceWork
+    recorded: Program
+    program: Program
+    what_if: dict[str, WhatIf]
+    true_step: true_step.TrueStep | None
 
 
 class Evidence:
-    """Figures are of the busiest device, or with none of the main thread.
+    """The trace of one phase. Figures are of the busiest device, or with none of the main thread.
 
     They are those of the unprofiled program where its step time is known. `window` is always as recorded.
+    Nothing is changed once this is made.
     """
 
-    def __init__(
-        self,
-        db: Database,
-        events: Events,
-        host: HostWork,
-        window: Window,
-        attributed: Attribution,
-        device_work: DeviceWork,
-        prediction: tuple[Program, Program, dict[str, WhatIf]],
-        true: true_step.TrueStep | None,
-        sampled: Sampled,
-    ) -> None:
-        self.db, self.window = db, window
-        self.events, self.attributed, self.device_work = events, attributed, device_work
+    def __init__(self, measured: Measured, sampled: Sampled, kind: PhaseKind, loop_ns: int) -> None:
+        """`loop_ns` is the length of the whole loop, on the scale of this trace."""
+        self.db, events, host, window, attributed, device_work, self.recorded, program, *_ = measured
+        self.events, self.window, self.attributed, self.device_work = events, window, attributed, device_work
         self.spans, self.facts, self.length_ns = events.spans, events.facts, events.length_ns
         self.device, self.has_device = events.device, events.device is not None
         self.lost_launches = events.lost_launches
@@ -81,20 +69,14 @@ class Evidence:
         self.stacks, self.foreground = host.stacks, host.foreground
         self.steps, self.gpu_work = attributed.steps, device_work.gpu_work
         self.devices, self.unused_devices = attributed.devices, attributed.unused_devices
-        self.recorded, program, self.what_if = prediction
-        self.program, self.true_step = program, true
+        self.program, self.what_if, self.true_step = program, dict(measured.what_if), measured.true_step
         self.duration_ns, self.parts, self.idle = program.duration_ns, program.parts, program.idle
         self.graph, self.unprofiled = program.replay.graph, program.unprofiled
-        self.run, self.lines, self.moments, self.pause = sampled
-        self.unit = "call" if self.pause else "step"
-        self.loop, self.trend = Loop(self.run, self.duration_ns), Trend(db, self.run)
+        self.run, self.trend, self.lines, self.moments = sampled
+        self.kind, self.loop_ns, self.unit = kind, loop_ns, "step" if kind is STEPS else "call"
         self.waits, floor = waits.follow(self.moments)
         self.headroom_ns = round((1 - floor) * self.duration_ns)  # until the program's workers are the limit
-        self.of_phases: list[Candidate] = []
-        # These two come from the other files beside the trace, and are set once those have been read.
-        self.job: Job | None = None
-        self.input_warnings: list[Caveat] = []
-        self.framework, self.audiences = software.recognise(db)
+        self.framework, self.audiences = software.recognise(self.db)
         self._gains = {"input": self.what_if["no_input_wait"].saving_ns}
         if self.has_device:
             self._gains["sync"] = self.what_if["no_syncs"].saving_ns
@@ -107,11 +89,14 @@ class Evidence:
                 name: _within(row, idle_ns, window.steps or 1) for name, row in self.what_if.items()
             }
 
+    def decimal(self, fact: str) -> float:
+        text = self.facts.get(fact, "")
+        return float(text) if re.fullmatch(r"\d+\.?\d*", text) else 0
+
     @property
     def cpu_quota(self) -> float:
         """How many cores' time a container allows."""
-        text = self.facts.get("machine.cpu_quota", "")
-        return (float(text) if re.fullmatch(r"\d+\.?\d*", text) else 0) or math.inf
+        return self.decimal("machine.cpu_quota") or math.inf
 
     @property
     def may_have_gpu(self) -> bool:
@@ -136,8 +121,9 @@ class Evidence:
         return sum(self.parts.get(part, 0) for part in BUSY)
 
     @property
-    def has_late_ranks(self) -> bool:
-        return bool(self.job and self.job.causes)
+    def gpu_memory_bytes(self) -> int:
+        """The most that the program's tensors took on its GPUs, if its capture read that."""
+        return max((each.gpu_memory_bytes or 0 for each in self.trend.readings), default=0)
 
     @cached_property
     def losses(self) -> dict[str, int]:
@@ -283,12 +269,15 @@ class Evidence:
     def calls(self, marked: Array) -> int:
         return int(self.calls_by_stack[marked].sum())
 
+    def of_loop(self, ns: float) -> float:
+        """Every share that the user is shown. Kernels on several streams can add up to more than all."""
+        return min(ns / max(self.loop_ns, 1), 1)
+
     def percent(self, ns: float) -> str:
-        """Of the loop. Every share of the time that the user is shown comes from here."""
-        return percent(self.loop.share(ns), 1)
+        return percent(self.of_loop(ns), 1)
 
     def share(self, ns: float) -> float:
-        """Of the steps alone, which is what the rules' thresholds go by."""
+        """The share of this trace alone, which is what the rules' thresholds go by."""
         return ns / max(self.duration_ns, 1)
 
     def worthwhile(self, ns: float) -> bool:

@@ -48,3 +48,8 @@ SELECT count(*) FILTER (is_first) FROM (
     WHERE role = 'backward' AND link >= 0 AND pid = focus_pid() AND start_ns BETWEEN host_start() AND host_end()
         AND stack_id NOT IN (SELECT stack_id FROM nested_backward)
 );
+
+-- name: work_in_window
+-- The window's share of the GPU's work since a moment.
+SELECT coalesce(sum(overlap(start_ns, end_ns, window_start(), window_end())) / nullif(sum(end_ns - start_ns), 0), 1)
+FROM work WHERE device = focus_device() AND end_ns > $since;

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from whyidle.analyze.diagnosis import examples, fixes
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Candidate
+from whyidle.analyze.diagnosis.loop import Loop
 from whyidle.analyze.replay.edit import Edit
 from whyidle.analyze.results import Finding, Pairs, TimeRow, caveats_of, messages
 from whyidle.analyze.results.wording import percent
@@ -13,11 +14,11 @@ from whyidle.analyze.results.wording import percent
 VISIBLE_SHARE = 0.01
 
 
-def finding(evidence: Evidence, ranked: list[Candidate], position: int, rows: list[TimeRow]) -> Finding:
-    each = ranked[position]
-    saving, steps = each.saving_ns, evidence.window.steps
+def finding(loop: Loop, each: Candidate, position: int, rows: list[TimeRow]) -> Finding:
+    evidence, steps = each.evidence, loop.steps.window.steps
+    saving = each.saving_ns * loop.ns // max(evidence.loop_ns, 1)
     caveats = caveats_of("gain", _caveats(evidence, each))
-    is_in_trace = each.pause is None and each.id != "late_rank"
+    is_in_trace = each.pause is None and each.id != "late_rank" and each.fixes != ["after_first_pass"]
     return Finding(
         id=each.id,
         title=each.title,
@@ -28,7 +29,7 @@ def finding(evidence: Evidence, ranked: list[Candidate], position: int, rows: li
         saving_per_step_ns=saving // steps if steps else None,
         basis=" ".join([each.basis, *messages(caveats, "gain")]),
         place=each.located.place,
-        share=round(evidence.loop.share(saving), 4),
+        share=round(loop.steps.of_loop(saving), 4),
         example=(each.example or examples.find(evidence, each.located.time, each.part))
         if is_in_trace
         else None,
@@ -39,17 +40,17 @@ def finding(evidence: Evidence, ranked: list[Candidate], position: int, rows: li
 
 def _against_table(evidence: Evidence, each: Candidate, position: int, rows: list[TimeRow]) -> Iterator[str]:
     """Why the finding's figures are not those of its row, where they are not."""
-    if not each.edit or each.is_of_whole_run or each.part not in evidence.losses:
+    if not each.edit or each.is_of_whole_run or each.pause or each.part not in evidence.losses:
         return
     own_rows = [row for row in rows if row.finding == position]
     listed = sum(row.ns for row in rows if row.part == each.part and row.finding is None)
     moved = evidence.parts.get(each.part, 0) - listed
-    if not own_rows and each.id == each.part and evidence.loop.share(moved) >= VISIBLE_SHARE:
+    if not own_rows and each.id == each.part and evidence.of_loop(moved) >= VISIBLE_SHARE:
         yield f"In the table, a part of this ({evidence.percent(moved)}) is in the row of another finding."
     cost = sum(each.own_time.values()) if each.own_time else evidence.losses[each.part]
     if each.stacks is None:  # its own GPU work may be what it is about, as on a shared GPU
         cost += sum(row.ns for row in own_rows if row.state == "busy")
-    if evidence.loop.share(each.saving_ns - cost) >= VISIBLE_SHARE:
+    if evidence.of_loop(each.saving_ns - cost) >= VISIBLE_SHARE:
         yield f"The gain is more than the wait itself, as {_why_more(evidence, each.edit)}."
 
 
@@ -70,6 +71,6 @@ def _caveats(evidence: Evidence, each: Candidate) -> Pairs:
         yield "rough", "Rough: the replay leaves out waits that this trace does not explain."
     if evidence.profiler_may_explain_idle:
         lightest = evidence.lightest
-        least = percent(lightest.saving(edit), evidence.loop.ns - evidence.duration_ns + lightest.duration_ns)
+        least = percent(lightest.saving(edit), evidence.loop_ns - evidence.duration_ns + lightest.duration_ns)
         message = f"This is the profiled run's gain; with a usual profiler's cost taken out, it is {least}."
         yield "profiler_overhead", message

@@ -1,61 +1,75 @@
-"""The loop: the steps and the pauses between them. It is the basis of every share that a report gives."""
+"""The loop is a list of phases: the steps, and what comes between them. Every share is a share of it."""
 
+from collections import Counter
 from dataclasses import dataclass, field
+from functools import cached_property
 
+from whyidle.analyze.diagnosis.balance import Balance, weigh
+from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.places import TimeByStack
-from whyidle.analyze.events.spans import Label
-from whyidle.analyze.replay import pins
-from whyidle.analyze.results import TimeRow
-from whyidle.analyze.results.parts import OTHER_PAUSES, SLOW_BATCHES, VALIDATION, PauseKind, kind_of_pause
-from whyidle.analyze.whole_run.accounts import Part, RunAccount
-from whyidle.analyze.whole_run.activities import runs_model
-from whyidle.analyze.whole_run.samples import Moment
-
-# No trace covers a pause. One that runs the model for this share of its time may keep the GPU busy.
-MODEL_SHARE = 0.2
-# Steps that the run's samples hardly saw still count for this share of the loop.
-LEAST_STEP_SHARE = 0.001
+from whyidle.analyze.jobs.late import Job
+from whyidle.analyze.results import Caveat
+from whyidle.analyze.results.parts import OTHER_PAUSES, SLOW_BATCHES, PhaseKind, kind_of_pause
+from whyidle.analyze.whole_run.run import Part
 
 
-@dataclass
-class Pause:
-    """The run's pauses of one activity."""
-
-    part: Part
-    kind: PauseKind
-    time: TimeByStack
-    ns: int  # its share of the loop, on the scale of the window
-    may_use_gpu: bool
-    # The breakdown of the part that its own trace stands for, each row with the candidate whose time it is.
-    rows: list[tuple[TimeRow, object]] = field(default_factory=list)
+@dataclass(frozen=True, eq=False)
+class Phase:
+    kind: PhaseKind
+    ns: int  # its true time, for as many steps as the window has
+    sampled: Part  # its time by the run's clock, and its samples
+    evidence: Evidence | None = None  # from its trace
     fault: str = ""  # why its trace could not be read
 
-    def moments_within(self, labels: list[Label]) -> list[Moment]:
-        """The samples of the functions that a trace has too. With no Python frames in it, that is all."""
-        traced = {(label.frame.file, label.frame.function) for label in labels if label.frame}
-        spots = ((moment, pins.spot_of(moment.stack).function) for moment in self.part.moments)
-        return [moment for moment, function in spots if not traced or function is None or function in traced]
+    @cached_property
+    def time(self) -> TimeByStack:
+        return TimeByStack.of_samples(self.sampled.stacks)
+
+    @cached_property
+    def balance(self) -> Balance:
+        return weigh(self.evidence) if self.evidence else Balance()
+
+    @property
+    def may_use_gpu(self) -> bool:
+        """Whether the GPU may be busy in what no trace covers of it."""
+        return self.kind.where == "unknown" or (self.sampled.runs_model and self.kind is not SLOW_BATCHES)
 
 
+@dataclass(frozen=True)
 class Loop:
-    def __init__(self, run: RunAccount | None, steps_ns: int) -> None:
-        """`steps_ns` is the window. The pauses stand to it as they do to all the run's steps."""
-        self.pauses: list[Pause] = []
-        if run and (loop_ns := run.time_in("steps", "pause")):
-            scale = steps_ns / max(run.time_in("steps"), LEAST_STEP_SHARE * loop_ns)
-            self.pauses = [_pause(part, scale) for part in run.parts if part.part == "pause"]
-        self.ns = steps_ns + sum(pause.ns for pause in self.pauses)
+    steps: Evidence
+    phases: list[Phase]  # the steps are the first; a bare trace has no other
+    # These two come from the other files beside the trace.
+    job: Job | None = None
+    warnings: list[Caveat] = field(default_factory=list)
 
-    def share(self, ns: float) -> float:
-        """Kernels on several streams can add up to more than all of the time."""
-        return min(ns / max(self.ns, 1), 1)
+    @property
+    def ns(self) -> int:
+        return self.steps.loop_ns
+
+    @property
+    def pauses(self) -> list[Phase]:
+        return self.phases[1:]
+
+    @property
+    def balance(self) -> Balance:
+        """That of the steps."""
+        return self.phases[0].balance
+
+    @property
+    def true_step_ns(self) -> int | None:
+        steps = self.steps.window.steps
+        by_kind: Counter[str] = Counter()
+        for phase in self.phases:
+            by_kind[phase.kind.id] += phase.ns
+        return sum(ns // steps for ns in by_kind.values()) if self.steps.unprofiled and steps else None
+
+    @property
+    def has_late_ranks(self) -> bool:
+        return bool(self.job and self.job.causes)
 
 
-def _pause(part: Part, scale: float) -> Pause:
-    time = TimeByStack.of_samples(part.stacks)
-    kind = kind_of_pause(part.kind)
-    if kind is OTHER_PAUSES and time.mostly(lambda label: label.role == "input"):
-        kind = SLOW_BATCHES
-    in_model = sum(ns for stack, ns in part.stacks.items() if runs_model(stack))
-    may_use_gpu = kind is VALIDATION or (kind is OTHER_PAUSES and in_model > MODEL_SHARE * time.total)
-    return Pause(part, kind, time, round(part.ns * scale), may_use_gpu)
+def kind_of(pause: Part) -> PhaseKind:
+    kind = kind_of_pause(pause.kind)
+    loads = TimeByStack.of_samples(pause.stacks).mostly(lambda label: label.role == "input")
+    return SLOW_BATCHES if kind is OTHER_PAUSES and loads else kind

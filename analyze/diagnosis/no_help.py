@@ -1,6 +1,6 @@
 """The usual remedies that would gain this program nothing."""
 
-from whyidle.analyze.diagnosis.evidence import Evidence
+from whyidle.analyze.diagnosis.loop import Loop
 from whyidle.analyze.replay.what_if import SCENARIOS
 from whyidle.analyze.results.parts import CAUSE_CODE
 from whyidle.analyze.results.wording import percent
@@ -9,15 +9,16 @@ from whyidle.analyze.results.wording import percent
 NO_HELP_SHARE = 0.1
 
 
-def sentences(evidence: Evidence, label: str) -> list[str]:
-    if label in ("no_gpu_activity", "inconclusive", "warmup") or not _sees_enough(evidence):
+def sentences(loop: Loop, label: str) -> list[str]:
+    evidence = loop.steps
+    if label in ("no_gpu_activity", "inconclusive", "warmup") or not _sees_enough(loop):
         return []
 
     def at_most(saving_ns: float) -> str:
-        return f"at most {percent(max(evidence.loop.share(saving_ns), 0.01), 1)}"
+        return f"at most {percent(max(evidence.of_loop(saving_ns), 0.01), 1)}"
 
     def is_small(saving_ns: float) -> bool:
-        return evidence.loop.share(saving_ns) < NO_HELP_SHARE
+        return evidence.of_loop(saving_ns) < NO_HELP_SHARE
 
     found = []
     # The profiler makes any GPU look underused, so this must hold with the least host work there may be.
@@ -32,7 +33,7 @@ def sentences(evidence: Evidence, label: str) -> list[str]:
                 "newer GPU will not help."
             )
     # A pause may be the CPU's work, or the loader's, from end to end.
-    paused = evidence.loop.ns - evidence.duration_ns
+    paused = evidence.loop_ns - evidence.duration_ns
     faster_cpu, faster_input = (
         evidence.what_if[name].saving_ns + paused for name in ("host_2x", "no_input_wait")
     )
@@ -52,10 +53,11 @@ def sentences(evidence: Evidence, label: str) -> list[str]:
     return found
 
 
-def _sees_enough(evidence: Evidence) -> bool:
+def _sees_enough(loop: Loop) -> bool:
     """Nothing can be ruled out for time of which the trace has no record."""
+    evidence = loop.steps
     has_place = evidence.idle_in("host_code").common_path
     unrecorded = evidence.idle[CAUSE_CODE["host_code"], -1] if has_place else evidence.losses["host_code"]
-    unprofiled = sum(pause.ns for pause in evidence.loop.pauses if pause.may_use_gpu)
-    is_blind = evidence.loop.share(unrecorded + evidence.losses["unknown"] + unprofiled) >= NO_HELP_SHARE
-    return not (is_blind or evidence.replay_is_rough or evidence.has_late_ranks)
+    unprofiled = sum(pause.ns for pause in loop.pauses if pause.may_use_gpu)
+    is_blind = evidence.of_loop(unrecorded + evidence.losses["unknown"] + unprofiled) >= NO_HELP_SHARE
+    return not (is_blind or evidence.replay_is_rough or loop.has_late_ranks)

@@ -1,6 +1,6 @@
 """What to bear in mind about a verdict."""
 
-from whyidle.analyze.diagnosis.evidence import Evidence
+from whyidle.analyze.diagnosis.loop import Loop
 from whyidle.analyze.results import Device, Pairs, Unprofiled, selection
 from whyidle.analyze.results.parts import PARTS
 from whyidle.analyze.results.wording import duration, percent
@@ -9,10 +9,17 @@ from whyidle.analyze.results.wording import duration, percent
 UNLIKE_SHARE = 0.1
 
 
-def collect(evidence: Evidence) -> Pairs:
+def collect(loop: Loop) -> Pairs:
+    evidence = loop.steps
     window, busiest = evidence.window, evidence.attributed.busiest
-    if evidence.unprofiled and window.steps:
+    if evidence.unprofiled and window.steps and not evidence.has_only_samples:
         yield "corrected", _correction(evidence.unprofiled, window.duration_ns / window.steps)
+    if evidence.run and evidence.run.slowdown > 1:
+        message = (
+            f"After the profile, a step took {percent(evidence.run.slowdown - 1, 1)} longer: a process "
+            "stays slower once it has profiled a GPU. That is taken out of these figures."
+        )
+        yield "after_effect", message
     if evidence.worthwhile(waits := evidence.recorded.displaced_ns):
         why = ", as when the driver on Windows submits launches in batches" * (
             "windows" in evidence.audiences
@@ -40,8 +47,8 @@ def collect(evidence: Evidence) -> Pairs:
         )
         yield "outliers", message
     yield from _nvidia_smi(evidence.events.facts_under("machine.nvidia_smi."))
-    if evidence.job:
-        traces, first = len(evidence.job.ranks), evidence.job.ranks[0].row.rank
+    if loop.job:
+        traces, first = len(loop.job.ranks), loop.job.ranks[0].row.rank
         yield "one_rank", f"This job has {traces:,} traces. The figures below are those of rank {first}."
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from whyidle.analyze.diagnosis.names import in_plain_words, is_named_function, is_plumbing
+from whyidle.analyze.events.frames import TOP_LEVEL
 from whyidle.analyze.events.spans import Label
 from whyidle.analyze.host.stacks import Stack, Stacks
 from whyidle.analyze.results.wording import brief, percent
@@ -31,6 +32,10 @@ class Path(NamedTuple):
     calls: list[Label]  # outermost first
     ns: int
     stack: Stack | None = None  # of the trace
+
+
+def _is_op_or_range(label: Label) -> bool:
+    return label.kind in ("op", "range") and label.role != "step"
 
 
 def _calls_of(stack: Stack) -> list[Label]:
@@ -96,6 +101,9 @@ class TimeByStack:
                 within[label] += ns
         enough = PLACE_SHARE * self.total
         large = {label for label, ns in within.items() if ns >= enough and not is_plumbing(label)}
+        # Every op has its launch, so a launch is a place only where no op or range is known.
+        if self.mostly(_is_op_or_range):
+            large = {label for label in large if label.role != "launch"}
         distinct: Counter[tuple[Label, ...]] = Counter()
         for calls, ns, _ in self.paths:
             distinct[tuple(label for label in calls if label in large)] += ns
@@ -139,7 +147,10 @@ class TimeByStack:
         times: Counter[Call] = Counter()
         for path, shares in zip(self.paths, self._lines_of_paths, strict=True):
             times.update({call: round(share * path.ns) for call, share in shares.items()})
-        return next((call for call, ns in times.most_common(1) if ns >= PLACE_SHARE * self.total), None)
+        # A script's top level is no place to look for, so its heaviest line is named however little it holds.
+        is_script = self.function is not None and self.function.function == TOP_LEVEL
+        least = 1 if is_script else PLACE_SHARE * self.total
+        return next((call for call, ns in times.most_common(1) if ns >= least), None)
 
     def _at_place(self) -> list[int]:
         """For each path, its time at the line, or else in the function."""

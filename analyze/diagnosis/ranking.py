@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from whyidle.analyze.diagnosis.balance import Balance
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate
 from whyidle.analyze.diagnosis.fixes import look_up
+from whyidle.analyze.diagnosis.loop import Loop
 from whyidle.analyze.events import intervals
 from whyidle.analyze.events.frames import TOP_LEVEL
 from whyidle.analyze.results import Fix
@@ -31,36 +31,36 @@ SAME_GAIN = 0.85
 OPPOSITE_FIXES = [{"use_cpu", "move_to_gpu"}]
 
 
-def rank(evidence: Evidence, found: list[Candidate], balance: Balance) -> list[Candidate]:
+def rank(loop: Loop, found: list[Candidate]) -> list[Candidate]:
     for each in found:
+        evidence = each.evidence
         each.located = evidence.locate(each.where)
-        each.advice = [
-            _with_free_memory(evidence, fix) for fix in look_up(each.fixes, evidence.audiences, each.words)
-        ]
+        fixes = look_up(each.fixes, evidence.audiences, each.words)
+        each.advice = [_with_free_memory(evidence, fix) for fix in fixes]
         # A rough replay has dropped waits that the program has, so it finds gains that the program would not.
         if each.edit and evidence.replay_is_rough and not each.is_of_whole_run:
             own_ns = sum(each.own_time.values()) or evidence.losses.get(each.id, each.saving_ns)
             each.saving_ns = min(each.saving_ns, own_ns)
     gaining = [each for each in found if each.saving_ns]
     causes = [each for each in gaining if each.aim == Aim.CAUSE and each.id in CAUSES]
-    visible = [each for each in gaining if evidence.loop.share(each.saving_ns) >= LEAST_OF_LOOP]
-    distinct = [each for each in visible if not _is_one_cause(each, causes)]
+    distinct = [each for each in gaining if each.share >= LEAST_OF_LOOP and not _is_one_cause(each, causes)]
 
     def usefulness(each: Candidate) -> float:
         # Code with no place is no more specific than small ops, and may well be the framework's own.
-        is_general = each.aim == Aim.GENERAL and ("dispatch" in (each.part, balance.part) or bool(each.pause))
+        is_among_ops = "dispatch" in (each.part, loop.balance.part) or bool(each.pause)
         # The other findings are about one rank, which cannot go faster while it waits for a late one.
-        is_general |= evidence.has_late_ranks and each.id != "late_rank"
-        return each.saving_ns * (GENERAL_WEIGHT if is_general else 1)
+        is_general = (each.aim == Aim.GENERAL and is_among_ops) or (
+            loop.has_late_ranks and each.id != "late_rank"
+        )
+        return each.share * (GENERAL_WEIGHT if is_general else 1)
 
     ordered: list[Candidate] = []
-    for each in sorted(_unexplained(evidence, distinct), key=usefulness, reverse=True):
+    for each in sorted(_unexplained(distinct), key=usefulness, reverse=True):
         if not any(_repeats(each, earlier) for earlier in ordered):
             ordered.append(each)
     # While the GPU waits, quicker kernels are not the first thing to see to.
-    if balance.part != "compute" and (
-        idle := next((each for each in ordered if each.part != "compute"), None)
-    ):
+    idle = next((each for each in ordered if each.part != "compute"), None)
+    if loop.balance.part != "compute" and idle:
         ordered.sort(key=lambda each: each is not idle)
     return _without_clashes(ordered)[:MAX_WITH_A_GAIN] + [each for each in found if each not in gaining]
 
@@ -79,7 +79,9 @@ def _is_one_cause(function: Candidate, causes: list[Candidate]) -> bool:
     """A function whose gain is that of one cause in it is named as that cause, line by line."""
     gains: Counter[str] = Counter()
     for cause in causes:
-        gains[cause.id] += cause.saving_ns * _in_one_function(function, cause)
+        gains[cause.id] += cause.saving_ns * (
+            cause.phase is function.phase and _in_one_function(function, cause)
+        )
     is_replayed_away = function.stacks is not None
     return is_replayed_away and max(gains.values(), default=0) >= SAME_GAIN * function.saving_ns
 
@@ -91,13 +93,13 @@ def _in_one_function(one: Candidate, other: Candidate) -> bool:
 
 def _repeats(later: Candidate, earlier: Candidate) -> bool:
     """Two causes in one place are two findings if their gains differ. A function covers all causes in it."""
-    if earlier.is_alternative or later.pause is not earlier.pause:
+    if earlier.is_alternative or later.phase is not earlier.phase:
         return False
     is_function = Aim.FUNCTION in (later.aim, earlier.aim)
     here, there = later.located, earlier.located
     same_place = (here.text, here.place.stack) == (there.text, there.place.stack)
-    covers = earlier.aim == Aim.FUNCTION or later.saving_ns >= SAME_GAIN * earlier.saving_ns
-    gains_as_much = earlier.saving_ns >= SAME_GAIN * later.saving_ns
+    covers = earlier.aim == Aim.FUNCTION or later.share >= SAME_GAIN * earlier.share
+    gains_as_much = earlier.share >= SAME_GAIN * later.share
     return (same_place or (is_function and _in_one_function(later, earlier))) and covers and gains_as_much
 
 
@@ -113,15 +115,20 @@ def _without_clashes(ordered: list[Candidate]) -> list[Candidate]:
     return kept
 
 
-def _unexplained(evidence: Evidence, found: list[Candidate]) -> list[Candidate]:
+def _unexplained(found: list[Candidate]) -> list[Candidate]:
     """Leave out each finding whose time closer ones claim: syncs in a hook, say, once the hook is named."""
     kept: list[tuple[Candidate, Array | None]] = []
-    for each in sorted(found, key=lambda each: (-each.aim, -each.saving_ns)):
-        claim = _claim(evidence, each)
+    for each in sorted(found, key=lambda each: (-each.aim, -each.share)):
+        evidence, claim = each.evidence, _claim(each.evidence, each)
         if claim is not None and (claimed := evidence.host_ns(claim)):
             covered, gained = np.zeros(len(claim), bool), 0
             for closer, theirs in kept:
-                if theirs is not None and closer.aim > each.aim and (theirs & claim).any():
+                if (
+                    theirs is not None
+                    and closer.evidence is evidence
+                    and closer.aim > each.aim
+                    and (theirs & claim).any()
+                ):
                     covered |= theirs
                     gained += closer.saving_ns
             share = evidence.host_ns(claim & covered) / claimed

@@ -33,7 +33,7 @@ def measure(evidence: Evidence) -> Throughput | None:
     }
     for source, samples in known.items():
         if samples:
-            return Throughput(samples, round(1e9 * samples * steps / evidence.loop.ns, 2), source)
+            return Throughput(samples, round(1e9 * samples * steps / evidence.loop_ns, 2), source)
     return None
 
 

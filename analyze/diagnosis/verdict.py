@@ -1,23 +1,23 @@
 """What limits the run. The first finding says so, and with none the largest loss does."""
 
 from whyidle.analyze.diagnosis import no_help
-from whyidle.analyze.diagnosis.balance import HEALTHY_SHARE, SYNC_RECOVERY, Balance
+from whyidle.analyze.diagnosis.balance import HEALTHY_SHARE, SYNC_RECOVERY
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate
+from whyidle.analyze.diagnosis.loop import Loop
 from whyidle.analyze.diagnosis.names import in_plain_words
 from whyidle.analyze.diagnosis.places import WHOLE_SHARE
 from whyidle.analyze.events.frames import TOP_LEVEL
 from whyidle.analyze.results import TimeRow, Verdict
 from whyidle.analyze.results.parts import LIMITS, PARTS, WAITING, WORK_CLASSES
-from whyidle.analyze.results.wording import brief, percent
+from whyidle.analyze.results.wording import brief, percent, size
 
 
-def decide(
-    evidence: Evidence, balance: Balance, ranked: list[Candidate], rows: list[TimeRow], notes: list[str]
-) -> Verdict:
+def decide(loop: Loop, ranked: list[Candidate], rows: list[TimeRow], notes: list[str]) -> Verdict:
+    evidence, balance = loop.steps, loop.balance
     # Validation, say, blames no part, as it may well keep the GPU busy. Nor is a short pause worth an alarm.
     known = sum(row.ns for row in rows if row.state != "unprofiled")
-    is_healthy = _computing_ns(evidence) >= HEALTHY_SHARE * known
+    is_healthy = _computing_ns(rows) >= HEALTHY_SHARE * known
     blaming = (each for each in ranked if each.saving_ns and each.part)
     first = next((each for each in blaming if not (is_healthy and each.pause)), None)
     part = first.part if first and first.part and first.part != "compute" else balance.part
@@ -32,13 +32,13 @@ def decide(
             steps = "is kept busy" if part == "compute" else f"waits because {_because(part, blamed)}"
             headline = f"{outside} In the rest, the GPU {steps}."
         elif part == "compute":
-            headline = _busy(evidence, blamed)
+            headline = _busy(evidence, blamed, _computing_ns(rows))
         else:
             headline = _idle(evidence, part, balance.part, blamed, rows)
-    if job := evidence.job:
+    if job := loop.job:
         is_the_answer = ranked and ranked[0].id == "late_rank"
         headline = job.headline if is_the_answer else f"{headline} {job.headline}"
-    return Verdict(label, headline, evidence.device, no_help.sentences(evidence, label), notes)
+    return Verdict(label, headline, evidence.device, no_help.sentences(loop, label), notes)
 
 
 def _mostly_waiting(evidence: Evidence, ranked: list[Candidate], part: str) -> Candidate | None:
@@ -49,18 +49,17 @@ def _mostly_waiting(evidence: Evidence, ranked: list[Candidate], part: str) -> C
     )
 
 
-def _computing_ns(evidence: Evidence) -> int:
-    in_pauses = (row.ns for pause in evidence.loop.pauses for row, _ in pause.rows if row.part == "compute")
-    return evidence.parts.get("compute", 0) + sum(in_pauses)
+def _computing_ns(rows: list[TimeRow]) -> int:
+    return sum(row.ns for row in rows if row.part == "compute" and row.state == "busy")
 
 
 def _outside_the_steps(evidence: Evidence, ranked: list[Candidate], part: str) -> str | None:
     """A sentence on a pause that the GPU's idle time is not blamed on, if it is the first thing to know."""
     for each in ranked:
         pause = each.pause
-        if pause is None or each.part or pause.rows:
+        if pause is None or each.part or pause.evidence:
             continue
-        if (each is ranked[0] and each.saving_ns) or part == "compute" or pause.ns > evidence.loop.ns / 2:
+        if (each is ranked[0] and each.saving_ns) or part == "compute" or pause.ns > evidence.loop_ns / 2:
             share = evidence.percent(pause.ns)
             if pause.kind is WAITING:
                 return f"For {share} of the time the program waits for work, which is not slowness."
@@ -69,8 +68,7 @@ def _outside_the_steps(evidence: Evidence, ranked: list[Candidate], part: str) -
     return None
 
 
-def _busy(evidence: Evidence, first: Candidate | None) -> str:
-    compute = _computing_ns(evidence)
+def _busy(evidence: Evidence, first: Candidate | None, compute: int) -> str:
     working = compute + evidence.parts.get("copy", 0)
     doing = f"computes {evidence.percent(compute)} of the time"
     if evidence.worthwhile(evidence.duration_ns - sum(evidence.losses.values()) - compute):
@@ -106,6 +104,8 @@ def _without_gpu(evidence: Evidence, ranked: list[Candidate], rows: list[TimeRow
         opening += " of the time"
     elif evidence.has_only_samples:
         opening = "No profiler ran, so this capture does not show the GPU"
+    elif held := evidence.gpu_memory_bytes:
+        opening = f"The program holds {size(held)} on the GPU, but gave it no work while it was profiled"
     if not rows:
         return f"{opening}."
     if first and first.aim == Aim.KNOWN_FAULT and first.because:
@@ -119,7 +119,7 @@ def _without_gpu(evidence: Evidence, ranked: list[Candidate], rows: list[TimeRow
     found = next(about_cause, None) if row.finding is None else ranked[row.finding]
     is_function = found and found.stacks is not None
     title = PARTS[row.part].title if found and found.own_time and not is_function else row.title
-    title = found.pause.kind.title if found and found.pause and not found.pause.rows else title
+    title = found.pause.kind.title if found and found.pause and not found.pause.evidence else title
     doing = title[0].lower() + title[1:] + ("" if is_function else _at(found))
     return f"{opening}; {evidence.percent(row.ns)} of the main thread's time goes to {doing}."
 
@@ -139,18 +139,20 @@ def _idle(evidence: Evidence, part: str, largest: str, first: Candidate | None, 
     idle = sum(row.ns for row in rows if row.state == "idle")
     most = max((row.ns for row in rows if row.state == "idle"), default=0)
     is_main = (
-        not first or first.saving_ns >= SYNC_RECOVERY * most or (part == largest and not evidence.loop.pauses)
+        not first
+        or first.share >= SYNC_RECOVERY * evidence.of_loop(most)
+        or (part == largest and evidence.loop_ns == evidence.duration_ns)
     )
     reason = f"{'mainly' if is_main else 'in good part'} because {because}"
     state = f"is idle {evidence.percent(idle)}"
     if part in ("transfer", "communication"):
-        state = f"computes only {evidence.percent(evidence.parts.get('compute', 0))}"
+        state = f"computes only {evidence.percent(_computing_ns(rows))}"
     if not evidence.profiler_may_explain_idle:
         return f"The GPU {state} of the time, {reason}."
     removed = evidence.duration_ns - evidence.lightest.duration_ns
-    least, as_recorded = max(idle - removed, 0) / (evidence.loop.ns - removed), evidence.loop.share(idle)
+    least, as_recorded = max(idle - removed, 0) / (evidence.loop_ns - removed), evidence.of_loop(idle)
     if least > as_recorded / 2:
-        slowdown = evidence.loop.ns / (evidence.loop.ns - removed)
+        slowdown = evidence.loop_ns / (evidence.loop_ns - removed)
         doubt = (
             f"The profiler may have made the program up to {slowdown:.1f} times as slow, but even without it "
             f"the GPU is idle {percent(least, 1)} or more."

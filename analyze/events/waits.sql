@@ -97,5 +97,8 @@ SELECT span_id, max(ns)::BIGINT AS blocked_ns FROM (
     SELECT span_id, sum(end_ns - start_ns) AS ns FROM waits GROUP BY span_id
     UNION ALL SELECT span_id, end_ns - start_ns FROM calls WHERE role IN ('sync', 'event_sync') AND outermost
     UNION ALL SELECT span_id, end_ns - start_ns FROM polls SEMI JOIN polling_loops USING (loop) JOIN calls USING (span_id)
-    UNION ALL SELECT span_id, end_ns - start_ns FROM copy_calls WHERE blocks AND (cause = 'sync' OR copy_end_ns > end_ns)
+    -- The first copy of all has no earlier work to wait for. If it is slow to begin, it is making the context.
+    UNION ALL
+    SELECT span_id, end_ns - if(start_ns > (SELECT min(least(launch_start_ns, start_ns)) FROM work), start_ns, least(copy_start_ns, end_ns))
+    FROM copy_calls WHERE blocks AND (cause = 'sync' OR copy_end_ns > end_ns)
 ) GROUP BY span_id;

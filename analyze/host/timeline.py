@@ -46,6 +46,7 @@ class Timelines:
         self._compiling = np.flatnonzero(is_compiler[spans.label])
         self._polling = db.columns("host/timeline.polling_loops")
         self._frees = db.columns("host/timeline.large_frees")
+        self._samples = db.columns("host/timeline.compiler_samples")
         self._foregrounds: dict[int | None, Timeline] = {}
 
     def is_main(self, thread: int) -> bool:
@@ -105,6 +106,7 @@ class Timelines:
         own = self._polling["thread"] == thread
         timeline.overrule(self._polling["start_ns"][own], self._polling["end_ns"][own], "sync")
         self._mark_frees(timeline, thread)
+        self._mark_compiling(timeline, thread)
         return timeline
 
     def _mark_frees(self, timeline: Timeline, thread: int) -> None:
@@ -119,3 +121,15 @@ class Timelines:
             self._stacks.op[timeline.stack[at]] < 0
         )
         timeline.cause[at[is_freeing]] = CAUSE_CODE["memory"]
+
+    def _mark_compiling(self, timeline: Timeline, thread: int) -> None:
+        """A stretch with no record compiles if it ends by loading a kernel, or if its CPU samples say so."""
+        loads = self._stacks.named(r"(cuda|cu|hip)(Library|Module)Load")
+        at = np.flatnonzero(loads[timeline.stack[1:]]) if loads.any() else np.zeros(0, int)
+        at = at[~self._stacks.of("python", "op")[timeline.stack[at]]] if len(at) else at
+        own = self._samples["thread"] == thread
+        sampled = intervals.last_until(timeline.times, self._samples["time_ns"][own])
+        segments, within = np.unique(sampled, return_inverse=True)
+        is_compiler = np.bincount(within, self._samples["compiles"][own]) > np.bincount(within) / 2
+        at = np.append(at, segments[is_compiler])
+        timeline.cause[at[timeline.cause[at] == CAUSE_CODE["host_code"]]] = CAUSE_CODE["warmup"]

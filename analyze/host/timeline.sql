@@ -1,5 +1,5 @@
 -- What the host's timeline needs to know beyond its spans.
--- Needs: call_causes, labels, polling_loops, raw_memory, span_counts, threads, work. Makes: nothing.
+-- Needs: call_causes, labels, polling_loops, raw_memory, raw_samples, span_counts, threads, work. Makes: nothing.
 
 -- name: launching_threads
 -- Gloo's threads launch nothing, but the main thread waits for them all the same. And where threads take
@@ -22,3 +22,8 @@ WHERE device < 0 AND bytes <= -1e6 AND abs(time_ns::DOUBLE - origin_ns()) < 1e17
 
 -- name: polling_loops
 SELECT thread, start_ns, end_ns FROM polling_loops;
+
+-- name: compiler_samples
+-- The CPU samples of each thread that is ever in one of NVIDIA's compilers.
+SELECT thread, time_ns - origin_ns() AS time_ns, coalesce(like_(library, 'ptxjitcompiler|nvvm|nvrtc|nvJitLink'), false) AS compiles
+FROM raw_samples JOIN threads USING (pid, tid) QUALIFY bool_or(compiles) OVER (PARTITION BY thread);

@@ -33,8 +33,9 @@ CANNOT = "Cannot tell which rank the others wait for"
 class Rank:
     file: Path
     row: Row
-    parts: dict[str, int]
+    parts: dict[str, int]  # as recorded
     peer: Peer
+    program_parts: dict[str, int]  # as its report's breakdown has them
 
     @property
     def steps(self) -> int:

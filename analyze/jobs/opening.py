@@ -3,10 +3,11 @@
 import contextlib
 import os
 from collections.abc import Callable, Generator, Iterator
+from dataclasses import replace
 from pathlib import Path
 
-from whyidle.analyze import phases, pipeline, readers
-from whyidle.analyze.diagnosis.evidence import Evidence
+from whyidle.analyze import pipeline, readers
+from whyidle.analyze.diagnosis.loop import Loop
 from whyidle.analyze.jobs import ranks
 from whyidle.analyze.jobs.late import Job
 from whyidle.analyze.jobs.summary import Row, Summary, failure, summarise
@@ -56,21 +57,21 @@ class Opener:
         first, *others = choice.files
         # A process holds one trace at a time, so the one that stays open is read last.
         summaries = self._summarise(given, choice, others, warnings)
-        with self._measuring(given, first, self._progress) as evidence:
-            report = pipeline.answer(evidence, _name(given, first), warnings)
+        with self._measuring(given, first, warnings) as loop:
+            db, report = loop.steps.db, pipeline.answer(loop, _name(given, first))
             if not others:
-                return evidence.db, report
+                return db, report
             if not choice.is_capture and not _is_rank(report, choice):
                 raise not_one_job(given, choice.files)
-            job = _one_job({first: summarise(evidence.db, report), **summaries})
+            job = _one_job({first: summarise(db, report), **summaries})
             if job is None and not choice.is_capture:
                 raise not_one_job(given, choice.files)
             if job is None or job.ranks[0].file == first:
-                return evidence.db, pipeline.answer(evidence, report.trace, warnings, job)
-            evidence.db.close()
+                return db, pipeline.answer(replace(loop, job=job), report.trace)
+            db.close()
         lowest = job.ranks[0].file
-        with self._measuring(given, lowest, self._progress) as evidence:
-            return evidence.db, pipeline.answer(evidence, _name(given, lowest), warnings, job)
+        with self._measuring(given, lowest, warnings) as loop:
+            return loop.steps.db, pipeline.answer(replace(loop, job=job), _name(given, lowest))
 
     def _summarise(
         self, given: Input, choice: Choice, files: list[Path], warnings: list[Caveat]
@@ -106,17 +107,16 @@ class Opener:
                     yield path, summarise(db, report)
 
     @contextlib.contextmanager
-    def _measuring(self, given: Input, file: Path, progress: Progress) -> Iterator[Evidence]:
+    def _measuring(self, given: Input, file: Path, warnings: list[Caveat]) -> Iterator[Loop]:
         """The database is closed if anything fails, and is otherwise the block's to close."""
-        with contextlib.ExitStack() as on_failure:
+        with contextlib.ExitStack() as on_failure, contextlib.ExitStack() as phases:
             db = on_failure.enter_context(contextlib.closing(Database(self._threads)))
             try:
-                readers.load(db, file, progress)
-                evidence = pipeline.measure(db, self._request, progress)
-                phases.judge(evidence, progress)
+                readers.load(db, file, self._progress)
+                loop = phases.enter_context(pipeline.measure(db, self._request, self._progress))
             except TraceError as error:
                 raise error if file == given.path else TraceError(f"{given.name(file)}: {error}") from None
-            yield evidence
+            yield replace(loop, warnings=warnings)
             on_failure.pop_all()
 
 

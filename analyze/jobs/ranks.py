@@ -5,8 +5,8 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from pathlib import Path
 
 from whyidle.analyze import results
-from whyidle.analyze.jobs.late import Job, Rank, find_late_ranks
-from whyidle.analyze.jobs.summary import Summary
+from whyidle.analyze.jobs.late import Job, Rank, find_late_ranks, name_ranks
+from whyidle.analyze.jobs.summary import Advice, Summary
 from whyidle.analyze.readers import capture
 
 
@@ -28,8 +28,8 @@ def describe(job: Job, world_size: int | None) -> results.Job:
 
 
 def find_jobs(summaries: dict[Path, Summary]) -> list[Job]:
-    """Also fills in the rows' `job` and `waited_for`."""
-    ranks = [Rank(file, s.row, s.parts, s.peer) for file, s in summaries.items() if s.peer]
+    """Also fills in the rows' `job` and `waited_for`, and corrects the advice of the ranks that wait."""
+    ranks = [Rank(file, s.row, s.parts, s.peer, s.program_parts) for file, s in summaries.items() if s.peer]
     groups = [
         sorted(group, key=lambda rank: rank.row.rank or 0) for group in _groups(ranks) if len(group) > 1
     ]
@@ -42,7 +42,17 @@ def find_jobs(summaries: dict[Path, Summary]) -> list[Job]:
             )
         for rank in job.ranks:
             rank.row.job, rank.row.waited_for = number, rank in job.causes if job.causes else None
+            if job.causes and rank not in job.causes:
+                _blame_the_late(rank, name_ranks(list(job.causes)))
     return jobs
+
+
+def _blame_the_late(rank: Rank, who: str) -> None:
+    """By itself, a rank that waits for another seems to spend that time on exchanging data."""
+    waits = Advice(f"It waits for {who}", "", f"Speed up {who}. Exchanging less would not help.", "late_rank")
+    rank.peer.findings = [waits if each.id == "communication" else each for each in rank.peer.findings]
+    if rank.row.finding == "communication":
+        rank.row.finding = waits.id
 
 
 def _groups(ranks: list[Rank]) -> Iterator[list[Rank]]:

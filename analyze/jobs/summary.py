@@ -36,6 +36,12 @@ class Row:
     waited_for: bool | None = None  # None unless its job clearly has a late rank
     share: float | None = None  # of the step, which the first finding would save
     wasted_percent: float | None = None  # of the time in which the GPU does not compute for this program
+    true_step_ns: int | None = None  # the loop's mean step with no profiler, pauses included
+
+    @property
+    def best_step_ns(self) -> int | None:
+        """The true step where that is known, and else the recorded one."""
+        return self.true_step_ns or self.step_ns
 
     @property
     def is_truncated(self) -> bool:
@@ -47,6 +53,7 @@ class Advice:
     title: str
     where: str
     fix: str
+    id: str = ""
 
 
 @dataclass
@@ -86,6 +93,7 @@ def summarise(db: Database, report: Report) -> Summary:
         simulated=report.simulated,
         steps=window.steps,
         step_ns=window.step_ns,
+        true_step_ns=report.true_step_ns,
         window_ns=window.duration_ns,
         warnings=" ".join(sorted({warning.code for warning in report.warnings})) or None,
         rank=report.rank,
@@ -107,6 +115,8 @@ def summarise(db: Database, report: Report) -> Summary:
             # While another process has the GPU, this one's kernels only seem to run.
             computing -= sum(each.share for each in report.findings if each.id == "shared_gpu")
             row.wasted_percent = round(100 * (1 - computing), 1)
+        elif any(each.id == "model_on_cpu" for each in report.findings):
+            row.wasted_percent = 100.0
     is_rank = report.rank is not None and (report.world_size or 1) > 1
     peer = _peer(db, report) if is_rank else None
     return Summary(row, dict(selection.parts(report, device)), peer, dict(program_parts))
@@ -118,6 +128,8 @@ def _peer(db: Database, report: Report) -> Peer:
     steps = db.ask("jobs/ranks.collectives").fetchall()
     costs = dict(db.ask("jobs/ranks.costs").fetchall())
     captured = "engine" in report.profiler
-    findings = [Advice(each.title, each.where, each.fix) for each in report.findings[:2] if each.saving_ns]
+    findings = [
+        Advice(each.title, each.where, each.fix, each.id) for each in report.findings[:2] if each.saving_ns
+    ]
     calls, times = sum(calls for calls, _ in steps), [ns for _, ns in steps]
     return Peer(start, end, captured, calls, times, costs, last_steps(db), findings)

@@ -129,6 +129,7 @@ def describe(db: Database, file: Path) -> None:
             db.fact(f"capture.{key}", round(statistics.mean(times)))
     busy = sorted((t for t in recording.threads or [] if t.cpu_percent), key=lambda t: -(t.cpu_percent or 0))
     db.fact("machine.cpu_use_by_thread", ", ".join(f"{t.name} {t.cpu_percent:.0f}%" for t in busy[:4]))
+    db.fact("capture.cpu_percent", round(sum(t.cpu_percent or 0 for t in busy)) or None)
     _describe_gpus(db, capture)
     for note in capture.notes or []:
         db.warn(note.code, note.message)

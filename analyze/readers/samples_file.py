@@ -12,7 +12,7 @@ from whyidle.analyze.readers.source import Source
 from whyidle.analyze.storage import limits
 from whyidle.analyze.storage.database import Database
 from whyidle.analyze.storage.errors import TraceError
-from whyidle.analyze.whole_run import pace
+from whyidle.analyze.whole_run import pauses
 
 # Several times what the recorder ever writes.
 MAX_BYTES = 64 * limits.MB
@@ -142,9 +142,9 @@ def _insert_samples(db: Database, by_process: dict[int, SamplesFile]) -> None:
 def stand_in_for_trace(db: Database) -> None:
     """Use the steps before the first pause. A very long run has none to use, since its steps are grouped."""
     rows = [
-        row for row in db.rows(pace.StepRow, "whole_run/samples.step_rows") if row.group == row.first_step
+        row for row in db.rows(pauses.StepRow, "whole_run/samples.step_rows") if row.group == row.first_step
     ]
-    pace.find_pauses(rows, 0, 0)
+    pauses.find(rows, 0, 0, {})
     end = next((row.step_row for row in rows[FEWEST_STEPS:] if row.pause_ns), len(rows))
     db.ask("readers/sampled.spans", first=WARM_UP_STEPS * (end >= 3 * WARM_UP_STEPS), last=end - 1)
     db.fact("format", "samples")

@@ -31,6 +31,8 @@ def fit(recorded: Replay, true_ns: float) -> Replay:
 
     def at(strength: float) -> Replay:
         """From strength 0 to 1, more cost comes out of each event. From 1 to 2, all host time shrinks."""
+        if strength < 0:  # the true steps are longer than the recorded ones
+            return with_cost_removed(recorded, 0, 1 - strength)
         return with_cost_removed(recorded, MOST_TIMES_USUAL * min(strength, 1), min(2 - strength, 1))
 
     @functools.cache
@@ -43,7 +45,9 @@ def fit(recorded: Replay, true_ns: float) -> Replay:
     excess = length(usual) - target
     if -CLOSE_ENOUGH * target <= excess <= 0 or abs(length(usual) - true_ns) <= CLOSE_ENOUGH * true_ns:
         return at(usual)
-    too_long, too_short = (usual, 2.0) if excess > 0 else (0.0, usual)
+    # With a GPU, it may as well be the kernels that are longer. With none, the host's unpinned time is.
+    weakest = 0.0 if len(recorded.graph.work.anchor) or recorded.base.pinned is None else -1.0
+    too_long, too_short = (usual, 2.0) if excess > 0 else (weakest, usual)
     for _ in range(BISECTIONS):
         middle = (too_long + too_short) / 2
         too_long, too_short = (middle, too_short) if length(middle) > target else (too_long, middle)

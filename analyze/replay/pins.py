@@ -1,27 +1,33 @@
-"""Where the few profiled steps are unlike the whole run, its samples say how long each place really takes.
+"""Pins the time of some places in the trace, which the correction for the profiler then leaves alone.
 
-A queue fills while the profiler starts, and so hides a wait. A function that keeps growing is still quick.
+No profiler lengthens a sleep. And where the few profiled steps are unlike the whole run, its samples say how
+long a place really takes: a queue fills while the profiler starts, and so hides a wait, and a function that
+keeps growing is still quick.
 """
 
 import math
+import re
 from collections import Counter
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from whyidle.analyze.events.spans import Label
 from whyidle.analyze.host.stacks import Stacks
 from whyidle.analyze.replay.graph import Graph
 from whyidle.analyze.replay.true_step import TrueStep
 from whyidle.analyze.results.parts import CAUSE_CODE
 from whyidle.analyze.storage.arrays import Array
-from whyidle.analyze.whole_run import waits
+from whyidle.analyze.whole_run import activities, waits
+from whyidle.analyze.whole_run.run import FirstPass
 from whyidle.analyze.whole_run.samples import Moment, SampledStack
 
 FEWEST_SAMPLES = 30
 LEAST_DIFFERENCE = 0.05  # of a step
 # With the run's mean step this near to the timed one, the profiled steps are typical but for their waits.
 DRIFT = 0.1
+GONE = 1e-9  # a factor of 0 would mean that a segment is not pinned
 
 
 class Spot(NamedTuple):
@@ -38,6 +44,13 @@ def spot_of(stack: SampledStack) -> Spot:
     return Spot(own[-1] if own else ("", ""), waits.channel_of(stack) is not None)
 
 
+def within(moments: list[Moment], labels: list[Label]) -> list[Moment]:
+    """The samples of the functions that a trace has too. With no Python frames in it, that is all."""
+    traced = {(label.frame.file, label.frame.function) for label in labels if label.frame}
+    spots = ((moment, spot_of(moment.stack).function) for moment in moments)
+    return [moment for moment, function in spots if not traced or function is None or function in traced]
+
+
 def stacks_at(spot: Spot, stacks: Stacks) -> Array:
     loads = stacks.under(stacks.of("input"))
     if spot.function is None:
@@ -47,38 +60,76 @@ def stacks_at(spot: Spot, stacks: Stacks) -> Array:
     return np.asarray(is_it[stacks.nearest(stacks.of("user"))] & ~loads & (waiting == spot.waits))
 
 
-def pin(true: TrueStep, mean_ns: float, moments: list[Moment], graph: Graph, stacks: Stacks) -> TrueStep:
-    """Returns the true step, with a factor for each of the host's segments that the samples overrule."""
-    if len(moments) < FEWEST_SAMPLES:
+def pin(true: TrueStep, moments: list[Moment], graph: Graph, stacks: Stacks) -> TrueStep:
+    """Returns the step that the trace stands for, with a factor for each of the host's pinned segments."""
+    run, on_gpu = true.run, len(graph.work.anchor) > 0
+    if not (run or moments or stacks.of("sleep").any()):
         return true
-    sampled: Counter[Spot] = Counter()
-    for moment in moments:
-        sampled[spot_of(moment.stack)] += moment.ns
-    has_drifted = abs(mean_ns - true.ns) > DRIFT * mean_ns
-    has_waits = any(waits.channel_of(moment.stack) for moment in moments)
+    mean_ns = run.step_ns if run else true.ns
     lengths = graph.segment_lengths(slice(0, len(graph.host.stack))) / len(graph.step_ends)
-    factors, added = np.zeros(len(lengths), np.float32), 0.0
+    sleeps = stacks.under(stacks.of("sleep"))[graph.host.stack]
+    factors = sleeps.astype(np.float32) * bool(lengths[sleeps].sum() <= mean_ns)
+    if run and run.serves:  # its waiting is a phase of its own
+        factors[stacks.under(stacks.labelled(activities.blocks))[graph.host.stack]] = GONE
+    if run and run.first_pass and run.first_pass.was_profiled:
+        _shorten_to_steady(run.first_pass, factors, graph, stacks)
+        true = replace(true, rough=on_gpu)
+    added = _follow_samples(true.ns, mean_ns, moments, lengths, factors, graph, stacks)
+    # What the run's steps take beyond the timed ones, the trace stands for only as far as samples explain it.
+    explained = true.ns + max(added or 0, 0) if on_gpu or added is None else mean_ns
+    step_ns = mean_ns if mean_ns <= (1 + DRIFT) * explained else explained
+    return replace(true, ns=round(step_ns), pinned=factors if factors.any() else None)
+
+
+def _shorten_to_steady(first: FirstPass, factors: Array, graph: Graph, stacks: Stacks) -> None:
+    """The trace is of a slow first pass. Each function that made it slow gets its later time."""
+
+    def by_function(samples: Counter[SampledStack]) -> Counter[str]:
+        times: Counter[str] = Counter()
+        for stack, ns in samples.items():
+            times[stack[-1].label.name if stack else ""] += ns
+        return times
+
+    early, steady = by_function(first.stacks), by_function(first.steady_stacks)
+    innermost = stacks.nearest(stacks.labelled(lambda label: label.frame))
+    for name, ns in (early - steady).items():
+        if ns >= LEAST_DIFFERENCE * first.step_ns:
+            inside = stacks.named(re.escape(name) + "$")[innermost]
+            factors[inside[graph.host.stack]] = max(steady[name] / early[name], GONE)
+
+
+def _follow_samples(
+    timed_ns: int,
+    mean_ns: int,
+    moments: list[Moment],
+    lengths: Array,
+    factors: Array,
+    graph: Graph,
+    stacks: Stacks,
+) -> float | None:
+    """Pin each place that the samples overrule. Returns the time that this adds, if there is any such."""
+    sampled: Counter[Spot] = Counter()
+    for moment in moments if len(moments) >= FEWEST_SAMPLES else []:
+        sampled[spot_of(moment.stack)] += moment.ns
+    has_drifted = abs(mean_ns - timed_ns) > DRIFT * mean_ns
+    has_waits = any(waits.channel_of(moment.stack) for moment in moments)
+    added = []
     for spot, ns in sampled.most_common(round(1 / LEAST_DIFFERENCE)):
         if not (has_drifted or (spot.waits and has_waits)):
             continue
         marked, share = stacks_at(spot, stacks), ns / sampled.total()
         runs_ops = not spot.waits and (marked & (stacks.op >= 0)).any()
         segments = marked[graph.host.stack] & (graph.host.cause != CAUSE_CODE["profiler"])
-        traced = lengths[segments].sum()
+        so_far = np.where(factors[segments] > 0, factors[segments], 1)
+        traced = (lengths[segments] * so_far).sum()
         chance = 2 * math.sqrt(share * (1 - share) / len(moments))
         differs = abs(share * mean_ns - traced) >= max(LEAST_DIFFERENCE, chance) * mean_ns
         # A sample of code that launches work may have seen a wait for the GPU, which the replay works out.
         if not traced or not differs or (runs_ops and len(graph.work.anchor)):
             continue
-        factors[segments] = share * mean_ns / traced
-        added += share * mean_ns - traced
+        factors[segments] = so_far * share * mean_ns / traced
+        added.append(share * mean_ns - traced)
         if not runs_ops:  # it may have been short enough to pass for the framework's work
-            graph.host.cause[segments & (graph.host.cause == CAUSE_CODE["dispatch"])] = CAUSE_CODE[
-                "host_code"
-            ]
-    if not factors.any():
-        return true
-    # On a GPU a process stays slower after a profile, so the run's mean holds only as far as it is explained.
-    low, high = sorted((true.ns, mean_ns))
-    step_ns = min(max(true.ns + added, low), high) if len(graph.work.anchor) else mean_ns
-    return replace(true, ns=round(step_ns), pinned=factors)
+            is_dispatch = segments & (graph.host.cause == CAUSE_CODE["dispatch"])
+            graph.host.cause[is_dispatch] = CAUSE_CODE["host_code"]
+    return sum(added) if added else None

@@ -43,8 +43,8 @@ SCENARIOS = {
     ),
     "host_2x": Scenario(
         "CPU twice as fast",
-        "All CPU work takes half as long, data loading included. A sleep stays as long.",
-        Edit(host=dict.fromkeys(CAUSES, 0.5)),
+        "All CPU work takes half as long, data loading included. Sleeps and waits for other ranks stay.",
+        Edit(host=dict.fromkeys(CAUSES, 0.5) | {"communication": 1}),
     ),
     "gpu_2x": Scenario(
         "GPU twice as fast",

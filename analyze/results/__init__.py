@@ -262,6 +262,7 @@ class TimeRow:
     ns: int
     share: float = 0.0
     finding: int | None = None  # the position of the finding whose own time this is
+    phase: str = "steps"  # or slow_steps, or a kind of pause: the part of the loop that it lies in
 
 
 @dataclass(frozen=True)
@@ -393,7 +394,7 @@ class WholeRun:
 
     duration_ns: int
     steps: int
-    mean_step_ns: int | None  # pauses included
+    mean_step_ns: int | None  # with the pauses, and without what a profiler added
     complete: bool  # False if the program was still running, or was killed
     parts: list[RunPart]
     over_time: list[Period] = field(default_factory=list)
@@ -436,6 +437,7 @@ class Report:
     breakdown: list[TimeRow] = field(default_factory=list)  # where the time goes, as the verdict sees it
     caveats: list[Caveat] = field(default_factory=list)
     throughput: Throughput | None = None
+    true_step_ns: int | None = None  # the loop's mean step with no profiler, pauses included
 
     def __post_init__(self) -> None:
         self._origin: dict[str, Any] = {}  # the arguments with which `Trace` made it

@@ -167,15 +167,24 @@ CAUSE_CODE = {cause: code for code, cause in enumerate(CAUSES)}
 
 
 @dataclass(frozen=True, kw_only=True)
-class PauseKind(TimePart):
-    """What a program does between its steps, now and then."""
+class PhaseKind(TimePart):
+    """What a part of the loop does: the steps, or something between them."""
 
-    finding: str  # the id of the finding about it
-    cause: str = "host_code"  # of the GPU's idle time, unless the pause runs the model
+    finding: str = ""  # the id of the finding about all of it
+    cause: str = "host_code"  # of the GPU's idle time, unless it runs the model
     where: str = "pauses"
 
 
-VALIDATION = PauseKind(
+STEPS = PhaseKind("steps", "steps", "The turns of the program's loop.", BUSY["compute"].colour)
+SLOW_STEPS = PhaseKind(
+    "slow_steps",
+    "slow steps outside the recording",
+    "The whole run was slower than the few steps that were recorded, so no trace shows why.",
+    "#5c6470",
+    cause="unknown",
+    where="unknown",
+)
+VALIDATION = PhaseKind(
     "validation",
     "validation",
     "The program tests its model.",
@@ -183,10 +192,10 @@ VALIDATION = PauseKind(
     finding="validation",
     cause="unknown",
 )
-CHECKPOINTS = PauseKind(
+CHECKPOINTS = PhaseKind(
     "checkpoint", "saving checkpoints", "The program saves its state.", "#6b8e23", finding="checkpoints"
 )
-WAITING = PauseKind(
+WAITING = PhaseKind(
     "waiting",
     "waiting for work",
     "No request or input has come.",
@@ -194,14 +203,14 @@ WAITING = PauseKind(
     finding="waiting_for_work",
     cause="unknown",
 )
-COLLECTIONS = PauseKind(
+COLLECTIONS = PhaseKind(
     "collection",
     "garbage collection",
     "Python goes through its objects to find unused ones.",
     "#b08968",
     finding="automatic_gc",
 )
-OTHER_PAUSES = PauseKind(
+OTHER_PAUSES = PhaseKind(
     "pause",
     "pauses between steps",
     "Now and then, other code runs between steps.",
@@ -209,7 +218,7 @@ OTHER_PAUSES = PauseKind(
     finding="pause",
 )
 # A run's parts, and so a comparison, count these among the other pauses.
-SLOW_BATCHES = PauseKind(
+SLOW_BATCHES = PhaseKind(
     "pause",
     "slow batches",
     "Now and then, a batch is far from ready.",
@@ -220,11 +229,11 @@ SLOW_BATCHES = PauseKind(
 PAUSE_KINDS = (VALIDATION, CHECKPOINTS, WAITING, COLLECTIONS, OTHER_PAUSES, SLOW_BATCHES)
 
 
-def kind_of_pause(id: str | None) -> PauseKind:
+def kind_of_pause(id: str | None) -> PhaseKind:
     return next((kind for kind in PAUSE_KINDS if kind.id == id), OTHER_PAUSES)
 
 
-# A comparison shows a trace's parts, the pauses, and two parts of its own.
+# A comparison shows a trace's parts, the other phases, and one part of its own.
 COMPARED_PARTS = PARTS | _by_id(
     *(kind for kind in PAUSE_KINDS if kind is not SLOW_BATCHES),
     TimePart(
@@ -233,13 +242,7 @@ COMPARED_PARTS = PARTS | _by_id(
         "These are counted together, because one of the traces does not mark its data loading.",
         PARTS["input"].colour,
     ),
-    TimePart(
-        "slow_steps",
-        "slow steps outside the recording",
-        "The whole run was slower than the few steps that were recorded, so no trace shows why.",
-        "#5c6470",
-        where="unknown",
-    ),
+    SLOW_STEPS,
 )
 
 # What a busy GPU does: the categories of kernels/classes.sql, and the phases of a step.

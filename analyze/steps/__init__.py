@@ -8,9 +8,16 @@ from whyidle.analyze.storage.database import Database
 
 
 def choose(
-    db: Database, events: Events, host: HostWork, step: str | None, start: int | None, end: int | None
+    db: Database,
+    events: Events,
+    host: HostWork,
+    step: str | None,
+    start: int | None,
+    end: int | None,
+    paused_ns: float,
 ) -> Window:
-    window = WindowFinder(db, events, host).find(step, start, end)
+    """A marked step that takes `paused_ns` holds a pause, which the run's clock counts already."""
+    window = WindowFinder(db, events, host, paused_ns).find(step, start, end)
     db.ask("steps/window.bounds")
     db.publish("window_bounds")
     db.ask("steps/window.within_bounds")

@@ -1,4 +1,4 @@
-"""What is left out of the window: start-up, slow first steps, and steps whose GPU records were lost."""
+"""What is left out of the window: start-up, slow first steps, pauses, and steps that lack GPU records."""
 
 import numpy as np
 
@@ -36,6 +36,13 @@ def end_of_startup(db: Database, foreground: Timeline, length: int) -> int:
     end = int(ends[np.argmax(left_over <= LEFT_OVER_SHARE * (length - ends))])
     share = db.one("steps/window.share_launched_after", time=end)
     return end if (share or 0) >= STEADY_LAUNCH_SHARE else 0
+
+
+def between_pauses(boundaries: Array, paused_ns: float) -> Array:
+    """The boundaries of the most steps in a row that are all shorter than that, if there are any."""
+    stretches = np.split(boundaries, np.flatnonzero(np.diff(boundaries) >= paused_ns) + 1)
+    longest = max(stretches, key=len)
+    return longest if len(longest) > 1 else boundaries
 
 
 def complete_steps(db: Database, events: Events, periods: Columns) -> tuple[int, int]:

@@ -34,7 +34,7 @@ class StepGuesser:
     def __init__(self, db: Database, events: Events, stacks: Stacks, steady_ns: int) -> None:
         """`steady_ns` is the trace's length less its known start-up."""
         self._spans, self._stacks, self._steady_ns = events.spans, stacks, steady_ns
-        self._has_device = events.device is not None
+        self._db, self._has_device = db, events.device is not None
         self._events = self._launches(db)
         self._starts = self._spans.start[self._events["span_id"]]
         self._optimizer = db.columns("steps/unmarked.landmarks", role="optimizer")["end_ns"]
@@ -91,11 +91,14 @@ class StepGuesser:
         return float(boundaries[-1] - boundaries[0] + np.median(np.diff(boundaries)))
 
     def _is_one_phase(self, boundaries: Array) -> bool:
-        """Whether the steps are only one phase, as when an agent plays for a long time and then trains."""
+        """Whether the steps are only one phase, as a few uploads before a long kernel are."""
         first, last = np.searchsorted(self._starts, boundaries[[0, -1]])
         inside = (last - first) * len(boundaries) / (len(boundaries) - 1)
         many_outside = inside < (1 - OTHER_PHASE_SHARE) * len(self._starts)
-        return bool(many_outside and self._covered_ns(boundaries) < self._steady_ns / 2)
+        is_little = self._covered_ns(boundaries) < self._steady_ns / 2
+        since = boundaries[0] - np.median(np.diff(boundaries))
+        work = self._db.one("steps/unmarked.share_of_work", since=int(since), until=int(boundaries[-1]))
+        return bool(is_little and (many_outside or work < 0.5))
 
     def _are_layers(self, boundaries: Array, found: repetition.Repetition) -> bool:
         spans = self._spans

@@ -25,3 +25,8 @@ SELECT span_id, hash(name) AS token, role IN ('backward', 'input') OR name = 'at
 FROM host_spans JOIN labels USING (label_id)
 WHERE thread = main_thread() AND stack_id IN (SELECT stack_id FROM outermost_ops)
 ORDER BY start_ns, span_id;
+
+-- name: share_of_work
+-- How much of the GPU's work from then on was launched by a later time.
+SELECT coalesce(coalesce(sum(end_ns - start_ns) FILTER (launch_start_ns <= $until), 0) / nullif(sum(end_ns - start_ns), 0), 1)
+FROM work WHERE pid = focus_pid() AND launch_start_ns >= $since;

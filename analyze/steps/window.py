@@ -20,8 +20,8 @@ FOUND_BY_CAPTURE = {
 
 
 class WindowFinder:
-    def __init__(self, db: Database, events: Events, host: HostWork) -> None:
-        self.db, self.events, self.host = db, events, host
+    def __init__(self, db: Database, events: Events, host: HostWork, paused_ns: float) -> None:
+        self.db, self.events, self.host, self.paused_ns = db, events, host, paused_ns
         self.spans, self.length = events.spans, events.length_ns
 
     def find(self, step: str | None, start: int | None, end: int | None) -> Window:
@@ -32,6 +32,8 @@ class WindowFinder:
         if marked is not None:
             source = self.events.facts.get("capture.step_source", "")
             how = match.how if match else FOUND_BY_CAPTURE.get(source, "from the step marks")
+            if not match and len(plain := set_aside.between_pauses(marked, self.paused_ns)) < len(marked):
+                marked, how = plain, f"{how}, beside a pause"
             return self._stepped(marked, "range" if step else "marks", how, int(marked[0]))
         start = set_aside.end_of_startup(self.db, self.host.foreground, self.length)
         # Samples miss short steps, so a repeat in them would be several steps, or chance.

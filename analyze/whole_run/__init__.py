@@ -1,27 +1,42 @@
 """What a capture knows beyond its trace: where the whole run's time went, and which lines ran."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from whyidle.analyze.storage.database import Database
 from whyidle.analyze.whole_run import accounts, samples
-from whyidle.analyze.whole_run.accounts import RunAccount
 from whyidle.analyze.whole_run.lines import Lines
+from whyidle.analyze.whole_run.run import Facts, RunAccount
 from whyidle.analyze.whole_run.samples import Moment, Sample, is_importing
+from whyidle.analyze.whole_run.trend import Trend
+
+# A whole run with no steps begins with start-up, so only this many of its last samples count.
+LAST_SAMPLES = 400
 
 
-def read(db: Database, true_step_ns: int | None) -> tuple[RunAccount | None, Lines, list[Moment]]:
-    """The run, if the capture timed it; and of its usual steps, the lines that ran and the samples."""
-    facts = db.dicts("whole_run/samples.run")
+class Sampled(NamedTuple):
+    run: RunAccount | None  # if the capture timed it
+    trend: Trend
+    # These two are of one phase of the loop.
+    lines: Lines
+    moments: list[Moment]
+
+
+def read(db: Database, timed_ns: int | None, on_gpu: bool) -> Sampled:
+    """The lines and the moments are those of the usual steps."""
+    facts = db.rows(Facts, "whole_run/samples.run")
     sampled = samples.read(db)
-    run = accounts.settle(db, accounts.Facts(**facts[0]), sampled, true_step_ns) if facts else None
-    seen = [
-        sample for sample in sampled.all if not (run and run.usual_rows) or sample.step_row in run.usual_rows
-    ]
+    run = accounts.settle(db, facts[0], sampled, timed_ns, on_gpu) if facts else None
+    if run and run.rows:
+        usual = {row.step_row for row in run.rows if not row.pause_ns}
+        seen = [sample for sample in sampled.all if sample.step_row in usual]
+        moments = [] if run.serves else run.moments
+    else:
+        seen = [sample for sample in sampled.all if not run or sample.step_row is None]
+        moments = list(_moments(seen))[-LAST_SAMPLES if run else 0 :]
     stacks = ((state.stack, sample.ns) for sample in seen for state in sample.states if not state.process)
     lines = Lines.of((stack, ns) for stack, ns in stacks if not is_importing(stack))
-    if run:
-        return run, lines, [] if run.serves else run.moments
-    return None, lines, list(_moments(sampled.all))
+    return Sampled(run, Trend(db, run, sampled.all), lines, moments)
 
 
 def _moments(all_samples: list[Sample]) -> Iterator[Moment]:

@@ -2,11 +2,9 @@
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Collection
-from dataclasses import dataclass, field
 
 from whyidle.analyze.storage.database import Database
-from whyidle.analyze.whole_run import pace, waits
+from whyidle.analyze.whole_run import pauses, true_times, waits
 from whyidle.analyze.whole_run.activities import (
     COLLECTION,
     OTHER,
@@ -16,7 +14,8 @@ from whyidle.analyze.whole_run.activities import (
     at_work,
     is_waiting,
 )
-from whyidle.analyze.whole_run.pace import SHORTEST_PAUSE_NS, StepRow
+from whyidle.analyze.whole_run.pauses import SHORTEST_PAUSE_NS, StepRow
+from whyidle.analyze.whole_run.run import Facts, FirstPass, Part, RunAccount
 from whyidle.analyze.whole_run.samples import Moment, SampledStack, Samples, Stacks
 
 # A long step among the first of a run was compiling or the like, and is start-up.
@@ -28,90 +27,35 @@ MOST_KINDS_OF_PAUSE = 30
 COLLECTION_SHARE, FEWEST_COLLECTIONS = 0.02, 5
 
 
-@dataclass
-class Facts:
-    """The row of raw_run."""
-
-    duration_ns: int
-    complete: bool
-    steps: int
-    step_source: str | None
-    profiler_ns: int
-    first_step_ns: int | None
-    steps_per_group: int
-    gpu_step_ns: int
-    loader_workers: int
-    collections: int
-    collections_ns: int
-
-
-@dataclass(eq=False)
-class Part:
-    part: str  # start_up, steps, pause, profiler or shut_down
-    kind: str | None = None  # of a pause
-    ns: int = 0
-    count: int | None = 0
-    stacks: Stacks = field(default_factory=Counter)
-    moments: list[Moment] = field(default_factory=list)  # of a pause
-    profile: tuple[int, bytes] | None = None  # of a pause: the true time of a model's call in it, and a trace
-
-    def add(self, ns: int, stacks: Stacks, count: int = 0) -> None:
-        """The stacks are scaled to that time."""
-        self.ns, self.count = self.ns + ns, (self.count or 0) + count
-        sampled = max(stacks.total(), 1)
-        self.stacks.update({stack: each * ns // sampled for stack, each in stacks.items()})
-
-
-@dataclass
-class RunAccount:
-    facts: Facts
-    parts: list[Part]  # they add up to its duration
-    usual_rows: Collection[int | None]  # those of the steps with no pause
-    unfinished_ns: int = 0  # GPU work of its steps that was still queued at its end
-    plain_rows: list[StepRow] = field(default_factory=list)  # the steps with no pause and no profiler
-    moments: list[Moment] = field(default_factory=list)  # of those steps
-    rows: list[StepRow] = field(default_factory=list)  # all steps
-    last_pauses: Counter[str] = field(default_factory=Counter)  # the time after those, by kind of pause
-
-    def time_in(self, *parts: str) -> int:
-        return sum(part.ns for part in self.parts if part.part in parts)
-
-    @property
-    def serves(self) -> bool:
-        """Whether a good part of each step is spent waiting for work from outside."""
-        waiting = sum(part.ns for part in self.parts if part.kind == WAITING)
-        return waiting > SMALL_SHARE * self.time_in("steps")
-
-    @property
-    def plain_step_ns(self) -> float:
-        return sum(row.ns for row in self.plain_rows) / max(sum(row.steps for row in self.plain_rows), 1)
-
-    @property
-    def mean_step_ns(self) -> int | None:
-        """With the pauses. The first step counts as start-up."""
-        loop = self.time_in("steps", "pause") + self.unfinished_ns
-        return loop // (self.facts.steps - 1) if self.facts.steps > 1 else None
-
-
-def settle(db: Database, facts: Facts, samples: Samples, true_step_ns: int | None) -> RunAccount:
+def settle(db: Database, facts: Facts, samples: Samples, timed_ns: int | None, on_gpu: bool) -> RunAccount:
+    """`timed_ns` is the mean of the steps that the recorder timed before its profile."""
     if stored := db.ask("whole_run/samples.stored_parts").fetchall():
         stacks = {each.step_row: Counter({each.states[0].stack: each.ns}) for each in samples.all}
         parts = [
             Part(part, kind, ns, count, stacks.get(id, Counter())) for id, part, ns, kind, count in stored
         ]
-        return RunAccount(facts, parts, usual_rows={None})
+        return _corrected(RunAccount(facts, parts), timed_ns if on_gpu else None)
     accounts = _Accounts(facts, samples, db.rows(StepRow, "whole_run/samples.step_rows"))
-    run = accounts.settle(true_step_ns)
+    run = accounts.settle(timed_ns, on_gpu)
     for stack_id, call_ns, trace in db.ask("whole_run/samples.phases").fetchall():
         if pause := accounts.pauses.get(accounts.activity_of(samples.stacks.get(stack_id, ()))):
-            pause.profile = pause.profile or (call_ns, trace)
+            pause.profile = pause.profile or (round(call_ns / pause.slowdown), trace)
+    return run
+
+
+def _corrected(run: RunAccount, timed_ns: int | None) -> RunAccount:
+    """A capture of format 2 has only the sum of its steps, nearly all of which came after the profile."""
+    by_name = {part.part: part for part in run.parts}
+    if timed_ns and (steps := by_name.get("steps")) and "profiler" in by_name:
+        run.slowdown = steps.slowdown = true_times.slowdown(timed_ns, run.step_ns, run.step_ns)
+        by_name["profiler"].ns += steps.shorten(steps.ns)
     return run
 
 
 class _Accounts:
     def __init__(self, facts: Facts, samples: Samples, rows: list[StepRow]) -> None:
         self._facts, self._loop, self._rows = facts, samples.loop, rows
-        self._queued = pace.find_pauses(rows, facts.gpu_step_ns, facts.loader_workers)
+        self._run = RunAccount(facts, rows=rows)
         self._start_up, self._steps = Part("start_up", count=1), Part("steps", count=max(facts.steps - 1, 0))
         self._profiler = Part("profiler", ns=facts.profiler_ns, count=1)
         self._shut_down = Part("shut_down", count=1)
@@ -134,6 +78,11 @@ class _Accounts:
         followed = waits.follow(self._moments if self._serves else []).waits
         self._own_waits = {stack for wait in followed if wait.side for stack in wait.stacks}
         self._same: dict[Activity, Activity] = {}
+        self._usual: dict[Activity, Stacks] = {}  # in a step with no pause
+        sampled: dict[int, Counter[Activity]] = defaultdict(Counter)
+        for moment in self._moments:
+            sampled[moment.step_row or 0][self.activity_of(moment.stack)] += moment.ns
+        self._queued = pauses.find(rows, facts.gpu_step_ns, facts.loader_workers, sampled)
         self._join_those_that_alternate()
 
     def _join_those_that_alternate(self) -> None:
@@ -161,11 +110,21 @@ class _Accounts:
     def _waits_for_outside(self, stack: SampledStack) -> bool:
         return self._serves and is_waiting(stack) and stack not in self._own_waits
 
-    def settle(self, true_step_ns: int | None) -> RunAccount:
-        facts, rows, queued = self._facts, self._rows, self._queued
+    def settle(self, timed_ns: int | None, on_gpu: bool) -> RunAccount:
+        facts, rows, queued, run = self._facts, self._rows, self._queued, self._run
+        run.plain_rows = [row for row in rows if not row.pause_ns and not row.profiled]
+        if timed_ns:
+            run.slowdown = true_times.take_out_profiler(rows, timed_ns, facts.gpu_step_ns, on_gpu)
+            self._profiler.ns += sum(row.lost_ns for row in rows)
+        self._take_out_first_pass()
+        self._usual = self._by_activity(self._stacks_of_step(run.plain_rows))
+        earlier = None
         for row in rows:
+            if row.profiled and earlier is None:
+                earlier = {pause: (pause.ns, pause.count or 0) for pause in self.pauses.values()}
             self._add_steps(row)
-        self._take_out_profiler([row for row in rows if row.profiled], true_step_ns)
+        if on_gpu and earlier is not None:
+            self._take_out_after_effect(earlier)
         self._take_out_waiting()
         program_ns = facts.duration_ns - facts.profiler_ns - facts.collections_ns
         before = program_ns if facts.first_step_ns is None else facts.first_step_ns
@@ -174,12 +133,11 @@ class _Accounts:
         caught_up = min(queued, after)
         self._steps.ns += caught_up
         usual_step = self._steps.ns / max(facts.steps - 1, 1)
-        is_paused = after - caught_up > max(pace.PAUSE_IN_STEPS * usual_step, SHORTEST_PAUSE_NS)
-        last_pauses: Counter[str] = Counter()
+        is_paused = after - caught_up > max(pauses.PAUSE_IN_STEPS * usual_step, SHORTEST_PAUSE_NS)
         if facts.complete:
-            last_pauses = self._add_edge(self._shut_down, after - caught_up, self._work["after"])
+            run.last_pauses = self._add_edge(self._shut_down, after - caught_up, self._work["after"])
         elif is_paused:
-            last_pauses = self._add_pause(after - caught_up, self._work["after"], count=1)
+            run.last_pauses = self._add_pause(after - caught_up, self._work["after"], count=1)
         else:
             self._steps.ns += after - caught_up
         self._add_edge(self._start_up, before, self._work["before"])
@@ -190,39 +148,79 @@ class _Accounts:
             self._pause_of(Activity(COLLECTION)).add(facts.collections_ns, Counter(), facts.collections)
         else:
             self._steps.ns += facts.collections_ns
-        pauses = sorted(self.pauses.values(), key=lambda part: -part.ns)
-        parts = [self._start_up, self._steps, *pauses, self._profiler, self._shut_down]
-        usual_rows = {row.step_row for row in rows if not row.pause_ns}
-        run = RunAccount(facts, [part for part in parts if part.ns], usual_rows, queued - caught_up)
-        run.rows, run.last_pauses = rows, last_pauses
-        run.plain_rows = [row for row in rows if not row.pause_ns and not row.profiled]
-        plain = {row.step_row for row in run.plain_rows}
+        by_length = sorted(self.pauses.values(), key=lambda part: -part.ns)
+        parts = [self._start_up, self._steps, *by_length, self._profiler, self._shut_down]
+        run.parts = [part for part in parts if part.ns]
+        # Steps cannot outrun the GPU that sets their pace, so any time that they lack was still queued.
+        lacking = facts.gpu_step_ns * (facts.steps - 1) - self._steps.ns
+        run.unfinished_ns = max(queued - caught_up, min(lacking, pauses.MOST_STEPS_AHEAD * facts.gpu_step_ns))
+        plain, paused = (
+            {row.step_row for row in run.plain_rows},
+            {row.step_row for row in rows if row.pause_ns},
+        )
         for moment in self._moments:
             if moment.step_row in plain:
                 run.moments.append(moment)
-            elif moment.step_row not in usual_rows and (
-                pause := self.pauses.get(self.activity_of(moment.stack))
-            ):
+            elif moment.step_row in paused and (pause := self.pauses.get(self.activity_of(moment.stack))):
                 pause.moments.append(moment)
         return run
 
+    def _take_out_after_effect(self, earlier: dict[Part, tuple[int, int]]) -> None:
+        """A pause that launches work is slowed too. `earlier` has the times and counts before the profile."""
+        for pause in filter(lambda each: each.runs_model, self.pauses.values()):
+            early_ns, early_count = earlier.get(pause, (0, 0))
+            later_ns, later_count = pause.ns - early_ns, (pause.count or 0) - early_count
+            pause.slowdown = self._run.slowdown
+            if early_count and later_count:
+                mean_ns = later_ns / later_count
+                pause.slowdown = true_times.slowdown(early_ns / early_count, mean_ns, mean_ns)
+            self._profiler.ns += pause.shorten(later_ns)
+
+    def _take_out_first_pass(self) -> None:
+        """What its steps took beyond the steady ones is start-up. A server's steps go by its requests."""
+        plain = self._run.plain_rows
+        steady = true_times.steady_part(plain, self._facts.gpu_step_ns)
+        early = plain[: len(plain) - len(steady)]
+        if not early or any(map(self._waits_for_outside, self._stacks_of_step(early))):
+            return
+        self._run.plain_rows, steady_ns = steady, true_times.mean_step(steady)
+        first_rows = [row for row in self._rows if row.group < steady[0].group]
+        self._run.first_pass = FirstPass(
+            steps=sum(row.steps for row in first_rows) + 1,
+            step_ns=round(true_times.mean_step(early)),
+            stacks=self._stacks_of_step(early),
+            steady_stacks=self._stacks_of_step(steady),
+            was_profiled=not any(row.profiled and not row.pause_ns for row in self._rows[len(first_rows) :]),
+        )
+        before_ns = sum(row.true_ns for row in first_rows)
+        true_times.shorten(first_rows, steady_ns)
+        self._start_up.add(before_ns - sum(row.true_ns for row in first_rows), self._run.first_pass.stacks)
+
+    def _is_start_up(self, row: StepRow) -> bool:
+        """Whether its pause is. In a first pass, that is so if it runs only what the other steps run."""
+        first = self._run.first_pass
+        is_usual_code = self._by_activity(self._work[row.step_row]).keys() <= self._usual.keys()
+        is_in_first_pass = first is not None and row.first_step <= first.steps and is_usual_code
+        return is_in_first_pass or (row.first_step <= FIRST_STEPS and row.steps == 1)
+
+    def _stacks_of_step(self, rows: list[StepRow]) -> Stacks:
+        """The samples of a mean step of these rows."""
+        total: Stacks = Counter()
+        for row in rows:
+            total.update(self._work[row.step_row])
+        steps = sum(row.steps for row in rows)
+        return Counter({stack: ns // steps for stack, ns in total.items()})
+
     def _add_steps(self, row: StepRow) -> None:
         stacks = self._work[row.step_row]
-        self._steps.ns += row.ns - row.pause_ns
+        self._steps.ns += row.true_ns
         if not row.pause_ns:
             self._steps.stacks.update(stacks)
-        elif row.first_step <= FIRST_STEPS and row.steps == 1:
+        elif self._is_start_up(row):
             self._start_up.add(row.pause_ns, stacks)
             row.pauses["start_up"] = row.pause_ns
         else:
             row.pauses = self._add_pause(row.pause_ns, stacks, row.steps)
-
-    def _take_out_profiler(self, profiled: list[StepRow], true_step_ns: int | None) -> None:
-        """What the profiled steps took beyond their true time was the profiler's."""
-        if true_step_ns:
-            added = max(sum(row.ns - row.pause_ns - row.steps * true_step_ns for row in profiled), 0)
-            self._steps.ns -= added
-            self._profiler.ns += added
 
     def _take_out_waiting(self) -> None:
         """A server waits between all its steps, so its waiting never stands out as a pause."""
@@ -236,7 +234,12 @@ class _Accounts:
     def _add_pause(self, ns: int, stacks: Stacks, count: int) -> Counter[str]:
         """One pause may hold several activities, as a validation and a checkpoint. Returns their times."""
         by_kind: Counter[str] = Counter()
-        seen = self._by_activity(stacks)
+        # The step's own work goes on beside its pause.
+        seen = {
+            activity: each
+            for activity, each in self._by_activity(stacks).items()
+            if each.total() > 2 * count * self._usual.get(activity, Counter()).total()
+        } or self._by_activity(stacks)
         least = min(SMALL_SHARE * stacks.total(), max((each.total() for each in seen.values()), default=0))
         kept = {
             activity: each

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from whyidle.analyze.whole_run.accounts import RunAccount
+from whyidle.analyze.whole_run.run import RunAccount
 from whyidle.analyze.whole_run.trend import Reading
 
 SLICES = 300

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
+from whyidle.analyze.events.frames import Frame
 from whyidle.analyze.events.spans import Label
 from whyidle.analyze.whole_run.samples import Call, SampledStack
 
@@ -13,7 +14,7 @@ from whyidle.analyze.whole_run.samples import Call, SampledStack
 CLEAR_SHARE = 0.7
 MODULE_CALLS = ("__call__", "_call_impl", "_wrapped_call_impl")
 
-Seen = Counter[tuple[Call, str | None]]  # the time by line, and by the Python function that the line was in
+Seen = Counter[tuple[Call, Frame | None]]  # the time by line, and by the Python function that the line was in
 
 
 @dataclass
@@ -27,7 +28,7 @@ class Lines:
             totals[stack] += round(ns)
         by_function: dict[str, Seen] = defaultdict(Counter)
         for stack, ns in totals.items():
-            callees = [call.frame.function for call in stack[1:]]
+            callees = [call.frame for call in stack[1:]]
             for call, callee in zip(stack, [*callees, None], strict=False):
                 if call.label.role == "user" and call.line is not None:
                     by_function[call.label.name][call, callee] += ns
@@ -56,19 +57,19 @@ class Lines:
 def shares_by_line(seen: Seen, callee: Label | None) -> dict[Call, float]:
     """How a function's time inside `callee`, or else in its own code, is spread over its lines."""
 
-    def inside(*functions: str | None) -> Counter[Call]:
+    def inside(test: Callable[[Frame | None], object]) -> Counter[Call]:
         times: Counter[Call] = Counter()
-        for (call, function), ns in seen.items():
-            times[call] += ns * (function in functions)
+        for (call, called), ns in seen.items():
+            times[call] += ns * bool(test(called))
         return +times
 
-    lines = inside(None)
+    lines = inside(lambda called: called is None)
     if callee is None:
-        lines = lines or inside(*(function for _, function in seen))
-    elif callee.frame:
-        lines = inside(callee.frame.function)
+        lines = lines or inside(lambda _: True)
+    elif frame := callee.frame:  # many decorators call their function `wrapper`, so the file must agree too
+        lines = inside(lambda called: called and called.function == frame.function and _is_in(called, frame))
     elif callee.role == "module":
-        lines = inside(*MODULE_CALLS)
+        lines = inside(lambda called: called and called.function in MODULE_CALLS)
     elif (builtin := re.match(r"<built-in \w+ (\w+)", callee.name)) and any(call.text for call in lines):
         lines = Counter(
             {call: ns for call, ns in lines.items() if re.search(rf"\b{builtin[1]}\b", call.text or "")}
@@ -76,3 +77,8 @@ def shares_by_line(seen: Seen, callee: Label | None) -> dict[Call, float]:
     elif max(lines.values(), default=0) < CLEAR_SHARE * lines.total():
         return {}
     return {call: ns / lines.total() for call, ns in lines.items()}
+
+
+def _is_in(sampled: Frame, traced: Frame) -> bool:
+    """A profiler may leave out some folders, and a capture of format 2 has no callee's file."""
+    return sampled.path.endswith(traced.path) or traced.path.endswith(sampled.path)

@@ -3,13 +3,13 @@
 import itertools
 import statistics
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from whyidle.analyze.results import Period
 from whyidle.analyze.storage.database import Database
-from whyidle.analyze.whole_run.accounts import RunAccount
-from whyidle.analyze.whole_run.samples import Stacks
+from whyidle.analyze.whole_run.run import RunAccount
+from whyidle.analyze.whole_run.samples import Sample, Stacks, ThreadState
 
 PERIODS = 5
 FEWEST_STEPS = 50
@@ -30,10 +30,15 @@ class Reading:
 
 
 class Trend:
-    def __init__(self, db: Database, run: RunAccount | None) -> None:
+    def __init__(self, db: Database, run: RunAccount | None, samples: list[Sample]) -> None:
         self.readings = db.rows(Reading, "whole_run/samples.readings")
         self.free_cores = _rate(self.readings, "idle_ns")
         self.throttled_cores = _rate(self.readings, "throttled_ns")
+        # The cores that the program's Python threads got, and those that they wanted.
+        self.own_cores = _mean(
+            samples, lambda states: sum(s.threads * (s.cpu_percent or 0) for s in states) / 100
+        )
+        self.wanted_cores = _mean(samples, lambda states: len({s.process for s in states if s.computes}))
         self.helper_cores: dict[int, list[int]] = dict(db.ask("whole_run/samples.helper_cores").fetchall())
         self.periods: list[Period] = []
         self._step_stacks: list[Stacks] = []  # of a mean step in each period
@@ -54,7 +59,7 @@ class Trend:
         period = Period(
             first_step=steps[0],
             last_step=steps[-1],
-            step_ns=sum(row.ns for row in rows.values()) // count if count else None,
+            step_ns=sum(row.true_ns for row in rows.values()) // count if count else None,
             memory_bytes=_median(each.memory_bytes for each in readings),
             gpu_memory_bytes=_median(each.gpu_memory_bytes for each in readings),
             free_cores=_rate(readings, "idle_ns"),
@@ -74,6 +79,10 @@ def if_growing(values: Sequence[int | None]) -> list[int] | None:
     if len(known) < len(values) or not rises:
         return None
     return known if min(rises) >= STEADY_SHARE * statistics.fmean(rises) > 0 else None
+
+
+def _mean(samples: list[Sample], count: Callable[[list[ThreadState]], float]) -> float:
+    return sum(each.ns * count(each.states) for each in samples) / max(sum(each.ns for each in samples), 1)
 
 
 def _median(values: Iterable[int | None]) -> int | None:

@@ -45,6 +45,7 @@ class Side:
     processes: set[int] = field(default_factory=set)
     members: int = 0  # the most that were there at once
     load: float = 0  # the share of the time in which each of them works
+    computing: float = 0  # the part of that in which it surely wants a core
     cores: float | None = None  # how many they keep busy
     uses: set[str] = field(default_factory=set)
     is_held_back: bool = False  # it was seen waiting for room in a queue
@@ -96,7 +97,14 @@ def follow(moments: list[Moment]) -> Followed:
         waits.append(wait)
     suppliers = [wait.side for wait in waits if wait.side]
     suppliers += [side for side in sides if side.kind == "loader" or side.is_held_back]
-    return Followed(waits, max((side.load for side in suppliers), default=0))
+    loads = [side.load for side in suppliers]
+    # A loader's workers work ahead. What they rest while the steps wait for them, no quicker step wins back.
+    loads += [
+        1 - (1 - each.side.load) * (1 - each.share)
+        for each in waits
+        if each.side and each.side.kind == "loader"
+    ]
+    return Followed(waits, max(loads, default=0))
 
 
 def _other_side(wait: Wait, positions: list[int], sides: list[Side], moments: int) -> Side | None:
@@ -146,6 +154,7 @@ def _add_moment(
             side.cores = (side.cores or 0) + share * state.threads * state.cpu_percent / 100
         if work:
             side.load += share * state.threads / members
+            side.computing += share * state.threads / members * state.computes
             side.work.setdefault(position, []).extend([work] * state.threads)
 
 

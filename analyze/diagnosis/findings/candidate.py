@@ -4,12 +4,12 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 
 from whyidle.analyze.diagnosis.evidence import WORTHWHILE_SHARE, Evidence
-from whyidle.analyze.diagnosis.loop import Pause
+from whyidle.analyze.diagnosis.loop import Phase
 from whyidle.analyze.diagnosis.places import TimeByStack
 from whyidle.analyze.diagnosis.where import Where
 from whyidle.analyze.replay.edit import Edit
 from whyidle.analyze.results import Example, Fix
-from whyidle.analyze.results.parts import CAUSES
+from whyidle.analyze.results.parts import CAUSES, STEPS
 from whyidle.analyze.results.wording import count, duration
 from whyidle.analyze.storage.arrays import Array
 
@@ -39,23 +39,37 @@ class Candidate:
     # If the fix is about only a part of some causes: that part. It gets a row of its own in the breakdown.
     own_time: dict[str, int] = field(default_factory=dict)
     stacks: Array | None = None  # those of the function that the replay took away
-    pause: Pause | None = None
-    is_of_whole_run: bool = (
-        False  # its gain is from the run's clock, and takes the workers' limit into account
-    )
-    saving_ns: int = 0  # if the rule does not say, the replay of its change does
+    # Its gain is from the run's clock, and takes the workers' limit into account.
+    is_of_whole_run: bool = False
+    saving_ns: int = 0  # in the time of `evidence`; if the rule does not say, the replay of its change does
     least_share: float = WORTHWHILE_SHARE  # with a smaller replayed saving, it is not worth telling
     words: dict[str, str] = field(default_factory=dict)  # for the `$name`s in its fixes
     example: Example | None = None  # if examples.py would not find one that shows it
-    elsewhere: tuple[str, TimeByStack] | None = (
-        None  # the workers or the thread that it blames, and their time
-    )
+    # The workers or the thread that it blames, and their time.
+    elsewhere: tuple[str, TimeByStack] | None = None
+    # `find` adds these two. A phase with no trace of its own is measured against that of the steps.
+    phase: Phase = field(init=False)
+    evidence: Evidence = field(init=False)
     # The ranking works these out from `where` and from `fixes`.
     located: Where = field(init=False)
     advice: list[Fix] = field(init=False)
 
     def __post_init__(self) -> None:
         self.part = self.part or (self.id if self.id in CAUSES else None)
+
+    @property
+    def share(self) -> float:
+        """The share of the loop that its fix would save."""
+        return self.evidence.of_loop(self.saving_ns)
+
+    @property
+    def pause(self) -> Phase | None:
+        return None if self.phase.kind is STEPS else self.phase
+
+    @property
+    def is_traced(self) -> bool:
+        """Whether it comes from a trace of its own phase."""
+        return self.evidence is self.phase.evidence
 
     @property
     def edit(self) -> Edit | None:
@@ -82,7 +96,7 @@ def rate(evidence: Evidence, number: float, one: str, many: str = "") -> str:
 
 def and_more(evidence: Evidence, ns: float, what: str) -> str:
     """A second row of the breakdown that a finding is about, if it is large enough to show."""
-    return f" Another {amount(evidence, ns)} goes to {what}." if evidence.loop.share(ns) >= 0.005 else ""
+    return f" Another {amount(evidence, ns)} goes to {what}." if evidence.of_loop(ns) >= 0.005 else ""
 
 
 def waits(evidence: Evidence, ns: float) -> str:

@@ -50,7 +50,7 @@ def cpu_limit(evidence: Evidence) -> Candidate | None:
     held, quota = evidence.trend.throttled_cores or 0, evidence.cpu_quota
     share = held / (held + quota)
     saving = round(min(share * evidence.duration_ns, evidence.duration_ns - evidence.busy_ns))
-    if evidence.pause or not evidence.worthwhile(saving):
+    if not evidence.worthwhile(saving):
         return None
     return Candidate(
         "cpu_limit",

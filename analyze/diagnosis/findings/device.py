@@ -85,7 +85,8 @@ def device_wait(evidence: Evidence) -> Candidate | None:
 def left_on_cpu(evidence: Evidence) -> Candidate | None:
     """A trace may just not have recorded the GPU, so the arithmetic must be seen on the CPU."""
     gpus = len(evidence.unused_devices) or "machine.gpu" in evidence.facts
-    if evidence.has_device or evidence.lost_device_events or not gpus or "torch" not in evidence.audiences:
+    uses_gpu = evidence.has_device or evidence.lost_device_events or evidence.gpu_memory_bytes
+    if uses_gpu or not gpus or "torch" not in evidence.audiences:
         return None
     stacks = evidence.stacks
     layers = stacks.named(r"aten::(linear|matmul|b?mm|addmm|\w*conv|lstm|gru)")
@@ -111,8 +112,8 @@ def unused_devices(evidence: Evidence) -> Candidate | None:
     if not (unused := evidence.unused_devices):
         return None
     where = ", ".join(f"GPU {device.device}" for device in unused)
-    if not evidence.has_device and idle_event_loop(evidence):
-        return None  # a server's front process has no model
+    if not evidence.has_device and (evidence.gpu_memory_bytes or idle_event_loop(evidence)):
+        return None  # it uses one at other times; or it is a server's front process, which has no model
     if not evidence.has_device:
         summary = f"The machine has {count(len(unused), 'GPU')}, but this trace shows no work there."
         return Candidate("unused_device", "No work on the GPU", summary, ["check_model_device"], where)

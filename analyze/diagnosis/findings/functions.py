@@ -56,8 +56,7 @@ def costly_functions(evidence: Evidence) -> list[Candidate]:
             continue
         if not any(_is_within(suspect, caller) for caller in blamed):
             blamed.append(suspect)
-    found = (_describe(evidence, suspect) for suspect in blamed)
-    return [each for each in found if not host_code.is_the_models_work(evidence, each)]
+    return [_describe(evidence, suspect) for suspect in blamed]
 
 
 def _is_within(inner: Suspect, outer: Suspect) -> bool:

@@ -28,96 +28,55 @@ def host_code(evidence: Evidence) -> Iterator[Candidate]:
         return
     whole = working = evidence.idle_in("host_code")
     idle = evidence.idle[CAUSE_CODE["host_code"]]
-    if idle[without_work := _in_event_loop(evidence) | _in_server_wait(evidence)].any():
+    if idle[without_work := _in_event_loop(evidence)].any():
         working = evidence.spread(idle * ~without_work)
     for time in working.by_place():
         lost = evidence.losses["host_code"] * time.total // max(whole.total, 1)
-        what, fixes = doing(evidence, time)
-        found = Candidate(
-            "host_code",
-            "Other code on the CPU",
-            f"{waits(evidence, lost)} {'while the CPU is ' * evidence.has_device}{what}.",
-            fixes,
-            time,
-            "host_code",
-            "If that code took no time, or ran alongside.",
-            Aim.CAUSE if time.common_path else Aim.GENERAL,
-            because=f"the CPU is {what}" if what.startswith("waiting for") else "",
-        )
+        found = at_place(evidence, time, lost)
         if time is not whole:
-            found.title, found.change, found.own_time = (
-                _in_words(time),
-                _without(evidence, time),
-                {"host_code": lost},
-            )
-        if is_the_models_work(evidence, found):
-            if not evidence.worthwhile(lost):
-                continue
-            found.title, found.change = "The model's own work", None
-            found.summary += " Samples cannot tell launching from computing, or from waiting for a GPU."
-        elif not evidence.has_device and evidence.share(lost) >= WHOLE_PROGRAM_SHARE and not evidence.run:
+            found.title, found.change = in_words(time), _without(evidence, time)
+            found.own_time = {"host_code": lost}
+        if not evidence.has_device and evidence.share(lost) >= WHOLE_PROGRAM_SHARE and not evidence.run:
             found.summary += " That is all that this trace shows, so it cannot say what a fix would gain."
             found.change = None
         yield found
 
 
-def is_the_models_work(evidence: Evidence, found: Candidate) -> bool:
-    """Samples do not show whether any of that time could be saved."""
-    return evidence.has_only_samples and found.fixes == ["record_ops"]
+def at_place(evidence: Evidence, time: TimeByStack, ns: int) -> Candidate:
+    what, fixes = doing(evidence, time)
+    return Candidate(
+        "host_code",
+        "Other code on the CPU",
+        f"{waits(evidence, ns)} {'while the CPU is ' * evidence.has_device}{what}.",
+        fixes,
+        time,
+        "host_code",
+        "If that code took no time, or ran alongside.",
+        Aim.CAUSE if time.common_path else Aim.GENERAL,
+        because=f"the CPU is {what}" if what.startswith("waiting for") else "",
+    )
+
+
+def waiting_for_work(
+    evidence: Evidence, ns: int, how: str, where: TimeByStack | str, in_steps: bool = False
+) -> Candidate:
+    summary = f"For {evidence.percent(ns)} of the time {how}. That wait is not slowness."
+    found = Candidate(WAITING.finding, WAITING.title, summary, ["more_requests"], where)
+    if in_steps:
+        found.part, found.own_time = "host_code", {"host_code": ns}
+        found.because = "the program waits for work, which is not slowness"
+    return found
 
 
 def idle_event_loop(evidence: Evidence) -> Candidate | None:
-    marked = _in_event_loop(evidence)
-    ns = evidence.idle_under(marked)["host_code"]
+    ns = evidence.idle_under(_in_event_loop(evidence))["host_code"]
     if not evidence.worthwhile(ns):
         return None
-    summary = (
-        f"For {evidence.percent(ns)} of the time an asyncio event loop has nothing to run. It waits for "
-        "requests or for other processes, which is not slowness."
-    )
+    how = "an asyncio event loop has nothing to run, and waits for requests or for other processes"
+    found = waiting_for_work(evidence, ns, how, "the event loop", in_steps=True)
     if not evidence.has_device:
-        summary += " In a server, the GPU's work is often in the trace of another process."
-    return Candidate(
-        WAITING.finding,
-        WAITING.title,
-        summary,
-        ["more_requests"],
-        "the event loop",
-        part="host_code",
-        because="its event loop waits for work, which is not slowness",
-        own_time={"host_code": ns},
-    )
-
-
-def idle_server(evidence: Evidence) -> Candidate | None:
-    marked = _in_server_wait(evidence) & ~_in_event_loop(evidence)
-    ns = evidence.idle_under(marked)["host_code"]
-    if not evidence.worthwhile(ns):
-        return None
-    return Candidate(
-        WAITING.finding,
-        WAITING.title,
-        f"For {evidence.percent(ns)} of the time the program is blocked, and none of its own threads or "
-        "processes works for it. It was not seen training, so it seems to wait for requests.",
-        ["more_requests"],
-        evidence.host_time_in(marked),
-        part="host_code",
-        because="the program waits for work, which is not slowness",
-        own_time={"host_code": ns},
-    )
-
-
-def _in_server_wait(evidence: Evidence) -> Array:
-    """For samples with no steps. Where a run has steps, such waits are among its pauses."""
-    sampled = {moment.stack for moment in evidence.moments} if evidence.has_only_samples else set()
-    waiting = set()
-    if not evidence.run and not any(map(activities.trains, sampled)):
-        own = {stack for wait in evidence.waits if wait.side for stack in wait.stacks}
-        outside = filter(activities.is_waiting, sampled - own)
-        waiting = {tuple(call.label.name for call in reversed(stack)) for stack in outside}
-    if not waiting:
-        return np.zeros(len(evidence.stacks.all), bool)
-    return evidence.stacks.mask(lambda stack: tuple(each.label.name for each in stack.path()) in waiting)
+        found.summary += " In a server, the GPU's work is often in the trace of another process."
+    return found
 
 
 def _in_event_loop(evidence: Evidence) -> Array:
@@ -144,7 +103,7 @@ def _without(evidence: Evidence, time: TimeByStack) -> Edit:
     )
 
 
-def _in_words(time: TimeByStack) -> str:
+def in_words(time: TimeByStack) -> str:
     line = f"line {time.line.line}" if time.line else ""
     if time.function and is_named_function(time.function):
         return f"Code in {brief(time.function.function or '', 60)}(){line and ', ' + line}"
@@ -175,6 +134,8 @@ def doing(evidence: Evidence, time: TimeByStack) -> tuple[str, list[str]]:
     if wait:
         return f"waiting in {wait} for another thread or process", ["faster_producer"]
     is_model = time.mostly(lambda label: label.role in MODEL_ROLES)
+    if op and _launches(evidence, time):
+        return f"inside {op}, before it launches its work", ["steady_shapes"]
     if op and not op.startswith("aten::") and (evidence.may_have_gpu or not is_model):
         return f"inside {op}, launching nothing", ["check_op_device"]
     if op:
@@ -202,6 +163,16 @@ def doing(evidence: Evidence, time: TimeByStack) -> tuple[str, list[str]]:
         functions = ", ".join(f"{brief(name)} ({percent(share, 1)})" for name, share in samples)
         return f"computing; CPU samples show {functions}", ["cheaper_code", "run_elsewhere"]
     return "in code that calls no op, which this trace does not record", ["record_stacks"]
+
+
+def _launches(evidence: Evidence, time: TimeByStack) -> bool:
+    """Whether that time is mostly in ops that give the GPU work, and so have their tensors there."""
+    computes = evidence.graph.work.columns["computes"]
+    launching = np.isin(
+        np.arange(len(evidence.stacks.all)), evidence.graph.work.columns["stack_id"][computes]
+    )
+    launching = evidence.stacks.reaching(launching)
+    return 2 * sum(path.ns for path in time.paths if path.stack and launching[path.stack.id]) > time.total
 
 
 def garbage_collection(evidence: Evidence) -> Candidate | None:

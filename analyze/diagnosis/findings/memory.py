@@ -31,6 +31,9 @@ def allocator_churn(evidence: Evidence) -> Candidate | None:
         found.title, found.because = "empty_cache() in the loop", "the loop calls torch.cuda.empty_cache()"
         found.where, found.aim = evidence.host_time_in(stacks.under(empties)), Aim.KNOWN_FAULT
         found.fixes = ["no_empty_cache"]
+    elif calls >= evidence.calls(stacks.named("aten::empty(_strided)?$")) > 0:
+        found.summary += " Nearly every tensor has calls of its own, so torch keeps no pool of memory."
+        found.fixes = ["keep_memory_pool"]
     return found
 
 

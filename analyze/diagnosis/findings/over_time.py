@@ -1,4 +1,4 @@
-"""The steps, or the memory, keep growing as the run goes on."""
+"""The steps get slower or quicker, or the memory keeps growing, as the run goes on."""
 
 import statistics
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ MEMORY_GROWTH, LEAST_BYTES = 1.1, 50_000_000
 
 def growing_steps(evidence: Evidence) -> Candidate | None:
     steps = if_growing([period.step_ns for period in evidence.trend.periods])
-    if steps is None or steps[-1] < STEP_GROWTH * steps[0]:
+    if steps is None or (run := evidence.run) is None or steps[-1] < STEP_GROWTH * steps[0]:
         return None
     at_start = max(steps[0] - (steps[1] - steps[0]) / 2, 0)  # the first period has already grown
     mean, time = statistics.fmean(steps), TimeByStack.of_samples(evidence.trend.grown)
@@ -33,7 +33,7 @@ def growing_steps(evidence: Evidence) -> Candidate | None:
         aim=Aim.KNOWN_FAULT,
         part="host_code",
         because="its steps keep growing",
-        saving_ns=round((1 - at_start / mean) * evidence.duration_ns),
+        saving_ns=round((1 - at_start / mean) * evidence.loop_ns * run.step_ns / (run.mean_step_ns or 1)),
         is_of_whole_run=True,
     )
     if frame := time.function and time.function.frame:  # this explains other findings about that function
@@ -43,6 +43,18 @@ def growing_steps(evidence: Evidence) -> Candidate | None:
             evidence.idle_under(own),
         )
     return found
+
+
+def first_pass(evidence: Evidence) -> Candidate | None:
+    if not (run := evidence.run) or not (first := run.first_pass):
+        return None
+    summary = (
+        f"The first {first.steps:,} steps took {duration(first.step_ns)} each, and the later ones take "
+        f"{duration(run.step_ns)}. So it is when new shapes are planned for, or a cache fills. That extra "
+        "time counts as start-up, and the figures here are of the later steps."
+    )
+    where = TimeByStack.of_samples(first.stacks - first.steady_stacks)
+    return Candidate("warmup", "A slow first pass", summary, ["after_first_pass"], where)
 
 
 def growing_memory(evidence: Evidence) -> Iterator[Candidate]:

@@ -4,17 +4,17 @@ from whyidle.analyze.diagnosis import throughput
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, waits
 from whyidle.analyze.replay.edit import Edit
-from whyidle.analyze.results.parts import VALIDATION
+from whyidle.analyze.results.parts import STEPS, VALIDATION
 from whyidle.analyze.results.wording import count
 
 FEW, TIMES_AS_MANY = 4, 16
 
 
 def one_at_a_time(evidence: Evidence) -> Candidate | None:
-    samples = throughput.of_model_input(evidence) if evidence.pause else None
-    if not evidence.pause or not samples or samples > FEW or "generate" in evidence.audiences:
+    samples = throughput.of_model_input(evidence) if evidence.kind is not STEPS else None
+    if not samples or samples > FEW or "generate" in evidence.audiences:
         return None
-    validates = evidence.pause.kind is VALIDATION
+    validates = evidence.kind is VALIDATION
     what = count(samples, "sample" if validates else "state")
     fixes = ["validate_faster"] if validates else ["more_environments", *["act_on_cpu"] * evidence.has_device]
     return Candidate(
@@ -34,7 +34,7 @@ def one_at_a_time(evidence: Evidence) -> Candidate | None:
 
 def gradients_left_on(evidence: Evidence) -> Candidate | None:
     """An op gets a new sequence number only if autograd records it."""
-    if not evidence.pause or evidence.calls(evidence.stacks.of("backward")):
+    if evidence.kind is STEPS or evidence.calls(evidence.stacks.of("backward")):
         return None
     if evidence.db.one("diagnosis/findings/phases.recorded_ops") <= (evidence.window.steps or 1):
         return None

@@ -7,6 +7,7 @@ import numpy as np
 
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, amount, and_more, rate
+from whyidle.analyze.diagnosis.loop import Loop
 from whyidle.analyze.diagnosis.places import Path, TimeByStack
 from whyidle.analyze.diagnosis.where import Where
 from whyidle.analyze.events import frames, intervals
@@ -24,8 +25,8 @@ WITHIN_LAYERS = {
 }
 
 
-def late_rank(evidence: Evidence) -> Candidate | None:
-    job = evidence.job
+def late_rank(loop: Loop) -> Candidate | None:
+    evidence, job = loop.steps, loop.job
     if job is None or not (late := job.causes):
         return None
     slowest = min(late, key=lambda rank: rank.collective_ns)
@@ -55,9 +56,10 @@ def late_rank(evidence: Evidence) -> Candidate | None:
     )
 
 
-def communication(evidence: Evidence) -> Candidate | None:
+def communication(loop: Loop) -> Candidate | None:
+    evidence, is_judged = loop.steps, loop.balance.part != "compute" and not loop.balance.weakness
     # With a late rank, this is the same wait, and that finding says more.
-    if evidence.has_late_ranks or not evidence.matters("communication"):
+    if loop.has_late_ranks or not (is_judged and evidence.matters("communication")):
         return None
     rows = evidence.db.columns("diagnosis/findings/ranks.collectives")
     on_gpu, on_cpu = (evidence.parts.get(part, 0) for part in ("collective", "communication"))
@@ -70,7 +72,7 @@ def communication(evidence: Evidence) -> Candidate | None:
     summary += and_more(
         evidence, min(on_gpu, on_cpu), "the CPU's wait for ranks" if on_device else "collectives on the GPU"
     )
-    if evidence.job is None:
+    if loop.job is None:
         summary += (
             " A collective also lasts as long as the slowest rank takes to arrive. `whyidle report` on a "
             "folder with every rank's trace says whether one is late."

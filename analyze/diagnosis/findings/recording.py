@@ -63,7 +63,7 @@ def warmup(evidence: Evidence) -> Candidate | None:
         later = sum(step.parts.get("warmup", 0) for step in evidence.steps[1:])
         if evidence.worthwhile(later):
             summary += " It comes back after the first step, so something is compiled or tuned again."
-            fixes = ["compile_once", "pad_shapes"]
+            fixes = ["warm_up_shapes", "compile_once", "pad_shapes"]
         if before:
             summary += f" Another {duration(window.set_aside_ns)} before the window was set aside."
         time, basis = evidence.idle_in("warmup"), "If all were loaded and compiled already."

@@ -16,6 +16,7 @@ from whyidle.analyze.whole_run.waits import Side, Wait
 
 # Code computes if it uses this much of a core while it runs. With this much of a core idle, one is free.
 COMPUTING, FREE = 0.5, 0.7
+ASLEEP = 0.03  # code that uses less of a core only waits, however busy the machine is
 FROM_SAMPLES = "This is from sampled stacks, and stops at the next limit."
 
 
@@ -91,18 +92,17 @@ def _who(side: Side) -> str:
 
 
 def _computes(evidence: Evidence, side: Side) -> bool | None:
-    """Workers that crowd a few cores each get little of one, though they would use more."""
+    """With no free core, code that gets little of one may be waiting for its turn, and not for a disk."""
     if side.cores is None:
         return None
     working = side.load * side.members
-    return side.cores >= COMPUTING * min(working, _cores_of(evidence, side) or working) or _is_crowded(
-        evidence, side
-    )
-
-
-def _is_crowded(evidence: Evidence, side: Side) -> bool:
-    free = evidence.trend.free_cores
-    return free is not None and free < 1 - FREE and (side.cores or 0) >= COMPUTING / 2
+    if side.computing >= COMPUTING * side.load or side.cores >= COMPUTING * min(
+        working, _cores_of(evidence, side) or working
+    ):
+        return True
+    if (free := evidence.trend.free_cores) is None or free >= 1 - FREE or side.cores < ASLEEP * working:
+        return False
+    return True if side.cores >= COMPUTING / 2 else None
 
 
 def _cores_of(evidence: Evidence, side: Side) -> int | None:

@@ -44,7 +44,10 @@ class Sampler:
 
     def sample_after(self, seconds: float) -> list[ThreadSample]:
         is_calm = sum(self._crowded) <= MOST_CROWDED
-        snapshot, change = Snapshot(), (USUAL_SWITCH, SHORT_SWITCH) if is_calm else (SHORT_SWITCH, USUAL_SWITCH)
+        snapshot, change = (
+            Snapshot(),
+            (USUAL_SWITCH, SHORT_SWITCH) if is_calm else (SHORT_SWITCH, USUAL_SWITCH),
+        )
         # The program's garbage is collected while our thread sleeps, and only then.
         on_waking = without_collections([*collector.postpone(), *snapshot.calls()])
         in_one_go([_switching(*change), collector.resume(), later(sleep, seconds), *on_waking])

@@ -1,12 +1,16 @@
-"""Tells a step from a pause. A pause is a stretch between two steps that is both long and rare."""
+"""Tells a step from a pause: a rare stretch between steps that is very long, or is work of its own kind."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from whyidle.analyze.whole_run.activities import OTHER, Activity
+
 PAUSE_IN_STEPS = 4
 SHORTEST_PAUSE_NS = 100_000_000  # beyond a usual step; a busy machine stalls for less
+LEAST_SPREAD = 0.05  # steps that seem all alike still vary by this share
 RARER_THAN = 4  # what happens in one step of this many belongs to the steps
 NEIGHBOURS = 8  # a step is compared with at least this many times that number of steps around it
 MOST_STEPS_AHEAD = 100  # that a host can get of its GPU
@@ -14,6 +18,9 @@ IN_STEP = 0.1  # this near the GPU's pace, a full queue holds the host back, and
 # Profiled steps are slower, and are compared with each other. With too few for that, these limits hold.
 FEWEST_PROFILED = 3
 PROFILED_IN_STEPS, PROFILED_EXTRA_NS = 10, 1_000_000_000
+# An activity is work of its own kind if this share of it lies in long steps. Unless its name says what it is,
+# it must also take this share of the run: less may be a wait for a GPU that was slightly behind.
+APART_SHARE, UNNAMED_SHARE = 0.9, 0.1
 
 
 @dataclass
@@ -25,37 +32,73 @@ class StepRow:
     ns: int
     profiled: bool
     pause_ns: int = 0  # the part of `ns` that is no step
-    pauses: Counter[str] = field(default_factory=Counter)  # that time by kind of pause, or as start_up
+    lost_ns: int = 0  # and the part that a profiler, or a slow first pass, added to the steps
+    pauses: Counter[str] = field(default_factory=Counter)  # the pause by its kinds, or as start_up
 
     @property
     def length(self) -> float:
         return self.ns / self.steps
 
+    @property
+    def true_ns(self) -> int:
+        return self.ns - self.pause_ns - self.lost_ns
 
-def find_pauses(rows: list[StepRow], gpu_step_ns: int, loader_workers: int) -> int:
-    """Fill in each row's pause. Returns the GPU work that was still queued after the last step."""
+
+def find(
+    rows: list[StepRow], gpu_step_ns: int, loader_workers: int, sampled: Mapping[int, Counter[Activity]]
+) -> int:
+    """Fill in each row's pause, given its samples. Returns the GPU work that was left after the last step."""
     if not rows:
         return 0
     profiled = sorted(row.length for row in rows if row.profiled)
     # A slow loader with N workers makes one step in N long. That is its pace, and no pause.
     paces = _paces(rows, max(RARER_THAN, 2 * loader_workers))
     ahead, most_ahead, group = 0, MOST_STEPS_AHEAD * gpu_step_ns, None
+    extra_ns = {}  # of each row whose steps are longer than those around them vary
     for row, (usual, slow) in zip(rows, paces, strict=True):
         usual, slow = max(usual, gpu_step_ns), max(slow, gpu_step_ns)
-        limit = max(PAUSE_IN_STEPS * slow, slow + SHORTEST_PAUSE_NS)
         if row.profiled and len(profiled) >= FEWEST_PROFILED:
-            limit = max(limit, PAUSE_IN_STEPS * profiled[len(profiled) // 2])
-        elif row.profiled:
-            limit = PROFILED_IN_STEPS * slow + PROFILED_EXTRA_NS
+            added = max(profiled[len(profiled) // 2] - usual, 0)
+            usual, slow = usual + added, slow + added
+        long = (1 + LEAST_SPREAD) * slow + 2 * (slow - usual)
+        very_long = max(PAUSE_IN_STEPS * slow, slow + SHORTEST_PAUSE_NS)
+        if row.profiled and len(profiled) < FEWEST_PROFILED:
+            long = very_long = PROFILED_IN_STEPS * slow + PROFILED_EXTRA_NS
         if row.group != group:
             ahead, group = min(ahead, most_ahead), row.group
         # A host that runs ahead of its GPU waits for it now and then, in one long step.
-        catching_up = min(ahead, most_ahead * row.steps)
-        if row.ns > limit * row.steps + catching_up:
-            row.pause_ns = row.ns - round(usual * row.steps) - catching_up
+        own_ns = row.ns - min(ahead, most_ahead * row.steps)
+        if own_ns > min(long, very_long) * row.steps:
+            extra_ns[row.step_row] = own_ns - round(usual * row.steps)
+            row.pause_ns = extra_ns[row.step_row] * (own_ns > very_long * row.steps)
         if abs(row.length - gpu_step_ns) > IN_STEP * gpu_step_ns:
             ahead = max(ahead + gpu_step_ns * row.steps - row.ns, 0)
+    apart = _work_of_its_own(rows, extra_ns, sampled)
+    for row in rows:
+        if not apart.isdisjoint(sampled.get(row.step_row, ())):
+            row.pause_ns = extra_ns.get(row.step_row, 0)
     return min(ahead, most_ahead)
+
+
+def _work_of_its_own(
+    rows: list[StepRow], extra_ns: dict[int, int], sampled: Mapping[int, Counter[Activity]]
+) -> set[Activity]:
+    """The activities that come back, only in long steps, and that are what makes those steps long."""
+    total: Counter[Activity] = Counter()
+    long_rows: dict[Activity, list[StepRow]] = defaultdict(list)
+    for row in rows:
+        for activity, ns in sampled.get(row.step_row, Counter()).items():
+            total[activity] += ns
+            long_rows[activity] += [row] * (row.step_row in extra_ns)
+
+    def is_apart(activity: Activity, seen_in: list[StepRow]) -> bool:
+        ns = sum(sampled[row.step_row][activity] for row in seen_in)
+        least = UNNAMED_SHARE * total.total() * (activity.kind == OTHER)
+        explains = 2 * ns >= sum(extra_ns[row.step_row] for row in seen_in) or activity.kind != OTHER
+        recurs = sum(row.steps for row in seen_in) > 1
+        return recurs and explains and ns >= max(APART_SHARE * total[activity], least)
+
+    return {activity for activity, seen_in in long_rows.items() if is_apart(activity, seen_in)}
 
 
 def _paces(rows: list[StepRow], rarer_than: int) -> list[tuple[float, float]]:
