@@ -9,7 +9,7 @@ from whyidle.analyze.comparison import ComparedRun, between, gate
 from whyidle.analyze.readers import archive
 from whyidle.cli import outputs, shared, stopping
 from whyidle.cli.shared import PATH
-from whyidle.reports import as_json, as_markdown, compare_terminal
+from whyidle.reports import as_json, compare_summary
 
 
 @click.command("compare")
@@ -53,7 +53,7 @@ def command(
     result = between(_load(a, step, a_ns), _load(b, step, b_ns))
     shared.warn(result.warnings)
     if not prints_data:
-        click.echo(compare_terminal.summary(result))
+        click.echo(compare_summary.text(result))
     if html:
         from whyidle.reports import compare_html
 
@@ -62,7 +62,7 @@ def command(
         click.echo(as_json.dumps(result))
     outcome = None if allowed is None else shared.Gate(*gate.check(result, allowed))
     if markdown:
-        shared.write_markdown(markdown, as_markdown.of_comparison(result, str(outcome or "")))
+        shared.write_markdown(markdown, compare_summary.as_markdown(result, str(outcome or "")))
     return shared.exit_code(outcome)
 
 

@@ -8,7 +8,7 @@ from whyidle.analyze.results import idle_gate
 from whyidle.analyze.results.summary import TRY_COMMAND
 from whyidle.cli import outputs, shared, stopping
 from whyidle.cli.shared import PATH
-from whyidle.reports import as_json, as_markdown, terminal
+from whyidle.reports import as_json, report_summary
 
 
 @click.command("report")
@@ -66,7 +66,7 @@ def command(
             trace._write_perfetto(perfetto)
     gate = None if allowed is None else shared.Gate(*idle_gate.check(trace.report, allowed))
     if markdown:
-        shared.write_markdown(markdown, as_markdown.of_report(trace.report, str(gate or "")))
+        shared.write_markdown(markdown, report_summary.as_markdown(trace.report, str(gate or "")))
     if json_only:
         click.echo(as_json.brief(trace.report) if brief else as_json.dumps(trace.report))
     return shared.exit_code(gate)
@@ -89,7 +89,7 @@ def _show(
 
         proposals.add_to(trace.report)
     if with_summary:
-        click.echo(terminal.summary(trace.report, try_command), err=err)
+        click.echo(report_summary.text(trace.report, try_command), err=err)
     if page:
         from whyidle.reports import html
 

@@ -12,7 +12,7 @@ from whyidle.capture.messages import command_line, say
 from whyidle.capture.sandbox.opening import opened
 from whyidle.cli import outputs, shared
 from whyidle.cli.run import Seconds, check_ssh_options, command_argument, ssh_options
-from whyidle.reports import as_json, as_markdown, page, trials_terminal
+from whyidle.reports import as_json, page, trials_summary
 from whyidle.reports.text import printable
 from whyidle.trials import attempts, own
 from whyidle.trials.attempts import Attempt
@@ -136,14 +136,14 @@ def command(
     if json_only:
         click.echo(as_json.dumps(result))
     elif not prints_data:
-        click.echo(trials_terminal.summary(result))
+        click.echo(trials_summary.text(result))
     if markdown:
-        shared.write_markdown(markdown, as_markdown.of_trials(result))
+        shared.write_markdown(markdown, trials_summary.as_markdown(result))
     if patch:
         _write_patch(diff, None if folder == runner.folder else folder, patch, prints_data)
     if html:
         shared.write_page(
-            html, lambda: page.render("trials.html", t=result, words=trials_terminal), prints_data
+            html, lambda: page.render("trials.html", t=result, words=trials_summary), prints_data
         )
     if not result.complete:
         raise KeyboardInterrupt

@@ -3,7 +3,7 @@
 from markupsafe import Markup
 
 from whyidle.analyze import Report, Trace, TraceError
-from whyidle.reports import html, terminal
+from whyidle.reports import html, report_summary
 
 
 def page(report: Report) -> str:
@@ -15,7 +15,7 @@ def page(report: Report) -> str:
 
 
 def cell(report: Report) -> str:
-    summary = Markup("<pre>{}</pre>").format(terminal.summary(report))
+    summary = Markup("<pre>{}</pre>").format(report_summary.text(report))
     try:
         document = page(report)
     except TraceError as error:  # the file has gone since

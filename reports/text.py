@@ -40,14 +40,19 @@ def spreadsheet_cell(cell: object) -> object:
     return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
-def as_table(header: Sequence[str], rows: Sequence[Sequence[object]], width: int | None = None) -> str:
-    """Aligned columns, with numbers to the right.
+def as_table(
+    header: Sequence[str], rows: Sequence[Sequence[object]], width: int | None = None, right: range = range(0)
+) -> str:
+    """Aligned columns. Numbers, and the columns in `right`, are aligned to the right.
 
     To fit a `width`, the longest texts are shortened. If that is not enough, each value gets its own line.
     """
     lines = [[printable("NULL" if cell is None else str(cell)) for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    is_number = [all(isinstance(row[i], numbers.Number | None) for row in rows) for i in range(len(header))]
+    is_number = [
+        i in right or all(isinstance(row[i], numbers.Number | None) for row in rows)
+        for i in range(len(header))
+    ]
     if width:
         widths = [
             wide if number else min(wide, width) for wide, number in zip(widths, is_number, strict=True)
@@ -59,8 +64,8 @@ def as_table(header: Sequence[str], rows: Sequence[Sequence[object]], width: int
         widths[max(texts, key=lambda i: widths[i])] -= 1
     return "\n".join(
         "  ".join(
-            cell.rjust(wide) if right else _fit(cell, wide).ljust(wide)
-            for cell, wide, right in zip(line, widths, is_number, strict=True)
+            cell.rjust(wide) if number else _fit(cell, wide).ljust(wide)
+            for cell, wide, number in zip(line, widths, is_number, strict=True)
         ).rstrip()
         for line in lines
     )

@@ -6,7 +6,7 @@ import pytest
 
 from whyidle.analyze.results.parts import PARTS
 from whyidle.analyze.results.wording import duration, percent
-from whyidle.reports import terminal
+from whyidle.reports import report_summary
 
 # The rows that count towards a verdict, besides the one of its own cause.
 ALSO = {"dispatch": "launch_latency", "transfer": "copy", "communication": "collective"}
@@ -15,7 +15,7 @@ SHARE = r"((?:under |over )?\d+%)"
 
 def check(report):
     whole = sum(row.ns for row in report.breakdown)
-    text = " ".join(terminal.summary(report).split())
+    text = " ".join(report_summary.text(report).split())
     if whole:
         one_quantity_has_one_value(report, whole, text)
         the_table_bears_out_the_headline(report, whole)

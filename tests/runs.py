@@ -41,12 +41,17 @@ class Program:
             self.spend(ms, where)
             self.run.end_step(lambda: stack(MAIN, f"{LOOP}:13"))
 
+    def profiled(self, count, ms, where=STEP):
+        self.run.set_profiling(True)
+        self.steps(count, ms, where)
+        self.run.set_profiling(False)
+
     def write_samples(self, file, complete=True):
         samples = self.run.describe(complete, with_text=False) | {"step_source": self.source}
         file.write_bytes(gzip.compress(json.dumps(samples).encode(), compresslevel=1))
         return file
 
-    def write_capture(self, folder, sim, step_ms):
+    def write_capture(self, folder, sim, step_ms, **machine):
         """`sim` is the trace of some of its steps."""
         folder.mkdir(exist_ok=True)
         sim.save(folder / "trace.json")
@@ -55,17 +60,18 @@ class Program:
             "samples": self.write_samples(folder / "run-1.samples.gz").name,
             "run": self.run.summary(complete=True),
             "unprofiled_step_ns": [round(step_ms * MS)],
+            "machine": machine,
         }
         (folder / "capture.json").write_text(json.dumps({"version": 3, "engine": "torch", "traces": [trace]}))
         return folder
 
-    def judged(self, folder, complete=True, true_step_ns=None):
+    def judged(self, folder, complete=True, true_step_ns=None, on_gpu=False):
         """The analysis's account of the run, with no trace."""
         db = Database(threads=1)
         try:
             samples_file.load(db, self.write_samples(folder / "samples", complete), is_whole_run=True)
             labels.make(db)
-            run, self.lines, _ = whole_run.read(db, true_step_ns)
+            run, _, self.lines, _ = whole_run.read(db, true_step_ns, on_gpu)
         finally:
             db.close()
         assert sum(part.ns for part in run.parts) == run.facts.duration_ns == self.now

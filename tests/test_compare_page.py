@@ -10,7 +10,7 @@ from tests.simulator import MS, US
 from tests.test_compare import FAST, OPS, SLOW, loop
 from tests.test_compare_answer import capture, python_calls_and_sleeps, unrelated
 from whyidle.analyze import compare
-from whyidle.reports import compare_html, compare_terminal
+from whyidle.reports import compare_html, compare_summary
 from whyidle.reports.text import WIDTH
 
 pytestmark = pytest.mark.slow
@@ -49,7 +49,7 @@ def machines(tmp_path_factory):
 
 def test_the_summary_gives_each_side_its_name_verdict_and_first_fix(machines):
     c, _ = machines
-    summary = compare_terminal.summary(c)
+    summary = compare_summary.text(c)
     about_a, about_b = words(summary).split(" A: fast ")[1].split(" B: slow ")
     for side, text in ((c.a, about_a), (c.b, about_b)):
         assert all(
@@ -97,7 +97,7 @@ def test_no_profiled_time_stands_beside_the_true_times(tmp_path, visit):
     page = visit(write(c, tmp_path))
     assert [words(each) for each in page.locator(".side .time").all_inner_texts()] == ["25 ms", "36 ms"]
     assert words(page.inner_text("#walk tr:last-child td:last-child")) == "+11 ms"
-    for text in (page.inner_text("main"), compare_terminal.summary(c)):
+    for text in (page.inner_text("main"), compare_summary.text(c)):
         assert max(map(float, re.findall(r"([\d.]+) ms", words(text)))) == 36
     page.click("#as-recorded summary")
     assert "30 ms" in words(page.inner_text("#functions tbody tr"))
@@ -114,7 +114,7 @@ def test_unrelated_runs_lead_with_the_warning_and_show_no_gain(tmp_path, visit):
     c = compare(loop().save(tmp_path / "a.json"), unrelated().save(tmp_path / "b.json"))
     page = visit(write(c, tmp_path), viewport=LAPTOP)
     assert page.inner_text("h1").startswith("Cannot tell") and "in common" in page.inner_text(".hero")
-    assert not page.locator("#walk").count() and "B - A" not in compare_terminal.summary(c)
+    assert not page.locator("#walk").count() and "B - A" not in compare_summary.text(c)
 
 
 def test_names_stay_text_and_the_bars_add_up(tmp_path, visit):

@@ -27,7 +27,9 @@ def report_on(name):
     return analyze(parts.shared(name))
 
 
-@pytest.mark.parametrize(("name", "want"), cases("corpus") + cases("awkward") + cases("reported"))
+@pytest.mark.parametrize(
+    ("name", "want"), cases("corpus") + cases("awkward") + cases("reported") + cases("advice")
+)
 @pytest.mark.thorough(after=30)
 def test_figures_and_diagnosis(name, want):
     if "error" in want:
@@ -72,7 +74,12 @@ def check_diagnosis(report, want):
     if "mentions" in want:
         assert want["mentions"] in said
     if "never" in want:
-        assert not re.search(want["never"], said)
+        assert not re.search(want["never"], json.dumps(report.to_dict()["findings"]) + said)
+    for finding in report.findings:
+        assert finding.share <= want.get("caps", {}).get(finding.id, 1)
+    if first := want.get("first"):
+        assert re.search(first.get("fix", ""), report.findings[0].fix)
+        assert re.search(first.get("says", ""), repr(report.findings[0]))
     for each in want.get("some", []):
         assert any(re.search(each.get("fix", ""), finding.fix) for finding in report.findings)
     for finding in report.findings:

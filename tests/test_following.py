@@ -41,10 +41,10 @@ def call(name, ns):
 CONSUMER = (call("queue.py(154): get", 20 * US), call("train.py(2): write", 30 * MS), model(), Simulator.item)
 
 
-def consumer(*others, waits=15):
+def consumer(*others, waits=15, computes=False):
     program = runs.Program()
     program.other_threads = [
-        ThreadSample(9 + at, where, False, cpu) for at, (where, cpu) in enumerate(others)
+        ThreadSample(9 + at, where, computes, cpu) for at, (where, cpu) in enumerate(others)
     ]
     for _ in range(200):
         program.spend(waits, GET)

@@ -7,7 +7,7 @@ import pytest
 from tests.chrome import call, event, kernel, write
 from whyidle.analyze import Trace, analyze
 from whyidle.analyze.kernels import arithmetic, peaks
-from whyidle.reports import terminal
+from whyidle.reports import report_summary
 
 pytestmark = pytest.mark.slow
 
@@ -94,7 +94,7 @@ def test_achieved_speed_against_the_peak(tmp_path, gpu, peak):
         assert (row.precision, row.tflops, row.peak_tflops) == ("bfloat16", pytest.approx(500), peak)
         assert trace.report.gpu_work.tflops is None
         assert "[[5000,5000],[5000,5000]]" in set(trace.table("op_inputs").shapes)
-        summary = " ".join(terminal.summary(trace.report).split())
+        summary = " ".join(report_summary.text(trace.report).split())
     assert "matrix products 100%" in summary and "CPU overhead" not in summary
     assert "known for 50% of the time" in summary
 

@@ -12,7 +12,7 @@ from tests import parts
 from tests.chrome import loop, write
 from whyidle.analyze import analyze, compare
 from whyidle.analyze.results import Caveat
-from whyidle.reports import as_json, as_markdown
+from whyidle.reports import as_json, compare_summary, markdown, report_summary, trials_summary
 from whyidle.trials.results import Trial, Trials
 
 GITHUB = MarkdownIt("gfm-like")
@@ -45,15 +45,15 @@ def test_any_text_stays_text_and_loses_no_letter():
         text = "".join(
             chance.choice(PIECES) + " " * chance.randrange(2) for _ in range(chance.randrange(1, 9))
         )
-        written = f"x {as_markdown.prose(text)}"
+        written = f"x {markdown.prose(text)}"
         assert_only_text(written)
         assert "strong_open" not in [token.type for token in inline_tokens(written)]
         shown = "".join(token.content for token in inline_tokens(written))
-        assert re.sub("[` ]", "", shown[1:]) == re.sub("[` ]", "", as_markdown.printable(text))
+        assert re.sub("[` ]", "", shown[1:]) == re.sub("[` ]", "", markdown.printable(text))
 
 
 def test_a_report_has_the_answer_the_table_and_each_fix(report):
-    html = GITHUB.render(as_markdown.of_report(report, "Gate failed: why."))
+    html = GITHUB.render(report_summary.as_markdown(report, "Gate failed: why."))
     assert "SIMULATED" in html and "Gate failed: why." in html and "<table>" in html
     assert html.count("<strong>Fix:</strong>") == len(report.findings) > 0
     assert f"<code>{report.findings[0].fixes[0].code}</code>" in html
@@ -65,13 +65,13 @@ def test_names_from_a_trace_stay_text_and_in_their_cells(report):
     hostile = replace(report, trace=HOSTILE, findings=[finding], breakdown=rows)
     hostile.verdict = replace(report.verdict, headline=HOSTILE, notes=[HOSTILE])
     hostile.warnings = [Caveat("warning", "repaired", HOSTILE)]
-    text = as_markdown.of_report(hostile, "")
+    text = report_summary.as_markdown(hostile, "")
     assert_only_text(text)
     assert len(re.findall(r"<td[^>]*>\d+%</td>\n</tr>", GITHUB.render(text))) == 2
 
 
 def test_a_comparison_and_trials_have_their_tables():
-    text = as_markdown.of_comparison(compare(FAST, SLOW), "")
+    text = compare_summary.as_markdown(compare(FAST, SLOW), "")
     assert_only_text(text)
     assert "| Total | 862 us | 2.94 ms | +2.08 ms |" in text and "`__torch_function__`" in text
 
@@ -81,9 +81,9 @@ def test_a_comparison_and_trials_have_their_tables():
     kept.diff = "+DataLoader(d, num_workers=2)  # ```"
     failed = Trial("compile", None, "torch.compile", "", None, reason=HOSTILE)
     result = Trials(1, HOSTILE, "Faster.", 10, 5, 0.5, 0.4, 0.6, [kept, failed], [], [], True, True)
-    text = as_markdown.of_trials(result)
+    text = trials_summary.as_markdown(result)
     assert_only_text(text)
-    assert "| 2 workers | kept | 44% | `a.py:3` |" in text and f"````diff\n{kept.diff}\n````" in text
+    assert "### Kept: 2 workers, gains 44%\n\n`a.py:3`" in text and f"````diff\n{kept.diff}\n````" in text
 
 
 def is_part_of(part, whole):

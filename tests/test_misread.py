@@ -17,7 +17,7 @@ from tests.test_jobs import job
 from whyidle.analyze import Trace, TraceError, analyze, compare
 from whyidle.analyze.kernels import arithmetic, peaks
 from whyidle.analyze.readers import members
-from whyidle.reports import html, terminal
+from whyidle.reports import html, report_summary
 
 pytestmark = pytest.mark.slow
 # ruff: noqa: F811
@@ -41,7 +41,7 @@ def product(rows=5000, inner=5000, type="c10::BFloat16"):
 )
 def test_a_steps_speed_is_given_only_if_nearly_all_products_are_counted(tmp_path, other, why):
     with Trace(busy(tmp_path, ("aten::mm", HALF_GEMM, 500, product()), other)) as trace:
-        work, shown = trace.report.gpu_work, [terminal.summary(trace.report), html.render(trace)]
+        work, shown = trace.report.gpu_work, [report_summary.text(trace.report), html.render(trace)]
     assert [row.tflops for row in work.arithmetic] == [pytest.approx(500)]
     if why is None:
         assert work.tflops == pytest.approx(500 * 500 / (500 + other[2]), rel=0.03)
@@ -249,7 +249,7 @@ def test_more_gpus_for_training_for_inference_and_for_one_who_has_some(tmp_path)
     ],
 )
 def test_windows_is_named_only_where_it_may_be(name, is_named):
-    assert ("Windows" in terminal.summary(analyze(parts.shared(f"corpus/{name}")))) == is_named
+    assert ("Windows" in report_summary.text(analyze(parts.shared(f"corpus/{name}")))) == is_named
 
 
 def test_a_cpp_program_hears_nothing_of_python():

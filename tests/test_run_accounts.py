@@ -50,7 +50,7 @@ def test_validation_and_checkpoints_are_told_apart_also_after_the_last_step(tmp_
     assert (saving.count, place_of(saving).function, place_of(saving).line) == (3, "save_checkpoint", 8)
     assert run.mean_step_ns == pytest.approx(25 * MS, rel=0.02)
     seen = {
-        (call.frame.function, call.line, callee)
+        (call.frame.function, call.line, callee and callee.function)
         for each in program.lines.by_function.values()
         for call, callee in each
     }

@@ -16,7 +16,7 @@ from whyidle.analyze import analyze
 from whyidle.analyze.diagnosis import fixes
 from whyidle.analyze.results import Finding, Place, RunPart, WholeRun
 from whyidle.capture.trials.plan import Plan
-from whyidle.reports import page, terminal, trials_terminal
+from whyidle.reports import page, report_summary, trials_summary
 from whyidle.trials import contest, runs
 from whyidle.trials.attempts import parse
 from whyidle.trials.contest import Arm, Contests
@@ -255,7 +255,7 @@ def test_gains_add_up_and_a_failure_stops_no_other_fix(several):
     assert [trial.where for trial in several.trials][2:] == [["train.py:5"], ["train.py:3"], ["train.py:3"]]
     assert several.gain == 0.75 and several.fixed_step_ns == 25 * MS
     assert (several.trials[-1].one_time_ns, several.trials[-1].payback_steps) == (30_000 * MS, 1200)
-    text = trials_terminal.summary(several)
+    text = trials_summary.text(several)
     assert "The precision is lower, with TF32" in " ".join(text.split())
     assert "1,200 steps win back" in text and "+ model.compile()" in text and "\x1b" not in text
 
@@ -263,7 +263,7 @@ def test_gains_add_up_and_a_failure_stops_no_other_fix(several):
 @pytest.mark.slow
 def test_the_page(several, visit, tmp_path):
     file = Path(tmp_path, "try.html")
-    file.write_text(page.render("trials.html", t=several, words=trials_terminal), encoding="utf-8")
+    file.write_text(page.render("trials.html", t=several, words=trials_summary), encoding="utf-8")
     shown = visit(file, viewport={"width": 380, "height": 800})
     tags = shown.locator(".trial .tag")
     assert tags.all_inner_texts() == ["kept", "failed", "no gain", "rejected", "kept"]
@@ -278,7 +278,7 @@ def test_the_page(several, visit, tmp_path):
 
 def test_a_report_names_the_command_only_if_a_fix_can_be_tried():
     for name, can in (("input_bound", True), ("healthy", False)):
-        text = terminal.summary(analyze(SAMPLES / f"simulated_{name}.json.gz"))
+        text = report_summary.text(analyze(SAMPLES / f"simulated_{name}.json.gz"))
         assert text.endswith("whyidle try -- YOUR COMMAND") == can
     assert not fixes.look_up(["cuda_graphs"], ["vllm", "torch", "any"], {})[0].can_be_tried
     assert not fixes.look_up(["pin_memory"], ["any"], {})[0].can_be_tried

@@ -11,7 +11,7 @@ from tests.parts import ROOT, SAMPLES
 from tests.simulator import MS, Simulator
 from tests.test_findings import ids, loop, model
 from whyidle.analyze import Trace, TraceError, analyze, compare
-from whyidle.reports import terminal
+from whyidle.reports import report_summary
 
 pytestmark = pytest.mark.slow
 
@@ -37,14 +37,14 @@ def pause(kind, seconds, function, stack=(), share=1.0):
     }
 
 
-def capture(folder, *pauses, sim=None, **more):
+def capture(folder, *pauses, sim=None, step_ms=5, **more):
     """A capture of format 2: 2,000 steps of 5 ms that keep the GPU busy, after 2 s of start-up."""
     folder.mkdir(exist_ok=True)
     (sim or loop(model())).save(folder / "trace.json")
-    parts = [{"part": "start_up", "ns": 2 * S}, {"part": "steps", "ns": 10 * S}, *pauses]
+    parts = [{"part": "start_up", "ns": 2 * S}, {"part": "steps", "ns": 2000 * step_ms * MS}, *pauses]
     whole = sum(part["ns"] for part in parts)
     run = {"duration_ns": whole, "steps": 2001, "mean_step_ns": (whole - 2 * S) // 2000, "parts": parts}
-    trace = {"file": "trace.json", "unprofiled_step_ns": [5 * MS], "run": run, **more}
+    trace = {"file": "trace.json", "unprofiled_step_ns": [step_ms * MS], "run": run, **more}
     (folder / "capture.json").write_text(json.dumps({"version": 2, "engine": "torch", "traces": [trace]}))
     return folder
 
@@ -58,7 +58,7 @@ def test_a_pause_that_the_recorded_steps_missed(tmp_path):
     assert report.findings[0].where == "train.py, line 8, in Loop.save: work()"
     assert (report.verdict.label, report.unprofiled.rough) == ("host_code_bound", False)
     assert sum(part.ns for part in report.run.parts) == report.run.duration_ns == 22 * S
-    assert "saving checkpoints 6 s" in " ".join(terminal.summary(report).split())
+    assert "saving checkpoints 6 s" in " ".join(report_summary.text(report).split())
 
 
 @pytest.mark.parametrize(
@@ -195,9 +195,7 @@ def test_the_line_that_runs_and_never_a_wrong_one(tmp_path, texts, line):
     ]
     function = {"frame": "train.py(20): main", "file": "train.py", "function": "main", "lines": lines}
     sim = loop(sleep, model(), Simulator.item)
-    place = (
-        analyze(capture(tmp_path, sim=sim, lines=[function], unprofiled_step_ns=[25 * MS])).findings[0].place
-    )
+    place = analyze(capture(tmp_path, sim=sim, lines=[function], step_ms=25)).findings[0].place
     assert (place.function, place.line, place.text) == ("main", line or 20, texts[1])
 
 
@@ -205,7 +203,7 @@ def test_a_report_in_a_notebook(tmp_path):
     copy = tmp_path / "<b>.json.gz"
     copy.write_bytes((SAMPLES / "simulated_input_bound.json.gz").read_bytes())
     report = analyze(copy)
-    assert repr(report) == terminal.summary(report)
+    assert repr(report) == report_summary.text(report)
     assert json.loads(json.dumps(report.to_dict()))["verdict"]["label"] == "input_bound"
     assert pickle.loads(pickle.dumps(report)).to_html().lower().startswith("<!doctype html>")
     cell = report._repr_html_()

@@ -125,7 +125,7 @@ def _other_sizes(a: ComparedRun, b: ComparedRun, alike: likeness.Likeness, unit:
             "Are the model and the batch the same size?"
         )
     if per_sample.have_other_tensors(a, b) and not per_sample.may_differ_unseen(a, b):
-        return "The calls are the same, but their tensors have other sizes. Are the model and the batch the same?"
+        return "The same calls work on tensors of other sizes. Are the model and the batch the same?"
     old, new = (run.uploaded_bytes / run.units for run in (a, b))
     if LEAST_UPLOAD_BYTES <= min(old, new) < likeness.SAME_WORK * max(old, new) and not per_sample.sizes(
         a, b

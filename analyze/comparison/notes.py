@@ -105,11 +105,8 @@ def _pauses(c: Comparison, a: ComparedRun, b: ComparedRun) -> Pairs:
         rows = (row for row in run.report.breakdown if row.phase == part.part and row.finding is not None)
         for row in sorted(rows, key=lambda row: -row.ns)[:1]:
             finding = run.report.findings[row.finding or 0]
-            place = brief(finding.where, 160)
-            yield (
-                "pause",
-                f"{name} loses time to {finding.title[0].lower()}{finding.title[1:]} ({place}). {finding.fix}",
-            )
+            title, place = finding.title[0].lower() + finding.title[1:], brief(finding.where, 160)
+            yield "pause", f"{name} loses time to {title} ({place}). {finding.fix}"
 
 
 def _modes(c: Comparison) -> list[Change]:
@@ -146,9 +143,8 @@ def _settings(c: Comparison) -> Pairs:
 def _faster_values(c: Comparison) -> Pairs:
     """Offer the faster run's value of each setting that the user can choose."""
     (_, _, fast), (_, _, slow) = _faster_first(c)
-    for setting in (
-        c.environment if _matters(c, c.judged.b_ns - c.judged.a_ns) and not c.judged.within_noise else []
-    ):
+    is_clear = _matters(c, c.judged.b_ns - c.judged.a_ns) and not c.judged.within_noise
+    for setting in c.environment if is_clear else []:
         good, bad = (setting.a, setting.b) if fast == "A" else (setting.b, setting.a)
         variable = setting.key.removeprefix("env.")
         if (
@@ -166,7 +162,7 @@ def _faster_values(c: Comparison) -> Pairs:
             continue
         yield (
             "setting",
-            f"{fast}, the faster run, has {setting.key} {good}, and {slow} {bad}. For {slow}, try {way}.",
+            f"{setting.key} is {good} in {fast}, the faster run, and {bad} in {slow}. Try {way} there.",
         )
 
 

@@ -14,6 +14,9 @@ def collect(loop: Loop) -> Pairs:
     window, busiest = evidence.window, evidence.attributed.busiest
     if evidence.unprofiled and window.steps and not evidence.has_only_samples:
         yield "corrected", _correction(evidence.unprofiled, window.duration_ns / window.steps)
+    if evidence.run and (early := evidence.run.first_pass):
+        steps = f"The first {early.steps:,} steps took {duration(early.step_ns)} each, and count as start-up."
+        yield "first_pass", steps + " The recorded steps are among them." * early.was_profiled
     if evidence.run and evidence.run.slowdown > 1:
         message = (
             f"After the profile, a step took {percent(evidence.run.slowdown - 1, 1)} longer: a process "

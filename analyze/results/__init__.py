@@ -458,9 +458,9 @@ class Report:
         return notebook.page(self)
 
     def __repr__(self) -> str:
-        from whyidle.reports import terminal
+        from whyidle.reports import report_summary
 
-        return terminal.summary(self)
+        return report_summary.text(self)
 
     def _repr_html_(self) -> str:
         from whyidle.reports import notebook

@@ -34,7 +34,7 @@ class StepGuesser:
     def __init__(self, db: Database, events: Events, stacks: Stacks, steady_ns: int) -> None:
         """`steady_ns` is the trace's length less its known start-up."""
         self._spans, self._stacks, self._steady_ns = events.spans, stacks, steady_ns
-        self._db, self._has_device = db, events.device is not None
+        self._session, self._has_device = db, events.device is not None
         self._events = self._launches(db)
         self._starts = self._spans.start[self._events["span_id"]]
         self._optimizer = db.columns("steps/unmarked.landmarks", role="optimizer")["end_ns"]
@@ -97,7 +97,7 @@ class StepGuesser:
         many_outside = inside < (1 - OTHER_PHASE_SHARE) * len(self._starts)
         is_little = self._covered_ns(boundaries) < self._steady_ns / 2
         since = boundaries[0] - np.median(np.diff(boundaries))
-        work = self._db.one("steps/unmarked.share_of_work", since=int(since), until=int(boundaries[-1]))
+        work = self._session.one("steps/unmarked.share_of_work", since=int(since), until=int(boundaries[-1]))
         return bool(is_little and (many_outside or work < 0.5))
 
     def _are_layers(self, boundaries: Array, found: repetition.Repetition) -> bool:

@@ -64,7 +64,7 @@ class Part:
 
 @dataclass
 class FirstPass:
-    """Steps at a run's start that are far slower than all later ones. Each of its stacks is of a mean step."""
+    """Steps at a run's start that are far slower than all later ones. Its stacks are of a mean step."""
 
     steps: int
     step_ns: int
@@ -78,7 +78,7 @@ class RunAccount:
     facts: Facts
     parts: list[Part] = field(default_factory=list)  # they add up to its duration
     unfinished_ns: int = 0  # GPU work of its steps that was still queued at its end
-    plain_rows: list[StepRow] = field(default_factory=list)  # steady steps with no pause and no profiler
+    plain_rows: list[StepRow] = field(default_factory=list)  # steady, with no pause and no profiler
     moments: list[Moment] = field(default_factory=list)  # of those steps
     rows: list[StepRow] = field(default_factory=list)  # all steps
     last_pauses: Counter[str] = field(default_factory=Counter)  # the time after those, by kind of pause

@@ -119,6 +119,15 @@ def test_no_gain_is_promised_beyond_the_gpus_idle_time(tmp_path, use):
     assert max((each.share for each in report.findings), default=0) == (0.2 if use == 80 else 0)
 
 
+def test_another_processs_use_of_the_gpu_is_not_the_jobs(tmp_path):
+    script(tmp_path, SMI, "nvidia-smi").chmod(0o755)
+    with running(tmp_path, SLEEPS) as job:
+        attach(tmp_path, job.pid, PATH=f"{tmp_path}:{os.environ['PATH']}", JOB=4444, USE=99)
+    report = analyze(tmp_path / "capture")
+    assert "in use" not in report.verdict.headline and "99%" not in " ".join(report.verdict.notes)
+    assert report.findings[0].place.function == "fetch" and report.findings[0].share > 0.5
+
+
 @pytest.mark.parametrize(("function", "found"), [("serve", "waiting_for_work"), ("train", "host_code")])
 def test_a_wait_for_something_outside_is_slowness_only_in_training(tmp_path, function, found):
     text = (

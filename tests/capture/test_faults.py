@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import subprocess
 import sys
 
 import pytest
@@ -42,9 +43,9 @@ def test_slow_code_in_a_loaders_workers(tmp_path):
     first = report.findings[0]
     assert (first.id, first.place.function, first.place.line) == ("input", "read_labels", 14)
     assert "DataLoader's workers" in first.summary
-    # Beside other tests some batches are truly slow. And the loop's sleep is sometimes given its 5%, wrongly.
-    others = [each.share for each in report.findings[1:] if each.id != "slow_batches"]
-    assert first.share > 0.5 and sum(others) < 0.1
+    # Beside other tests some batches are truly slow.
+    others = [each for each in report.findings[1:] if each.share and each.id != "slow_batches"]
+    assert first.share > 0.5 and not others
     assert (report.throughput.samples_per_step, report.throughput.source) == (16, "loader")
 
 
@@ -189,3 +190,71 @@ if os.fork() == 0:
 os.wait()
 """
     assert run_as_plain(tmp_path / "capture", [PYTHON, script(tmp_path, text)]).stdout == "1\n"
+
+
+TRANSFORMS = """
+import io, sys, time, torch
+class Resize(torch.nn.Module):
+    def forward(self, picture):
+        time.sleep(0.002)
+        return picture[:32]
+def load(picture, transform=torch.nn.Sequential(Resize(), torch.nn.Identity())):
+    return transform(picture)
+model = {}
+for _ in range(150):
+    total = model(torch.stack([load(torch.ones(64)) for _ in range(8)])).sum()
+print(total.shape)
+"""
+
+
+@pytest.mark.parametrize(
+    "model",
+    ["torch.nn.Linear(32, 1)", "torch.load('whole.pt', weights_only=False)", "torch.jit.load('frozen.pt')"],
+)
+@pytest.mark.thorough(after=1)
+def test_a_transform_that_is_a_module_is_no_step(tmp_path, model):
+    saves = "m = torch.nn.Sequential(torch.nn.Linear(32, 1)).eval(); torch.save(m, 'whole.pt')"
+    saves += "; torch.jit.freeze(torch.jit.script(m)).save('frozen.pt')"
+    subprocess.run([PYTHON, "-c", f"import torch; {saves}"], cwd=tmp_path, check=True)
+    command = [PYTHON, script(tmp_path, TRANSFORMS.format(model))]
+    run_as_plain(tmp_path / "capture", command, env=NO_GPU, cwd=tmp_path)
+    report = checked(tmp_path / "capture")
+    assert report.run.steps == 150 and report.findings[0].place.text == "time.sleep(0.002)"
+
+
+SHORT_CODE = """
+import torch
+def augment():
+    return sum(i * i for i in range(40_000))
+class Data(torch.utils.data.Dataset):
+    def __len__(self): return 10**6
+    def __getitem__(self, _):
+        augment()
+        return torch.randn(8)
+model = torch.nn.Linear(8, 1)
+for batch in torch.utils.data.DataLoader(Data(), batch_size=8, num_workers=2):
+    model(batch)
+"""
+
+
+@pytest.mark.thorough
+def test_on_a_busy_machine_short_python_code_is_not_blamed_on_the_op_after_it(tmp_path):
+    others = [subprocess.Popen([PYTHON, "-c", "while True: pass"]) for _ in range(2 * os.cpu_count())]
+    try:
+        run(
+            tmp_path / "capture",
+            "--stop",
+            "--watch",
+            8,
+            "--",
+            PYTHON,
+            script(tmp_path, SHORT_CODE),
+            env=NO_GPU,
+        )
+    finally:
+        for other in others:
+            other.kill()
+            other.wait()
+    report = checked(tmp_path / "capture")
+    assert functions(report)[0] == "augment" and "__getitem__" not in functions(report)
+    assert "busy_machine" in [warning.code for warning in report.warnings] and "disk" not in said(report)

@@ -81,6 +81,26 @@ def test_a_slow_loader_is_timed_and_recorded_in_whole_turns_of_its_workers():
     assert program.tracer.saved == [(16, [])]
 
 
+@pytest.mark.parametrize(("has_gpu", "profiles"), [(True, 1), (False, 2)])
+def test_a_program_that_is_to_be_stopped_is_profiled_last(has_gpu, profiles):
+    program = Program(stop=True, watch=5.0)
+    program.tracer.gpu = has_gpu
+    while program.now < 5 * SECOND:
+        program.step((40 if program.now < 3 * SECOND else 10) * MS)
+        assert not program.recorder.is_over() and not (has_gpu and program.tracer.log)
+    program.until(State.DONE, 10 * MS)
+    assert len(program.tracer.saved) == profiles and program.true_step() == 10 * MS
+    assert program.now < 6 * SECOND
+
+
+def test_ranks_that_are_to_be_stopped_end_their_watch_together(tmp_path):
+    programs = two_ranks(tmp_path, stop=True, watch=1.0)
+    for _ in range(400):
+        for program, length in zip(programs, (5 * MS, 7 * MS), strict=True):
+            program.step(length)
+    assert programs[0].tracer.log == programs[1].tracer.log and programs[0].tracer.log[-1][1] > 170
+
+
 def test_a_pause_does_not_count_in_the_true_step():
     program = Program()
     program.until(State.TIMING, 20 * MS)
@@ -133,9 +153,9 @@ def test_ranks_record_the_same_steps_whatever_their_clocks_say():
     assert logs[0] == logs[1] == [("prepare", 42), ("start", 42), ("save", 53)]
 
 
-def two_ranks(folder):
+def two_ranks(folder, **options):
     (folder / WORK).mkdir()
-    programs = [Program(), Program()]
+    programs = [Program(**options), Program(**options)]
     for program in programs:
         program.tracer.rank, program.tracer.ranks = True, Ranks(folder)
     return programs

@@ -94,6 +94,30 @@ def test_under_strain_no_frame_is_held_and_no_finalizer_runs_on_our_thread():
     assert done.stdout == "[] [] (123, 1, 1000) 1\n", done.stderr
 
 
+SHORT_PYTHON = """
+import collections, hashlib, sys
+from whyidle.capture.in_process import watcher
+seen = collections.Counter()
+def compute(): sum(i * i for i in range(30_000))
+def let_go(data=bytes(4096)): hashlib.md5(data)  # it gives up the lock for a few microseconds
+ours = watcher.Watcher(lambda samples: seen.update(each.name for each, _ in samples[0].stack), print)
+while seen["<module>"] < 100:
+    compute(), let_go()
+sys.setswitchinterval(0.002)
+while seen["<module>"] < 110:
+    compute()
+kept = sys.getswitchinterval()
+ours.stop()
+print(seen["compute"] > 95, kept, sys.getswitchinterval())
+"""
+
+
+@pytest.mark.slow
+def test_python_code_between_two_brief_calls_is_seen_and_the_programs_own_interval_stays():
+    done = subprocess.run([PYTHON, "-c", SHORT_PYTHON], capture_output=True, text=True, timeout=300)
+    assert done.stdout == "True 0.002 0.002\n", done.stderr
+
+
 def test_a_threshold_that_is_set_at_the_last_moment_stays():
     usual = gc.get_threshold()
     try:

@@ -74,6 +74,7 @@ def idle_event_loop(evidence: Evidence) -> Candidate | None:
         return None
     how = "an asyncio event loop has nothing to run, and waits for requests or for other processes"
     found = waiting_for_work(evidence, ns, how, "the event loop", in_steps=True)
+    found.because = "its event loop waits for work, which is not slowness"
     if not evidence.has_device:
         found.summary += " In a server, the GPU's work is often in the trace of another process."
     return found

@@ -1,11 +1,12 @@
-"""The summary that `whyidle try` prints. Its page and its Markdown use the same words."""
+"""The summary that `whyidle try` prints. Its page uses the same words."""
 
 import re
 from collections.abc import Iterator
 
-from whyidle.analyze.results import Finding
 from whyidle.analyze.results.wording import brief, count, duration, listing, percent
-from whyidle.reports.text import printable, wrap
+from whyidle.reports import markdown
+from whyidle.reports.outline import Answer, Block, Diff, Heading, Line, Outline, as_text
+from whyidle.reports.report_summary import where_and_fix
 from whyidle.trials.results import Trial, Trials
 from whyidle.trials.wording import interval
 
@@ -13,35 +14,32 @@ MOST_FINDINGS = 2
 MOST_DIFF_LINES = 12
 
 
-def summary(result: Trials) -> str:
-    lines = [wrap(result.headline)]
-    titles = [brief(printable(trial.title), 30) for trial in result.trials]
-    for title, trial in zip(titles, result.trials, strict=True):
-        label = f"  {trial.status:<10}{title:<{max(map(len, titles))}}{gain(trial):>6}  "
-        for text in details(trial):
-            lines.append(wrap(text, label))
-            label = " " * len(label)
-        lines += [f"    {printable(line)}" for line in changed_lines(trial)]
-    lines += [f"Run it as: {printable(result.fixed_command)}"] if result.fixed_command else []
-    lines += [wrap(note, "Note: ") for note in notes(result)]
-    if result.findings:
-        lines.append("\nLeft to change by hand:")
+def text(result: Trials) -> str:
+    return as_text(_outline(result))
+
+
+def as_markdown(result: Trials) -> str:
+    title = f" try: {markdown.code(brief(result.command, 120))}"
+    return markdown.document(title, _outline(result), "", result.warnings)
+
+
+def _outline(result: Trials) -> Outline:
+    tried: list[Block] = []
+    for trial in result.trials:
+        gain = "" if trial.gain is None else f", gains {round(100 * trial.gain)}%"
+        tried.append(Heading(f"{brief(trial.title, 60)}{gain}", f"{trial.status.capitalize()}:"))
+        tried += [Line(detail, indent=2) for detail in _details(trial)]
+        tried += [Diff(trial.diff, _changed_lines(trial))] if trial.kept and trial.diff else []
+    tried += [Line(result.fixed_command, "Run it as", is_code=True)] if result.fixed_command else []
+    tried += [Line(note, "Note") for note in notes(result)]
+    left: list[Block] = []
     for finding in result.findings[:MOST_FINDINGS]:
-        lines.append(wrap(left(finding), "- "))
-        lines += [wrap(brief(finding.where, 180), "  Where: ")] * bool(finding.where)
-        lines.append(wrap(finding.fix, "  Fix:   "))
-    return "\n".join(lines)
+        gain = f"could save {percent(finding.share, 1)} of what is left"
+        left += [Heading(f"{finding.title}: {gain}", "Left to change by hand."), *where_and_fix(finding)]
+    return [[Answer(result.headline)], tried, left]
 
 
-def left(finding: Finding) -> str:
-    return f"{finding.title}: could save {percent(finding.share, 1)} of what is left"
-
-
-def gain(trial: Trial) -> str:
-    return "" if trial.gain is None else f"{round(100 * trial.gain)}%"
-
-
-def details(trial: Trial) -> Iterator[str]:
+def _details(trial: Trial) -> Iterator[str]:
     if trial.kept:
         yield listing(trial.where, 3) if trial.where else "in the command"
     elif trial.status in ("failed", "rejected"):
@@ -56,9 +54,9 @@ def details(trial: Trial) -> Iterator[str]:
         yield trial.caution
 
 
-def changed_lines(trial: Trial) -> list[str]:
-    """Those of a kept fix. The user knows an edit of their own."""
-    lines = trial.diff.splitlines() if trial.kept and trial.fix != "edit" else []
+def _changed_lines(trial: Trial) -> list[str]:
+    """The user knows an edit of their own, so it has none."""
+    lines = trial.diff.splitlines() if trial.fix != "edit" else []
     changed = [f"{line[0]} {line[1:].strip()}" for line in lines if re.match(r"(?!--- |\+\+\+ )[-+]", line)]
     return changed[:MOST_DIFF_LINES] + ["..."] * bool(changed[MOST_DIFF_LINES:])
 

@@ -1,4 +1,4 @@
-"""The summary that `whyidle compare` prints: the answer first. Its Markdown uses the same words."""
+"""The summary that `whyidle compare` prints: the answer first."""
 
 from collections.abc import Iterator
 
@@ -6,10 +6,13 @@ from whyidle.analyze.comparison import Comparison
 from whyidle.analyze.comparison.caveats import with_own_option
 from whyidle.analyze.comparison.environment import LAST
 from whyidle.analyze.comparison.headline import SUBJECTS
-from whyidle.analyze.comparison.results import Change, Side
+from whyidle.analyze.comparison.results import Change
 from whyidle.analyze.results.parts import COMPARED_PARTS
 from whyidle.analyze.results.wording import brief, duration
-from whyidle.reports.text import printable, wrap
+from whyidle.reports import markdown
+from whyidle.reports.outline import Answer, Block, Heading, Line, Outline, Table, as_text
+from whyidle.reports.report_summary import where_and_fix
+from whyidle.reports.text import printable
 
 MAX_PARTS = 6
 MAX_NAMES = 4
@@ -17,78 +20,55 @@ MAX_SETTINGS = 6
 NAME_WIDTH = 62
 
 
-Table = list[tuple[str, ...]]  # its header first
+def text(c: Comparison) -> str:
+    return as_text(_outline(c))
 
 
-def summary(c: Comparison) -> str:
-    differences = [wrap(setting, "  ") for setting in settings(c)]
-    sections = (
-        filter(None, [simulated(c), wrap(c.headline)]),
-        _sides(c),
-        (
-            f"{name:<36}{a:>10}{b:>10}{change:>11}  {remark}".rstrip()
-            for name, a, b, change, remark in _indented(_parts(c))
-        ),
-        (wrap(note.message, "- ") for note in c.notes),
-        (
-            f"{name:<{NAME_WIDTH + 4}}{a:>11}{b:>9}{change:>11}"
-            for table in _names(c)
-            for name, a, b, change in _indented(table)
-        ),
-        ["What differs between the machines:", *differences] if differences else [],
-    )
-    return "\n\n".join(filter(None, map("\n".join, sections)))
+def as_markdown(c: Comparison, gate: str) -> str:
+    title = f": {markdown.code(c.a.name)} (A) against {markdown.code(c.b.name)} (B)"
+    return markdown.document(title, _outline(c), gate, c.warnings)
 
 
-def tables(c: Comparison) -> list[Table]:
-    return list(filter(None, [_parts(c), *_names(c)]))
-
-
-def _indented(table: Table) -> Table:
-    return [(f"  {name}" if at else f"{name}:", *rest) for at, (name, *rest) in enumerate(table)]
+def _outline(c: Comparison) -> Outline:
+    simulated = " or ".join(name for name, side in (("A", c.a), ("B", c.b)) if side.simulated)
+    settings: list[Block] = [Line(setting, indent=2) for setting in _settings(c)]
+    return [
+        [
+            Line(simulated and f"SIMULATED: no figure of {simulated} was measured on a GPU."),
+            Answer(c.headline),
+        ],
+        list(_sides(c)),
+        [] if c.doubt else [_parts(c)],
+        [Line(note.message, "Note") for note in c.notes],
+        list(_names(c)),
+        [Heading("What differs between the machines:"), *settings] if settings else [],
+    ]
 
 
 def _signed(ns: int) -> str:
     return "+" * (ns > 0) + duration(ns) if ns else "0"
 
 
-def simulated(c: Comparison) -> str:
-    sides = [name for name, side in (("A", c.a), ("B", c.b)) if side.simulated]
-    return f"SIMULATED: no figure of {' or '.join(sides)} was measured on a GPU." if sides else ""
-
-
-def about(side: Side) -> str:
-    gpu = f", on {brief(side.device, 60)}" if side.device else ""
-    return f"{side.name} ({side.window.description}{gpu})"
-
-
-def verdict_of(side: Side, letter: str) -> str:
-    return with_own_option(side.verdict.headline, letter)
-
-
-def _sides(c: Comparison) -> Iterator[str]:
+def _sides(c: Comparison) -> Iterator[Block]:
     for letter, side in (("A", c.a), ("B", c.b)):
-        yield wrap(about(side), f"{letter}: ")
-        yield wrap(verdict_of(side, letter), "   Verdict: ")
-        if finding := side.first_finding:
-            if finding.where:
-                yield wrap(brief(finding.where, 180), "   Where:   ")
-            yield wrap(finding.fix, "   Fix:     ")
+        gpu = f", on {brief(side.device, 60)}" if side.device else ""
+        yield Heading(f"{side.name} ({side.window.description}{gpu})", f"{letter}:")
+        yield Line(with_own_option(side.verdict.headline, letter), "Verdict", indent=3)
+        if side.first_finding:
+            yield from where_and_fix(side.first_finding, len("Verdict: "))
 
 
 def _parts(c: Comparison) -> Table:
-    if c.doubt:
-        return []
     judged = c.judged
     shown = judged.parts if len(judged.parts) <= MAX_PARTS + 1 else judged.parts[:MAX_PARTS]
     rows = [(COMPARED_PARTS[p.part].title, p.a_ns, p.b_ns, p.within_noise) for p in shown]
     if rest := judged.parts[len(shown) :]:
         rows.append((f"{len(rest)} other parts", sum(p.a_ns for p in rest), sum(p.b_ns for p in rest), None))
-    table: Table = [(SUBJECTS[judged.basis].capitalize(), "A", "B", "B - A", "")]
+    table = []
     for title, a_ns, b_ns, is_noise in [*rows, ("Total", judged.a_ns, judged.b_ns, judged.within_noise)]:
         a, b = (duration(ns) if ns else "0" for ns in (a_ns, b_ns))
         table.append((title, a, b, _signed(b_ns - a_ns), "within noise" if is_noise and a_ns != b_ns else ""))
-    return table
+    return Table((SUBJECTS[judged.basis].capitalize(), "A", "B", "B - A", ""), table)
 
 
 def _names(c: Comparison) -> Iterator[Table]:
@@ -109,7 +89,7 @@ def _names(c: Comparison) -> Iterator[Table]:
             continue
         heading = f"Largest changes in {title}{', in each step' if c.unit == 'step' else ''}"
         last = "B - A" if c.judged.fits_names else "time in B"
-        table: Table = [(heading, "calls in A", "in B", last)]
+        table = []
         for row in sorted(large, key=lambda row: -abs(row.b_ns - row.a_ns))[:MAX_NAMES]:
             a, b = (
                 f"{calls:,.0f}" if calls >= 10 else f"{calls:.2g}" for calls in (row.a_calls, row.b_calls)
@@ -117,10 +97,10 @@ def _names(c: Comparison) -> Iterator[Table]:
             # Times that were measured on another step than the headline's would not add up to it.
             moved = _signed(row.b_ns - row.a_ns) if c.judged.fits_names else "more" if change > 0 else "less"
             table.append((brief(printable(row.name), NAME_WIDTH), a, b, moved))
-        yield table
+        yield Table((heading, "calls in A", "in B", last), table)
 
 
-def settings(c: Comparison) -> Iterator[str]:
+def _settings(c: Comparison) -> Iterator[str]:
     known = [each for each in c.environment if None not in (each.a, each.b) and not each.key.startswith(LAST)]
     for setting in known[:MAX_SETTINGS]:
         key, a, b = (brief(text or "", 100) for text in (setting.key, setting.a, setting.b))
