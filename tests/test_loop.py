@@ -13,7 +13,7 @@ from tests.chrome import codes, ids
 from tests.simulator import MS, US, Simulator
 from tests.simulator.random_program import random_program
 from tests.test_findings import loop, model
-from tests.test_following import DECODE, MODEL, call, consumer, read_machine
+from tests.test_following import DECODE, GET, MODEL, THREAD, WRITE, call, read_machine
 from tests.test_jobs import job
 from whyidle.analyze import Trace, analyze, compare
 from whyidle.analyze.comparison import between, gate
@@ -309,8 +309,9 @@ def test_a_sleep_keeps_its_length_when_the_rest_was_slower_or_quicker(tmp_path, 
             sim.work(20 * MS)
 
     file = loop(sleeps, call("train.py(5): augment", 10 * MS)).save(tmp_path / "trace.json")
-    found = {each.place.function: each for each in analyze(file, step_time_ns=true_ms * MS).findings}
-    assert found["fetch"].saving_per_step_ns == pytest.approx(20 * MS, rel=0.04)
+    findings = analyze(file, step_time_ns=true_ms * MS).findings
+    [fetch] = [each for each in findings if each.place.function == "fetch"]
+    assert fetch.saving_per_step_ns == pytest.approx(20 * MS, rel=0.04)
 
 
 def test_a_scripts_top_level_gets_its_heaviest_line():
@@ -325,19 +326,31 @@ def test_a_callee_is_told_from_its_namesake_in_another_library(tmp_path):
             20, stack(runs.MAIN, "train.py:main:13", f"{runs.LIB}/sklearn/utils/_check.py:wrapper:1")
         )
         program.steps(1, 10, stack(runs.MAIN, "train.py:main:12", f"{runs.LIB}/numpy/lib/_wrap.py:wrapper:1"))
-    sim = loop(call("numpy/lib/_wrap.py(1): wrapper", 10 * MS), model(), Simulator.item)
-    assert checked(program.write_capture(tmp_path, sim, 30)).findings[0].place.line == 12
+    wrappers = (
+        call("numpy/lib/_wrap.py(1): wrapper", 10 * MS),
+        call("sklearn/utils/_check.py(1): wrapper", 20 * MS),
+    )
+    findings = checked(program.write_capture(tmp_path, loop(*wrappers), 30)).findings
+    gains = {each.place.line: each.saving_per_step_ns for each in findings if each.saving_ns}
+    assert gains == pytest.approx({13: 20 * MS, 12: 10 * MS}, rel=0.05)
 
 
 @pytest.mark.parametrize(
     ("computes", "cpu", "remark"), [(True, 8, "It computes"), (False, 8, ""), (False, 1, "waits")]
 )
 def test_workers_that_get_little_of_a_busy_machine_do_not_wait_for_a_disk(tmp_path, computes, cpu, remark):
-    program = consumer((DECODE, cpu), computes=computes)
+    program = runs.Program()
+    for number in range(200):
+        decodes = stack(*THREAD, "data.py:produce:2", f"data.py:decode:{7 + number % 2}")
+        program.other_threads = [ThreadSample(9, decodes, computes, cpu)]
+        program.spend(15, GET)
+        program.spend(30, WRITE)
+        program.steps(1, 5, MODEL)
     sim = loop(
         call("queue.py(154): get", 15 * MS), call("train.py(2): write", 30 * MS), model(), Simulator.item
     )
-    summary = checked(read_machine(program).write_capture(tmp_path, sim, 50)).findings[0].summary
+    findings = checked(read_machine(program).write_capture(tmp_path, sim, 50)).findings
+    [summary] = [each.summary for each in findings if each.title.startswith("Waiting for decode")]
     assert remark in summary and ("as for a disk" in summary) == (remark == "waits")
 
 

@@ -8,7 +8,7 @@ from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Candidate
 from whyidle.analyze.diagnosis.loop import Loop, Phase
 from whyidle.analyze.results import TimeRow
-from whyidle.analyze.results.parts import BUSY, PARTS, STEPS, VALIDATION
+from whyidle.analyze.results.parts import BUSY, PARTS, SLOW_STEPS, STEPS, VALIDATION
 
 ROUNDING_NS = 100  # what may be left of a phase once the rows of its trace are taken from it
 STATES = ("busy", "idle", "cpu", "unseen", "unprofiled")
@@ -33,6 +33,8 @@ def make(loop: Loop, ranked: list[Candidate]) -> list[TimeRow]:
         if rows and (phase.kind is STEPS or left <= ROUNDING_NS):
             max(rows, key=lambda row: row.ns).ns += left
         elif left:
+            if phase.kind is SLOW_STEPS:  # steps that keep growing are what makes them slow
+                own |= {position: each for position, each in enumerate(ranked) if each.id == "growing_steps"}
             row = _row_of_samples(loop, phase, None if rows else next(iter(own), None))
             others.setdefault((phase.kind, row.state, row.finding), row).ns += left
     titles = Counter(row.title for row in others.values())

@@ -62,7 +62,12 @@ def rank(loop: Loop, found: list[Candidate]) -> list[Candidate]:
     idle = next((each for each in ordered if each.part != "compute"), None)
     if loop.balance.part != "compute" and idle:
         ordered.sort(key=lambda each: each is not idle)
-    return _without_clashes(ordered)[:MAX_WITH_A_GAIN] + [each for each in found if each not in gaining]
+    remarks = [each for each in found if each not in gaining and not _is_named_better(each, ordered)]
+    return _without_clashes(ordered)[:MAX_WITH_A_GAIN] + remarks
+
+
+def _is_named_better(remark: Candidate, ordered: list[Candidate]) -> bool:
+    return remark.id == "host_code" and any(_in_one_function(remark, each) for each in ordered)
 
 
 def _with_free_memory(evidence: Evidence, fix: Fix) -> Fix:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from whyidle.analyze.storage.arrays import Array
 from whyidle.analyze.whole_run.pauses import StepRow
 
 # The steps on either side of the profile are compared over at least this long, and this many.
@@ -78,8 +79,17 @@ def steady_part(rows: list[StepRow], gpu_step_ns: int) -> list[StepRow]:
     drop = np.cumsum(logs)[:-1] / early - (logs.sum() - np.cumsum(logs)[:-1]) / late
     cut = int(np.argmax(drop * np.sqrt(early * late) * (np.diff([row.group for row in rows]) > 0))) + 1
     is_long_enough = late[cut - 1] >= STEADY_STEPS and ns[cut:].sum() >= STEADY_SHARE * ns.sum()
-    first_ns = ns[:cut].sum() / steps[:cut].sum()
-    # Steps that are slow and quick by turns have no first pass, so each third of the rest must be quick.
-    thirds = [part for part in np.array_split(np.arange(cut, len(rows)), 3) if len(part)]
-    lasts = all(first_ns >= FIRST_PASS_FACTOR * ns[part].sum() / steps[part].sum() for part in thirds)
+
+    # Steps that are slow and quick by turns have no first pass, so each stretch of both sides counts.
+    slowest_later_ns = max(_stretches(ns[cut:], steps[cut:], 3))
+    lasts = (
+        ns[:cut].sum() / steps[:cut].sum() >= FIRST_PASS_FACTOR * slowest_later_ns
+        and min(_stretches(ns[:cut], steps[:cut], 6)) >= LEAST_SLOWDOWN * slowest_later_ns
+    )
     return rows[cut:] if is_long_enough and lasts and early[cut - 1] >= NEAR_STEPS else rows
+
+
+def _stretches(ns: Array, steps: Array, count: int) -> list[float]:
+    """The mean step in each of `count` stretches with about as many steps."""
+    stretch = (np.cumsum(steps) - steps) * count // steps.sum()
+    return [ns[stretch == each].sum() / steps[stretch == each].sum() for each in np.unique(stretch)]
