@@ -86,7 +86,7 @@ def _measure_trace(
 
 
 def _other_phases(measured: Measured, sampled: Sampled) -> Iterator[Phase]:
-    """They stand to the window as they do to the steps by the run's clock."""
+    """The phases besides the steps, whose times stand to the window as they do to the steps in the run."""
     run, true = sampled.run, measured.true_step
     if not run or not run.mean_step_ns:
         return
@@ -127,7 +127,7 @@ def _with_trace(phase: Phase, main: Evidence, databases: contextlib.ExitStack, p
 
 
 def answer(loop: Loop, name: str) -> Report:
-    """With a job, the trace is its first rank."""
+    """The report on a loop. If the loop has a job, the trace is that job's first rank."""
     evidence, job = loop.steps, loop.job
     linked, attributed, device_work = evidence.events, evidence.attributed, evidence.device_work
     verdict, findings, breakdown, caveats, elsewhere, words = diagnosis.diagnose(loop)

@@ -107,7 +107,7 @@ def check_ssh_options(host: str | None, folder: str | None, setup: str | None) -
     type=Seconds(min=0),
     default=Options().watch,
     metavar="S",
-    help="With --stop: first let the steps run this long, to see their pauses.  [default: 10]",
+    help="With --stop: watch the steps this long before the profile.  [default: 10]",
 )
 @no_source_option
 @click.option("--no-stacks", is_flag=True, help="Record no Python frames: a smaller trace, with fewer names.")

@@ -72,7 +72,7 @@ def _parts(c: Comparison) -> Table:
 
 
 def _names(c: Comparison) -> Iterator[Table]:
-    """Only those that help to explain a clear difference."""
+    """The tables of ops, kernels and other names that help to explain a clear difference."""
     change = c.judged.b_ns - c.judged.a_ns
     # Behind a graph or a compiler, calls that still run would be listed as gone.
     hides_calls = any(note.code in ("cuda_graph", "compiled") for note in c.notes)

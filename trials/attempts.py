@@ -21,7 +21,7 @@ class Attempt:
 
 
 def parse(text: str) -> Attempt:
-    """From `ID[=VALUE]`. Raises ValueError."""
+    """Read an attempt from `ID[=VALUE]`. Raises ValueError."""
     id, _, value = text.partition("=")
     if id not in fixes.editable():
         raise ValueError(f"there is no fix {id!r}. The fixes are: {', '.join(fixes.editable())}.")

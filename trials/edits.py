@@ -111,7 +111,7 @@ def _line_before(old: bytes | None, new: bytes | None, line: int) -> int:
 
 
 def _statement_spans(text: bytes) -> Iterator[range]:
-    """Of a statement with a body, such as a loop, only the head counts."""
+    """The lines of each statement. If it has a body, as a loop does, only its head counts."""
     try:
         nodes = list(ast.walk(ast.parse(text)))
     except (SyntaxError, ValueError):  # the program's Python may be newer than ours

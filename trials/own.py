@@ -124,7 +124,7 @@ def _since(runner: Runner, revision: str, plain: Edit, variant: int) -> tuple[Ed
 
 
 def parse_command(command: str) -> Edit:
-    """It may begin with variables, as in a shell. Raises ValueError."""
+    """The command may begin with variables, as in a shell. Raises ValueError."""
     # On Windows a backslash parts folders, and escapes nothing.
     words = shlex.split(command.replace("\\", "\\\\") if sys.platform == "win32" else command)
     variables: dict[str, str | None] = {}

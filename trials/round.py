@@ -60,7 +60,7 @@ class Round:
         return edit.over(self._read)
 
     def _started(self, chain: tuple[Attempt, ...]) -> Arm:
-        """Its first run may show that a loader of the recording is not used in the timed steps."""
+        """An arm's first run may show that a loader of the recording is not used in the timed steps."""
         arm = self._arm(chain)
         if not arm.repeats:
             self._contests.run(arm)

@@ -52,7 +52,7 @@ class TimedRun(msgspec.Struct):
 
     @property
     def samples(self) -> float:
-        """In a usual step, or 0 if that is not known."""
+        """The number of samples in a usual step, or 0 if that is not known."""
         of_step: Counter[int] = Counter()
         for step, rows in self.fed:
             of_step[step] += len(rows)

@@ -61,7 +61,7 @@ class ComparedRun:
 
     @property
     def asleep_ns(self) -> float:
-        """In a step, or in the window."""
+        """The time that the program sleeps in a step, or in the window if it has no steps."""
         return self.host["function"].get("<built-in function sleep>", Cost(0, 0)).ns / self.units
 
     @property

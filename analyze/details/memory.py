@@ -19,7 +19,7 @@ class Memory:
 
 
 def gather(db: Database, device: int) -> Memory | None:
-    """That of `device`; or, if the trace has none of it, of the CPU."""
+    """The use of memory on `device`; or on the CPU, if the trace has none for that device."""
     if not db.one("details/memory.any"):
         return None
     db.ask("details/memory.prepare", device=device)

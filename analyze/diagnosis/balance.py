@@ -29,7 +29,7 @@ RECORD_AGAIN = "Record a few steady steps with `whyidle run -- COMMAND`."
 
 @dataclass(frozen=True)
 class Balance:
-    """It decides which rules are worth running. Both fields are empty if the trace has no GPU activity."""
+    """The largest loss, which decides which rules run. With no GPU activity, both fields are empty."""
 
     part: str = ""  # compute, or the largest loss
     weakness: str = ""  # why the trace cannot say

@@ -149,13 +149,13 @@ class Evidence:
 
     @cached_property
     def lost_share(self) -> float:
-        """Of the whole trace: the estimated time of the kernels that it lacks."""
+        """The estimated time of the kernels that the trace lacks, as a share of the whole trace."""
         has_estimate = self.lost_launches and self.has_device
         return self.db.one("diagnosis/evidence.lost_time") / max(self.length_ns, 1) if has_estimate else 0.0
 
     @property
     def unseen_share(self) -> float:
-        """Of the recorded window: the device probably ran work then that the trace lacks."""
+        """The share of the recorded window in which the device probably ran work that the trace lacks."""
         return self.recorded.unseen_ns / max(self.window.duration_ns, 1)
 
     @cached_property
@@ -171,7 +171,7 @@ class Evidence:
 
     @cached_property
     def backward_passes(self) -> int:
-        """In the window. Checkpointing runs further ones within a backward op, which do not count."""
+        """The backward passes in the window, without those that checkpointing runs within a backward op."""
         stacks = self.stacks
         inside = stacks.of_caller(stacks.under(stacks.of("backward")))
         twice = stacks.under(stacks.named("autograd::engine::evaluate_function") & inside)
@@ -257,7 +257,7 @@ class Evidence:
 
     @cached_property
     def calls_by_stack(self) -> Array:
-        """In the window."""
+        """How often each stack is called in the window."""
         rows = self.db.columns("diagnosis/evidence.calls_by_stack")
         return intervals.totals(rows["stack_id"], rows["calls"], len(self.stacks.all))
 

@@ -53,7 +53,7 @@ class Loop:
 
     @property
     def balance(self) -> Balance:
-        """That of the steps."""
+        """The balance of the steps, without the other phases."""
         return self.phases[0].balance
 
     @property

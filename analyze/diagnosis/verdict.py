@@ -169,7 +169,7 @@ def _idle(evidence: Evidence, part: str, largest: str, first: Candidate | None, 
 
 
 def _at(found: Candidate | None) -> str:
-    """Its place in a few words, if the fix is about that one place."""
+    """The finding's place in a few words, if the fix is about that one place."""
     if not found or not (found.id in ("input", "host_code", "sync") or found.pause):
         return ""
     place = found.located.place

@@ -25,7 +25,7 @@ class Frame:
 
     @property
     def caption(self) -> str:
-        """It has no line, since the reader would take a function's first line for the one that is slow."""
+        """The caption has no line, since the reader would take a function's first line for the slow one."""
         file = self.path.rpartition("/")[2]
         return f"the top level of {file}" if self.function == TOP_LEVEL else f"{self.function} ({file})"
 

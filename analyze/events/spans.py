@@ -63,7 +63,7 @@ class Spans:
         return np.append(self.stack, np.int32(-1))[self.parent[self.example]]
 
     def communicating_stacks(self) -> Array:
-        """Those whose innermost op is a collective. Its own copies and casts are ops within it."""
+        """The stacks whose innermost op is a collective. Its own copies and casts are ops within it."""
         labels = self.label[self.example]
         is_collective = np.array([label.role == "collective" for label in self.labels], bool)[labels]
         is_op = np.array([label.kind == "op" for label in self.labels], bool)[labels]

@@ -31,7 +31,7 @@ class Stack:
     in_collective: bool = False
 
     def path(self) -> Iterator["Stack"]:
-        """From here outwards."""
+        """This stack, and then each of its callers from the inside out."""
         stack = self
         while stack.parent is not None:
             yield stack

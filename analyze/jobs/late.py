@@ -43,7 +43,7 @@ class Rank:
 
     @property
     def collective_ns(self) -> int:
-        """In the median step, so that one stall makes no late rank."""
+        """The rank's time in collectives in its median step, so that one stall makes no late rank."""
         return round(statistics.median(self.peer.collective_ns))
 
     @property
@@ -70,7 +70,7 @@ class Job:
 
     @property
     def one_step(self) -> dict[Rank, DrawnStep]:
-        """Of the steps that were kept, the one in which the ranks differ as much as they usually do."""
+        """Each rank's picture of the kept step in which the ranks differ as much as they usually do."""
         kept = _by_step(self.ranks)[: min(len(rank.peer.last_steps) for rank in self.ranks)]
         if not kept or _obstacle(self.ranks):
             return {}
@@ -143,7 +143,7 @@ def _obstacle(ranks: list[Rank]) -> str | None:
 
 
 def _by_step(ranks: list[Rank]) -> list[tuple[int, ...]]:
-    """From the last step back, as ranks may have set aside different numbers of slow first steps."""
+    """Match the ranks' steps from the last one back, as each may have set aside other slow first steps."""
     return list(zip(*(reversed(rank.peer.collective_ns) for rank in ranks), strict=False))
 
 

@@ -28,7 +28,7 @@ def describe(job: Job, world_size: int | None) -> results.Job:
 
 
 def find_jobs(summaries: dict[Path, Summary]) -> list[Job]:
-    """Also fills in the rows' `job` and `waited_for`, and corrects the advice of the ranks that wait."""
+    """Group ranks into jobs, fill in their `job` and `waited_for`, and correct waiting ranks' advice."""
     ranks = [Rank(file, s.row, s.parts, s.peer, s.program_parts) for file, s in summaries.items() if s.peer]
     groups = [
         sorted(group, key=lambda rank: rank.row.rank or 0) for group in _groups(ranks) if len(group) > 1

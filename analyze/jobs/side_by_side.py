@@ -19,7 +19,7 @@ class Piece(NamedTuple):
 
 @dataclass
 class DrawnStep:
-    """Its times count from the end of its last collective, as the ranks' clocks may differ but share that."""
+    """A rank's step. Times count from its last collective's end, which ranks share whatever their clocks."""
 
     start_ns: int
     end_ns: int

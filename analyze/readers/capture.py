@@ -84,7 +84,7 @@ def is_capture(path: Path) -> bool:
 
 
 def traces_in(folder: Path) -> list[Path]:
-    """By rank."""
+    """The capture's trace files, in the order of their ranks."""
     return [folder / recording.file for recording in _manifest(folder).traces]
 
 

@@ -49,7 +49,7 @@ def _stack_of_line(function: Json, line: Json) -> list[Json]:
 
 
 def _stack_of_part(part: Json, place: Json) -> list[Json]:
-    """Its usual stack, with its place in it. In these names, the line is the one that runs."""
+    """The part's usual stack, with its place in it. In these names, the line is the one that runs."""
     own = (place.get("file"), place.get("function"))
     parsed = list(filter(None, map(frames.parse, part.get("stack") or [])))
     stack = [_call(frames.name_of(frame.file, frame.line, frame.function), {}) for frame in parsed]

@@ -85,7 +85,7 @@ def load(db: Database, path: Path, is_whole_run: bool) -> int | None:
 
 
 def load_helpers(db: Database, path: Path, of_pid: int | None) -> None:
-    """With several ranks, each has helpers of its own."""
+    """Load the samples of one process's helpers. With several ranks, each rank has its own helpers."""
     with _warning_of_faults(db, path, "nothing of the program's other processes"):
         helpers = [each for each in _read(path) if of_pid is None or of_pid in each.ancestors]
         numbered = dict(enumerate(helpers, 1))

@@ -36,7 +36,7 @@ class Edit:
 
     @classmethod
     def without_stacks(cls, graph: Graph, gone: Array) -> "Edit":
-        """As if the marked call stacks never ran: their host time, their waits and their kernels go."""
+        """The edit in which the marked call stacks never ran: their host time, waits and kernels go."""
         return cls(
             segments=~gone[graph.host.stack],
             activities=~gone[graph.work.columns["stack_id"]],
@@ -44,7 +44,7 @@ class Edit:
         )
 
     def host_factor(self, graph: Graph, part: slice) -> Array:
-        """For some of the segments."""
+        """The factor on the length of each host segment in `part`."""
         causes = graph.host.cause[part]
         by_cause = np.array([self.host.get(cause, 1.0) for cause in CAUSES], np.float32)
         factor = by_cause.take(causes) if self.host else np.ones(len(causes), np.float32)
@@ -58,14 +58,14 @@ class Edit:
         return factor
 
     def device_factor(self, graph: Graph) -> Array:
-        """For each activity."""
+        """The factor on the length of each activity."""
         factor = np.ones(len(graph.work.anchor))
         for mark, each in self.device.items():
             factor[graph.work.columns[mark]] *= each
         return factor if self.activities is None else factor * self.activities
 
     def skips(self, graph: Graph) -> Array:
-        """For each wait."""
+        """Whether each wait is left out."""
         skipped = np.zeros(len(graph.waits["start_ns"]), bool)
         for mark in self.skip:
             skipped |= graph.waits[mark]

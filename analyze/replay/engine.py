@@ -67,7 +67,7 @@ class Replay:
         return Outcome(round(steps.sum()), round(float(np.median(steps))))
 
     def schedule(self) -> Schedule:
-        """With no edit but the base, and not stretched."""
+        """The times of the replay with no edit but the base, and not stretched."""
         played = self._play(Edit())
         ends = np.empty(len(self._runs))
         slack = played.ready + played.duration - played.elapsed

@@ -134,7 +134,7 @@ class Kernel:
 
 @dataclass
 class Latency:
-    """From a kernel's launch to its start, over the window. The three parts add up to total_ns."""
+    """The time from kernels' launches to their starts, over the window. The parts add up to total_ns."""
 
     kernels: int
     p50_ns: int

@@ -29,7 +29,7 @@ def program_parts(report: Report) -> dict[str, int]:
 
 
 def share_in(report: Report, *states: str) -> float:
-    """Of the time, as the breakdown has it."""
+    """The share of the time that the breakdown's rows in these states take."""
     whole = sum(row.ns for row in report.breakdown)
     return sum(row.ns for row in report.breakdown if row.state in states) / max(whole, 1)
 

@@ -60,7 +60,7 @@ class Summary:
 
     @property
     def heading(self) -> str:
-        """Of the breakdown."""
+        """The heading of the breakdown's table."""
         run = self._report.run
         has_pauses = run is not None and any(part.part == "pause" for part in run.parts)
         subject = "an average step" if self._steps > 1 else "the time"
@@ -97,7 +97,7 @@ class Summary:
 
     @property
     def run(self) -> str | None:
-        """It gives times and no shares, since a share is of the loop, and a run is more than its loop."""
+        """The line on the whole run. It has no shares, since those are of the loop, which is only a part."""
         if (run := self._report.run) is None:
             return None
         times = dict.fromkeys(map(self.title_of, run.parts), 0)

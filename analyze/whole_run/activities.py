@@ -96,7 +96,7 @@ def trains(stack: SampledStack) -> bool:
 
 
 def at_work(states: list[ThreadState], loop: SampledStack) -> list[ThreadState]:
-    """Of one sample's threads, those that make the steps. In a server, many threads take turns at that."""
+    """The threads of one sample that make the steps. In a server, many threads take turns at that."""
     states = [state for state in states if state.process == 0]
     root = next((call.label for call in loop if not _STARTS_THREADS.search(call.frame.path)), None)
     stepping = [state for state in states if any(call.label is root for call in state.stack)]

@@ -23,7 +23,7 @@ class Slice:
 
 @dataclass
 class Course:
-    """Its time leaves out the stretches in which the program stood still for the profiler."""
+    """A run over time, without the stretches in which the program stood still for the profiler."""
 
     slice_ns: int
     slices: list[Slice]

@@ -49,7 +49,7 @@ class Samples:
 
     @property
     def loop(self) -> SampledStack:
-        """At the end of a step."""
+        """The stack of the loop, as it is at the end of a step."""
         return self.stacks.get(0, ())
 
 

@@ -19,7 +19,7 @@ STEADY_SHARE = 0.25
 
 @dataclass
 class Reading:
-    """Its last two figures are running totals."""
+    """One look at the memory and the cores. The last two figures are running totals."""
 
     time_ns: int
     step: int

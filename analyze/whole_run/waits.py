@@ -159,7 +159,7 @@ def _add_moment(
 
 
 def _join_side(state: ThreadState, sides: dict[object, Side]) -> tuple[Side, SampledStack]:
-    """Also returns the thread's own stack, which is empty if the thread is idle."""
+    """Put a thread on its side. Returns that side, and the thread's own stack, which is empty if it idles."""
     # A forked process's stack begins with its parent's.
     starts = [at for at, call in enumerate(state.stack) if _STARTS.fullmatch(_name(call.frame))]
     stack = state.stack[max(starts, default=-1) + 1 :]

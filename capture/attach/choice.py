@@ -13,7 +13,7 @@ _FRAMEWORK = re.compile(
 
 
 def feeding_thread(threads: list[Thread]) -> tuple[Thread | None, list[int]]:
-    """Also returns the ids of the other processes that run a model."""
+    """The thread that feeds the GPU, and the ids of the other processes that run a model."""
     times: Counter[int] = Counter()
     for number, thread in enumerate(threads):
         ends = [ns for ns, _ in thread.stacks[1:]] + [thread.end_ns]

@@ -127,7 +127,7 @@ class Folder:
         return True
 
     def describe_from_samples(self) -> bool:
-        """For a program that ended with no trace: its samples stand in for one."""
+        """If a program ended with no trace, let its samples stand in for one."""
         sampled = [status for status in self.statuses() if status.get("is_worth_reading")]
         if not sampled:
             return False

@@ -20,7 +20,7 @@ ancestors = [os.getppid()]  # a forked child adds its own parent
 
 
 class Helper:
-    """It writes now and then, and never at the process's end, which it so leaves as it is."""
+    """A sampled process with no steps. It writes now and then, and never at its end, which stays as it is."""
 
     def __init__(self, folder: Path, with_text: bool) -> None:
         self._file, self._with_text = folder / WORK / HELPER.format(os.getpid() % MOST_FILES), with_text

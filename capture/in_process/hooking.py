@@ -31,7 +31,7 @@ class Listener:
         """A pass over a DataLoader begins."""
 
     def optimizer_made(self) -> None:
-        """So training steps are likely to follow."""
+        """The program has made an optimizer, so training steps are likely to follow."""
 
     def make_room(self, why: str) -> None:
         """The program is about to do what a running profiler could break."""

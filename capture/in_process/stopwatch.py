@@ -28,7 +28,7 @@ class Stopwatch:
     def __init__(
         self, wait_for_gpu: Callable[[], int], deadline: Deadline, workers: int, count: int | None
     ) -> None:
-        """With a `count`, it times one round of that many steps, and does not go by the clock."""
+        """With a `count`, the stopwatch times one round of that many steps, and does not go by the clock."""
         self._wait_for_gpu, self._deadline = wait_for_gpu, deadline
         self._workers = max(1, workers)  # a loader's workers take turns, so we time only whole turns
         self._count = count

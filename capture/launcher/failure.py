@@ -57,7 +57,7 @@ def _lines(log: IO[bytes]) -> Iterator[str]:
 
 
 def _first_exception(lines: Iterator[str]) -> str | None:
-    """That of the first traceback. Later ones are of the ranks, workers and handlers that it upset."""
+    """The first traceback's exception. Later ones are of the ranks, workers and handlers that it upset."""
     error = _next_exception(lines)
     if error is None:
         return None
@@ -81,7 +81,7 @@ def _next_exception(lines: Iterable[str]) -> str | None:
 
 
 def _first_other_error(lines: Iterator[str]) -> str | None:
-    """That of a compiler, a shell, C++ or a parser of options."""
+    """The first error of a compiler, a shell, C++ or a parser of options."""
     return next((line.strip() for line in lines if _OTHER_ERROR.search(line) and "Warning" not in line), None)
 
 

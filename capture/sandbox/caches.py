@@ -51,7 +51,7 @@ def keep(
     started_ns: int,
     edited: Container[str],
 ) -> None:
-    """After a run, take them out of its tree. `started_ns` is when the program's start-up was over."""
+    """Take the caches out of a finished run's tree. `started_ns` is when its start-up was over."""
 
     def folders(is_wanted: Callable[[str], object]) -> list[str]:
         values = (value for name, value in environment.items() if value and is_wanted(name))
@@ -113,7 +113,7 @@ def _was_made(entry: os.DirEntry[str], real: str) -> bool:
 
 
 def put_back(sandbox: Sandbox, make_folder: Callable[[str], None]) -> None:
-    """Before a run. `make_folder` gives a real folder's place in the tree a folder of its own."""
+    """Put the kept caches into a new run's tree. `make_folder` gives a real folder its own place there."""
     for shelf in _shelves(sandbox):
         for entry in list(files.entries_below(shelf)):
             real = sandbox.real(sandbox.tree + entry.path[len(shelf) :])

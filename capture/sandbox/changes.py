@@ -47,7 +47,7 @@ class Guard:
         raise error
 
     def clear_up(self) -> None:
-        """All of the run's processes have ended."""
+        """This is called once all of the run's processes have ended."""
 
 
 def refuse(change: Change, path: str) -> OSError:

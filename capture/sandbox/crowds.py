@@ -37,7 +37,7 @@ class _Lent(NamedTuple):
 
 
 class Crowds:
-    """Those of one run."""
+    """The crowded folders of one run."""
 
     def __init__(self, sandbox: Sandbox) -> None:
         self._shelves = Path(sandbox.scratch, "crowds")

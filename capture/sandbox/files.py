@@ -37,7 +37,7 @@ def count_below(folder: str, limit: int) -> int:
 
 
 def folders_down_to(path: str) -> list[str]:
-    """For `/a/b`, these are `/`, `/a` and `/a/b`."""
+    """The folders on the way to a path: for `/a/b`, these are `/`, `/a` and `/a/b`."""
     parent = os.path.dirname(path)
     return [path] if parent == path else [*folders_down_to(parent), path]
 

@@ -56,7 +56,7 @@ def exit_code(status: int) -> int:
 
 
 def kill_all(program: int) -> None:
-    """They get no signal to handle, since a handler may upload a model or queue the job again."""
+    """The processes get no signal to handle, since a handler may upload a model or queue the job again."""
     if sys.platform == "win32":
         return
     deadline = time.monotonic() + LONGEST_DYING

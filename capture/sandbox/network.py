@@ -154,7 +154,7 @@ def local_addresses() -> list[bytes]:
 
 
 def start_loopback(addresses: list[bytes]) -> None:
-    """In a new namespace. It answers to the machine's addresses too, since ranks may meet at one of those."""
+    """Start a new namespace's loopback. It has the machine's addresses too, since ranks may meet at one."""
     _ask_interface(_SET_FLAGS, "lo", struct.pack("H", _UP))
     for number, address in enumerate(addresses):
         if len(address) == 4 and not ipaddress.ip_address(address).is_loopback:

@@ -67,7 +67,7 @@ def _named_in(command: Sequence[str]) -> list[str]:
 
 
 def _temporary_folder(sandbox: Sandbox, copy: PrivateCopy) -> str:
-    """It gets a short name, since the path of a socket in it may have only 107 bytes."""
+    """The run's temporary folder gets a short name, since a socket's path may have only 107 bytes."""
     real, name = os.path.realpath(tempfile.gettempdir()), os.path.join(sandbox.scratch, "t")
     copy.open_down_to(real)
     if os.name == "nt":

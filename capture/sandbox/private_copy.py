@@ -174,5 +174,5 @@ def _take(name: str, size: int, allowance: Allowance) -> bool:
 
 
 def _files_and_small_folders_first(entry: os.DirEntry[str]) -> tuple[int, str]:
-    """So one folder of data does not use up what the code and the outputs need."""
+    """This order keeps one folder of data from using up the room that the code and the outputs need."""
     return files.count_below(entry.path, 100) if entry.is_dir(follow_symlinks=False) else -1, entry.name

@@ -29,7 +29,7 @@ APART: dict[str, Any] = {"creationflags": 0x200} if WINDOWS else {"start_new_ses
 
 
 def helper_command(module: str) -> list[str]:
-    """It takes nothing from the environment or from installed packages, and so starts quickly."""
+    """The helper takes nothing from the environment or from installed packages, and so starts quickly."""
     return [sys.executable, "-I", "-S", "-c", _START.format(module), str(Path(__file__).parents[2])]
 
 

@@ -22,7 +22,7 @@ class Sandbox(NamedTuple):
 
     @property
     def tree(self) -> str:
-        """It is laid out like the machine's own files, and holds the run's version of them."""
+        """The folder that is laid out like the machine's own files, and holds the run's version of them."""
         return os.path.join(self.of_run, "tree")
 
     def in_tree(self, path: str) -> str:
@@ -42,7 +42,7 @@ def is_within(path: str, *folders: str) -> bool:
 
 
 def is_kernels(path: str) -> bool:
-    """These are devices and settings, and not anybody's files. CUDA writes below /dev and /proc."""
+    """The kernel's paths are devices and settings, not anybody's files. CUDA writes below /dev and /proc."""
     return is_within(path, "/dev", "/proc", "/sys") and not is_within(path, SHARED_MEMORY)
 
 

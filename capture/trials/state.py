@@ -28,7 +28,7 @@ class Value(NamedTuple):
 
 
 def state_of(loader: Any) -> dict[str, Value]:
-    """By name, such as `transform.scale`; the nearest first."""
+    """The values that a loader's dataset holds, by names such as `transform.scale`; the nearest first."""
     state: dict[str, Value] = {}
     seen: set[int] = set()
     ahead = collections.deque([("", loader.dataset, False), ("collate_fn", loader.collate_fn, False)])

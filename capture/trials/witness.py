@@ -97,7 +97,7 @@ class Witness:
             self._outputs += [(self._step(), [_size(each)]) for each in floats[:1]]
 
     def _weights(self) -> dict[str, list[Any]]:
-        """Those of the models that were called, and of any in a variable, such as a moving average."""
+        """The weights of the models that were called, and of any in a variable, such as a moving average."""
         torch, models = sys.modules.get("torch"), {"": list(self._models.values())}
         for frame in frames_from(sys._getframe()) if torch else ():
             if torch and owner_of(frame.f_code.co_filename) == USER:

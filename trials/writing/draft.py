@@ -19,7 +19,7 @@ Open = Callable[[str], tuple[str, bytes | None]]  # gives a file's real path, an
 
 
 class Program:
-    """As a recording has shown it. It ran with the edit `base`."""
+    """The user's program, as a recording has shown it. It ran with the edit `base`."""
 
     def __init__(self, report: Report, base: Edit, open: Open) -> None:
         self.report, self.base, self._open = report, base, open

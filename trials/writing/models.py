@@ -32,7 +32,7 @@ def optimizer(draft: Draft, recipe: Recipe) -> None:
 
 
 def _models(program: Program) -> list[Entry]:
-    """Those that are trained, if any is."""
+    """The models that are trained, or all models if none is."""
     found = program.origins.of("model")
     if not found:
         raise CannotEdit("no model was called that is not compiled already")
@@ -93,7 +93,7 @@ def _assignment_of(program: Program, entry: Entry) -> tuple[Source, cst.Assign]:
 
 
 def autocast(draft: Draft, recipe: Recipe) -> None:
-    """It takes in the statements from the model's call up to the backward pass, and so the loss."""
+    """The block takes in the statements from the model's call up to the backward pass, and so the loss."""
     starts: dict[cst.CSTNode, tuple[Source, int, str]] = {}  # by block
     for entry in _models(draft.program):
         source, line = draft.program.innermost(entry.used or [])

@@ -38,7 +38,7 @@ def set_flag(draft: Draft, spellings: Sequence[str], value: str, add: bool = Tru
 
 
 def set_parsed_field(draft: Draft, name: str, value: str) -> bool:
-    """For a library that makes a flag of each field, and takes it with `_` or with `-`."""
+    """Set a field from which a library makes a flag, which it takes with `_` or with `-`."""
     return set_flag(draft, [f"--{name}", f"--{name.replace('_', '-')}"], value)
 
 
@@ -77,7 +77,7 @@ def configs_in_command(draft: Draft) -> list[str]:
 
 
 def _configs(draft: Draft) -> Iterator[list[str]]:
-    """Those in the command overrule those that the code names."""
+    """The program's config files. Those in the command overrule those that the code names."""
     yield configs_in_command(draft)
     named = []
     for source in draft.program.sources_with(rf"{_CONFIG}|config_name"):

@@ -29,7 +29,7 @@ def unset_variables(draft: Draft, recipe: Recipe) -> None:
 
 
 def remove_calls(draft: Draft, recipe: Recipe) -> None:
-    """Those that were seen to take time in the loop. An argument that may do work is still worked out."""
+    """Remove the calls that took time in the loop. An argument that may do work is still worked out."""
     calls = {call: source for source, line in _sampled(draft) for call in source.calls(recipe.callee, line)}
     if not calls:
         raise CannotEdit("no such call of yours was seen to take time in the loop")

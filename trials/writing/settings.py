@@ -22,7 +22,7 @@ def argument(draft: Draft, recipe: Recipe) -> None:
 
 
 def give_argument(setting: Setting, callee: str, pattern: str = "") -> None:
-    """To the program's one call of that name, or else to the flags from which a library makes that call."""
+    """Give it to the program's one call of that name, or else to the flags from which a library calls it."""
     draft, program = setting.draft, setting.draft.program
     pattern, hint = pattern or rf"(.*\.)?\w*{callee}", "function|compile" if pattern else callee
     calls = program.calls(pattern, hint)

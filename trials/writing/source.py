@@ -18,7 +18,7 @@ _GONE = cst.Pass()  # stands for a removed statement. It stays only after `if co
 
 
 def name_of(node: cst.CSTNode) -> str:
-    """Such as `torch.optim.Adam`. For a call, that of what is called."""
+    """A node's dotted name, such as `torch.optim.Adam`. For a call, the name of what is called."""
     return get_full_name_for_node(node) or ""
 
 
@@ -59,7 +59,7 @@ class Source:
         return range(self._positions[node].start.line, self._positions[node].end.line + 1)
 
     def nodes(self, kind: type[Node], line: int | None = None) -> list[Node]:
-        """Those that hold the line, in the order of their starts, and the outer first."""
+        """The nodes of a kind that hold the line, in the order of their starts, and the outer first."""
         found = (node for node in self._in_order if isinstance(node, kind))
         return [node for node in found if line is None or line in self.lines(node)]
 
@@ -69,7 +69,7 @@ class Source:
         ]
 
     def full_name(self, node: cst.CSTNode) -> str:
-        """After `from gc import collect as tidy`, that of `tidy` is `gc.collect`."""
+        """The name with its import followed: after `from gc import collect as tidy`, `gc.collect`."""
         first, dot, rest = name_of(node).partition(".")
         return self._imported.get(first, first) + dot + rest
 
@@ -99,7 +99,7 @@ class Source:
         return next(each for each in found if isinstance(self.parents[each], cst.Module | cst.IndentedBlock))
 
     def bindings(self, node: cst.CSTNode, name: str) -> list[metadata.Assignment]:
-        """All that give the name a value, as seen from the node."""
+        """All assignments that give the name a value, as seen from the node."""
         scope = self._tree.resolve(metadata.ScopeProvider).get(node)
         return [each for each in (scope[name] if scope else ()) if isinstance(each, metadata.Assignment)]
 
@@ -143,7 +143,7 @@ class Changes(cst.CSTTransformer):
         self.change(call, lambda now: _with_keyword(now, name, cst.parse_expression(value)))
 
     def need_import(self, node: cst.CSTNode, module: str) -> None:
-        """So that the module has its own name at that node."""
+        """Add an import if the module does not have its own name at that node."""
         source = self._source
         bindings = source.bindings(node, module)
         if any(not isinstance(each.node, cst.Import) for each in bindings):

@@ -159,7 +159,7 @@ class Setting:
         return True
 
     def _follow_into(self, source: Source, settings: cst.BaseExpression) -> bool:
-        """For `**settings`. Returns False if the value is best laid over them at this call."""
+        """Follow `**settings` back. Returns False if the value is best laid over them at this call."""
         bindings = source.bindings(settings, settings.value) if isinstance(settings, cst.Name) else []
         if names := _names_in(settings):
             return outside.set_by_name(self.draft, [*names, self.name], self.value)
@@ -229,7 +229,7 @@ class Setting:
 
 
 def _names_in(node: cst.CSTNode) -> list[str]:
-    """For `config["data"].get("workers", 0)`: data and workers. Only such a look-up has any."""
+    """The names in a look-up: for `config["data"].get("workers", 0)`, data and workers."""
     if isinstance(node, cst.Attribute):
         inner, key = node.value, str(node.attr.value)
     elif isinstance(node, cst.Subscript):

@@ -52,7 +52,7 @@ def transfers(evidence: Evidence) -> Candidate | None:
 
 
 def copies_on_busy_gpu(evidence: Evidence) -> Candidate | None:
-    """They are not what limits it, and so must gain as much as any other change to a busy GPU's work."""
+    """Copies do not limit a busy GPU, so they must gain as much as any other change to its work."""
     if found := transfers(evidence):
         found.part, found.least_share = "compute", LEAST_SHARE
     return found

@@ -64,7 +64,7 @@ def _is_within(inner: Suspect, outer: Suspect) -> bool:
 
 
 def _heaviest(evidence: Evidence) -> list[Label]:
-    """By their time on host and device, of those that are not the model, the step or the data loader's."""
+    """The functions with the most host and device time, but not the model, the step or the loader's."""
     stacks, labels = evidence.stacks, evidence.spans.labels
     is_function = stacks.labelled(is_named_function)
     if not is_function.any():
@@ -113,7 +113,7 @@ def _try_without(evidence: Evidence, label: Label) -> Suspect | None:
 
 
 def _syncs_in(evidence: Evidence, gone: Array) -> Array:
-    """For each of the replay's waits."""
+    """Whether each of the replay's waits is a sync in one of the stacks that are gone."""
     return np.asarray(evidence.graph.waits["is_sync"] & gone[evidence.graph.waits["stack_id"]])
 
 

@@ -99,7 +99,7 @@ def float32_products(evidence: Evidence) -> Candidate | None:
 
 
 def _speed_ups(evidence: Evidence) -> tuple[float, float] | None:
-    """Of a float32 product with TF32, and with 16 bits. None unless the GPU is known to have tensor cores."""
+    """How much quicker a float32 product is with TF32, and with 16 bits. None with no known tensor cores."""
     name = evidence.attributed.busiest.name if evidence.attributed.busiest else ""
     if peak := peaks.find(name) or peaks.of_architecture(name, *evidence.compute_capability):
         with_tf32 = TENSOR_EFFICIENCY * (peak.tf32 or 0) / peak.float32

@@ -93,7 +93,7 @@ def _in_event_loop(evidence: Evidence) -> Array:
 
 
 def _without(evidence: Evidence, time: TimeByStack) -> Edit:
-    """As if that part of the other code took no time. Two lines can have one stack, and share its time."""
+    """The edit that takes out that part of the other code. Two lines with one stack share its time."""
     idle, timeline = evidence.idle[CAUSE_CODE["host_code"]], evidence.foreground
     left = np.ones(len(idle), np.float32)
     for path in time.paths:
