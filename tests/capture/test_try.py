@@ -97,7 +97,7 @@ def test_a_findings_fix_is_tried_and_its_patch_applies(tmp_path):
     program = script(tmp_path, text)
     outputs = ["--patch", "fix.diff", "-o", "page.html", "--markdown", "answer.md"]
     answer = tried(*outputs, "--", sys.executable, program.name, "--token", "hunter2")
-    assert "| kept |" in (tmp_path / "answer.md").read_text() and "hunter2" not in answer["command"]
+    assert "### Kept: " in (tmp_path / "answer.md").read_text() and "hunter2" not in answer["command"]
     first = answer["trials"][0]
     assert (first["fix"], first["kept"], first["results"]) == ("no_gc_collect", True, "identical")
     assert first["where"] == ["program.py:6"] and first["gain_low"] <= first["gain"] <= first["gain_high"]
@@ -113,13 +113,14 @@ def test_a_findings_fix_is_tried_and_its_patch_applies(tmp_path):
 
 
 def test_fixes_that_leave_the_losses_identical(tmp_path):
+    # Only a call that a sample saw is taken out, so each of these lasts longer than the gap between samples.
     text = """
 class Log:
     def send(self, value):
-        time.sleep(0.01)
+        time.sleep(0.05)
 os.environ["CUDA_LAUNCH_BLOCKING"] = "1"
 torch.autograd.set_detect_anomaly(True)
-torch.cuda.empty_cache = lambda: time.sleep(0.01)
+torch.cuda.empty_cache = lambda: time.sleep(0.05)
 gc.collect()
 log = Log()
 for step in range(1000):
