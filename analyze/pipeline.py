@@ -6,17 +6,19 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from whyidle.analyze import attribution, diagnosis, events, host, kernels, readers, replay, steps, whole_run
+from whyidle.analyze import attribution, diagnosis, events, kernels, readers, replay, whole_run
 from whyidle.analyze.details import flame
 from whyidle.analyze.details.pictures import Pictures
 from whyidle.analyze.diagnosis import throughput
 from whyidle.analyze.diagnosis.evidence import Evidence, Measured
 from whyidle.analyze.diagnosis.loop import Loop, Phase, kind_of
+from whyidle.analyze.host.timeline import HostWork
 from whyidle.analyze.jobs import ranks
 from whyidle.analyze.readers.source import Progress
 from whyidle.analyze.replay import graph, pins, true_step
 from whyidle.analyze.results import Host, Program, Report, messages, of_kind
 from whyidle.analyze.results.parts import SLOW_STEPS, STEPS
+from whyidle.analyze.steps.window import WindowFinder
 from whyidle.analyze.storage.database import Database
 from whyidle.analyze.storage.errors import TraceError
 from whyidle.analyze.whole_run import Sampled, course
@@ -60,9 +62,11 @@ def _measure_trace(
 ) -> Measured:
     progress("Finding causes", 0, 0)
     db.make_room()
-    host_work = host.follow(db, linked)
+    host_work = HostWork(db, linked)
     paused_ns = sampled.run.paused_step_ns if sampled.run else math.inf
-    window = steps.choose(db, linked, host_work, request.step, request.start_ns, request.end_ns, paused_ns)
+    window = WindowFinder(db, linked, host_work, paused_ns).choose(
+        request.step, request.start_ns, request.end_ns
+    )
     db.make_room()
     attributed = attribution.attribute(db, linked, host_work, window)
 

@@ -20,9 +20,13 @@ _PLAIN = re.compile(r"([^\W_]|['%]|(?<=\w)-|(?<=\d)[.,](?=\d))+|[-+]\d[\d.,]*%?|
 def code(text: str) -> str:
     """In a code span, nothing becomes markup, a link, an emoji or a mention that notifies someone."""
     text = brief(printable(text), LONGEST_TEXT)
-    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    fence = _fence(text)
     space = " " * (len(fence) > 1)
     return f"{fence}{space}{text}{space}{fence}" if text.strip() else ""
+
+
+def _fence(text: str) -> str:
+    return "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
 
 
 def prose(text: str) -> str:
@@ -52,7 +56,7 @@ def _draw(block: Block) -> str:
     if isinstance(block, Table):
         return _table(block)
     if isinstance(block, Diff):
-        fence = "`" * max([2, *map(len, re.findall("`+", block.text))]) + "`"
+        fence = _fence(block.text).ljust(3, "`")
         return "\n".join([f"{fence}diff", *map(printable, block.text.splitlines()), fence])
     text = (code if block.is_code else prose)(block.text)
     return f"- **{block.label}:** {text}" if block.label else text

@@ -26,7 +26,7 @@ def as_markdown(result: Trials) -> str:
 def _outline(result: Trials) -> Outline:
     tried: list[Block] = []
     for trial in result.trials:
-        gain = "" if trial.gain is None else f", gains {round(100 * trial.gain)}%"
+        gain = "" if trial.gain is None else f", gains {min(round(100 * trial.gain), 99)}%"
         tried.append(Heading(f"{brief(trial.title, 60)}{gain}", f"{trial.status.capitalize()}:"))
         tried += [Line(detail, indent=2) for detail in _details(trial)]
         tried += [Diff(trial.diff, _changed_lines(trial))] if trial.kept and trial.diff else []

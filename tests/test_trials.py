@@ -116,6 +116,7 @@ class Pretended:
     """In place of the runner: `outcome_of(text)` gives a run's step, or its error, for the edited text."""
 
     seconds, refusals, folder = 1, (), "/p"
+    recorded_as = 1  # times the step of a timed run
 
     def __init__(self, outcome_of, *offers, wrong=None):
         """Each of the `offers` is for one recording: the share that each fix may save."""
@@ -144,6 +145,7 @@ class Pretended:
         report = analyze(SAMPLES / "simulated_input_bound.json.gz")
         report.run, report.machine["usable_cores"] = WholeRun(0, 1000, 100 * MS, False, []), "2"
         report._program.origins = msgspec.json.encode(self.origins(edit)).decode()
+        report.true_step_ns = round(self.recorded_as * MS * self.outcome_of(self.text_of(edit)))
         report.findings = [
             Finding(
                 key,
@@ -163,9 +165,12 @@ class Pretended:
         ]
         return Diagnosis(report, "optimizer", 1)
 
+    def text_of(self, edit):
+        return edit.over(self.read)("/p/train.py").decode()
+
     def time(self, edit, plan):
         self.starts += 1
-        text = edit.over(self.read)("/p/train.py").decode()
+        text = self.text_of(edit)
         if isinstance(step := self.outcome_of(text), str):
             return runs.TimedRun(1, error=step)
         run = curve(factor=lambda _: 1.5 if self.wrong and self.wrong in text else 1)
@@ -191,14 +196,16 @@ def test_a_value_is_searched_and_the_program_is_diagnosed_again():
     assert result.headline.startswith("100 ms -> 80 ms a step: 25% faster (20% less time).")
 
 
-def test_two_clear_fixes_take_four_timed_runs():
+@pytest.mark.parametrize(("recorded_as", "timed_runs"), [(1, 3), (1.3, 4)])
+def test_two_clear_fixes_take_five_starts_if_the_last_recording_times_the_same_work(recorded_as, timed_runs):
     runner = Pretended(
         lambda text: 10 + 80 * ("collect" in text) + 10 * ("high" not in text),
         {"no_gc_collect": 0.8, "tf32": 0.1},
     )
+    runner.recorded_as = recorded_as
     result = searched(runner)
     assert [(trial.kept, trial.gain) for trial in result.trials] == [(True, 0.8), (True, 0.1)]
-    assert (result.fixed_step_ns, runner.starts) == (10 * MS, 1 + 4 + 1)
+    assert (result.fixed_step_ns, runner.starts) == (10 * MS, 1 + timed_runs + 1)
 
 
 def test_fixes_that_gain_nothing_together_get_no_runs_of_their_own():

@@ -1,10 +1,13 @@
 """Runs forms of the program in turns, until it is clear whether one is faster, and still right."""
 
+import contextlib
 import itertools
 from dataclasses import dataclass, field
 from statistics import geometric_mean
 
+from whyidle.analyze.results import Report
 from whyidle.analyze.results.wording import duration
+from whyidle.capture.errors import CaptureError
 from whyidle.capture.messages import say
 from whyidle.capture.trials.plan import Plan
 from whyidle.trials import likeness, timing
@@ -15,6 +18,7 @@ from whyidle.trials.runs import TimedRun
 
 CLEAR_GAIN = 0.4  # one run of the base can show this much
 NEAR_EXPECTED = 1.25  # a step within this factor of the expected one bears that out
+ALIKE = 0.1  # a recording whose step is this near to that of the timed runs has timed the same work
 COMPILING_TAKES = 900  # seconds, at most
 
 
@@ -36,6 +40,7 @@ class Arm:
     # The runs with other random numbers, by whether those differ early.
     redraws: dict[bool, list[TimedRun]] = field(default_factory=dict)
     error: str = ""
+    report: Report | None = None  # of a recording of it
 
     @property
     def first(self) -> TimedRun:
@@ -56,6 +61,16 @@ class Contests:
         self._runner, self._plan, self._seconds_a_run = runner, plan, seconds_a_run
         self._turns = itertools.count(1)
         self.runs_to_come = 0  # as far as the search can tell
+        self.records_the_best = False  # whether the search will, to see what limits the program then
+
+    def record(self, arm: Arm) -> Report:
+        """Raises CaptureError. A recording times its steps too, and so can stand in for one more run."""
+        if arm.report is None:
+            say(f"recording it with {arm.name}, to see what limits it then.")
+            arm.report = self._runner.diagnose(arm.edit, Plan(self._plan.source)).report
+            if abs((step_ns := arm.report.true_step_ns or 0) / arm.step_ns - 1) <= ALIKE:
+                arm.times[next(self._turns)] = step_ns / arm.scale
+        return arm.report
 
     def run(self, arm: Arm, other_draws: int = 0, draws_early: bool = False) -> None:
         if arm.error and not arm.repeats:
@@ -111,6 +126,9 @@ class Contests:
         around = together if together and together.times and not together.error else arm
         is_first_look = min(len(base.times), len(arm.times)) == 1
         if is_first_look and (only_roughly or self._is_clear(base, arm)):
+            if around is together and self.records_the_best and not only_roughly:
+                with contextlib.suppress(CaptureError):
+                    self.record(around)
             if not _encloses(around, base, arm):
                 self.run(around)
             gain = timing.gain(

@@ -52,13 +52,13 @@ class Search:
         self._time_plain_again()
 
     def try_findings(self) -> None:
+        self._contests.records_the_best = True
         while attempts := list(self._suggested()):
             self._round(attempts)
             if self._is_current():
                 break
-            say("recording it with the kept fixes, to see what limits it now.")
             try:
-                self._report = self._runner.diagnose(self._best.edit, Plan(self._plan.source)).report
+                self._report = self._contests.record(self._best)
             except CaptureError as error:
                 self._warnings.append(
                     Caveat("warning", "no_second_diagnosis", f"With the kept fixes, {error}")

@@ -6,7 +6,8 @@ from whyidle.trials.timing import Gain
 
 
 def interval(low: float, high: float) -> str:
-    return f"{round(100 * low)} to {round(100 * high)}%"
+    """No edit saves all of the time, so an interval never says so."""
+    return f"{min(round(100 * low), 99)} to {min(round(100 * high), 100)}%"
 
 
 def unseen(places: list[str]) -> str:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from whyidle.analyze.attribution import idle, overhead, totals
 from whyidle.analyze.events import Events
-from whyidle.analyze.host import HostWork
+from whyidle.analyze.host.timeline import HostWork
 from whyidle.analyze.results import Device, Op, Step, UnusedDevice, Window
 from whyidle.analyze.storage.arrays import Array
 from whyidle.analyze.storage.database import Database

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from whyidle.analyze.events import intervals
-from whyidle.analyze.host import HostWork
-from whyidle.analyze.host.timeline import Timeline
+from whyidle.analyze.host.timeline import HostWork, Timeline
 from whyidle.analyze.results.parts import BUSY, CAUSE_CODE, CAUSES
 from whyidle.analyze.storage.arrays import Array, Columns, join, pick
 from whyidle.analyze.storage.database import Database
@@ -83,13 +82,13 @@ def _with_causes(parts: Columns, host: HostWork) -> Iterator[Columns]:
     yield pick(parts, ~is_late)
     for pid in np.unique(parts["pid"][is_late]).tolist():
         of_process = is_late & (parts["pid"] == pid)
-        foreground = host.timelines.foreground(pid)
+        foreground = host.of_process(pid)
         for thread in np.unique(parts["thread"][of_process]).tolist():
             late = pick(parts, of_process & (parts["thread"] == thread))
-            if thread < 0 or host.timelines.is_main(thread):
+            if thread < 0 or host.is_main(thread):
                 yield from _overlay(late, foreground)
                 continue
-            for pieces in _overlay(late, host.timelines.thread(thread)):
+            for pieces in _overlay(late, host.thread(thread)):
                 waiting = host.stacks.may_be_waiting[pieces["stack_id"]]
                 yield pick(pieces, ~waiting)
                 yield from _overlay(pick(pieces, waiting), foreground)

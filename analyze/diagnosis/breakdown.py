@@ -8,7 +8,7 @@ from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Candidate
 from whyidle.analyze.diagnosis.loop import Loop, Phase
 from whyidle.analyze.results import TimeRow
-from whyidle.analyze.results.parts import BUSY, PARTS, SLOW_STEPS, STEPS, VALIDATION
+from whyidle.analyze.results.parts import BUSY, PARTS, SLOW_STEPS, STEPS
 
 ROUNDING_NS = 100  # what may be left of a phase once the rows of its trace are taken from it
 STATES = ("busy", "idle", "cpu", "unseen", "unprofiled")
@@ -78,8 +78,7 @@ def _rows_of_trace(
         rows.append(TimeRow(title, meaning, part, "busy" if part in BUSY else idle, ns))
     for row in rows if phase.kind is not STEPS else []:
         row.ns, row.phase = row.ns * loop.ns // evidence.loop_ns, phase.kind.id
-        if not row.title.endswith("in validation"):
-            row.title += ", in validation" if phase.kind is VALIDATION else ", in pauses"
+        row.title = row.title.removesuffix(phase.kind.in_title) + (phase.kind.in_title or ", in pauses")
     return rows
 
 

@@ -13,7 +13,7 @@ from whyidle.analyze.diagnosis import software
 from whyidle.analyze.diagnosis.places import TimeByStack
 from whyidle.analyze.diagnosis.where import Where, locate
 from whyidle.analyze.events import Events, intervals
-from whyidle.analyze.host import HostWork
+from whyidle.analyze.host.timeline import HostWork
 from whyidle.analyze.kernels import DeviceWork
 from whyidle.analyze.replay import true_step
 from whyidle.analyze.replay.edit import Edit

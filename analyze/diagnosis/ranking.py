@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from whyidle.analyze.diagnosis.evidence import Evidence
-from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate
+from whyidle.analyze.diagnosis.findings.candidate import EXPLAINED_SHARE, Aim, Candidate
 from whyidle.analyze.diagnosis.fixes import look_up
 from whyidle.analyze.diagnosis.loop import Loop
 from whyidle.analyze.events import intervals
@@ -22,9 +22,6 @@ MAX_WITH_A_GAIN = 4
 LEAST_OF_LOOP = 0.01
 # A specific finding goes before a general one when it wins about half as much.
 GENERAL_WEIGHT = 0.45
-# A finding says nothing new when closer ones remove this much of the time that it would, and gain this much
-# too.
-EXPLAINED_SHARE = 0.7
 # Gains this near each other are the same gain.
 SAME_GAIN = 0.85
 # Fixes, by id, that must not stand in one report. The one of the later finding is left out.

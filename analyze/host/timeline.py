@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from whyidle.analyze.events import intervals
-from whyidle.analyze.events.spans import Spans
+from whyidle.analyze.events import Events, intervals
 from whyidle.analyze.host.causes import CauseRules
 from whyidle.analyze.host.stacks import Stacks
 from whyidle.analyze.results.parts import CAUSE_CODE
@@ -31,11 +30,11 @@ class Timeline:
             self.cause[first:last] = CAUSE_CODE[cause]
 
 
-class Timelines:
-    def __init__(self, db: Database, spans: Spans, stacks: Stacks, rules: CauseRules) -> None:
-        self._spans = spans
-        self._stacks = stacks
-        self._rules = rules
+class HostWork:
+    def __init__(self, db: Database, events: Events) -> None:
+        self._spans = spans = events.spans
+        self.stacks = Stacks(spans)
+        self._rules = CauseRules(spans, self.stacks, events.device is not None, events.length_ns)
         self._threads = db.dicts("events/valid.threads")
         self._launching = {thread for (thread,) in db.ask("host/timeline.launching_threads").fetchall()}
         special = db.columns("host/timeline.call_causes")
@@ -48,6 +47,7 @@ class Timelines:
         self._frees = db.columns("host/timeline.large_frees")
         self._samples = db.columns("host/timeline.compiler_samples")
         self._foregrounds: dict[int | None, Timeline] = {}
+        self.foreground = self.of_process(events.pid)  # the one that feeds the busiest device
 
     def is_main(self, thread: int) -> bool:
         return bool(self._threads[thread]["is_main"])
@@ -55,7 +55,7 @@ class Timelines:
     def thread(self, thread: int) -> Timeline:
         return self._judge(thread, *self._spans.leaves(thread))
 
-    def foreground(self, pid: int | None) -> Timeline:
+    def of_process(self, pid: int | None) -> Timeline:
         """A process's main thread, or, while that waits, whichever launching thread is at work."""
         if pid not in self._foregrounds:
             own = [t["thread"] for t in self._threads if t["pid"] == pid]
@@ -76,7 +76,7 @@ class Timelines:
         return intervals.narrowed(np.append(self._spans.stack, np.int32(-1)))[span]
 
     def _may_be_waiting(self, span: Array) -> Array:
-        return self._stacks.may_be_waiting[self._stack_of(span)]
+        return self.stacks.may_be_waiting[self._stack_of(span)]
 
     def _at_work(self, threads: list[int]) -> tuple[Array, Array]:
         """Several threads as one; where they overlap, the segment that began first goes on."""
@@ -118,15 +118,15 @@ class Timelines:
         is_at_edge = np.minimum(moments - starts, ends - moments) <= EDGE_SHARE * (ends - starts)
         is_freeing = is_at_edge & (ends - starts <= MOST_NS_A_BYTE * sizes)
         is_freeing &= (timeline.cause[at] == CAUSE_CODE["host_code"]) & (
-            self._stacks.op[timeline.stack[at]] < 0
+            self.stacks.op[timeline.stack[at]] < 0
         )
         timeline.cause[at[is_freeing]] = CAUSE_CODE["memory"]
 
     def _mark_compiling(self, timeline: Timeline, thread: int) -> None:
         """A stretch with no record compiles if it ends by loading a kernel, or if its CPU samples say so."""
-        loads = self._stacks.named(r"(cuda|cu|hip)(Library|Module)Load")
+        loads = self.stacks.named(r"(cuda|cu|hip)(Library|Module)Load")
         at = np.flatnonzero(loads[timeline.stack[1:]]) if loads.any() else np.zeros(0, int)
-        at = at[~self._stacks.of("python", "op")[timeline.stack[at]]] if len(at) else at
+        at = at[~self.stacks.of("python", "op")[timeline.stack[at]]] if len(at) else at
         own = self._samples["thread"] == thread
         sampled = intervals.last_until(timeline.times, self._samples["time_ns"][own])
         segments, within = np.unique(sampled, return_inverse=True)

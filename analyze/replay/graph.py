@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from whyidle.analyze.events import intervals
-from whyidle.analyze.host import HostWork
-from whyidle.analyze.host.timeline import Timeline
+from whyidle.analyze.host.timeline import HostWork, Timeline
 from whyidle.analyze.replay import profiler_cost
 from whyidle.analyze.storage.arrays import Array, Columns, pick
 from whyidle.analyze.storage.database import Database

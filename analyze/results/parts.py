@@ -173,6 +173,7 @@ class PhaseKind(TimePart):
     finding: str = ""  # the id of the finding about all of it
     cause: str = "host_code"  # of the GPU's idle time, unless it runs the model
     where: str = "pauses"
+    in_title: str = ""  # ends the title of a finding or a row that is about a part of it
 
 
 STEPS = PhaseKind("steps", "steps", "The turns of the program's loop.", BUSY["compute"].colour)
@@ -191,6 +192,7 @@ VALIDATION = PhaseKind(
     "#2d8f8a",
     finding="validation",
     cause="unknown",
+    in_title=", in validation",
 )
 CHECKPOINTS = PhaseKind(
     "checkpoint", "saving checkpoints", "The program saves its state.", "#6b8e23", finding="checkpoints"

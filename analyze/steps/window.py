@@ -3,7 +3,7 @@
 import numpy as np
 
 from whyidle.analyze.events import Events
-from whyidle.analyze.host import HostWork
+from whyidle.analyze.host.timeline import HostWork
 from whyidle.analyze.results import Window
 from whyidle.analyze.results.wording import count, duration
 from whyidle.analyze.steps import named, set_aside
@@ -21,10 +21,18 @@ FOUND_BY_CAPTURE = {
 
 class WindowFinder:
     def __init__(self, db: Database, events: Events, host: HostWork, paused_ns: float) -> None:
+        """A marked step that takes `paused_ns` holds a pause, which the run's clock counts already."""
         self.db, self.events, self.host, self.paused_ns = db, events, host, paused_ns
         self.spans, self.length = events.spans, events.length_ns
 
-    def find(self, step: str | None, start: int | None, end: int | None) -> Window:
+    def choose(self, step: str | None, start: int | None, end: int | None) -> Window:
+        window = self._find(step, start, end)
+        self.db.ask("steps/window.bounds")
+        self.db.publish("window_bounds")
+        self.db.ask("steps/window.within_bounds")
+        return window
+
+    def _find(self, step: str | None, start: int | None, end: int | None) -> Window:
         match = None if step is None else named.find(self.db, step)
         marked = self._marked(match)
         if start is not None or end is not None:

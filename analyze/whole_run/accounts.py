@@ -181,14 +181,15 @@ class _Accounts:
         plain = self._run.plain_rows
         steady = true_times.steady_part(plain, self._facts.gpu_step_ns)
         early = plain[: len(plain) - len(steady)]
-        if not early or any(map(self._waits_for_outside, self._stacks_of_step(early))):
+        early_stacks = self._stacks_of_step(early)
+        if not early or any(map(self._waits_for_outside, early_stacks)):
             return
         self._run.plain_rows, steady_ns = steady, true_times.mean_step(steady)
         first_rows = [row for row in self._rows if row.group < steady[0].group]
         self._run.first_pass = FirstPass(
             steps=sum(row.steps for row in first_rows) + 1,
             step_ns=round(true_times.mean_step(early)),
-            stacks=self._stacks_of_step(early),
+            stacks=early_stacks,
             steady_stacks=self._stacks_of_step(steady),
             was_profiled=not any(row.profiled and not row.pause_ns for row in self._rows[len(first_rows) :]),
         )
@@ -235,11 +236,12 @@ class _Accounts:
         """One pause may hold several activities, as a validation and a checkpoint. Returns their times."""
         by_kind: Counter[str] = Counter()
         # The step's own work goes on beside its pause.
+        activities = self._by_activity(stacks)
         seen = {
             activity: each
-            for activity, each in self._by_activity(stacks).items()
+            for activity, each in activities.items()
             if each.total() > 2 * count * self._usual.get(activity, Counter()).total()
-        } or self._by_activity(stacks)
+        } or activities
         least = min(SMALL_SHARE * stacks.total(), max((each.total() for each in seen.values()), default=0))
         kept = {
             activity: each

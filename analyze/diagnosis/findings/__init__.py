@@ -107,7 +107,7 @@ def _apply(rules: Iterable[Rule], evidence: Evidence, phase: Phase) -> list[Cand
     found = _worth_telling(found, evidence, phase)
     if phase.kind is VALIDATION:
         for each in found:
-            each.title += ", in validation"
+            each.title += phase.kind.in_title
             each.fixes = each.fixes + ["validate_less"] * (each.saving_ns > 0)
     elif phase.kind is not STEPS:
         for each in found:

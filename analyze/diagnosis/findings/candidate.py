@@ -13,6 +13,9 @@ from whyidle.analyze.results.parts import CAUSES, STEPS
 from whyidle.analyze.results.wording import count, duration
 from whyidle.analyze.storage.arrays import Array
 
+# A finding says nothing new when closer ones remove this much of its time, and gain this much of its gain.
+EXPLAINED_SHARE = 0.7
+
 
 class Aim(IntEnum):
     """How closely a finding points at what to change. A closer one explains the time that both claim."""

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from whyidle.analyze.diagnosis.evidence import WORTHWHILE_SHARE, Evidence
 from whyidle.analyze.diagnosis.findings import host_code, waits
-from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, amount
+from whyidle.analyze.diagnosis.findings.candidate import EXPLAINED_SHARE, Aim, Candidate, amount
 from whyidle.analyze.diagnosis.loop import Phase
 from whyidle.analyze.diagnosis.names import is_named_function
 from whyidle.analyze.diagnosis.places import TimeByStack
@@ -17,8 +17,6 @@ from whyidle.analyze.whole_run.waits import Wait, follow
 
 # A pause that a few samples saw once is too little to go on.
 SHORTEST_NS = 300_000_000
-# A pause needs no finding of its own once closer ones gain this share of it.
-EXPLAINED_SHARE = 0.7
 # The fixes, and the end of "The GPU is idle mainly because ...".
 ADVICE = {
     parts.VALIDATION: (["validate_less", "validate_faster"], ""),
@@ -49,7 +47,7 @@ def find(steps: Evidence, phase: Phase, traced: list[Candidate] | None) -> list[
     followed = follow(phase.sampled.moments).waits if traced is None else []
     found = [each for _, each in waits.explain(steps, followed, phase.ns)]
     for each in found:
-        each.title += ", in validation" * (phase.kind is parts.VALIDATION)
+        each.title += phase.kind.in_title
     gained = sum(each.share for each in traced or []) + steps.of_loop(sum(each.saving_ns for each in found))
     if gained >= EXPLAINED_SHARE * steps.of_loop(phase.ns):
         return found
