@@ -19,7 +19,7 @@ from whyidle.analyze.replay import graph, pins, true_step
 from whyidle.analyze.results import Host, Program, Report, messages, of_kind
 from whyidle.analyze.results.parts import SLOW_STEPS, STEPS
 from whyidle.analyze.steps.window import WindowFinder
-from whyidle.analyze.storage.database import Database
+from whyidle.analyze.storage.database import Database, threads_for
 from whyidle.analyze.storage.errors import TraceError
 from whyidle.analyze.whole_run import Sampled, course
 from whyidle.analyze.whole_run.run import Part
@@ -61,19 +61,15 @@ def _measure_trace(
     db: Database, linked: events.Events, request: Request, sampled: Sampled, progress: Progress
 ) -> Measured:
     progress("Finding causes", 0, 0)
-    db.make_room()
     host_work = HostWork(db, linked)
     paused_ns = sampled.run.paused_step_ns if sampled.run else math.inf
     window = WindowFinder(db, linked, host_work, paused_ns).choose(
         request.step, request.start_ns, request.end_ns
     )
-    db.make_room()
     attributed = attribution.attribute(db, linked, host_work, window)
 
     progress("Replaying", 0, 0)
-    db.make_room()
     recording = graph.build(db, host_work)
-    db.make_room()
     stacks, has_input = host_work.stacks, linked.spans.has("input")
     true = true_step.find(request.step_time_ns, linked.facts, window, sampled.run)
     if true and window.steps:
@@ -83,7 +79,6 @@ def _measure_trace(
         lambda: replay.predict(recording, window, attributed, true, stacks, has_input)
     ) as predicting:
         device_work = kernels.describe(db, stacks, attributed.busiest)
-    db.make_room()
     recorded, program, what_if = predicting.result()
     device_work.spread_over(program.duration_ns)
     return Measured(db, linked, host_work, window, attributed, device_work, recorded, program, what_if, true)
@@ -109,13 +104,12 @@ def _with_trace(phase: Phase, main: Evidence, databases: contextlib.ExitStack, p
     if not phase.sampled.profile or not phase.ns:
         return phase
     call_ns, trace = phase.sampled.profile
-    db = databases.enter_context(contextlib.closing(Database(main.db.threads)))
+    db = databases.enter_context(contextlib.closing(Database(threads_for(len(trace), main.db.threads))))
     try:
         (file := db.scratch / "phase").write_bytes(trace)
         readers.load(db, file)
         db.insert("raw_modules", main.db.ask("events/frames.modules").fetchall())
-        for key, value in main.events.facts_under("machine.").items():
-            db.fact(f"machine.{key}", value)
+        db.facts({key: value for key, value in main.facts.items() if key.startswith("machine.")})
         linked = events.link(db)
         moments = pins.within(phase.sampled.moments, linked.spans.labels)
         sampled = Sampled(None, main.trend, phase.time.lines, moments)
@@ -135,7 +129,6 @@ def answer(loop: Loop, name: str) -> Report:
     evidence, job = loop.steps, loop.job
     linked, attributed, device_work = evidence.events, evidence.attributed, evidence.device_work
     verdict, findings, breakdown, caveats, elsewhere, words = diagnosis.diagnose(loop)
-    evidence.db.allow_all_memory()  # for the user's own queries, and for saving
     gpu = attributed.busiest.name if attributed.busiest else "GPU"
     report = Report(
         schema=SCHEMA,

@@ -3,7 +3,6 @@
 A pool fails all its tasks when one of its workers is killed. So each worker is a pool of its own.
 """
 
-import math
 import multiprocessing
 import os
 import shutil
@@ -15,10 +14,9 @@ from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, ProcessP
 
 from whyidle.analyze.jobs.summary import failure
 from whyidle.analyze.pipeline import Request
-from whyidle.analyze.storage.database import MAX_THREADS, usable_cores
+from whyidle.analyze.storage.database import machine
 from whyidle.batch.store import RELEASE
 from whyidle.batch.task import Outcome, process
-from whyidle.capture.folder import machine
 from whyidle.capture.launcher.program import handling
 
 # A worker may need this much memory for a trace of several gigabytes.
@@ -29,12 +27,8 @@ KILLED = "its worker was killed. If memory ran out, run again with fewer --jobs.
 
 def default_jobs() -> int:
     """This machine's cores, within a container's quota and the memory that is free."""
-    limits = [usable_cores()]
-    if quota := machine.cpu_quota():
-        limits.append(math.ceil(quota))
-    if memory := machine.memory():
-        limits.append(memory[1] // WORKER_BYTES)
-    return max(min(limits), 1)
+    cores, free = machine()
+    return max(min(cores, free // WORKER_BYTES), 1)
 
 
 def run(
@@ -42,7 +36,7 @@ def run(
 ) -> Generator[tuple[str, Outcome], None, None]:
     """Yield outcomes as they come. Closing the generator ends the workers and removes their files."""
     os.environ.update(dict.fromkeys(BLAS_THREADS, "1"))
-    threads = min(max(jobs // len(tasks), 1), MAX_THREADS)
+    threads = max(jobs // len(tasks), 1)
     waiting, scratch = tasks[::-1], tempfile.mkdtemp(prefix="whyidle-")
     running: dict[Future[Outcome], tuple[str, ProcessPoolExecutor]] = {}
     free: list[ProcessPoolExecutor] = []

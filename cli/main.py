@@ -1,10 +1,14 @@
 """The `whyidle` command, and the one place where errors become exit codes."""
 
+import contextlib
 import errno
+import gc
 import importlib
 import io
+import os
 import signal
 import sys
+from collections.abc import Iterator
 from typing import Any, TextIO
 
 import click
@@ -26,6 +30,21 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, getattr(signal, "SIGHUP", signal.
 INTERRUPTION = "whyidle: interrupted"
 
 
+@contextlib.contextmanager
+def _loading_quickly() -> Iterator[None]:
+    """Modules hold no garbage, and we multiply no matrices. A program that we start keeps its own setting."""
+    usual = os.environ.copy()
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+        del os.environ["OPENBLAS_NUM_THREADS"]
+        os.environ.update(usual)
+
+
 class Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
@@ -33,7 +52,8 @@ class Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = importlib.import_module(f"whyidle.cli.{cmd_name}").command
+        with _loading_quickly():
+            command: click.Command = importlib.import_module(f"whyidle.cli.{cmd_name}").command
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

@@ -1,13 +1,17 @@
 """A long trace is worked through in batches and on disk. That must change no figure."""
 
-import duckdb
+import os
+
 import numpy as np
+import psutil
 import pytest
 
 from tests import parts
 from whyidle.analyze import analyze
 from whyidle.analyze.events import intervals, order
+from whyidle.analyze.readers.nsys import staging
 from whyidle.analyze.storage import database
+from whyidle.analyze.storage.limits import MB
 
 
 @pytest.mark.slow
@@ -16,7 +20,9 @@ def test_small_batches_give_the_same_report(sample, monkeypatch):
     whole = analyze(parts.SAMPLES / sample)
     monkeypatch.setattr(intervals, "BATCH", 501)
     monkeypatch.setattr(order, "ROWS_AT_ONCE", 997)
-    monkeypatch.setattr(database, "RESTING_BYTES", 4 << 20)
+    monkeypatch.setattr(database, "FEW_EVENTS", 0)
+    monkeypatch.setattr(database, "BYTES_FOR_A_THREAD", 1)
+    monkeypatch.setattr(staging, "BATCH_ROWS", 100)
     batched = analyze(parts.SAMPLES / sample)
     for key in ("window", "devices", "steps", "ops", "functions", "kernels", "verdict"):
         assert getattr(batched, key) == getattr(whole, key)
@@ -43,16 +49,28 @@ def test_narrowing_keeps_every_value(largest, size):
     assert (narrow.tolist(), narrow.itemsize) == ([-1, largest], size)
 
 
-@pytest.mark.slow
-def test_a_statement_gets_all_the_memory_if_it_needs_it(monkeypatch):
+def test_threads_and_memory_go_by_the_file_and_by_what_is_free(monkeypatch):
+    monkeypatch.setattr(database, "machine", lambda: (64, 100_000 * MB))
+    assert [database.threads_for(size * MB, None) for size in (0, 5, 2000)] == [1, 6, 64]
+    assert database.threads_for(2000 * MB, 3) == 3
+    assert [database.memory_for(threads) // MB for threads in (1, 16, 64)] == [450, 10_000, 40_000]
+    monkeypatch.setattr(database, "machine", lambda: (64, 2000 * MB))  # as in a container
+    db = database.Database(64)
+    assert (db.threads, database.memory_for(64)) == (3, 800 * MB)
+    db.close()
     monkeypatch.setenv("WHYIDLE_MEMORY_MB", "200")
-    monkeypatch.setattr(database, "USUAL_SHARE", 0.05)
-    hungry = "SELECT len(list(i)) FROM range(4_000_000) numbers(i)"
-    monkeypatch.setattr(database, "RESTING_BYTES", 4 << 20)
+    assert database.memory_for(4) == 400 * MB
+
+
+def test_this_machine_is_seen_to_have_cores_and_memory():
+    cores, free = database.machine()
+    assert 1 <= cores <= os.cpu_count() and 0 < free <= psutil.virtual_memory().total
+
+
+@pytest.mark.slow
+def test_a_table_that_does_not_fit_goes_to_the_disk(monkeypatch):
+    monkeypatch.setenv("WHYIDLE_MEMORY_MB", "50")
     db = database.Database(2)
-    db.connection.execute("CREATE TABLE filler AS FROM range(1_000_000)")
-    db.make_room()
-    with pytest.raises(duckdb.OutOfMemoryException):
-        db.connection.execute(hungry).fetchall()
-    assert db._execute(hungry, {}).fetchall() == [(4_000_000,)]
+    db.connection.execute("CREATE TABLE filler AS SELECT hash(i) FROM range(10_000_000) numbers(i)")
+    assert any((db.scratch / "spill").iterdir())
     db.close()

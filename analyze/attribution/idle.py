@@ -43,7 +43,6 @@ def _add_busy_time(db: Database, device: int, edges: Array) -> None:
 
 def _explain(db: Database, host: HostWork, device: int, edges: Array) -> tuple[Array, int]:
     parts = db.columns("attribution/idle.parts", device=device)
-    db.make_room()
     parts = _cut(parts | {"pid": intervals.narrowed(parts["pid"])}, edges)
     parts["step"] = np.searchsorted(edges, parts["start_ns"], "right").astype(np.int32)
     parts, unseen_ns = _mark_unseen(parts, db.columns("events/unseen.intervals", device=device))

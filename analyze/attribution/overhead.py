@@ -67,8 +67,11 @@ def measure(db: Database, spans: Spans, stacks: Stacks, idle: Array) -> None:
 
 def costliest(db: Database) -> dict[str, list[Op]]:
     """Return the costliest rows of each table."""
-    return {
-        table: db.rows(Op, "attribution/overhead.top", table=table, limit=MAX_ROWS) for table in CALL_TABLES
+    rows: dict[str, list[Op]] = {kind: [] for kind in CALL_TABLES.values()}
+    for row in db.dicts("attribution/overhead.top", limit=MAX_ROWS):
+        rows[row.pop("kind")].append(Op(**row))
+    return {table: rows[kind] for table, kind in CALL_TABLES.items()} | {
+        "ops": rows["op"] or rows["range"] or rows["api"]
     }
 
 

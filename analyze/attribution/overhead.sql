@@ -75,4 +75,5 @@ WHERE kind = (SELECT kind FROM overhead WHERE kind IN ('op', 'range', 'api')
               ORDER BY list_position(['op', 'range', 'api'], kind) LIMIT 1);
 
 -- name: top
-FROM query_table($table) ORDER BY self_cpu_ns DESC, name LIMIT $limit;
+SELECT * EXCLUDE (main_callers) FROM overhead WHERE kind IN ('op', 'range', 'module', 'function', 'api')
+QUALIFY row_number() OVER (PARTITION BY kind ORDER BY self_cpu_ns DESC, name) <= $limit ORDER BY self_cpu_ns DESC, name;

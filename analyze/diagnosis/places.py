@@ -38,20 +38,6 @@ def _is_op_or_range(label: Label) -> bool:
     return label.kind in ("op", "range") and label.role != "step"
 
 
-def _calls_of(stack: Stack) -> list[Label]:
-    """A backward op continues the path of its forward op's caller."""
-    labels = []
-    for frame in stack.path():
-        labels.append(frame.label)
-        if frame.forward:
-            labels += [outer.label for outer in frame.parent.path() if outer.op >= 0] if frame.parent else []
-            # A range such as "forward" names a phase, which the backward pass is no part of.
-            callers = [outer.label for outer in frame.forward.path() if outer.op < 0]
-            labels += [label for label in callers if label.kind == "python" or label.role == "module"]
-            break
-    return [label for label in reversed(labels) if label.role != "ours"]
-
-
 @dataclass
 class TimeByStack:
     """Some time, spread over call stacks."""
@@ -62,7 +48,7 @@ class TimeByStack:
     @classmethod
     def of(cls, stacks: Stacks, weights: Array, lines: Lines) -> "TimeByStack":
         heaviest = [i for i in np.argsort(-weights, kind="stable")[:MAX_STACKS].tolist() if weights[i] > 0]
-        return cls([Path(_calls_of(stacks.all[i]), int(weights[i]), stacks.all[i]) for i in heaviest], lines)
+        return cls([Path(stacks.all[i].calls, int(weights[i]), stacks.all[i]) for i in heaviest], lines)
 
     @classmethod
     def of_samples(cls, stacks: Counter[SampledStack]) -> "TimeByStack":
@@ -102,11 +88,11 @@ class TimeByStack:
         enough = PLACE_SHARE * self.total
         large = {label for label, ns in within.items() if ns >= enough and not is_plumbing(label)}
         # Every op has its launch, so a launch is a place only where no op or range is known.
-        if self.mostly(_is_op_or_range):
+        if any(label.role == "launch" for label in large) and self.mostly(_is_op_or_range):
             large = {label for label in large if label.role != "launch"}
         distinct: Counter[tuple[Label, ...]] = Counter()
         for calls, ns, _ in self.paths:
-            distinct[tuple(label for label in calls if label in large)] += ns
+            distinct[tuple(filter(large.__contains__, calls))] += ns
         paths = list(distinct.items())
         common: list[Label] = []
         while paths := [(path, weight) for path, weight in paths if len(path) > len(common)]:

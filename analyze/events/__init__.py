@@ -31,6 +31,7 @@ class Events:
 
 
 def link(db: Database) -> Events:
+    db.fit_to_events()
     facts = dict(db.ask("events/valid.facts").fetchall())
     labels.make(db)
     db.run("events/work_names")
@@ -42,12 +43,9 @@ def link(db: Database) -> Events:
     db.publish("origin")
     db.ask("events/valid.valid_spans")
     spans = Spans(db)
-    db.allow_all_memory()  # the largest joins of all
     db.run("events/launches")
-    db.make_room()
     with db.meanwhile(spans.prepare_leaves):
         _find_waits(db, spans)
-    db.make_room()
     first_calls.find(db, spans)
     db.ask("events/gaps.prepare")
     focus = db.publish("focus")

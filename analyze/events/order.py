@@ -20,7 +20,6 @@ def fetch(db: Database, kind_of: Array, is_lower: Array) -> tuple[Columns, Array
     for first in range(0, db.one("events/valid.rows") or 1, ROWS_AT_ONCE):
         for key, column in db.columns("events/valid.spans", first=first, last=first + ROWS_AT_ONCE).items():
             pieces.setdefault(key, []).append(column if key.endswith("_ns") else intervals.narrowed(column))
-    db.make_room()
     columns = {key: np.concatenate(pieces.pop(key)) for key in list(pieces)}
     layer = intervals.narrowed(columns["thread"].astype(np.int32) * 2 + is_lower[columns["label_id"]])
     order = np.lexsort((columns["start_ns"], layer))

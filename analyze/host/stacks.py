@@ -17,7 +17,7 @@ SCOPES = {"startup": "warmup", "input": "input", "profiler": "profiler"}
 MODEL_ROLES = ("module", "optimizer", "backward")
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(eq=False)
 class Stack:
     id: int
     label: Label
@@ -36,6 +36,22 @@ class Stack:
         while stack.parent is not None:
             yield stack
             stack = stack.parent
+
+    @cached_property
+    def calls(self) -> list[Label]:
+        """The path, outermost first. A backward op continues the path of its forward op's caller."""
+        labels = []
+        for frame in self.path():
+            labels.append(frame.label)
+            if frame.forward:
+                labels += (
+                    [outer.label for outer in frame.parent.path() if outer.op >= 0] if frame.parent else []
+                )
+                # A range such as "forward" names a phase, which the backward pass is no part of.
+                callers = [outer.label for outer in frame.forward.path() if outer.op < 0]
+                labels += [label for label in callers if label.kind == "python" or label.role == "module"]
+                break
+        return [label for label in reversed(labels) if label.role != "ours"]
 
     @property
     def may_be_waiting(self) -> bool:

@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,9 +17,10 @@ from whyidle.analyze.readers.choice import Choice, Input, choose, not_one_job
 from whyidle.analyze.readers.source import Progress
 from whyidle.analyze.results import Caveat, Report
 from whyidle.analyze.results.wording import text_of
-from whyidle.analyze.storage.database import Database
+from whyidle.analyze.storage.database import Database, machine, threads_for
 from whyidle.analyze.storage.errors import TraceError, explain
 
+MOST_AT_ONCE = 4  # a quarter of the work holds Python's lock
 Task = tuple[str, str]  # a trace's path, and the file to read, which differs if it came out of an archive
 # Sums up the traces in other processes, in any order. Or returns None, to leave them to this one.
 Workers = Callable[[list[Task], pipeline.Request], Generator[tuple[str, Summary], None, None] | None]
@@ -77,11 +79,13 @@ class Opener:
         self, given: Input, choice: Choice, files: list[Path], warnings: list[Caveat]
     ) -> dict[Path, Summary]:
         """A capture's rank that cannot be read is left out, and added to the warnings."""
+        if not files:
+            return {}
         file_of = {str(given.shown(file).absolute()): file for file in files}
         tasks = [(path, str(file)) for path, file in file_of.items()]
-        elsewhere = self._workers(tasks, self._request) if self._workers and tasks else None
+        elsewhere = self._workers(tasks, self._request) if self._workers else None
         found: dict[Path, Summary] = {}
-        with contextlib.closing(elsewhere or self._one_by_one(tasks)) as outcomes:
+        with contextlib.closing(elsewhere or self._in_this_process(tasks)) as outcomes:
             for path, summary in outcomes:
                 self._progress("Reading the ranks", len(found), len(choice.files))
                 file, row = file_of[path], summary.row
@@ -96,21 +100,32 @@ class Opener:
         warnings += [_about_other_files(f"A rank was left out: {error}") for error in errors if error]
         return {file: found[file] for file in files if not found[file].row.error}
 
-    def _one_by_one(self, tasks: list[Task]) -> Generator[tuple[str, Summary], None, None]:
-        for path, file in tasks:
-            try:
-                db, report = Opener(self._request, self._threads, None).open(Path(file))
-            except TraceError as error:
-                yield path, failure(path, str(error))
-            else:
-                with contextlib.closing(db):
-                    yield path, summarise(db, report)
+    def _in_this_process(self, tasks: list[Task]) -> Generator[tuple[str, Summary], None, None]:
+        """A large trace keeps every core busy by itself. Small ones are read side by side."""
+        are_small = all(
+            os.path.isfile(file) and threads_for(os.path.getsize(file), 2) == 1 for _, file in tasks
+        )
+        pool = ThreadPoolExecutor(min(self._threads or machine()[0], MOST_AT_ONCE))
+        try:
+            yield from (pool.map if are_small else map)(self._summary_of, tasks)
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def _summary_of(self, task: Task) -> tuple[str, Summary]:
+        path, file = task
+        try:
+            db, report = Opener(self._request, self._threads, None).open(Path(file))
+        except TraceError as error:
+            return path, failure(path, str(error))
+        with contextlib.closing(db):
+            return path, summarise(db, report)
 
     @contextlib.contextmanager
     def _measuring(self, given: Input, file: Path, warnings: list[Caveat]) -> Iterator[Loop]:
         """The database is closed if anything fails, and is otherwise the block's to close."""
         with contextlib.ExitStack() as on_failure, contextlib.ExitStack() as phases:
-            db = on_failure.enter_context(contextlib.closing(Database(self._threads)))
+            threads = threads_for(file.stat().st_size if file.is_file() else 0, self._threads)
+            db = on_failure.enter_context(contextlib.closing(Database(threads)))
             try:
                 readers.load(db, file, self._progress)
                 loop = phases.enter_context(pipeline.measure(db, self._request, self._progress))

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import statistics
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -104,35 +105,42 @@ def describe(db: Database, file: Path) -> None:
         return
     capture = _manifest(folder)
     recording = next(r for r in capture.traces if (folder / r.file).resolve() == file.resolve())
-    for key, value in ((capture.machine or {}) | (recording.machine or {})).items():
-        db.fact(f"machine.{key}", None if value == "unknown" else value)
+    machine = (capture.machine or {}) | (recording.machine or {}) | _of_gpus(capture)
+    db.facts({f"machine.{key}": value for key, value in machine.items() if value != "unknown"})
     if len(capture.traces) > 1:
         db.fact_if_absent("rank", recording.rank)
         db.fact_if_absent("world_size", max(len(capture.traces), (capture.traces[-1].rank or 0) + 1))
         _check_same_steps(db, capture)
-    # Format 1 timed its steps after a first short profile, which leaves a process slower.
-    db.fact("timed_before_profiling", "true" if capture.version > 1 else None)
     _load_program(db, recording, f"its {MANIFEST}")
     if recording.samples:
         pid = samples_file.load(db, folder / recording.samples, is_whole_run=recording.run is not None)
         if capture.helpers:
             samples_file.load_helpers(db, folder / capture.helpers, pid if capture.traces[1:] else None)
-    db.fact("step_samples", round(statistics.mean(recording.step_samples or [0])) or None)
-    db.fact("batch_sizes", " ".join(str(size or 0) for size in recording.batch_sizes))
-    db.fact("origins", recording.origins and json.dumps(recording.origins))
-    db.fact("profiler.engine", capture.engine)
-    db.fact("profiler.with_stack", "on" if recording.stacks else None)
-    db.fact("capture.step_source", recording.step_source)
-    for key in ("unprofiled_step_ns", "profiled_step_ns"):
-        if times := getattr(recording, key):
-            # The mean, because loader workers make step times bimodal.
-            db.fact(f"capture.{key}", round(statistics.mean(times)))
-    busy = sorted((t for t in recording.threads or [] if t.cpu_percent), key=lambda t: -(t.cpu_percent or 0))
-    db.fact("machine.cpu_use_by_thread", ", ".join(f"{t.name} {t.cpu_percent:.0f}%" for t in busy[:4]))
-    db.fact("capture.cpu_percent", round(sum(t.cpu_percent or 0 for t in busy)) or None)
-    _describe_gpus(db, capture)
+    db.facts(_of_recording(capture, recording))
     for note in capture.notes or []:
         db.warn(note.code, note.message)
+
+
+def _of_recording(capture: Capture, recording: Recording) -> dict[str, object]:
+    def mean(values: Sequence[float] | None) -> int | None:
+        return round(statistics.mean(values)) if values else None
+
+    busy = sorted((t for t in recording.threads or [] if t.cpu_percent), key=lambda t: -(t.cpu_percent or 0))
+    return {
+        # Format 1 timed its steps after a first short profile, which leaves a process slower.
+        "timed_before_profiling": "true" if capture.version > 1 else None,
+        "step_samples": mean(recording.step_samples) or None,
+        "batch_sizes": " ".join(str(size or 0) for size in recording.batch_sizes),
+        "origins": recording.origins and json.dumps(recording.origins),
+        "profiler.engine": capture.engine,
+        "profiler.with_stack": "on" if recording.stacks else None,
+        "capture.step_source": recording.step_source,
+        # The mean, because loader workers make step times bimodal.
+        "capture.unprofiled_step_ns": mean(recording.unprofiled_step_ns),
+        "capture.profiled_step_ns": mean(recording.profiled_step_ns),
+        "capture.cpu_percent": round(sum(t.cpu_percent or 0 for t in busy)) or None,
+        "machine.cpu_use_by_thread": ", ".join(f"{t.name} {t.cpu_percent:.0f}%" for t in busy[:4]),
+    }
 
 
 def load_from_facts(db: Database) -> None:
@@ -182,19 +190,20 @@ def _profiled_steps(recording: Recording) -> tuple[int, int] | None:
     return last - count + 1, last
 
 
-def _describe_gpus(db: Database, capture: Capture) -> None:
+def _of_gpus(capture: Capture) -> dict[str, object]:
     """What nvidia-smi showed for the GPU in most use."""
     by_gpu: dict[int | None, list[GpuSample]] = {}
     for sample in capture.gpu_samples or []:
         by_gpu.setdefault(sample.index, []).append(sample)
+    seen: dict[str, object] = {"other_processes": len(capture.other_gpu_processes or []) or None}
     if by_gpu:
         samples = max(by_gpu.values(), key=lambda each: sum(s.utilization_percent or 0 for s in each))
         for key in GpuSample.__struct_fields__[1:-1]:
             if values := [getattr(s, key) for s in samples if getattr(s, key) is not None]:
-                db.fact(f"machine.nvidia_smi.{key}", round(statistics.mean(values)))
+                seen[key] = round(statistics.mean(values))
         reasons = sorted({reason for sample in samples for reason in sample.throttled_by or []})
-        db.fact("machine.nvidia_smi.throttled_by", ", ".join(reasons))
-    db.fact("machine.nvidia_smi.other_processes", len(capture.other_gpu_processes or []) or None)
+        seen["throttled_by"] = ", ".join(reasons)
+    return {f"nvidia_smi.{key}": value for key, value in seen.items() if value is not None}
 
 
 def _folder_of(file: Path) -> Path | None:

@@ -1,6 +1,7 @@
 """A private DuckDB database with a scratch folder, within a limit on its memory."""
 
 import contextlib
+import functools
 import json
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -10,73 +11,83 @@ from typing import Any
 
 import duckdb
 import numpy as np
+import psutil
 
 from whyidle.analyze.results.wording import text_of
 from whyidle.analyze.storage import files, limits
 from whyidle.analyze.storage.arrays import Array, keep_freed_memory
-from whyidle.analyze.storage.session import Row, Session
+from whyidle.analyze.storage.session import Row, Session, literal, query
 
-# More threads gain little here, and each needs its share of the memory limit.
-MAX_THREADS = 4
-# The tables of a trace of 200 MB fit in this.
-RESTING_BYTES = 128 * limits.MB
-# A trace that takes less than this when it is loaded never comes near that.
-SMALL_BYTES = RESTING_BYTES // 8
-# DuckDB fills all the memory that it is given before it uses the disk. So while large arrays are alive,
-# DuckDB starts with this share of its memory, and gets the rest if a query runs out.
-USUAL_SHARE = 0.6
+# DuckDB fills all the memory that it is given before it uses the disk. Our arrays need as much again.
+MEMORY_SHARE = 0.4  # of what is free
+# A thread pays for itself with each such part of a file.
+BYTES_FOR_A_THREAD = limits.MB
+# With fewer events, a statement takes longer to plan than to run. Only these of DuckDB's optimizers then pay.
+FEW_EVENTS = 20_000
+NEEDED_OPTIMIZERS = ["filter_pushdown", "join_order", "deliminator", "build_side_probe_side"]
+SETTINGS = {
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "python_enable_replacements": False,
+    "async_threads": 0,
+    "enable_external_file_cache": False,  # each file is read once
+}
 
 
-def usable_cores() -> int:
+@functools.cache
+def machine() -> tuple[int, int]:
+    """The cores and the bytes of memory that are free for us. DuckDB knows a container's limits."""
+    with duckdb.connect(config={**SETTINGS}) as probe:
+        [(threads, memory)] = probe.execute(query("storage/settings.limits")).fetchall()
     affinity = getattr(os, "sched_getaffinity", None)
-    return len(affinity(0)) if affinity else os.cpu_count() or 1
+    return min(threads, len(affinity(0)) if affinity else threads), min(
+        memory, psutil.virtual_memory().available
+    )
+
+
+def threads_for(size: int, most: int | None) -> int:
+    """How many threads to use on a file of that size."""
+    wanted = 1 + size // BYTES_FOR_A_THREAD
+    return 1 if wanted == 1 else min(wanted, most or machine()[0])
+
+
+def memory_for(threads: int) -> int:
+    """A process that uses a part of the cores, as a worker does, gets that part of the memory."""
+    least = limits.MEMORY.value * max(threads, 2) // 2
+    if threads == 1 or limits.MEMORY.variable in os.environ:
+        return least
+    cores, free = machine()
+    return max(round(MEMORY_SHARE * free * min(threads / cores, 1)), limits.MEMORY.value)
 
 
 class Database(Session):
-    def __init__(self, threads: int | None = None) -> None:
+    def __init__(self, threads: int = 1) -> None:
         keep_freed_memory()
         self._folder = files.scratch_folder()
         self.scratch = Path(self._folder.name)
-        self.threads = threads or min(usable_cores(), MAX_THREADS)
-        most_memory = limits.MEMORY.value * max(self.threads, 2) // 2
-        self._instance = duckdb.connect(
-            config={
-                "autoinstall_known_extensions": False,
-                "autoload_known_extensions": False,
-                "python_enable_replacements": False,
-                "threads": self.threads,
-                "async_threads": 0,
-                "enable_external_file_cache": False,  # each file is read once
-                "memory_limit": f"{most_memory}B",
-                "temp_directory": str(self.scratch / "spill"),
-            }
-        )
+        memory = memory_for(threads)
+        self.threads = min(threads, 2 * memory // limits.MEMORY.value)
+        room = {"memory_limit": f"{memory}B", "temp_directory": str(self.scratch / "spill")}
+        self._instance = duckdb.connect(config={**SETTINGS, **room, "threads": self.threads})
         # In an interactive Python, the first connection prints progress bars, and a cursor does not. Turning
         # them off instead fails in a notebook that lacks ipywidgets.
-        super().__init__(self._instance.cursor(), most_memory)
-        self._is_small: bool | None = None  # known once a trace is loaded
+        super().__init__(self._instance.cursor())
         self.run("storage/schema")
 
     def close(self) -> None:
         self._instance.close()
         self._folder.cleanup()
 
-    def make_room(self) -> None:
-        """Before work on large arrays, DuckDB moves most of its tables to disk, until it needs them again."""
-        if self._is_small:
-            return
-        [(held,)] = self._execute("SELECT sum(memory_usage_bytes) FROM duckdb_memory()", {}).fetchall()
-        if self._is_small is None:
-            self._is_small = held < SMALL_BYTES
-        if held > RESTING_BYTES:
-            with contextlib.suppress(duckdb.OutOfMemoryException):  # some tables cannot be moved
-                self._limit_memory(RESTING_BYTES // 4)
-            self._limit_memory(round(USUAL_SHARE * self._most_memory))
+    def fit_to_events(self) -> None:
+        """Call this once the trace is loaded."""
+        if self.one("storage/settings.events") < FEW_EVENTS:
+            others = self.one("storage/settings.other_optimizers", needed=NEEDED_OPTIMIZERS)
+            self.connection.execute(f"SET disabled_optimizers = {literal(others)}")
 
     @contextlib.contextmanager
     def session(self) -> Iterator[Session]:
         with self.connection.cursor() as cursor:
-            yield Session(cursor, self._most_memory)
+            yield Session(cursor)
 
     @contextlib.contextmanager
     def threads_of_our_own(self) -> Iterator[None]:
@@ -134,8 +145,13 @@ class Database(Session):
             )
 
     def fact(self, key: str, value: object) -> None:
-        if value is not None and value != "":
-            self.connection.execute("INSERT INTO raw_facts VALUES (?, ?)", [key, text_of(value)])
+        self.facts({key: value})
+
+    def facts(self, values: Mapping[str, object]) -> None:
+        """Those that are None or empty are left out."""
+        self.insert(
+            "raw_facts", [(key, str(value)) for key, value in values.items() if value not in (None, "")]
+        )
 
     def fact_if_absent(self, key: str, value: object) -> None:
         if not self.connection.execute("FROM raw_facts WHERE key = ?", [key]).fetchall():

@@ -37,9 +37,8 @@ class Session:
     # Parsing is slow, and a process may analyse many traces.
     _parsed: ClassVar[dict[str, list[duckdb.Statement]]] = {}
 
-    def __init__(self, connection: duckdb.DuckDBPyConnection, most_memory: int) -> None:
+    def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
         self.connection = connection
-        self._most_memory = most_memory
 
     def run(self, topic: str) -> None:
         """Run all of `<topic>.sql`."""
@@ -70,15 +69,5 @@ class Session:
             self._parsed[text] = self.connection.extract_statements(text)
         for statement in self._parsed[text]:
             values = {name: parameters[name] for name in statement.named_parameters}
-            try:
-                self.connection.execute(statement, values)
-            except duckdb.OutOfMemoryException:
-                self.allow_all_memory()
-                self.connection.execute(statement, values)
+            self.connection.execute(statement, values)
         return self.connection
-
-    def allow_all_memory(self) -> None:
-        self._limit_memory(self._most_memory)
-
-    def _limit_memory(self, size: int) -> None:
-        self.connection.execute(f"SET memory_limit = '{size}B'")

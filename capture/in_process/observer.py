@@ -18,7 +18,7 @@ from ..functions import callers, is_importing
 from ..messages import Note, say_from_program
 from ..options import Options
 from . import exits, other_tools, signals
-from .deadline import SECOND
+from .deadline import LEAST_EXTRA, SECOND
 from .guard import Guard
 from .helper import Helper
 from .hooking import Listener
@@ -68,6 +68,7 @@ class Observer(Listener):
         self._state = self.recorder.state
         self._progress: dict[str, Any] = {}
         self._publish_at = self._look_at = 0.0
+        self._quick_until = 0  # until then, the end of a step needs only the clock
         self._working_samples = 0  # those that saw no import
 
     def watch(self) -> None:
@@ -96,14 +97,24 @@ class Observer(Listener):
             self.fail(self._fault)
         if self.has_ended:
             return None
-        result = self._guard.run(action, *args)
+        result = self._guard.run(self._up_to_date, action, *args)
         if self.recorder.state is not self._state:
             self._state = self.recorder.state
             self._guard.run(self._on_change)
         return result
 
+    def _up_to_date(self, action: Callable[..., Any], *args: Any) -> Any:
+        self.run.catch_up()
+        return action(*args)
+
     def boundary(self, source: str, key: Hashable, framework: str | None) -> None:
-        if self.lead.is_step(source, key):
+        lead, now = self.lead, time.perf_counter_ns()
+        # After the profile, a step that cannot be late is left to our own thread, which notes many at once.
+        if now < self._quick_until and key == lead.key and source == lead.source and not self.has_ended:
+            self._quick_until = now + LEAST_EXTRA
+            self.run.quick_ends.append(now)
+            lead.follow(source, key)
+        elif lead.is_step(source, key):
             self.guarded(self._boundary, source, key, framework)
         elif self.phases.is_wanted and source == "module" and threading.get_ident() == self.run.step_thread:
             self.guarded(self.phases.on_call, key)
@@ -168,12 +179,15 @@ class Observer(Listener):
             self.run.collections.watch()
             self._on_change()
         length, paused = self.run.end_step(callers)
+        self._quick_until = 0
         if not self.recorder.is_final():
             self.tracer.note_stepping_thread()
             self.recorder.on_step(source, key, length, paused)
         elif self.tracer.is_within_reach():
             self.phases.on_step()
             self.tracer.discard()  # a thread that ended the recording may not have reached the profiler
+        if self.recorder.is_at_rest() and self.tracer.is_within_reach() and self._fault is None:
+            self._quick_until = time.perf_counter_ns() + LEAST_EXTRA
 
     def _has_final_steps(self) -> bool:
         """The run's steps must stay of the kind that the trace has."""

@@ -34,10 +34,11 @@ class Origins:
         kind, stack = self._made.get(id(thing), ("", ()))
         return stack if kind == type(thing).__name__ else ()
 
+    def knows(self, model: Any, with_gradients: bool) -> bool:
+        return (id(model), with_gradients) in self._entries or len(self._entries) > MOST_ENTRIES // 2
+
     def model_called(self, model: Any, with_gradients: bool) -> None:
         key = (id(model), with_gradients)
-        if key in self._entries or len(self._entries) > MOST_ENTRIES // 2:
-            return
         for weights in itertools.islice(model.parameters(), 1):  # a loss or a transform has none
             is_torchs = type(model).__module__.startswith("torch.nn.modules")
             entry = self._entry(key, "model", model, made=self._where_made(model), used=_users_stack())

@@ -107,6 +107,10 @@ class Recorder:
     def waits_for_gpu(self) -> bool:
         return self._gate.waiting_for() is not None
 
+    def is_at_rest(self) -> bool:
+        """Whether the steps that it follows now need no more of it."""
+        return self.state in (State.DONE, State.ASIDE) and self.source != "time"
+
     def is_final(self) -> bool:
         """Whether no better kind of step could start another recording."""
         best = self.source in ("optimizer", "marks") or self._options.seconds is not None

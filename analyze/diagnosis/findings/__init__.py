@@ -99,7 +99,6 @@ def _rules_for(phase: Phase) -> tuple[Rule, ...]:
 
 
 def _apply(rules: Iterable[Rule], evidence: Evidence, phase: Phase) -> list[Candidate]:
-    evidence.db.make_room()
     found: list[Candidate] = []
     for rule in rules:
         result = rule(evidence)

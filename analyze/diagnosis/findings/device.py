@@ -22,7 +22,7 @@ CPU_ARITHMETIC_SHARE = 0.2
 
 
 def shared_gpu(evidence: Evidence) -> Candidate | None:
-    if not evidence.has_device or (evidence.window.steps or 0) < 2:
+    if (evidence.window.steps or 0) < 2 or (evidence.activity_ns >= SHORTEST_SLICE_NS).sum() < MIN_SLICES:
         return None
     rows = evidence.db.columns("diagnosis/findings/device.stretched_kernels", least_ns=SHORTEST_SLICE_NS)
     if len(rows["name"]) < MIN_SLICES or len(set(rows["name"].tolist())) < MIN_KERNEL_NAMES:

@@ -43,7 +43,6 @@ class TorchReader:
     def finish(self, header: dict[str, Any]) -> int:
         """Returns how many names were repaired."""
         db = self.db
-        db.fact("format", "torch")
         _describe_run(db, header)
         skipped = dict(db.ask(f"{SQL}.skipped").fetchall())
         if skipped:
@@ -85,16 +84,14 @@ def _describe_devices(db: Database, listed: object) -> None:
 
 
 def _describe_run(db: Database, header: dict[str, Any]) -> None:
+    facts = {"machine.hip": header.get("hip_runtime_version"), "machine.host": header.get("host_name")}
     if isinstance(job := header.get("distributedInfo"), dict):
-        db.fact("rank", job.get("rank"))
-        db.fact("world_size", job.get("world_size"))
-    for setting in SETTINGS:
-        db.fact(f"profiler.{setting}", "on" if header.get(setting) else None)
+        facts |= {key: job.get(key) for key in ("rank", "world_size")}
+    facts |= {f"profiler.{setting}": "on" for setting in SETTINGS if header.get(setting)}
     for key, fact in (("cuda_runtime_version", "cuda"), ("cuda_driver_version", "cuda_driver")):
         if isinstance(version := header.get(key), int) and version > 0:
-            db.fact(f"machine.{fact}", f"{version // 1000}.{version % 1000 // 10}")
-    db.fact("machine.hip", header.get("hip_runtime_version"))
-    db.fact("machine.host", header.get("host_name"))
+            facts[f"machine.{fact}"] = f"{version // 1000}.{version % 1000 // 10}"
+    db.facts(facts | {"format": "torch"})
 
 
 def _whole(value: object) -> int | None:

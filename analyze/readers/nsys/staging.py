@@ -55,7 +55,7 @@ def stage(db: Database, uri: str, progress: Progress) -> None:
             types = (f'"{c}" {"VARCHAR" if c in TEXT_COLUMNS else "BIGINT"}' for c in columns.split())
             db.connection.execute(f"CREATE TABLE nsys.{staged} ({', '.join(types)})")
             if wanted := [column for column in columns.split() if column in present.get(table, ())]:
-                filled.append((staged, table, wanted))
+                filled += [(staged, table, wanted, rows) for rows in _shares(uri, table, db.threads)]
         with db.threads_of_our_own(), ThreadPoolExecutor(db.threads) as pool:
             for done, _ in enumerate(pool.map(lambda each: _copy(db, uri, *each), filled)):
                 progress("Reading the export's tables", done, len(filled))
@@ -76,7 +76,18 @@ def _columns_by_table(uri: str) -> dict[str, set[str]]:
     return found
 
 
-def _copy(db: Database, uri: str, staged: str, table: str, columns: list[str]) -> None:
+def _shares(uri: str, table: str, threads: int) -> list[tuple[int, int]]:
+    """SQLite reads on one thread, so a large table is cut into ranges of row ids, each with both its ends."""
+    with dbapi.connect(uri) as export, export.cursor() as cursor:
+        cursor.execute(f"SELECT (SELECT min(rowid) FROM {table}), (SELECT max(rowid) FROM {table})")
+        [(first, last)] = cursor.fetchall()
+    if first is None:
+        return []
+    size = max((last - first) // threads + 1, BATCH_ROWS)
+    return [(start, min(start + size - 1, last)) for start in range(first, last + 1, size)]
+
+
+def _copy(db: Database, uri: str, staged: str, table: str, columns: list[str], rows: tuple[int, int]) -> None:
     # SQLite lets any cell hold any type, and the driver goes by the first rows. So the casts make each column
     # uniform, and a first row, which is dropped again, has a value of each type.
     first, cast, decoded = [], [], []
@@ -87,7 +98,8 @@ def _copy(db: Database, uri: str, staged: str, table: str, columns: list[str]) -
         decoded.append(f"""decode("{column}", 'replace') AS "{column}\"""" if is_text else f'"{column}"')
     with dbapi.connect(uri) as export, export.cursor() as cursor, db.session() as session:
         cursor.adbc_statement.set_options(**{StatementOptions.BATCH_ROWS.value: str(BATCH_ROWS)})
-        cursor.execute(f"SELECT {', '.join(first)} UNION ALL SELECT {', '.join(cast)} FROM {table}")
+        share = f"{table} WHERE rowid BETWEEN {rows[0]} AND {rows[1]}"
+        cursor.execute(f"SELECT {', '.join(first)} UNION ALL SELECT {', '.join(cast)} FROM {share}")
         for number, batch in enumerate(cursor.fetch_record_batch()):
             session.connection.register("batch", batch.slice(1 if number == 0 else 0))
             session.connection.execute(

@@ -45,7 +45,8 @@ def _watch_module_call(call: Any, agent: BaseAgent, models: Models) -> Any:
         finally:
             _inside.module = False
         if not unsafe.in_compiled_code(torch) and "_is_replica" not in self.__dict__:  # of DataParallel
-            agent.attempt(agent.origins.model_called, self, torch.is_grad_enabled())
+            if not agent.origins.knows(self, torch.is_grad_enabled()):
+                agent.attempt(agent.origins.model_called, self, torch.is_grad_enabled())
             if models.is_model(self):
                 _report(agent, "module", id(self))
         return result

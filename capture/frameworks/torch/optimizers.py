@@ -35,6 +35,9 @@ class _Updates:
         self._parts: set[Hashable] = set()  # that the present update has had
         self._previous_parts: set[Hashable] | None = None
 
+    def has_one_part(self) -> bool:
+        return len(self._previous_parts or ()) == 1
+
     def begins_one(self, optimizer: Any) -> bool:
         """A call goes on with the present update if it has one of the parts that are still to come."""
         groups = [group["params"] for group in optimizer.param_groups]
@@ -54,17 +57,21 @@ def watch(torch: Any, agent: BaseAgent, report: Callable[[Hashable], None]) -> N
     base, ranges = torch.optim.Optimizer, torch.autograd.profiler.record_function
     updates: dict[int, _Updates] = collections.defaultdict(_Updates)  # by optimizer
     end_range = ranges.__exit__
+    plain: set[Hashable] = set()  # calls that are known to be whole updates: an optimizer's id, and a caller
 
     def before_init(optimizer: Any, *_: Any, **__: Any) -> None:
         if len(updates) > MOST_OPTIMIZERS:
             updates.clear()
+        plain.clear()
         updates.pop(id(optimizer), None)  # an earlier optimizer may have had this id
         agent.observer.optimizer_made()
 
     def after_step(frame: FrameType) -> None:
-        optimizer, *outer = _stepping_optimizers(frame) or [None]
+        stepping = [each for each in map(_optimizer_at, frames_from(frame)) if each is not None]
+        optimizer, *outer = stepping or [None]  # one may wrap another
         if optimizer is not None and not outer and updates[id(optimizer)].begins_one(optimizer):
             agent.origins.optimizer_stepped(optimizer)
+            plain.update([_call_at(frame)] * updates[id(optimizer)].has_one_part())
             report(id(optimizer))
 
     @functools.wraps(end_range)
@@ -72,7 +79,12 @@ def watch(torch: Any, agent: BaseAgent, report: Callable[[Hashable], None]) -> N
         result = end_range(self, exc_type, exc_value, traceback)
         is_step = not compiling() and exc_type is None and self.name.startswith("Optimizer.step#")
         if is_step and not unsafe.is_unsafe(torch):
-            agent.attempt(after_step, sys._getframe(1))
+            frame = sys._getframe(1)
+            call = _call_at(frame)
+            if call and call in plain:  # this is most steps of a run, so it must be quick
+                report(call[0])
+            else:
+                agent.attempt(after_step, frame)
         return result
 
     agent.patch(ranges, "__exit__", watched_range_end, "optimizer")
@@ -86,10 +98,17 @@ def watch(torch: Any, agent: BaseAgent, report: Callable[[Hashable], None]) -> N
         agent.patch(base, "_optimizer_step_code", watched_step_code, "optimizer")
 
 
-def _stepping_optimizers(frame: FrameType) -> list[Any]:
-    """The optimizers whose `step` is running on this thread, innermost first: one may wrap another."""
-    found = []
-    for each in frames_from(frame):
-        if each.f_code.co_name == "wrapper" and each.f_globals.get("__name__") == "torch.optim.optimizer":
-            found += each.f_locals.get("args", ())[:1]
-    return found
+def _optimizer_at(frame: FrameType) -> Any:
+    """The optimizer whose `step` torch wraps in this frame, if any."""
+    is_wrapper = (
+        frame.f_code.co_name == "wrapper" and frame.f_globals.get("__name__") == "torch.optim.optimizer"
+    )
+    return next(iter(frame.f_locals.get("args", ())), None) if is_wrapper else None
+
+
+def _call_at(frame: FrameType) -> tuple[int, int] | None:
+    """The ids of the optimizer, and of the code that calls its `step`, past a scheduler's wrapper."""
+    optimizer, caller = _optimizer_at(frame), frame.f_back
+    while caller and caller.f_code.co_name == "wrapper" and _optimizer_at(caller) is None:
+        caller = caller.f_back
+    return (id(optimizer), id(caller.f_code)) if optimizer is not None and caller else None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import threading
+from collections import deque
 from typing import Any, Callable, Iterator
 
 from ...functions import Stack
@@ -32,6 +33,7 @@ class RunLog:
         self._readings: list[list[int | None]]
         self.phases: list[tuple[str, Stack, int]] = []  # each one's trace, a stack of it, and its true step
         self._is_profiling = False
+        self.quick_ends: deque[int] = deque()  # the clock at the ends of steps that are still to be noted
         self.deadline = Deadline()
         self.step_thread = threading.main_thread().ident
         self.restart()
@@ -46,9 +48,9 @@ class RunLog:
         self.deadline = Deadline(self.deadline.workers)
         self.loop_began = self.now()
 
-    def now(self) -> int:
+    def now(self, clock: int | None = None) -> int:
         """The program's own time: neither our work nor a garbage collection must look like a pause."""
-        clock = self._clock()
+        clock = clock or self._clock()
         now = clock - self._began - self.own_ns - self._collected_ns
         for length in self.collections.take(until=clock):
             # A finalizer may have let us read the clock within the collection, and time must not go back.
@@ -89,9 +91,13 @@ class RunLog:
         shared = itertools.takewhile(lambda pair: pair[0][0] is pair[1][0], zip(stack, self._loop))
         return tuple(frame for frame, _ in shared)[-1:]
 
-    def end_step(self, read_stack: Callable[[], Stack]) -> tuple[int, bool]:
+    def catch_up(self) -> None:
+        while self.quick_ends:
+            self.end_step(lambda: self._loop, self.quick_ends.popleft())
+
+    def end_step(self, read_stack: Callable[[], Stack], clock: int | None = None) -> tuple[int, bool]:
         """Returns the length to time the step with, and whether it missed its deadline."""
-        now = self.now()
+        now = max(self.now(clock), self.step_began)
         stored_now = now + self._gpu_wait_ns
         length, self._step.length = now - self.step_began, stored_now - self._stored_step_began
         self.step_began, self._stored_step_began = now, stored_now
@@ -101,7 +107,7 @@ class RunLog:
         else:
             self._table.add(self._step)
             step = self.deadline.add(length)
-        if self.steps == 1 or step < length:  # after a late step, the program may be in another loop
+        if self.steps == 1 or (step < length and not clock):  # after a late step, it may be in another loop
             self._loop, self.step_thread = read_stack(), threading.get_ident()
         self._step = Step(self.steps + 1, self._is_profiling)
         return step, step < length
