@@ -16,6 +16,7 @@ from whyidle.analyze.host.timeline import HostWork
 from whyidle.analyze.jobs import ranks
 from whyidle.analyze.readers.source import Progress
 from whyidle.analyze.replay import graph, pins, true_step
+from whyidle.analyze.replay.engine import Replay
 from whyidle.analyze.results import Host, Program, Report, messages, of_kind
 from whyidle.analyze.results.parts import SLOW_STEPS, STEPS
 from whyidle.analyze.steps.window import WindowFinder
@@ -66,15 +67,16 @@ def _measure_trace(
     window = WindowFinder(db, linked, host_work, paused_ns).choose(
         request.step, request.start_ns, request.end_ns
     )
-    attributed = attribution.attribute(db, linked, host_work, window)
+    with db.session() as aside, db.meanwhile(lambda: Replay(graph.build(aside, host_work))) as building:
+        attributed = attribution.attribute(db, linked, host_work, window)
 
     progress("Replaying", 0, 0)
-    recording = graph.build(db, host_work)
+    recording = building.result()
     stacks, has_input = host_work.stacks, linked.spans.has("input")
     true = true_step.find(request.step_time_ns, linked.facts, window, sampled.run)
     if true and window.steps:
         is_sampled = true.source == "capture" or not sampled.run
-        true = pins.pin(true, sampled.moments if is_sampled else [], recording, stacks)
+        true = pins.pin(true, sampled.moments if is_sampled else [], recording.graph, stacks)
     with db.meanwhile(
         lambda: replay.predict(recording, window, attributed, true, stacks, has_input)
     ) as predicting:

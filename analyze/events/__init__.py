@@ -43,8 +43,8 @@ def link(db: Database) -> Events:
     db.publish("origin")
     db.ask("events/valid.valid_spans")
     spans = Spans(db)
-    db.run("events/launches")
     with db.meanwhile(spans.prepare_leaves):
+        db.run("events/launches")
         _find_waits(db, spans)
     first_calls.find(db, spans)
     db.ask("events/gaps.prepare")

@@ -5,14 +5,13 @@ from whyidle.analyze.host.stacks import Stacks
 from whyidle.analyze.replay import program, what_if
 from whyidle.analyze.replay.edit import Edit
 from whyidle.analyze.replay.engine import Replay
-from whyidle.analyze.replay.graph import Graph
 from whyidle.analyze.replay.program import Program
 from whyidle.analyze.replay.true_step import TrueStep
 from whyidle.analyze.results import WhatIf, Window
 
 
 def predict(
-    graph: Graph,
+    replay: Replay,
     window: Window,
     attributed: Attribution,
     true_step: TrueStep | None,
@@ -20,7 +19,6 @@ def predict(
     has_input: bool,
 ) -> tuple[Program, Program, dict[str, WhatIf]]:
     """The recorded program; the unprofiled one, or that again if none fits the trace; and the scenarios."""
-    replay = Replay(graph)
     as_recorded = replay.run(Edit())
     recorded = Program(
         replay,

@@ -8,7 +8,7 @@ from whyidle.analyze.events import intervals
 from whyidle.analyze.host.timeline import HostWork, Timeline
 from whyidle.analyze.replay import profiler_cost
 from whyidle.analyze.storage.arrays import Array, Columns, pick
-from whyidle.analyze.storage.database import Database
+from whyidle.analyze.storage.session import Session
 
 # These usual delays of the driver are assumed when a trace never shows them.
 USUAL_LATENCY_NS = 2_000
@@ -52,7 +52,7 @@ class Graph:
         )
 
 
-def build(db: Database, host: HostWork) -> Graph:
+def build(db: Session, host: HostWork) -> Graph:
     periods = db.columns("steps/window.periods")
     work = _activities(db)
     return Graph(
@@ -67,7 +67,7 @@ def build(db: Database, host: HostWork) -> Graph:
     )
 
 
-def _activities(db: Database) -> Activities:
+def _activities(db: Session) -> Activities:
     work = db.columns("replay/graph.activities")
     start, end, stream = work["start_ns"], work["end_ns"], work["stream"]
     first = intervals.changes(stream)
@@ -100,7 +100,7 @@ def _observed_or_usual(delays: Array, observed: Array, default: int) -> Array:
     return np.where(observed, delays, np.minimum(delays, usual))
 
 
-def _event_waits(db: Database, work: Columns, issued: Array, streams: list[Array], is_late: Array) -> Array:
+def _event_waits(db: Session, work: Columns, issued: Array, streams: list[Array], is_late: Array) -> Array:
     """Return the activity on another stream that each activity waits for, or -1.
 
     Where the trace does not name the event, an activity that follows a wait call, or starts late, is taken to
@@ -136,7 +136,7 @@ def _event_waits(db: Database, work: Columns, issued: Array, streams: list[Array
     return awaited
 
 
-def _host_waits(db: Database, work: Activities) -> Columns:
+def _host_waits(db: Session, work: Activities) -> Columns:
     """Blocking calls that hold up all launching, with `awaited` as a row of `work`."""
     waits = db.columns("replay/graph.waits")
     waits["awaited"] = intervals.rows_of(work.columns["activity_id"], waits["awaited"])

@@ -42,6 +42,7 @@ class Loader:
     def __init__(self, db: Database, parse: Parse, mend: Callable[[bytes], bytes]) -> None:
         self.db, self._parse, self._mend = db, parse, mend
         self._with_pairs: list[Piece] = []
+        self._used_files: list[Path] = []  # writing over one is twice as quick as filling a new file
 
     def load(self, arrays: Iterator[bytes]) -> None:
         self._parse_all(self._gather(arrays))
@@ -57,12 +58,14 @@ class Loader:
     def _gather(self, arrays: Iterator[bytes]) -> Iterator[Piece]:
         """Join the arrays, none of them empty, into files."""
         for number, first in enumerate(arrays):
-            path = self.db.scratch / f"piece{number}.json"
-            with path.open("wb") as file:
+            path = self._used_files.pop() if self._used_files else self.db.scratch / f"piece{number}.json"
+            path.touch()
+            with path.open("r+b") as file:
                 file.write(memoryview(first)[:-1])
                 while file.tell() < FILE_BYTES and (array := next(arrays, None)):
                     file.writelines([b",", memoryview(array)[1:-1]])
                 file.write(b"]")
+                file.truncate()
             yield Piece(number, path)
 
     def _parse_all(self, pieces: Iterable[Piece]) -> None:
@@ -87,4 +90,4 @@ class Loader:
         if has_pairs:
             self._with_pairs.append(piece)
         else:
-            piece.file.unlink()
+            self._used_files.append(piece.file)
