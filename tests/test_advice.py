@@ -60,7 +60,8 @@ def test_only_torch_users_get_torchs_advice(key):
 
 
 def test_the_rules_use_every_fix_and_a_fix_that_changes_results_says_so():
-    rules = "".join(file.read_text(encoding="utf-8") for file in ROOT.glob("analyze/diagnosis/findings/*.py"))
+    files = [*ROOT.glob("analyze/diagnosis/findings/*.py"), ROOT / "analyze/diagnosis/findings/idioms.toml"]
+    rules = "".join(file.read_text(encoding="utf-8") for file in files)
     assert [key for key in KEYS if f'"{key}"' not in rules and "setting" not in fixes.catalogue()[key]] == []
     for key in KEYS:
         assert set(fixes.catalogue()[key]) <= {
@@ -68,6 +69,7 @@ def test_the_rules_use_every_fix_and_a_fix_that_changes_results_says_so():
             *fixes.Recipe._fields,
             "changes_results",
             "words",
+            "needs",
             "same_edit",
         }
         for audiences in AUDIENCES:
@@ -78,8 +80,8 @@ def test_the_rules_use_every_fix_and_a_fix_that_changes_results_says_so():
 @pytest.mark.parametrize(
     ("frame", "words"),
     [
-        ("train.py(3): step", 'mode="reduce-overhead"'),
-        ("transformers/trainer.py(3): train", "TrainingArguments"),
+        ("train.py(3): step", "as one CUDA graph"),
+        ("transformers/trainer.py(3): train", "forward and backward pass as CUDA graphs"),
         ("transformers/generation/utils.py(3): generate", 'cache_implementation="static"'),
         ("vllm/v1/worker/gpu_model_runner.py(3): execute_model", "enforce_eager"),
     ],

@@ -124,7 +124,24 @@ def result_of(tmp_path, monkeypatch):
     gc.unfreeze()
 
 
-@pytest.mark.parametrize("id", fixes.editable())
+# test_expert_edits.py has these, each of which needs a program of its own kind.
+SPECIAL = [
+    "step_graph",
+    "replay_model",
+    "static_cache",
+    "larger_micro_batch",
+    "use_cpu",
+    "whole_batches",
+    "stack_arrays",
+    "pad_to_longest",
+    "foreach_average",
+    "sparse_embedding",
+    "no_checkpointing",
+    "no_gradients",
+]
+
+
+@pytest.mark.parametrize("id", [id for id in fixes.editable() if id not in SPECIAL])
 def test_an_edit_leaves_the_results_as_they_are_or_is_refused(id, tmp_path, result_of):
     torch, written = pytest.importorskip("torch"), 0
     value = {"workers": "2", "threads": "2", "skip": "log"}.get(id, "")
@@ -134,7 +151,9 @@ def test_an_edit_leaves_the_results_as_they_are_or_is_refused(id, tmp_path, resu
         program = program_of(tmp_path, text, kind=kind, workers=workers)
         try:
             recipe = writing.recipe_for(program, id, value)
-            edit = writing.write(program, [recipe._replace(code=recipe.code.replace("cuda", "cpu"))]).edit()
+            edit = writing.write(
+                program, [recipe._replace(code=recipe.code.replace('"cuda"', '"cpu"'))]
+            ).edit()
         except CannotEdit:
             continue
         plain, edited, written = result_of(program.base), result_of(edit), written + 1

@@ -3,6 +3,7 @@
 #L and #U  a loader is made, and used       #M and #C  a model is made, and called
 #O         an optimizer is made             #A         anomaly detection is turned on
 #S         a step ends                      #!         a line was sampled in the loop
+#B         a finding blames the line
 
 A mark with a number, such as #L1, is a frame further out in the same stack.
 """
@@ -18,16 +19,17 @@ import pytest
 
 from tests import parts
 from whyidle.analyze.diagnosis import fixes
+from whyidle.analyze.results import Place
 from whyidle.analyze.results import Program as Known
 from whyidle.trials import writing
-from whyidle.trials.edits import CannotEdit, Edit
+from whyidle.trials.edits import HELPER, CannotEdit, Edit
 from whyidle.trials.origins import Entry, Origins
 from whyidle.trials.writing.draft import Program
 
 NAME = "my träin.py"
 
 
-def program_of(folder, files, command=(), audience="torch", facts=None, kind="Net", workers=0):
+def program_of(folder, files, command=(), audience="torch", facts=None, kind="Net", workers=0, forks=True):
     files = {NAME: files} if isinstance(files, str) else files
     for name, text in files.items():
         (folder / name).write_bytes(text.encode())
@@ -42,7 +44,9 @@ def program_of(folder, files, command=(), audience="torch", facts=None, kind="Ne
     settings = {"num_workers": workers, "persistent_workers": 0, "pin_memory": 0}
     optimizer = next(iter(re.findall(r"(\w+)\(.*#O", files[NAME])), "AdamW")
     entries = [
-        Entry("loader", "DataLoader", stack("L"), stack("U"), settings),
+        Entry(
+            "loader", "DataLoader", stack("L"), stack("U"), settings, dataset="TensorDataset", batch_size=8
+        ),
         Entry(
             "model", kind, stack("M"), stack("C"), is_torchs=kind == "Sequential", device="cuda", trains=True
         ),
@@ -52,8 +56,18 @@ def program_of(folder, files, command=(), audience="torch", facts=None, kind="Ne
     checksums = {name: zlib.crc32(text.encode()) for name, text in files.items() if name.endswith(".py")}
     origins = Origins(str(folder), checksums, [each for each in entries if each.made], stack("S"), stack("!"))
     framework = audience if audience in ("jax", "tensorflow") else "torch"
-    known = Known([audience, framework, "python", "any"], {}, msgspec.json.encode(origins).decode())
-    report = SimpleNamespace(_program=known, framework=framework, devices=["GPU"], machine=facts or {})
+    audiences = [audience, framework, *["forks"] * forks, "python", "any"]
+    known = Known(audiences, {"passes": "2"}, msgspec.json.encode(origins).decode())
+    every_fix = [SimpleNamespace(id=id) for id in fixes.editable()]
+    findings = [SimpleNamespace(place=Place(file=name, line=at), fixes=every_fix) for name, at in stack("B")]
+    report = SimpleNamespace(
+        _program=known,
+        framework=framework,
+        devices=["GPU"],
+        machine=facts or {},
+        findings=findings,
+        world_size=1,
+    )
 
     def open_file(path):
         real = (folder / path).resolve()
@@ -68,14 +82,16 @@ def edited(folder, names, files, **how):
     edit = writing.write(
         program, [writing.recipe_for(program, *each.split("=")) for each in names.split()]
     ).edit()
-    diff = edit.diff(lambda path: program.read(path)[1], str(folder))
+    before = {path: program.read(path)[1] for path in edit.files}
+    diff = edit.diff(before.get, str(folder))
     if diff:
         git = [parts.need(shutil.which("git"), "git"), "-c", "core.autocrlf=false", "apply"]
         subprocess.run(git, input=diff, cwd=folder, check=True)
     assert {path: (folder / path).read_bytes() for path in edit.files} == edit.files
+    without_helper = Edit((), {path: text for path, text in edit.files.items() if not path.endswith(HELPER)})
     lines = [
         re.sub(r"  #[A-Z!].*", "", line)
-        for line in diff.decode().splitlines()
+        for line in without_helper.diff(before.get, str(folder)).decode().splitlines()
         if re.match(r"(?!\+\+\+)\+", line)
     ]
     command = edit.as_command().replace(f"python '{NAME}'", "...")

@@ -6,13 +6,14 @@ import os
 import posixpath
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from whyidle.capture.messages import command_line
 from whyidle.capture.secrets import mask_command, mask_line
 
 Read = Callable[[str], bytes | None]  # a file's content, by its real path
 ANY_LINE = 10**9
+HELPER = "cuda_replay.py"  # a file that a patch may add, and of which only a part need run
 MOST_STATEMENTS = 300  # that are watched, since their list travels in a variable of the environment
 _RUNS_NO_CODE = (ast.Global, ast.Nonlocal, ast.Pass, ast.Try)
 
@@ -60,8 +61,9 @@ class Edit:
         )
 
     def shown_diff(self, before: Read, folder: str) -> str:
-        """The same for a page or for JSON, which must hold no secret."""
-        lines = self.diff(before, folder).decode(errors="replace").splitlines()
+        """The same for a page or for JSON, which must hold no secret. The helper's text is left out."""
+        files = {path: text for path, text in self.files.items() if not path.endswith(HELPER)}
+        lines = replace(self, files=files).diff(before, folder).decode(errors="replace").splitlines()
         is_heading = re.compile(r"@@ |(--- a|\+\+\+ b)/").match
         return "\n".join(
             line.rstrip("\t") if is_heading(line) else line[:1] + mask_line(line[1:]) for line in lines
@@ -79,14 +81,15 @@ class Edit:
             (relative(path, folder), _line_before(plain(path), old, first + 1))
             for path, old, new in self.changes(before)
             for first, _, added in _hunks(old, new)
-            if not added or not all(lines_of(new)[at - 1].startswith(b"import ") for at in added)
+            if not path.endswith(HELPER)
+            and not (added and all(lines_of(new)[at - 1].startswith((b"import ", b"from ")) for at in added))
         ]
 
     def statements(self, before: Read) -> list[tuple[str, int, int]]:
         """The lines of each Python statement that it changes or adds. With none, any line will do."""
         found = []
         for path, old, new in self.changes(before):
-            if new and path.endswith(".py"):
+            if new and path.endswith(".py") and not path.endswith(HELPER):
                 added = {line for _, _, lines in _hunks(old, new) for line in lines}
                 spans = [span for span in _statement_spans(new) if added.intersection(span)]
                 found += [(path, span[0], span[-1]) for span in spans] or [(path, 1, ANY_LINE)]

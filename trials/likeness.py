@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -163,12 +164,21 @@ def _losses(plain: TimedRun, other: TimedRun) -> tuple[list[int], Curve]:
     steps = sorted(by_step[0].keys() & by_step[1].keys())
     counts = [np.median([len(side[step]) for step in steps] or [0]) for side in by_step]
     if counts[0] == counts[1]:
-        first, second = (np.array([loss for _, loss in run.losses]) for run in (plain, other))
-        return [step for step, _ in plain.losses], curves.shares(first, _unscaled(first, second))
+        shared = _of_shared_steps(plain.losses, other.losses)
+        first, second = (np.array([loss for _, loss in losses]) for losses in shared)
+        return [step for step, _ in shared[0]], curves.shares(first, _unscaled(first, second))
     steps = [step for step in steps if [len(side[step]) for side in by_step] == counts]
     sums = [np.array([sum(side[step]) for step in steps]) for side in by_step]
     options = [curves.shares(sums[0], sums[1]), curves.shares(sums[0] / counts[0], sums[1] / counts[1])]
     return steps, min(options, key=lambda off: np.abs(off).sum())
+
+
+def _of_shared_steps(
+    plain: list[tuple[int, Any]], other: list[tuple[int, Any]]
+) -> list[list[tuple[int, Any]]]:
+    """A step that is replayed as a graph shows nothing."""
+    steps = {step for step, _ in plain} & {step for step, _ in other}
+    return [[row for row in rows if row[0] in steps] for rows in (plain, other)]
 
 
 def _unscaled(first: Curve, second: Curve) -> Curve:
@@ -190,7 +200,7 @@ def _samples(plain: Rows, other: Rows, any_order: bool = False) -> tuple[list[in
     """With `any_order`, the samples of one step may come in any order."""
     if any_order and plain and other:  # the witness may have stopped within a step
         last = min(plain[-1][0], other[-1][0])
-        plain, other = ([row for row in rows if row[0] < last] for rows in (plain, other))
+        plain, other = ([row for row in rows if row[0] < last] for rows in _of_shared_steps(plain, other))
     (steps, first), (_, second) = _stream(plain, any_order), _stream(other, any_order)
     return steps, curves.shares(first, second, near_zero=1)  # each is a sum, in which much cancels
 

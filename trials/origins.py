@@ -15,11 +15,11 @@ class Entry(msgspec.Struct):
     # Of a model.
     device: str | None = None
     trains: bool = False
-    # Of a loader. Only a timed run knows those after the first two.
+    # Of a loader. Only a timed run knows those after the first three.
     dataset: str = ""  # its class
     dataset_id: int = 0
-    is_stream: bool = False
     batch_size: int = 1
+    is_stream: bool = False
     batches: int | None = None  # in an epoch
     changes_as_read: str = ""  # the name of something in the dataset
     changes_later: str = ""  # the same, between epochs

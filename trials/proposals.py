@@ -18,7 +18,10 @@ _MADE = {
     "loader": "loader",
     "pinned_copies": "loader",
     "optimizer": "optimizer",
+    "whole_batches": "loader",
     "compile": "model",
+    "on_model": "model",
+    "replay_model": "model",
     "anomaly_detection": "anomaly_detection",
 }
 
@@ -62,4 +65,5 @@ def _stack_to_edit(program: Program, way: str) -> Stack:
     if way in _MADE:
         entries = program.origins.used_loaders() if _MADE[way] == "loader" else program.origins.of(_MADE[way])
         return next((entry.made for entry in entries), [])
-    return [] if way in ("remove_calls", "unset_variables") else program.origins.loop[:1]
+    is_before_loop = way in ("argument", "autocast", "setting", "setting_at_start", "step_graph", "threads")
+    return program.origins.loop[:1] if is_before_loop else []

@@ -9,7 +9,7 @@ import msgspec
 from whyidle.analyze.results import WholeRun
 from whyidle.trials.origins import Origins
 
-FEWEST_STEPS, FEWEST_WARM_UP = 10, 4
+FEWEST_STEPS, FEWEST_WARM_UP = 10, 5  # a graph is recorded in the fifth
 WARM_UP_SHARE = 0.25  # of the timed steps
 # Pauses count as part of the loop if they take this share of it. The timing then has whole rounds of them.
 PAUSE_SHARE, FEWEST_ROUNDS = 0.05, 2

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from whyidle.analyze.diagnosis import fixes
 from whyidle.analyze.results import Caveat, Finding
 from whyidle.capture.errors import CaptureError
 from whyidle.capture.messages import say
@@ -55,8 +56,9 @@ class Search:
         self._contests.records_the_best = True
         while attempts := list(self._suggested()):
             self._round(attempts)
-            if self._is_current():
-                break
+            # A fix that follows needs the places of the program as it now is.
+            if self._best is self._recorded or (self._is_current() and not any(self._suggested())):
+                continue
             try:
                 self._report = self._contests.record(self._best)
             except CaptureError as error:
@@ -89,18 +91,25 @@ class Search:
         return self._best is self._recorded or self._best.step_ns > (1 - LIMIT_MOVED) * self._recorded.step_ns
 
     def _suggested(self) -> Iterator[Attempt]:
-        """Each finding's first fix, and then the others."""
+        """Each finding's first fix, then the others, and then those that follow from a verdict."""
         tried = {each.attempt.id for each in self._verdicts}
-        findings = [each for each in self._report.findings if each.share >= timing.LEAST_GAIN]
+        findings = [each for each in self._report.findings if not 0 < each.share < timing.LEAST_GAIN]
         offers = [
-            (position, Attempt(fix.id, predicted=finding.share))
+            (position, Attempt(fix.id, predicted=finding.share or None))
             for finding in findings
             for position, fix in enumerate(fix for fix in finding.fixes if fix.can_be_tried)
         ]
+        offers += [(len(offers), Attempt(id)) for id in self._following()]
         for _, attempt in sorted(offers, key=lambda offer: offer[0]):
             if attempt.id not in tried:
                 tried.add(attempt.id)
                 yield attempt
+
+    def _following(self) -> Iterator[str]:
+        audiences = self._report._program.audiences
+        for each in self._verdicts:
+            ids = (each.recipe.if_kept if each.kept else each.recipe.if_not) if each.recipe else []
+            yield from (id for id in ids if fixes.recipe(id, audiences, {}))
 
     def _predicted(self, attempt: Attempt) -> float | None:
         def is_about(finding: Finding) -> bool:

@@ -25,7 +25,7 @@ def diagnose(loop: Loop) -> Diagnosis:
     explained = [explaining.finding(loop, each, position, rows) for position, each in enumerate(ranked)]
     elsewhere = {position: each.elsewhere for position, each in enumerate(ranked) if each.elsewhere}
     decided = verdict.decide(loop, ranked, rows, messages(found, "note"))
-    words = {name: word for each in reversed(ranked) for name, word in each.words.items()}
+    words = loop.steps.words | {name: word for each in reversed(ranked) for name, word in each.words.items()}
     return Diagnosis(decided, explained, rows, found, elsewhere, words)
 
 

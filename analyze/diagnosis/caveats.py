@@ -180,7 +180,7 @@ def _limits(evidence: Evidence) -> Pairs:
             "rough",
             "What the GPU's long waits were for. The replay leaves them out, so its figures are rough.",
         )
-    if evidence.gpu_work and not evidence.db.one("kernels/totals.has_shapes"):
+    if (speeds := evidence.device_work.speeds) and not speeds.has_shapes:
         yield (
             "no_shapes",
             "How near its peak the GPU computes: that takes the ops' shapes, which `whyidle run` records "

@@ -14,7 +14,7 @@ from whyidle.analyze.diagnosis.places import TimeByStack
 from whyidle.analyze.diagnosis.where import Where, locate
 from whyidle.analyze.events import Events, intervals
 from whyidle.analyze.host.timeline import HostWork
-from whyidle.analyze.kernels import DeviceWork
+from whyidle.analyze.kernels import DeviceWork, peaks
 from whyidle.analyze.replay import true_step
 from whyidle.analyze.replay.edit import Edit
 from whyidle.analyze.replay.program import Program, with_usual_cost_removed
@@ -34,6 +34,16 @@ LEVEL_SHARE = 0.15
 REPLAY_TOLERANCE = 0.03
 # The upper end of what profilers usually cost, in times their usual cost. See docs/accuracy.md.
 HIGH_PROFILER_COST = 1.5
+# The words of fixes.toml for a GPU with no quick bfloat16. The small range of float16 needs a scaled loss.
+SCALING = " A training loop of your own must also scale its loss, as torch's GradScaler does."
+FLOAT16 = {
+    "type": "float16",
+    "flag": "fp16",
+    "short": "16",
+    "letters": "F",
+    "scaling": SCALING,
+    "loop_edit": "",
+}
 
 
 class Measured(NamedTuple):
@@ -77,6 +87,8 @@ class Evidence:
         self.waits, floor = waits.follow(self.moments)
         self.headroom_ns = round((1 - floor) * self.duration_ns)  # until the program's workers are the limit
         self.framework, self.audiences = software.recognise(self.db)
+        gpu = attributed.busiest.name if attributed.busiest else self.facts.get("machine.gpu", "")
+        self.words = FLOAT16 if gpu and peaks.lacks_bfloat16(gpu, self.compute_capability[0]) else {}
         self._gains = {"input": self.what_if["no_input_wait"].saving_ns}
         if self.has_device:
             self._gains["sync"] = self.what_if["no_syncs"].saving_ns
@@ -177,6 +189,19 @@ class Evidence:
         twice = stacks.under(stacks.named("autograd::engine::evaluate_function") & inside)
         self.db.connection.register("nested_backward", {"stack_id": np.flatnonzero(twice)})
         return int(self.db.one("diagnosis/evidence.backward_passes"))
+
+    @cached_property
+    def shapes_vary(self) -> bool | None:
+        """Whether the model's products differ from step to step. An epoch's last batch does not count."""
+        if not (self.device_work.speeds and self.device_work.speeds.has_shapes):
+            return None
+        [(steps, forms)] = self.db.ask("diagnosis/evidence.forms_of_step").fetchall()
+        return forms > 2 or forms == steps if steps > 1 else None
+
+    @property
+    def is_offline(self) -> bool:
+        """Whether the program runs a model over inputs that it has at hand, and waits for no requests."""
+        return "inference" in self.audiences and self.run is not None and not self.run.serves
 
     @cached_property
     def compute_capability(self) -> tuple[int, int]:

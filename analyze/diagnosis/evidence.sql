@@ -1,6 +1,6 @@
 -- The figures that findings quote.
--- Needs: calls, copy_calls, host_spans, idle_causes, labels, lost_work, nested_backward, raw_device_properties, stacks,
--- threads, window_work, work, work_names. Makes: nothing.
+-- Needs: calls, copy_calls, host_spans, idle_causes, labels, lost_work, nested_backward, op_inputs, periods,
+-- raw_device_properties, stacks, threads, window_work, work, work_names. Makes: nothing.
 
 -- name: kernel_sizes
 SELECT count(*) AS kernels, count(DISTINCT launch_id) AS launches,
@@ -53,3 +53,11 @@ SELECT count(*) FILTER (is_first) FROM (
 -- The window's share of the GPU's work since a moment.
 SELECT coalesce(sum(overlap(start_ns, end_ns, window_start(), window_end())) / nullif(sum(end_ns - start_ns), 0), 1)
 FROM work WHERE device = focus_device() AND end_ns > $since;
+
+-- name: forms_of_step
+-- The steps that have matrix products or the like, and how many distinct sets of shapes those have.
+SELECT count(*), count(DISTINCT form) FROM (
+    SELECT sum(hash(name, shapes) >> 32) AS form
+    FROM op_inputs JOIN host_spans s USING (span_id) ASOF JOIN periods p ON s.start_ns >= p.host_start_ns
+    WHERE s.start_ns < p.host_end_ns AND like_(name, '^aten::(b?mm|addmm|convolution|embedding)$') GROUP BY step
+);

@@ -23,6 +23,8 @@ class Recipe(NamedTuple):
     needs_gpu: bool
     rounding: float
     setting: list[str]
+    if_kept: list[str]
+    if_not: list[str]
 
 
 @functools.cache
@@ -48,6 +50,8 @@ def _texts(entry: dict[str, Any], audiences: list[str], words: dict[str, str]) -
     # A text of its own, as for vLLM, is about something other than the edit of a wider audience.
     as_specific = audiences if audience == "any" else [audience]
     found["edit"] = next((entry["edit"][each] for each in as_specific if each in entry.get("edit", ())), "")
+    open_needs = [text for need, text in entry.get("needs", {}).items() if need not in audiences]
+    found["requires"] = " ".join(filter(None, [*open_needs, found["requires"]]))
     found["title"] = entry.get("title", "")
     return {name: Template(text).substitute(entry.get("words", {}) | words) for name, text in found.items()}
 
@@ -67,6 +71,8 @@ def recipe(id: str, audiences: list[str], words: dict[str, str]) -> Recipe | Non
         needs_gpu="needs_gpu" in entry,
         rounding=entry.get("rounding", 0),
         setting=entry.get("setting", []),
+        if_kept=entry.get("if_kept", []),
+        if_not=entry.get("if_not", []),
     )
 
 

@@ -32,7 +32,7 @@ def rank(loop: Loop, found: list[Candidate]) -> list[Candidate]:
     for each in found:
         evidence = each.evidence
         each.located = evidence.locate(each.where)
-        fixes = look_up(each.fixes, evidence.audiences, each.words)
+        fixes = look_up(each.fixes, evidence.audiences + each.known, evidence.words | each.words)
         each.advice = [_with_free_memory(evidence, fix) for fix in fixes]
         # A rough replay has dropped waits that the program has, so it finds gains that the program would not.
         if each.edit and evidence.replay_is_rough and not each.is_of_whole_run:
@@ -55,9 +55,9 @@ def rank(loop: Loop, found: list[Candidate]) -> list[Candidate]:
     for each in sorted(_unexplained(distinct), key=usefulness, reverse=True):
         if not any(_repeats(each, earlier) for earlier in ordered):
             ordered.append(each)
-    # While the GPU waits, quicker kernels are not the first thing to see to.
+    # While the GPU waits, quicker kernels are not the first thing to see to, unless they gain far more.
     idle = next((each for each in ordered if each.part != "compute"), None)
-    if loop.balance.part != "compute" and idle:
+    if loop.balance.part != "compute" and idle and idle.share >= ordered[0].share / 2:
         ordered.sort(key=lambda each: each is not idle)
     remarks = [each for each in found if each not in gaining and not _is_named_better(each, ordered)]
     return _without_clashes(ordered)[:MAX_WITH_A_GAIN] + remarks
@@ -95,7 +95,7 @@ def _in_one_function(one: Candidate, other: Candidate) -> bool:
 
 def _repeats(later: Candidate, earlier: Candidate) -> bool:
     """Two causes in one place are two findings if their gains differ. A function covers all causes in it."""
-    if earlier.is_alternative or later.phase is not earlier.phase:
+    if later.phase is not earlier.phase or later.part == earlier.part == "compute":
         return False
     is_function = Aim.FUNCTION in (later.aim, earlier.aim)
     here, there = later.located, earlier.located
@@ -136,7 +136,7 @@ def _unexplained(found: list[Candidate]) -> list[Candidate]:
             share = evidence.host_ns(claim & covered) / claimed
             if share >= EXPLAINED_SHARE and gained >= EXPLAINED_SHARE * each.saving_ns:
                 continue
-        kept.append((each, None if each.is_alternative else claim))
+        kept.append((each, claim))
     return [each for each, _ in kept]
 
 

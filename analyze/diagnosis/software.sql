@@ -1,5 +1,6 @@
 -- Which framework and which trainer the program uses, as far as the trace shows.
--- Needs: frames, labels, raw_devices, raw_facts, threads, work_names. Makes: nothing.
+-- Needs: frames, labels, raw_devices, raw_facts, raw_functions, raw_modules, raw_source_lines, threads,
+-- work_names. Makes: nothing.
 
 -- name: recognise
 WITH seen AS (
@@ -8,6 +9,11 @@ WITH seen AS (
     UNION ALL SELECT 'thread ' || name FROM threads
     UNION ALL SELECT 'framework ' || value FROM raw_facts WHERE key = 'machine.framework'
     UNION ALL SELECT 'os ' || value FROM raw_facts WHERE key = 'machine.os'
+    UNION ALL SELECT 'python ' || value FROM raw_facts WHERE key = 'machine.python'
+    UNION ALL SELECT 'imports ' || root FROM raw_modules
+    UNION ALL SELECT 'runs ' || name FROM raw_functions
+    UNION ALL SELECT 'line ' || text FROM raw_source_lines
+    UNION ALL SELECT 'own ' || function FROM frames JOIN labels USING (label_id) WHERE role = 'user'
     UNION ALL SELECT 'gpu ' || name FROM raw_devices
     UNION ALL SELECT 'format ' || value FROM raw_facts WHERE key = 'format'
 ),
@@ -28,6 +34,11 @@ signs (name, pattern) AS (VALUES
     ('runs_backward', '^torch/autograd/__init__\.py: backward$'),
     ('takes_gradient', '^torch/autograd/(__init__\.py: grad|functional\.py: (jacobian|hessian))$'),
     ('derivative_in_loss', '\wBackwardBackward\d*$'),
+    ('environments', '^(imports )?(gym|gymnasium|stable_baselines3|mlagents_envs|envpool|dm_env|pettingzoo)/'
+        || '|^(own|runs) .*(rollout|episode)|^line .*\benv\w*\.step\(|^own \w*Env\w*\.step$'),
+    ('indexed_dataset', '\.py: (\w+\.)?__getitems?__$'),
+    ('linux', '^os Linux'),
+    ('before_3_14', '^python 3\.(\d|1[0-3])\.'),
     ('os', '^os '),
     ('windows', '^os .*(Windows|WSL|[Mm]icrosoft)'),
     -- Windows has neither these libraries nor a display driver for these GPUs.

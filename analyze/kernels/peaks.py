@@ -53,6 +53,17 @@ def find(device_name: str) -> Peak | None:
     return next((peak for pattern, peak in PEAKS.items() if re.search(rf"(?i)\b{pattern}$", name)), None)
 
 
+def most_above(device_name: str) -> float:
+    """How many times its listed peak a GPU may reach. A GeForce runs above its listed clock."""
+    return 1.15 if "GeForce" in device_name else 1
+
+
+def lacks_bfloat16(device_name: str, major: int) -> bool:
+    """Before Ampere, NVIDIA's tensor cores take float16 only."""
+    is_nvidia = re.search(r"NVIDIA|Tesla|Quadro|RTX", device_name)
+    return bool(is_nvidia and major < 8 if major else re.search(r"\b(T4|V100|RTX 20\d\d)\b", device_name))
+
+
 def highest(precision: str) -> float:
     """No listed GPU is quicker than this."""
     return max(peak.of(precision) or 0 for peak in PEAKS.values()) or B200.half

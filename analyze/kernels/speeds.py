@@ -20,9 +20,10 @@ TOO_FAST = "The rest would be above the GPU's peak, so its shapes or its times d
 class Speeds:
     def __init__(self, db: Database, device_name: str) -> None:
         self.rows: list[Arithmetic] = []  # one for each op and shape, with the longest GPU time first
+        self._above = peaks.most_above(device_name)
         self._left_out: Counter[str] = Counter()
-        self._has_shapes = db.one("kernels/totals.has_shapes")
-        if not self._has_shapes:
+        self.has_shapes = db.one("kernels/totals.has_shapes")
+        if not self.has_shapes:
             return
         self._product_ns = db.one("kernels/inputs.product_time")
         peak = peaks.find(device_name)
@@ -38,7 +39,7 @@ class Speeds:
                 continue
             precision = "tf32" if is_tf32 else precision
             limit = peak.of(precision) if peak else None
-            if 0 <= rate <= (limit or peaks.highest(precision)):
+            if 0 <= rate <= self._above * (limit or peaks.highest(precision)):
                 self.rows.append(Arithmetic(op, shown, precision, calls, ns, rate, limit))
             else:
                 self._left_out[TOO_FAST] += ns
@@ -51,7 +52,9 @@ class Speeds:
             if row.peak_tflops:
                 times[row.peak_tflops] += row.device_ns
         # A step of several precisions may be quicker than the peak of the one that takes longest.
-        work.peak_tflops = next((peak for peak, _ in times.most_common() if peak >= speed), None)
+        work.peak_tflops = next(
+            (peak for peak, _ in times.most_common() if self._above * peak >= speed), None
+        )
         work.why_no_speed = self._obstacle(work)
         if times and not work.peak_tflops and not work.why_no_speed:
             work.why_no_speed = "It would be above the GPU's peak, so the trace's times do not tell all."
@@ -60,7 +63,7 @@ class Speeds:
     def _obstacle(self, work: GpuWork) -> str | None:
         if not any(kind in work.classes for kind in PRODUCTS):
             return "No kernel is known to be a matrix product or a convolution."
-        if not self._has_shapes:
+        if not self.has_shapes:
             return "The trace does not record the ops' shapes."
         counted = sum(row.device_ns for row in self.rows)
         if counted < COUNTED_SHARE * self._product_ns:

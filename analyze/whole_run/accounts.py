@@ -221,7 +221,7 @@ class _Accounts:
             self._start_up.add(row.pause_ns, stacks)
             row.pauses["start_up"] = row.pause_ns
         else:
-            row.pauses = self._add_pause(row.pause_ns, stacks, row.steps)
+            row.pauses = self._add_pause(row.pause_ns, stacks, row.steps, row.first_step)
 
     def _take_out_waiting(self) -> None:
         """A server waits between all its steps, so its waiting never stands out as a pause."""
@@ -232,7 +232,7 @@ class _Accounts:
             self._pause_of(Activity(WAITING)).add(ns, waiting)
             self._steps.ns, self._steps.stacks = self._steps.ns - ns, stacks - waiting
 
-    def _add_pause(self, ns: int, stacks: Stacks, count: int) -> Counter[str]:
+    def _add_pause(self, ns: int, stacks: Stacks, count: int, step: int | None = None) -> Counter[str]:
         """One pause may hold several activities, as a validation and a checkpoint. Returns their times."""
         by_kind: Counter[str] = Counter()
         # The step's own work goes on beside its pause.
@@ -251,7 +251,9 @@ class _Accounts:
         sampled = sum(each.total() for each in kept.values())
         for activity, each in (kept or {Activity(OTHER): Counter()}).items():
             share = ns * each.total() // sampled if each.total() < sampled else ns
-            self._pause_of(activity).add(share, each, count)
+            pause = self._pause_of(activity)
+            pause.add(share, each, count)
+            pause.steps += [step] if step else []
             by_kind[activity.kind] += share
             ns, sampled = ns - share, sampled - each.total()
         return by_kind

@@ -39,6 +39,7 @@ class Part:
     count: int | None = 0
     stacks: Stacks = field(default_factory=Counter)
     moments: list[Moment] = field(default_factory=list)  # of a pause
+    steps: list[int] = field(default_factory=list)  # of a pause: the steps that it lies in
     profile: tuple[int, bytes] | None = None  # of a pause: the true time of a model's call in it, and a trace
     slowdown: float = 1  # how many times as long it took after the profile
 

@@ -13,7 +13,7 @@ from ..marking import marks
 from ..messages import Note
 from ..options import Options
 from . import exits, forks, guard, helper, other_tools
-from .hooking import BaseAgent, Hooks
+from .hooking import LOOKS, BaseAgent, Hooks
 from .lead import SOURCES
 from .observer import Observer
 from .patches import ImportHook
@@ -82,7 +82,7 @@ class Agent(BaseAgent):
             return
         self._patches.remove(SOURCES if observer.has_ended else observer.lead.overruled())
         if observer.recorder.is_final() or observer.has_ended:
-            self._patches.remove([None])
+            self._patches.remove([None, LOOKS])
             self._import_hook.remove()
             exits.release_os_exit()
 

@@ -12,6 +12,7 @@ from .origins import Origins
 from .patches import Patches
 
 Hooks = Mapping[str, Callable[[Any, "BaseAgent"], None]]  # by module: what to run once that is imported
+LOOKS = "looks"  # in place of a kind of step, for a hook that only looks at the first few batches
 
 
 class Listener:
@@ -67,6 +68,9 @@ class BaseAgent:
         """Set an attribute of a framework's own until the recording is over, or while `source` may lead."""
         if not self.observer.has_ended and source not in self.observer.lead.overruled():
             self._patches.add(owner, name, replacement, source)
+
+    def unpatch(self, source: str) -> None:
+        self._patches.remove([source])
 
     def before(self, owner: Any, name: str, action: Callable[..., None], source: str | None = None) -> None:
         """Run `action`, with the same arguments, before each call of `owner.name` by the program."""

@@ -71,7 +71,13 @@ class Origins:
         if "used" not in entry:
             names = ("num_workers", "persistent_workers", "pin_memory")
             entry.update(used=_users_stack(), settings={name: int(getattr(loader, name)) for name in names})
+            size = getattr(loader.batch_sampler, "batch_size", None)
+            entry["batch_size"] = size if type(size) is int else 1
         return entry
+
+    def batch_seen(self, dataset: Any, widths: tuple[int, int]) -> None:
+        for entry in [each for each in self._entries.values() if each.get("dataset_id") == id(dataset)][:1]:
+            entry["widths"] = [*entry.get("widths", ()), widths]
 
     def describe(
         self, loop: Stack = (), sampled: Iterable[Stack] = (), with_files: bool = False

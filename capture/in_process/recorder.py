@@ -32,6 +32,7 @@ MOST_RETRIES = 2
 RANK_STEPS = 20  # ranks all time this many, so that they stay in step
 
 WAIT_FOR_OPTIMIZER = 20 * SECOND  # for an optimizer's first step, before model calls are recorded instead
+WAIT_WITH_NO_GPU = 2 * SECOND
 WINDOW_AFTER = 10 * SECOND  # with no step
 WINDOW_AFTER_LONG_WAIT = 60 * SECOND  # if there is reason to expect steps, or the GPU is not in use yet
 WINDOW_LENGTH = SECOND
@@ -191,9 +192,10 @@ class Recorder:
         return self._tracer.ranks.agree(turn, Plan(steps, self._workers, self._prefetched))
 
     def _expects_optimizer(self) -> bool:
-        """A profile of model calls would slow the training steps before they are timed."""
+        """On a GPU, a profile of model calls would slow the training steps before they are timed."""
         made = self._optimizer_made
-        return self.source == "module" and made is not None and self._run.now() - made < WAIT_FOR_OPTIMIZER
+        wait = WAIT_FOR_OPTIMIZER if self._tracer.framework.has_gpu() else WAIT_WITH_NO_GPU
+        return self.source == "module" and made is not None and self._run.now() - made < wait
 
     def _begin_timing(self) -> None:
         if self._options.engine == "nsys":  # nsys has slowed the process from its start

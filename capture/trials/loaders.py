@@ -77,7 +77,7 @@ class Loaders:
 
     def _begin_pass(self, loader: Any, is_stream: bool) -> _Watch:
         entry = self._origins.loader_used(loader)
-        entry.update(is_stream=is_stream, batch_size=getattr(loader.batch_sampler, "batch_size", None) or 1)
+        entry["is_stream"] = is_stream
         with contextlib.suppress(TypeError, NotImplementedError):
             if not is_stream and "batches" not in entry:
                 entry["batches"] = len(loader)

@@ -9,7 +9,7 @@ import sys
 import threading
 from typing import Any, Callable, Iterator
 
-from ..frameworks.torch import unsafe
+from ..frameworks.torch import gpus, unsafe
 from ..frameworks.torch.ranges import compiling
 from ..functions import frames_from
 from ..in_process.hooking import BaseAgent
@@ -122,16 +122,10 @@ class Witness:
             "outputs": [(step, _for_each_sample(sums)) for step, sums in self._outputs if not self._losses],
             "model_draws": self._model_draws,
             "is_half": self._is_half or bool(types & {"torch.float16", "torch.bfloat16"}),
-            "has_tf32": bool(torch and torch.cuda.is_initialized() and _has_tf32(torch)),
+            "has_tf32": bool(
+                torch and torch.cuda.is_initialized() and gpus.allows_tf32(torch.backends.cuda.matmul)
+            ),
         }
-
-
-def _has_tf32(torch: Any) -> bool:
-    matmul = torch.backends.cuda.matmul
-    try:
-        return bool(matmul.allow_tf32)
-    except RuntimeError:  # the program has used the newer setting
-        return bool(matmul.fp32_precision == "tf32")
 
 
 def _arrays(value: Any) -> Iterator[Any]:

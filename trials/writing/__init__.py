@@ -8,19 +8,48 @@ import libcst as cst
 from whyidle.analyze.diagnosis import fixes
 from whyidle.analyze.diagnosis.fixes import Recipe
 from whyidle.trials.edits import CannotEdit
-from whyidle.trials.writing import loaders, models, removals, settings
+from whyidle.trials.writing import (
+    accumulation,
+    averages,
+    graphs,
+    loaders,
+    models,
+    needless,
+    removals,
+    settings,
+)
 from whyidle.trials.writing.draft import Draft, Program
 
 # Code may have any form, and one that no way foresees must not cost the user the report or the other fixes.
-_UNFORESEEN = (LookupError, StopIteration, RecursionError, cst.CSTValidationError, cst.ParserSyntaxError)
+_UNFORESEEN = (
+    LookupError,
+    StopIteration,
+    RecursionError,
+    SyntaxError,
+    cst.CSTValidationError,
+    cst.ParserSyntaxError,
+)
 WAYS = {
     way.__name__: way
     for way in (
+        accumulation.one_batch,
+        averages.foreach_average,
+        graphs.jit_updates,
+        graphs.replay_model,
+        graphs.step_graph,
         loaders.loader,
         loaders.pinned_copies,
+        loaders.whole_batches,
         models.autocast,
         models.compile,
+        models.on_model,
         models.optimizer,
+        needless.no_checkpointing,
+        needless.no_gradients,
+        needless.on_cpu,
+        needless.pad_to_longest,
+        needless.sparse_embedding,
+        needless.stack_arrays,
         removals.remove_calls,
         removals.skip_function,
         removals.unset_variables,

@@ -1,5 +1,6 @@
 """The program that is to be edited, and an edit of it while that is being written."""
 
+import itertools
 import posixpath
 import re
 import zlib
@@ -12,7 +13,8 @@ import msgspec
 from whyidle.analyze.results import Report
 from whyidle.trials.edits import CannotEdit, Edit
 from whyidle.trials.origins import Origins, Stack
-from whyidle.trials.writing.source import Changes, Source
+from whyidle.trials.writing.changes import Changes
+from whyidle.trials.writing.source import Source
 
 Found = TypeVar("Found")
 Open = Callable[[str], tuple[str, bytes | None]]  # gives a file's real path, and its content if it has any
@@ -45,9 +47,26 @@ class Program:
             if re.search(pattern.encode(), self.read(name)[1] or b""):
                 yield self.source(name)
 
+    def mentions(self, pattern: str) -> str:
+        """The first place in the user's files that has the pattern outside a comment, or nothing."""
+        for name in self.origins.files:
+            for number, line in enumerate((self.read(name)[1] or b"").splitlines(), 1):
+                if re.search(pattern.encode(), line.partition(b"#")[0]):
+                    return f"{name}:{number}"
+        return ""
+
     def calls(self, pattern: str, hint: str) -> list[tuple[Source, cst.Call]]:
         """`hint` is a pattern for a word that each file with such a call has."""
         return [(source, call) for source in self.sources_with(hint) for call in source.calls(pattern)]
+
+    def blamed_line(self, fix: str) -> tuple[Source, int]:
+        """The place of the finding that has that fix."""
+        places = [each.place for each in self.report.findings if any(one.id == fix for one in each.fixes)]
+        for place, name in itertools.product(places, self.origins.files):
+            file = "/" + (place.file or "").replace("\\", "/")
+            if place.line and (file.endswith(f"/{name}") or f"/{name}".endswith(file)):
+                return self.source(name), place.line
+        raise CannotEdit("no finding names a line of yours for it")
 
     def innermost(self, stack: Stack) -> tuple[Source, int]:
         if not stack:
@@ -59,7 +78,7 @@ class Draft:
     def __init__(self, program: Program) -> None:
         self.program = program
         self.command, self.variables = list(program.base.command), dict(program.base.variables)
-        self.texts: dict[str, bytes | None] = {}  # of files that are not Python, by real path
+        self.texts: dict[str, bytes | None] = {}  # of new files, and those that are not Python, by real path
         self.loader_settings: dict[int, dict[str, int]] = {}  # that each loader is to have, by its position
         self.reaches_others = False  # whether it changes a value that unmeasured code may use too
         self._changes: dict[Source, Changes] = {}

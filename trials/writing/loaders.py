@@ -7,15 +7,19 @@ import libcst as cst
 from whyidle.analyze.diagnosis.fixes import Recipe
 from whyidle.trials.edits import CannotEdit
 from whyidle.trials.origins import Entry, Stack
-from whyidle.trials.writing.draft import Draft, Program
+from whyidle.trials.writing.draft import Draft, Program, only
 from whyidle.trials.writing.settings import give_argument
-from whyidle.trials.writing.source import Source, code_of, keyword_of, last_name, name_of
+from whyidle.trials.writing.source import Source, code_of, is_upload, keyword_of, last_name, name_of
 from whyidle.trials.writing.values import Setting
 
 
 def loader(draft: Draft, recipe: Recipe) -> None:
     """The code is such as `DataLoader(..., num_workers=8)`. A Trainer puts `dataloader_` before each name."""
     name, value = re.findall(r"(?:dataloader_)?(\w+)=(\w+)", recipe.code)[0]
+    program = draft.program
+    starts_anew = name == "num_workers" and "forks" not in program.report._program.audiences
+    if starts_anew and not program.mentions(r"__name__\s*==\s*.__main__"):
+        raise CannotEdit("each worker would run the script anew, since it has no `__main__` guard")
     _set_for_loaders(draft, name, value)
 
 
@@ -110,10 +114,7 @@ def _is_copy_to_gpu(node: cst.CSTNode, batches: set[str]) -> bool:
     """A copy the other way is wrong if it is read before it has ended."""
     if not isinstance(node, cst.Call) or name_of(node).rpartition(".")[0] not in batches:
         return False
-    given = " ".join(code_of(arg.value) for arg in node.args)
-    return last_name(node) == "cuda" or (
-        last_name(node) == "to" and bool(re.search("cuda|device|rank", given, re.I))
-    )
+    return is_upload(node)
 
 
 def _is_given_new_value(source: Source, name: cst.Name) -> bool:
@@ -122,3 +123,61 @@ def _is_given_new_value(source: Source, name: cst.Name) -> bool:
     return target is not None and not re.search(
         rf"\b{name.value}\S*\.(to|cuda)\(", code_of(source.parents[target])
     )
+
+
+_WHOLE_BATCHES = """class {name}(torch.utils.data.Dataset):
+    '''Takes all the rows of a batch from the table at once.'''
+
+    def __init__(self, table):
+        self.table = table
+
+    def __len__(self):
+        return len(self.table)
+
+    def __getitem__(self, row):
+        return self.table[row]
+
+    __getitems__ = __getitem__
+""".replace("'''", '"""')
+
+
+def whole_batches(draft: Draft, recipe: Recipe) -> None:
+    program = draft.program
+    if place := program.mentions(r"\.dataset\.\w"):
+        raise CannotEdit(f"{place} looks into a loader's dataset")
+    entries = [
+        each
+        for at, each in enumerate(program.origins.of("loader"))
+        if each.used is not None and at not in program.unused_loaders
+    ]
+    entries = [each for each in entries if _takes_many_rows(program, each.dataset)]
+    if not entries:
+        raise CannotEdit("the dataset is not one that is known to take many rows in one index")
+    for source, line in dict.fromkeys(program.innermost(entry.made) for entry in entries):
+        call = only(
+            source.calls(r"torch\.utils\.data\.(dataloader\.)?DataLoader", line), "DataLoader on that line"
+        )
+        if keyword_of(call, "collate_fn") or any(arg.star for arg in call.args):
+            raise CannotEdit("the loader may have a `collate_fn` of its own")
+        name, changes = source.unused_name("WholeBatches"), draft.of(source)
+        top = next(each for each in source.module.body if source.is_within(call, each))
+        table = (keyword_of(call, "dataset") or call.args[0]).value
+        changes.need_import(top, "torch")
+        changes.define(top, _WHOLE_BATCHES.format(name=name))
+        changes.replace(table, f"{name}({code_of(table)})")
+        changes.set_keyword(call, "collate_fn", "torch.utils.data.default_convert")
+
+
+def _takes_many_rows(program: Program, dataset: str) -> bool:
+    """A class of the user's does if all that it does is to index its tables."""
+    if dataset in ("Tensor", "TensorDataset") or (
+        dataset == "Subset" and program.mentions(r"TensorDataset\(")
+    ):
+        return True
+    picks = (
+        r"def __getitem__\(self, (\w+)[^)]*\)[^:]*:\s+return (self\.\w+\[\1\](, )?)+\s*(\n\s*\n|\n\s*def |$)"
+    )
+    kinds = (
+        each for source in program.sources_with(rf"class {dataset}\b") for each in source.nodes(cst.ClassDef)
+    )
+    return any(each.name.value == dataset and re.search(picks, code_of(each)) for each in kinds)

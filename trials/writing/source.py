@@ -1,10 +1,10 @@
-"""One Python file of the user's, as LibCST reads it, and the changes that a draft makes to it."""
+"""One Python file of the user's, as LibCST reads it."""
 
 import functools
+import itertools
 import re
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from collections.abc import Iterator
+from typing import TypeVar
 
 import libcst as cst
 from libcst import metadata
@@ -13,8 +13,6 @@ from libcst.helpers import get_full_name_for_node
 from whyidle.trials.edits import CannotEdit
 
 Node = TypeVar("Node", bound=cst.CSTNode)
-Statements = list[Any]
-_GONE = cst.Pass()  # stands for a removed statement. It stays only after `if condition:` on the same line.
 
 
 def name_of(node: cst.CSTNode) -> str:
@@ -37,6 +35,13 @@ def keyword_of(call: cst.Call, name: str) -> cst.Arg | None:
 
 def code_of(node: cst.CSTNode) -> str:
     return cst.Module([]).code_for_node(node)
+
+
+def is_upload(call: cst.Call) -> bool:
+    """Whether it is such as `x.to(device)` or `x.cuda()`."""
+    given = " ".join(code_of(arg.value) for arg in call.args)
+    is_to_gpu = last_name(call) == "to" and re.search("cuda|device|rank", given, re.IGNORECASE)
+    return isinstance(call.func, cst.Attribute) and bool(is_to_gpu or last_name(call) == "cuda")
 
 
 class Source:
@@ -98,129 +103,19 @@ class Source:
         found = self.around(node, cst.BaseStatement)  # type: ignore[type-abstract]
         return next(each for each in found if isinstance(self.parents[each], cst.Module | cst.IndentedBlock))
 
+    def unused_name(self, wanted: str) -> str:
+        used = {
+            each.value for each in self.nodes(cst.Name) if getattr(self.parents[each], "attr", 0) is not each
+        }
+        return next(name for at in itertools.count() if (name := wanted + "_" * at) not in used)
+
     def bindings(self, node: cst.CSTNode, name: str) -> list[metadata.Assignment]:
         """All assignments that give the name a value, as seen from the node."""
         scope = self._tree.resolve(metadata.ScopeProvider).get(node)
         return [each for each in (scope[name] if scope else ()) if isinstance(each, metadata.Assignment)]
 
 
-class Changes(cst.CSTTransformer):
-    """Each refers to the file's first form, so those of several fixes do not move each other."""
-
-    def __init__(self, source: Source) -> None:
-        super().__init__()
-        self._source = source
-        self._of_node: dict[cst.CSTNode, list[Callable[[Any], Any]]] = defaultdict(list)
-        self._before: dict[cst.CSTNode, dict[str, None]] = defaultdict(dict)  # each an ordered set of lines
-        self._after: dict[cst.CSTNode, dict[str, None]] = defaultdict(dict)
-        self._gone: set[cst.CSTNode] = set()
-        self._wrapped: dict[cst.CSTNode, tuple[int, str]] = {}
-
-    def result(self) -> bytes:
-        return self._source.module.visit(self).bytes
-
-    def change(self, node: cst.CSTNode, into: Callable[[Any], Any]) -> None:
-        self._of_node[node].append(into)
-
-    def replace(self, node: cst.CSTNode, code: str) -> None:
-        self.change(node, lambda _: cst.parse_expression(code))
-
-    def insert(self, statement: cst.CSTNode, code: str, after: bool = False) -> None:
-        (self._after if after else self._before)[statement][code] = None
-
-    def wrap(self, statements: Sequence[cst.CSTNode], head: str) -> None:
-        self._wrapped[statements[0]] = len(statements), head
-
-    def remove(self, small: cst.BaseSmallStatement, leaving: Sequence[cst.BaseExpression] = ()) -> None:
-        """`leaving` are expressions that must still be worked out."""
-        left = [cst.Expr(each) for each in leaving]
-        self.change(small, lambda _: cst.FlattenSentinel(left) if left else _GONE)
-
-    def remove_whole(self, statement: cst.CSTNode) -> None:
-        self._gone.add(statement)
-
-    def set_keyword(self, call: cst.Call, name: str, value: str) -> None:
-        self.change(call, lambda now: _with_keyword(now, name, cst.parse_expression(value)))
-
-    def need_import(self, node: cst.CSTNode, module: str) -> None:
-        """Add an import if the module does not have its own name at that node."""
-        source = self._source
-        bindings = source.bindings(node, module)
-        if any(not isinstance(each.node, cst.Import) for each in bindings):
-            raise CannotEdit(f"`{module}` names something else in {source.name}")
-        if not bindings:
-            # After the first row of imports, since the script may set variables before them.
-            top = source.module.body
-            first = next((at for at, each in enumerate(top) if is_import(each)), len(top))
-            last = next((at for at in range(first, len(top)) if not is_import(top[at])), len(top)) - 1
-            if first < len(top) and source.lines(top[last])[0] <= source.lines(node)[0]:
-                self.insert(top[last], f"import {module}", after=True)
-            else:
-                self.insert(source.statement_of(node), f"import {module}")
-
-    def on_leave(self, original_node: Any, updated_node: Any) -> Any:
-        node = updated_node
-        if isinstance(node, cst.Module | cst.IndentedBlock):
-            node = node.with_changes(body=self._block(original_node.body, node.body))
-        elif isinstance(node, cst.SimpleStatementLine | cst.SimpleStatementSuite) and _GONE in node.body:
-            *others, last = [each for each in node.body if each is not _GONE] or [_GONE]
-            last = last if last is _GONE else last.with_changes(semicolon=cst.MaybeSentinel.DEFAULT)
-            node = node.with_changes(body=[*others, last])
-        for into in self._of_node.get(original_node, ()):
-            node = into(node)
-        return node
-
-    def _block(self, originals: Sequence[Any], updated: Sequence[Any]) -> Statements:
-        groups: list[Statements] = []
-        comments: Statements = []  # that stood above statements which are gone
-        for original, statement in zip(originals, updated, strict=True):
-            is_gone = original in self._gone or (
-                isinstance(statement, cst.SimpleStatementLine) and statement.body[0] is _GONE
-            )
-            comments += statement.leading_lines
-            own = [] if is_gone else [statement.with_changes(leading_lines=comments)]
-            comments = comments if is_gone else []
-            before, after = (
-                map(cst.parse_statement, each.get(original, ())) for each in (self._before, self._after)
-            )
-            groups.append([*before, *own, *after])
-        for at, original in reversed(list(enumerate(originals))):
-            if original in self._wrapped:
-                count, head = self._wrapped[original]
-                body = cst.IndentedBlock([each for group in groups[at : at + count] for each in group])
-                groups[at : at + count] = [[cst.parse_statement(f"{head} pass").with_changes(body=body)]]
-        return [each for group in groups for each in group]
-
-
 def is_import(statement: cst.CSTNode) -> bool:
     return isinstance(statement, cst.SimpleStatementLine) and isinstance(
         statement.body[0], cst.Import | cst.ImportFrom
     )
-
-
-def _with_keyword(call: cst.Call, name: str, value: cst.BaseExpression) -> cst.Call:
-    if given := keyword_of(call, name):
-        return call.with_changes(
-            args=[arg.with_changes(value=value) if arg is given else arg for arg in call.args]
-        )
-    tight = cst.SimpleWhitespace("")
-    new = cst.Arg(value, cst.Name(name), cst.AssignEqual(tight, tight))
-    if not call.args:
-        return call.with_changes(args=[new])
-    *earlier, last = call.args
-    if isinstance(last.value, cst.GeneratorExp) and not last.value.lpar:
-        last = last.with_deep_changes(last.value, lpar=[cst.LeftParen()], rpar=[cst.RightParen()])
-    # The new argument is laid out as the last one is: on the same line, or on one of its own.
-    gap = getattr(earlier[-1].comma, "whitespace_after", None) if earlier else call.whitespace_before_args
-    ending = last.comma.whitespace_after if isinstance(last.comma, cst.Comma) else last.whitespace_after_arg
-    if isinstance(gap, cst.ParenthesizedWhitespace) and isinstance(ending, cst.ParenthesizedWhitespace):
-        gap = gap.with_changes(first_line=ending.first_line, empty_lines=[])  # a comment stays with its line
-        ending = ending.with_changes(first_line=cst.TrailingWhitespace())
-    else:
-        gap = cst.SimpleWhitespace(" ")
-    if isinstance(last.comma, cst.Comma):
-        new = new.with_changes(comma=cst.Comma(whitespace_after=ending))
-    else:
-        new = new.with_changes(whitespace_after_arg=ending)
-    last = last.with_changes(comma=cst.Comma(whitespace_after=gap), whitespace_after_arg=tight)
-    return call.with_changes(args=[*earlier, last, new])

@@ -28,6 +28,7 @@ class Setting:
     stack: Stack = field(default_factory=list)  # at which the call was seen, if it was
     measured: Sequence[Stack] = ()  # all the stacks that get this value
     needs: str = ""  # a condition at the call, without which the value True would be an error
+    is_for_all: bool = False  # whether every use of its name is to get the value
     hops: int = 0
 
     def give(self, source: Source, call: cst.Call) -> None:
@@ -105,6 +106,8 @@ class Setting:
     def _is_for_others(self, source: Source, use: cst.CSTNode) -> bool:
         """Whether a name is used here for something that was not measured. Printing it is harmless."""
         calls = list(source.around(use, cst.Call))
+        if self.is_for_all:
+            return False
         if any(source.around(use, cst.FormattedString)) or any(name_of(call) == "print" for call in calls):
             return False
         lines = source.lines(source.statement_of(use))
@@ -249,8 +252,23 @@ def _assigned_to(source: Source, target: cst.CSTNode) -> cst.BaseExpression | No
     parent = source.parents[target]
     if isinstance(parent, cst.AnnAssign) and parent.target is target:
         return parent.value
+    if isinstance(parent, cst.Element):  # as in `BATCH, ACCUMULATE = 1, 2`
+        names = cst.ensure_type(source.parents[parent], cst.BaseExpression)  # type: ignore[type-abstract]
+        values = getattr(_assigned_to(source, names), "elements", ())
+        pairs = zip(getattr(names, "elements", ()), values, strict=False)
+        is_plain = not any(
+            isinstance(each, cst.StarredElement) for each in (*getattr(names, "elements", ()), *values)
+        )
+        return next((value.value for name, value in pairs if name is parent and is_plain), None)
     assignment = source.parents[parent] if isinstance(parent, cst.AssignTarget) else None
     return assignment.value if isinstance(assignment, cst.Assign) and len(assignment.targets) == 1 else None
+
+
+def number_of(source: Source, node: cst.BaseExpression) -> int | None:
+    """The value of a whole number, or of a name that is given one just once."""
+    bindings = source.bindings(node, node.value) if isinstance(node, cst.Name) else []
+    value = _assigned_to(source, bindings[0].node) if len(bindings) == 1 else node
+    return value.evaluated_value if isinstance(value, cst.Integer) else None
 
 
 def _with_entry(spread: cst.Arg, name: str, value: str) -> cst.Arg:

@@ -12,6 +12,8 @@ from whyidle.analyze.diagnosis.findings import (
     functions,
     gpu_work,
     host_code,
+    idioms,
+    launches,
     loading,
     memory,
     over_time,
@@ -34,8 +36,7 @@ Rule = Callable[[Evidence], Candidate | Iterable[Candidate] | None]
 # These never run on a trace whose GPU is kept busy, nor on one too weak to judge.
 ABOUT_IDLE_TIME: tuple[Rule, ...] = (
     loading.slow_input,
-    per_op.dispatch,
-    per_op.too_small_for_gpu,
+    launches.many_small_ops,
     per_op.per_parameter_optimizer,
     per_op.tiny_accumulated_batches,
     syncs.syncs,
@@ -65,7 +66,12 @@ ABOUT_BUSY_TIME: tuple[Rule, ...] = (
     gpu_work.elementwise_chains,
     decoding.no_cache,
 )
-FOR_ANY_TRACE: tuple[Rule, ...] = (waits.in_steps, phases.gradients_left_on, recording.unseen_gpu)
+FOR_ANY_TRACE: tuple[Rule, ...] = (
+    waits.in_steps,
+    phases.gradients_left_on,
+    recording.unseen_gpu,
+    idioms.needless_work,
+)
 ABOUT_THE_RUN: tuple[Rule, ...] = (
     cores.cpu_limit,
     over_time.growing_steps,
@@ -88,7 +94,11 @@ def find(loop: Loop) -> list[Candidate]:
     found += _worth_telling(
         filter(None, [ranks.communication(loop), ranks.late_rank(loop)]), steps, loop.phases[0]
     )
-    return found + _apply(ABOUT_THE_RUN, steps, loop.phases[0])
+    found += _apply(ABOUT_THE_RUN, steps, loop.phases[0])
+    found = idioms.make_exact(launches.as_one_move(found))
+    for each in (each for each in found if each.fixes == ["start_workers"]):
+        loading.count_receiving(each)
+    return found
 
 
 def _rules_for(phase: Phase) -> tuple[Rule, ...]:

@@ -38,7 +38,6 @@ class Candidate:
     aim: Aim = Aim.CAUSE
     part: str | None = None  # what limits the run if this comes first; by default the cause that `id` names
     because: str = ""  # ends "The GPU is idle mainly because ...", in place of that part's words
-    is_alternative: bool = False  # another way to a general finding's gain, so both are shown
     # If the fix is about only a part of some causes: that part. It gets a row of its own in the breakdown.
     own_time: dict[str, int] = field(default_factory=dict)
     stacks: Array | None = None  # those of the function that the replay took away
@@ -47,6 +46,8 @@ class Candidate:
     saving_ns: int = 0  # in the time of `evidence`; if the rule does not say, the replay of its change does
     least_share: float = WORTHWHILE_SHARE  # with a smaller replayed saving, it is not worth telling
     words: dict[str, str] = field(default_factory=dict)  # for the `$name`s in its fixes
+    known: list[str] = field(default_factory=list)  # the conditions of its fixes that are seen to hold
+    guess: str = ""  # the end of its summary, which goes if an idiom says better
     example: Example | None = None  # if examples.py would not find one that shows it
     # The workers or the thread that it blames, and their time.
     elsewhere: tuple[str, TimeByStack] | None = None

@@ -17,10 +17,10 @@ LEAST_SHARE = 0.1
 # Tensor cores reach a smaller part of their peak than plain float32 units reach of theirs. See
 # docs/accuracy.md.
 TENSOR_EFFICIENCY = 0.8
-# For a GPU with tensor cores that the table of peaks lacks: the least that any gains, as on a GeForce.
+# Those of TF32 and of 16 bits, as measured. A GeForce's plain units stay far below their listed peak.
+GEFORCE_SPEED_UPS = (1.6, 3.0)
+# For a GPU with tensor cores that the table of peaks lacks: the least that any gains.
 LEAST_HALF_SPEED_UP = 2.0
-# TF32 gains little where it is under this many times as fast.
-LITTLE_SPEED_UP = 1.3
 # Fused attention does the same products, but they no longer write the scores out, which is half their time.
 FUSED_ATTENTION = 0.5
 FUSED_ATTENTION_CALLS = (
@@ -30,16 +30,6 @@ FUSED_ATTENTION_CALLS = (
 # The most kernels between a softmax and the products on either side of it: scaling, masking, dropout, casts.
 ATTENTION_REACH = 10
 SHORTEST_CHAIN = 3
-# Before Ampere, tensor cores take float16 only, whose small range needs the loss to be scaled.
-SCALING = " A training loop of your own must also scale its loss, as torch's GradScaler does."
-FLOAT16 = {
-    "type": "float16",
-    "flag": "fp16",
-    "short": "16",
-    "letters": "F",
-    "scaling": SCALING,
-    "loop_edit": "",
-}
 
 
 def float32_products(evidence: Evidence) -> Candidate | None:
@@ -64,7 +54,6 @@ def float32_products(evidence: Evidence) -> Candidate | None:
     if evidence.share(max(tf32_saving, half_saving)) < LEAST_SHARE:
         return None
 
-    has_bfloat16 = evidence.compute_capability[0] >= 8 or with_tf32 > 1
     found = Candidate(
         "float32_products",
         "Matrix products in float32",
@@ -81,7 +70,6 @@ def float32_products(evidence: Evidence) -> Candidate | None:
         saving_ns=half_saving,
         part="compute",
         because="float32 arithmetic that could be quicker",
-        words={} if has_bfloat16 else FLOAT16,
     )
     if tf32_saving >= half_saving / 2:
         found.fixes = ["tf32", "autocast"]
@@ -93,8 +81,6 @@ def float32_products(evidence: Evidence) -> Candidate | None:
             f"If TF32 made those products {with_tf32:.2g} times as fast, as the datasheet of this GPU, or of "
             "one with its architecture, suggests."
         )
-    elif plain > tf32 and has_bfloat16 and with_tf32 < LITTLE_SPEED_UP:
-        found.summary += " TF32 gains little on this GPU."
     return found
 
 
@@ -102,6 +88,8 @@ def _speed_ups(evidence: Evidence) -> tuple[float, float] | None:
     """How much quicker a float32 product is with TF32, and with 16 bits. None with no known tensor cores."""
     name = evidence.attributed.busiest.name if evidence.attributed.busiest else ""
     if peak := peaks.find(name) or peaks.of_architecture(name, *evidence.compute_capability):
+        if "GeForce" in name and peak.tf32:
+            return GEFORCE_SPEED_UPS
         with_tf32 = TENSOR_EFFICIENCY * (peak.tf32 or 0) / peak.float32
         return max(with_tf32, 1), max(TENSOR_EFFICIENCY * peak.half / peak.float32, LEAST_HALF_SPEED_UP)
     is_nvidia = re.search(r"NVIDIA|Tesla|Quadro|RTX", name)

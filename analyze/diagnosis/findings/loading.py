@@ -5,6 +5,11 @@ from collections.abc import Callable
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Candidate, waits
 from whyidle.analyze.events.spans import Label
+from whyidle.analyze.replay.edit import Edit
+from whyidle.analyze.results.wording import duration
+
+# To open the shared memory of one tensor. See docs/accuracy.md.
+RECEIVING_NS = 250_000
 
 
 def _is_loader(kind: str) -> Callable[[Label], bool]:
@@ -21,14 +26,28 @@ def slow_input(evidence: Evidence) -> Candidate | None:
     time = evidence.idle_in("input")
     lost = waits(evidence, evidence.losses["input"])
     summary = f"{lost} {'for' if evidence.has_device else 'on'} the next batch."
-    fixes = ["load_ahead", "cheaper_samples"]
+    found = Candidate("input", "Data loading", summary, ["load_ahead"], time, "input")
+    found.basis = "If every batch were ready at once."
     if time.mostly(_is_loader("SingleProcess")):
-        summary += " The DataLoader prepares it on the main thread (num_workers=0)."
-        fixes = ["start_workers"]
+        found.guess, found.fixes = (
+            " The DataLoader prepares it on the main thread (num_workers=0).",
+            ["start_workers"],
+        )
     elif time.mostly(_is_loader("MultiProcessing")):
-        summary += " The DataLoader's workers do not keep up."
-        fixes = ["workers", "cheaper_samples"]
+        found.guess, found.fixes = " The DataLoader's workers do not keep up.", ["workers", "cheaper_samples"]
     elif time.mostly(lambda label: label.role == "input" and label.name.startswith("Iterator")):
-        fixes = ["prefetch"]
-    basis = "If every batch were ready at once."
-    return Candidate("input", "Data loading", summary, fixes, time, "input", basis)
+        found.fixes = ["prefetch"]
+    found.summary += found.guess
+    return found
+
+
+def count_receiving(found: Candidate) -> None:
+    """Workers take a batch's making off the main thread, which must then receive each of its tensors."""
+    evidence, stacks = found.evidence, found.evidence.stacks
+    loading_ns = evidence.host_by_stack[stacks.under(stacks.of("input"))].sum()
+    tensors = max(evidence.db.one("diagnosis/findings/signs.uploads"), evidence.window.steps or 1)
+    left = min(RECEIVING_NS * tensors / max(loading_ns, 1), 1)
+    found.saving_ns = max(min(found.saving_ns, evidence.saving(Edit(host={"input": left}))), 1)
+    found.basis = (
+        f"If workers made each batch, and each of its tensors took {duration(RECEIVING_NS)} to receive."
+    )

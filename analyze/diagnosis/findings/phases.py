@@ -1,30 +1,44 @@
-"""Faults of a phase that calls the model and does not train it, such as a rollout or a validation."""
+"""Faults of code that calls the model and does not train it: a rollout, a validation, offline inference."""
+
+import numpy as np
 
 from whyidle.analyze.diagnosis import throughput
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, waits
 from whyidle.analyze.replay.edit import Edit
-from whyidle.analyze.results.parts import STEPS, VALIDATION
+from whyidle.analyze.results.parts import CAUSE_CODE, STEPS, VALIDATION
 from whyidle.analyze.results.wording import count
 
 FEW, TIMES_AS_MANY = 4, 16
 
 
 def one_at_a_time(evidence: Evidence) -> Candidate | None:
-    samples = throughput.of_model_input(evidence) if evidence.kind is not STEPS else None
-    if not samples or samples > FEW or "generate" in evidence.audiences:
+    is_inference = evidence.kind is not STEPS or evidence.is_offline
+    samples = throughput.of_model_input(evidence) if is_inference else None
+    if not samples or samples > FEW or {"generate", "vllm"} & set(evidence.audiences):
         return None
-    validates = evidence.kind is VALIDATION
-    what = count(samples, "sample" if validates else "state")
-    fixes = ["validate_faster"] if validates else ["more_environments", *["act_on_cpu"] * evidence.has_device]
+    acts = "environments" in evidence.audiences and evidence.kind is not VALIDATION
+    what = count(samples, "state" if acts else "sample")
+    fixes = [
+        "validate_faster" if evidence.kind is VALIDATION else "more_environments" if acts else "more_inputs"
+    ]
+    # With no GPU, a product with one row takes as long as it takes to read the weights.
+    stacks, timeline = evidence.stacks, evidence.foreground
+    is_fixed = np.isin(timeline.cause, [CAUSE_CODE[cause] for cause in ("dispatch", "sync", "transfer")])
+    is_fixed |= (stacks.under(stacks.named("aten::linear$")) & (not evidence.has_device))[timeline.stack]
+    lost = (
+        evidence.losses["dispatch"] + evidence.losses["sync"]
+        if evidence.has_device
+        else evidence.host_ns(is_fixed)
+    )
     return Candidate(
         "one_at_a_time",
         f"The model is called on {what} at a time",
-        f"{waits(evidence, evidence.losses['dispatch'] + evidence.losses['sync'])} on the fixed cost of the "
-        f"model's ops, which is the same for {what} as for many.",
+        f"{waits(evidence, lost)} on the fixed cost of the model's ops, which is the same for {what} as for "
+        "many.",
         fixes,
-        evidence.idle_in("dispatch", "launch_latency", "sync"),
-        Edit(host=dict.fromkeys(("dispatch", "sync", "transfer"), 1 / TIMES_AS_MANY)),
+        evidence.by_stack(timeline.stack[is_fixed], evidence.segment_ns[is_fixed]),
+        Edit(segments=np.where(is_fixed, np.float32(1 / TIMES_AS_MANY), np.float32(1))),
         f"If each call took {TIMES_AS_MANY} times as many, and hardly longer. The other code stays as it is.",
         Aim.KNOWN_FAULT,
         "dispatch",
@@ -34,7 +48,7 @@ def one_at_a_time(evidence: Evidence) -> Candidate | None:
 
 def gradients_left_on(evidence: Evidence) -> Candidate | None:
     """An op gets a new sequence number only if autograd records it."""
-    if evidence.kind is STEPS or evidence.calls(evidence.stacks.of("backward")):
+    if (evidence.kind is STEPS and not evidence.is_offline) or evidence.calls(evidence.stacks.of("backward")):
         return None
     if evidence.db.one("diagnosis/findings/phases.recorded_ops") <= (evidence.window.steps or 1):
         return None

@@ -82,10 +82,10 @@ def _as_a_whole(steps: Evidence, pause: Phase, named: set[str | None]) -> Iterat
         if kind is not parts.OTHER_PAUSES:
             yield found
         elif not (time.function and time.function.function in named):
-            yield _narrowed(found, pause, time)
+            yield _narrowed(found, pause, time, "environments" in steps.audiences)
 
 
-def _narrowed(found: Candidate, pause: Phase, time: TimeByStack) -> Candidate:
+def _narrowed(found: Candidate, pause: Phase, time: TimeByStack, acts: bool) -> Candidate:
     if 0 < time.total < 0.99 * pause.time.total:
         found.saving_ns = pause.ns * time.total // pause.time.total
         found.summary += (
@@ -95,7 +95,7 @@ def _narrowed(found: Candidate, pause: Phase, time: TimeByStack) -> Candidate:
     if time.function and is_named_function(time.function):
         found.title += f", in {brief(time.function.function or '', 60)}()"
     if time.mostly(lambda label: label.role == "framework") and pause.may_use_gpu:
-        found.fixes = ["fewer_model_calls"]
+        found.fixes = ["more_environments" if acts else "more_inputs"]
     return _if_needless(found, time)
 
 

@@ -38,7 +38,7 @@ FORMS = (
     Form(
         r"transformers/generation/\S* \w+ > aten::",
         "generate()'s test for the end of the text",
-        ["cuda_graphs"],
+        ["static_cache"],
     ),
     Form(r"__repr__|__format__|_tensor_str", "printing or formatting a tensor", ["print_seldom"]),
     Form(
@@ -75,7 +75,7 @@ def syncs(evidence: Evidence) -> Candidate | None:
         "Waiting for the GPU's results",
         f"The CPU stops to wait for the GPU{times}, mostly for {within}. Each time, the GPU's queue runs "
         "empty, and it sits idle while the CPU prepares the next work.",
-        form.fixes if form else ["cuda_graphs" if "generate" in evidence.audiences else "read_seldom"],
+        form.fixes if form else ["static_cache" if "generate" in evidence.audiences else "read_seldom"],
         time,
         "sync",
         "If the CPU never waited, and needed none of those values to go on.",

@@ -76,6 +76,7 @@ def _slow_code(evidence: Evidence, wait: Wait, side: Side, time: TimeByStack, wh
         saving_ns=round(min(wait.share, share * max(side.load, wait.share)) * whole_ns),
         is_of_whole_run=True,
         words={"code": name or "that code"},
+        guess=remarks,
         elsewhere=(who, TimeByStack.of_samples(wait.work)),
     )
 

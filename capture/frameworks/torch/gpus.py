@@ -47,3 +47,11 @@ def on_one_in_use(torch: Any) -> ContextManager[Any]:
     """torch's profilers wait for the calling thread's current GPU, which is GPU 0 until one is chosen."""
     device = busiest(torch)
     return contextlib.nullcontext() if device is None else torch.cuda.device(device)
+
+
+def allows_tf32(backend: Any, kind: str = "") -> bool:
+    """`kind` is the part of that back end which has the newer setting, if not itself."""
+    try:
+        return bool(backend.allow_tf32)
+    except RuntimeError:  # the program has used the newer setting
+        return bool((getattr(backend, kind) if kind else backend).fp32_precision == "tf32")

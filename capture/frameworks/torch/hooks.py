@@ -11,7 +11,7 @@ import threading
 from typing import Any, Callable, Hashable
 
 from ...in_process.hooking import BaseAgent
-from . import optimizers, unsafe
+from . import optimizers, padding, unsafe
 from .models import Models
 from .optimizers import hidden
 from .ranges import compiling
@@ -83,6 +83,7 @@ def install(torch: Any, agent: BaseAgent) -> None:
     module, models = torch.nn.Module, Models()
     call = "_call_impl" if hasattr(module, "_wrapped_call_impl") else "__call__"
     agent.patch(module, call, _watch_module_call(getattr(module, call), agent, models), "module")
+    padding.watch(torch, agent)
     optimizers.watch(torch, agent, functools.partial(_report, agent, "optimizer"))
     if hasattr(torch.cuda, "CUDAGraph") and "replay" in vars(torch.cuda.CUDAGraph):
         _watch_graphs(torch, agent)
@@ -114,12 +115,13 @@ def _watch_graphs(torch: Any, agent: BaseAgent) -> None:
     # This hook stays while a recording may run, also once step marks have made the others needless.
     agent.before(kind, "capture_begin", make_room)
     begin, end, replay = kind.capture_begin, kind.capture_end, kind.replay
-    training: set[int] = set()
+    # By graph. Its replays go on with the steps that its optimizer made before.
+    optimizer_in: dict[int, int | None] = {}
 
     @functools.wraps(begin)
     def watched_begin(self: Any, *args: Any, **kwargs: Any) -> Any:
         if not unsafe.is_unsafe(torch):
-            hidden.stepped = False
+            hidden.stepped, hidden.captured = False, None
         result = begin(self, *args, **kwargs)
         unsafe.graphs.capturing += 1
         return result
@@ -127,14 +129,15 @@ def _watch_graphs(torch: Any, agent: BaseAgent) -> None:
     @functools.wraps(end)
     def watched_end(self: Any, *args: Any, **kwargs: Any) -> Any:
         unsafe.graphs.capturing = max(0, unsafe.graphs.capturing - 1)
-        (training.add if hidden.stepped else training.discard)(id(self))
+        optimizer_in[id(self)] = hidden.captured or (id(self) if hidden.stepped else None)
         return end(self, *args, **kwargs)
 
     @functools.wraps(replay)
     def watched_replay(self: Any, *args: Any, **kwargs: Any) -> Any:
         result = replay(self, *args, **kwargs)
         if not (compiling() or _inside.module or unsafe.in_compiled_code(torch)):
-            _report(agent, "optimizer" if id(self) in training else "module", id(self))
+            optimizer = optimizer_in.get(id(self))
+            _report(agent, "optimizer" if optimizer else "module", optimizer or id(self))
         return result
 
     agent.patch(kind, "capture_begin", watched_begin, "optimizer")

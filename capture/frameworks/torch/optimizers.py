@@ -23,6 +23,7 @@ MOST_CALLS_IN_FIRST_UPDATE = 256
 
 class _Hidden:
     stepped = False  # whether an optimizer has stepped inside the present compiled call or graph capture
+    captured: int | None = None  # the id of that optimizer, in a graph capture
 
 
 hidden = _Hidden()
@@ -85,6 +86,8 @@ def watch(torch: Any, agent: BaseAgent, report: Callable[[Hashable], None]) -> N
                 report(call[0])
             else:
                 agent.attempt(after_step, frame)
+        elif is_step and unsafe.graphs.capturing:
+            hidden.captured = id(_optimizer_at(sys._getframe(1)))
         return result
 
     agent.patch(ranges, "__exit__", watched_range_end, "optimizer")

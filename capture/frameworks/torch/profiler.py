@@ -170,8 +170,8 @@ class Torch(Framework):
             "torch.anomaly_detection": torch.is_anomaly_enabled,
             "torch.deterministic": torch.are_deterministic_algorithms_enabled,
             "torch.cudnn.benchmark": lambda: torch.backends.cudnn.benchmark,
-            "torch.cudnn.allow_tf32": lambda: torch.backends.cudnn.allow_tf32,
-            "torch.matmul.allow_tf32": lambda: torch.backends.cuda.matmul.allow_tf32,
+            "torch.cudnn.allow_tf32": lambda: gpus.allows_tf32(torch.backends.cudnn, "conv"),
+            "torch.matmul.allow_tf32": lambda: gpus.allows_tf32(torch.backends.cuda.matmul),
         }
         device = gpus.busiest(torch)
         if device is not None:

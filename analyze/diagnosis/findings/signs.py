@@ -1,0 +1,115 @@
+"""The evidence that idioms.toml names."""
+
+import itertools
+import statistics
+
+import msgspec
+
+from whyidle.analyze.diagnosis.evidence import Evidence
+from whyidle.analyze.diagnosis.findings.candidate import Candidate
+from whyidle.analyze.diagnosis.places import TimeByStack
+from whyidle.analyze.host.stacks import MODEL_ROLES
+from whyidle.analyze.results.parts import SLOW_BATCHES
+from whyidle.analyze.whole_run import waits
+
+# Picking a row of a table takes a few microseconds. Reading or decoding a sample takes far longer.
+CHEAP_ROW_NS, FEWEST_ROWS = 25_000, 32
+# Without checkpointing a model needs several times the memory.
+SPARE_MEMORY_TIMES = 4
+# A table is read sparsely if it has this many times the rows that a step looks up.
+SPARSE_TIMES = 20
+# Batches of many lengths have a cost too, so padding must be this much of them.
+LEAST_PADDING = 0.4
+
+
+# Each of these is given a finding, and its time.
+
+
+def rows_are_cheap(found: Candidate, time: TimeByStack) -> bool:
+    evidence, stacks = found.evidence, found.evidence.stacks
+    loading = stacks.under(stacks.of("input"))
+    picks = stacks.labelled(lambda label: label.function == "__getitem__") & loading
+    outermost = picks & ~stacks.of_caller(stacks.under(picks))
+    rows = evidence.calls(outermost) or evidence.calls(stacks.named("aten::select$") & loading)
+    if found.pause or rows < FEWEST_ROWS * (evidence.window.steps or 1):
+        return False
+    # Samples that need a `collate` of their own, as graphs do, are no rows of a table.
+    own = time.share(
+        lambda label: "collat" in (label.function or "") and "torch/utils/data/" not in label.name
+    )
+    return own < 0.2 and bool(evidence.host_by_stack[loading].sum() < CHEAP_ROW_NS * rows)
+
+
+def waits_as_epochs_begin(found: Candidate, _: TimeByStack) -> bool:
+    """Such waits come at even intervals from the first step on, so one more lies before that step."""
+    steps = [1, *found.phase.sampled.steps]
+    intervals = [later - earlier for earlier, later in itertools.pairwise(steps)]
+    is_also_at_start = (found.phase.sampled.count or 0) > len(intervals)
+    if found.phase.kind is not SLOW_BATCHES or len(intervals) + is_also_at_start < 2:
+        return False
+    return max(intervals) - min(intervals) <= 1
+
+
+def other_workers_are_done(found: Candidate, _: TimeByStack) -> bool:
+    followed = waits.follow(found.phase.sampled.moments).waits if found.phase.kind is SLOW_BATCHES else []
+    sides = [wait.side for wait in followed if wait.side and wait.channel == "loader"]
+    return any(side.members > 1 and side.load <= 0.6 for side in sides)
+
+
+def is_before_offline_model(found: Candidate, time: TimeByStack) -> bool:
+    """A transform may be a module too, but it has none of a model's layers."""
+    in_layer = time.share(
+        lambda label: bool(
+            label.frame and "torch/nn/modules/" in label.frame.path and label.function == "forward"
+        )
+    )
+    return found.evidence.is_offline and not found.evidence.spans.has("input") and in_layer < 0.2
+
+
+def is_in_no_op(_: Candidate, time: TimeByStack) -> bool:
+    """If the line's time is in another call of it, the trace or the samples have that call."""
+    function = time.function
+    own = (
+        path
+        for path in time.paths
+        if path.calls and (path.calls[-1] is function or "tensor of" in path.calls[-1].name)
+    )
+    return 2 * sum(path.ns for path in own) > time.total
+
+
+def is_outside_model(_: Candidate, time: TimeByStack) -> bool:
+    return time.share(lambda label: label.role in MODEL_ROLES) < 0.2
+
+
+# Each of these gives the share of some work that is needless.
+
+
+def has_memory_to_spare(evidence: Evidence) -> float:
+    used, total = (
+        evidence.events.number(f"machine.nvidia_smi.memory_{key}_mib") for key in ("used", "total")
+    )
+    return float(used is not None and SPARE_MEMORY_TIMES * used <= (total or 0))
+
+
+def unread_rows(evidence: Evidence) -> float:
+    """The share of all weights that lie in rows of a large table which a step does not read."""
+    if not evidence.stacks.named("aten::embedding_dense_backward").any():
+        return 0
+    return float(evidence.db.one("diagnosis/findings/signs.unread_rows", times=SPARSE_TIMES))
+
+
+class _Loader(msgspec.Struct):
+    widths: list[tuple[int, int]] = []  # of its first batches, and how much of each was not padding
+
+
+class _Origins(msgspec.Struct):
+    entries: list[_Loader] = []
+
+
+def padding(evidence: Evidence) -> float:
+    try:
+        entries = msgspec.json.decode(evidence.facts.get("origins", "{}"), type=_Origins).entries
+    except msgspec.DecodeError:
+        return 0
+    shares = [1 - used / width for each in entries for width, used in each.widths if 0 < used <= width]
+    return share if (share := statistics.fmean(shares or [0])) >= LEAST_PADDING else 0

@@ -1,0 +1,55 @@
+"""Notes how much of a loader's first batches is padding. They are on the CPU, so nothing waits for a GPU."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import sys
+from typing import Any
+
+from ...in_process.hooking import LOOKS, BaseAgent
+
+MOST_BATCHES, NARROWEST, MOST_NUMBERS = 8, 32, 1_000_000
+
+
+def watch(torch: Any, agent: BaseAgent) -> None:
+    iterators, looked = torch.utils.data.dataloader._BaseDataLoaderIter, []
+    fetch = iterators.__next__
+
+    def look(iterator: Any, batch: Any) -> None:
+        looked.append(widths := _widths(batch))
+        if widths:
+            agent.origins.batch_seen(iterator._dataset, widths)
+        if not widths or len(looked) >= MOST_BATCHES:
+            looked.extend([None] * MOST_BATCHES)
+            agent.unpatch(LOOKS)
+
+    @functools.wraps(fetch)
+    def watched_fetch(self: Any) -> Any:
+        batch = fetch(self)
+        if len(looked) < MOST_BATCHES:
+            agent.attempt(look, self, batch)
+        return batch
+
+    agent.patch(iterators, "__next__", watched_fetch, LOOKS)
+
+
+def _widths(batch: Any) -> tuple[int, int] | None:
+    """The width of its first table of whole numbers, with and without the columns that are all padding."""
+    batch = vars(batch).get("data") if isinstance(batch, collections.UserDict) else batch
+    parts = list(dict.values(batch)) if isinstance(batch, dict) else batch if type(batch) is list else [batch]
+    for table in filter(_may_be_tokens, parts):
+        rows = table.tolist()
+        # The padding may be at either end, but is one number throughout.
+        pads = (rows[0][0], rows[0][-1])
+        used = min(sum(any(each != pad for each in column) for column in zip(*rows)) for pad in pads)
+        return table.shape[1], used
+    return None
+
+
+def _may_be_tokens(part: Any) -> bool:
+    torch = sys.modules["torch"]
+    if type(part) is not torch.Tensor or part.layout != torch.strided or part.is_nested or part.dim() != 2:
+        return False
+    is_whole = part.device.type == "cpu" and part.dtype in (torch.int64, torch.int32)
+    return bool(is_whole and part.shape[1] >= NARROWEST and 0 < part.numel() <= MOST_NUMBERS)
