@@ -212,6 +212,7 @@ FILLED_IN = {
     r"DataLoader\(\.\.\., (?=num_workers)": "DataLoader(x, ",
     r"DataLoader\(\.\.\.": "DataLoader(x, num_workers=1",
     r"compile\(\.\.\.": "compile(model",
+    r"Embedding\(\.\.\.": "Embedding(5, 2",
     r"generate\(\.\.\.": "generate(torch.tensor([[1]]), max_new_tokens=4",
     r"\.\.\., ": "",
     '"cuda"': '"cpu"',

@@ -22,7 +22,7 @@ from whyidle.analyze.diagnosis import fixes
 from whyidle.analyze.results import Place
 from whyidle.analyze.results import Program as Known
 from whyidle.trials import writing
-from whyidle.trials.edits import HELPER, CannotEdit, Edit
+from whyidle.trials.edits import CannotEdit, Edit
 from whyidle.trials.origins import Entry, Origins
 from whyidle.trials.writing.draft import Program
 
@@ -88,7 +88,7 @@ def edited(folder, names, files, **how):
         git = [parts.need(shutil.which("git"), "git"), "-c", "core.autocrlf=false", "apply"]
         subprocess.run(git, input=diff, cwd=folder, check=True)
     assert {path: (folder / path).read_bytes() for path in edit.files} == edit.files
-    without_helper = Edit((), {path: text for path, text in edit.files.items() if not path.endswith(HELPER)})
+    without_helper = Edit((), {path: text for path, text in edit.files.items() if "cuda_replay" not in path})
     lines = [
         re.sub(r"  #[A-Z!].*", "", line)
         for line in without_helper.diff(before.get, str(folder)).decode().splitlines()

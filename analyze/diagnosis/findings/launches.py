@@ -68,9 +68,10 @@ def _cure(evidence: Evidence) -> Cure:
         basis = "If each op worked on twice as many samples."
         return Cure(["larger_batch"], Edit(host={"dispatch": 0.5}), basis, why)
     accumulates = evidence.backward_passes > 1.5 * steps
-    if "compiled" in audiences and not accumulates:
-        return Cure(["cuda_graphs"])
     stacks = evidence.stacks
+    is_spread = stacks.named("DistributedDataParallel|FSDP|FullySharded").any()  # the helper is for one GPU
+    if ("compiled" in audiences or is_spread) and not accumulates:
+        return Cure(["cuda_graphs"])
     in_model = stacks.under(stacks.of("module", "backward"))
     if reads := evidence.calls(_reads(evidence) & stacks.under(stacks.of("module"))):
         why = f"The model itself waits for the GPU {rate(evidence, reads, 'time')}, which no graph can hold."
@@ -110,7 +111,8 @@ def _against_whole_step(evidence: Evidence, accumulates: bool) -> str | None:
 def _too_small_for_gpu(evidence: Evidence) -> Candidate | None:
     sizes, losses, steps = evidence.kernel_sizes, evidence.losses, evidence.window.steps or 1
     is_launched_singly = sizes["launch_ns"] and sizes["launches"] >= sizes["kernels"] / 2
-    if not is_launched_singly or sizes["mean_ns"] >= sizes["launch_ns"]:
+    # A program that launches kernels of its own has no CPU form to move to.
+    if not (evidence.framework and is_launched_singly) or sizes["mean_ns"] >= sizes["launch_ns"]:
         return None
     if evidence.share(losses["dispatch"] + losses["sync"]) < 0.5:
         return None
