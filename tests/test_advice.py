@@ -11,7 +11,7 @@ import pytest
 
 from tests import parts, snippets
 from tests.parts import ROOT
-from tests.simulator import MS, US
+from tests.simulator import MS, US, Simulator
 from tests.simulator.programs import MB
 from tests.test_findings import diagnose, finding, load, loop, model  # noqa: F401
 from whyidle.analyze.diagnosis import fixes
@@ -43,6 +43,11 @@ def under(frame, part):
     return wrapped
 
 
+def update(sim):
+    with sim.optimizer():
+        sim.op("aten::_fused_adam_", 5 * US)
+
+
 def look_up(key, *audiences):
     return fixes.look_up([key], [*audiences, "any"], WORDS)
 
@@ -53,7 +58,8 @@ def look_up(key, *audiences):
     [key for key in KEYS if any(type(fixes.catalogue()[key].get(name)) is dict for name in fixes.TEXTS)],
 )
 def test_only_torch_users_get_torchs_advice(key):
-    if key not in ("start_workers", "persistent_workers", "deeper_prefetch", "no_anomaly_detection"):
+    of_loaders = ("start_workers", "persistent_workers", "deeper_prefetch")
+    if key not in (*of_loaders, "no_anomaly_detection", "fused_optimizer"):
         for audience in ("jax", "tensorflow", "any"):
             text = fixes.in_words(look_up(key, audience))
             assert not re.search(r"torch[.(]|pin_memory|non_blocking|PYTORCH", text), audience
@@ -87,7 +93,22 @@ def test_the_rules_use_every_fix_and_a_fix_that_changes_results_says_so():
     ],
 )
 def test_small_ops_by_trainer(diagnose, frame, words):
-    assert words in finding(diagnose(loop(under(frame, SMALL_OPS))), "dispatch").fix
+    trains = [update] * ("train" in frame)
+    assert words in finding(diagnose(loop(under(frame, SMALL_OPS), *trains)), "dispatch").fix
+
+
+@pytest.mark.parametrize(
+    ("step", "fix"),
+    [
+        ([SMALL_OPS], "replay_model"),
+        ([SMALL_OPS, update, Simulator.item], "step_graph"),
+        ([SMALL_OPS, Simulator.item, SMALL_OPS, update], "replay_model"),
+        ([under("torch/amp/grad_scaler.py(3): step", update), SMALL_OPS], "replay_model"),
+    ],
+    ids=["inference", "a read after the step", "a read within it", "a scaler"],
+)
+def test_what_the_step_does_decides_how_much_of_it_is_a_graph(diagnose, step, fix):
+    assert [each.id for each in finding(diagnose(loop(*step)), "dispatch").fixes] == [fix]
 
 
 def test_a_compiled_model_is_not_told_to_compile(diagnose):

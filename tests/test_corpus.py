@@ -22,13 +22,14 @@ def cases(folder):
     ]
 
 
-@functools.lru_cache(8)
+@functools.cache
 def report_on(name):
     return analyze(parts.shared(name))
 
 
 @pytest.mark.parametrize(
-    ("name", "want"), cases("corpus") + cases("awkward") + cases("reported") + cases("advice")
+    ("name", "want"),
+    cases("corpus") + cases("awkward") + cases("reported") + cases("advice") + cases("field"),
 )
 @pytest.mark.thorough(after=30)
 def test_figures_and_diagnosis(name, want):
@@ -64,6 +65,15 @@ def check_figures(report, want):
         assert report.devices[0].collective_ns == pytest.approx(want["collective_ns"], rel=0.02)
 
 
+def fits(finding, want):
+    return (
+        re.search(want.get("fix", ""), finding.fix)
+        and re.search(want.get("says", ""), repr(finding))
+        and want.get("function", finding.place.function) == finding.place.function
+        and any(abs(finding.share - gain) <= 0.1 for gain in want.get("share", [finding.share]))
+    )
+
+
 def check_diagnosis(report, want):
     if "verdict" in want:
         assert report.verdict.label in want["verdict"]
@@ -78,17 +88,9 @@ def check_diagnosis(report, want):
     for finding in report.findings:
         assert finding.share <= want.get("caps", {}).get(finding.id, 1)
     if first := want.get("first"):
-        assert re.search(first.get("fix", ""), report.findings[0].fix)
-        assert re.search(first.get("says", ""), repr(report.findings[0]))
+        assert fits(report.findings[0], first), report.findings[0]
     for each in want.get("some", []):
-        assert any(re.search(each.get("fix", ""), finding.fix) for finding in report.findings)
-    for finding in report.findings:
-        assert finding.share <= want.get("caps", {}).get(finding.id, 1)
-    first = want.get("first", {})
-    if "function" in first:
-        assert report.findings[0].place.function == first["function"]
-    if "fix" in first:
-        assert re.search(first["fix"], report.findings[0].fix)
+        assert any(fits(finding, each) for finding in report.findings), each
     if (
         report.findings
         and report.findings[0].saving_ns
@@ -150,7 +152,7 @@ def test_jax_is_not_the_users_code():
 
 def test_a_compiled_model_in_float32_on_a_gpu_with_slow_tf32():
     report = report_on("corpus/torch/lm_compiled_rtx30.json.gz")
-    assert "autocast" in report.findings[0].fix and "TF32 gains little" in report.findings[0].summary
+    assert "autocast" in report.findings[0].fix and "ran 3 times as fast" in report.findings[0].basis
     assert "torch.compile" not in repr(report.findings)
 
 

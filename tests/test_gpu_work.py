@@ -110,7 +110,7 @@ def test_a_relative_of_a_known_gpu_has_no_peak(name):
     ("gpu", "major", "words"),
     [
         ("NVIDIA H100 80GB HBM3", 9, "Allow TF32"),
-        ("NVIDIA GeForce RTX 3090", 8, "TF32 gains little"),
+        ("NVIDIA GeForce RTX 3090", 8, "1.6 times as fast"),
         ("Tesla V100-SXM2-32GB", 7, "torch.float16"),
         ("NVIDIA GeForce GTX 1660", 7, None),
         ("NVIDIA GeForce GTX 1080", 6, None),

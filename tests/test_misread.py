@@ -111,7 +111,7 @@ def test_a_gpu_is_known_by_the_name_that_its_driver_gives(name, half):
         ("NVIDIA A30", 8, 0, "tf32"),
         ("NVIDIA RTX A5000", 8, 6, "tf32"),
         ("AMD Instinct MI308X", 9, 4, "tf32"),
-        ("NVIDIA GeForce RTX 4070", 8, 9, "autocast"),
+        ("NVIDIA GeForce RTX 4070", 8, 9, "tf32"),
         ("Quadro RTX 6000", 7, 5, "autocast"),
     ],
 )
@@ -119,7 +119,7 @@ def test_an_unlisted_gpu_goes_by_its_architecture(tmp_path, gpu, major, minor, f
     events = json.loads(busy(tmp_path, ("aten::mm", SGEMM, 1000)).read_text())["traceEvents"]
     listed = [{"id": 0, "name": gpu, "computeMajor": major, "computeMinor": minor}]
     found = analyze(write(tmp_path, events, deviceProperties=listed)).findings[0]
-    assert (found.fixes[0].id, "gains little" in found.summary) == (first, "GeForce" in gpu)
+    assert (found.fixes[0].id, "1.6 times" in found.basis) == (first, "GeForce" in gpu)
 
 
 @pytest.mark.parametrize(("host", "is_level"), [(90, True), (20, False)])
@@ -260,13 +260,13 @@ def test_a_cpp_program_hears_nothing_of_python():
 def test_a_model_whose_loss_has_a_derivative_is_not_told_to_compile(tmp_path):
     def said(op):
         twice = event("cpu_op", op, 300, 5)
-        ops = [(each, ADD, 4) for each in ("aten::mul", "aten::add") * 9]
+        ops = [(each, ADD, 6) for each in ("aten::mul", "aten::add") * 9]
         events = json.loads(busy(tmp_path, *ops).read_text())["traceEvents"]
         for each, launch in zip(events[1:], events, strict=False):
             each["ts"] = launch["ts"] + 7 if each["cat"] == "kernel" else each["ts"]
         return finding(analyze(write(tmp_path, [*events, twice])), "dispatch").fix
 
-    assert "model.compile(" in said("TanhBackward0")
+    assert "CUDA graph" in said("TanhBackward0")
     assert "compile(" not in said("TanhBackwardBackward0") and "torch.cuda.graph" in said(
         "TanhBackwardBackward0"
     )

@@ -144,6 +144,7 @@ class Pretended:
         self.starts += 1
         report = analyze(SAMPLES / "simulated_input_bound.json.gz")
         report.run, report.machine["usable_cores"] = WholeRun(0, 1000, 100 * MS, False, []), "2"
+        report._program.audiences.append("forks")
         report._program.origins = msgspec.json.encode(self.origins(edit)).decode()
         report.true_step_ns = round(self.recorded_as * MS * self.outcome_of(self.text_of(edit)))
         report.findings = [
@@ -159,7 +160,7 @@ class Pretended:
                 Place(),
                 share,
                 None,
-                fixes.look_up([key, "no_sleep"], ["torch", "python", "any"], {}),
+                fixes.look_up([key, "no_sleep"], ["torch", "forks", "python", "any"], {}),
             )
             for key, share in (self.offers.pop(0) if self.offers else {}).items()
         ]

@@ -15,6 +15,7 @@ PROGRAMS = {
     "slow input": {"load": 12 * MS, "kernel": 200 * US},
     "input half hidden": {"load": 9 * MS, "kernel": 200 * US, "syncs": False},
     "tiny kernels": {"kernel": 4 * US},
+    "small kernels": {"kernel": 8 * US},
     "syncs that stop overlap": {"kernel": 150 * US, "logging": 4 * MS},
     "busy GPU": {"load": 1 * MS, "kernel": 500 * US, "syncs": False},
     "full queue": {"load": 1 * MS, "kernel": 300 * US, "syncs": False, "queue": 16},
@@ -86,7 +87,7 @@ def test_a_prediction_meets_the_changed_program(report_of, program, suffix, scen
     ("program", "finding", "scenario"),
     [
         ("slow input", "input", "no_input_wait"),
-        ("tiny kernels", "dispatch", "cuda_graphs"),
+        ("small kernels", "dispatch", "cuda_graphs"),
         ("syncs that stop overlap", "sync", "no_syncs"),
     ],
 )

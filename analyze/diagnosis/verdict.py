@@ -35,6 +35,8 @@ def decide(loop: Loop, ranked: list[Candidate], rows: list[TimeRow], notes: list
             headline = _busy(evidence, blamed, _computing_ns(rows))
         else:
             headline = _idle(evidence, part, balance.part, blamed, rows)
+            if first and first.part == "compute" and first.because:
+                headline += f" But there is more to gain while it computes, from {first.because}."
     if job := loop.job:
         is_the_answer = ranked and ranked[0].id == "late_rank"
         headline = job.headline if is_the_answer else f"{headline} {job.headline}"

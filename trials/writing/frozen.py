@@ -17,7 +17,7 @@ _CALLS = {
     r"print|(.*(log\w*|writer|wandb|bar|file)|self)\.(log\w*|info|debug|add_\w+|set_\w+|write)": "logs",
     r"(.*\.)?(random|rng)\.(?!PRNGKey|key|split|fold_in)\w+|time\.\w+": "asks for the time or for chance",
 }
-_ADDS = ("append", "appendleft", "extend", "insert", "pop", "popleft", "put", "update")
+_ADDS = (".append", ".appendleft", ".extend", ".insert", ".pop", ".popleft", ".put", ".update")
 _JUMPS = (ast.Break, ast.Continue, ast.Return, ast.Raise, ast.Assert, ast.Yield, ast.YieldFrom, ast.Await)
 
 
@@ -119,7 +119,7 @@ def _effect(node: ast.AST, own: set[str]) -> str:
         if name.startswith(("torch.", "jax.", "optax.")):
             return ""
         is_next = name == "next" and not isinstance(node.args[0], ast.Call)
-        if is_next or (name.rpartition(".")[2] in _ADDS and _root(node.func) not in own):
+        if is_next or (name.endswith(_ADDS) and _root(node.func) not in own):
             return f"changes `{ast.unparse(node.args[0]) if is_next else name.rpartition('.')[0]}`"
         return next((what for pattern, what in _CALLS.items() if re.fullmatch(pattern, name)), "")
     if isinstance(node, ast.Global | ast.Nonlocal):

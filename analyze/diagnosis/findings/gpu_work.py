@@ -78,8 +78,7 @@ def float32_products(evidence: Evidence) -> Candidate | None:
         )
         found.saving_ns, found.change = tf32_saving, to_tf32
         found.basis = (
-            f"If TF32 made those products {with_tf32:.2g} times as fast, as the datasheet of this GPU, or of "
-            "one with its architecture, suggests."
+            f"If TF32 made those products {with_tf32:.2g} times as fast, as is usual for this kind of GPU."
         )
     return found
 

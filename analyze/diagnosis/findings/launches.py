@@ -5,6 +5,7 @@ from typing import NamedTuple
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, amount, and_more, rate, waits
 from whyidle.analyze.diagnosis.names import is_library_frame
+from whyidle.analyze.diagnosis.places import TimeByStack
 from whyidle.analyze.replay.edit import Edit
 from whyidle.analyze.results.parts import CAUSE_CODE
 from whyidle.analyze.results.wording import duration
@@ -26,6 +27,7 @@ class Cure(NamedTuple):
     change: Edit | str = "dispatch"
     basis: str = "If one CUDA graph a step replaced the per-op work."
     why: str = ""  # what rules out a quicker one
+    time: TimeByStack | None = None  # if it is about only a part of the ops
 
 
 def many_small_ops(evidence: Evidence) -> Candidate | None:
@@ -48,7 +50,8 @@ def many_small_ops(evidence: Evidence) -> Candidate | None:
         )
     if top := time.top(lambda label: label.kind == "op", outermost=True):
         summary += f" Costliest ops: {time.listed(top)}."
-    fixes, change, basis, why = _cure(evidence)
+    fixes, change, basis, why, own_time = _cure(evidence)
+    time = own_time or time
     found = Candidate("dispatch", "Many small ops", f"{summary} {why}".strip(), fixes, time, change, basis)
     found.aim, found.known = Aim.GENERAL, ["fixed_shapes"] * (evidence.shapes_vary is False)
     return found
@@ -82,10 +85,10 @@ def _cure(evidence: Evidence) -> Cure:
     if not stacks.of("module").any():  # the trace does not show where the model ends
         in_model = ~stacks.under(stacks.of("optimizer"))
     timeline = evidence.foreground
-    edit = Edit(
-        segments=~(in_model[timeline.stack] & (timeline.cause == CAUSE_CODE["dispatch"])), graphs=True
-    )
-    return Cure(["replay_model"], edit, "If CUDA graphs replaced the model's own per-op work.", obstacle)
+    goes = in_model[timeline.stack] & (timeline.cause == CAUSE_CODE["dispatch"])
+    basis = "If CUDA graphs replaced the model's own per-op work."
+    time = evidence.by_stack(timeline.stack[goes], evidence.segment_ns[goes]) if goes.any() else None
+    return Cure(["replay_model"], Edit(segments=~goes, graphs=True), basis, obstacle, time)
 
 
 def _reads(evidence: Evidence) -> Array:

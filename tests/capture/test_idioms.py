@@ -1,0 +1,91 @@
+"""Each idiom of the catalogue, in a program that is recorded on a CPU."""
+
+import json
+import sys
+
+import pytest
+
+from tests import parts
+from tests.capture.runs import run
+from tests.simulator import MS
+from tests.test_corpus import check_diagnosis, report_on
+from tests.test_findings import diagnose, loop, model  # noqa: F401
+from whyidle.analyze import analyze
+from whyidle.analyze.diagnosis.findings import idioms
+
+pytestmark = pytest.mark.slow
+# ruff: noqa: F811
+# By program, the idiom that it shows, if it has one.
+SHARED = {
+    "rows_in_memory": "rows_in_memory",
+    "dense_embedding": "dense_embedding",
+    "many_tensors_a_batch": "many_tensors",
+    "slow_sampler": "slow_sampler",
+    "one_slow_sample": "one_slow_sample",
+    "list_of_arrays": "list_of_arrays",
+    "averaged_weights": "averaged_weights",
+    "shuffle_buffer": "first_batches",
+    "padded_batches": "padding",
+    "transform_modules": "preparing_in_the_loop",
+    "one_row_at_a_time": None,
+}
+ON_A_GPU = {"checkpointing": "lora_llama", "layout_changes": "unet", "attention_plans": "generate_llama"}
+# A frame of each library's, under which the time goes.
+CALLS = {
+    "growing_table": ["pandas/core/reshape/concat.py(382): concat"],
+    "pandas_rows": ["pandas/core/indexing.py(1191): __getitem__"],
+    "histograms": ["torch/utils/tensorboard/writer.py(485): add_histogram"],
+    "scikit_learn_metrics": ["sklearn/metrics/_ranking.py(420): roc_auc_score"],
+    "augmenting_large_pictures": [
+        "torchvision/transforms/functional.py(905): adjust_hue",
+        "torchvision/transforms/functional.py(387): resize",
+    ],
+}
+
+
+def shows(report, idiom):
+    return any(idioms.catalogue()[idiom].says in each.summary for each in report.findings)
+
+
+def test_each_idiom_is_tested():
+    assert {*filter(None, SHARED.values()), *ON_A_GPU, *CALLS} == set(idioms.catalogue())
+
+
+@pytest.mark.parametrize("name", SHARED)
+@pytest.mark.thorough(after=2)
+def test_a_program_gets_its_own_cure(tmp_path, name):
+    folder = parts.shared("programs/advice")
+    run(tmp_path, "--", sys.executable, "-B", folder / f"{name}.py", env={"CUDA_VISIBLE_DEVICES": ""})
+    report = analyze(tmp_path)
+    check_diagnosis(report, json.loads((folder / "expected.json").read_text(encoding="utf-8"))[name])
+    assert not SHARED[name] or shows(report, SHARED[name])
+
+
+@pytest.mark.parametrize("idiom", ON_A_GPU)
+def test_a_capture_from_a_gpu_shows_it(idiom):
+    assert shows(report_on(f"field/{ON_A_GPU[idiom]}"), idiom)
+
+
+@pytest.mark.parametrize("idiom", CALLS)
+def test_a_known_call_gets_its_own_sentence(diagnose, idiom):
+    def prepare(frames):
+        def part(sim):
+            for frame, ms in zip(frames, (20, 1), strict=False):
+                with sim.frame("train.py(9): prepare", frame):
+                    sim.work(ms * MS)
+
+        return diagnose(loop(part, model()))
+
+    report = prepare(CALLS[idiom])
+    assert shows(report, idiom) and "whole arrays" not in report.findings[0].fix
+    assert not shows(prepare(["numpy/lib/_function_base_impl.py(9): median"]), idiom)
+
+
+@pytest.mark.thorough
+def test_a_trial_keeps_the_edit_that_an_idiom_names(tmp_path):
+    command = [sys.executable, "-B", parts.shared("programs/advice") / "rows_in_memory.py"]
+    done = parts.whyidle("try", "--json", "--seconds", 0.5, "--", *command, cwd=tmp_path)
+    first = json.loads(done.stdout)["trials"][0]
+    assert (first["fix"], first["kept"], first["results"]) == ("whole_batches", True, "identical"), (
+        done.stderr
+    )
