@@ -9,11 +9,12 @@ from dataclasses import dataclass, replace
 from whyidle.analyze import attribution, diagnosis, events, kernels, readers, replay, whole_run
 from whyidle.analyze.details import flame
 from whyidle.analyze.details.pictures import Pictures
-from whyidle.analyze.diagnosis import throughput
+from whyidle.analyze.diagnosis import notebook, throughput
 from whyidle.analyze.diagnosis.evidence import Evidence, Measured
 from whyidle.analyze.diagnosis.loop import Loop, Phase, kind_of
 from whyidle.analyze.host.timeline import HostWork
 from whyidle.analyze.jobs import ranks
+from whyidle.analyze.readers import capture
 from whyidle.analyze.readers.source import Progress
 from whyidle.analyze.replay import graph, pins, true_step
 from whyidle.analyze.replay.engine import Replay
@@ -131,6 +132,9 @@ def answer(loop: Loop, name: str) -> Report:
     evidence, job = loop.steps, loop.job
     linked, attributed, device_work = evidence.events, evidence.attributed, evidence.device_work
     verdict, findings, breakdown, caveats, elsewhere, words = diagnosis.diagnose(loop)
+    made = capture.made_from(linked.facts)
+    if made and made.in_notebook:
+        verdict, findings, caveats = map(notebook.without_commands, (verdict, findings, caveats))
     gpu = attributed.busiest.name if attributed.busiest else "GPU"
     report = Report(
         schema=SCHEMA,
@@ -171,6 +175,7 @@ def answer(loop: Loop, name: str) -> Report:
         caveats=caveats,
         throughput=throughput.measure(evidence),
         true_step_ns=loop.true_step_ns,
+        made=made,
     )
     flames = {position: flame.of_other_code(who, time) for position, (who, time) in elsewhere.items()}
     over_time = course.follow(evidence.run, evidence.trend.readings) if evidence.run else None

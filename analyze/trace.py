@@ -3,33 +3,33 @@
 import os
 import shutil
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeVar
-
-import duckdb
+from typing import TYPE_CHECKING, Self, TypeVar, get_type_hints
 
 from whyidle.analyze import comparison, details, pipeline
 from whyidle.analyze.details import perfetto
 from whyidle.analyze.jobs import summary
 from whyidle.analyze.jobs.opening import Opener, Workers
 from whyidle.analyze.readers.source import Progress
-from whyidle.analyze.results import Report
+from whyidle.analyze.results import Report, tables
 from whyidle.analyze.results.wording import text_of
-from whyidle.analyze.storage import stored
+from whyidle.analyze.storage import asking, stored
+from whyidle.analyze.storage.asking import Parameters
 from whyidle.analyze.storage.errors import TraceError
 from whyidle.analyze.storage.files import replacing
 
 if TYPE_CHECKING:
     import pandas
+    import pyarrow
 
 Result = TypeVar("Result")
-POLL_SECONDS = 0.1
 MAX_STEP_NS = 24 * 3600 * 10**9
 TABLES = (
     "activities",
     "api_calls",
+    "breakdown",
     "collectives",
+    "findings",
     "functions",
     "gaps",
     "grids",
@@ -39,6 +39,7 @@ TABLES = (
     "modules",
     "op_inputs",
     "ops",
+    "phases",
     "queue_depth",
     "ranges",
     "spans",
@@ -79,33 +80,36 @@ class Trace:
         report.trace = text_of(path)
         report._origin = {"path": self.path.absolute(), **vars(request)}
         self.report: Report = report
+        self._has_answer = False
 
-    def sql(self, query: str) -> "pandas.DataFrame":
-        """Run a query; docs/sql.md lists the tables."""
-        return self._query(query, lambda result: result.df())
+    def sql(self, query: str, parameters: Parameters = None, **frames: object) -> "pandas.DataFrame":
+        """Run a query; docs/sql.md lists the tables.
 
-    def _query(self, query: str, fetch: Callable[[duckdb.DuckDBPyConnection], Result]) -> Result:
-        """Run a user's own query on another thread, since a thread inside DuckDB is slow to hear Ctrl-C."""
+        `parameters` fill in its `?` or `$name`. Each DataFrame in `frames` is a table of that name.
+        """
+        return self._query(query, lambda result: result.df(), parameters, frames)
 
-        def run() -> Result:
-            result = self._db.connection.execute(query)
-            if result is None or not result.description:
-                raise TraceError("the query is empty.")
-            return fetch(result)
+    def arrow(self, query: str, parameters: Parameters = None, **frames: object) -> "pyarrow.Table":
+        """The same as `sql`, for an Arrow table."""
+        return self._query(query, asking.as_arrow, parameters, frames)
 
-        with ThreadPoolExecutor(1) as pool:
-            running = pool.submit(run)
-            try:
-                while not wait([running], POLL_SECONDS).done:  # on Windows, Ctrl-C ends no wait
-                    pass
-            finally:
-                while not running.done():
-                    self._db.connection.interrupt()
-                    wait([running], POLL_SECONDS)
-        try:
-            return running.result()
-        except duckdb.Error as error:
-            raise TraceError(f"{error}\nThe tables: {', '.join(TABLES)}.") from None
+    def _query(
+        self,
+        query: str,
+        fetch: Callable[[asking.Connection], Result],
+        parameters: Parameters = None,
+        frames: dict[str, object] | None = None,
+    ) -> Result:
+        self._store_answer()
+        return asking.ask(self._db.connection, TABLES, query, fetch, parameters, frames)
+
+    def _store_answer(self) -> None:
+        """Only a query needs these tables, and pyarrow is slow to import."""
+        if not self._has_answer:
+            rows, self._has_answer = tables.of(self.report), True
+            self._db.connection.abort()  # a result that is still open would be in the way
+            for name, kind in tables.OF_THE_ANSWER.items():
+                self._db.connection.from_arrow(tables.as_arrow(get_type_hints(kind), rows[name])).create(name)
 
     def table(self, name: str) -> "pandas.DataFrame":
         if name not in TABLES:
@@ -114,6 +118,7 @@ class Trace:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a DuckDB file that can be opened in place of the trace."""
+        self._store_answer()
         self._write(Path(path), lambda file: stored.write(self._db, file, TABLES))
 
     def _write(self, path: Path, write: Callable[[Path], None]) -> None:
@@ -122,11 +127,6 @@ class Trace:
             shutil.move(file, draft)
 
     # What whyidle's own commands need of the database. These are not public.
-
-    def _rows(self, query: str) -> tuple[list[str], list[tuple[Any, ...]]]:
-        return self._query(
-            query, lambda result: ([each[0] for each in result.description], result.fetchall())
-        )
 
     def _details(self) -> details.Details:
         return details.gather(self._db, self.report)

@@ -8,15 +8,16 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from whyidle.analyze import TraceError
+from whyidle.analyze import TraceError, compare
+from whyidle.analyze.jobs import history
 from whyidle.analyze.jobs.ranks import find_jobs
 from whyidle.analyze.jobs.summary import Summary
 from whyidle.analyze.readers import archive
 from whyidle.analyze.storage.files import replacing
-from whyidle.batch import store
+from whyidle.batch import store, tables
 from whyidle.batch.inputs import Inputs
 from whyidle.batch.workers import Workers
-from whyidle.reports import batch
+from whyidle.reports import batch, compare_html
 
 
 def run(paths: Sequence[str], directory: Path, workers: Workers) -> batch.Listing:
@@ -25,19 +26,39 @@ def run(paths: Sequence[str], directory: Path, workers: Workers) -> batch.Listin
             raise TraceError(
                 f"found no traces in {', '.join(paths)}. Name trace files, or folders that hold some."
             )
-        summaries, reused = _summarise(inputs, store.Store(directory), workers)
+        tables.check_free(directory)
+        folder = store.Store(directory)
+        summaries, reused = _summarise(inputs, folder, workers)
         listing = batch.Listing(
             summaries=list(summaries.values()),
             jobs=find_jobs({inputs.on_disk(trace): summary for trace, summary in summaries.items()}),
             skipped=[(_shown(path), reason) for path, reason in inputs.skipped],
             reused=reused,
+            histories=history.find(list(summaries.values())),
         )
+        traces = {summary.row.path: trace for trace, summary in summaries.items()}
+        for change in (change for each in listing.histories for change in each.changes):
+            change.page = _compare(inputs, folder, traces[change.before.path], traces[change.after.path])
     _link_ranks(listing, directory)
-    writers = {store.CSV: batch.write_csv, store.PARQUET: batch.write_parquet, store.INDEX: batch.write_index}
+    tables.write(listing.summaries, directory)
+    writers = {store.CSV: batch.write_csv, store.INDEX: batch.write_index}
     for name, write in writers.items():
         with replacing(directory / name) as draft:
             write(listing, draft)
     return listing
+
+
+def _compare(inputs: Inputs, folder: store.Store, a: Path, b: Path) -> str | None:
+    """Returns the page's address, or None if a trace can no longer be read."""
+    page = folder.comparison(a, b)
+    if not page.is_file():
+        try:
+            comparison = compare(inputs.on_disk(a), inputs.on_disk(b))
+        except TraceError:
+            return None
+        comparison.a.trace, comparison.b.trace = _shown(a), _shown(b)
+        store.write(page, compare_html.render(comparison).encode())
+    return f"{store.REPORTS}/{page.name}"
 
 
 def _link_ranks(listing: batch.Listing, directory: Path) -> None:

@@ -12,11 +12,12 @@ import msgspec
 from whyidle.analyze import TraceError
 from whyidle.analyze.jobs.summary import Summary
 from whyidle.analyze.readers import capture
+from whyidle.analyze.results.tables import OF_A_BATCH
 from whyidle.analyze.storage.files import replacing
 
 FORMAT = 1
 RELEASE = importlib.metadata.version("whyidle")
-STATE, REPORTS = ".whyidle-batch", "reports"
+STATE, REPORTS, TABLES = ".whyidle-batch", "reports", "tables"
 INDEX, CSV, PARQUET = "index.html", "summary.csv", "summary.parquet"
 REPORT_NAME = re.compile(r".*-[0-9a-f]{12}\.html")
 
@@ -31,9 +32,19 @@ def owns(path: Path) -> bool:
     """Whether a batch wrote this. Anything else in an output folder is the user's, and may be a trace."""
     if path.name in (INDEX, CSV, PARQUET):
         return os.path.isdir(path.parent / STATE)
-    if REPORT_NAME.fullmatch(path.name):
+    if REPORT_NAME.fullmatch(path.name) or (path.parent.name == TABLES and path.stem in OF_A_BATCH):
         return os.path.isdir(path.parent.parent / STATE)
     return path.name == STATE
+
+
+def is_batch(directory: Path) -> bool:
+    return os.path.isfile(directory / STATE / "format")
+
+
+def not_ours(path: Path) -> TraceError:
+    return TraceError(
+        f"{path} was not written by whyidle batch, and would be replaced. Move it, or choose another folder."
+    )
 
 
 def stamp(trace: Path) -> str:
@@ -64,10 +75,7 @@ class Store:
             raise TraceError(f"{directory} is a file. Give -o a folder.")
         for name in (INDEX, CSV, PARQUET):
             if os.path.lexists(directory / name):
-                raise TraceError(
-                    f"{directory / name} was not written by whyidle batch, and would be replaced. "
-                    "Move it, or choose another folder."
-                )
+                raise not_ours(directory / name)
         write(marker, b"%d\n" % FORMAT)
 
     def recall(self, trace: Path, stamp: str) -> Summary | None:
@@ -88,6 +96,11 @@ class Store:
         summary.row.report = f"{REPORTS}/{report.name}"
         write(report, html)
         write(entry_file, msgspec.json.encode(Entry(stamp, summary)))
+
+    def comparison(self, a: Path, b: Path) -> Path:
+        """Where the page goes that compares two traces, as they now are."""
+        both = " ".join(f"{os.path.realpath(each)} {stamp(each)}" for each in (a, b))
+        return self.directory / REPORTS / f"change-{hashlib.sha256(os.fsencode(both)).hexdigest()[:12]}.html"
 
     def _files(self, trace: Path) -> tuple[Path, Path]:
         real = Path(os.path.realpath(trace))

@@ -3,6 +3,7 @@
 from whyidle.analyze import Trace
 from whyidle.analyze.jobs.summary import Summary, failure
 from whyidle.analyze.pipeline import Request
+from whyidle.analyze.results import tables
 from whyidle.analyze.results.wording import text_of
 from whyidle.analyze.storage.errors import explain
 from whyidle.batch.store import INDEX, RELEASE
@@ -24,7 +25,9 @@ def process(path: str, copy: str, threads: int, release: str, as_rank: Request |
                 return trace._summary(), None
             from whyidle.reports import html
 
-            return trace._summary(), html.render(trace, index=f"../{INDEX}").encode()
+            summary = trace._summary()
+            summary.tables = tables.of(trace.report)
+            return summary, html.render(trace, index=f"../{INDEX}").encode()
     except Exception as error:
         cause = explain(error) or f"a fault in whyidle ({error!r}). `whyidle report` on it shows where."
         return failure(path, cause.removeprefix(f"{text_of(copy)}: ")), None

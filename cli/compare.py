@@ -18,6 +18,7 @@ from whyidle.reports import as_json, compare_summary
 @shared.html_option
 @shared.json_option
 @shared.markdown_option
+@shared.figure_option
 @click.option(
     "--fail-if-slower",
     "allowed",
@@ -35,6 +36,7 @@ def command(
     html: Path | None,
     json_only: bool,
     markdown: Path | None,
+    figure: Path | None,
     allowed: float | None,
     step: str | None,
     a_ns: int | None,
@@ -47,7 +49,7 @@ def command(
     """
     prints_data = shared.prints_data(json_only, markdown)
     html = html or (None if json_only else outputs.default_html(a, b))
-    outputs.protect([a, b], {outputs.HTML: html, outputs.MARKDOWN: markdown})
+    outputs.protect([a, b], {outputs.HTML: html, outputs.MARKDOWN: markdown, outputs.FIGURE: figure})
     if not os.path.exists(b) and not archive.around(b):  # fail before the slow analysis of A
         raise TraceError(f"{b}: there is no such file or folder.")
     result = between(_load(a, step, a_ns), _load(b, step, b_ns))
@@ -58,6 +60,7 @@ def command(
         from whyidle.reports import compare_html
 
         shared.write_page(html, lambda: compare_html.render(result), err=prints_data)
+    shared.write_figure(result, figure)
     if json_only:
         click.echo(as_json.dumps(result))
     outcome = None if allowed is None else shared.Gate(*gate.check(result, allowed))

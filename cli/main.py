@@ -21,8 +21,9 @@ COMMANDS = {
     "attach": "Sample a job that is already running, and report on it.",
     "compare": "Explain why one run is slower than another.",
     "batch": "Report on many traces, with one index.",
-    "sql": "Query a trace with SQL.",
+    "sql": "Query a trace, or a whole batch, with SQL.",
     "doctor": "Say what can be recorded on this machine.",
+    "skill": "Print a guide to whyidle for a coding assistant.",
 }
 BAD_INPUT = 2
 INTERRUPTED = 130

@@ -22,6 +22,8 @@ DATABASE = Kind((".duckdb", ".db"), rb"(?s)^.{8}DUCK")
 PERFETTO = Kind((".json", ".json.gz"), formats.OUR_PERFETTO)
 PATCH = Kind((".diff", ".patch"), rb"^--- a/")
 MARKDOWN = Kind((".md", ".markdown"), rb"^## whyidle")
+FIGURE = Kind((".png", ".svg", ".pdf"), rb"Matplotlib")
+PARQUET = Kind((".parquet",), rb"^PAR1")
 STANDARD_OUTPUT = Path("-")  # for Markdown
 # A comparison's file name has two stems, and must stay within 255 bytes.
 MAX_STEM_BYTES = 100

@@ -15,8 +15,9 @@ from whyidle.reports import as_json, report_summary
 @click.argument("path", metavar="TRACE", type=PATH)
 @shared.html_option
 @shared.json_option
-@click.option("--brief", is_flag=True, help="With --json: only the answer, in under 10 kB.")
+@shared.brief_option
 @shared.markdown_option
+@shared.figure_option
 @click.option(
     "--db", type=PATH, metavar="FILE", help="Also write a DuckDB file, which can stand in for TRACE."
 )
@@ -40,6 +41,7 @@ def command(
     json_only: bool,
     brief: bool,
     markdown: Path | None,
+    figure: Path | None,
     db: Path | None,
     perfetto: Path | None,
     allowed: float | None,
@@ -50,13 +52,18 @@ def command(
     TRACE is a torch.profiler, Nsight Systems, TensorFlow or JAX trace, a folder from `whyidle run`, or a zip
     or tar archive of one of these.
     """
-    if brief and not json_only:
-        raise click.UsageError("--brief goes with --json.")
+    shared.check_brief(brief, json_only)
     prints_data = shared.prints_data(json_only, markdown)
     html = html or (None if json_only else outputs.default_html(path))
     outputs.protect(
         [path],
-        {outputs.HTML: html, outputs.DATABASE: db, outputs.PERFETTO: perfetto, outputs.MARKDOWN: markdown},
+        {
+            outputs.HTML: html,
+            outputs.DATABASE: db,
+            outputs.PERFETTO: perfetto,
+            outputs.MARKDOWN: markdown,
+            outputs.FIGURE: figure,
+        },
     )
     with shared.open_trace(path, **how) as trace:
         _show(trace, html, not prints_data, err=prints_data)
@@ -64,6 +71,7 @@ def command(
             trace.save(db)
         if perfetto:
             trace._write_perfetto(perfetto)
+    shared.write_figure(trace.report, figure)
     gate = None if allowed is None else shared.Gate(*idle_gate.check(trace.report, allowed))
     if markdown:
         shared.write_markdown(markdown, report_summary.as_markdown(trace.report, str(gate or "")))

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple, TypeVar
 
 import click
 
-from whyidle.analyze import Trace
+from whyidle.analyze import Comparison, Report, Trace
 from whyidle.analyze.readers.source import Progress
 from whyidle.analyze.results import Caveat
 from whyidle.analyze.storage.files import replacing
-from whyidle.cli.outputs import STANDARD_OUTPUT
+from whyidle.cli.outputs import FIGURE, STANDARD_OUTPUT
 from whyidle.reports.text import printable
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -165,3 +165,31 @@ def showing_progress() -> Iterator[Progress]:
             bar.update(done - bar.n)
 
         yield show
+
+
+def _figure_file(_context: click.Context, _option: click.Parameter, path: Path | None) -> Path | None:
+    if path and path.suffix.lower() not in FIGURE.suffixes:
+        raise click.BadParameter(f"the name must end in one of: {', '.join(FIGURE.suffixes)}.")
+    return path
+
+
+figure_option = click.option(
+    "--figure",
+    type=PATH,
+    metavar="FILE",
+    callback=_figure_file,
+    help="Also draw where a step goes, as PNG, SVG or PDF.",
+)
+brief_option = click.option("--brief", is_flag=True, help="With --json: only the answer, in under 10 kB.")
+
+
+def write_figure(result: Report | Comparison, path: Path | None) -> None:
+    if path:
+        from whyidle.reports import figures  # matplotlib is slow to import
+
+        figures.save(result.plot(), path)
+
+
+def check_brief(brief: bool, json_only: bool) -> None:
+    if brief and not json_only:
+        raise click.UsageError("--brief goes with --json.")

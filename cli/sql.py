@@ -2,17 +2,21 @@ import csv
 import os
 import shutil
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
 from whyidle.analyze import TraceError
+from whyidle.analyze.results.wording import count
+from whyidle.analyze.storage import asking
 from whyidle.analyze.trace import TABLES
-from whyidle.cli import stopping
+from whyidle.batch import store, tables
+from whyidle.cli import outputs, stopping
 from whyidle.cli.shared import PATH, open_trace, window_options
 from whyidle.reports import as_json
-from whyidle.reports.text import as_table, spreadsheet_cell
+from whyidle.reports.text import as_table, printable, spreadsheet_cell
 
 
 @click.command("sql", epilog=f"Tables: {', '.join(TABLES)}. Try: DESCRIBE gaps")
@@ -20,17 +24,26 @@ from whyidle.reports.text import as_table, spreadsheet_cell
 @click.argument("query")
 @click.option("--json", "form", flag_value="json", help="Print a JSON list of rows.")
 @click.option("--csv", "form", flag_value="csv", help="Print CSV.")
+@click.option("--parquet", type=PATH, metavar="FILE", help="Write a Parquet file, and print no rows.")
 @window_options
 @stopping.promptly()
-def command(path: Path, query: str, form: str | None, **window: Any) -> None:
+def command(path: Path, query: str, form: str | None, parquet: Path | None, **window: Any) -> None:
     """Run a DuckDB QUERY on TRACE. The trace itself is never changed.
 
-    On a screen, long names are shortened to fit. --csv and --json give them whole.
+    TRACE may be the folder that `whyidle batch` wrote. Its tables are runs, findings, breakdown, phases, ops
+    and kernels. On a screen, long names are shortened to fit. --csv and --json give them whole.
     """
-    with open_trace(path, **window) as trace:
-        header, rows = trace._rows(query)
+    if parquet and form:
+        raise click.UsageError(f"--parquet does not go with --{form}.")
+    if parquet:
+        outputs.protect([path, *tables.files_in(path).values()], {outputs.PARQUET: parquet})
+        table = _ask(path, query, asking.as_arrow, window)
+        _distinct(table.column_names, "Parquet")
+        tables.write_parquet(table, parquet)
+        return click.echo(f"{count(table.num_rows, 'row')}: {printable(str(parquet))}")
+    header, rows = _ask(path, query, asking.as_rows, window)
     if form == "json":
-        click.echo(as_json.rows(_distinct(header), rows))
+        click.echo(as_json.rows(_distinct(header, "JSON"), rows))
     elif form == "csv":
         cells = (map(spreadsheet_cell, row) for row in [header, *rows])
         csv.writer(sys.stdout, lineterminator="\n").writerows(cells)
@@ -38,10 +51,23 @@ def command(path: Path, query: str, form: str | None, **window: Any) -> None:
         click.echo(as_table(header, rows, _screen_width()))
 
 
-def _distinct(header: list[str]) -> list[str]:
+def _ask(
+    path: Path, query: str, fetch: Callable[[asking.Connection], asking.Result], window: dict[str, Any]
+) -> asking.Result:
+    if not store.is_batch(path):
+        with open_trace(path, **window) as trace:
+            return trace._query(query, fetch)
+    if any(value is not None for value in window.values()):
+        raise click.UsageError(
+            "a batch's tables are made already, so --step, --from and --to do not go with one."
+        )
+    return tables.query(path, query, fetch)
+
+
+def _distinct(header: list[str], form: str) -> list[str]:
     if twice := [name for name in header if header.count(name) > 1]:
         raise TraceError(
-            f"two columns are named {twice[0]}, and JSON would keep only one. Rename one with AS."
+            f"two columns are named {twice[0]}, and {form} would keep only one. Rename one with AS."
         )
     return header
 

@@ -84,6 +84,7 @@ def _other_command(_context: click.Context, _option: click.Parameter, text: str 
 )
 @shared.html_option
 @shared.json_option
+@shared.brief_option
 @shared.markdown_option
 @ssh_options
 @command_argument
@@ -99,6 +100,7 @@ def command(
     unguarded: bool,
     html: Path | None,
     json_only: bool,
+    brief: bool,
     markdown: Path | None,
     **ssh: Any,
 ) -> int:
@@ -112,6 +114,7 @@ def command(
     An edit is kept if it is faster beyond the noise, and the results stay the same. The runs are in a
     sandbox, so your files stay as they are. If an edit of your own is not kept, the exit code is 1.
     """
+    shared.check_brief(brief, json_only)
     check_ssh_options(ssh["host"], ssh["ssh_dir"], ssh["ssh_setup"])
     for each in (words, instead.command) if instead else (words,):
         _check_command(each, ssh["host"], unguarded)
@@ -134,7 +137,7 @@ def command(
         diff, folder = search.patch()
     shared.warn(result.warnings)
     if json_only:
-        click.echo(as_json.dumps(result))
+        click.echo(as_json.brief_trials(result) if brief else as_json.dumps(result))
     elif not prints_data:
         click.echo(trials_summary.text(result))
     if markdown:

@@ -2,11 +2,14 @@
 
 import json
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from whyidle.analyze.results import Report, wording
+from whyidle.analyze.results import Fix, Report, wording
+
+if TYPE_CHECKING:
+    from whyidle.trials.results import Trials
 
 BRIEF_BYTES = 9500  # under 10 kB, also with the line ends of Windows
 # Each is the longest that a text may be, and the most items in a list. The first that fits is used.
@@ -20,17 +23,41 @@ def dumps(result: object) -> str:
 
 def brief(report: Report) -> str:
     """The answer alone. Each key means what it does in the whole JSON."""
+    return _fitted(
+        _only(report, "schema", "trace", "simulated", "verdict")
+        | {"window": _only(report.window, "duration_ns", "steps", "step_ns")}
+        | _findings_and_warnings(report)
+    )
+
+
+def brief_trials(result: "Trials") -> str:
+    of_trial = ("fix", "kept", "outcome", "results", "gain", "reason", "caution", "where", "diff")
+    return _fitted(
+        _only(result, "schema", "headline", "step_ns", "fixed_step_ns", "gain", "fixed_command", "complete")
+        | {
+            "trials": [
+                _only(each, *of_trial) for each in sorted(result.trials, key=lambda each: not each.kept)
+            ]
+        }
+        | _findings_and_warnings(result)
+    )
+
+
+def _findings_and_warnings(result: "Report | Trials") -> dict[str, Any]:
     findings = [
         _only(each, "id", "title", "summary", "where", "fix", "saving_ns", "share")
-        | {"place": _only(each.place, "file", "line", "function")}
-        | {"fixes": [_only(fix, "id", "code", "changes_results") for fix in each.fixes]}
-        for each in report.findings
+        | {"place": _only(each.place, "file", "line", "function"), "fixes": list(map(_fix, each.fixes))}
+        for each in result.findings
     ]
-    answer = _only(report, "schema", "trace", "simulated", "verdict") | {
-        "window": _only(report.window, "duration_ns", "steps", "step_ns"),
-        "findings": findings,
-        "warnings": [_only(each, "code", "message") for each in report.warnings],
-    }
+    return {"findings": findings, "warnings": [_only(each, "code", "message") for each in result.warnings]}
+
+
+def _fix(fix: Fix) -> dict[str, Any]:
+    place = {"place": _only(fix.place, "file", "line") if fix.place else None}
+    return _only(fix, "id", "code", "changes_results", "diff", "command") | place
+
+
+def _fitted(answer: dict[str, Any]) -> str:
     whole = msgspec.to_builtins(answer)
     for limits in BRIEF_LIMITS:
         cut = _within(whole, *limits)
@@ -45,7 +72,10 @@ def _only(result: object, *keys: str) -> dict[str, Any]:
 
 def _within(value: Any, longest: int, most: int) -> Any:
     if isinstance(value, dict):
-        return {key: _within(each, longest, most) for key, each in value.items()}
+        cut = {key: _within(each, longest, most) for key, each in value.items()}
+        if diff := value.get("diff"):  # a part of one would be of no use
+            cut["diff"] = diff if len(diff) <= 2 * longest else None
+        return cut
     if isinstance(value, list):
         return [_within(each, longest, most) for each in value[:most]]
     return wording.brief(value, longest) if isinstance(value, str) else value

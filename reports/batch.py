@@ -4,16 +4,16 @@ import csv
 import dataclasses
 import os
 import re
-import typing
 from collections import Counter
 from itertools import takewhile
 from pathlib import Path
 
+from whyidle.analyze.jobs.history import History
 from whyidle.analyze.jobs.late import Job, Rank
 from whyidle.analyze.jobs.summary import Row, Summary
 from whyidle.analyze.results.parts import VERDICTS
 from whyidle.analyze.results.wording import count
-from whyidle.reports import page
+from whyidle.reports import charts, page
 from whyidle.reports.text import spreadsheet_cell, wrap
 
 MAX_LISTED = 10
@@ -26,6 +26,7 @@ class Listing:
     jobs: list[Job]
     skipped: list[tuple[str, str]]  # path and reason
     reused: int = 0  # how many summaries are from an earlier run
+    histories: list[History] = dataclasses.field(default_factory=list)
 
     @property
     def rows(self) -> list[Row]:
@@ -60,24 +61,12 @@ def write_csv(listing: Listing, path: Path) -> None:
             writer.writerow(map(spreadsheet_cell, dataclasses.astuple(row)))
 
 
-def write_parquet(listing: Listing, path: Path) -> None:
-    import pyarrow
-    import pyarrow.parquet
-
-    # The types are stated, so that a column keeps its type when no row has a value for it.
-    types = {str: pyarrow.string(), int: pyarrow.int64(), float: pyarrow.float64(), bool: pyarrow.bool_()}
-    schema = pyarrow.schema(
-        (name, types[(typing.get_args(hint) or [hint])[0]])
-        for name, hint in typing.get_type_hints(Row).items()
-    )
-    with path.open("wb") as file:  # given a name, pyarrow would read it as a URI
-        pyarrow.parquet.write_table(pyarrow.Table.from_pylist(list(map(vars, listing.rows)), schema), file)
-
-
 def write_index(listing: Listing, path: Path) -> None:
     levels = zip(*(row.path.split(os.sep)[:-1] for row in listing.rows), strict=False)
     folder = "".join(names[0] + os.sep for names in takewhile(lambda names: len(set(names)) == 1, levels))
-    path.write_text(page.render("batch.html", listing=listing, folder=folder), encoding="utf-8")
+    path.write_text(
+        page.render("batch.html", listing=listing, folder=folder, charts=charts), encoding="utf-8"
+    )
 
 
 def with_job_note(report: bytes, job: Job | None, rank: Rank | None, index: str) -> bytes:
@@ -98,8 +87,10 @@ def terminal_summary(listing: Listing) -> str:
     for job in listing.jobs[:MAX_LISTED]:
         text = f"{len(job.ranks)} ranks from {job.ranks[0].row.path}. {job.headline}"
         lines.append(wrap(text, f"Job {job.number}, "))
+    changes = [f"{each.command}: {change.sentence}" for each in listing.histories for change in each.changes]
+    lines += [wrap(text, "Changed: ") for text in changes[:MAX_LISTED]]
     lines += [wrap(f"{row.path}: {row.error}".replace("\n", " "), "Failed: ") for row in failed[:MAX_LISTED]]
-    if max(len(failed), len(listing.jobs)) > MAX_LISTED:
+    if max(len(failed), len(listing.jobs), len(changes)) > MAX_LISTED:
         lines.append("The index lists the rest.")
     if listing.skipped:
         path, reason = listing.skipped[0]

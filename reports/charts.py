@@ -1,4 +1,4 @@
-"""The report's charts, as inline SVG. They hold no text from the trace; their legends are in the template."""
+"""The charts, which a page draws as SVG and figures.py with matplotlib. They hold no text of a trace."""
 
 import itertools
 import math
@@ -7,11 +7,10 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from markupsafe import Markup
-
 from whyidle.analyze.details import Details
+from whyidle.analyze.jobs.history import History
 from whyidle.analyze.results import Step, wording
-from whyidle.analyze.results.parts import PARTS, kind_of_pause
+from whyidle.analyze.results.parts import COMPARED_PARTS, PARTS, kind_of_pause
 from whyidle.analyze.whole_run.course import Course
 from whyidle.reports import page
 
@@ -37,11 +36,29 @@ class Axis(NamedTuple):
         return (value - self.low) / (self.high - self.low)
 
 
+class Chart(NamedTuple):
+    title: str  # of the horizontal axis
+    width: int
+    bars: list[Bar]
+    x: Axis
+    y: Axis
+    marks: Sequence[tuple[float, float]]  # the points that get an arrowhead above them
+
+    def __html__(self) -> str:
+        # One path for each style keeps the page small, and leaves no seam between neighbours.
+        paths: defaultdict[str, str] = defaultdict(str)
+        for bar in self.bars:
+            left, right = (self.width * self.x.share(value) for value in (bar.left, bar.right))
+            bottom, top = (HEIGHT * (1 - self.y.share(value)) for value in (bar.bottom, bar.top))
+            paths[bar.style] += f"M{left:.2f} {bottom:.2f}V{top:.2f}H{right:.2f}V{bottom:.2f}z"
+        return page.render("chart.html", height=HEIGHT, paths=paths, **self._asdict())
+
+
 def steps_per_bar(steps: list[Step]) -> int:
     return math.ceil(len(steps) / MAX_STEP_BARS)
 
 
-def steps(steps: list[Step]) -> Markup:
+def steps(steps: list[Step]) -> Chart:
     bars, outliers, size = [], [], steps_per_bar(steps)
     for group in (steps[first : first + size] for first in range(0, len(steps), size)):
         middle, reach, top = (group[0].step + group[-1].step) / 2, 0.4 * len(group), 0.0
@@ -54,7 +71,7 @@ def steps(steps: list[Step]) -> Markup:
     return _chart("step", WIDE, bars, numbers, _time, outliers)
 
 
-def gaps(details: Details) -> Markup:
+def gaps(details: Details) -> Chart:
     bins = details.gaps
     gaps, idle = sum(b.gaps for b in bins), sum(b.idle_ns for b in bins)
     bars = [Bar(b.bin + 0.08, b.bin + 0.5, 0, 100 * b.gaps / gaps, "ink pale") for b in bins]
@@ -62,7 +79,7 @@ def gaps(details: Details) -> Markup:
     return _chart("length of the gap", HALF, bars, _powers_of_ten(bins[0].bin, bins[-1].bin), "{}%".format)
 
 
-def latency(details: Details) -> Markup:
+def latency(details: Details) -> Chart:
     bins = details.latencies
     bars = [Bar(b.bin + 0.08, b.bin + 0.92, 0, b.others, "ink") for b in bins]
     bars += [
@@ -72,7 +89,7 @@ def latency(details: Details) -> Markup:
     return _chart("from launch to execution", HALF, bars, latencies, page.number)
 
 
-def queue(details: Details) -> Markup:
+def queue(details: Details) -> Chart:
     bars, end = [], 0
     for (least, most), slices in itertools.groupby(details.queue_depth):
         start, end = end, end + len(list(slices)) * details.slice_ns
@@ -85,10 +102,16 @@ def pauses_in(course: Course) -> list[str]:
 
 
 def style_of(pause: str) -> str:
-    return "part-" + {"start_up": "warmup", "shut_down": "unknown"}.get(pause, kind_of_pause(pause).id)
+    return f"part-{part_for(pause)}"
 
 
-def step_times(course: Course) -> Markup:
+def part_for(kind: str) -> str:
+    """The part whose colour a stretch of the run has."""
+    usual = {"steps": "compute", "start_up": "warmup", "shut_down": "unknown", "profiler": "profiler"}
+    return usual.get(kind, kind_of_pause(kind).id)
+
+
+def step_times(course: Course) -> Chart:
     """A slice that holds any pause has a band behind it, so that a short one can be seen too."""
     width = course.slice_ns
     lengths = [each.steps_ns / each.steps if each.steps else 0 for each in course.slices]
@@ -106,7 +129,7 @@ def step_times(course: Course) -> Markup:
     )
 
 
-def memory(series: list[int], slice_ns: int, title: str, marks_peak: bool = False) -> Markup:
+def memory(series: list[int], slice_ns: int, title: str, marks_peak: bool = False) -> Chart:
     peak = [((series.index(max(series)) + 0.5) * slice_ns, max(series))] * marks_peak
     axis = _round_axis(0, slice_ns * len(series), 8, _time)
     return _chart(title, WIDE, _levels(series, slice_ns, "part-memory"), axis, wording.size, peak)
@@ -116,6 +139,18 @@ def _levels(series: Sequence[float], width: int, style: str) -> list[Bar]:
     return [Bar(number * width, (number + 1) * width, 0, level, style) for number, level in enumerate(series)]
 
 
+def history(runs: History) -> Chart:
+    bars = []
+    for at, run in enumerate(runs.runs):
+        top, parts = 0.0, run.true_parts
+        for part in (part for part in COMPARED_PARTS if part in parts):
+            bottom, top = top, top + parts[part]
+            bars.append(Bar(at - 0.4, at + 0.4, bottom, top, f"part-{part}"))
+    marks = [(each.position, each.after.true_step_ns or 0) for each in runs.changes]
+    days = _round_axis(-0.6, len(runs.runs) - 0.4, 8, lambda at: f"{runs.runs[at].row.made_at:%Y-%m-%d}")
+    return _chart("the runs, by when they were made", WIDE, bars, days, _time, marks)
+
+
 def _chart(
     title: str,
     width: int,
@@ -123,21 +158,10 @@ def _chart(
     x: Axis,
     y_label: Callable[[int], str],
     marks: Sequence[tuple[float, float]] = (),
-) -> Markup:
-    """`marks` are the points that get an arrowhead above them."""
+) -> Chart:
     highest = max(1, *(bar.top for bar in bars), *(1.05 * height for _, height in marks))
     y = _round_axis(0, 1.05 * highest, 4, y_label)
-    # One path for each style keeps the page small, and leaves no seam between neighbours.
-    paths: defaultdict[str, str] = defaultdict(str)
-    for bar in bars:
-        if bar.top > bar.bottom:
-            left, right = (width * x.share(value) for value in (bar.left, bar.right))
-            bottom, top = (HEIGHT * (1 - y.share(value)) for value in (bar.bottom, bar.top))
-            paths[bar.style] += f"M{left:.2f} {bottom:.2f}V{top:.2f}H{right:.2f}V{bottom:.2f}z"
-    drawn = page.render(
-        "chart.html", title=title, width=width, height=HEIGHT, x=x, y=y, paths=paths, marks=marks
-    )
-    return Markup(drawn)
+    return Chart(title, width, [bar for bar in bars if bar.top > bar.bottom], x, y, marks)
 
 
 def _round_axis(low: float, high: float, most_intervals: int, label: Callable[[int], str]) -> Axis:

@@ -6,11 +6,16 @@ from whyidle.analyze import Report, Trace, TraceError
 from whyidle.reports import html, report_summary
 
 
-def page(report: Report) -> str:
+def reopened(report: Report) -> Trace:
     if not report._origin:
         raise TraceError("this report was not made from a trace, so it has no page.")
-    with Trace(**report._origin) as trace:
-        trace.report.trace = report.trace
+    trace = Trace(**report._origin)
+    trace.report.trace = report.trace
+    return trace
+
+
+def page(report: Report) -> str:
+    with reopened(report) as trace:
         return html.render(trace)
 
 
@@ -20,6 +25,10 @@ def cell(report: Report) -> str:
         document = page(report)
     except TraceError as error:  # the file has gone since
         return summary + Markup("<p>No page: {}</p>").format(str(error))
-    # The sandbox keeps the page's styles and scripts apart from the notebook's.
+    return summary + framed(document)
+
+
+def framed(document: str) -> Markup:
+    """The sandbox keeps the page's styles and scripts apart from the notebook's."""
     frame = '<iframe sandbox="allow-scripts" srcdoc="{}" style="width:100%;height:720px;border:0"></iframe>'
-    return summary + Markup(frame).format(str(document))
+    return Markup(frame).format(str(document))

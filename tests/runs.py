@@ -51,7 +51,7 @@ class Program:
         file.write_bytes(gzip.compress(json.dumps(samples).encode(), compresslevel=1))
         return file
 
-    def write_capture(self, folder, sim, step_ms, **machine):
+    def write_capture(self, folder, sim, step_ms, made=None, **machine):
         """`sim` is the trace of some of its steps."""
         folder.mkdir(exist_ok=True)
         sim.save(folder / "trace.json")
@@ -62,7 +62,8 @@ class Program:
             "unprofiled_step_ns": [round(step_ms * MS)],
             "machine": machine,
         }
-        (folder / "capture.json").write_text(json.dumps({"version": 3, "engine": "torch", "traces": [trace]}))
+        description = {"version": 3, "engine": "torch", "traces": [trace], "made": made}
+        (folder / "capture.json").write_text(json.dumps(description))
         return folder
 
     def judged(self, folder, complete=True, true_step_ns=None, on_gpu=False):

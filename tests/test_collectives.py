@@ -5,6 +5,7 @@ import pytest
 from tests.chrome import call, event, kernel, write
 from tests.simulator import MS, Simulator
 from whyidle.analyze import Trace, analyze
+from whyidle.analyze.storage.asking import as_rows
 
 pytestmark = pytest.mark.slow
 
@@ -74,7 +75,7 @@ def classes(tmp_path, launches):
         events += [event("cpu_op", op, at + depth, 20 - 2 * depth) for depth, op in enumerate(ops)]
         events += [call(at + 5, 5, number + 1), kernel(at + 12, 4, number + 1, name)]
     with Trace(write(tmp_path, events)) as trace:
-        found = trace._rows("SELECT class FROM activities ORDER BY start_ns")[1]
+        found = trace._query("SELECT class FROM activities ORDER BY start_ns", as_rows)[1]
     return {launch: kind for launch, (kind,) in zip(launches, found, strict=True)}
 
 

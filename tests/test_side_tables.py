@@ -8,6 +8,7 @@ import pytest
 from tests import parts
 from tests.chrome import call, event, kernel, loop, write
 from whyidle.analyze import Trace, analyze
+from whyidle.analyze.storage.asking import as_rows
 
 pytestmark = pytest.mark.slow
 
@@ -17,7 +18,7 @@ COLLECTIVE = {"Collective name": "allreduce", "In msg nelems": 10, "Out msg nele
 
 
 def rows(trace, query):
-    return trace._rows(query)[1]
+    return trace._query(query, as_rows)[1]
 
 
 @pytest.fixture

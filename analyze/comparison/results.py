@@ -4,9 +4,14 @@ Figures are per step when the unit is "step", and per window when it is "trace".
 """
 
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from whyidle.analyze.results import Caveat, Finding, Verdict, Window
 from whyidle.analyze.results.parts import BUSY
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 
 @dataclass
@@ -110,7 +115,7 @@ class Judged:
         return 2 * clear > sum(abs(part.b_ns - part.a_ns) for part in busy)
 
 
-@dataclass
+@dataclass(repr=False)
 class Comparison:
     schema: int
     unit: str
@@ -138,3 +143,27 @@ class Comparison:
     doubt: str | None = None  # why the two are not comparable, as the end of a sentence
     caveats: list[Caveat] = field(default_factory=list)
     per_sample: PerSample | None = None  # if the batch sizes differ; the headline and the gate then use it
+
+    # As for a Report, `reports` is imported late.
+
+    def to_html(self) -> str:
+        """The page that `whyidle compare` writes."""
+        from whyidle.reports import compare_html
+
+        return compare_html.render(self)
+
+    def plot(self, ax: "Axes | None" = None) -> "Figure":
+        """Draws the parts of each side's step."""
+        from whyidle.reports import figures
+
+        return figures.of_comparison(self, ax)
+
+    def __repr__(self) -> str:
+        from whyidle.reports import compare_summary
+
+        return compare_summary.text(self)
+
+    def _repr_html_(self) -> str:
+        from whyidle.reports import notebook
+
+        return notebook.framed(self.to_html())

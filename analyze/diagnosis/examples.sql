@@ -12,3 +12,7 @@ FROM work WHERE stack_id = $stack AND device = focus_device() AND ns > 0 ORDER B
 -- name: idle
 SELECT start_ns, end_ns - start_ns AS ns FROM idle_causes
 WHERE cause::VARCHAR = $cause AND device = coalesce(focus_device(), -1) ORDER BY ns DESC, start_ns LIMIT 1;
+
+-- name: activities
+-- This one gives the start of one activity, and the end of another.
+SELECT min(start_ns), max(end_ns) FROM work WHERE activity_id IN ($first, $last);

@@ -18,7 +18,12 @@ def finding(loop: Loop, each: Candidate, position: int, rows: list[TimeRow]) -> 
     evidence, steps = each.evidence, loop.steps.window.steps
     saving = each.saving_ns * loop.ns // max(evidence.loop_ns, 1)
     caveats = caveats_of("gain", _caveats(evidence, each))
-    is_in_trace = each.pause is None and each.id != "late_rank" and each.fixes != ["after_first_pass"]
+    # The timeline has no row for a worker, and is too short to show a change over the run.
+    is_in_trace = not (each.pause or (each.elsewhere and not each.example)) and each.id not in (
+        "late_rank",
+        "growing_steps",
+    )
+    is_in_trace &= each.fixes != ["after_first_pass"]
     return Finding(
         id=each.id,
         title=each.title,

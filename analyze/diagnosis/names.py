@@ -26,6 +26,13 @@ def in_plain_words(name: str) -> str:
     return name
 
 
+def for_a_headline(name: str) -> str:
+    """Such as `sleep()` for `<built-in function sleep>`."""
+    if builtin := re.match(r"<built-in \w+ (\w+)", name):
+        return f"{builtin[1]}()"
+    return in_plain_words(name)
+
+
 def caption(name: str) -> str:
     """A call in few words."""
     frame = frames.parse(name)

@@ -5,7 +5,7 @@ from whyidle.analyze.diagnosis.balance import HEALTHY_SHARE, SYNC_RECOVERY
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate
 from whyidle.analyze.diagnosis.loop import Loop
-from whyidle.analyze.diagnosis.names import in_plain_words
+from whyidle.analyze.diagnosis.names import for_a_headline
 from whyidle.analyze.diagnosis.places import WHOLE_SHARE
 from whyidle.analyze.events.frames import TOP_LEVEL
 from whyidle.analyze.results import TimeRow, Verdict
@@ -183,4 +183,4 @@ def _at(found: Candidate | None) -> str:
     if name is None or name.endswith(TOP_LEVEL):
         return ""
     inside = "in" if found.located.time.share_at_place >= WHOLE_SHARE else "much of it in"
-    return f" ({inside} {brief(in_plain_words(name), 70)})"
+    return f" ({inside} {brief(for_a_headline(name), 70)})"

@@ -1,9 +1,11 @@
 """One trace in a line, as `whyidle batch` lists it."""
 
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 
 from whyidle.analyze.jobs.side_by_side import DrawnStep, last_steps
 from whyidle.analyze.results import Report, selection
+from whyidle.analyze.results.tables import Rows
 from whyidle.analyze.results.wording import text_of
 from whyidle.analyze.storage.database import Database
 
@@ -37,6 +39,12 @@ class Row:
     share: float | None = None  # of the step, which the first finding would save
     wasted_percent: float | None = None  # of the time in which the GPU does not compute for this program
     true_step_ns: int | None = None  # the loop's mean step with no profiler, pauses included
+    made_at: datetime | None = None  # in UTC
+    command: str | None = None
+    git_commit: str | None = None
+    git_changed: bool | None = None
+    machine: str | None = None  # its GPU, its CPU and its cores
+    samples_per_second: float | None = None
 
     @property
     def best_step_ns(self) -> int | None:
@@ -76,6 +84,13 @@ class Summary:
     parts: dict[str, int] = field(default_factory=dict)
     peer: Peer | None = None
     program_parts: dict[str, int] = field(default_factory=dict)  # the report's breakdown
+    tables: dict[str, Rows] = field(default_factory=dict)  # only in a batch
+
+    @property
+    def true_parts(self) -> dict[str, float]:
+        """The parts of one step of the loop."""
+        whole = max(sum(self.program_parts.values()), 1)
+        return {part: ns * (self.row.best_step_ns or 0) / whole for part, ns in self.program_parts.items()}
 
 
 def failure(path: str, cause: str) -> Summary:
@@ -99,10 +114,23 @@ def summarise(db: Database, report: Report) -> Summary:
         rank=report.rank,
         world_size=report.world_size,
     )
+    if made := report.made:
+        row.made_at = datetime.fromisoformat(made.time).astimezone(UTC).replace(tzinfo=None)
+        row.command, row.git_commit, row.git_changed = made.command, made.git_commit, made.git_changed
+    cores = report.machine.get("usable_cores")
+    row.machine = (
+        ", ".join(filter(None, [*map(report.machine.get, ("gpu", "cpu")), cores and f"{cores} cores"]))
+        or None
+    )
+    row.samples_per_second = report.throughput.samples_per_second if report.throughput else None
     if device := selection.busiest(report):
         row.device, row.busy_ns, row.idle_ns = device.name, device.busy_ns, device.idle_ns
         row.busy_percent = round(100 * device.busy_ns / max(window.duration_ns, 1), 1)
     program_parts = selection.program_parts(report)
+    # While another process has the GPU, this one's kernels only seem to run.
+    for each in (each for each in report.findings if each.id == "shared_gpu" and "compute" in program_parts):
+        program_parts["other_process"] = min(each.saving_ns, program_parts["compute"])
+        program_parts["compute"] -= program_parts["other_process"]
     if report.findings:
         row.finding = report.findings[0].id
     if not selection.is_truncated(report):
@@ -112,8 +140,6 @@ def summarise(db: Database, report: Report) -> Summary:
             # A pause that runs the model is not known to be a waste.
             computing = program_parts.get("compute", 0) / max(sum(program_parts.values()), 1)
             computing += selection.share_in(report, "unprofiled")
-            # While another process has the GPU, this one's kernels only seem to run.
-            computing -= sum(each.share for each in report.findings if each.id == "shared_gpu")
             row.wasted_percent = round(100 * (1 - computing), 1)
         elif any(each.id == "model_on_cpu" for each in report.findings):
             row.wasted_percent = 100.0

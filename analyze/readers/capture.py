@@ -3,13 +3,15 @@
 import contextlib
 import json
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
 
 from whyidle.analyze.readers import capture_v2, samples_file
+from whyidle.analyze.results import Made
 from whyidle.analyze.results.wording import listing
 from whyidle.analyze.storage.database import Database
 from whyidle.analyze.storage.errors import TraceError
@@ -73,6 +75,7 @@ class Capture(msgspec.Struct):
     traces: list[Recording]
     version: int = 1
     engine: str | None = None
+    made: Made | None = None
     machine: dict[str, Any] | None = None
     helpers: str | None = None
     gpu_samples: list[GpuSample] | None = None
@@ -131,6 +134,7 @@ def _of_recording(capture: Capture, recording: Recording) -> dict[str, object]:
         "timed_before_profiling": "true" if capture.version > 1 else None,
         "step_samples": mean(recording.step_samples) or None,
         "batch_sizes": " ".join(str(size or 0) for size in recording.batch_sizes),
+        "made": capture.made and json.dumps(vars(capture.made)),
         "origins": recording.origins and json.dumps(recording.origins),
         "profiler.engine": capture.engine,
         "profiler.with_stack": "on" if recording.stacks else None,
@@ -141,6 +145,16 @@ def _of_recording(capture: Capture, recording: Recording) -> dict[str, object]:
         "capture.cpu_percent": round(sum(t.cpu_percent or 0 for t in busy)) or None,
         "machine.cpu_use_by_thread": ", ".join(f"{t.name} {t.cpu_percent:.0f}%" for t in busy[:4]),
     }
+
+
+def made_from(facts: Mapping[str, str]) -> Made | None:
+    """It is left out if it is not as a recorder writes it."""
+    try:
+        made = msgspec.json.decode(facts.get("made", ""), type=Made)
+        datetime.fromisoformat(made.time).astimezone(UTC)
+    except (msgspec.DecodeError, ValueError, OverflowError):
+        return None
+    return made
 
 
 def load_from_facts(db: Database) -> None:

@@ -7,7 +7,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from whyidle.analyze.results.parts import PAUSE_KINDS, SLOW_STEPS
+
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
     from whyidle.analyze.details.pictures import Pictures
 
 # A result's tables are cut here; SQL has every row.
@@ -264,6 +269,12 @@ class TimeRow:
     finding: int | None = None  # the position of the finding whose own time this is
     phase: str = "steps"  # or slow_steps, or a kind of pause: the part of the loop that it lies in
 
+    @property
+    def shown_as(self) -> str:
+        """The part whose colour it has. A whole pause has that of its kind, as in the chart of the run."""
+        is_whole_phase = any(self.meaning == kind.meaning for kind in (*PAUSE_KINDS, SLOW_STEPS))
+        return self.phase if is_whole_phase else self.part
+
 
 @dataclass(frozen=True)
 class Verdict:
@@ -400,6 +411,17 @@ class WholeRun:
     over_time: list[Period] = field(default_factory=list)
 
 
+@dataclass
+class Made:
+    """When a capture was made, and of what."""
+
+    time: str  # in ISO 8601
+    command: str | None = None  # with its secrets masked
+    git_commit: str | None = None  # of the working folder
+    git_changed: bool | None = None  # whether a tracked file differed from that
+    in_notebook: bool = False
+
+
 @dataclass(repr=False)
 class Report:
     schema: int
@@ -438,6 +460,7 @@ class Report:
     caveats: list[Caveat] = field(default_factory=list)
     throughput: Throughput | None = None
     true_step_ns: int | None = None  # the loop's mean step with no profiler, pauses included
+    made: Made | None = None
 
     def __post_init__(self) -> None:
         self._origin: dict[str, Any] = {}  # the arguments with which `Trace` made it
@@ -456,6 +479,12 @@ class Report:
         from whyidle.reports import notebook
 
         return notebook.page(self)
+
+    def plot(self, what: str = "step", ax: "Axes | None" = None) -> "Figure":
+        """`what` is step, run, gaps, latency or ops. With no `ax`, it makes a new figure."""
+        from whyidle.reports import figures
+
+        return figures.of_report(self, what, ax)
 
     def __repr__(self) -> str:
         from whyidle.reports import report_summary

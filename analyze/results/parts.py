@@ -235,7 +235,7 @@ def kind_of_pause(id: str | None) -> PhaseKind:
     return next((kind for kind in PAUSE_KINDS if kind.id == id), OTHER_PAUSES)
 
 
-# A comparison shows a trace's parts, the other phases, and one part of its own.
+# A comparison and a batch show a trace's parts, the other phases, and two parts of their own.
 COMPARED_PARTS = PARTS | _by_id(
     *(kind for kind in PAUSE_KINDS if kind is not SLOW_BATCHES),
     TimePart(
@@ -245,6 +245,13 @@ COMPARED_PARTS = PARTS | _by_id(
         PARTS["input"].colour,
     ),
     SLOW_STEPS,
+    TimePart(
+        "other_process",
+        "another process",
+        "The GPU takes turns with another program.",
+        "#3d3d3d",
+        where="gpu",
+    ),
 )
 
 # What a busy GPU does: the categories of kernels/classes.sql, and the phases of a step.

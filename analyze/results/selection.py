@@ -21,10 +21,10 @@ def parts(report: Report, device: Device | Unprofiled | None) -> dict[str, int]:
 
 
 def program_parts(report: Report) -> dict[str, int]:
-    """The breakdown, by the part that each of its rows counts as."""
+    """The breakdown, by the part that each of its rows is shown as."""
     times: Counter[str] = Counter()
     for row in report.breakdown:
-        times[row.part] += row.ns
+        times[row.shown_as] += row.ns
     return dict(times)
 
 

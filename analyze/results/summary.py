@@ -17,7 +17,7 @@ COSTLY_LATENCY_SHARE = 0.1
 STATES = {"busy": "busy", "idle": "idle", "unseen": "?", "unprofiled": "?", "cpu": ""}
 # The parts of a whole run, besides its pauses.
 RUN_PARTS = {"start_up": "start-up", "profiler": "whyidle's profiling", "shut_down": "shut-down"}
-# A capture does not store its command, which may hold secrets.
+# A capture's own command is masked, so it may not run as it stands.
 TRY_COMMAND = "whyidle try -- YOUR COMMAND"
 SIZE_SOURCES = {
     "given": "as step() was told",

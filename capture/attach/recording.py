@@ -10,7 +10,7 @@ from whyidle.capture.attach.job import Job
 from whyidle.capture.attach.py_spy import Thread
 from whyidle.capture.attach.source import Source
 from whyidle.capture.errors import CaptureError
-from whyidle.capture.folder import files, machine, smi
+from whyidle.capture.folder import files, machine, made, smi
 from whyidle.capture.folder.description import DESCRIPTION, FORMAT, VERSION
 from whyidle.capture.folder.notes import in_words
 from whyidle.capture.in_process import helper
@@ -56,6 +56,7 @@ def record(pid: int, seconds: int, folder: Path, scratch: Path, with_text: bool)
         "format": FORMAT,
         "version": VERSION,
         "engine": "samples",
+        "made": made.now(),
         "machine": host | machine.settings(job.environment[feeding.pid]) | gpus.facts(in_use),
         "traces": [trace | {"rank": 0, "modules": source.modules()}],
         "helpers": files.HELPERS if (folder / files.HELPERS).exists() else None,

@@ -14,7 +14,7 @@ from typing import Any
 
 from ..errors import CaptureError
 from ..messages import Note, say
-from . import machine
+from . import machine, made
 from .files import HELPER, HELPERS, PHASE, SAMPLES, START, WORK, replace, write_json, write_whole
 from .notes import in_words
 from .smi import Gpus
@@ -66,6 +66,7 @@ class Folder:
             ) from error
         self.gpus = Gpus()
         self.machine = machine.host_facts()
+        self.made = made.now()
         self.notes: list[dict[str, str]] = []
         self._join_at = 0.0
         self._told: set[str] = set()
@@ -159,6 +160,7 @@ class Folder:
             "format": FORMAT,
             "version": VERSION,
             "engine": engine,
+            "made": self.made,
             "machine": {**self.machine, **self.gpus.facts(in_use)},
             "traces": traces,
             "helpers": self._join_helpers(),

@@ -12,6 +12,7 @@ from typing import Callable, Iterator
 
 from .. import owners
 from ..errors import CaptureError
+from ..folder import made
 from ..folder.description import Folder, claim, move_aside
 from ..folder.smi import Gpus
 from ..folder.status import Status
@@ -70,6 +71,7 @@ def _own_folder(path: str | os.PathLike[str] | None) -> Iterator[Folder]:
     if path is not None and get_shell() is not None and (earlier := move_aside(Path(path))):
         say(f"the earlier capture in {path} is now in {earlier}.")
     folder = Folder(claim(None if path is None else Path(path)))
+    folder.made.update(made.of_this_process())
     try:
         yield folder
     finally:

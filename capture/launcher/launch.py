@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 from typing import Any, Callable, Sequence
 
+from ..folder import made
 from ..folder.description import Folder
 from ..folder.files import START, STOP
 from ..folder.status import cannot_write
@@ -49,6 +50,7 @@ def record(
     session = Session(options, is_python(command)) if options.engine == "nsys" else None
     folder = Folder(path)
     try:
+        folder.made.update(made.of_command(command) if options.trial is None else {})
         run = _Launch(folder, options, session, remote)
         if session is not None and not session.python:
             return run.run(command, dict(os.environ), start)

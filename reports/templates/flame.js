@@ -7,7 +7,9 @@
   const share = (ns) => `${+((100 * ns) / total).toPrecision(2)}%`;
   const everything = () => root.name[0].toLowerCase() + root.name.slice(1);
   const search = byId("flame-search");
-  const matches = (frame) => search.value && frame.name.toLowerCase().includes(search.value.toLowerCase());
+  // A file's name counts only if that is what is sought, since it would match every function in the file.
+  const sought = (frame) => (/\.py|\//.test(search.value) ? frame.name : frame.name.replace(/(, defined in|^the top level of) .*/, ""));
+  const matches = (frame) => search.value && sought(frame).toLowerCase().includes(search.value.toLowerCase());
 
   // `key` is "own" for the idle time, or else the position of the finding that blames other threads.
   function choose(key) {

@@ -10,14 +10,20 @@ for (const code of document.querySelectorAll("code.paste")) {
   code.after(button);
 }
 
-for (const link of document.querySelectorAll("a[href^='#']")) {
-  link.addEventListener("click", () => byId(link.hash.slice(1))?.closest("details")?.setAttribute("open", ""));
-}
+const openSectionOf = (hash) => byId(hash.slice(1))?.closest("details")?.setAttribute("open", "");
+for (const link of document.querySelectorAll("a[href^='#']")) link.addEventListener("click", () => openSectionOf(link.hash));
+addEventListener("hashchange", () => openSectionOf(location.hash));
+openSectionOf(location.hash);
 
-// Takes the reader to an element in such a way that the browser's Back returns to where they were.
+// Takes the reader to an element in such a way that the browser's Back returns to where they were, with the focus.
 function goTo(element) {
+  const from = document.activeElement;
   history.pushState(null, "");
   element.scrollIntoView();
+  addEventListener("popstate", () => {
+    document.activeElement.blur();
+    from.focus({ preventScroll: true });
+  }, { once: true });
 }
 
 addEventListener("beforeprint", () => {

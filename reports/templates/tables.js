@@ -15,6 +15,7 @@ for (const table of document.querySelectorAll("table.sortable")) {
   const remembers = "remember" in table.dataset;
   const first = headings.findIndex((heading) => heading.ariaSort);
   const state = (remembers && JSON.parse(tabMemory().getItem(location.pathname))) || { column: first, order: headings[first]?.ariaSort, words: "", tag: "" };
+  if (!tagButtons.some((button) => button.dataset.tag === state.tag)) state.tag = ""; // no row has it any more
 
   const box = Object.assign(document.createElement("input"), { type: "search", value: state.words });
   const tally = Object.assign(document.createElement("output"), { className: "small soft matching" });

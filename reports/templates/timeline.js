@@ -119,7 +119,7 @@
     button.onclick = () => {
       mark({ start, end: start + ns }, button.dataset.caption);
       show(from, to - from, excerpts.find((each) => each.start <= from && to <= each.end));
-      goTo(byId("timeline-card"));
+      goTo(byId("as-recorded"));
       canvas.focus({ preventScroll: true });
     };
   }

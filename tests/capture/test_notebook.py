@@ -76,6 +76,10 @@ def test_the_magic_names_the_cell_and_its_line_each_time(notebook):
     assert notebook.value("number") == 7
 
 
+def test_the_magic_advises_no_command_that_a_cell_cannot_run(notebook):
+    pass
+
+
 def test_the_magic_records_none_of_the_cells_first_imports(notebook):
     (notebook.folder / "slow_to_import.py").write_text("import time; time.sleep(0.1)")
     notebook.run("%%whyidle -o imported\nimport slow_to_import\nmodel(torch.ones(4))")

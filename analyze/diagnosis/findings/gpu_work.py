@@ -9,6 +9,7 @@ from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, amount
 from whyidle.analyze.events import intervals
 from whyidle.analyze.kernels import owners, peaks
 from whyidle.analyze.replay.edit import Edit
+from whyidle.analyze.results import Example
 from whyidle.analyze.results.parts import CAUSE_CODE
 from whyidle.analyze.storage.arrays import Array, Columns
 
@@ -107,12 +108,14 @@ def unfused_attention(evidence: Evidence) -> Candidate | None:
         first, last = _product_beside(kinds, softmax, -1), _product_beside(kinds, softmax, 1)
         if first is not None and last is not None:
             inside[first : last + 1] = True
-            blocks += 1
+            blocks, shown = blocks + 1, (first, last)
     if not blocks:
         return None
     left = np.where(inside, FUSED_ATTENTION * kinds["is_matmul"], 1)
     edit = _fused(evidence, left, np.where(inside, blocks / inside.sum(), 1))
     time = evidence.by_launch(evidence.activity_ns * inside)
+    first_id, last_id = evidence.graph.work.columns["activity_id"][list(shown)].tolist()
+    [(start, end)] = evidence.db.ask("diagnosis/examples.activities", first=first_id, last=last_id).fetchall()
     fixes = ["fused_attention"]
     if time.share(lambda label: label.name in FUSED_ATTENTION_CALLS) > 0.1:
         fixes = ["attention_fell_back"]
@@ -130,6 +133,7 @@ def unfused_attention(evidence: Evidence) -> Candidate | None:
         "compute",
         "attention that is written as separate ops",
         least_share=LEAST_SHARE,
+        example=Example(start, end - start, "A product, a softmax and another product, on the GPU."),
     )
 
 
