@@ -30,7 +30,11 @@ def is_in_view(element):
 
 def test_the_example_of_attention_has_its_softmax(tmp_path):
     work = [("aten::bmm", HALF_GEMM, 900), ("aten::div", ADD, 300), ("aten::_softmax", SOFTMAX, 300)]
-    with Trace(busy(tmp_path, *work, ("aten::bmm", HALF_GEMM, 200), ("aten::add", ADD, 9))) as trace:
+    with Trace(
+        busy(
+            tmp_path, *work, ("aten::bmm", HALF_GEMM, 200), ("aten::mm", HALF_GEMM, 9), ("aten::add", ADD, 9)
+        )
+    ) as trace:
         example = trace.report.findings[0].example
         within = "SELECT name FROM activities WHERE start_ns >= ? AND end_ns <= ? ORDER BY start_ns"
         shown = trace.sql(within, [example.start_ns, example.start_ns + example.duration_ns])

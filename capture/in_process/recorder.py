@@ -194,8 +194,11 @@ class Recorder:
     def _expects_optimizer(self) -> bool:
         """On a GPU, a profile of model calls would slow the training steps before they are timed."""
         made = self._optimizer_made
-        wait = WAIT_FOR_OPTIMIZER if self._tracer.framework.has_gpu() else WAIT_WITH_NO_GPU
-        return self.source == "module" and made is not None and self._run.now() - made < wait
+        if self.source != "module" or made is None:
+            return False
+        # Asking for a GPU that the program has not used yet would start the driver.
+        may_have_gpu = self._tracer.profiler.gpu_is_unused() or self._tracer.framework.has_gpu()
+        return self._run.now() - made < (WAIT_FOR_OPTIMIZER if may_have_gpu else WAIT_WITH_NO_GPU)
 
     def _begin_timing(self) -> None:
         if self._options.engine == "nsys":  # nsys has slowed the process from its start

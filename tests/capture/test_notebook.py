@@ -77,7 +77,9 @@ def test_the_magic_names_the_cell_and_its_line_each_time(notebook):
 
 
 def test_the_magic_advises_no_command_that_a_cell_cannot_run(notebook):
-    pass
+    shown = notebook.run("%%whyidle" + CELL.replace("time.sleep(0.05)", "import gc; gc.collect()"))
+    assert "gc.collect()" in shown["text/plain"]
+    assert not any(command in text for text in shown.values() for command in ("whyidle try", "whyidle run"))
 
 
 def test_the_magic_records_none_of_the_cells_first_imports(notebook):

@@ -1,6 +1,5 @@
 """The evidence that idioms.toml names."""
 
-import itertools
 import statistics
 
 import msgspec
@@ -20,6 +19,7 @@ SPARE_MEMORY_TIMES = 4
 SPARSE_TIMES = 20
 # Batches of many lengths have a cost too, so padding must be this much of them.
 LEAST_PADDING = 0.4
+MOST_STRAY_WAITS = 8  # before the second epoch
 
 
 # Each of these is given a finding, and its time.
@@ -42,12 +42,15 @@ def rows_are_cheap(found: Candidate, time: TimeByStack) -> bool:
 
 def waits_as_epochs_begin(found: Candidate, _: TimeByStack) -> bool:
     """Such waits come at even intervals from the first step on, so one more lies before that step."""
-    steps = [1, *found.phase.sampled.steps]
-    intervals = [later - earlier for earlier, later in itertools.pairwise(steps)]
-    is_also_at_start = (found.phase.sampled.count or 0) > len(intervals)
-    if found.phase.kind is not SLOW_BATCHES or len(intervals) + is_also_at_start < 2:
-        return False
-    return max(intervals) - min(intervals) <= 1
+    sampled = found.phase.sampled
+    steps, is_also_at_start = set(sampled.steps), (sampled.count or 0) > len(sampled.steps)
+    # On a busy machine, a few other batches are late too.
+    for epoch in (step - 1 for step in sorted(steps)[:MOST_STRAY_WAITS] if step > 1):
+        firsts = range(1 + epoch, max(steps) + 1, epoch)
+        is_each_time = all(steps & {first - 1, first, first + 1} for first in firsts)
+        if is_each_time and len(firsts) + is_also_at_start >= 2 and 2 * len(firsts) > len(steps):
+            return found.phase.kind is SLOW_BATCHES
+    return False
 
 
 def other_workers_are_done(found: Candidate, _: TimeByStack) -> bool:
@@ -77,8 +80,12 @@ def is_in_no_op(_: Candidate, time: TimeByStack) -> bool:
     return 2 * sum(path.ns for path in own) > time.total
 
 
-def is_outside_model(_: Candidate, time: TimeByStack) -> bool:
-    return time.share(lambda label: label.role in MODEL_ROLES) < 0.2
+def is_keeping_weights(found: Candidate, time: TimeByStack) -> bool:
+    """Other code on the CPU is a part of that only if it goes through the weights."""
+    listing = time.share(lambda label: label.function in ("parameters", "named_parameters", "state_dict"))
+    return time.share(lambda label: label.role in MODEL_ROLES) < 0.2 and (
+        found.id != "host_code" or listing > 0.5
+    )
 
 
 # Each of these gives the share of some work that is needless.
