@@ -104,7 +104,7 @@ def _ops(report: Report, ax: Axes) -> str:
         raise TraceError("this trace records no ops.")
     bars = ax.barh(range(len(ops)), [op.self_host_ns for op in ops], color=COMPARED_PARTS["dispatch"].colour)
     ax.bar_label(bars, [f"{page.duration(op.self_host_ns)}, {op.calls:,} calls" for op in ops], padding=4)
-    _name_rows(ax, [page.caption(op.name, 45) for op in ops])
+    _name_rows(ax, [page.caption(op.name) for op in ops])
     return "Each op's own CPU time in the window, as recorded"
 
 

@@ -118,3 +118,13 @@ def test_a_copy_of_a_replayed_model_is_an_ordinary_one():
     assert b"cuda_replay" not in file.getvalue()
     for each in copies:
         torch.testing.assert_close([each(x + at)["y"] for at in range(8)], before)
+
+
+def test_a_module_that_the_model_only_calls_still_learns():
+    outer, model = torch.nn.Linear(1, 1), Net()
+    model.forward = lambda x: outer(Net.forward(model, x)["y"])
+    cuda_replay.graph_model(model)
+    for _ in range(8):
+        outer.zero_grad()
+        model(torch.randn(6, 4)).sum().backward()
+        assert outer.bias.grad.item() == 6

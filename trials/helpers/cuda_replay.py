@@ -101,6 +101,8 @@ class _Forward:
         if key is None or (key in self._awaiting_backward and self._awaiting_backward[key]()):
             return self._forward(*args, **kwargs)
         if key not in known.graphs:
+            if len(known.weights) != len(list(self._model.parameters())):  # others' would get no gradient
+                return self._forward(*args, **kwargs)
             known.graphs[key] = self._record(inputs)
             known.note_state()
         replay, layout = known.graphs[key]

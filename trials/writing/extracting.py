@@ -32,6 +32,7 @@ class Extraction:
     ) -> None:
         self._draft, self._source, self._loop, self._statements = draft, source, loop, statements
         self._first = statements[first]
+        self._lines = {line for each in statements for line in source.lines(each)}
         self._code = frozen.Code(draft.program)
         self.inside = [piece_of(source, each) for each in statements]
         self._made = list(dict.fromkeys(name for each in self.inside for name in each.names(ast.Store)))
@@ -48,9 +49,10 @@ class Extraction:
 
     def others(self) -> list[Piece]:
         """The rest of the loop, and what that calls."""
-        lines = {line for each in self._statements for line in self._source.lines(each)}
         simple = (each for each in self._whole.walk(ast.stmt) if not hasattr(each, "body"))
-        rest = [Piece(self._source.name, each) for each in simple if getattr(each, "lineno", 0) not in lines]
+        rest = [
+            Piece(self._source.name, each) for each in simple if getattr(each, "lineno", 0) not in self._lines
+        ]
         return self._code.reached_from(rest)
 
     def obstacle(self, with_models: bool, spared: tuple[str, ...] = ()) -> str:
@@ -70,7 +72,7 @@ class Extraction:
         return next(filter(None, effects), "") or frozen.changed_meanwhile(reached, self.others())
 
     def _counters(self) -> set[str]:
-        """The names that count, and those that are worked out from them alone."""
+        """The names that count the loop's turns."""
         found = set()
         for node in self._whole.walk((ast.For, ast.AugAssign)):
             if isinstance(node, ast.AugAssign) and isinstance(node.value, ast.Constant):
@@ -110,15 +112,12 @@ class Extraction:
 
     def write(self, decorator: str, name: str) -> None:
         source, changes = self._source, self._draft.of(self._source)
-        name, lines = (
-            source.unused_name(name),
-            {line for each in self._statements for line in source.lines(each)},
-        )
+        name = source.unused_name(name)
         scope = next(source.around(self._loop, cst.FunctionDef), source.module)
         used = {
             each.value
             for each in source.nodes(cst.Name)
-            if source.lines(each)[0] not in lines
+            if source.lines(each)[0] not in self._lines
             and source.is_within(each, scope)
             and _is_variable(source, each)
         }

@@ -20,17 +20,16 @@ from whyidle.trials.writing.values import Setting, number_of
 # What no graph can hold, wherever the program has it.
 _ANYWHERE = {
     r"register_\w*(forward|backward)\w*hook|wandb\.watch\(": "a hook's Python would run only once",
-    r"(retain|create)_graph\s*=\s*True": "a graph's backward pass can run only once, and has no derivative",
     r"DataParallel|FullySharded|fully_shard|deepspeed": "the model is spread over several GPUs",
 }
 _CAPTURABLE = ("Adadelta", "Adamax", "ASGD", "NAdam", "RAdam", "RMSprop", "Rprop")
 
 
-def _check_program(program: Program, spared: str = "") -> None:
+def _check_program(program: Program) -> None:
     if (program.report.world_size or 1) > 1:
         raise CannotEdit("the job has several ranks")
     for pattern, why in _ANYWHERE.items():
-        if not (spared and spared in pattern) and (place := program.mentions(pattern)):
+        if place := program.mentions(pattern):
             raise CannotEdit(f"{why} ({place})")
 
 
@@ -52,6 +51,8 @@ def _import_helper(draft: Draft, source: Source, statement: cst.CSTNode, name: s
 def replay_model(draft: Draft, recipe: Recipe) -> None:
     program = draft.program
     _check_program(program)
+    if place := program.mentions(r"(retain|create)_graph\s*=\s*True"):
+        raise CannotEdit(f"a graph's backward pass can run only once, and has no derivative ({place})")
     if obstacle := frozen.Code(program).obstacle_in_models():
         raise CannotEdit(f"a graph would freeze the model's Python, but {obstacle}")
     for entry in models.in_use(program):
@@ -63,7 +64,7 @@ def replay_model(draft: Draft, recipe: Recipe) -> None:
 
 def step_graph(draft: Draft, recipe: Recipe) -> None:
     program = draft.program
-    _check_program(program, spared="_graph")
+    _check_program(program)
     if place := program.mentions("GradScaler"):
         raise CannotEdit(f"a GradScaler decides in Python whether to update ({place})")
     source, loop, model_line, step_line = _loop_of_step(program)

@@ -68,7 +68,7 @@ def _idiom_of(found: Candidate) -> Idiom | None:
         return None
     labels = set().union(*(path.calls for path in time.paths))
     for idiom in idioms:
-        fits = _has_calls(idiom, time, labels) and _has_lines(idiom, time)
+        fits = _has_calls(idiom, time, labels) and _has_lines(idiom, time, found.evidence)
         if fits and (not idiom.evidence or getattr(signs, idiom.evidence)(found, time)):
             return idiom
     return None
@@ -81,10 +81,11 @@ def _has_calls(idiom: Idiom, time: TimeByStack, labels: set[Label]) -> bool:
     return not idiom.calls or bool(calls and time.mostly(calls.__contains__))
 
 
-def _has_lines(idiom: Idiom, time: TimeByStack) -> bool:
+def _has_lines(idiom: Idiom, time: TimeByStack, evidence: Evidence) -> bool:
     if idiom.line and not re.search(idiom.line, (time.line and time.line.text) or ""):
         return False
-    near = (call.text or "" for label in time.common_path for call, _ in time.lines.seen_in(label))
+    seen = (lines.seen_in(label) for label in time.common_path for lines in (time.lines, evidence.lines))
+    near = (call.text or "" for calls in seen for call, _ in calls)
     return not idiom.near or any(re.search(idiom.near, text) for text in near)
 
 
