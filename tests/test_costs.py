@@ -6,6 +6,7 @@ from tests import chrome
 from tests.chrome import event
 from tests.simulator import US, Simulator
 from whyidle.analyze import Trace, analyze
+from whyidle.analyze.storage.asking import as_rows
 
 
 @pytest.mark.parametrize(
@@ -34,7 +35,7 @@ def test_modules_of_one_type_are_counted_once_where_they_nest(tmp_path):
                 sim.op("aten::mm", 100 * US)
     sim.save(tmp_path / "trace.json")
     with Trace(tmp_path / "trace.json") as trace:
-        assert trace._rows("SELECT name, calls, device_ns FROM module_types")[1] == [
+        assert trace._query("SELECT name, calls, device_ns FROM module_types", as_rows)[1] == [
             ("Sequential", 3, 200 * US)
         ]
         callers = {each.name: each.caller for each in trace.report.ops + trace.report.modules}

@@ -60,7 +60,7 @@ def firefox(tmp_path_factory):
 
 
 def test_an_example_its_caption_and_the_way_back(firefox, page_of):
-    firefox.open(page_of("producer"))
+    firefox.open(page_of("sample"))
     firefox.find(".finding [data-show]").click()
     assert firefox.find("#caption").text.startswith("In the frame: Finding 1")
     colours = (
@@ -93,7 +93,7 @@ def test_the_late_rank_opens(firefox, page_of):
 
 
 def test_code_can_be_copied(firefox, page_of):
-    firefox.open(page_of("sample"))
+    firefox.open(page_of("corpus/torch/resnet50_workers0.json.gz"))
     firefox.find("#try .copy").click()
     firefox.find("#flame-search").send_keys(CONTROL + "v")
     assert firefox.find("#flame-search").get_property("value") == "whyidle try -- YOUR COMMAND"

@@ -7,7 +7,7 @@ import shutil
 
 import pytest
 
-from tests import agreement, runs
+from tests import agreement, parts, runs
 from tests.capture.simulated import stack
 from tests.runs import MAIN, STD
 from tests.simulator import MS, US, Simulator
@@ -189,13 +189,9 @@ def test_helpers_outside_the_folder_are_refused_and_lost_ones_are_a_warning(with
         analyze(with_validation)
 
 
-def test_a_larger_batch_is_told_how_much_memory_is_free(tmp_path):
-    folder = consumer().write_capture(tmp_path, loop(model(3 * US, layers=300)), 35)
-    described = json.loads((folder / "capture.json").read_text())
-    described["traces"] = [{"file": "trace.json"}]
-    described["gpu_samples"] = [{"memory_used_mib": 4096, "memory_total_mib": 24576}]
-    (folder / "capture.json").write_text(json.dumps(described))
-    assert "Of the GPU's 25.8 GB of memory, 21.5 GB are free." in analyze(folder).findings[0].fix
+def test_a_larger_batch_is_told_how_much_memory_is_free():
+    fixes = [each.fix for each in analyze(parts.shared("field/graph_net")).findings if each.id == "dispatch"]
+    assert "Of the GPU's 85.5 GB of memory, 84.6 GB are free." in fixes[0]
 
 
 def steps_of(folder, ms, samples):

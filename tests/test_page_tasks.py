@@ -186,9 +186,9 @@ def test_which_run_wastes_most(tmp_path, visit):
     assert re.search(r"shared_gpu.*\s(4[5-9]|5\d)%\s+47%", rows[0], re.DOTALL) and "100%" not in rows[2]
 
 
-@pytest.mark.parametrize("link", ["[data-show]", "[data-flame]"])
-def test_back_returns_to_the_finding(page_of, visit, link):
-    page = visit(page_of("producer"))
+@pytest.mark.parametrize(("name", "link"), [("sample", "[data-show]"), ("producer", "[data-flame]")])
+def test_back_returns_to_the_finding(page_of, visit, name, link):
+    page = visit(page_of(name))
     page.click(f".finding {link}")
     page.wait_for_function("() => scrollY > 500")
     page.go_back()
@@ -220,7 +220,9 @@ def test_on_a_phone_each_heading_is_over_its_column(page_of, visit, name):
         [...row.cells].filter(cell => cell.offsetWidth)
             .map(cell => Math.round(cell.getBoundingClientRect().left))))"""
     page = visit(page_of(name), viewport=PHONE)
-    tables = page.locator("table:has(thead):visible:not(:has([colspan]), #what-if table)").evaluate_all(lefts)
+    tables = page.locator(
+        "table:has(thead):visible:not(:has([colspan]), #what-if table, #arithmetic table)"
+    ).evaluate_all(lefts)
     assert len(tables) > 3 and all(headings == cells for headings, cells in tables)
 
 

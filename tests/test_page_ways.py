@@ -74,6 +74,11 @@ def test_a_phone_shows_the_figures_of_each_product_and_that_a_chart_goes_on(tmp_
     page = visit(rendered(trace, tmp_path), viewport=PHONE)
     page.locator("#arithmetic table").scroll_into_view_if_needed()
     figures = page.locator("#arithmetic td.n").all()
+    lefts = [
+        [round(cell.bounding_box()["x"]) for cell in cells]
+        for cells in (figures, page.locator("#arithmetic th.n").all())
+    ]
+    assert lefts[0] == lefts[1]
     assert len(figures) == 4 and all(map(is_in_view, figures))
     assert "Scroll sideways" in page.locator("#steps .wide").evaluate(
         "each => getComputedStyle(each, '::before').content"

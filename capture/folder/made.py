@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import datetime
+import os
 import subprocess
 import sys
 import zlib
 from typing import Any, Sequence
 
 from ..messages import command_line
-from ..secrets import MASK, mask_command
+from ..secrets import MASK, mask, mask_command, secrets_in
 
 GIT_SECONDS = 2
 # With these options git writes nothing, and starts no daemon.
@@ -22,11 +23,14 @@ def now() -> dict[str, Any]:
 
 def of_command(words: Sequence[str]) -> dict[str, Any]:
     """Code in a command, as after `python -c`, is source, so only its checksum is kept."""
+    known = secrets_in(words, os.environ)
     shown = [
         f"{MASK}{zlib.crc32(ascii(masked).encode()):08x}"
         if before == "-c" and set(word) & set("(;\n")
         else masked
-        for before, word, masked in zip(["", *words], words, mask_command(words))
+        for before, word, masked in zip(
+            ["", *words], words, (mask(each, known) for each in mask_command(words))
+        )
     ]
     return {"command": command_line(shown), **_of_git()}
 

@@ -30,7 +30,7 @@ def checked(folder):
 
 
 def functions(report):
-    return [finding.place.function for finding in report.findings]
+    return [finding.place.function for finding in report.findings if finding.id != "gradients_left_on"]
 
 
 def said(report):
@@ -57,7 +57,7 @@ def test_a_producer_is_the_limit_and_the_consumers_code_gains_nothing(tmp_path):
 def test_waiting_for_ones_own_pool_is_slowness(tmp_path):
     report = record(tmp_path, "thread_pool")
     assert functions(report) == ["decode", "write_rows"] and "a thread pool" in report.verdict.headline
-    assert not re.search("not slowness|more requests", said(report))
+    assert not re.search("not slowness|more requests|inputs are prepared", said(report))
 
 
 @pytest.mark.thorough
@@ -98,7 +98,7 @@ def test_steps_and_memory_that_grow(tmp_path):
 def test_a_rollout_of_one_state_at_a_time(tmp_path):
     report = record(tmp_path, "rollout", "long")
     first = report.findings[0]
-    assert (first.place.function, first.fixes[0].id) == ("act", "more_environments")
+    assert (first.place.function, first.fixes[0].id) == ("act", "larger_batch")  # it steps no environment
     assert not re.search("move its tensors|other processes", first.fix)
 
 

@@ -225,8 +225,17 @@ def test_nothing_is_timed_without_a_warm_up_or_under_nsys(options, first):
     assert (program.tracer.log[0], program.tracer.true_steps) == (("prepare", first), [])
 
 
+def test_with_no_gpu_an_optimizer_is_not_waited_for_long():
+    program = Program()
+    program.recorder.optimizer_made()
+    for _ in range(600):
+        program.step(5 * MS, source="module")
+    assert program.tracer.saved
+
+
 def test_model_calls_are_not_profiled_while_an_optimizer_is_about_to_step():
     program = Program()
+    program.tracer.gpu = True
     program.recorder.optimizer_made()
     for _ in range(2000):
         program.step(5 * MS, source="module")

@@ -18,6 +18,7 @@ from whyidle.analyze.events.spans import Label
 from whyidle.analyze.replay.edit import Edit
 from whyidle.analyze.results.parts import CAUSE_CODE
 from whyidle.analyze.storage.arrays import Array
+from whyidle.analyze.whole_run.lines import shares_by_line
 
 
 class Idiom(msgspec.Struct, forbid_unknown_fields=True):
@@ -29,6 +30,7 @@ class Idiom(msgspec.Struct, forbid_unknown_fields=True):
     calls: str = ""
     also: str = ""
     line: str = ""
+    through: str = ""
     near: str = ""
     gain: float = 1
     takes_in: str = ""
@@ -84,7 +86,15 @@ def _has_calls(idiom: Idiom, time: TimeByStack, labels: set[Label]) -> bool:
 def _has_lines(idiom: Idiom, time: TimeByStack, evidence: Evidence) -> bool:
     if idiom.line and not re.search(idiom.line, (time.line and time.line.text) or ""):
         return False
-    seen = (lines.seen_in(label) for label in time.common_path for lines in (time.lines, evidence.lines))
+    path = time.common_path
+    leading = (
+        call.text or ""
+        for label, callee in zip(path, [*path[1:], None], strict=False)
+        for call in shares_by_line(time.lines.seen_in(label), callee)
+    )
+    if idiom.through and not any(re.search(idiom.through, text) for text in leading):
+        return False
+    seen = (lines.seen_in(label) for label in path for lines in (time.lines, evidence.lines))
     near = (call.text or "" for calls in seen for call, _ in calls)
     return not idiom.near or any(re.search(idiom.near, text) for text in near)
 
