@@ -19,6 +19,7 @@ SPARE_MEMORY_TIMES = 4
 SPARSE_TIMES = 20
 # Batches of many lengths have a cost too, so padding must be this much of them.
 LEAST_PADDING = 0.4
+LEAST_SLOW_BATCHES = 0.15  # of the time
 MOST_STRAY_WAITS = 8  # before the second epoch
 
 
@@ -40,6 +41,11 @@ def rows_are_cheap(found: Candidate, time: TimeByStack) -> bool:
     return own < 0.2 and bool(evidence.host_by_stack[loading].sum() < CHEAP_ROW_NS * rows)
 
 
+def _are_slow_batches(found: Candidate) -> bool:
+    """On a busy machine a few batches are late by chance, and any pattern in those is chance too."""
+    return found.phase.kind is SLOW_BATCHES and found.share >= LEAST_SLOW_BATCHES
+
+
 def waits_as_epochs_begin(found: Candidate, _: TimeByStack) -> bool:
     """Such waits come at even intervals from the first step on, so one more lies before that step."""
     sampled = found.phase.sampled
@@ -49,12 +55,12 @@ def waits_as_epochs_begin(found: Candidate, _: TimeByStack) -> bool:
         firsts = range(1 + epoch, max(steps) + 1, epoch)
         is_each_time = all(steps & {first - 1, first, first + 1} for first in firsts)
         if is_each_time and len(firsts) + is_also_at_start >= 2 and 2 * len(firsts) > len(steps):
-            return found.phase.kind is SLOW_BATCHES
+            return _are_slow_batches(found)
     return False
 
 
 def other_workers_are_done(found: Candidate, _: TimeByStack) -> bool:
-    followed = waits.follow(found.phase.sampled.moments).waits if found.phase.kind is SLOW_BATCHES else []
+    followed = waits.follow(found.phase.sampled.moments).waits if _are_slow_batches(found) else []
     sides = [wait.side for wait in followed if wait.side and wait.channel == "loader"]
     return any(side.members > 1 and side.load <= 0.6 for side in sides)
 
