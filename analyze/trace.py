@@ -4,7 +4,7 @@ import os
 import shutil
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Self, TypeVar, get_type_hints
+from typing import TYPE_CHECKING, Self, get_type_hints
 
 from whyidle.analyze import comparison, details, pipeline
 from whyidle.analyze.details import perfetto
@@ -14,7 +14,7 @@ from whyidle.analyze.readers.source import Progress
 from whyidle.analyze.results import Report, tables
 from whyidle.analyze.results.wording import text_of
 from whyidle.analyze.storage import asking, stored
-from whyidle.analyze.storage.asking import Parameters
+from whyidle.analyze.storage.asking import Parameters, Result
 from whyidle.analyze.storage.errors import TraceError
 from whyidle.analyze.storage.files import replacing
 
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     import pandas
     import pyarrow
 
-Result = TypeVar("Result")
 MAX_STEP_NS = 24 * 3600 * 10**9
 TABLES = (
     "activities",
@@ -104,12 +103,14 @@ class Trace:
         return asking.ask(self._db.connection, TABLES, query, fetch, parameters, frames)
 
     def _store_answer(self) -> None:
-        """Only a query needs these tables, and pyarrow is slow to import."""
+        """Only a query and a --db file need these tables."""
         if not self._has_answer:
             rows, self._has_answer = tables.of(self.report), True
             self._db.connection.abort()  # a result that is still open would be in the way
             for name, kind in tables.OF_THE_ANSWER.items():
-                self._db.connection.from_arrow(tables.as_arrow(get_type_hints(kind), rows[name])).create(name)
+                columns = map(" ".join, tables.types_of(get_type_hints(kind)).items())
+                self._db.connection.execute(f"CREATE TABLE {name} ({', '.join(columns)})")
+                self._db.insert(name, [list(row.values()) for row in rows[name]])
 
     def table(self, name: str) -> "pandas.DataFrame":
         if name not in TABLES:

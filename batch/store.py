@@ -32,7 +32,8 @@ def owns(path: Path) -> bool:
     """Whether a batch wrote this. Anything else in an output folder is the user's, and may be a trace."""
     if path.name in (INDEX, CSV, PARQUET):
         return os.path.isdir(path.parent / STATE)
-    if REPORT_NAME.fullmatch(path.name) or (path.parent.name == TABLES and path.stem in OF_A_BATCH):
+    is_table = path.parent.name == TABLES and path.stem in OF_A_BATCH and path.suffix == ".parquet"
+    if is_table or REPORT_NAME.fullmatch(path.name):
         return os.path.isdir(path.parent.parent / STATE)
     return path.name == STATE
 

@@ -12,7 +12,6 @@ from whyidle.analyze import TraceError
 from whyidle.analyze.results.wording import count
 from whyidle.analyze.storage import asking
 from whyidle.analyze.trace import TABLES
-from whyidle.batch import store, tables
 from whyidle.cli import outputs, stopping
 from whyidle.cli.shared import PATH, open_trace, window_options
 from whyidle.reports import as_json
@@ -36,6 +35,8 @@ def command(path: Path, query: str, form: str | None, parquet: Path | None, **wi
     if parquet and form:
         raise click.UsageError(f"--parquet does not go with --{form}.")
     if parquet:
+        from whyidle.batch import tables
+
         outputs.protect([path, *tables.files_in(path).values()], {outputs.PARQUET: parquet})
         table = _ask(path, query, asking.as_arrow, window)
         _distinct(table.column_names, "Parquet")
@@ -54,14 +55,15 @@ def command(path: Path, query: str, form: str | None, parquet: Path | None, **wi
 def _ask(
     path: Path, query: str, fetch: Callable[[asking.Connection], asking.Result], window: dict[str, Any]
 ) -> asking.Result:
-    if not store.is_batch(path):
-        with open_trace(path, **window) as trace:
-            return trace._query(query, fetch)
-    if any(value is not None for value in window.values()):
-        raise click.UsageError(
-            "a batch's tables are made already, so --step, --from and --to do not go with one."
-        )
-    return tables.query(path, query, fetch)
+    if os.path.isdir(path):
+        from whyidle.batch import store, tables  # a file's query need not wait for these imports
+
+        if store.is_batch(path):
+            if any(value is not None for value in window.values()):
+                raise click.UsageError("--step, --from and --to do not go with a batch's finished tables.")
+            return tables.query(path, query, fetch)
+    with open_trace(path, **window) as trace:
+        return trace._query(query, fetch)
 
 
 def _distinct(header: list[str], form: str) -> list[str]:

@@ -72,8 +72,9 @@ def the_table_bears_out_the_headline(report, whole):
         part not in ("", "compute")
         and first
         and first.saving_ns
-        and not re.search("not profiled|more to gain while it computes", report.verdict.headline)
+        and "not profiled" not in report.verdict.headline
     ):
+        part = "compute" if "more to gain while it computes" in report.verdict.headline else part
         assert time_in(report, parts=[part, ALSO.get(part)], finding=0) >= 0.4 * first.saving_ns
 
 

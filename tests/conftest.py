@@ -1,6 +1,7 @@
 import collections
 import os
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -24,6 +25,26 @@ def pytest_collection_modifyitems(config, items):
                 left_out.add(item)
     config.hook.pytest_deselected(items=list(left_out))
     items[:] = [item for item in items if item not in left_out]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """A test that is marked `alone` waits for the other workers' tests to end, and they wait for it.
+
+    Any two files that all workers can open serve as the locks.
+    """
+    if os.name == "nt":
+        return (yield)
+    import fcntl
+
+    with open(__file__) as machine, open(Path(__file__).with_name("run.py")) as queue:
+        fcntl.flock(queue, fcntl.LOCK_EX)  # so that no later test gets ahead of one that waits
+        fcntl.flock(machine, fcntl.LOCK_EX if item.get_closest_marker("alone") else fcntl.LOCK_SH)
+        fcntl.flock(queue, fcntl.LOCK_UN)
+        try:
+            return (yield)
+        finally:
+            fcntl.flock(machine, fcntl.LOCK_UN)  # a process that the test forked may still have the file open
 
 
 @pytest.hookimpl(wrapper=True)

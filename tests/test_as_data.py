@@ -45,6 +45,7 @@ def test_the_tables_have_the_reports_own_figures(trace, tmp_path):
         assert stored.execute("SELECT count(*) FROM findings").fetchall() == [(len(findings),)]
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
 def test_a_query_takes_parameters_and_frames(trace):
     mine = pandas.DataFrame({"id": ["input", "x'; --"], "owner": ["data", "nobody"]})
     joined = "SELECT owner FROM findings JOIN mine USING (id) WHERE share > "

@@ -78,6 +78,22 @@ def in_forward(line):
     return step_with().replace("        return super", f"        {line}\n        return super")
 
 
+ANNEALER = """class Annealer:
+    done = 0
+    def step(self):
+        self.done += 1
+    def __call__(self):
+        return min(self.done / 9000, 1)
+    @property
+    def beta(self):
+        return min(self.done / 9000, 1)
+annealer = Annealer()
+def weight():
+    return min(number / 9000, 1)
+"""
+METER = "class Meter:\n    def note(self, value):\n        self.mean = value\nmeter = Meter()\n"
+
+
 @pytest.mark.parametrize(
     ("fix", "text", "why"),
     [
@@ -93,6 +109,27 @@ def in_forward(line):
         ("step_graph", step_with("loss = loss * random.random()"), "for chance"),
         ("step_graph", step_with("loss = loss / loss.item()"), "reads a result"),
         ("step_graph", step_with("loss = loss * c.beta", "c.beta = 2"), "changes `c.beta`"),
+        ("step_graph", step_with("loss = loss * weight()", before=ANNEALER), "changes `number`"),
+        (
+            "step_graph",
+            step_with("loss = loss * annealer()", "annealer.step()", before=ANNEALER),
+            "self.done",
+        ),
+        (
+            "step_graph",
+            step_with("loss = loss * annealer.beta", "annealer.step()", before=ANNEALER),
+            "self.done",
+        ),
+        (
+            "step_graph",
+            step_with("loss = loss * annealer.done\nannealer.step()", before=ANNEALER),
+            "self.done",
+        ),
+        (
+            "replay_model",
+            in_forward("x = x * annealer.beta") + f"    annealer.step()\n{ANNEALER}",
+            "self.done",
+        ),
         ("step_graph", step_with(after="print(model.weight.grad)"), "gradients outside"),
         ("step_graph", step_with(before="scaler = torch.GradScaler()\n"), "GradScaler"),
         ("step_graph", step_with().replace("    optimizer.zero_grad()\n", ""), "does not zero"),
@@ -209,6 +246,7 @@ CHECKPOINTED = "torch.utils.checkpoint.checkpoint(model, x, use_reentrant=False)
 RUNNABLE = [
     ("step_graph", step_with("seen.append(loss.detach())", "total += loss.item()")),
     ("step_graph", program("loss = update(x, y)  #C1 #S1\nseen.append(loss.item())\n", before=IN_FUNCTION)),
+    ("step_graph", step_with(after="meter.note(loss.item())", before=METER)),
     ("step_graph", program(OF_DICT, "for batch in [{'x': x, 'y': y} for x, y in loader]:")),
     ("step_graph", program(ACCUMULATED, before="ACCUMULATE = 1\n")),
     ("step_graph whole_batches replay_model", step_with(after="seen.append(output.detach())")),

@@ -12,6 +12,7 @@ from tests.browser import browser, visit  # noqa: F401
 from tests.simulator import MS
 from tests.test_findings import load, loop, model
 from whyidle.analyze.jobs.history import changes_in
+from whyidle.batch import store
 
 # ruff: noqa: F811
 
@@ -92,6 +93,8 @@ def test_an_earlier_releases_folder_opens_and_a_users_file_in_it_stays(output, t
     assert rows(old, "SELECT count(*) FROM runs") == [(60,)]
     assert "run `whyidle batch` again" in parts.whyidle("sql", old, "FROM findings").stderr
     (old / "tables").mkdir()
+    shutil.copy(parts.SAMPLES / "simulated_input_bound.json.gz", old / "tables/ops.gz")
+    assert not store.owns(old / "tables/ops.gz")
     (old / "tables/ops.parquet").write_text("mine")
     done = parts.whyidle("batch", parts.SAMPLES / "nan_checks", "-o", old)
     assert done.returncode == 2 and (old / "tables/ops.parquet").read_text() == "mine"

@@ -119,7 +119,7 @@ def test_an_unlisted_gpu_goes_by_its_architecture(tmp_path, gpu, major, minor, f
     events = json.loads(busy(tmp_path, ("aten::mm", SGEMM, 1000)).read_text())["traceEvents"]
     listed = [{"id": 0, "name": gpu, "computeMajor": major, "computeMinor": minor}]
     found = analyze(write(tmp_path, events, deviceProperties=listed)).findings[0]
-    assert (found.fixes[0].id, "1.6 times" in found.basis or "GeForce" not in gpu) == (first, True)
+    assert (found.fixes[0].id, "1.6 times" in found.basis) == (first, "GeForce" in gpu)
 
 
 @pytest.mark.parametrize(("host", "is_level"), [(90, True), (20, False)])

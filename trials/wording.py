@@ -6,7 +6,7 @@ from whyidle.trials.timing import Gain
 
 
 def interval(low: float, high: float) -> str:
-    """No edit saves all of the time, so an interval never says so."""
+    """No edit saves all of the time, so an interval never begins at 100%."""
     return f"{min(round(100 * low), 99)} to {min(round(100 * high), 100)}%"
 
 

@@ -196,7 +196,7 @@ class Evidence:
         if not (self.device_work.speeds and self.device_work.speeds.has_shapes):
             return None
         [(steps, forms)] = self.db.ask("diagnosis/evidence.forms_of_step").fetchall()
-        return forms > 2 or forms == steps if steps > 1 else None
+        return (forms > 2 or forms == steps) if steps > 1 else None
 
     @property
     def is_offline(self) -> bool:

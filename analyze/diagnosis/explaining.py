@@ -19,11 +19,9 @@ def finding(loop: Loop, each: Candidate, position: int, rows: list[TimeRow]) -> 
     saving = each.saving_ns * loop.ns // max(evidence.loop_ns, 1)
     caveats = caveats_of("gain", _caveats(evidence, each))
     # The timeline has no row for a worker, and is too short to show a change over the run.
-    is_in_trace = not (each.pause or (each.elsewhere and not each.example)) and each.id not in (
-        "late_rank",
-        "growing_steps",
-    )
-    is_in_trace &= each.fixes != ["after_first_pass"]
+    is_elsewhere = each.pause or each.id == "late_rank" or (each.elsewhere and not each.example)
+    is_over_time = each.id == "growing_steps" or each.fixes == ["after_first_pass"]
+    is_in_trace = not (is_elsewhere or is_over_time)
     return Finding(
         id=each.id,
         title=each.title,

@@ -27,10 +27,12 @@ def in_plain_words(name: str) -> str:
 
 
 def for_a_headline(name: str) -> str:
-    """Such as `sleep()` for `<built-in function sleep>`."""
+    """Such as `sleep()` for `<built-in function sleep>`, and `load() of data.py` for `data.py(3): load`."""
     if builtin := re.match(r"<built-in \w+ (\w+)", name):
         return f"{builtin[1]}()"
-    return in_plain_words(name)
+    if frame := frames.parse(name):
+        return f"{frame.qualified}() of {frame.path}"
+    return in_plain_words(name).removeprefix("nn.Module: ")
 
 
 def caption(name: str) -> str:

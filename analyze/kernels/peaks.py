@@ -60,8 +60,9 @@ def most_above(device_name: str) -> float:
 
 def lacks_bfloat16(device_name: str, major: int) -> bool:
     """Before Ampere, NVIDIA's tensor cores take float16 only."""
-    is_nvidia = re.search(r"NVIDIA|Tesla|Quadro|RTX", device_name)
-    return bool(is_nvidia and major < 8 if major else re.search(r"\b(T4|V100|RTX 20\d\d)\b", device_name))
+    if not major:
+        return bool(re.search(r"\b(T4|V100|RTX 20\d\d)\b", device_name))
+    return major < 8 and bool(re.search(r"NVIDIA|Tesla|Quadro|RTX", device_name))
 
 
 def highest(precision: str) -> float:

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     import pyarrow
 
 Rows = list[dict[str, Any]]
+# DuckDB and Arrow both know these names, but for the last, which only Arrow is given.
+_TYPES = {str: "string", int: "int64", float: "double", bool: "bool", datetime: "timestamp[us]"}
 
 
 @dataclass
@@ -91,18 +93,13 @@ def of(report: Report) -> dict[str, Rows]:
     return {name: [vars(row) for row in rows] for name, rows in tables.items()}
 
 
-def as_arrow(columns: Mapping[str, Any], rows: Rows) -> "pyarrow.Table":
+def types_of(columns: Mapping[str, Any]) -> dict[str, str]:
     """`columns` are type hints, so that a column keeps its type when no row has a value for it."""
+    return {name: _TYPES[(typing.get_args(hint) or [hint])[0]] for name, hint in columns.items()}
+
+
+def as_arrow(columns: Mapping[str, Any], rows: Rows) -> "pyarrow.Table":
     import pyarrow
 
-    types = {
-        str: pyarrow.string(),
-        int: pyarrow.int64(),
-        float: pyarrow.float64(),
-        bool: pyarrow.bool_(),
-        datetime: pyarrow.timestamp("us"),
-    }
-    schema = pyarrow.schema(
-        (name, types[(typing.get_args(hint) or [hint])[0]]) for name, hint in columns.items()
-    )
+    schema = pyarrow.schema(types_of(columns))
     return pyarrow.Table.from_pylist(rows, schema)

@@ -1,6 +1,7 @@
 """Runs a user's own query."""
 
 import contextlib
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any, TypeVar
@@ -53,7 +54,8 @@ def ask(
 
 
 def as_arrow(result: Connection) -> Any:
-    return result.to_arrow_table()
+    with warnings.catch_warnings(action="ignore"):  # DuckDB would advise the user on how we call it
+        return result.to_arrow_table()
 
 
 def as_rows(result: Connection) -> tuple[list[str], list[tuple[Any, ...]]]:

@@ -75,9 +75,11 @@ class Origins:
             entry["batch_size"] = size if type(size) is int else 1
         return entry
 
-    def batch_seen(self, dataset: Any, widths: tuple[int, int]) -> None:
+    def batch_seen(self, dataset: Any, tensors: int, widths: tuple[int, int] | None) -> None:
         for entry in [each for each in self._entries.values() if each.get("dataset_id") == id(dataset)][:1]:
-            entry["widths"] = [*entry.get("widths", ()), widths]
+            entry["tensors"] = tensors
+            if widths:
+                entry["widths"] = [*entry.get("widths", ()), widths]
 
     def describe(
         self, loop: Stack = (), sampled: Iterable[Stack] = (), with_files: bool = False

@@ -30,7 +30,7 @@ def checked(folder):
 
 
 def functions(report):
-    return [finding.place.function for finding in report.findings if finding.id != "gradients_left_on"]
+    return [finding.place.function for finding in report.findings]
 
 
 def said(report):
@@ -38,14 +38,13 @@ def said(report):
 
 
 @pytest.mark.thorough
+@pytest.mark.alone
 def test_slow_code_in_a_loaders_workers(tmp_path):
     report = record(tmp_path, "slow_in_workers")
     first = report.findings[0]
     assert (first.id, first.place.function, first.place.line) == ("input", "read_labels", 14)
     assert "DataLoader's workers" in first.summary
-    # Beside other tests some batches are truly slow.
-    others = [each for each in report.findings[1:] if each.share and each.id != "slow_batches"]
-    assert first.share > 0.5 and not others
+    assert first.share > 0.5 and not [each for each in report.findings[1:] if each.share]
     assert (report.throughput.samples_per_step, report.throughput.source) == (16, "loader")
 
 
@@ -80,6 +79,7 @@ def test_a_fault_with_a_fix_of_one_line(tmp_path, name, id, code):
 
 
 @pytest.mark.thorough
+@pytest.mark.alone
 def test_workers_that_are_tied_to_one_core(tmp_path):
     parts.need(hasattr(os, "sched_setaffinity") and os.cpu_count() > 1, "affinity over several cores")
     report = record(tmp_path, "one_core")

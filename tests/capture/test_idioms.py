@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tests import parts
-from tests.capture.runs import run
+from tests.capture.runs import run, run_as_plain, script
 from tests.simulator import MS
 from tests.test_corpus import check_diagnosis, report_on
 from tests.test_findings import diagnose, loop, model  # noqa: F401
@@ -89,3 +89,33 @@ def test_a_trial_keeps_the_edit_that_an_idiom_names(tmp_path):
     assert (first["fix"], first["kept"], first["results"]) == ("whole_batches", True, "identical"), (
         done.stderr
     )
+
+
+def test_a_custom_function_under_no_grad_is_not_taken_for_gradients_left_on():
+    assert "gradients_left_on" not in [each.id for each in report_on("field/neural_ode").findings]
+
+
+PIECES = """import sys, time, torch
+class Batch:
+    def __init__(self, rows):
+        time.sleep(0.004)
+        self.x, self.notes = torch.stack(rows), {at: torch.ones(1) for at in range(int(sys.argv[1]))}
+    def __getattr__(self, name):
+        print("looked into")
+        raise AttributeError(name)
+model = torch.nn.Linear(4, 1)
+for batch in torch.utils.data.DataLoader([torch.ones(4)] * 600, 2, collate_fn=Batch):
+    model(batch.x).sum().backward()
+    time.sleep(0.004)
+"""
+
+
+@pytest.mark.thorough
+def test_workers_are_promised_little_for_a_batch_of_many_tensors(tmp_path):
+    def promised(notes):
+        command = [sys.executable, script(tmp_path, PIECES), notes]
+        run_as_plain(tmp_path / str(notes), command, env={"CUDA_VISIBLE_DEVICES": ""})
+        findings = analyze(tmp_path / str(notes)).findings
+        return sum(each.share for each in findings if "num_workers" in each.fix)
+
+    assert promised(0) > 0.3 and promised(30) < 0.05

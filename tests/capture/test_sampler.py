@@ -113,6 +113,7 @@ print(seen["compute"] > 95, kept, sys.getswitchinterval())
 
 
 @pytest.mark.slow
+@pytest.mark.alone
 def test_python_code_between_two_brief_calls_is_seen_and_the_programs_own_interval_stays():
     done = subprocess.run([PYTHON, "-c", SHORT_PYTHON], capture_output=True, text=True, timeout=300)
     assert done.stdout == "True 0.002 0.002\n", done.stderr

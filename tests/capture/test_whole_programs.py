@@ -130,7 +130,7 @@ def test_a_hugging_face_step_holds_all_its_accumulated_batches(tmp_path):
 def test_a_server_on_threads(tmp_path, mode):
     assert run(tmp_path, "--", PYTHON, PROGRAMS / "server.py", mode).stdout == ""
     trace, found = only_trace(tmp_path), events(tmp_path)
-    assert (trace["step_source"], trace["all_threads"], trace["run"]["steps"]) == ("module", True, 1000)
+    assert (trace["step_source"], trace["all_threads"], trace["run"]["steps"]) == ("module", True, 400)
     assert named(found, "whyidle.step#") and named(found, "aten::addmm") and named(found, "): preprocess")
     answer = report(tmp_path)
     assert part_of(answer, "steps")["place"]["function"] == "preprocess"

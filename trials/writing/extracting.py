@@ -68,7 +68,8 @@ class Extraction:
         if counters := self._counters() & set(self._arguments):
             return f"it uses the counter `{min(counters)}`"
         reached = self.reached(with_models)
-        effects = (frozen.effect_of(each, own if each in self.inside else ()) for each in reached)
+        effects = [frozen.effect_of(each, own if each in self.inside else ()) for each in reached]
+        effects.append(frozen.changed_by(self._whole, reached))
         return next(filter(None, effects), "") or frozen.changed_meanwhile(reached, self.others())
 
     def _counters(self) -> set[str]:

@@ -18,6 +18,7 @@ _CALLS = {
     r"(.*\.)?(random|rng)\.(?!PRNGKey|key|split|fold_in)\w+|time\.\w+": "asks for the time or for chance",
 }
 _ADDS = (".append", ".appendleft", ".extend", ".insert", ".pop", ".popleft", ".put", ".update")
+_TORCHS = r"(?i).*(opt\w*\.step|\.__init__)"  # calls that lead to no method of the user's
 _JUMPS = (ast.Break, ast.Continue, ast.Return, ast.Raise, ast.Assert, ast.Yield, ast.YieldFrom, ast.Await)
 
 
@@ -59,19 +60,35 @@ class Piece(NamedTuple):
 
 
 class Code:
-    """The user's functions, by name."""
+    """The user's functions, by the names that may lead to them. That of a method begins with a dot."""
 
     def __init__(self, program: Program) -> None:
         self.trees = {name: ast.parse(program.read(name)[1] or b"") for name in program.origins.files}
         self._functions: dict[str, list[Piece]] = defaultdict(list)
-        for file, tree in self.trees.items():
-            methods = {
-                each for kind in ast.walk(tree) if isinstance(kind, ast.ClassDef) for each in kind.body
-            }
-            module = file.rpartition("/")[2].removesuffix(".py")
-            for node in (each for each in ast.walk(tree) if isinstance(each, ast.FunctionDef)):
-                for name in [f".{node.name}"] if node in methods else [node.name, f"{module}.{node.name}"]:
-                    self._functions[name].append(Piece(file, node))
+        self._properties: dict[str, list[Piece]] = defaultdict(list)
+        classes = [each.node for each in self._all((ast.ClassDef,)) if isinstance(each.node, ast.ClassDef)]
+        class_of = {member: each.name for each in classes for member in each.body}
+        for piece in self._all((ast.FunctionDef,)):
+            node = piece.node
+            assert isinstance(node, ast.FunctionDef)
+            module = piece.file.rpartition("/")[2].removesuffix(".py")
+            if node not in class_of:
+                names = [node.name, f"{module}.{node.name}"]
+            elif node.name == "__call__":
+                names = self._names_of_instances(class_of[node])
+            else:
+                names = [f".{node.name}"]
+            for name in names:
+                self._functions[name].append(piece)
+            if any(ast.unparse(each) == "property" for each in node.decorator_list):
+                self._properties[node.name].append(piece)
+
+    def _names_of_instances(self, kind: str) -> list[str]:
+        found = []
+        for node in (each.node for each in self._all((ast.Assign,))):
+            if isinstance(node, ast.Assign) and re.search(rf"\b{kind}\(", ast.unparse(node.value)):
+                found += [_called_as(ast.unparse(target)) for target in node.targets]
+        return found
 
     def models(self) -> list[Piece]:
         return self._functions[".forward"]
@@ -80,11 +97,12 @@ class Code:
         """The pieces, and all that they may call. A method is taken for each one of its name."""
         found = list(pieces)
         for piece in found:
-            for name in piece.called():
-                method = "." + name.rpartition(".")[2] if "." in name else ""
-                is_torchs = method in (".step", ".__init__")  # an optimizer's, and not an environment's
-                for each in self._functions[name] + ([] if is_torchs else self._functions[method]):
-                    found += [each] * (each not in found)
+            called = [name for name in piece.called() if not re.fullmatch(_TORCHS, name)]
+            callees = [each for name in {*called, *map(_called_as, called)} for each in self._functions[name]]
+            callees += [
+                each for node in piece.walk(ast.Attribute) for each in self._properties[_last_part(node)]
+            ]
+            found += sorted(set(callees) - set(found), key=Piece.place)
         return found
 
     def _all(self, kinds: tuple[type, ...]) -> list[Piece]:
@@ -95,13 +113,25 @@ class Code:
         """A model may also read what the training loop sets, such as a temperature."""
         inside = self.reached_from(self.models())
         loops = [each for each in self._all((ast.For, ast.While)) if ".backward" in " ".join(each.called())]
-        for piece in inside:
-            own = {*piece.names(ast.Store), *(getattr(each, "arg", "") for each in piece.walk(ast.arg))}
-            for loop in (each for each in loops if each.file == piece.file):
-                if changed := (set(piece.names(ast.Load)) - own) & set(loop.names(ast.Store)):
-                    return f"the loop at {loop.place()} changes `{min(changed)}`"
-        effects = map(effect_of, inside)
-        return next(filter(None, effects), "") or changed_meanwhile(inside, loops + self._all((ast.Global,)))
+        outside = [each for each in self.reached_from(loops) if each not in inside] + self._all((ast.Global,))
+        effects = (*(changed_by(loop, inside) for loop in loops), *map(effect_of, inside))
+        return next(filter(None, effects), "") or changed_meanwhile(inside, outside)
+
+
+def changed_by(loop: Piece, pieces: list[Piece]) -> str:
+    """A name that the loop gives new values, and that one of the functions reads without being given it."""
+    for piece in (
+        each for each in pieces if each.file == loop.file and isinstance(each.node, ast.FunctionDef)
+    ):
+        own = {*piece.names(ast.Store), *(getattr(each, "arg", "") for each in piece.walk(ast.arg))}
+        if changed := (set(piece.names(ast.Load)) - own) & set(loop.names(ast.Store)):
+            return f"the loop at {loop.place()} changes `{min(changed)}`"
+    return ""
+
+
+def _called_as(name: str) -> str:
+    """Such as `.step` for `self.annealer.step`."""
+    return "." + name.rpartition(".")[2] if "." in name else name
 
 
 def effect_of(piece: Piece, own: Iterable[str] = ()) -> str:
@@ -136,7 +166,9 @@ def _root(node: ast.AST) -> str:
 
 def changed_meanwhile(inside: list[Piece], outside: list[Piece]) -> str:
     """An attribute, an entry or a global name that the code inside reads, and the code outside sets."""
-    read = {_last_part(node) for piece in inside for node in piece.walk((ast.Attribute, ast.Subscript))}
+    methods = {getattr(call, "func", None) for piece in inside for call in piece.walk(ast.Call)}
+    nodes = (node for piece in inside for node in piece.walk((ast.Attribute, ast.Subscript)))
+    read = {_last_part(node) for node in nodes if node not in methods}
     names = {name for piece in inside for name in piece.names(ast.Load)}
     for piece in outside:
         for node in piece.walk():

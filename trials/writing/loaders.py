@@ -126,8 +126,7 @@ def _is_given_new_value(source: Source, name: cst.Name) -> bool:
 
 
 _WHOLE_BATCHES = """class {name}(torch.utils.data.Dataset):
-    '''Takes all the rows of a batch from the table at once.'''
-
+    # It takes all the rows of a batch from the table at once.
     def __init__(self, table):
         self.table = table
 
@@ -138,7 +137,7 @@ _WHOLE_BATCHES = """class {name}(torch.utils.data.Dataset):
         return self.table[row]
 
     __getitems__ = __getitem__
-""".replace("'''", '"""')
+"""
 
 
 def whole_batches(draft: Draft, recipe: Recipe) -> None:

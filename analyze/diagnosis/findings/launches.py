@@ -120,11 +120,9 @@ def _too_small_for_gpu(evidence: Evidence) -> Candidate | None:
     if evidence.share(losses["dispatch"] + losses["sync"]) < 0.5:
         return None
     computing, arithmetic = evidence.parts.get("compute", 0), _on_one_core(evidence)
-    if (
-        computing > TINY_STEP_NS * steps
-        if arithmetic is None
-        else evidence.share(arithmetic) > MOST_CPU_SHARE
-    ):
+    if arithmetic is None and computing > TINY_STEP_NS * steps:
+        return None
+    if arithmetic is not None and evidence.share(arithmetic) > MOST_CPU_SHARE:
         return None
     for_gpu = losses["dispatch"] + losses["sync"] + losses["transfer"] + computing
     return Candidate(

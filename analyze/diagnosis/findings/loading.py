@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+import msgspec
+
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Candidate, waits
 from whyidle.analyze.events.spans import Label
@@ -10,6 +12,24 @@ from whyidle.analyze.results.wording import duration
 
 # To open the shared memory of one tensor. See docs/accuracy.md.
 RECEIVING_NS = 250_000
+
+
+class Loader(msgspec.Struct):
+    """What the recorder saw of a loader's first batches."""
+
+    tensors: int = 0
+    widths: list[tuple[int, int]] = []  # of each batch, and how much of that was not padding
+
+
+class _Origins(msgspec.Struct):
+    entries: list[Loader] = []
+
+
+def loaders(evidence: Evidence) -> list[Loader]:
+    try:
+        return msgspec.json.decode(evidence.facts.get("origins", "{}"), type=_Origins).entries
+    except msgspec.DecodeError:
+        return []
 
 
 def _is_loader(kind: str) -> Callable[[Label], bool]:
@@ -29,10 +49,8 @@ def slow_input(evidence: Evidence) -> Candidate | None:
     found = Candidate("input", "Data loading", summary, ["load_ahead"], time, "input")
     found.basis = "If every batch were ready at once."
     if time.mostly(_is_loader("SingleProcess")):
-        found.guess, found.fixes = (
-            " The DataLoader prepares it on the main thread (num_workers=0).",
-            ["start_workers"],
-        )
+        found.guess = " The DataLoader prepares it on the main thread (num_workers=0)."
+        found.fixes = ["start_workers"]
     elif time.mostly(_is_loader("MultiProcessing")):
         found.guess, found.fixes = " The DataLoader's workers do not keep up.", ["workers", "cheaper_samples"]
     elif time.mostly(lambda label: label.role == "input" and label.name.startswith("Iterator")):
@@ -45,7 +63,10 @@ def count_receiving(found: Candidate) -> None:
     """Workers take a batch's making off the main thread, which must then receive each of its tensors."""
     evidence, stacks = found.evidence, found.evidence.stacks
     loading_ns = evidence.host_by_stack[stacks.under(stacks.of("input"))].sum()
-    tensors = max(evidence.db.one("diagnosis/findings/signs.uploads"), evidence.window.steps or 1)
+    in_a_batch = max([1, *(each.tensors for each in loaders(evidence))])
+    # An older capture has no such count, and a step may take several batches.
+    uploads = evidence.db.one("diagnosis/findings/signs.uploads")
+    tensors = max(in_a_batch * (evidence.window.steps or 1), uploads)
     left = min(RECEIVING_NS * tensors / max(loading_ns, 1), 1)
     found.saving_ns = max(min(found.saving_ns, evidence.saving(Edit(host={"input": left}))), 1)
     found.basis = (

@@ -2,10 +2,9 @@
 
 import statistics
 
-import msgspec
-
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Candidate
+from whyidle.analyze.diagnosis.findings.loading import loaders
 from whyidle.analyze.diagnosis.places import TimeByStack
 from whyidle.analyze.host.stacks import MODEL_ROLES
 from whyidle.analyze.results.parts import SLOW_BATCHES
@@ -111,18 +110,7 @@ def unread_rows(evidence: Evidence) -> float:
     return float(evidence.db.one("diagnosis/findings/signs.unread_rows", times=SPARSE_TIMES))
 
 
-class _Loader(msgspec.Struct):
-    widths: list[tuple[int, int]] = []  # of its first batches, and how much of each was not padding
-
-
-class _Origins(msgspec.Struct):
-    entries: list[_Loader] = []
-
-
 def padding(evidence: Evidence) -> float:
-    try:
-        entries = msgspec.json.decode(evidence.facts.get("origins", "{}"), type=_Origins).entries
-    except msgspec.DecodeError:
-        return 0
-    shares = [1 - used / width for each in entries for width, used in each.widths if 0 < used <= width]
+    widths = [pair for loader in loaders(evidence) for pair in loader.widths]
+    shares = [1 - used / width for width, used in widths if 0 < used <= width]
     return share if (share := statistics.fmean(shares or [0])) >= LEAST_PADDING else 0

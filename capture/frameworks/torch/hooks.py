@@ -11,7 +11,7 @@ import threading
 from typing import Any, Callable, Hashable
 
 from ...in_process.hooking import BaseAgent
-from . import optimizers, padding, unsafe
+from . import batches, optimizers, unsafe
 from .models import Models
 from .optimizers import hidden
 from .ranges import compiling
@@ -83,7 +83,7 @@ def install(torch: Any, agent: BaseAgent) -> None:
     module, models = torch.nn.Module, Models()
     call = "_call_impl" if hasattr(module, "_wrapped_call_impl") else "__call__"
     agent.patch(module, call, _watch_module_call(getattr(module, call), agent, models), "module")
-    padding.watch(torch, agent)
+    batches.watch(torch, agent)
     optimizers.watch(torch, agent, functools.partial(_report, agent, "optimizer"))
     if hasattr(torch.cuda, "CUDAGraph") and "replay" in vars(torch.cuda.CUDAGraph):
         _watch_graphs(torch, agent)

@@ -11,8 +11,8 @@ model = torch.nn.Sequential(torch.nn.Linear(256, 256), torch.nn.ReLU(), torch.nn
 
 
 def preprocess():
-    """It outlasts Python's switch interval of 5 ms on any machine. Among threads, no shorter code is seen."""
-    total, end = 0, time.thread_time() + 0.009
+    """Among threads, samples miss the last 5 ms of Python code. On any machine, this takes far longer."""
+    total, end = 0, time.thread_time() + 0.025
     while time.thread_time() < end:
         for number in range(10_000):
             total += number * number
@@ -26,9 +26,9 @@ def handle(_):
 
 if sys.argv[1] == "pool":
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(handle, range(1000)))
+        list(pool.map(handle, range(400)))
 else:
-    for request in range(1000):
+    for request in range(400):
         thread = threading.Thread(target=handle, args=(request,))
         thread.start()
         thread.join()

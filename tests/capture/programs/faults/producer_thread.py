@@ -25,6 +25,7 @@ def write_rows(rows):
     time.sleep(0.03)
 
 
+torch.set_grad_enabled(False)
 start_clock()
 threading.Thread(target=produce, daemon=True).start()
 while (batch := batches.get()) is not None:

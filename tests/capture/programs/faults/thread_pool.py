@@ -16,6 +16,7 @@ def write_rows(rows):
     time.sleep(0.025)
 
 
+torch.set_grad_enabled(False)
 start_clock()
 with ThreadPoolExecutor(2) as pool:
     for _ in range(100):

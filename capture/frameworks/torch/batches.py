@@ -1,15 +1,19 @@
-"""Notes how much of a loader's first batches is padding. They are on the CPU, so nothing waits for a GPU."""
+"""Notes how many tensors a loader's first batches have, and how much padding. Nothing waits for a GPU."""
 
 from __future__ import annotations
 
 import collections
 import functools
+import gc
 import sys
+import types
 from typing import Any
 
 from ...in_process.hooking import LOOKS, BaseAgent
 
 MOST_BATCHES, NARROWEST, MOST_NUMBERS = 8, 32, 1_000_000
+MOST_PARTS = 5000
+_SHARED = (type, types.ModuleType, types.FunctionType)  # these lead to the rest of the program
 
 
 def watch(torch: Any, agent: BaseAgent) -> None:
@@ -18,8 +22,7 @@ def watch(torch: Any, agent: BaseAgent) -> None:
 
     def look(iterator: Any, batch: Any) -> None:
         looked.append(widths := _widths(batch))
-        if widths:
-            agent.origins.batch_seen(iterator._dataset, widths)
+        agent.origins.batch_seen(iterator._dataset, _count_tensors(batch), widths)
         if not widths or len(looked) >= MOST_BATCHES:
             looked.extend([None] * MOST_BATCHES)
             agent.unpatch(LOOKS)
@@ -32,6 +35,17 @@ def watch(torch: Any, agent: BaseAgent) -> None:
         return batch
 
     agent.patch(iterators, "__next__", watched_fetch, LOOKS)
+
+
+def _count_tensors(batch: Any) -> int:
+    """A batch may be an object of any class. Going by its references runs none of that class's code."""
+    tensor, parts, seen = sys.modules["torch"].Tensor, [batch], {id(batch)}
+    for part in parts:
+        if len(parts) < MOST_PARTS and not issubclass(type(part), (tensor, *_SHARED)):
+            new = {id(each): each for each in gc.get_referents(part) if id(each) not in seen}
+            seen.update(new)
+            parts += new.values()
+    return sum(issubclass(type(part), tensor) for part in parts)
 
 
 def _widths(batch: Any) -> tuple[int, int] | None:
