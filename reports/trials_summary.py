@@ -1,6 +1,7 @@
 """The summary that `whyidle try` prints. Its page uses the same words."""
 
 import re
+import textwrap
 from collections.abc import Iterator
 
 from whyidle.analyze.results.wording import brief, count, duration, listing, percent
@@ -57,7 +58,9 @@ def _details(trial: Trial) -> Iterator[str]:
 def _changed_lines(trial: Trial) -> list[str]:
     """The user knows an edit of their own, so it has none."""
     lines = trial.diff.splitlines() if trial.fix != "edit" else []
-    changed = [f"{line[0]} {line[1:].strip()}" for line in lines if re.match(r"(?!--- |\+\+\+ )[-+]", line)]
+    lines = [line for line in lines if re.match(r"(?!--- |\+\+\+ )[-+]\s*\S", line)]
+    code = textwrap.dedent("\n".join(line[1:] for line in lines)).splitlines()
+    changed = [f"{line[0]} {text}" for line, text in zip(lines, code, strict=True)]
     return changed[:MOST_DIFF_LINES] + ["..."] * bool(changed[MOST_DIFF_LINES:])
 
 

@@ -43,9 +43,17 @@ def program_of(folder, files, command=(), audience="torch", facts=None, kind="Ne
 
     settings = {"num_workers": workers, "persistent_workers": 0, "pin_memory": 0}
     optimizer = next(iter(re.findall(r"(\w+)\(.*#O", files[NAME])), "AdamW")
+    dataset = "Rows" if "class Rows" in files[NAME] else "TensorDataset"
     entries = [
         Entry(
-            "loader", "DataLoader", stack("L"), stack("U"), settings, dataset="TensorDataset", batch_size=8
+            "loader",
+            "DataLoader",
+            stack("L"),
+            stack("U"),
+            settings,
+            dataset=dataset,
+            whole_dataset=dataset,
+            batch_size=8,
         ),
         Entry(
             "model", kind, stack("M"), stack("C"), is_torchs=kind == "Sequential", device="cuda", trains=True

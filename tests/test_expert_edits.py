@@ -78,6 +78,19 @@ def in_forward(line):
     return step_with().replace("        return super", f"        {line}\n        return super")
 
 
+def with_rows(*lines):
+    """Its dataset is a class of its own, with these lines in `__getitem__`."""
+    body = "\n        ".join(lines)
+    rows = f"""class Rows:
+    x, y = (each.numpy() for each in table.tensors)
+    def __len__(self):
+        return 96
+    def __getitem__(self, at):
+        {body}
+loader = DataLoader(torch.utils.data.Subset(Rows(), range(80)),"""
+    return step_with(after="seen.append(x)").replace("loader = DataLoader(table,", rows)
+
+
 ANNEALER = """class Annealer:
     done = 0
     def step(self):
@@ -137,12 +150,22 @@ METER = "class Meter:\n    def note(self, value):\n        self.mean = value\nme
         ("step_graph", in_forward("seen.append(x)"), "changes `seen`"),
         ("replay_model", in_forward("self.calls += 1"), "changes `self.calls`"),
         ("replay_model", in_forward("x = x * number"), "changes `number`"),
+        ("step_graph", step_with("loss = loss * weights[0]", "weights.pop(0)"), "changes `weights`"),
+        (
+            "replay_model",
+            in_forward("x = x * epoch") + "for epoch in range(9):\n    fit()\n",
+            "changes `epoch`",
+        ),
+        ("replay_model", in_forward("x = x * c.tau") + "def on_epoch_end():\n    c.tau = 2\n", "`c.tau`"),
         ("replay_model", in_forward("x = x * np.random.rand()"), "for chance"),
         ("replay_model", step_with(before="model.register_forward_hook(f)\n"), "hook"),
         ("replay_model", step_with("loss.backward(retain_graph=True)"), "only once"),
         ("replay_model", step_with(before="model = DataParallel(model)\n"), "several GPUs"),
         ("whole_batches", step_with(after="loader.dataset.tensors"), "looks into"),
         ("whole_batches", step_with().replace("shuffle=True", "collate_fn=f"), "of its own"),
+        ("whole_batches", with_rows("return self.x[at] / self.x[at].sum(), self.y[at]"), "many rows"),
+        ("whole_batches", with_rows("return self.change(self.x[at]), self.y[at]"), "many rows"),
+        ("whole_batches", with_rows("if self.flips: pass", "return self.x[at], self.y[at]"), "many rows"),
         ("sparse_embedding", step_with().replace("SGD", "Adam"), "plain SGD"),
         ("no_gradients", step_with(), "may need gradients"),
         ("channels_last", step_with(before="import safetensors\n"), "safetensors"),
@@ -254,6 +277,11 @@ RUNNABLE = [
     ("larger_micro_batch", program(ACCUMULATED, before="ACCUMULATE = 2\n")),
     ("larger_micro_batch", program(ACCUMULATED, SLICED, "BATCH, ACCUMULATE = 4, 2\n").replace("#L", "")),
     ("whole_batches", step_with(after="seen.append(x)")),
+    ("whole_batches", with_rows("return self.x[at], self.y[at]")),
+    (
+        "whole_batches",
+        with_rows('"A row."', "x = torch.tensor(self.x[at, :]).float()", "return x, self.y[at]"),
+    ),
     *(("foreach_average", step_with(after=each)) for each in AVERAGES),
     ("stack_arrays", step_with("y = torch.tensor(list(y.numpy()))  #B", "seen.append(y)")),
     (

@@ -80,9 +80,9 @@ class Edit:
         return [
             (relative(path, folder), _line_before(plain(path), old, first + 1))
             for path, old, new in self.changes(before)
-            for first, _, added in _hunks(old, new)
+            for first, removed, added in _hunks(old, new)
             if not path.endswith(HELPER)
-            and not (added and all(lines_of(new)[at - 1].startswith((b"import ", b"from ")) for at in added))
+            and (removed or not all(lines_of(new)[at - 1].startswith((b"import ", b"from ")) for at in added))
         ]
 
     def statements(self, before: Read) -> list[tuple[str, int, int]]:

@@ -34,6 +34,7 @@ class Search:
             "as it is", plain, expected_ns=self._first.run.mean_step_ns
         )
         self._verdicts: list[Verdict] = []
+        self._verdicts_in_recording = 0  # how many there were when the last recording was made
         self._warnings: list[Caveat] = []
         # The edited program, too, should be timed for long enough.
         left = max(1 - sum(each.predicted or 0 for each in self._suggested()), 0.5)
@@ -66,7 +67,7 @@ class Search:
                     Caveat("warning", "no_second_diagnosis", f"With the kept fixes, {error}")
                 )
                 break
-            self._recorded = self._best
+            self._recorded, self._verdicts_in_recording = self._best, len(self._verdicts)
             self._best.expected_ns = self._report.run.mean_step_ns if self._report.run else None
         self._time_plain_again()
 
@@ -92,7 +93,11 @@ class Search:
 
     def _suggested(self) -> Iterator[Attempt]:
         """Each finding's first fix, then the others, and then those that follow from a verdict."""
-        tried = {each.attempt.id for each in self._verdicts}
+        tried = {
+            each.attempt.id
+            for at, each in enumerate(self._verdicts)
+            if not (each.kept and each.recipe and each.recipe.by_line and at < self._verdicts_in_recording)
+        }
         findings = [each for each in self._report.findings if not 0 < each.share < timing.LEAST_GAIN]
         offers = [
             (position, Attempt(fix.id, predicted=finding.share or None))

@@ -23,6 +23,7 @@ class Recipe(NamedTuple):
     needs_gpu: bool
     rounding: float
     setting: list[str]
+    by_line: bool
     if_kept: list[str]
     if_not: list[str]
 
@@ -71,6 +72,7 @@ def recipe(id: str, audiences: list[str], words: dict[str, str]) -> Recipe | Non
         needs_gpu="needs_gpu" in entry,
         rounding=entry.get("rounding", 0),
         setting=entry.get("setting", []),
+        by_line="by_line" in entry,
         if_kept=entry.get("if_kept", []),
         if_not=entry.get("if_not", []),
     )

@@ -26,6 +26,8 @@ OP_FREE_CALL_NS = 100_000
 # The framework's own frames are dispatch unless they stall for longer than any op's bookkeeping takes.
 FRAMEWORK_NS = 20_000_000
 
+# These do nothing long by themselves but read a list, one number at a time.
+READS_LISTS = ("<built-in method tensor of type", "<built-in method as_tensor of type")
 READS = ("aten::item", "aten::_local_scalar_dense")
 KEEPS_ITS_CAUSE = np.isin(list(CAUSES), list(SCOPES.values()))
 
@@ -96,6 +98,8 @@ class CauseRules:
         is_op, has_ops = stack.label.kind == "op", self._stacks.has_ops
         if stack.author == "foreign" or stack.label.role in ("sleep", "io"):
             return FOREIGN_CALL_NS
+        if stack.label.name.startswith(READS_LISTS):
+            return BETWEEN_OPS_NS
         if self._op_free[stack.id] and has_ops:
             return OP_FREE_CALL_NS
         if is_op and (stack, "launch") in self._api_calls:  # choosing a kernel, not computing

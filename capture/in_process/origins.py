@@ -63,6 +63,9 @@ class Origins:
         stack, kind = _users_stack(), type(dataset).__name__
         entry = self._entry((stack, type(loader).__name__, kind), "loader", loader, made=stack, dataset=kind)
         entry["dataset_id"] = id(dataset)
+        while type(dataset).__name__ == "Subset" and "dataset" in vars(dataset):  # as from random_split()
+            dataset = vars(dataset)["dataset"]
+        entry["whole_dataset"] = type(dataset).__name__
         if len(self._loader_of) < MOST_MADE:
             self._loader_of[id(loader)] = entry
 

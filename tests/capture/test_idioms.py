@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tests import parts
-from tests.capture.runs import run, run_as_plain, script
+from tests.capture.runs import environment, run, run_as_plain, script
 from tests.simulator import MS
 from tests.test_corpus import check_diagnosis, report_on
 from tests.test_findings import diagnose, loop, model  # noqa: F401
@@ -81,6 +81,15 @@ def test_a_known_call_gets_its_own_sentence(diagnose, idiom):
     assert not shows(prepare(["numpy/lib/_function_base_impl.py(9): median"]), idiom)
 
 
+def test_pictures_that_are_resized_first_are_not_told_to_be(diagnose):
+    def prepare(sim):
+        for frame, ms in zip(reversed(CALLS["augmenting_large_pictures"]), (1, 20), strict=True):
+            with sim.frame("train.py(9): prepare", frame):
+                sim.work(ms * MS)
+
+    assert not shows(diagnose(loop(prepare, model())), "augmenting_large_pictures")
+
+
 @pytest.mark.thorough
 def test_a_trial_keeps_the_edit_that_an_idiom_names(tmp_path):
     command = [sys.executable, "-B", parts.shared("programs/advice") / "rows_in_memory.py"]
@@ -119,3 +128,33 @@ def test_workers_are_promised_little_for_a_batch_of_many_tensors(tmp_path):
         return sum(each.share for each in findings if "num_workers" in each.fix)
 
     assert promised(0) > 0.3 and promised(30) < 0.05
+
+
+def test_a_short_read_of_a_list_is_no_overhead_of_ops(diagnose):
+    def convert(sim):
+        with sim.frame("train.py(9): sample", "<built-in method tensor of type object at 0x7f>"):
+            sim.work(2 * MS)
+
+    report = diagnose(loop(convert, model(MS // 10)))
+    assert [each.share > 0.2 for each in report.findings if each.id == "host_code"] == [True]
+
+
+TWO_LISTS = """import numpy as np, torch
+rows, model = list(np.ones((64, 512), "float32")), torch.nn.Linear(512, 1)
+optimizer = torch.optim.SGD(model.parameters(), 1e-6)
+for _ in range(100_000):
+    states = torch.tensor(rows * 2)
+    others = torch.tensor(rows)
+    (model(states).mean() + model(others).mean()).backward()
+    optimizer.step()
+"""
+
+
+@pytest.mark.thorough
+@pytest.mark.alone
+def test_a_trial_goes_on_to_the_next_line_that_needs_the_same_edit(tmp_path):
+    command = [sys.executable, script(tmp_path, TWO_LISTS).name]
+    done = parts.whyidle("try", "--json", "--seconds", 0.5, "--", *command, cwd=tmp_path, env=environment())
+    trials = json.loads(done.stdout)["trials"]
+    kept = [each["where"] for each in trials if each["kept"] and each["fix"] == "stack_arrays"]
+    assert sorted(kept) == [["program.py:5"], ["program.py:6"]], trials

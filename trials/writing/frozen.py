@@ -112,10 +112,22 @@ class Code:
     def obstacle_in_models(self) -> str:
         """A model may also read what the training loop sets, such as a temperature."""
         inside = self.reached_from(self.models())
-        loops = [each for each in self._all((ast.For, ast.While)) if ".backward" in " ".join(each.called())]
-        outside = [each for each in self.reached_from(loops) if each not in inside] + self._all((ast.Global,))
+        loops = self._all((ast.For, ast.While))
+        meanwhile = [each for each in loops if self._trains(each)] or loops
+        meanwhile += [each for each in self._all((ast.FunctionDef,)) if _is_callback(each.node)]
+        outside = [each for each in self.reached_from(meanwhile) if each not in inside]
         effects = (*(changed_by(loop, inside) for loop in loops), *map(effect_of, inside))
-        return next(filter(None, effects), "") or changed_meanwhile(inside, outside)
+        return next(filter(None, effects), "") or changed_meanwhile(
+            inside, outside + self._all((ast.Global,))
+        )
+
+    def _trains(self, loop: Piece) -> bool:
+        return any(name.endswith(".backward") for each in self.reached_from([loop]) for name in each.called())
+
+
+def _is_callback(function: ast.AST) -> bool:
+    """A trainer calls these from its own loop."""
+    return bool(re.fullmatch(r"on_\w+|training_step", getattr(function, "name", "")))
 
 
 def changed_by(loop: Piece, pieces: list[Piece]) -> str:
@@ -176,7 +188,15 @@ def changed_meanwhile(inside: list[Piece], outside: list[Piece]) -> str:
                 return f"{piece.place(node)} changes `{min(shared)}`"
             if isinstance(getattr(node, "ctx", None), ast.Store) and _last_part(node) in read - {""}:
                 return f"{piece.place(node)} changes `{ast.unparse(node)}`"
+            if (changed := _changed_by_call(node)).rpartition(".")[2] in (read | names) - {""}:
+                return f"{piece.place(node)} changes `{changed}`"
     return ""
+
+
+def _changed_by_call(node: ast.AST) -> str:
+    """Such as `settings` for `settings.update(...)`."""
+    name = ast.unparse(node.func) if isinstance(node, ast.Call) else ""
+    return name.rpartition(".")[0] if name.endswith(_ADDS) else ""
 
 
 def _last_part(node: ast.AST) -> str:

@@ -1,5 +1,6 @@
 """The ways to write a fix of a DataLoader."""
 
+import ast
 import re
 
 import libcst as cst
@@ -8,6 +9,7 @@ from whyidle.analyze.diagnosis.fixes import Recipe
 from whyidle.trials.edits import CannotEdit
 from whyidle.trials.origins import Entry, Stack
 from whyidle.trials.writing.draft import Draft, Program, only
+from whyidle.trials.writing.extracting import piece_of
 from whyidle.trials.writing.settings import give_argument
 from whyidle.trials.writing.source import Source, code_of, is_upload, keyword_of, last_name, name_of
 from whyidle.trials.writing.values import Setting
@@ -125,6 +127,7 @@ def _is_given_new_value(source: Source, name: cst.Name) -> bool:
     )
 
 
+_MAKES_TENSOR = r"torch\.(tensor|as_tensor|from_numpy)"
 _WHOLE_BATCHES = """class {name}(torch.utils.data.Dataset):
     # It takes all the rows of a batch from the table at once.
     def __init__(self, table):
@@ -149,7 +152,7 @@ def whole_batches(draft: Draft, recipe: Recipe) -> None:
         for at, each in enumerate(program.origins.of("loader"))
         if each.used is not None and at not in program.unused_loaders
     ]
-    entries = [each for each in entries if _takes_many_rows(program, each.dataset)]
+    entries = [each for each in entries if _takes_many_rows(program, each.whole_dataset)]
     if not entries:
         raise CannotEdit("the dataset is not one that is known to take many rows in one index")
     for source, line in dict.fromkeys(program.innermost(entry.made) for entry in entries):
@@ -168,15 +171,35 @@ def whole_batches(draft: Draft, recipe: Recipe) -> None:
 
 
 def _takes_many_rows(program: Program, dataset: str) -> bool:
-    """A class of the user's does if all that it does is to index its tables."""
-    if dataset in ("Tensor", "TensorDataset") or (
-        dataset == "Subset" and program.mentions(r"TensorDataset\(")
-    ):
-        return True
-    picks = (
-        r"def __getitem__\(self, (\w+)[^)]*\)[^:]*:\s+return (self\.\w+\[\1\](, )?)+\s*(\n\s*\n|\n\s*def |$)"
-    )
-    kinds = (
-        each for source in program.sources_with(rf"class {dataset}\b") for each in source.nodes(cst.ClassDef)
-    )
-    return any(each.name.value == dataset and re.search(picks, code_of(each)) for each in kinds)
+    """A class of the user's does if all that it does is to index its tables, and convert what it gets."""
+    methods = [
+        piece_of(source, method).node
+        for source in program.sources_with(rf"class {dataset}\b")
+        for method in source.nodes(cst.FunctionDef)
+        if method.name.value == "__getitem__"
+        and any(kind.name.value == dataset for kind in source.around(method, cst.ClassDef))
+    ]
+    return dataset in ("Tensor", "TensorDataset") or any(map(_only_picks, methods))
+
+
+def _only_picks(method: ast.AST) -> bool:
+    assert isinstance(method, ast.FunctionDef)
+    index = method.args.args[-1].arg
+    values = [getattr(each, "value", None) for each in method.body]
+    rows = {
+        name.id for name in ast.walk(method) if isinstance(name, ast.Name) and type(name.ctx) is ast.Store
+    }
+
+    def picks(value: ast.expr | None) -> bool:
+        match value:
+            case ast.Tuple(elts=parts) | ast.List(elts=parts) | ast.Dict(values=parts):
+                return all(map(picks, parts))
+            case ast.Call(args=[row]):
+                return bool(re.fullmatch(_MAKES_TENSOR, ast.unparse(value.func))) and picks(row)
+            case ast.Call(func=ast.Attribute(value=row, attr="float" | "long"), args=[]):
+                return picks(row)
+            case ast.Name(id=name):
+                return name in rows - {index}
+        return value is not None and bool(re.fullmatch(rf"self\.\w+\[{index}(, :)?\]", ast.unparse(value)))
+
+    return all(map(picks, values[bool(ast.get_docstring(method)) :]))

@@ -41,6 +41,8 @@ def stack_arrays(draft: Draft, recipe: Recipe) -> None:
     call = only(
         source.calls(r"torch\.(tensor|as_tensor|(Float|Long)?Tensor)", line), "such call on that line"
     )
+    if last_name(call.args[0].value) == "stack":
+        raise CannotEdit("the program is so already")
     numpy = "np" if source.full_name(cst.Name("np")) == "numpy" else "numpy"
     if numpy == "numpy":
         draft.of(source).need_import(call, numpy)

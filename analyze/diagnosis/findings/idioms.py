@@ -29,9 +29,11 @@ class Idiom(msgspec.Struct, forbid_unknown_fields=True):
     findings: list[str] = []
     calls: str = ""
     also: str = ""
+    before: str = ""
     line: str = ""
     through: str = ""
     near: str = ""
+    keeps: str = ""
     gain: float = 1
     takes_in: str = ""
     removes: str = ""
@@ -59,7 +61,8 @@ def make_exact(found: list[Candidate]) -> list[Candidate]:
             each.saving_ns = round(idiom.gain * (each.saving_ns + sum(other.saving_ns for other in others)))
             each.title = idiom.title + each.phase.kind.in_title if idiom.title else each.title
             each.summary = f"{each.summary.removesuffix(each.guess)} {idiom.says}"
-            each.fixes, each.aim = idiom.fixes, max(each.aim, Aim.CAUSE)
+            each.fixes = idiom.fixes + [fix for fix in each.fixes if fix == idiom.keeps]
+            each.aim = max(each.aim, Aim.CAUSE)
     return [each for each in found if each not in taken_in]
 
 
@@ -71,6 +74,7 @@ def _idiom_of(found: Candidate) -> Idiom | None:
     labels = set().union(*(path.calls for path in time.paths))
     for idiom in idioms:
         fits = _has_calls(idiom, time, labels) and _has_lines(idiom, time, found.evidence)
+        fits = fits and (not idiom.before or _has_order(idiom, found))
         if fits and (not idiom.evidence or getattr(signs, idiom.evidence)(found, time)):
             return idiom
     return None
@@ -81,6 +85,18 @@ def _has_calls(idiom: Idiom, time: TimeByStack, labels: set[Label]) -> bool:
         return False
     calls = {label for label in labels if _is(label, idiom.calls)}
     return not idiom.calls or bool(calls and time.mostly(calls.__contains__))
+
+
+def _has_order(idiom: Idiom, found: Candidate) -> bool:
+    """Samples, as of a worker, do not show which of two calls comes first."""
+    evidence, spans = found.evidence, found.evidence.spans
+    if found.elsewhere or found.pause or evidence.facts.get("profiler.engine") == "samples":
+        return False
+    earlier, later = (
+        spans.start[np.array([_is(label, pattern) for label in spans.labels])[spans.label]]
+        for pattern in (idiom.calls, idiom.before)
+    )
+    return bool(len(earlier) and len(later) and earlier.min() < later.min())
 
 
 def _has_lines(idiom: Idiom, time: TimeByStack, evidence: Evidence) -> bool:
