@@ -101,7 +101,7 @@ def test_each_line_is_promised_its_own_time_and_has_one_number(tmp_path):
     assert "train.py(1): work" not in page.partition('id="tables"')[0] + page.partition('id="data"')[2]
     gains = {each.place.line: each.saving_per_step_ns / MS for each in report.findings[:2]}
     assert gains == pytest.approx({19: 30, 23: 15}, rel=0.15)
-    assert "train.py(19): work" in report.verdict.headline
+    assert "work() at train.py:19" in report.verdict.headline
 
 
 def test_a_faster_cpu_does_not_shorten_a_sleep(tmp_path):

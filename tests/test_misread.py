@@ -103,23 +103,23 @@ def test_a_gpu_is_known_by_the_name_that_its_driver_gives(name, half):
 
 
 @pytest.mark.parametrize(
-    ("gpu", "major", "minor", "first"),
+    ("gpu", "major", "minor", "first", "times"),
     [
-        ("NVIDIA H150", 9, 0, "tf32"),
-        ("NVIDIA H150", 9.0, "0", "tf32"),
-        ("NVIDIA B300 SXM6 AC", 10, 3, "tf32"),
-        ("NVIDIA A30", 8, 0, "tf32"),
-        ("NVIDIA RTX A5000", 8, 6, "tf32"),
-        ("AMD Instinct MI308X", 9, 4, "tf32"),
-        ("NVIDIA GeForce RTX 4070", 8, 9, "tf32"),
-        ("Quadro RTX 6000", 7, 5, "autocast"),
+        ("NVIDIA H150", 9, 0, "tf32", 5.9),
+        ("NVIDIA H150", 9.0, "0", "tf32", 5.9),
+        ("NVIDIA B300 SXM6 AC", 10, 3, "tf32", 12),
+        ("NVIDIA A30", 8, 0, "tf32", 6.4),
+        ("NVIDIA RTX A5000", 8, 6, "tf32", 1.6),
+        ("AMD Instinct MI308X", 9, 4, "tf32", 3.2),
+        ("NVIDIA GeForce RTX 4070", 8, 9, "tf32", 1.6),
+        ("Quadro RTX 6000", 7, 5, "autocast", 2),
     ],
 )
-def test_an_unlisted_gpu_goes_by_its_architecture(tmp_path, gpu, major, minor, first):
+def test_an_unlisted_gpu_goes_by_its_architecture(tmp_path, gpu, major, minor, first, times):
     events = json.loads(busy(tmp_path, ("aten::mm", SGEMM, 1000)).read_text())["traceEvents"]
     listed = [{"id": 0, "name": gpu, "computeMajor": major, "computeMinor": minor}]
     found = analyze(write(tmp_path, events, deviceProperties=listed)).findings[0]
-    assert (found.fixes[0].id, "1.6 times" in found.basis) == (first, "GeForce" in gpu)
+    assert found.fixes[0].id == first and f" {times} times as fast" in found.basis
 
 
 @pytest.mark.parametrize(("host", "is_level"), [(90, True), (20, False)])

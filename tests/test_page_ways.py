@@ -122,7 +122,7 @@ def test_the_index_forgets_a_filter_that_fits_nothing_and_shows_a_shared_gpu(tmp
 
 def test_a_headline_has_no_raw_name_and_a_notebook_no_command():
     assert names.for_a_headline("<built-in function sleep>") == "sleep()"
-    assert names.for_a_headline("data.py(3): load") == "load() of data.py"
+    assert names.for_a_headline("data.py(3): load") == "load() at data.py:3"
     for name in ("field/diffusion", "corpus/torch/bert_h100.json.gz", "corpus/nsys/lm_nvtx_rtx30.sqlite"):
         report = analyze(parts.shared(name))
         answer = [report.verdict, report.findings, report.caveats]

@@ -27,11 +27,11 @@ def in_plain_words(name: str) -> str:
 
 
 def for_a_headline(name: str) -> str:
-    """Such as `sleep()` for `<built-in function sleep>`, and `load() of data.py` for `data.py(3): load`."""
+    """Such as `sleep()` for `<built-in function sleep>`, and `load() at data.py:3` for `data.py(3): load`."""
     if builtin := re.match(r"<built-in \w+ (\w+)", name):
         return f"{builtin[1]}()"
     if frame := frames.parse(name):
-        return f"{frame.qualified}() of {frame.path}"
+        return f"{frame.qualified}() at {frame.path}:{frame.line}"
     return in_plain_words(name).removeprefix("nn.Module: ")
 
 
