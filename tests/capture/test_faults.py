@@ -132,6 +132,7 @@ def test_a_hugging_face_trainer_with_workers_and_a_slow_collator(tmp_path):
 
 
 @pytest.mark.thorough
+@pytest.mark.alone
 def test_a_rollout_at_the_top_level_is_one_phase(tmp_path):
     run_as_plain(tmp_path, [PYTHON, PROGRAMS / "phases.py", "rollout"], env=NO_GPU)
     report = checked(tmp_path)

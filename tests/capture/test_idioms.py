@@ -53,6 +53,7 @@ def test_each_idiom_is_tested():
 
 @pytest.mark.parametrize("name", SHARED)
 @pytest.mark.thorough(after=2)
+@pytest.mark.alone
 def test_a_program_gets_its_own_cure(tmp_path, name):
     folder = parts.shared("programs/advice")
     run(tmp_path, "--", sys.executable, "-B", folder / f"{name}.py", env={"CUDA_VISIBLE_DEVICES": ""})
