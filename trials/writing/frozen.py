@@ -160,9 +160,10 @@ def _effect(node: ast.AST, own: set[str]) -> str:
         name = ast.unparse(node.func)
         if name.startswith(("torch.", "jax.", "optax.")):
             return ""
-        is_next = name == "next" and not isinstance(node.args[0], ast.Call)
-        if is_next or (name.endswith(_ADDS) and _root(node.func) not in own):
-            return f"changes `{ast.unparse(node.args[0]) if is_next else name.rpartition('.')[0]}`"
+        if name == "next" and not isinstance(node.args[0], ast.Call):
+            return f"changes `{ast.unparse(node.args[0])}`"
+        if (changed := _changed_by_call(node)) and _root(node.func) not in own:
+            return f"changes `{changed}`"
         return next((what for pattern, what in _CALLS.items() if re.fullmatch(pattern, name)), "")
     if isinstance(node, ast.Global | ast.Nonlocal):
         return f"changes `{node.names[0]}`"
