@@ -158,6 +158,8 @@ METER = "class Meter:\n    def note(self, value):\n        self.mean = value\nme
         ),
         ("replay_model", in_forward("x = x * c.tau") + "def on_epoch_end():\n    c.tau = 2\n", "`c.tau`"),
         ("replay_model", in_forward("x = x * np.random.rand()"), "for chance"),
+        ("replay_model", in_forward("x = self.act(x)") + "    model.act = torch.relu\n", "`model.act`"),
+        ("step_graph", step_with("loss = c.scale(loss)", "c.scale = torch.sqrt"), "changes `c.scale`"),
         ("replay_model", step_with(before="model.register_forward_hook(f)\n"), "hook"),
         ("replay_model", step_with("loss.backward(retain_graph=True)"), "only once"),
         ("replay_model", step_with(before="model = DataParallel(model)\n"), "several GPUs"),

@@ -69,6 +69,30 @@ def read_machine(program, free_cores=0.0, throttled=0.0, memory=lambda step: 10*
     return program
 
 
+@pytest.mark.parametrize(("tensors", "is_in_pieces"), [(1, False), (200, True)])
+def test_a_wait_for_workers_does_not_hide_the_rest_of_loading(tmp_path, tensors, is_in_pieces):
+    loader = f"{runs.LIB}/torch/utils/data/dataloader.py"
+    in_loader = (*IN_MAIN, f"{loader}:__next__:1")
+    receiving = f"{runs.LIB}/torch/multiprocessing/reductions.py:rebuild_storage_fd:1"
+    working = stack(f"{runs.LIB}/torch/utils/data/_utils/worker.py:_worker_loop:1", f"{STD}/copy.py:copy:1")
+    program = runs.Program()
+    program.other_threads = [ThreadSample(9, working, True, 100)]
+    for _ in range(200):
+        program.spend(5, stack(*in_loader, f"{loader}:_get_data:1", receiving))
+        program.spend(40, stack(*in_loader, f"{loader}:_next_index:1", "data.py:balance:3"))
+        program.steps(1, 5, MODEL)
+
+    def loading(sim):
+        with sim.loader(workers=True):
+            sim.work(45 * MS)
+
+    folder = program.write_capture(tmp_path, loop(loading, model(), Simulator.item), 50)
+    report = checked(folder, origins={"entries": [{"what": "loader", "kind": "", "tensors": tensors}]})
+    first, second = report.findings[:2]
+    assert (first.title, first.place.function) == ("A slow sampler", "balance") and first.share > 0.7
+    assert ("many pieces" in second.title) is is_in_pieces
+
+
 def test_a_wait_that_the_profiled_steps_lack_is_the_answer(tmp_path):
     report = checked(consumer((DECODE, 100), (HEARTBEAT, 0)).write_capture(tmp_path, loop(*CONSUMER), 50))
     [found] = [each for each in report.findings if each.share]

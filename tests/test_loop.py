@@ -314,6 +314,16 @@ def test_a_sleep_keeps_its_length_when_the_rest_was_slower_or_quicker(tmp_path, 
     assert fetch.saving_per_step_ns == pytest.approx(20 * MS, rel=0.04)
 
 
+def test_a_few_sleeps_that_end_late_leave_the_other_code_its_time(tmp_path):
+    def sleeps(sim):
+        with sim.frame("train.py(1): fetch", "<built-in function sleep>"):
+            sim.work((60 if sim.number == 9 else 20) * MS)
+
+    file = loop(sleeps, model(US, 400), steps=20).save(tmp_path / "trace.json")
+    step = analyze(file, step_time_ns=22 * MS).unprofiled
+    assert step.causes["host_code"] == pytest.approx(20 * MS, rel=0.03)
+
+
 def test_a_scripts_top_level_gets_its_heaviest_line():
     for name in ("actor_critic", "seed_tiny"):
         assert all(each.place.line for each in analyze(parts.shared(f"field/{name}")).findings)

@@ -27,6 +27,7 @@ FEWEST_SAMPLES = 30
 LEAST_DIFFERENCE = 0.05  # of a step
 # With the run's mean step this near to the timed one, the profiled steps are typical but for their waits.
 DRIFT = 0.1
+LEAST_LEFT = 1 / 3  # what other code usually keeps of its recorded time, with no profiler
 GONE = 1e-9  # a factor of 0 would mean that a segment is not pinned
 
 
@@ -67,8 +68,7 @@ def pin(true: TrueStep, moments: list[Moment], graph: Graph, stacks: Stacks) -> 
         return true
     mean_ns = run.step_ns if run else true.ns
     lengths = graph.segment_lengths(slice(0, len(graph.host.stack))) / len(graph.step_ends)
-    sleeps = stacks.under(stacks.of("sleep"))[graph.host.stack]
-    factors = sleeps.astype(np.float32) * bool(lengths[sleeps].sum() <= mean_ns)
+    factors = _pin_sleeps(mean_ns, lengths, graph, stacks)
     if run and run.serves:  # its waiting is a phase of its own
         factors[stacks.under(stacks.labelled(activities.blocks))[graph.host.stack]] = GONE
     if run and run.first_pass and run.first_pass.was_profiled:
@@ -79,6 +79,21 @@ def pin(true: TrueStep, moments: list[Moment], graph: Graph, stacks: Stacks) -> 
     explained = true.ns + max(added or 0, 0) if on_gpu or added is None else mean_ns
     step_ns = mean_ns if mean_ns <= (1 + DRIFT) * explained else explained
     return replace(true, ns=round(step_ns), pinned=factors if factors.any() else None)
+
+
+def _pin_sleeps(mean_ns: int, lengths: Array, graph: Graph, stacks: Stacks) -> Array:
+    """On a busy machine a few sleeps end late. They are cut where they would leave the other code no time."""
+    sleeps = stacks.under(stacks.of("sleep"))[graph.host.stack]
+    factors = sleeps.astype(np.float32)
+    too_much = lengths[sleeps].sum() + LEAST_LEFT * lengths[~sleeps].sum() - mean_ns
+    if too_much > 0:
+        at = np.flatnonzero(sleeps & (lengths > 0))
+        slept, stack, late = lengths[at], graph.host.stack[at], np.zeros(len(at))
+        for same in (stack == each for each in np.unique(stack)):
+            late[same] = np.maximum(slept[same] - np.median(slept[same]), 0)
+        if late.any():
+            factors[at] -= late / slept * min(min(too_much, DRIFT * mean_ns) / late.sum(), 1)
+    return factors * bool((lengths * factors).sum() <= mean_ns)
 
 
 def _shorten_to_steady(first: FirstPass, factors: Array, graph: Graph, stacks: Stacks) -> None:

@@ -113,9 +113,9 @@ class Code:
         """A model may also read what the training loop sets, such as a temperature."""
         inside = self.reached_from(self.models())
         loops = self._all((ast.For, ast.While))
-        meanwhile = [each for each in loops if self._trains(each)] or loops
-        meanwhile += [each for each in self._all((ast.FunctionDef,)) if _is_callback(each.node)]
-        outside = [each for each in self.reached_from(meanwhile) if each not in inside]
+        training = [each for each in loops if self._trains(each)] or loops
+        callbacks = [each for each in self._all((ast.FunctionDef,)) if _is_callback(each.node)]
+        outside = [each for each in self.reached_from(training + callbacks) if each not in inside]
         effects = (*(changed_by(loop, inside) for loop in loops), *map(effect_of, inside))
         return next(filter(None, effects), "") or changed_meanwhile(
             inside, outside + self._all((ast.Global,))
@@ -179,7 +179,10 @@ def _root(node: ast.AST) -> str:
 
 def changed_meanwhile(inside: list[Piece], outside: list[Piece]) -> str:
     """An attribute, an entry or a global name that the code inside reads, and the code outside sets."""
-    methods = {getattr(call, "func", None) for piece in inside for call in piece.walk(ast.Call)}
+    called = {name for piece in inside for name in piece.called()}
+    # In `loss.mean()`, the name is no attribute that `meter.mean = ...` sets.
+    callees = (getattr(call, "func", call) for piece in inside for call in piece.walk(ast.Call))
+    methods = {each for each in callees if _root(each) != "self"}
     nodes = (node for piece in inside for node in piece.walk((ast.Attribute, ast.Subscript)))
     read = {_last_part(node) for node in nodes if node not in methods}
     names = {name for piece in inside for name in piece.names(ast.Load)}
@@ -187,7 +190,8 @@ def changed_meanwhile(inside: list[Piece], outside: list[Piece]) -> str:
         for node in piece.walk():
             if isinstance(node, ast.Global | ast.Nonlocal) and (shared := names.intersection(node.names)):
                 return f"{piece.place(node)} changes `{min(shared)}`"
-            if isinstance(getattr(node, "ctx", None), ast.Store) and _last_part(node) in read - {""}:
+            is_set = isinstance(getattr(node, "ctx", None), ast.Store) and _last_part(node)
+            if is_set and (_last_part(node) in read or ast.unparse(node) in called):
                 return f"{piece.place(node)} changes `{ast.unparse(node)}`"
             if (changed := _changed_by_call(node)).rpartition(".")[2] in (read | names) - {""}:
                 return f"{piece.place(node)} changes `{changed}`"

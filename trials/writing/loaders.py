@@ -10,6 +10,7 @@ from whyidle.trials.edits import CannotEdit
 from whyidle.trials.origins import Entry, Stack
 from whyidle.trials.writing.draft import Draft, Program, only
 from whyidle.trials.writing.extracting import piece_of
+from whyidle.trials.writing.frozen import Piece
 from whyidle.trials.writing.settings import give_argument
 from whyidle.trials.writing.source import Source, code_of, is_upload, keyword_of, last_name, name_of
 from whyidle.trials.writing.values import Setting
@@ -152,7 +153,7 @@ def whole_batches(draft: Draft, recipe: Recipe) -> None:
         for at, each in enumerate(program.origins.of("loader"))
         if each.used is not None and at not in program.unused_loaders
     ]
-    entries = [each for each in entries if _takes_many_rows(program, each.whole_dataset)]
+    entries = [each for each in entries if _takes_many_rows(program, each.whole_dataset or each.dataset)]
     if not entries:
         raise CannotEdit("the dataset is not one that is known to take many rows in one index")
     for source, line in dict.fromkeys(program.innermost(entry.made) for entry in entries):
@@ -173,7 +174,7 @@ def whole_batches(draft: Draft, recipe: Recipe) -> None:
 def _takes_many_rows(program: Program, dataset: str) -> bool:
     """A class of the user's does if all that it does is to index its tables, and convert what it gets."""
     methods = [
-        piece_of(source, method).node
+        piece_of(source, method)
         for source in program.sources_with(rf"class {dataset}\b")
         for method in source.nodes(cst.FunctionDef)
         if method.name.value == "__getitem__"
@@ -182,13 +183,12 @@ def _takes_many_rows(program: Program, dataset: str) -> bool:
     return dataset in ("Tensor", "TensorDataset") or any(map(_only_picks, methods))
 
 
-def _only_picks(method: ast.AST) -> bool:
+def _only_picks(piece: Piece) -> bool:
+    method = piece.node
     assert isinstance(method, ast.FunctionDef)
     index = method.args.args[-1].arg
     values = [getattr(each, "value", None) for each in method.body]
-    rows = {
-        name.id for name in ast.walk(method) if isinstance(name, ast.Name) and type(name.ctx) is ast.Store
-    }
+    rows = set(piece.names(ast.Store))
 
     def picks(value: ast.expr | None) -> bool:
         match value:

@@ -12,7 +12,7 @@ from whyidle.analyze.diagnosis.places import TimeByStack
 from whyidle.analyze.events.spans import Label
 from whyidle.analyze.host.stacks import MODEL_ROLES
 from whyidle.analyze.replay.edit import Edit
-from whyidle.analyze.results.parts import CAUSE_CODE, WAITING
+from whyidle.analyze.results.parts import CAUSE_CODE, STEPS, WAITING
 from whyidle.analyze.results.wording import brief, percent
 from whyidle.analyze.storage.arrays import Array
 from whyidle.analyze.whole_run import activities
@@ -36,7 +36,8 @@ def host_code(evidence: Evidence) -> Iterator[Candidate]:
         if time is not whole:
             found.title, found.change = in_words(time), _without(evidence, time)
             found.own_time = {"host_code": lost}
-        if not evidence.has_device and evidence.share(lost) >= WHOLE_PROGRAM_SHARE and not evidence.run:
+        is_all_there_is = not (evidence.has_device or evidence.run) and evidence.kind is STEPS
+        if is_all_there_is and evidence.share(lost) >= WHOLE_PROGRAM_SHARE:
             found.summary += " That is all that this trace shows, so it cannot say what a fix would gain."
             found.change = None
         yield found

@@ -1,14 +1,20 @@
 """The device waits for the next batch."""
 
+from collections import Counter
 from collections.abc import Callable
 
 import msgspec
 
 from whyidle.analyze.diagnosis.evidence import Evidence
-from whyidle.analyze.diagnosis.findings.candidate import Candidate, waits
+from whyidle.analyze.diagnosis.findings.candidate import Candidate, amount, waits
+from whyidle.analyze.diagnosis.findings.waits import FROM_SAMPLES
+from whyidle.analyze.diagnosis.places import TimeByStack
 from whyidle.analyze.events.spans import Label
+from whyidle.analyze.replay import pins
 from whyidle.analyze.replay.edit import Edit
 from whyidle.analyze.results.wording import duration
+from whyidle.analyze.whole_run.samples import Stacks
+from whyidle.analyze.whole_run.waits import channel_of
 
 # To open the shared memory of one tensor. See docs/accuracy.md.
 RECEIVING_NS = 250_000
@@ -41,8 +47,10 @@ def slow_input(evidence: Evidence) -> Candidate | None:
     is_followed = any(
         wait.channel == "restart" or (wait.side and wait.channel == "loader") for wait in evidence.waits
     )
-    if is_followed or not evidence.matters("input"):
+    if not evidence.matters("input"):
         return None
+    if is_followed:
+        return _besides_the_wait(evidence)
     time = evidence.idle_in("input")
     lost = waits(evidence, evidence.losses["input"])
     summary = f"{lost} {'for' if evidence.has_device else 'on'} the next batch."
@@ -56,6 +64,23 @@ def slow_input(evidence: Evidence) -> Candidate | None:
     elif time.mostly(lambda label: label.role == "input" and label.name.startswith("Iterator")):
         found.fixes = ["prefetch"]
     found.summary += found.guess
+    return found
+
+
+def _besides_the_wait(evidence: Evidence) -> Candidate | None:
+    """waits.py explains the wait for workers. The main thread has its own part of loading, as a sampler."""
+    own: Stacks = Counter()
+    for moment in evidence.moments:
+        if pins.spot_of(moment.stack).function is None and not channel_of(moment.stack):
+            own[moment.stack] += moment.ns
+    share = own.total() / max(sum(moment.ns for moment in evidence.moments), 1)
+    ns = min(round(share * evidence.duration_ns), evidence.gain("input"))
+    if not evidence.worthwhile(ns):
+        return None
+    summary = f"Loading takes the main thread {amount(evidence, ns)}, besides its wait for the workers."
+    found = Candidate("input", "Data loading", summary, ["load_ahead"], TimeByStack.of_samples(own))
+    found.saving_ns, found.own_time = ns, {"input": ns}
+    found.basis = f"If that part took no time. {FROM_SAMPLES}"
     return found
 
 

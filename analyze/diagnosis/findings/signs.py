@@ -18,6 +18,7 @@ SPARE_MEMORY_TIMES = 4
 SPARSE_TIMES = 20
 # Batches of many lengths have a cost too, so padding must be this much of them.
 LEAST_PADDING = 0.4
+MANY_TENSORS = 8  # in a batch
 LEAST_SLOW_BATCHES = 0.15  # of the time
 MOST_STRAY_WAITS = 8  # before the second epoch
 
@@ -38,6 +39,12 @@ def rows_are_cheap(found: Candidate, time: TimeByStack) -> bool:
         lambda label: "collat" in (label.function or "") and "torch/utils/data/" not in label.name
     )
     return own < 0.2 and bool(evidence.host_by_stack[loading].sum() < CHEAP_ROW_NS * rows)
+
+
+def has_many_tensors(found: Candidate, _: TimeByStack) -> bool:
+    """On a busy machine even one is slow to receive. An older capture has not counted them."""
+    most = max((loader.tensors for loader in loaders(found.evidence)), default=0)
+    return not 0 < most < MANY_TENSORS
 
 
 def _are_slow_batches(found: Candidate) -> bool:
