@@ -15,6 +15,7 @@ from whyidle.analyze.diagnosis.findings import idioms
 
 pytestmark = pytest.mark.slow
 # ruff: noqa: F811
+NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 # By program, the idiom that it shows, if it has one.
 SHARED = {
     "rows_in_memory": "rows_in_memory",
@@ -41,6 +42,57 @@ CALLS = {
         "torchvision/transforms/functional.py(387): resize",
     ],
 }
+# Other ways to write these faults. Each program begins with START, and is stopped once it is recorded.
+START = """import numpy as np, pandas as pd, torch
+from torch import nn
+head = nn.Linear(8, 1)
+def train(model, *inputs):
+    optimizer.zero_grad()
+    model(*inputs).mean().backward()
+    optimizer.step()
+def begin(model):
+    global optimizer
+    optimizer = torch.optim.SGD(model.parameters(), 1e-3)
+    return range(10**6)
+"""
+AVERAGE = """network = nn.Sequential(*[nn.Linear(8, 8) for _ in range(300)])
+shadow = {name: each.detach().clone() for name, each in network.named_parameters()}
+def update():
+    for name, each in network.named_parameters():
+        %s
+for _ in begin(head):
+    train(head, torch.ones(8))
+    update()
+"""
+TEXTS = """model = nn.Sequential(nn.Embedding(9, 64), nn.TransformerEncoderLayer(64, 2, 128, batch_first=True))
+def collate(rows):
+    ids = torch.zeros(len(rows), 256, dtype=torch.long)
+    for row, length in zip(ids, rows):
+        row[%s] = 1
+    return ids, rows
+begin(model)
+for ids, _ in torch.utils.data.DataLoader([5, 30, 12, 20] * 10**5, 8, collate_fn=collate):
+    train(model, ids)
+"""
+FORMS = {
+    "dense_embedding": """model = nn.EmbeddingBag(300_000, 32)
+for _ in begin(model):
+    train(model, torch.randint(300_000, (64, 12)))
+""",
+    "averaged_copies": AVERAGE % "shadow[name] = 0.99 * shadow[name] + (1 - 0.99) * each.data",
+    "padding": TEXTS % ":length",
+    "pandas_rows": """table = pd.DataFrame(np.ones((500, 8), "float32"))
+def sample():
+    return np.stack([table.iloc[row].values for row in range(500)])
+for _ in begin(head):
+    train(head, torch.from_numpy(sample()))
+""",
+}
+# Each of these resembles an idiom, and is not it.
+LOOK_ALIKES = {
+    "averaged_copies": AVERAGE % "shadow[name] = 0.9 * shadow[name] + 0.1 * (each.grad or 0)",
+    "padding": TEXTS % "length",  # a table of labels, each with a single 1
+}
 
 
 def shows(report, idiom):
@@ -48,7 +100,7 @@ def shows(report, idiom):
 
 
 def test_each_idiom_is_tested():
-    assert {*filter(None, SHARED.values()), *ON_A_GPU, *CALLS} == set(idioms.catalogue())
+    assert {*filter(None, SHARED.values()), *ON_A_GPU, *CALLS, *FORMS} == set(idioms.catalogue())
 
 
 @pytest.mark.parametrize("name", SHARED)
@@ -56,10 +108,21 @@ def test_each_idiom_is_tested():
 @pytest.mark.alone
 def test_a_program_gets_its_own_cure(tmp_path, name):
     folder = parts.shared("programs/advice")
-    run(tmp_path, "--", sys.executable, "-B", folder / f"{name}.py", env={"CUDA_VISIBLE_DEVICES": ""})
+    run(tmp_path, "--", sys.executable, "-B", folder / f"{name}.py", env=NO_GPU)
     report = analyze(tmp_path)
     check_diagnosis(report, json.loads((folder / "expected.json").read_text(encoding="utf-8"))[name])
     assert not SHARED[name] or shows(report, SHARED[name])
+
+
+@pytest.mark.parametrize(
+    ("idiom", "is_it"), [*((each, True) for each in FORMS), *((each, False) for each in LOOK_ALIKES)]
+)
+@pytest.mark.thorough
+def test_another_form_is_told_from_a_look_alike(tmp_path, idiom, is_it):
+    program = script(tmp_path, START + (FORMS if is_it else LOOK_ALIKES)[idiom])
+    run(tmp_path / "capture", "--stop", "--watch", 2, "--", sys.executable, program, env=NO_GPU)
+    report = analyze(tmp_path / "capture")
+    assert report.profiler["engine"] == "torch" and shows(report, idiom) is is_it
 
 
 @pytest.mark.parametrize("idiom", ON_A_GPU)
@@ -124,7 +187,7 @@ for batch in torch.utils.data.DataLoader([torch.ones(4)] * 600, 2, collate_fn=Ba
 def test_workers_are_promised_little_for_a_batch_of_many_tensors(tmp_path):
     def promised(notes):
         command = [sys.executable, script(tmp_path, PIECES), notes]
-        run_as_plain(tmp_path / str(notes), command, env={"CUDA_VISIBLE_DEVICES": ""})
+        run_as_plain(tmp_path / str(notes), command, env=NO_GPU)
         findings = analyze(tmp_path / str(notes)).findings
         return sum(each.share for each in findings if "num_workers" in each.fix)
 

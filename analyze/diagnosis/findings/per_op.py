@@ -61,7 +61,7 @@ def per_parameter_optimizer(evidence: Evidence) -> Candidate | None:
 def _grouped_form(optimizer: str, evidence: Evidence) -> str:
     if optimizer == "AdamW" and "hf_trainer" in evidence.audiences:
         return "fused_adamw_in_trainer"
-    has_sparse_gradients = evidence.stacks.named("aten::embedding_sparse_backward").any()
+    has_sparse_gradients = evidence.stacks.named("aten::_?embedding(_bag)?_sparse_backward").any()
     if optimizer in FUSED and not has_sparse_gradients:
         return "fused_optimizer"
     if optimizer == "Adafactor":  # Transformers has one too, and a trace names only the class

@@ -6,6 +6,7 @@ from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Candidate
 from whyidle.analyze.diagnosis.findings.loading import loaders
 from whyidle.analyze.diagnosis.places import TimeByStack
+from whyidle.analyze.events.spans import Label
 from whyidle.analyze.host.stacks import MODEL_ROLES
 from whyidle.analyze.results.parts import SLOW_BATCHES
 from whyidle.analyze.whole_run import waits
@@ -94,10 +95,21 @@ def is_in_no_op(_: Candidate, time: TimeByStack) -> bool:
 
 def is_keeping_weights(found: Candidate, time: TimeByStack) -> bool:
     """Other code on the CPU is a part of that only if it goes through the weights."""
-    listing = time.share(lambda label: label.function in ("parameters", "named_parameters", "state_dict"))
-    return time.share(lambda label: label.role in MODEL_ROLES) < 0.2 and (
-        found.id != "host_code" or listing > 0.5
-    )
+    return time.share(_runs_model) < 0.2 and (found.id != "host_code" or time.mostly(_lists_weights))
+
+
+def goes_through_weights(_: Candidate, time: TimeByStack) -> bool:
+    """Whether the blamed function lists a model's weights, and does not run a model."""
+    own = TimeByStack([path for path in time.paths if time.function in path.calls])
+    return time.share(_runs_model) < 0.2 and bool(own.share(_lists_weights)) and not own.share(_runs_model)
+
+
+def _runs_model(label: Label) -> bool:
+    return label.role in MODEL_ROLES
+
+
+def _lists_weights(label: Label) -> bool:
+    return label.function in ("parameters", "named_parameters", "state_dict")
 
 
 # Each of these gives the share of some work that is needless.
@@ -112,7 +124,7 @@ def has_memory_to_spare(evidence: Evidence) -> float:
 
 def unread_rows(evidence: Evidence) -> float:
     """The share of all weights that lie in rows of a large table which a step does not read."""
-    if not evidence.stacks.named("aten::embedding_dense_backward").any():
+    if not evidence.stacks.named("aten::(embedding|_embedding_bag)_dense_backward").any():
         return 0
     return float(evidence.db.one("diagnosis/findings/signs.unread_rows", times=SPARSE_TIMES))
 

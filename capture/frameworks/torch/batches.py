@@ -49,21 +49,29 @@ def _count_tensors(batch: Any) -> int:
 
 
 def _widths(batch: Any) -> tuple[int, int] | None:
-    """The width of its first table of whole numbers, with and without the columns that are all padding."""
+    """The width of its first table of tokens or mask, with and without the columns that are all padding."""
     batch = vars(batch).get("data") if isinstance(batch, collections.UserDict) else batch
-    parts = list(dict.values(batch)) if isinstance(batch, dict) else batch if type(batch) is list else [batch]
+    if isinstance(batch, dict):
+        parts = list(dict.values(batch))
+    else:
+        parts = list(batch) if type(batch) in (list, tuple) else [batch]
     for table in filter(_may_be_tokens, parts):
-        rows = table.tolist()
-        # The padding may be at either end, but is one number throughout.
-        pads = (rows[0][0], rows[0][-1])
-        used = min(sum(any(each != pad for each in column) for column in zip(*rows)) for pad in pads)
-        return table.shape[1], used
+        columns = list(zip(*table.tolist()))
+        return len(columns), min(_before_padding(columns), _before_padding(columns[::-1]))
     return None
+
+
+def _before_padding(columns: list[tuple[int, ...]]) -> int:
+    """No text is padded from its second token on. A table of labels has its zeros anywhere."""
+    pad = columns[-1][0]
+    if pad in columns[1]:
+        return len(columns)
+    return max(number for number, column in enumerate(columns, 1) if set(column) != {pad})
 
 
 def _may_be_tokens(part: Any) -> bool:
     torch = sys.modules["torch"]
     if type(part) is not torch.Tensor or part.layout != torch.strided or part.is_nested or part.dim() != 2:
         return False
-    is_whole = part.device.type == "cpu" and part.dtype in (torch.int64, torch.int32)
+    is_whole = part.device.type == "cpu" and part.dtype in (torch.int64, torch.int32, torch.bool)
     return bool(is_whole and part.shape[1] >= NARROWEST and 0 < part.numel() <= MOST_NUMBERS)
