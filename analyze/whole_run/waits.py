@@ -45,6 +45,7 @@ class Side:
     processes: set[int] = field(default_factory=set)
     members: int = 0  # the most that were there at once
     load: float = 0  # the share of the time in which each of them works
+    working: float = 0  # how many of them work, on average
     computing: float = 0  # the part of that in which it surely wants a core
     cores: float | None = None  # how many they keep busy
     uses: set[str] = field(default_factory=set)
@@ -154,6 +155,7 @@ def _add_moment(
             side.cores = (side.cores or 0) + share * state.threads * state.cpu_percent / 100
         if work:
             side.load += share * state.threads / members
+            side.working += share * state.threads
             side.computing += share * state.threads / members * state.computes
             side.work.setdefault(position, []).extend([work] * state.threads)
 

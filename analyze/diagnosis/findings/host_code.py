@@ -109,7 +109,7 @@ def in_words(time: TimeByStack) -> str:
     line = f"line {time.line.line}" if time.line else ""
     if time.function and is_named_function(time.function):
         return f"Code in {brief(time.function.function or '', 60)}(){line and ', ' + line}"
-    return f"Code at {line}" if line else "The rest of the other code"
+    return f"Code at {line or 'the top level'}" if line or time.function else "The rest of the other code"
 
 
 def doing(evidence: Evidence, time: TimeByStack) -> tuple[str, list[str]]:

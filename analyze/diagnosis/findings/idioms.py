@@ -105,7 +105,7 @@ def _has_lines(idiom: Idiom, time: TimeByStack, evidence: Evidence) -> bool:
     path = time.common_path
     # In `save(model(stack(rows)))`, what stands within the brackets does not lead to `save`.
     leading = (
-        (call.text or "").partition(f"{callee.function}(" if callee else "\n")[0]
+        "".join((call.text or "").partition(f"{callee.function}(" if callee else "\n")[:2])
         for label, callee in zip(path, [*path[1:], None], strict=False)
         for call in shares_by_line(time.lines.seen_in(label), callee)
     )

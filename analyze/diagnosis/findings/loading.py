@@ -23,6 +23,8 @@ RECEIVING_NS = 250_000
 class Loader(msgspec.Struct):
     """What the recorder saw of a loader's first batches."""
 
+    dataset: str = ""  # its class
+    batch_size: int = 1  # known once it is used
     tensors: int = 0
     widths: list[tuple[int, int]] = []  # of each batch, and how much of that was not padding
 

@@ -13,6 +13,8 @@ from whyidle.analyze.whole_run import waits
 
 # Picking a row of a table takes a few microseconds. Reading or decoding a sample takes far longer.
 CHEAP_ROW_NS, FEWEST_ROWS = 25_000, 32
+FEWEST_ROWS_IN_WORKERS = 256  # with fewer, sending the batch costs more than picking them
+TABLES = ("TensorDataset", "Tensor", "ndarray", "list")
 # Without checkpointing a model needs several times the memory.
 SPARE_MEMORY_TIMES = 4
 # A table is read sparsely if it has this many times the rows that a step looks up.
@@ -28,18 +30,31 @@ MOST_STRAY_WAITS = 8  # before the second epoch
 
 
 def rows_are_cheap(found: Candidate, time: TimeByStack) -> bool:
-    evidence, stacks = found.evidence, found.evidence.stacks
+    evidence, stacks, steps = found.evidence, found.evidence.stacks, found.evidence.window.steps or 1
+    if found.elsewhere:
+        is_torchs_work = found.elsewhere[1].share(lambda label: label.role == "user") < 0.2
+        rows = steps * _rows_in_a_batch(evidence)
+        is_cheap = found.saving_ns < CHEAP_ROW_NS * rows
+        return is_torchs_work and is_cheap and rows >= FEWEST_ROWS_IN_WORKERS * steps
     loading = stacks.under(stacks.of("input"))
     picks = stacks.labelled(lambda label: label.function == "__getitem__") & loading
     outermost = picks & ~stacks.of_caller(stacks.under(picks))
     rows = evidence.calls(outermost) or evidence.calls(stacks.named("aten::select$") & loading)
-    if found.pause or rows < FEWEST_ROWS * (evidence.window.steps or 1):
+    if found.fixes == ["start_workers"] and not (stacks.of("user") & loading).any():
+        rows = rows or steps * _rows_in_a_batch(evidence)  # a list gives its rows with no call
+    if found.pause or rows < FEWEST_ROWS * steps:
         return False
     # Samples that need a `collate` of their own, as graphs do, are no rows of a table.
     own = time.share(
         lambda label: "collat" in (label.function or "") and "torch/utils/data/" not in label.name
     )
     return own < 0.2 and bool(evidence.host_by_stack[loading].sum() < CHEAP_ROW_NS * rows)
+
+
+def _rows_in_a_batch(evidence: Evidence) -> int:
+    """This is 0 unless each loader that makes batches takes them from a table."""
+    sizes = [each.batch_size * (each.dataset in TABLES) for each in loaders(evidence) if each.batch_size > 1]
+    return min(sizes, default=0)
 
 
 def has_many_tensors(found: Candidate, _: TimeByStack) -> bool:

@@ -96,7 +96,7 @@ def _computes(evidence: Evidence, side: Side) -> bool | None:
     """With no free core, code that gets little of one may be waiting for its turn, and not for a disk."""
     if side.cores is None:
         return None
-    working = side.load * side.members
+    working = side.working
     if side.computing >= COMPUTING * side.load or side.cores >= COMPUTING * min(
         working, _cores_of(evidence, side) or working
     ):
