@@ -258,6 +258,7 @@ IN_FUNCTION = "def update(x, y):\n" + textwrap.indent(STEP.format("", "return lo
 OF_DICT = STEP.format("", "").replace("x.to", "batch['x'].to").replace("y.to", "batch['y'].to")
 PAIRS = "for kept, new in zip(average.parameters(), model.parameters()):\n    {}  #B"
 AVERAGES = [
+    PAIRS.format("kept.data.sub_((1 - 0.9) * (kept.data - new.data))"),
     PAIRS.format("kept.data.copy_(0.9 * kept + new.detach() * (1 - 0.9))"),
     PAIRS.format("kept.data = new.data * 0.1 + 0.9 * kept.data"),
     PAIRS.format("kept.data.mul_(0.9).add_(new.data, alpha=1 - 0.9)"),

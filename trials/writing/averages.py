@@ -20,6 +20,9 @@ _AVERAGES = {
     ),
     r"(?P<kept>\S+)\.mul_\((?P<a>.*)\)\.add_\((?P<new>.*)\)": r"(\g<a>) * \g<kept> + \g<new>",
     r"(?P<kept>\S+) \*= (?P<a>.*)\n(?P=kept) \+= (?P<new>.*)": r"(\g<a>) * \g<kept> + \g<new>",
+    r"(?P<kept>\S+)\.sub_\((?P<b>[\w.]+|\([^()]*\)) \* \((?P=kept) - (?P<new>\S+)\)\)": (
+        r"(1 - \g<b>) * \g<kept> + \g<b> * \g<new>"
+    ),
     r"(?P<kept>\S+)\.lerp_\((?P<new>\S+), (?P<b>.*)\)": r"(1 - (\g<b>)) * \g<kept> + (\g<b>) * \g<new>",
 }
 
