@@ -17,9 +17,7 @@ class Entry(msgspec.Struct):
     trains: bool = False
     # Of a loader. Only a timed run knows those after the first four.
     dataset: str = ""  # its class
-    whole_dataset: str = (
-        ""  # the same, or for a Subset, the class that it is a part of; older captures lack it
-    )
+    whole_dataset: str = ""  # the same, or for a Subset its whole; an older capture has none
     dataset_id: int = 0
     batch_size: int = 1
     is_stream: bool = False

@@ -45,8 +45,8 @@ class Side:
     processes: set[int] = field(default_factory=set)
     members: int = 0  # the most that were there at once
     load: float = 0  # the share of the time in which each of them works
-    working: float = 0  # how many of them work, on average
     computing: float = 0  # the part of that in which it surely wants a core
+    working: float = 0  # how many of them work, on average
     cores: float | None = None  # how many they keep busy
     uses: set[str] = field(default_factory=set)
     is_held_back: bool = False  # it was seen waiting for room in a queue

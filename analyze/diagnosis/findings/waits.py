@@ -96,12 +96,11 @@ def _computes(evidence: Evidence, side: Side) -> bool | None:
     """With no free core, code that gets little of one may be waiting for its turn, and not for a disk."""
     if side.cores is None:
         return None
-    working = side.working
-    if side.computing >= COMPUTING * side.load or side.cores >= COMPUTING * min(
-        working, _cores_of(evidence, side) or working
-    ):
+    usable = min(side.working, _cores_of(evidence, side) or side.working)
+    if side.computing >= COMPUTING * side.load or side.cores >= COMPUTING * usable:
         return True
-    if (free := evidence.trend.free_cores) is None or free >= 1 - FREE or side.cores < ASLEEP * working:
+    free = evidence.trend.free_cores
+    if free is None or free >= 1 - FREE or side.cores < ASLEEP * side.working:
         return False
     return True if side.cores >= COMPUTING / 2 else None
 
