@@ -21,9 +21,9 @@ from tests import parts
 from whyidle.analyze.diagnosis import fixes
 from whyidle.analyze.results import Place
 from whyidle.analyze.results import Program as Known
+from whyidle.analyze.results.origins import Entry, Origins
 from whyidle.trials import writing
 from whyidle.trials.edits import CannotEdit, Edit
-from whyidle.trials.origins import Entry, Origins
 from whyidle.trials.writing.draft import Program
 
 NAME = "my träin.py"

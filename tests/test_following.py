@@ -93,6 +93,21 @@ def test_a_wait_for_workers_does_not_hide_the_rest_of_loading(tmp_path, tensors,
     assert ("many pieces" in second.title) is is_in_pieces
 
 
+@pytest.mark.parametrize(("samples", "is_blamed"), [(1, False), (20, True)])
+def test_one_late_sample_of_a_worker_does_not_explain_a_pause(tmp_path, samples, is_blamed):
+    """A sampler cannot run during a garbage collection, and then sees whichever line began it."""
+    program = consumer((DECODE, 100))
+    program.spend(100, GET)
+    program.other_threads = [ThreadSample(9, stack(*THREAD, "data.py:produce:5"), False, 100)]
+    for _ in range(samples):
+        program.now += 2000 * MS // samples
+        program.spend(7, GET)
+    program.steps(1, 5, MODEL)
+    report = checked(program.write_capture(tmp_path, loop(*CONSUMER), 50))
+    pause = report.findings[1]
+    assert pause.share > 0.1 and (pause.place.function == "produce") is is_blamed
+
+
 def test_a_wait_that_the_profiled_steps_lack_is_the_answer(tmp_path):
     report = checked(consumer((DECODE, 100), (HEARTBEAT, 0)).write_capture(tmp_path, loop(*CONSUMER), 50))
     [found] = [each for each in report.findings if each.share]

@@ -15,13 +15,13 @@ from tests.test_likeness import curve
 from whyidle.analyze import analyze
 from whyidle.analyze.diagnosis import fixes
 from whyidle.analyze.results import Finding, Place, RunPart, WholeRun
+from whyidle.analyze.results.origins import Entry, Origins
 from whyidle.capture.trials.plan import Plan
 from whyidle.reports import page, report_summary, trials_summary
 from whyidle.trials import contest, runs
 from whyidle.trials.attempts import parse
 from whyidle.trials.contest import Arm, Contests
 from whyidle.trials.edits import Edit
-from whyidle.trials.origins import Entry, Origins
 from whyidle.trials.runner import Diagnosis
 from whyidle.trials.search import Search
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from whyidle.analyze.results.origins import Entry
 from whyidle.analyze.results.wording import count
-from whyidle.trials.origins import Entry
 from whyidle.trials.runs import TimedRun
 
 

@@ -8,9 +8,9 @@ from pathlib import Path
 import msgspec
 
 from whyidle.analyze.results import Finding, Fix, Place, Report
+from whyidle.analyze.results.origins import Stack
 from whyidle.trials import writing
 from whyidle.trials.edits import CannotEdit, Edit, relative
-from whyidle.trials.origins import Stack
 from whyidle.trials.writing.draft import Program
 
 # What each way edits. The others edit the line that the finding names, or the one before the loop.

@@ -7,7 +7,7 @@ from statistics import median
 import msgspec
 
 from whyidle.analyze.results import WholeRun
-from whyidle.trials.origins import Origins
+from whyidle.analyze.results.origins import Origins
 
 FEWEST_STEPS, FEWEST_WARM_UP = 10, 5  # a graph is recorded in the fifth
 WARM_UP_SHARE = 0.25  # of the timed steps

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 
 from whyidle.analyze.attribution import Attribution
@@ -20,6 +21,7 @@ from whyidle.analyze.replay.edit import Edit
 from whyidle.analyze.replay.program import Program, with_usual_cost_removed
 from whyidle.analyze.replay.what_if import NEED_A_DEVICE, SCENARIOS
 from whyidle.analyze.results import WhatIf, Window
+from whyidle.analyze.results.origins import Entry, Origins
 from whyidle.analyze.results.parts import BUSY, CAUSE_CODE, CAUSES, STEPS, PhaseKind
 from whyidle.analyze.results.wording import percent
 from whyidle.analyze.storage.arrays import Array, Columns
@@ -109,6 +111,13 @@ class Evidence:
     def cpu_quota(self) -> float:
         """How many cores' time a container allows."""
         return self.decimal("machine.cpu_quota") or math.inf
+
+    @cached_property
+    def loaders(self) -> list[Entry]:
+        try:
+            return msgspec.json.decode(self.facts.get("origins", "{}"), type=Origins).of("loader")
+        except msgspec.DecodeError:
+            return []
 
     @property
     def may_have_gpu(self) -> bool:

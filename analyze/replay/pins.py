@@ -21,7 +21,7 @@ from whyidle.analyze.results.parts import CAUSE_CODE
 from whyidle.analyze.storage.arrays import Array
 from whyidle.analyze.whole_run import activities, waits
 from whyidle.analyze.whole_run.run import FirstPass
-from whyidle.analyze.whole_run.samples import Moment, SampledStack
+from whyidle.analyze.whole_run.samples import Moment, SampledStack, is_loading
 
 FEWEST_SAMPLES = 30
 LEAST_DIFFERENCE = 0.05  # of a step
@@ -39,7 +39,7 @@ class Spot(NamedTuple):
 
 
 def spot_of(stack: SampledStack) -> Spot:
-    if any(call.label.role == "input" for call in stack):
+    if is_loading(stack):
         return Spot(None, True)
     own = [(call.frame.file, call.frame.function) for call in stack if call.label.role == "user"]
     return Spot(own[-1] if own else ("", ""), waits.channel_of(stack) is not None)

@@ -32,6 +32,7 @@ class ThreadState(NamedTuple):
     computes: bool
     cpu_percent: int | None
     process: int  # 0 for the one that makes the steps
+    taken_at: int  # when its process took the sample, which may stand for several of the main one's
 
 
 @dataclass
@@ -86,3 +87,7 @@ def read(db: Database) -> Samples:
 
 def is_importing(stack: SampledStack) -> bool:
     return any(call.frame.path.startswith("<frozen importlib") for call in stack)
+
+
+def is_loading(stack: SampledStack) -> bool:
+    return any(call.label.role == "input" for call in stack)

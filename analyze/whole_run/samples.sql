@@ -36,7 +36,8 @@ states AS (
     JOIN raw_stack_samples h ON h.process = s.process AND h.clock_ns = s.clock_ns
 )
 SELECT time_ns, ns, step_row,
-    list((stack_id, threads, makes_steps, computes, cpu_percent, process) ORDER BY process, thread, stack_id)
+    list((stack_id, threads, makes_steps, computes, cpu_percent, process, coalesce(clock_ns, time_ns))
+        ORDER BY process, thread, stack_id)
 FROM states GROUP BY time_ns, ns, step_row ORDER BY time_ns;
 
 -- name: readings

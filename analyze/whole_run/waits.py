@@ -51,6 +51,13 @@ class Side:
     uses: set[str] = field(default_factory=set)
     is_held_back: bool = False  # it was seen waiting for room in a queue
     work: dict[int, list[SampledStack]] = field(default_factory=dict)  # by the moment's position
+    samples: dict[int, Counter[int]] = field(default_factory=dict)  # the work's time, by process and sample
+
+    @property
+    def rests_on_single_samples(self) -> bool:
+        """A late sample stands for all the time before it, though it saw only that time's end."""
+        heaviest = sum(max(shares.values()) for shares in self.samples.values())
+        return 2 * heaviest > sum(shares.total() for shares in self.samples.values())
 
 
 @dataclass
@@ -140,13 +147,14 @@ def _sides(moments: list[Moment], total: int) -> list[Side]:
             side, work = known[id(state.stack)]
             present[id(side)].append((state, work))
         for states in present.values():
-            _add_moment(known[id(states[0][0].stack)][0], states, position, moment.ns / total)
+            _add_moment(known[id(states[0][0].stack)][0], states, position, moment.ns, total)
     return list(sides.values())
 
 
 def _add_moment(
-    side: Side, states: list[tuple[ThreadState, SampledStack]], position: int, share: float
+    side: Side, states: list[tuple[ThreadState, SampledStack]], position: int, ns: int, total: int
 ) -> None:
+    share = ns / total
     members = sum(state.threads for state, _ in states)
     side.members = max(side.members, members)
     for state, work in states:
@@ -158,6 +166,7 @@ def _add_moment(
             side.working += share * state.threads
             side.computing += share * state.threads / members * state.computes
             side.work.setdefault(position, []).extend([work] * state.threads)
+            side.samples.setdefault(state.process, Counter())[state.taken_at] += ns
 
 
 def _join_side(state: ThreadState, sides: dict[object, Side]) -> tuple[Side, SampledStack]:

@@ -239,6 +239,7 @@ for batch in torch.utils.data.DataLoader(Data(), batch_size=8, num_workers=2):
 
 
 @pytest.mark.thorough
+@pytest.mark.alone
 def test_on_a_busy_machine_short_python_code_is_not_blamed_on_the_op_after_it(tmp_path):
     others = [subprocess.Popen([PYTHON, "-c", "while True: pass"]) for _ in range(2 * os.cpu_count())]
     try:

@@ -148,6 +148,7 @@ def test_a_program_gets_its_own_cure(tmp_path, name):
     ("idiom", "is_it"), [*((each, True) for each in FORMS), *((each, False) for each in LOOK_ALIKES)]
 )
 @pytest.mark.thorough
+@pytest.mark.alone
 def test_another_form_is_told_from_a_look_alike(tmp_path, idiom, is_it):
     program = script(tmp_path, START + (FORMS if is_it else LOOK_ALIKES)[idiom])
     run(tmp_path / "capture", "--stop", "--watch", 2, "--", sys.executable, program, env=NO_GPU)

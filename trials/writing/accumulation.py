@@ -5,8 +5,8 @@ import re
 import libcst as cst
 
 from whyidle.analyze.diagnosis.fixes import Recipe
+from whyidle.analyze.results.origins import Entry
 from whyidle.trials.edits import CannotEdit
-from whyidle.trials.origins import Entry
 from whyidle.trials.writing import settings
 from whyidle.trials.writing.draft import Draft, only
 from whyidle.trials.writing.extracting import loops_around

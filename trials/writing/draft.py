@@ -11,8 +11,8 @@ import libcst as cst
 import msgspec
 
 from whyidle.analyze.results import Report
+from whyidle.analyze.results.origins import Origins, Stack
 from whyidle.trials.edits import CannotEdit, Edit
-from whyidle.trials.origins import Origins, Stack
 from whyidle.trials.writing.changes import Changes
 from whyidle.trials.writing.source import Source
 

@@ -6,8 +6,8 @@ import re
 import libcst as cst
 
 from whyidle.analyze.diagnosis.fixes import Recipe
+from whyidle.analyze.results.origins import Entry, Stack
 from whyidle.trials.edits import CannotEdit
-from whyidle.trials.origins import Entry, Stack
 from whyidle.trials.writing.draft import Draft, Program, only
 from whyidle.trials.writing.extracting import piece_of
 from whyidle.trials.writing.frozen import Piece

@@ -4,8 +4,8 @@ import libcst as cst
 
 from whyidle.analyze.diagnosis.findings.per_op import FOREACH, FUSED
 from whyidle.analyze.diagnosis.fixes import Recipe
+from whyidle.analyze.results.origins import Entry
 from whyidle.trials.edits import CannotEdit
-from whyidle.trials.origins import Entry
 from whyidle.trials.writing.draft import Draft, Program
 from whyidle.trials.writing.settings import give_argument
 from whyidle.trials.writing.source import Source, code_of, keyword_of, last_name, name_of

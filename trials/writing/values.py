@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 
 import libcst as cst
 
+from whyidle.analyze.results.origins import Stack
 from whyidle.trials.edits import CannotEdit
-from whyidle.trials.origins import Stack
 from whyidle.trials.writing import outside
 from whyidle.trials.writing.draft import Draft
 from whyidle.trials.writing.source import Source, code_of, keyword_of, last_name, name_of, text_of

@@ -3,44 +3,21 @@
 from collections import Counter
 from collections.abc import Callable
 
-import msgspec
-
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Candidate, amount, waits
 from whyidle.analyze.diagnosis.findings.waits import FROM_SAMPLES
 from whyidle.analyze.diagnosis.places import TimeByStack
 from whyidle.analyze.events.spans import Label
-from whyidle.analyze.replay import pins
 from whyidle.analyze.replay.edit import Edit
 from whyidle.analyze.results.wording import duration
-from whyidle.analyze.whole_run.samples import Stacks
+from whyidle.analyze.whole_run.samples import Stacks, is_loading
 from whyidle.analyze.whole_run.waits import channel_of
 
 # To open the shared memory of one tensor. See docs/accuracy.md.
 RECEIVING_NS = 250_000
 
 
-class Loader(msgspec.Struct):
-    """What the recorder saw of a loader's first batches."""
-
-    dataset: str = ""  # its class
-    batch_size: int = 1  # known once it is used
-    tensors: int = 0
-    widths: list[tuple[int, int]] = []  # of each batch, and how much of that was not padding
-
-
-class _Origins(msgspec.Struct):
-    entries: list[Loader] = []
-
-
-def loaders(evidence: Evidence) -> list[Loader]:
-    try:
-        return msgspec.json.decode(evidence.facts.get("origins", "{}"), type=_Origins).entries
-    except msgspec.DecodeError:
-        return []
-
-
-def _is_loader(kind: str) -> Callable[[Label], bool]:
+def is_loader(kind: str) -> Callable[[Label], bool]:
     """torch names the range after its iterator's class, such as _SingleProcessDataLoaderIter."""
     return lambda label: label.role == "input" and f"{kind}DataLoaderIter" in label.name
 
@@ -58,10 +35,10 @@ def slow_input(evidence: Evidence) -> Candidate | None:
     summary = f"{lost} {'for' if evidence.has_device else 'on'} the next batch."
     found = Candidate("input", "Data loading", summary, ["load_ahead"], time, "input")
     found.basis = "If every batch were ready at once."
-    if time.mostly(_is_loader("SingleProcess")):
+    if time.mostly(is_loader("SingleProcess")):
         found.guess = " The DataLoader prepares it on the main thread (num_workers=0)."
         found.fixes = ["start_workers"]
-    elif time.mostly(_is_loader("MultiProcessing")):
+    elif time.mostly(is_loader("MultiProcessing")):
         found.guess, found.fixes = " The DataLoader's workers do not keep up.", ["workers", "cheaper_samples"]
     elif time.mostly(lambda label: label.role == "input" and label.name.startswith("Iterator")):
         found.fixes = ["prefetch"]
@@ -73,7 +50,7 @@ def _besides_the_wait(evidence: Evidence) -> Candidate | None:
     """waits.py explains the wait for workers. The main thread has its own part of loading, as a sampler."""
     own: Stacks = Counter()
     for moment in evidence.moments:
-        if pins.spot_of(moment.stack).function is None and not channel_of(moment.stack):
+        if is_loading(moment.stack) and not channel_of(moment.stack):
             own[moment.stack] += moment.ns
     share = own.total() / max(sum(moment.ns for moment in evidence.moments), 1)
     ns = min(round(share * evidence.duration_ns), evidence.gain("input"))
@@ -90,7 +67,7 @@ def count_receiving(found: Candidate) -> None:
     """Workers take a batch's making off the main thread, which must then receive each of its tensors."""
     evidence, stacks = found.evidence, found.evidence.stacks
     loading_ns = evidence.host_by_stack[stacks.under(stacks.of("input"))].sum()
-    in_a_batch = max([1, *(each.tensors for each in loaders(evidence))])
+    in_a_batch = max([1, *(each.tensors for each in evidence.loaders)])
     # An older capture has no such count, and a step may take several batches.
     uploads = evidence.db.one("diagnosis/findings/signs.uploads")
     tensors = max(in_a_batch * (evidence.window.steps or 1), uploads)

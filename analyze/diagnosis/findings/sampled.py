@@ -45,6 +45,7 @@ def find(steps: Evidence, phase: Phase, traced: list[Candidate] | None) -> list[
         )
         return [host_code.waiting_for_work(steps, phase.ns, how, phase.time)]
     followed = follow(phase.sampled.moments).waits if traced is None else []
+    followed = [wait for wait in followed if not (wait.side and wait.side.rests_on_single_samples)]
     found = [each for _, each in waits.explain(steps, followed, phase.ns)]
     for each in found:
         each.title += phase.kind.in_title

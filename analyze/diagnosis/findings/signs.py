@@ -4,7 +4,7 @@ import statistics
 
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Candidate
-from whyidle.analyze.diagnosis.findings.loading import loaders
+from whyidle.analyze.diagnosis.findings.loading import is_loader
 from whyidle.analyze.diagnosis.places import TimeByStack
 from whyidle.analyze.events.spans import Label
 from whyidle.analyze.host.stacks import MODEL_ROLES
@@ -30,17 +30,24 @@ MOST_STRAY_WAITS = 8  # before the second epoch
 
 
 def rows_are_cheap(found: Candidate, time: TimeByStack) -> bool:
-    evidence, stacks, steps = found.evidence, found.evidence.stacks, found.evidence.window.steps or 1
     if found.elsewhere:
-        is_torchs_work = found.elsewhere[1].share(lambda label: label.role == "user") < 0.2
-        rows = steps * _rows_in_a_batch(evidence)
-        is_cheap = found.saving_ns < CHEAP_ROW_NS * rows
-        return is_torchs_work and is_cheap and rows >= FEWEST_ROWS_IN_WORKERS * steps
+        return _are_cheap_in_workers(found, found.elsewhere[1])
+    return _are_cheap_in_main_thread(found, time)
+
+
+def _are_cheap_in_workers(found: Candidate, work: TimeByStack) -> bool:
+    rows, steps = _rows_in_a_batch(found.evidence), found.evidence.window.steps or 1
+    is_torchs_work = work.share(lambda label: label.role == "user") < 0.2
+    return is_torchs_work and rows >= FEWEST_ROWS_IN_WORKERS and found.saving_ns < CHEAP_ROW_NS * rows * steps
+
+
+def _are_cheap_in_main_thread(found: Candidate, time: TimeByStack) -> bool:
+    evidence, stacks, steps = found.evidence, found.evidence.stacks, found.evidence.window.steps or 1
     loading = stacks.under(stacks.of("input"))
     picks = stacks.labelled(lambda label: label.function == "__getitem__") & loading
     outermost = picks & ~stacks.of_caller(stacks.under(picks))
     rows = evidence.calls(outermost) or evidence.calls(stacks.named("aten::select$") & loading)
-    if found.fixes == ["start_workers"] and not (stacks.of("user") & loading).any():
+    if time.mostly(is_loader("SingleProcess")) and not (stacks.of("user") & loading).any():
         rows = rows or steps * _rows_in_a_batch(evidence)  # a list gives its rows with no call
     if found.pause or rows < FEWEST_ROWS * steps:
         return False
@@ -53,13 +60,13 @@ def rows_are_cheap(found: Candidate, time: TimeByStack) -> bool:
 
 def _rows_in_a_batch(evidence: Evidence) -> int:
     """This is 0 unless each loader that makes batches takes them from a table."""
-    sizes = [each.batch_size * (each.dataset in TABLES) for each in loaders(evidence) if each.batch_size > 1]
+    sizes = [each.batch_size * (each.dataset in TABLES) for each in evidence.loaders if each.batch_size > 1]
     return min(sizes, default=0)
 
 
 def has_many_tensors(found: Candidate, _: TimeByStack) -> bool:
     """On a busy machine even one is slow to receive. An older capture has not counted them."""
-    most = max((loader.tensors for loader in loaders(found.evidence)), default=0)
+    most = max((loader.tensors for loader in found.evidence.loaders), default=0)
     return not 0 < most < MANY_TENSORS
 
 
@@ -145,6 +152,6 @@ def unread_rows(evidence: Evidence) -> float:
 
 
 def padding(evidence: Evidence) -> float:
-    widths = [pair for loader in loaders(evidence) for pair in loader.widths]
+    widths = [pair for loader in evidence.loaders for pair in loader.widths]
     shares = [1 - used / width for width, used in widths if 0 < used <= width]
     return share if (share := statistics.fmean(shares or [0])) >= LEAST_PADDING else 0

@@ -15,11 +15,13 @@ class Entry(msgspec.Struct):
     # Of a model.
     device: str | None = None
     trains: bool = False
-    # Of a loader. Only a timed run knows those after the first four.
+    # Of a loader. Only a timed run knows those from `is_stream` on.
     dataset: str = ""  # its class
     whole_dataset: str = ""  # the same, or for a Subset its whole; an older capture has none
     dataset_id: int = 0
-    batch_size: int = 1
+    batch_size: int = 1  # known once it is used
+    tensors: int = 0  # in a batch
+    widths: list[tuple[int, int]] = []  # of its first batches, and how much of each was not padding
     is_stream: bool = False
     batches: int | None = None  # in an epoch
     changes_as_read: str = ""  # the name of something in the dataset
