@@ -2,6 +2,7 @@
 
 import functools
 import tomllib
+from collections.abc import Sequence
 from importlib import resources
 from string import Template
 from typing import Any, NamedTuple
@@ -20,12 +21,12 @@ class Recipe(NamedTuple):
     callee: str
     title: str
     caution: str
-    needs_gpu: bool
-    rounding: float
-    setting: list[str]
-    by_line: bool
-    if_kept: list[str]
-    if_not: list[str]
+    needs_gpu: bool = False
+    rounding: float = 0
+    setting: Sequence[str] = ()
+    by_line: bool = False
+    if_kept: Sequence[str] = ()
+    if_not: Sequence[str] = ()
 
 
 @functools.cache
@@ -62,20 +63,8 @@ def recipe(id: str, audiences: list[str], words: dict[str, str]) -> Recipe | Non
     texts = _texts(entry, audiences, words)
     if not texts["edit"]:
         return None
-    return Recipe(
-        id,
-        edit=texts["edit"],
-        code=texts["code"],
-        callee=texts["callee"],
-        title=texts["title"],
-        caution=entry.get("caution", texts["requires"]),
-        needs_gpu="needs_gpu" in entry,
-        rounding=entry.get("rounding", 0),
-        setting=entry.get("setting", []),
-        by_line="by_line" in entry,
-        if_kept=entry.get("if_kept", []),
-        if_not=entry.get("if_not", []),
-    )
+    given = {"id": id, "caution": texts["requires"]} | entry | texts
+    return Recipe(**{name: given[name] for name in Recipe._fields if name in given})
 
 
 def look_up(keys: list[str], audiences: list[str], words: dict[str, str]) -> list[Fix]:
