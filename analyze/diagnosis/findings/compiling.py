@@ -1,18 +1,16 @@
 """Compiling or tuning that does not end with the first steps, and a compiled model that is in many pieces."""
 
-import re
-
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, rate, waits
 from whyidle.analyze.replay.edit import Edit
 from whyidle.analyze.results.parts import CAUSE_CODE
 
-COMPILES = re.compile(
+COMPILES = (
     r"^(_compile\.compile_inner|entire_frame_compile|Xla\w*Compile|tf\.function-graph_building)"
     r"|convert_frame\.py.*: _compile$|triton.compiler.*: compile$"
     r"|: (_create_concrete_function|backend_compile\w*)$"
 )
-TRITON_TUNES = re.compile(r"autotuner\.py.*: _bench$")
+TRITON_TUNES = r"autotuner\.py.*: _bench$"
 # One step that compiles may be the last of the start-up. It recurs if this many do, and a third of all.
 RECURRING_STEPS = 2
 # A model in fewer pieces than this loses little at its breaks.
@@ -22,29 +20,21 @@ MANY_GRAPHS = 4
 def repeated_first_time_work(evidence: Evidence) -> Candidate | None:
     if not evidence.matters("warmup"):
         return None
-    db, labels = evidence.db, evidence.spans.labels
 
     def recurring(query: str, **parameters: object) -> int:
-        [(times, steps)] = db.ask(f"diagnosis/findings/compiling.{query}", **parameters).fetchall()
+        [(times, steps)] = evidence.db.ask(f"diagnosis/findings/compiling.{query}", **parameters).fetchall()
         return int(times) if steps >= max(RECURRING_STEPS, (evidence.window.steps or 0) / 3) else 0
-
-    def labelled(pattern: re.Pattern[str]) -> list[int]:
-        return [
-            number
-            for number, label in enumerate(labels)
-            if label.role == "startup" and pattern.search(label.name)
-        ]
 
     edit = Edit.without("warmup")
     if times := recurring("tuned_convolutions"):
         id, doing = "autotuning", "cuDNN times its algorithms for a convolution of a new shape"
         fixes = ["no_cudnn_benchmark", "pad_shapes"]
-        trials = db.columns("diagnosis/findings/compiling.tuning_activities")
+        trials = evidence.db.columns("diagnosis/findings/compiling.tuning_activities")
         edit = Edit(host={"warmup": 0}, activities=~evidence.for_activities(trials)["is_trial"])
-    elif times := recurring("recurring", labels=labelled(TRITON_TUNES)):
+    elif times := recurring("recurring", pattern=TRITON_TUNES):
         id, doing = "autotuning", "Triton tunes a kernel for a new size"
         fixes = ["pad_shapes", "fewer_tuning_keys"]
-    elif times := recurring("recurring", labels=labelled(COMPILES)):
+    elif times := recurring("recurring", pattern=COMPILES):
         id, doing = "recompiling", "the program compiles again"
         fixes = ["compile_once", "pad_shapes"]
     else:

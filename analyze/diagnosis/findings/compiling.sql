@@ -1,11 +1,11 @@
 -- The figures that the findings of compiling.py go by.
--- Needs: host_spans, periods, tuning_ops, work. Makes: nothing.
+-- Needs: host_spans, labels, periods, tuning_ops, work. Makes: nothing.
 
 -- name: recurring
--- How often the outermost calls with these labels run in the window, and in how many of its steps.
+-- How often the outermost start-up calls with such a name run in the window, and in how many of its steps.
 WITH own AS (
-    SELECT start_ns, end_ns FROM host_spans
-    WHERE list_contains($labels, label_id) AND start_ns >= host_start() AND start_ns < host_end()
+    SELECT start_ns, end_ns FROM host_spans JOIN labels USING (label_id)
+    WHERE role = 'startup' AND regexp_matches(name, $pattern) AND start_ns >= host_start() AND start_ns < host_end()
     QUALIFY coalesce(start_ns >= max(end_ns) OVER (ORDER BY start_ns, end_ns DESC ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING), true)
 )
 SELECT count(*), count(DISTINCT step) FROM own ASOF JOIN periods ON own.start_ns >= host_start_ns;

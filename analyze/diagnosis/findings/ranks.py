@@ -16,6 +16,7 @@ from whyidle.analyze.jobs.late import name_ranks
 from whyidle.analyze.replay.edit import Edit
 from whyidle.analyze.results.parts import LIMITS
 from whyidle.analyze.results.wording import brief
+from whyidle.analyze.storage.arrays import Columns
 
 # Collectives within a model's layers, by their kernels' or ops' names. They grow with the batch, unlike
 # gradients.
@@ -81,22 +82,19 @@ def communication(loop: Loop) -> Candidate | None:
         "communication",
         "Waiting for other ranks",
         summary,
-        _exchange_less(evidence, on_device),
+        [_fix_for(rows) if on_device and "vllm" not in evidence.audiences else "exchange_less"],
         evidence.by_stack(rows["stack_id"], rows["ns"]) if on_device else evidence.idle_in("communication"),
         "communication",
         "If communication took no time, or was fully overlapped.",
     )
 
 
-def _exchange_less(evidence: Evidence, on_device: bool) -> list[str]:
-    usual = ["exchange_less"]
-    if not on_device or "vllm" in evidence.audiences:
-        return usual
-    times = evidence.db.ask("diagnosis/findings/ranks.collective_names").fetchall()
+def _fix_for(collectives: Columns) -> str:
     for pattern, fix in WITHIN_LAYERS.items():
-        if sum(ns for name, ns in times if re.search(pattern, name)) > sum(ns for _, ns in times) / 2:
-            return [fix]
-    return usual
+        fits = [bool(re.search(pattern, name)) for name in collectives["name"]]
+        if collectives["ns"][fits].sum() > collectives["ns"].sum() / 2:
+            return fix
+    return "exchange_less"
 
 
 def buffer_broadcast(evidence: Evidence) -> Candidate | None:

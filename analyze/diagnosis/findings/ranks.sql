@@ -2,11 +2,8 @@
 -- Needs: host_spans, labels, outermost_in_ddp, stack_figures, window_work, work_names. Makes: nothing.
 
 -- name: collectives
-SELECT coalesce(stack_id, -1) AS stack_id, count(*) AS calls, sum(end_ns - start_ns)::BIGINT AS ns
-FROM window_work WHERE class = 'collective' AND device = focus_device() GROUP BY ALL;
-
--- name: collective_names
-SELECT concat_ws(' ', n.name, l.name), sum(end_ns - start_ns)
+SELECT coalesce(stack_id, -1) AS stack_id, concat_ws(' ', n.name, l.name) AS name, count(*) AS calls,
+    sum(end_ns - start_ns)::BIGINT AS ns
 FROM window_work JOIN work_names n USING (kind, name_id) LEFT JOIN stack_figures USING (stack_id)
 LEFT JOIN labels l ON l.label_id = op_label_id
 WHERE class = 'collective' AND device = focus_device() GROUP BY ALL;
