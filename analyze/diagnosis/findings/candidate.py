@@ -35,9 +35,9 @@ class Candidate:
     where: TimeByStack | Where | str
     change: Edit | str | None = None  # what the fix does to the replay, or the cause that it removes
     basis: str = ""  # what the saving assumes
-    aim: Aim = Aim.CAUSE
     part: str | None = None  # what limits the run if this comes first; by default the cause that `id` names
     because: str = ""  # ends "The GPU is idle mainly because ...", in place of that part's words
+    aim: Aim = Aim.CAUSE
     # If the fix is about only a part of some causes: that part. It gets a row of its own in the breakdown.
     own_time: dict[str, int] = field(default_factory=dict)
     stacks: Array | None = None  # those of the function that the replay took away
@@ -78,6 +78,11 @@ class Candidate:
     @property
     def edit(self) -> Edit | None:
         return Edit.without(self.change) if isinstance(self.change, str) else self.change
+
+
+@dataclass(eq=False)
+class KnownFault(Candidate):
+    aim: Aim = Aim.KNOWN_FAULT
 
 
 def amount(evidence: Evidence, ns: float) -> str:

@@ -1,7 +1,7 @@
 """Compiling or tuning that does not end with the first steps, and a compiled model that is in many pieces."""
 
 from whyidle.analyze.diagnosis.evidence import Evidence
-from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, rate, waits
+from whyidle.analyze.diagnosis.findings.candidate import Candidate, KnownFault, rate, waits
 from whyidle.analyze.replay.edit import Edit
 from whyidle.analyze.results.parts import CAUSE_CODE
 
@@ -40,7 +40,7 @@ def repeated_first_time_work(evidence: Evidence) -> Candidate | None:
     else:
         return None
     opening = doing.replace("the program", "The program")  # the others begin with a name
-    return Candidate(
+    return KnownFault(
         id,
         f"{id.capitalize()}, step after step",
         f"{opening} {rate(evidence, times, 'time')}, and that has not stopped after the first steps. "
@@ -49,7 +49,6 @@ def repeated_first_time_work(evidence: Evidence) -> Candidate | None:
         evidence.idle_in("warmup"),
         edit,
         "If it happened only once.",
-        Aim.KNOWN_FAULT,
         "warmup",
         f"{doing} {rate(evidence, times, 'time')}",
     )
@@ -70,7 +69,7 @@ def graph_breaks(evidence: Evidence) -> Candidate | None:
     between = stacks.under(regions | is_backward) & ~stacks.under(is_work)
     timeline = evidence.foreground
     edit = Edit(segments=~(between[timeline.stack] & (timeline.cause == CAUSE_CODE["dispatch"])))
-    return Candidate(
+    return KnownFault(
         "graph_breaks",
         "Graph breaks cut the compiled model into pieces",
         "The compiler had to break the model up, so it is entered again "
@@ -80,7 +79,6 @@ def graph_breaks(evidence: Evidence) -> Candidate | None:
         evidence.host_time_in(between & stacks.under(resumed)),
         edit,
         "If the model were one graph with the same kernels.",
-        Aim.KNOWN_FAULT,
         "dispatch",
         "graph breaks cut the compiled model into many small pieces",
     )

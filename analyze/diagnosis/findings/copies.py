@@ -3,7 +3,7 @@
 import numpy as np
 
 from whyidle.analyze.diagnosis.evidence import Evidence
-from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, amount, and_more, rate
+from whyidle.analyze.diagnosis.findings.candidate import Candidate, KnownFault, amount, and_more, rate
 from whyidle.analyze.diagnosis.findings.gpu_work import LEAST_SHARE
 from whyidle.analyze.events import intervals
 from whyidle.analyze.replay.edit import Edit
@@ -77,7 +77,7 @@ def page_migrations(evidence: Evidence) -> Candidate | None:
     stalled = evidence.for_activities(rows)["ns"]
     kernels = np.where(migrates, 0, 1 - stalled / evidence.activity_ns.clip(1))
     edit = Edit(segments=_host_without_faults(evidence), activities=kernels)
-    return Candidate(
+    return KnownFault(
         "page_migrations",
         "Managed memory moves back and forth",
         f"The driver moves pages of managed memory {rate(evidence, migrates.sum(), 'time')}, for "
@@ -87,7 +87,6 @@ def page_migrations(evidence: Evidence) -> Candidate | None:
         evidence.by_launch(stalled) if stalled.any() else "managed memory",
         edit,
         "If no page moved, and neither a kernel nor the CPU waited for one.",
-        Aim.KNOWN_FAULT,
         "transfer",
         "pages of managed memory move between the CPU and the GPU",
     )

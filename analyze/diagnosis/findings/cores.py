@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from whyidle.analyze.diagnosis.evidence import Evidence
-from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, amount
+from whyidle.analyze.diagnosis.findings.candidate import Candidate, KnownFault, amount
 from whyidle.analyze.replay.edit import Edit
 from whyidle.analyze.results.wording import count, percent
 
@@ -28,7 +28,7 @@ def too_many_threads(evidence: Evidence) -> Candidate | None:
     on_cpu = stacks.named("aten::") & ~stacks.reaching(stacks.of("api"))
     split = on_cpu & (evidence.host_by_stack >= SPLIT_OP_NS * evidence.calls_by_stack.clip(1))
     factors = np.where(split, cores / threads, 1).astype(np.float32)
-    return Candidate(
+    return KnownFault(
         "too_many_threads",
         "More threads than cores",
         f"torch splits each large op on the CPU over {threads} threads, but the process has "
@@ -38,7 +38,6 @@ def too_many_threads(evidence: Evidence) -> Candidate | None:
         evidence.host_time_in(split),
         Edit(segments=factors[evidence.foreground.stack]),
         "At most: if those ops' time fell as much as the number of threads. Very long ops gain far less.",
-        Aim.KNOWN_FAULT,
         "host_code",
         f"torch runs {threads} threads on {count(cores, 'core')}",
         words={"cores": str(cores)},
@@ -52,7 +51,7 @@ def cpu_limit(evidence: Evidence) -> Candidate | None:
     saving = round(min(share * evidence.duration_ns, evidence.duration_ns - evidence.busy_ns))
     if not evidence.worthwhile(saving):
         return None
-    return Candidate(
+    return KnownFault(
         "cpu_limit",
         "The container's CPU limit is being hit",
         f"The container may use the time of {quota:g} of the machine's cores. Whenever that is used up, all "
@@ -60,7 +59,6 @@ def cpu_limit(evidence: Evidence) -> Candidate | None:
         ["raise_cpu_limit", "fit_cpu_limit"],
         "the container's CPU limit (cgroup `cpu.max`)",
         basis="At most: if the program got all the CPU time that it asks for, and needed all of it.",
-        aim=Aim.KNOWN_FAULT,
         part="host_code",
         because="the container's CPU limit keeps stopping the program",
         saving_ns=saving,

@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 
 from whyidle.analyze.diagnosis.evidence import Evidence
-from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate
+from whyidle.analyze.diagnosis.findings.candidate import Candidate, KnownFault
 from whyidle.analyze.diagnosis.findings.gpu_work import LEAST_SHARE
 from whyidle.analyze.replay.edit import Edit
 from whyidle.analyze.results.wording import count
@@ -30,7 +30,7 @@ def no_cache(evidence: Evidence) -> Candidate | None:
         return None
     computes = evidence.graph.work.columns["computes"]
     left = min(max(rise, FREE_ROWS) / rows.mean(), 1)
-    return Candidate(
+    return KnownFault(
         "no_kv_cache",
         "Decoding with no key-value cache",
         f"The model's products have {count(rise, 'more row')} with each call, from {rows.min():,} to "
@@ -39,7 +39,6 @@ def no_cache(evidence: Evidence) -> Candidate | None:
         evidence.by_launch(evidence.activity_ns * computes),
         Edit(device={"computes": left}),
         f"If each kernel had only the new rows, and took as long as it would for {FREE_ROWS}.",
-        Aim.KNOWN_FAULT,
         "compute",
         "work on earlier tokens, which a cache would keep",
         least_share=LEAST_SHARE,

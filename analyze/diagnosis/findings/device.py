@@ -3,7 +3,7 @@
 import numpy as np
 
 from whyidle.analyze.diagnosis.evidence import Evidence
-from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, amount, rate
+from whyidle.analyze.diagnosis.findings.candidate import Candidate, KnownFault, amount, rate
 from whyidle.analyze.diagnosis.findings.host_code import idle_event_loop
 from whyidle.analyze.replay.edit import Edit
 from whyidle.analyze.results import Example
@@ -39,7 +39,7 @@ def shared_gpu(evidence: Evidence) -> Candidate | None:
     witness = (
         "nvidia-smi did show another process." if others else "This trace cannot see that process itself."
     )
-    return Candidate(
+    return KnownFault(
         "shared_gpu",
         "Another process uses this GPU",
         f"{rate(evidence, len(rows['name']), 'kernel')} last about {duration(usual)} longer than they do in "
@@ -48,7 +48,6 @@ def shared_gpu(evidence: Evidence) -> Candidate | None:
         "outside this program",
         edit,
         "If every kernel ran undisturbed.",
-        Aim.KNOWN_FAULT,
         "device_wait",
         f"another process {'takes' if others else 'seems to take'} turns with it on this GPU",
         example=Example(start, ns, caption),
@@ -93,7 +92,7 @@ def left_on_cpu(evidence: Evidence) -> Candidate | None:
     arithmetic = evidence.idle[CAUSE_CODE["host_code"]] * stacks.under(layers)
     if evidence.share(arithmetic.sum()) < CPU_ARITHMETIC_SHARE:
         return None
-    return Candidate(
+    return KnownFault(
         "model_on_cpu",
         "The model runs on the CPU",
         f"The machine has a GPU, but the model's matrix products and convolutions run on the CPU, for "
@@ -102,7 +101,6 @@ def left_on_cpu(evidence: Evidence) -> Candidate | None:
         evidence.spread(arithmetic),
         "host_code",
         "At most: if the GPU did the long ops in no time.",
-        Aim.KNOWN_FAULT,
         "host_code",
         "the model was never moved to it, and computes on the CPU",
     )

@@ -161,9 +161,9 @@ def _describe(evidence: Evidence, suspect: Suspect) -> Candidate:
         suspect.edit,
         "If the function were gone, with its waits and its kernels. A cheaper form of it gains a little "
         "less.",
-        Aim.FUNCTION,
         cause,
         f"{name}() {'keeps the CPU waiting for results' if cause == 'sync' else 'holds up the CPU'}",
+        aim=Aim.FUNCTION,
         own_time=evidence.idle_under(suspect.gone),
         stacks=suspect.gone,
         saving_ns=suspect.saving_ns,

@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from whyidle.analyze.diagnosis.evidence import Evidence
-from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, amount
+from whyidle.analyze.diagnosis.findings.candidate import Candidate, KnownFault, amount
 from whyidle.analyze.events import intervals
 from whyidle.analyze.kernels import owners, peaks
 from whyidle.analyze.replay.edit import Edit
@@ -119,7 +119,7 @@ def unfused_attention(evidence: Evidence) -> Candidate | None:
     fixes = ["fused_attention"]
     if time.share(lambda label: label.name in FUSED_ATTENTION_CALLS) > 0.1:
         fixes = ["attention_fell_back"]
-    return Candidate(
+    return KnownFault(
         "unfused_attention",
         "Attention is written as separate ops",
         f"A product, a softmax and another product take {amount(evidence, time.total)}. Each writes the "
@@ -129,7 +129,6 @@ def unfused_attention(evidence: Evidence) -> Candidate | None:
         time,
         edit,
         "If only the products were left, and took half as long.",
-        Aim.KNOWN_FAULT,
         "compute",
         "attention that is written as separate ops",
         least_share=LEAST_SHARE,

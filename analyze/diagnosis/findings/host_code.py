@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from whyidle.analyze.diagnosis.evidence import Evidence
-from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, amount, rate, waits
+from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, KnownFault, amount, rate, waits
 from whyidle.analyze.diagnosis.names import is_library_frame, is_named_function
 from whyidle.analyze.diagnosis.places import TimeByStack
 from whyidle.analyze.events.spans import Label
@@ -53,7 +53,7 @@ def at_place(evidence: Evidence, time: TimeByStack, ns: int) -> Candidate:
         time,
         "host_code",
         "If that code took no time, or ran alongside.",
-        Aim.CAUSE if time.common_path else Aim.GENERAL,
+        aim=Aim.CAUSE if time.common_path else Aim.GENERAL,
         because=f"the CPU is {what}" if what.startswith("waiting for") else "",
     )
 
@@ -183,7 +183,7 @@ def garbage_collection(evidence: Evidence) -> Candidate | None:
         return None
     inside = evidence.stacks.under(collects)
     edit = Edit(segments=~inside[evidence.foreground.stack])
-    return Candidate(
+    return KnownFault(
         "garbage_collection",
         "gc.collect() in the loop",
         f"The program calls gc.collect() {rate(evidence, evidence.calls(collects), 'time')}. Each call goes "
@@ -192,7 +192,6 @@ def garbage_collection(evidence: Evidence) -> Candidate | None:
         evidence.host_time_in(inside),
         edit,
         "If those calls were gone.",
-        Aim.KNOWN_FAULT,
         "host_code",
         "the loop calls gc.collect()",
     )

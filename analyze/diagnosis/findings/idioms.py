@@ -11,7 +11,7 @@ import numpy as np
 
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings import signs
-from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, amount
+from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, KnownFault, amount
 from whyidle.analyze.diagnosis.findings.gpu_work import LEAST_SHARE
 from whyidle.analyze.diagnosis.places import TimeByStack
 from whyidle.analyze.events.spans import Label
@@ -157,7 +157,7 @@ def _without(
     on_cpu = evidence.by_stack(timeline.stack[segments], share * evidence.segment_ns[segments])
     is_on_gpu = on_gpu.total >= on_cpu.total
     time = on_gpu if is_on_gpu else on_cpu
-    return Candidate(
+    return KnownFault(
         id,
         idiom.title,
         f"{idiom.says} That takes the {'GPU' if is_on_gpu else 'CPU'} {amount(evidence, time.total)}.",
@@ -165,7 +165,6 @@ def _without(
         time,
         Edit(segments=1 - np.float32(share) * segments, activities=1 - kernels),
         "If that work were not done.",
-        Aim.KNOWN_FAULT,
         "compute" if is_on_gpu else "host_code" if idiom.arithmetic else "dispatch",
         "work that need not be done" if is_on_gpu else "it does work that need not be done",
         least_share=LEAST_SHARE,

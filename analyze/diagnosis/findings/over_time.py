@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Iterator
 
 from whyidle.analyze.diagnosis.evidence import Evidence
-from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate
+from whyidle.analyze.diagnosis.findings.candidate import Candidate, KnownFault
 from whyidle.analyze.diagnosis.places import TimeByStack
 from whyidle.analyze.replay import pins
 from whyidle.analyze.replay.edit import Edit
@@ -22,7 +22,7 @@ def growing_steps(evidence: Evidence) -> Candidate | None:
         return None
     at_start = max(steps[0] - (steps[1] - steps[0]) / 2, 0)  # the first period has already grown
     mean, time = statistics.fmean(steps), TimeByStack.of_samples(evidence.trend.grown)
-    found = Candidate(
+    found = KnownFault(
         "growing_steps",
         "The steps get slower and slower",
         f"A step takes {duration(steps[0])} in the first fifth of the run, and has grown to "
@@ -30,7 +30,6 @@ def growing_steps(evidence: Evidence) -> Candidate | None:
         ["stop_growing"],
         time,
         basis="If every step were as quick as the first ones. This is from the whole run's clock.",
-        aim=Aim.KNOWN_FAULT,
         part="host_code",
         because="its steps keep growing",
         saving_ns=round((1 - at_start / mean) * evidence.loop_ns * run.step_ns / (run.mean_step_ns or 1)),

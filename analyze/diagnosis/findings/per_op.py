@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from whyidle.analyze.diagnosis.evidence import Evidence
-from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate
+from whyidle.analyze.diagnosis.findings.candidate import Candidate, KnownFault
 from whyidle.analyze.events import intervals
 from whyidle.analyze.replay.edit import Edit
 from whyidle.analyze.results.parts import CAUSE_CODE
@@ -42,7 +42,7 @@ def per_parameter_optimizer(evidence: Evidence) -> Candidate | None:
     time = evidence.by_stack(spans.stack[ops], spans.end[ops] - spans.start[ops])
     [(name, _), *_] = time.top(lambda label: label.role == "optimizer") or [("", 0)]
     optimizer = name.removeprefix("Optimizer.step#").removesuffix(".step")
-    return Candidate(
+    return KnownFault(
         "per_parameter_optimizer",
         "The optimizer updates one parameter at a time",
         f"Each optimizer step calls {len(ops) / len(updates['end_ns']):,.0f} small ops, where a grouped "
@@ -51,7 +51,6 @@ def per_parameter_optimizer(evidence: Evidence) -> Candidate | None:
         time,
         edit,
         "If the update cost the CPU nothing.",
-        Aim.KNOWN_FAULT,
         "dispatch",
         "the optimizer launches its ops for one parameter at a time",
         words={"optimizer": brief(optimizer, 40) or "this optimizer"},
@@ -83,7 +82,7 @@ def tiny_accumulated_batches(evidence: Evidence) -> Candidate | None:
     timeline = evidence.foreground
     repeated = (timeline.cause == CAUSE_CODE["dispatch"]) & ~stacks.under(is_optimizer)[timeline.stack]
     edit = Edit(segments=np.where(repeated, np.float32(1 / passes), np.float32(1)))
-    return Candidate(
+    return KnownFault(
         "tiny_accumulated_batches",
         "Gradients are accumulated over tiny batches",
         f"Each optimizer step runs the model {passes} times, on batches so small that the CPU takes longer "
@@ -92,7 +91,6 @@ def tiny_accumulated_batches(evidence: Evidence) -> Candidate | None:
         evidence.idle_in("dispatch", "launch_latency"),
         edit,
         f"If the {passes} batches were one, which took the GPU as long as they do together.",
-        Aim.KNOWN_FAULT,
         "dispatch",
         f"each step launches the model {passes} times, on tiny batches",
         words={"passes": str(passes)},

@@ -4,7 +4,7 @@ import numpy as np
 
 from whyidle.analyze.diagnosis import throughput
 from whyidle.analyze.diagnosis.evidence import Evidence
-from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, waits
+from whyidle.analyze.diagnosis.findings.candidate import Candidate, KnownFault, waits
 from whyidle.analyze.replay.edit import Edit
 from whyidle.analyze.results.parts import CAUSE_CODE, STEPS, VALIDATION
 from whyidle.analyze.results.wording import count
@@ -31,7 +31,7 @@ def one_at_a_time(evidence: Evidence) -> Candidate | None:
         if evidence.has_device
         else evidence.host_ns(is_fixed)
     )
-    return Candidate(
+    return KnownFault(
         "one_at_a_time",
         f"The model is called on {what} at a time",
         f"{waits(evidence, lost)} on the fixed cost of the model's ops, which is the same for {what} as for "
@@ -40,7 +40,6 @@ def one_at_a_time(evidence: Evidence) -> Candidate | None:
         evidence.by_stack(timeline.stack[is_fixed], evidence.segment_ns[is_fixed]),
         Edit(segments=np.where(is_fixed, np.float32(1 / TIMES_AS_MANY), np.float32(1))),
         f"If each call took {TIMES_AS_MANY} times as many, and hardly longer. The other code stays as it is.",
-        Aim.KNOWN_FAULT,
         "dispatch",
         f"the model is called on {what} at a time",
     )

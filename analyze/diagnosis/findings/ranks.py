@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from whyidle.analyze.diagnosis.evidence import Evidence
-from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, amount, and_more, rate
+from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, KnownFault, amount, and_more, rate
 from whyidle.analyze.diagnosis.loop import Loop
 from whyidle.analyze.diagnosis.places import Path, TimeByStack
 from whyidle.analyze.diagnosis.where import Where
@@ -110,7 +110,7 @@ def buffer_broadcast(evidence: Evidence) -> Candidate | None:
     within = partial(intervals.lie_within, starts=rows["start_ns"], ends=rows["end_ns"])
     gone = np.concatenate([within(timeline.times[part]) for part in intervals.batches(len(timeline.stack))])
     edit = Edit(segments=~gone, activities=~within(evidence.graph.work.columns["issued_ns"]))
-    return Candidate(
+    return KnownFault(
         "buffer_broadcast",
         "DDP broadcasts the model's buffers in every step",
         "Before each forward pass, DistributedDataParallel packs the model's buffers, such as batch norm's "
@@ -120,6 +120,5 @@ def buffer_broadcast(evidence: Evidence) -> Candidate | None:
         evidence.by_stack(timeline.stack[gone], evidence.segment_ns[gone]),
         edit,
         "If the buffers were not broadcast.",
-        Aim.KNOWN_FAULT,
         "dispatch",
     )

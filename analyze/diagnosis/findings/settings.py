@@ -3,7 +3,7 @@
 import numpy as np
 
 from whyidle.analyze.diagnosis.evidence import Evidence
-from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, rate
+from whyidle.analyze.diagnosis.findings.candidate import Candidate, KnownFault, rate
 from whyidle.analyze.diagnosis.names import is_library_frame
 from whyidle.analyze.replay.edit import Edit
 from whyidle.analyze.results.wording import brief
@@ -28,7 +28,7 @@ def launch_blocking(evidence: Evidence) -> Candidate | None:
     is_set = evidence.facts.get("machine.env.CUDA_LAUNCH_BLOCKING") == "1"
     on_amd = any(label.name.startswith("hip") for label in evidence.spans.labels if label.kind == "api")
     variable = "AMD_SERIALIZE_KERNEL or HIP_LAUNCH_BLOCKING" if on_amd else "CUDA_LAUNCH_BLOCKING"
-    return Candidate(
+    return KnownFault(
         "launch_blocking",
         "Every launch waits for its kernel",
         f"{rate(evidence, blocks.sum(), 'launch', 'launches')} return only once their kernel has ended, so "
@@ -38,7 +38,6 @@ def launch_blocking(evidence: Evidence) -> Candidate | None:
         f"the environment variable {variable}",
         edit,
         "If launches returned at once.",
-        Aim.KNOWN_FAULT,
         "sync",
         f"{variable} makes the CPU wait for every kernel",
         words={"variable": variable},
@@ -59,7 +58,7 @@ def anomaly_detection(evidence: Evidence) -> Candidate | None:
     # It also stores the Python stack of each forward op.
     tracebacks = stacks.labelled(lambda label: is_library_frame(label, "traceback.py", "format_stack"))
     edit = Edit.without_stacks(evidence.graph, stacks.under(tests | tracebacks))
-    return Candidate(
+    return KnownFault(
         "anomaly_detection",
         "Anomaly detection is on",
         "Autograd's anomaly detection stores a Python stack for every op, and makes the CPU wait for the GPU "
@@ -69,7 +68,6 @@ def anomaly_detection(evidence: Evidence) -> Candidate | None:
         edit,
         "If those tests and stacks were gone."
         + " With no Python frames, only the tests count." * (not tracebacks.any()),
-        Aim.KNOWN_FAULT,
         "sync",
         "autograd's anomaly detection is on",
     )
@@ -88,7 +86,7 @@ def torch_function_mode(evidence: Evidence) -> Candidate | None:
     if evidence.share(saving := evidence.saving(edit)) < TORCH_FUNCTION_SHARE:
         return None
     mode = stacks.all[np.argmax(evidence.calls_by_stack * frames + frames)].label
-    return Candidate(
+    return KnownFault(
         "torch_function_mode",
         "Every torch call takes a detour through Python",
         f"{rate(evidence, evidence.calls(frames), 'call')} go through {brief(mode.name)}, which takes "
@@ -97,7 +95,6 @@ def torch_function_mode(evidence: Evidence) -> Candidate | None:
         evidence.host_time_in(detour),
         edit,
         "If the detour's own time went away.",
-        Aim.KNOWN_FAULT,
         "dispatch",
         saving_ns=saving,
     )

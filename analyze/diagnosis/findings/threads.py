@@ -3,7 +3,7 @@
 import numpy as np
 
 from whyidle.analyze.diagnosis.evidence import Evidence
-from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, amount, rate
+from whyidle.analyze.diagnosis.findings.candidate import Candidate, KnownFault, amount, rate
 from whyidle.analyze.diagnosis.places import TimeByStack
 from whyidle.analyze.events import intervals
 from whyidle.analyze.replay.edit import Edit
@@ -77,7 +77,7 @@ def _describe(evidence: Evidence, stalls: Array, other_thread: TimeByStack) -> C
     longest = stalls[np.argmax(times[stalls + 1] - times[stalls])]
     start, ns = int(times[longest]), int(times[longest + 1] - times[longest])
     caption = f"The main thread stands still for {duration(ns)}, while the thread below it runs {name}."
-    return Candidate(
+    return KnownFault(
         "busy_thread",
         "Another thread holds the GIL",
         f"Another thread runs {name} without pause, and Python runs one thread at a time. The thread that "
@@ -87,7 +87,6 @@ def _describe(evidence: Evidence, stalls: Array, other_thread: TimeByStack) -> C
         other_thread,
         edit,
         "If those waits for the GIL were gone.",
-        Aim.KNOWN_FAULT,
         "host_code",
         f"another thread holds Python's GIL, in {name}",
         example=Example(start, ns, caption),

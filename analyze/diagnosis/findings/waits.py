@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from whyidle.analyze.diagnosis.evidence import Evidence
-from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate
+from whyidle.analyze.diagnosis.findings.candidate import Candidate, KnownFault
 from whyidle.analyze.diagnosis.names import is_named_function
 from whyidle.analyze.diagnosis.places import TimeByStack
 from whyidle.analyze.replay import pins
@@ -63,14 +63,13 @@ def _slow_code(evidence: Evidence, wait: Wait, side: Side, time: TimeByStack, wh
     code = name or time.listed(time.top(lambda label: True)[:2])
     summary += f" Of the work there, {percent(share, 1)} is in {code}."
     remarks, more = _what_helps(evidence, side)
-    return Candidate(
+    return KnownFault(
         "input" if side.kind == "loader" else "host_code",
         f"Waiting for {name or who}",
         summary + remarks,
         more,
         time if function else TimeByStack.of_samples(wait.stacks),
         basis=f"If {name or 'that code'} took no time. {FROM_SAMPLES}",
-        aim=Aim.KNOWN_FAULT,
         because=f"it waits for {name + ' in ' if name else ''}{who}",
         # Workers that run alongside the steps gain only until the wait is gone.
         saving_ns=round(min(wait.share, share * max(side.load, wait.share)) * whole_ns),
@@ -134,7 +133,7 @@ def _tied_to_cores(evidence: Evidence, wait: Wait, side: Side, whole_ns: int) ->
     wanted = min(side.members, cores)
     if not tied or tied >= wanted or not _computes(evidence, side) or (tied > 1 and tied >= (usable or 0)):
         return None
-    return Candidate(
+    return KnownFault(
         "cpu_affinity",
         f"The workers are tied to {count(tied, 'core')}",
         f"For {evidence.percent(wait.share * whole_ns)} of the time, the main thread waits for {_who(side)}. "
@@ -143,7 +142,6 @@ def _tied_to_cores(evidence: Evidence, wait: Wait, side: Side, whole_ns: int) ->
         ["free_affinity", "cheaper_work"],
         TimeByStack.of_samples(wait.work),
         basis=f"If {wanted} of them each had a core. {FROM_SAMPLES}",
-        aim=Aim.KNOWN_FAULT,
         part="input" if side.kind == "loader" else "host_code",
         because=f"it waits for workers that are tied to {count(tied, 'core')}",
         saving_ns=round(min(wait.share, (1 - tied / wanted) * max(side.load, wait.share)) * whole_ns),
@@ -155,7 +153,7 @@ def _tied_to_cores(evidence: Evidence, wait: Wait, side: Side, whole_ns: int) ->
 
 def _restarts(evidence: Evidence, wait: Wait, ns: int) -> Candidate:
     makes_iterator = any("iter(" in (call.text or "") for stack in wait.stacks for call in stack)
-    return Candidate(
+    return KnownFault(
         "restarting_workers",
         "Workers start again and again",
         f"Starting and stopping them takes {evidence.percent(ns)} of the time. Each pass over a DataLoader, "
@@ -163,7 +161,6 @@ def _restarts(evidence: Evidence, wait: Wait, ns: int) -> Candidate:
         ["one_iterator", "persistent_workers"] if makes_iterator else ["persistent_workers", "one_iterator"],
         TimeByStack.of_samples(wait.stacks),
         basis=f"If they started only once. {FROM_SAMPLES}",
-        aim=Aim.KNOWN_FAULT,
         part="input",
         because="the DataLoader's workers start again and again",
         saving_ns=ns,
