@@ -99,7 +99,7 @@ def _time_of_first(evidence: Evidence, first: Candidate, balance: Balance) -> di
     own = Counter(first.own_time)
     gains_far_more = first.saving_ns > 2 * evidence.losses.get(part, first.saving_ns)
     if first.stacks is not None:
-        launched = evidence.activity_ns[first.stacks[evidence.graph.work.columns["stack_id"]]]
+        launched = evidence.activity_ns[first.stacks[evidence.activities["stack_id"]]]
         own["compute"] = round(parts["compute"] * (launched.sum() / max(evidence.activity_ns.sum(), 1)))
     elif own or not (first.edit and gains_far_more):
         return own

@@ -82,7 +82,8 @@ def _missing_work(evidence: Evidence) -> str | None:
     lost, unseen = evidence.lost_launches, evidence.recorded.unseen_ns
     shares = [evidence.unseen_share]
     if lost:
-        shares += [evidence.lost_share, lost / evidence.launches]
+        lost_ns = evidence.db.one("diagnosis/evidence.lost_time") if evidence.has_device else 0
+        shares += [lost_ns / max(evidence.length_ns, 1), lost / evidence.launches]
     if max(shares) < MISSING_WARNING_SHARE:
         return None
     message = "The GPU seems to run work that the trace lacks: its records were lost, or it came earlier."

@@ -82,8 +82,9 @@ class Evidence:
         self.steps, self.gpu_work = attributed.steps, device_work.gpu_work
         self.devices, self.unused_devices = attributed.devices, attributed.unused_devices
         self.program, self.what_if, self.true_step = program, dict(measured.what_if), measured.true_step
-        self.duration_ns, self.parts, self.idle = program.duration_ns, program.parts, program.idle
-        self.graph, self.unprofiled = program.replay.graph, program.unprofiled
+        self.duration_ns, self.parts, self.unprofiled = program.duration_ns, program.parts, program.unprofiled
+        self.idle = dict(zip(CAUSES, program.idle, strict=True))  # by cause, and then by innermost stack
+        self.graph, self.activities = program.replay.graph, program.replay.graph.work.columns
         self.run, self.trend, self.lines, self.moments = sampled
         self.kind, self.loop_ns, self.unit = kind, loop_ns, "step" if kind is STEPS else "call"
         self.waits, floor = waits.follow(self.moments)
@@ -168,12 +169,6 @@ class Evidence:
         """Kernel launches, with and without a kernel."""
         return int(self.db.one("diagnosis/evidence.recorded_launches")) + self.lost_launches
 
-    @cached_property
-    def lost_share(self) -> float:
-        """The estimated time of the kernels that the trace lacks, as a share of the whole trace."""
-        has_estimate = self.lost_launches and self.has_device
-        return self.db.one("diagnosis/evidence.lost_time") / max(self.length_ns, 1) if has_estimate else 0.0
-
     @property
     def unseen_share(self) -> float:
         """The share of the recorded window in which the device probably ran work that the trace lacks."""
@@ -225,7 +220,7 @@ class Evidence:
         if not self.has_device or self.share(alone) >= LEVEL_SHARE:
             return False
         # Other time of the host's may be a wait for the GPU that the trace does not record.
-        if self.share(self.host_ns(self.foreground.cause == CAUSE_CODE["dispatch"])) < 0.5:
+        if self.share(self.host_ns(self.segments_of("dispatch"))) < 0.5:
             return False
         both = replace(SCENARIOS["host_2x"].edit, device=SCENARIOS["gpu_2x"].edit.device)
         return self.share(min(self.saving(both), self.headroom_ns)) >= 2.5 * LEVEL_SHARE
@@ -277,12 +272,12 @@ class Evidence:
     @cached_property
     def activity_ns(self) -> Array:
         """The length of each of the replay's activities, or 0 if it is not on the busiest device."""
-        work = self.graph.work.columns
+        work = self.activities
         return np.asarray((work["end_ns"] - work["start_ns"]) * work["on_busiest"])
 
     def for_activities(self, rows: Columns) -> Columns:
         """Lay rows with an activity_id over the replay's activities. Those with no row get zeros."""
-        row = intervals.rows_of(rows["activity_id"], self.graph.work.columns["activity_id"])
+        row = intervals.rows_of(rows["activity_id"], self.activities["activity_id"])
         return {key: np.append(column, column.dtype.type(0))[row] for key, column in rows.items()}
 
     @cached_property
@@ -294,6 +289,10 @@ class Evidence:
         """How often each stack is called in the window."""
         rows = self.db.columns("diagnosis/evidence.calls_by_stack")
         return intervals.totals(rows["stack_id"], rows["calls"], len(self.stacks.all))
+
+    def segments_of(self, *causes: str) -> Array:
+        """Whether each segment of the host's timeline has one of these causes."""
+        return np.asarray(np.any([self.foreground.cause == CAUSE_CODE[cause] for cause in causes], axis=0))
 
     def host_ns(self, segments: Array) -> float:
         """The length of the marked segments."""
@@ -336,20 +335,23 @@ class Evidence:
         return self.worthwhile(self.losses[cause]) and self.worthwhile(self.gain(cause))
 
     def idle_in(self, *causes: str) -> TimeByStack:
-        return self.spread(self.idle[[CAUSE_CODE[cause] for cause in causes]].sum(axis=0))
+        return self.spread(np.sum([self.idle[cause] for cause in causes], axis=0))
 
     def idle_under(self, marked: Array) -> dict[str, int]:
         """The part of each cause that lies in the marked stacks."""
         return {
             cause: round(self.parts.get(cause, 0) * (idle[marked].sum() / max(idle.sum(), 1)))
-            for cause, idle in zip(CAUSES, self.idle, strict=True)
+            for cause, idle in self.idle.items()
         }
 
     def by_stack(self, stack_ids: Array, ns: Array) -> TimeByStack:
         return self.spread(intervals.totals(stack_ids, ns.astype(np.int64), len(self.stacks.all)))
 
     def by_launch(self, ns_by_activity: Array) -> TimeByStack:
-        return self.by_stack(self.graph.work.columns["stack_id"], ns_by_activity)
+        return self.by_stack(self.activities["stack_id"], ns_by_activity)
+
+    def time_of(self, segments: Array) -> TimeByStack:
+        return self.by_stack(self.foreground.stack[segments], self.segment_ns[segments])
 
     def host_time_in(self, marked: Array) -> TimeByStack:
         return self.spread(self.host_by_stack * marked)

@@ -12,6 +12,7 @@ FROM window_work WHERE kind = 'kernel' AND device = focus_device();
 SELECT count(*) FROM calls SEMI JOIN work ON launch_id = span_id WHERE role = 'launch' AND outermost;
 
 -- name: lost_time
+-- The estimated time of the kernels that the trace lacks.
 SELECT sum(ns)::BIGINT FROM lost_work;
 
 -- name: activities

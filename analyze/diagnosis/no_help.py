@@ -2,7 +2,6 @@
 
 from whyidle.analyze.diagnosis.loop import Loop
 from whyidle.analyze.replay.what_if import SCENARIOS
-from whyidle.analyze.results.parts import CAUSE_CODE
 from whyidle.analyze.results.wording import percent
 
 # A change that gains less than this is not worth its trouble.
@@ -57,7 +56,7 @@ def _sees_enough(loop: Loop) -> bool:
     """Nothing can be ruled out for time of which the trace has no record."""
     evidence = loop.steps
     has_place = evidence.idle_in("host_code").common_path
-    unrecorded = evidence.idle[CAUSE_CODE["host_code"], -1] if has_place else evidence.losses["host_code"]
+    unrecorded = evidence.idle["host_code"][-1] if has_place else evidence.losses["host_code"]
     unprofiled = sum(pause.ns for pause in loop.pauses if pause.may_use_gpu)
     is_blind = evidence.of_loop(unrecorded + evidence.losses["unknown"] + unprofiled) >= NO_HELP_SHARE
     return not (is_blind or evidence.replay_is_rough or loop.has_late_ranks)

@@ -3,7 +3,6 @@
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Candidate, KnownFault, rate, waits
 from whyidle.analyze.replay.edit import Edit
-from whyidle.analyze.results.parts import CAUSE_CODE
 
 COMPILES = (
     r"^(_compile\.compile_inner|entire_frame_compile|Xla\w*Compile|tf\.function-graph_building)"
@@ -67,8 +66,7 @@ def graph_breaks(evidence: Evidence) -> Candidate | None:
     is_work = stacks.of("api") | stacks.named("aten::|triton_")
     # What each piece costs besides its ops: its guards, its wrappers and its node in the backward pass.
     between = stacks.under(regions | is_backward) & ~stacks.under(is_work)
-    timeline = evidence.foreground
-    edit = Edit(segments=~(between[timeline.stack] & (timeline.cause == CAUSE_CODE["dispatch"])))
+    edit = Edit(segments=~(between[evidence.foreground.stack] & evidence.segments_of("dispatch")))
     return KnownFault(
         "graph_breaks",
         "Graph breaks cut the compiled model into pieces",

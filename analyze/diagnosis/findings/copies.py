@@ -70,7 +70,7 @@ def _pinned(evidence: Evidence) -> tuple[Edit, int]:
 
 def page_migrations(evidence: Evidence) -> Candidate | None:
     """A kernel that touches a page on the other side stalls until it has come, and so looks busy."""
-    migrates = evidence.graph.work.columns["migrates"]
+    migrates = evidence.activities["migrates"]
     if not migrates.any():
         return None
     rows = evidence.db.columns("diagnosis/findings/copies.stalled_by_migrations")

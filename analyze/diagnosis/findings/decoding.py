@@ -28,7 +28,7 @@ def no_cache(evidence: Evidence) -> Candidate | None:
     [(rise, times)] = Counter(changes.tolist()).most_common(1) or [(0, 0)]
     if rise <= 0 or times < max(FEWEST_RISES, STEADY_SHARE * len(changes)):
         return None
-    computes = evidence.graph.work.columns["computes"]
+    computes = evidence.activities["computes"]
     left = min(max(rise, FREE_ROWS) / rows.mean(), 1)
     return KnownFault(
         "no_kv_cache",

@@ -7,7 +7,6 @@ from whyidle.analyze.diagnosis.findings.candidate import Candidate, KnownFault, 
 from whyidle.analyze.diagnosis.findings.host_code import idle_event_loop
 from whyidle.analyze.replay.edit import Edit
 from whyidle.analyze.results import Example
-from whyidle.analyze.results.parts import CAUSE_CODE
 from whyidle.analyze.results.wording import count, duration
 
 # The driver gives each process the GPU for one to a few milliseconds at a time.
@@ -33,7 +32,7 @@ def shared_gpu(evidence: Evidence) -> Candidate | None:
     if high > SLICE_SPREAD * low:
         return None
     worst = np.argmax(extra / evidence.activity_ns.clip(1))
-    start, ns = int(evidence.graph.work.columns["start_ns"][worst]), int(evidence.activity_ns[worst])
+    start, ns = int(evidence.activities["start_ns"][worst]), int(evidence.activity_ns[worst])
     caption = f"This kernel takes {duration(ns)}, and in another step {duration(ns - extra[worst])}."
     others = evidence.facts.get("machine.nvidia_smi.other_processes")
     witness = (
@@ -89,7 +88,7 @@ def left_on_cpu(evidence: Evidence) -> Candidate | None:
         return None
     stacks = evidence.stacks
     layers = stacks.named(r"aten::(linear|matmul|b?mm|addmm|\w*conv|lstm|gru)")
-    arithmetic = evidence.idle[CAUSE_CODE["host_code"]] * stacks.under(layers)
+    arithmetic = evidence.idle["host_code"] * stacks.under(layers)
     if evidence.share(arithmetic.sum()) < CPU_ARITHMETIC_SHARE:
         return None
     return KnownFault(

@@ -79,7 +79,7 @@ def _heaviest(evidence: Evidence) -> list[Label]:
     roles = ("optimizer", "backward") if evidence.has_device else ("optimizer", "backward", "module")
     training = stacks.labelled(lambda label: label.role in roles or label.name.startswith(RUNS_BACKWARD))
     trains = by_label(training.astype(int)) > 0
-    work = intervals.totals(evidence.graph.work.columns["stack_id"], evidence.activity_ns, len(stacks.all))
+    work = intervals.totals(evidence.activities["stack_id"], evidence.activity_ns, len(stacks.all))
     is_the_step = by_label(evidence.host_by_stack) > WHOLE_STEP_SHARE * evidence.host_by_stack.sum()
     is_the_model = by_label(work) > MODEL_SHARE * work.sum()
     weight = (host + by_label(work)) * ~(trains | is_the_step | is_the_model)
@@ -128,12 +128,12 @@ def _main_cause(evidence: Evidence, gone: Array) -> str:
 def _describe(evidence: Evidence, suspect: Suspect) -> Candidate:
     stacks, name = evidence.stacks, brief(suspect.label.function or "", 60)
     sync_stacks = evidence.graph.waits["stack_id"][_syncs_in(evidence, suspect.gone)]
-    launches = int(suspect.gone[evidence.graph.work.columns["stack_id"]].sum())
+    launches = int(suspect.gone[evidence.activities["stack_id"]].sum())
     cause, is_hook = _main_cause(evidence, suspect.gone), _is_hook(evidence, suspect)
     calls = max(evidence.calls(suspect.entries), 1)
     summary = f"{'The hook ' * is_hook}{name}() runs {rate(evidence, calls, 'time')}"
     if cause == "host_code":
-        idle = evidence.idle[CAUSE_CODE["host_code"]] * suspect.gone
+        idle = evidence.idle["host_code"] * suspect.gone
         time = evidence.spread(idle) if idle.any() else evidence.host_time_in(suspect.gone)
         what, fixes = host_code.doing(evidence, time)
         summary += f", and is {what}."

@@ -10,7 +10,6 @@ from whyidle.analyze.events import intervals
 from whyidle.analyze.kernels import owners, peaks
 from whyidle.analyze.replay.edit import Edit
 from whyidle.analyze.results import Example
-from whyidle.analyze.results.parts import CAUSE_CODE
 from whyidle.analyze.storage.arrays import Array, Columns
 
 # These fixes change results or take some work, so they must gain more than others.
@@ -114,7 +113,7 @@ def unfused_attention(evidence: Evidence) -> Candidate | None:
     left = np.where(inside, FUSED_ATTENTION * kinds["is_matmul"], 1)
     edit = _fused(evidence, left, np.where(inside, blocks / inside.sum(), 1))
     time = evidence.by_launch(evidence.activity_ns * inside)
-    first_id, last_id = evidence.graph.work.columns["activity_id"][list(shown)].tolist()
+    first_id, last_id = evidence.activities["activity_id"][list(shown)].tolist()
     [(start, end)] = evidence.db.ask("diagnosis/examples.activities", first=first_id, last=last_id).fetchall()
     fixes = ["fused_attention"]
     if time.share(lambda label: label.name in FUSED_ATTENTION_CALLS) > 0.1:
@@ -150,7 +149,7 @@ def _product_beside(kinds: Columns, softmax: int, direction: int) -> int | None:
 
 
 def elementwise_chains(evidence: Evidence) -> Candidate | None:
-    work, ns = evidence.graph.work.columns, evidence.activity_ns
+    work, ns = evidence.activities, evidence.activity_ns
     # An optimizer's chains have a finding of their own, whose fix is simpler.
     in_optimizer = owners.phases(evidence.stacks)[work["stack_id"]] == "optimizer"
     links = evidence.activity_kinds["is_elementwise"] & ~in_optimizer
@@ -188,14 +187,15 @@ def _fused(evidence: Evidence, kernels: Array, launches: Array) -> Edit:
     """
     if not evidence.sides_are_level:
         return Edit(activities=kernels)
-    timeline, issued = evidence.foreground, evidence.graph.work.columns["issued_ns"]
+    timeline, issued = evidence.foreground, evidence.activities["issued_ns"]
     order = np.argsort(issued, kind="stable")
     # The host's work on an op is the time that leads up to its launch.
     of_next = np.append(launches[order], 1).astype(np.float32)[
         issued[order].searchsorted(timeline.times[:-1])
     ]
-    is_dispatch = timeline.cause == CAUSE_CODE["dispatch"]
-    return Edit(segments=np.where(is_dispatch, of_next, np.float32(1)), activities=kernels)
+    return Edit(
+        segments=np.where(evidence.segments_of("dispatch"), of_next, np.float32(1)), activities=kernels
+    )
 
 
 def _if_level(evidence: Evidence) -> str:

@@ -12,7 +12,7 @@ from whyidle.analyze.diagnosis.places import TimeByStack
 from whyidle.analyze.events.spans import Label
 from whyidle.analyze.host.stacks import MODEL_ROLES
 from whyidle.analyze.replay.edit import Edit
-from whyidle.analyze.results.parts import CAUSE_CODE, STEPS, WAITING
+from whyidle.analyze.results.parts import STEPS, WAITING
 from whyidle.analyze.results.wording import brief, percent
 from whyidle.analyze.storage.arrays import Array
 from whyidle.analyze.whole_run import activities
@@ -27,7 +27,7 @@ def host_code(evidence: Evidence) -> Iterator[Candidate]:
     if not evidence.matters("host_code"):
         return
     whole = working = evidence.idle_in("host_code")
-    idle = evidence.idle[CAUSE_CODE["host_code"]]
+    idle = evidence.idle["host_code"]
     if idle[without_work := _in_event_loop(evidence)].any():
         working = evidence.spread(idle * ~without_work)
     for time in working.by_place():
@@ -95,14 +95,12 @@ def _in_event_loop(evidence: Evidence) -> Array:
 
 def _without(evidence: Evidence, time: TimeByStack) -> Edit:
     """The edit that takes out that part of the other code. Two lines with one stack share its time."""
-    idle, timeline = evidence.idle[CAUSE_CODE["host_code"]], evidence.foreground
+    idle, timeline = evidence.idle["host_code"], evidence.foreground
     left = np.ones(len(idle), np.float32)
     for path in time.paths:
         if path.stack:
             left[path.stack.id] = 1 - path.ns / idle[path.stack.id]
-    return Edit(
-        segments=np.where(timeline.cause == CAUSE_CODE["host_code"], left[timeline.stack], np.float32(1))
-    )
+    return Edit(segments=np.where(evidence.segments_of("host_code"), left[timeline.stack], np.float32(1)))
 
 
 def in_words(time: TimeByStack) -> str:
@@ -169,11 +167,8 @@ def doing(evidence: Evidence, time: TimeByStack) -> tuple[str, list[str]]:
 
 def _launches(evidence: Evidence, time: TimeByStack) -> bool:
     """Whether that time is mostly in ops that give the GPU work, and so have their tensors there."""
-    computes = evidence.graph.work.columns["computes"]
-    launching = np.isin(
-        np.arange(len(evidence.stacks.all)), evidence.graph.work.columns["stack_id"][computes]
-    )
-    launching = evidence.stacks.reaching(launching)
+    launches = evidence.activities["stack_id"][evidence.activities["computes"]]
+    launching = evidence.stacks.reaching(np.isin(np.arange(len(evidence.stacks.all)), launches))
     return 2 * sum(path.ns for path in time.paths if path.stack and launching[path.stack.id]) > time.total
 
 

@@ -16,7 +16,6 @@ from whyidle.analyze.diagnosis.findings.gpu_work import LEAST_SHARE
 from whyidle.analyze.diagnosis.places import TimeByStack
 from whyidle.analyze.events.spans import Label
 from whyidle.analyze.replay.edit import Edit
-from whyidle.analyze.results.parts import CAUSE_CODE
 from whyidle.analyze.storage.arrays import Array
 from whyidle.analyze.whole_run.lines import shares_by_line
 
@@ -149,10 +148,10 @@ def _without(
     evidence: Evidence, id: str, idiom: Idiom, gone: Array, kernels: Array, share: float
 ) -> Candidate:
     timeline = evidence.foreground
-    kernels = share * np.maximum(kernels, gone[evidence.graph.work.columns["stack_id"]])
+    kernels = share * np.maximum(kernels, gone[evidence.activities["stack_id"]])
     segments = gone[timeline.stack]
     if idiom.arithmetic:
-        segments &= (timeline.cause == CAUSE_CODE["host_code"]) & (not evidence.has_device)
+        segments &= evidence.segments_of("host_code") & (not evidence.has_device)
     on_gpu = evidence.by_launch(evidence.activity_ns * kernels)
     on_cpu = evidence.by_stack(timeline.stack[segments], share * evidence.segment_ns[segments])
     is_on_gpu = on_gpu.total >= on_cpu.total

@@ -7,7 +7,6 @@ from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, amount,
 from whyidle.analyze.diagnosis.names import is_library_frame
 from whyidle.analyze.diagnosis.places import TimeByStack
 from whyidle.analyze.replay.edit import Edit
-from whyidle.analyze.results.parts import CAUSE_CODE
 from whyidle.analyze.results.wording import duration
 from whyidle.analyze.storage.arrays import Array
 
@@ -42,7 +41,7 @@ def many_small_ops(evidence: Evidence) -> Candidate | None:
     summary = f"{waits(evidence, evidence.parts.get('dispatch', 0))} on the fixed cost of calling each op."
     summary += and_more(evidence, evidence.parts.get("launch_latency", 0), "launch delay")
     if sizes["launches"]:
-        each = evidence.host_ns(evidence.foreground.cause == CAUSE_CODE["dispatch"]) / sizes["launches"]
+        each = evidence.host_ns(evidence.segments_of("dispatch")) / sizes["launches"]
         summary += (
             f" One thread makes {rate(evidence, sizes['launches'], 'launch', 'launches')} at "
             f"{duration(each)} of CPU time each, and the median kernel runs for "
@@ -84,10 +83,9 @@ def _cure(evidence: Evidence) -> Cure:
         return Cure(["step_graph"])
     if not stacks.of("module").any():  # the trace does not show where the model ends
         in_model = ~stacks.under(stacks.of("optimizer"))
-    timeline = evidence.foreground
-    goes = in_model[timeline.stack] & (timeline.cause == CAUSE_CODE["dispatch"])
+    goes = in_model[evidence.foreground.stack] & evidence.segments_of("dispatch")
     basis = "If CUDA graphs replaced the model's own per-op work."
-    time = evidence.by_stack(timeline.stack[goes], evidence.segment_ns[goes]) if goes.any() else None
+    time = evidence.time_of(goes) if goes.any() else None
     return Cure(["replay_model"], Edit(segments=~goes, graphs=True), basis, obstacle, time)
 
 

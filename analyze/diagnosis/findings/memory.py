@@ -2,7 +2,6 @@
 
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, rate, waits
-from whyidle.analyze.results.parts import CAUSE_CODE
 
 
 def allocator_churn(evidence: Evidence) -> Candidate | None:
@@ -10,7 +9,7 @@ def allocator_churn(evidence: Evidence) -> Candidate | None:
     frees = evidence.has_device and evidence.spans.has("free")
     if not (evidence.worthwhile(evidence.gain("memory")) if frees else evidence.matters("memory")):
         return None
-    stacks, idle = evidence.stacks, evidence.idle[CAUSE_CODE["memory"]]
+    stacks, idle = evidence.stacks, evidence.idle["memory"]
     if idle[stacks.op < 0].sum() > idle.sum() / 2:
         return _host_frees(evidence)
     calls = evidence.calls(stacks.of("memory", "free"))

@@ -8,7 +8,6 @@ from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Candidate, KnownFault
 from whyidle.analyze.events import intervals
 from whyidle.analyze.replay.edit import Edit
-from whyidle.analyze.results.parts import CAUSE_CODE
 from whyidle.analyze.results.wording import brief
 
 # A fused or foreach optimizer needs a handful of ops, whatever the number of parameters.
@@ -36,7 +35,7 @@ def per_parameter_optimizer(evidence: Evidence) -> Candidate | None:
     single = in_place[spans.stack[ops]].sum()
     if grouped[spans.stack[ops]].any() or single < PER_PARAMETER_OPS * max(len(updates["end_ns"]), 1):
         return None
-    stays = ~inside[timeline.stack] | (timeline.cause != CAUSE_CODE["dispatch"])
+    stays = ~inside[timeline.stack] | ~evidence.segments_of("dispatch")
     stays[~stays] = ~in_update(timeline.times[:-1][~stays])
     edit = Edit(segments=stays)
     time = evidence.by_stack(spans.stack[ops], spans.end[ops] - spans.start[ops])
@@ -79,8 +78,7 @@ def tiny_accumulated_batches(evidence: Evidence) -> Candidate | None:
     passes = evidence.backward_passes // updates
     if passes < 2:
         return None
-    timeline = evidence.foreground
-    repeated = (timeline.cause == CAUSE_CODE["dispatch"]) & ~stacks.under(is_optimizer)[timeline.stack]
+    repeated = evidence.segments_of("dispatch") & ~stacks.under(is_optimizer)[evidence.foreground.stack]
     edit = Edit(segments=np.where(repeated, np.float32(1 / passes), np.float32(1)))
     return KnownFault(
         "tiny_accumulated_batches",

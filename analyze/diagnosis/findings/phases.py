@@ -6,7 +6,7 @@ from whyidle.analyze.diagnosis import throughput
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Candidate, KnownFault, waits
 from whyidle.analyze.replay.edit import Edit
-from whyidle.analyze.results.parts import CAUSE_CODE, STEPS, VALIDATION
+from whyidle.analyze.results.parts import STEPS, VALIDATION
 from whyidle.analyze.results.wording import count
 
 FEW, TIMES_AS_MANY = 4, 16
@@ -24,7 +24,7 @@ def one_at_a_time(evidence: Evidence) -> Candidate | None:
     ]
     # With no GPU, a product with one row takes as long as it takes to read the weights.
     stacks, timeline = evidence.stacks, evidence.foreground
-    is_fixed = np.isin(timeline.cause, [CAUSE_CODE[cause] for cause in ("dispatch", "sync", "transfer")])
+    is_fixed = evidence.segments_of("dispatch", "sync", "transfer")
     is_fixed |= (stacks.under(stacks.named("aten::linear$")) & (not evidence.has_device))[timeline.stack]
     lost = (
         evidence.losses["dispatch"] + evidence.losses["sync"]
@@ -37,7 +37,7 @@ def one_at_a_time(evidence: Evidence) -> Candidate | None:
         f"{waits(evidence, lost)} on the fixed cost of the model's ops, which is the same for {what} as for "
         "many.",
         fixes,
-        evidence.by_stack(timeline.stack[is_fixed], evidence.segment_ns[is_fixed]),
+        evidence.time_of(is_fixed),
         Edit(segments=np.where(is_fixed, np.float32(1 / TIMES_AS_MANY), np.float32(1))),
         f"If each call took {TIMES_AS_MANY} times as many, and hardly longer. The other code stays as it is.",
         "dispatch",

@@ -109,7 +109,7 @@ def buffer_broadcast(evidence: Evidence) -> Candidate | None:
         return None
     within = partial(intervals.lie_within, starts=rows["start_ns"], ends=rows["end_ns"])
     gone = np.concatenate([within(timeline.times[part]) for part in intervals.batches(len(timeline.stack))])
-    edit = Edit(segments=~gone, activities=~within(evidence.graph.work.columns["issued_ns"]))
+    edit = Edit(segments=~gone, activities=~within(evidence.activities["issued_ns"]))
     return KnownFault(
         "buffer_broadcast",
         "DDP broadcasts the model's buffers in every step",
@@ -117,7 +117,7 @@ def buffer_broadcast(evidence: Evidence) -> Candidate | None:
         "statistics, sends them from rank 0 and copies them back one by one. That takes the CPU "
         f"{amount(evidence, evidence.host_ns(gone))}.",
         ["no_buffer_broadcast"],
-        evidence.by_stack(timeline.stack[gone], evidence.segment_ns[gone]),
+        evidence.time_of(gone),
         edit,
         "If the buffers were not broadcast.",
         "dispatch",

@@ -8,7 +8,6 @@ from whyidle.analyze.diagnosis.findings.candidate import Candidate, waits
 from whyidle.analyze.diagnosis.places import TimeByStack
 from whyidle.analyze.host.causes import READS
 from whyidle.analyze.results import Example
-from whyidle.analyze.results.parts import CAUSE_CODE
 from whyidle.analyze.results.wording import count, duration
 
 # With this share of the launches or of the time lacking its kernels, the recording needs mending.
@@ -46,7 +45,7 @@ def unseen_gpu(evidence: Evidence) -> Candidate | None:
         "Apple's, or one that the profiler was not asked to record. That wait is the GPU's own work, and "
         "reading less often would only move it.",
         ["record_gpu"],
-        evidence.spread(evidence.idle[CAUSE_CODE["sync"]] * reads),
+        evidence.spread(evidence.idle["sync"] * reads),
         part="sync",
     )
 

@@ -8,7 +8,6 @@ from whyidle.analyze.diagnosis.places import TimeByStack
 from whyidle.analyze.events import intervals
 from whyidle.analyze.replay.edit import Edit
 from whyidle.analyze.results import Example
-from whyidle.analyze.results.parts import CAUSE_CODE
 from whyidle.analyze.results.wording import brief, duration
 from whyidle.analyze.storage.arrays import Array
 
@@ -50,9 +49,8 @@ def busy_thread(evidence: Evidence) -> Candidate | None:
 def _stalls(evidence: Evidence) -> Array:
     """The segments in which the host stood still, in code that otherwise only dispatches ops."""
     stacks, timeline = evidence.stacks, evidence.foreground
-    causes = [CAUSE_CODE["dispatch"], CAUSE_CODE["host_code"]]
     long = np.flatnonzero(evidence.segment_ns >= SHORTEST_STALL_NS / 2)
-    long = long[np.isin(timeline.cause[long], causes) & (timeline.stack[long] >= 0)]
+    long = long[evidence.segments_of("dispatch", "host_code")[long] & (timeline.stack[long] >= 0)]
     long = long[timeline.times[long + 1] - timeline.times[long] >= SHORTEST_STALL_NS]
     if len(long) < MIN_STALLS:
         return long
