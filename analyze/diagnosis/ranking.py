@@ -11,6 +11,7 @@ from whyidle.analyze.diagnosis.fixes import look_up
 from whyidle.analyze.diagnosis.loop import Loop
 from whyidle.analyze.events import intervals
 from whyidle.analyze.events.frames import TOP_LEVEL
+from whyidle.analyze.replay.edit import Edit
 from whyidle.analyze.results import Fix
 from whyidle.analyze.results.parts import CAUSES
 from whyidle.analyze.results.wording import size
@@ -119,30 +120,24 @@ def _without_clashes(ordered: list[Candidate]) -> list[Candidate]:
 
 def _unexplained(found: list[Candidate]) -> list[Candidate]:
     """Leave out each finding whose time closer ones claim: syncs in a hook, say, once the hook is named."""
-    kept: list[tuple[Candidate, Array | None]] = []
+    claims = {each: _claim(each.evidence, each.edit) for each in found if each.edit}
+    kept: list[Candidate] = []
     for each in sorted(found, key=lambda each: (-each.aim, -each.share)):
-        evidence, claim = each.evidence, _claim(each.evidence, each)
+        evidence, claim = each.evidence, claims.get(each)
         if claim is not None and (claimed := evidence.host_ns(claim)):
             covered, gained = np.zeros(len(claim), bool), 0
-            for closer, theirs in kept:
-                if (
-                    theirs is not None
-                    and closer.evidence is evidence
-                    and closer.aim > each.aim
-                    and (theirs & claim).any()
-                ):
-                    covered |= theirs
+            for closer in (other for other in kept if other.evidence is evidence and other.aim > each.aim):
+                if closer in claims and (claims[closer] & claim).any():
+                    covered |= claims[closer]
                     gained += closer.saving_ns
             share = evidence.host_ns(claim & covered) / claimed
             if share >= EXPLAINED_SHARE and gained >= EXPLAINED_SHARE * each.saving_ns:
                 continue
-        kept.append((each, claim))
-    return [each for each, _ in kept]
+        kept.append(each)
+    return kept
 
 
-def _claim(evidence: Evidence, candidate: Candidate) -> Array | None:
-    """The segments of the host's timeline that its fix would remove, or mostly remove."""
-    if candidate.edit is None:
-        return None
+def _claim(evidence: Evidence, edit: Edit) -> Array:
+    """The segments of the host's timeline that an edit would remove, or mostly remove."""
     parts = intervals.batches(len(evidence.foreground.cause))
-    return np.concatenate([candidate.edit.host_factor(evidence.graph, part) < 0.5 for part in parts])
+    return np.concatenate([edit.host_factor(evidence.graph, part) < 0.5 for part in parts])

@@ -89,7 +89,7 @@ def _has_calls(idiom: Idiom, time: TimeByStack, labels: set[Label]) -> bool:
 def _has_order(idiom: Idiom, found: Candidate) -> bool:
     """Samples, as of a worker, do not show which of two calls comes first."""
     evidence, spans = found.evidence, found.evidence.spans
-    if found.elsewhere or found.pause or evidence.facts.get("profiler.engine") == "samples":
+    if found.elsewhere or found.pause or evidence.has_only_samples:
         return False
     earlier, later = (
         spans.start[np.array([_is(label, pattern) for label in spans.labels])[spans.label]]

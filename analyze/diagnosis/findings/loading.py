@@ -23,12 +23,9 @@ def is_loader(kind: str) -> Callable[[Label], bool]:
 
 
 def slow_input(evidence: Evidence) -> Candidate | None:
-    is_followed = any(
-        wait.channel == "restart" or (wait.side and wait.channel == "loader") for wait in evidence.waits
-    )
     if not evidence.matters("input"):
         return None
-    if is_followed:
+    if any(wait.channel == "restart" or (wait.side and wait.channel == "loader") for wait in evidence.waits):
         return _besides_the_wait(evidence)
     time = evidence.idle_in("input")
     lost = waits(evidence, evidence.losses["input"])

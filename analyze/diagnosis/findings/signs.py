@@ -32,16 +32,6 @@ MOST_STRAY_WAITS = 8  # before the second epoch
 def rows_are_cheap(found: Candidate, time: TimeByStack) -> bool:
     if found.elsewhere:
         return _are_cheap_in_workers(found, found.elsewhere[1])
-    return _are_cheap_in_main_thread(found, time)
-
-
-def _are_cheap_in_workers(found: Candidate, work: TimeByStack) -> bool:
-    rows, steps = _rows_in_a_batch(found.evidence), found.evidence.window.steps or 1
-    is_torchs_work = work.share(lambda label: label.role == "user") < 0.2
-    return is_torchs_work and rows >= FEWEST_ROWS_IN_WORKERS and found.saving_ns < CHEAP_ROW_NS * rows * steps
-
-
-def _are_cheap_in_main_thread(found: Candidate, time: TimeByStack) -> bool:
     evidence, stacks, steps = found.evidence, found.evidence.stacks, found.evidence.window.steps or 1
     loading = stacks.under(stacks.of("input"))
     picks = stacks.labelled(lambda label: label.function == "__getitem__") & loading
@@ -56,6 +46,12 @@ def _are_cheap_in_main_thread(found: Candidate, time: TimeByStack) -> bool:
         lambda label: "collat" in (label.function or "") and "torch/utils/data/" not in label.name
     )
     return own < 0.2 and bool(evidence.host_by_stack[loading].sum() < CHEAP_ROW_NS * rows)
+
+
+def _are_cheap_in_workers(found: Candidate, work: TimeByStack) -> bool:
+    rows, steps = _rows_in_a_batch(found.evidence), found.evidence.window.steps or 1
+    is_torchs_work = work.share(lambda label: label.role == "user") < 0.2
+    return is_torchs_work and rows >= FEWEST_ROWS_IN_WORKERS and found.saving_ns < CHEAP_ROW_NS * rows * steps
 
 
 def _rows_in_a_batch(evidence: Evidence) -> int:
