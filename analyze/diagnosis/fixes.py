@@ -63,7 +63,7 @@ def recipe(id: str, audiences: list[str], words: dict[str, str]) -> Recipe | Non
     texts = _texts(entry, audiences, words)
     if not texts["edit"]:
         return None
-    given = {"id": id, "caution": texts["requires"]} | entry | texts
+    given: dict[str, Any] = {"id": id, "caution": texts["requires"]} | entry | texts
     return Recipe(**{name: given[name] for name in Recipe._fields if name in given})
 
 

@@ -82,6 +82,8 @@ class Candidate:
 
 @dataclass(eq=False)
 class KnownFault(Candidate):
+    """A finding about one setting or call, with its own fix."""
+
     aim: Aim = Aim.KNOWN_FAULT
 
 

@@ -93,16 +93,16 @@ def _have_their_own_cause(evidence: Evidence) -> Array:
 
 
 def _try_without(evidence: Evidence, label: Label) -> Suspect | None:
-    stacks, graph = evidence.stacks, evidence.graph
+    stacks = evidence.stacks
     entries = stacks.labelled(lambda other: other is label)
     gone = stacks.with_backward(entries) & (entries | ~_have_their_own_cause(evidence))
-    launched_ns = evidence.activity_ns[gone[graph.work.columns["stack_id"]]].sum()
+    launched_ns = evidence.activity_ns[gone[evidence.activities["stack_id"]]].sum()
     work = launched_ns / max(evidence.activity_ns.sum(), 1)
     if work > MODEL_SHARE or not (evidence.has_device or _main_cause(evidence, gone) == "host_code"):
         return None
     if not evidence.has_device and stacks.mask(lambda stack: stack.in_model)[entries].any():
         return None
-    edit = Edit.without_stacks(graph, gone)
+    edit = Edit.without_stacks(evidence.graph, gone)
     saving = evidence.saving(edit)
     stands_out = _syncs_in(evidence, gone).any() or evidence.share(saving) >= OUT_OF_PROPORTION * work
     return (

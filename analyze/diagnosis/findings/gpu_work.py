@@ -193,9 +193,8 @@ def _fused(evidence: Evidence, kernels: Array, launches: Array) -> Edit:
     of_next = np.append(launches[order], 1).astype(np.float32)[
         issued[order].searchsorted(timeline.times[:-1])
     ]
-    return Edit(
-        segments=np.where(evidence.segments_of("dispatch"), of_next, np.float32(1)), activities=kernels
-    )
+    is_dispatch = evidence.segments_of("dispatch")
+    return Edit(segments=np.where(is_dispatch, of_next, np.float32(1)), activities=kernels)
 
 
 def _if_level(evidence: Evidence) -> str:

@@ -65,7 +65,7 @@ def _stalls(evidence: Evidence) -> Array:
     return np.asarray(long[may_stall[timeline.stack[long]]])
 
 
-def _describe(evidence: Evidence, stalls: Array, other_thread: TimeByStack) -> Candidate | None:
+def _describe(evidence: Evidence, stalls: Array, other_thread: TimeByStack) -> Candidate:
     stays = np.ones(len(evidence.foreground.cause), bool)
     stays[stalls] = False
     edit = Edit(segments=stays)
