@@ -63,7 +63,7 @@ def _update_at_each_batch(draft: Draft) -> tuple[Source, cst.For]:
 
 
 def _grow_constant(draft: Draft, times: int, source: Source, loop: cst.For) -> None:
-    names = [each for each in source.nodes(cst.Name) if source.is_within(each, loop.iter)]
+    names = source.within(loop.iter, cst.Name)
     sizes = [
         (each, size) for each in names if "batch" in each.value.lower() and (size := number_of(source, each))
     ]

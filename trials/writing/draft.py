@@ -11,10 +11,10 @@ import libcst as cst
 import msgspec
 
 from whyidle.analyze.results import Report
-from whyidle.analyze.results.origins import Origins, Stack
+from whyidle.analyze.results.origins import Entry, Origins, Stack
 from whyidle.trials.edits import CannotEdit, Edit
 from whyidle.trials.writing.changes import Changes
-from whyidle.trials.writing.source import Source
+from whyidle.trials.writing.source import Kinds, Node, Source
 
 Found = TypeVar("Found")
 Open = Callable[[str], tuple[str, bytes | None]]  # gives a file's real path, and its content if it has any
@@ -55,9 +55,17 @@ class Program:
                     return f"{name}:{number}"
         return ""
 
+    def nodes(self, kind: Kinds[Node], hint: str) -> Iterator[tuple[Source, Node]]:
+        """`hint` is a pattern for a word that each file with a wanted node has."""
+        return ((source, node) for source in self.sources_with(hint) for node in source.nodes(kind))
+
     def calls(self, pattern: str, hint: str) -> list[tuple[Source, cst.Call]]:
-        """`hint` is a pattern for a word that each file with such a call has."""
         return [(source, call) for source in self.sources_with(hint) for call in source.calls(pattern)]
+
+    def timed_loaders(self) -> dict[int, Entry]:
+        """The loaders that the timed steps use, by position."""
+        loaders = enumerate(self.origins.of("loader"))
+        return {at: each for at, each in loaders if each.used is not None and at not in self.unused_loaders}
 
     def blamed_line(self, fix: str) -> tuple[Source, int]:
         """The place of the finding that has that fix."""

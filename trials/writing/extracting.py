@@ -9,7 +9,7 @@ from whyidle.trials.edits import CannotEdit
 from whyidle.trials.writing import frozen
 from whyidle.trials.writing.draft import Draft
 from whyidle.trials.writing.frozen import Piece
-from whyidle.trials.writing.source import Source, code_of, is_upload, text_of
+from whyidle.trials.writing.source import Source, code_of, is_upload, key_of
 
 Loop = cst.For | cst.While
 _NUMBERS = r"range|(.*\.)?(trange|count)"
@@ -18,10 +18,8 @@ _NUMBERS = r"range|(.*\.)?(trange|count)"
 def loops_around(source: Source, line: int) -> list[Loop]:
     """Those in the line's own function, the outermost first."""
     start = max((source.lines(each)[0] for each in source.nodes(cst.FunctionDef, line)), default=0)
-    loops: list[Loop] = [*source.nodes(cst.For, line), *source.nodes(cst.While, line)]
-    return sorted(
-        (each for each in loops if source.lines(each)[0] > start), key=lambda each: source.lines(each)[0]
-    )
+    loops: list[Loop] = source.nodes((cst.For, cst.While), line)
+    return [each for each in loops if source.lines(each)[0] > start]
 
 
 class Extraction:
@@ -50,9 +48,7 @@ class Extraction:
     def others(self) -> list[Piece]:
         """The rest of the loop, and what that calls."""
         simple = (each for each in self._whole.walk(ast.stmt) if not hasattr(each, "body"))
-        rest = [
-            Piece(self._source.name, each) for each in simple if getattr(each, "lineno", 0) not in self._lines
-        ]
+        rest = [Piece(self._source.name, each) for each in simple if each.lineno not in self._lines]
         return self._code.reached_from(rest)
 
     def obstacle(self, with_models: bool, spared: tuple[str, ...] = ()) -> str:
@@ -87,8 +83,8 @@ class Extraction:
     def pass_on_gpu(self) -> None:
         """A graph's inputs must be on the GPU, so each `x.to(device)` of an argument goes into the call."""
         source, moved = self._source, {}
-        for call in source.nodes(cst.Call):
-            if any(source.is_within(call, each) for each in self._statements) and is_upload(call):
+        for call in (call for each in self._statements for call in source.within(each, cst.Call)):
+            if is_upload(call):
                 what = cst.ensure_type(call.func, cst.Attribute).value
                 root = re.split(r"\W", code_of(what))[0]
                 if root in self._arguments and isinstance(what, cst.Name | cst.Subscript | cst.Attribute):
@@ -97,15 +93,8 @@ class Extraction:
             if isinstance(what, cst.Name):
                 name = root
             else:
-                key = (
-                    text_of(getattr(what.slice[0].slice, "value", None))
-                    if isinstance(what, cst.Subscript)
-                    else ""
-                )
-                name = source.unused_name(re.sub(r"\W+", "_", key or code_of(what)).strip("_"))
-                uses = sum(
-                    ast.unparse(each) == root for piece in self.inside for each in piece.walk(ast.Name)
-                )
+                name = source.unused_name(re.sub(r"\W+", "_", key_of(what) or code_of(what)).strip("_"))
+                uses = sum(each.id == root for piece in self.inside for each in piece.walk(ast.Name))
                 if uses == sum(other == root for other, _ in moved.values()):
                     self._arguments.pop(root, None)
             self._arguments[name] = code_of(call)
@@ -117,10 +106,8 @@ class Extraction:
         scope = next(source.around(self._loop, cst.FunctionDef), source.module)
         used = {
             each.value
-            for each in source.nodes(cst.Name)
-            if source.lines(each)[0] not in self._lines
-            and source.is_within(each, scope)
-            and _is_variable(source, each)
+            for each in source.within(scope, cst.Name)
+            if source.lines(each)[0] not in self._lines and _is_variable(source, each)
         }
         results = ", ".join(each for each in self._made if each in used or each in self._read_first)
         call = f"{name}({', '.join(self._arguments.values())})"

@@ -7,9 +7,11 @@ import ast
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from whyidle.trials.writing.draft import Program
+
+Node = TypeVar("Node", bound=ast.AST)
 
 # By a pattern for the name that is called: what such a call does.
 _CALLS = {
@@ -28,29 +30,21 @@ class Piece(NamedTuple):
     file: str
     node: ast.AST
 
-    def walk(self, kind: type | tuple[type, ...] = ast.AST) -> Iterator[ast.AST]:
+    def walk(self, kind: type[Node] | tuple[type[Node], ...]) -> Iterator[Node]:
         return (each for each in ast.walk(self.node) if isinstance(each, kind))
 
     def names(self, context: type) -> list[str]:
         """The names that it reads (`ast.Load`) or gives a value (`ast.Store`), in their order."""
-        nodes = [each for each in ast.walk(self.node) if isinstance(each, ast.Name)]
-        if context is ast.Load:  # `total += 1` reads too
-            added_to = [each.target for each in ast.walk(self.node) if isinstance(each, ast.AugAssign)]
-            found = [each for each in nodes if isinstance(each.ctx, ast.Load) or each in added_to]
-        else:
-            found = [each for each in nodes if isinstance(each.ctx, context)]
-        own = {
-            name.id
-            for each in ast.walk(self.node)
-            if isinstance(each, ast.comprehension)
-            for name in ast.walk(each.target)
-            if isinstance(name, ast.Name)
-        }
+        # `total += 1` reads too.
+        added_to = [each.target for each in self.walk(ast.AugAssign)] if context is ast.Load else []
+        found = [each for each in self.walk(ast.Name) if isinstance(each.ctx, context) or each in added_to]
+        targets = (Piece(self.file, each.target) for each in self.walk(ast.comprehension))
+        own = {name.id for target in targets for name in target.walk(ast.Name)}
         found.sort(key=lambda each: (each.lineno, each.col_offset))
         return list(dict.fromkeys(each.id for each in found if each.id not in own))
 
     def called(self) -> list[str]:
-        return [ast.unparse(each.func) for each in ast.walk(self.node) if isinstance(each, ast.Call)]
+        return [ast.unparse(each.func) for each in self.walk(ast.Call)]
 
     def place(self, node: ast.AST | None = None) -> str:
         return f"{self.file}:{getattr(node or self.node, 'lineno', 0)}"
@@ -63,12 +57,12 @@ class Code:
     """The user's functions, by the names that may lead to them. That of a method begins with a dot."""
 
     def __init__(self, program: Program) -> None:
-        self.trees = {name: ast.parse(program.read(name)[1] or b"") for name in program.origins.files}
+        self._files = [Piece(name, ast.parse(program.read(name)[1] or b"")) for name in program.origins.files]
         self._functions: dict[str, list[Piece]] = defaultdict(list)
         self._properties: dict[str, list[Piece]] = defaultdict(list)
-        classes = [each.node for each in self._all((ast.ClassDef,)) if isinstance(each.node, ast.ClassDef)]
+        classes = (each for file in self._files for each in file.walk(ast.ClassDef))
         class_of = {member: each.name for each in classes for member in each.body}
-        for piece in self._all((ast.FunctionDef,)):
+        for piece in self._all(ast.FunctionDef):
             node = piece.node
             assert isinstance(node, ast.FunctionDef)
             module = piece.file.rpartition("/")[2].removesuffix(".py")
@@ -85,8 +79,8 @@ class Code:
 
     def _names_of_instances(self, kind: str) -> list[str]:
         found = []
-        for node in (each.node for each in self._all((ast.Assign,))):
-            if isinstance(node, ast.Assign) and re.search(rf"\b{kind}\(", ast.unparse(node.value)):
+        for node in (each for file in self._files for each in file.walk(ast.Assign)):
+            if re.search(rf"\b{kind}\(", ast.unparse(node.value)):
                 found += [_called_as(ast.unparse(target)) for target in node.targets]
         return found
 
@@ -105,21 +99,18 @@ class Code:
             found += sorted(set(callees) - set(found), key=Piece.place)
         return found
 
-    def _all(self, kinds: tuple[type, ...]) -> list[Piece]:
-        trees = self.trees.items()
-        return [Piece(file, each) for file, tree in trees for each in Piece(file, tree).walk(kinds)]
+    def _all(self, *kinds: type[ast.AST]) -> list[Piece]:
+        return [Piece(file.file, each) for file in self._files for each in file.walk(kinds)]
 
     def obstacle_in_models(self) -> str:
         """A model may also read what the training loop sets, such as a temperature."""
         inside = self.reached_from(self.models())
-        loops = self._all((ast.For, ast.While))
+        loops = self._all(ast.For, ast.While)
         training = [each for each in loops if self._trains(each)] or loops
-        callbacks = [each for each in self._all((ast.FunctionDef,)) if _is_callback(each.node)]
+        callbacks = [each for each in self._all(ast.FunctionDef) if _is_callback(each.node)]
         outside = [each for each in self.reached_from(training + callbacks) if each not in inside]
         effects = (*(changed_by(loop, inside) for loop in loops), *map(effect_of, inside))
-        return next(filter(None, effects), "") or changed_meanwhile(
-            inside, outside + self._all((ast.Global,))
-        )
+        return next(filter(None, effects), "") or changed_meanwhile(inside, outside + self._all(ast.Global))
 
     def _trains(self, loop: Piece) -> bool:
         return any(name.endswith(".backward") for each in self.reached_from([loop]) for name in each.called())
@@ -135,7 +126,7 @@ def changed_by(loop: Piece, pieces: list[Piece]) -> str:
     for piece in (
         each for each in pieces if each.file == loop.file and isinstance(each.node, ast.FunctionDef)
     ):
-        own = {*piece.names(ast.Store), *(getattr(each, "arg", "") for each in piece.walk(ast.arg))}
+        own = {*piece.names(ast.Store), *(each.arg for each in piece.walk(ast.arg))}
         if changed := (set(piece.names(ast.Load)) - own) & set(loop.names(ast.Store)):
             return f"the loop at {loop.place()} changes `{min(changed)}`"
     return ""
@@ -149,7 +140,7 @@ def _called_as(name: str) -> str:
 def effect_of(piece: Piece, own: Iterable[str] = ()) -> str:
     """What it does that would be done only once. `own` are the names that do not outlive one call."""
     own = set(own) | (set(piece.names(ast.Store)) if isinstance(piece.node, ast.FunctionDef) else set())
-    for node in piece.walk():
+    for node in ast.walk(piece.node):
         if what := _effect(node, own):
             return f"{piece.place(node)} {what}"
     return ""
@@ -181,13 +172,13 @@ def changed_meanwhile(inside: list[Piece], outside: list[Piece]) -> str:
     """An attribute, an entry or a global name that the code inside reads, and the code outside sets."""
     called = {name for piece in inside for name in piece.called()}
     # In `loss.mean()`, the name is no attribute that `meter.mean = ...` sets.
-    callees = (getattr(call, "func", call) for piece in inside for call in piece.walk(ast.Call))
+    callees = (call.func for piece in inside for call in piece.walk(ast.Call))
     methods = {each for each in callees if _root(each) != "self"}
     nodes = (node for piece in inside for node in piece.walk((ast.Attribute, ast.Subscript)))
     read = {_last_part(node) for node in nodes if node not in methods}
     names = {name for piece in inside for name in piece.names(ast.Load)}
     for piece in outside:
-        for node in piece.walk():
+        for node in ast.walk(piece.node):
             if isinstance(node, ast.Global | ast.Nonlocal) and (shared := names.intersection(node.names)):
                 return f"{piece.place(node)} changes `{min(shared)}`"
             is_set = isinstance(getattr(node, "ctx", None), ast.Store) and _last_part(node)

@@ -117,12 +117,9 @@ def _step_within(
         next(at for at, each in enumerate(body) if line in source.lines(each))
         for line in (model_line, step_line)
     )
-    zeroing = [
-        at
-        for at, each in enumerate(body)
-        if re.fullmatch(r"\s*[\w.]+\.zero_grad\(.*\)", ast.unparse(piece_of(source, each).node))
-    ]
     pieces = [piece_of(source, each) for each in body]
+    is_zeroing = re.compile(r"\s*[\w.]+\.zero_grad\(.*\)").fullmatch
+    zeroing = [at for at, each in enumerate(pieces) if is_zeroing(ast.unparse(each.node))]
     kept: list[int] = []
     for at in reversed(range(start, end + 1)):
         later = [pieces[each] for each in kept]

@@ -29,12 +29,7 @@ def loader(draft: Draft, recipe: Recipe) -> None:
 def _set_for_loaders(draft: Draft, name: str, value: str) -> list[Entry]:
     """Only the loaders that the timed steps use are changed. Returns those."""
     program, number = draft.program, 1 if value == "True" else int(value)
-    loaders = program.origins.of("loader")
-    used = {
-        at: each
-        for at, each in enumerate(loaders)
-        if each.used is not None and at not in program.unused_loaders
-    }
+    loaders, used = program.origins.of("loader"), program.timed_loaders()
     if not used:
         raise CannotEdit("the timed steps use no DataLoader")
     now = {at: each.settings | draft.loader_settings.get(at, {}) for at, each in used.items()}
@@ -74,14 +69,13 @@ def _as_operand(node: cst.BaseExpression) -> str:
 
 
 def _check_other_streams(program: Program, measured: list[str]) -> None:
-    for source in program.sources_with("IterableDataset"):
-        for kind in source.nodes(cst.ClassDef):
-            is_stream = any(last_name(base.value) == "IterableDataset" for base in kind.bases)
-            if is_stream and kind.name.value not in measured and "num_workers" not in code_of(kind):
-                raise CannotEdit(
-                    f"the same setting may give workers to {kind.name.value}, which was not measured, and "
-                    "whose samples they would repeat"
-                )
+    for _, kind in program.nodes(cst.ClassDef, "IterableDataset"):
+        is_stream = any(last_name(base.value) == "IterableDataset" for base in kind.bases)
+        if is_stream and kind.name.value not in measured and "num_workers" not in code_of(kind):
+            raise CannotEdit(
+                f"the same setting may give workers to {kind.name.value}, which was not measured, and "
+                "whose samples they would repeat"
+            )
 
 
 def _maker(program: Program, used: Entry, name: str) -> tuple[Stack, Source, cst.Call] | None:
@@ -104,20 +98,16 @@ def pinned_copies(draft: Draft, recipe: Recipe) -> None:
         source, line = draft.program.innermost(entry.used or [])
         for loop in (loop for loop in source.nodes(cst.For, line) if line in source.lines(loop.iter)):
             batches = set(re.findall(r"\w+", code_of(loop.target)))
-            for node in source.nodes(cst.BaseExpression):  # type: ignore[type-abstract]
-                if not source.is_within(node, loop.body):
-                    continue
-                if _is_copy_to_gpu(node, batches):
-                    draft.of(source).set_keyword(cst.ensure_type(node, cst.Call), "non_blocking", "True")
+            for node in source.within(loop.body, (cst.Call, cst.Name)):
+                if isinstance(node, cst.Call) and _is_copy_to_gpu(node, batches):
+                    draft.of(source).set_keyword(node, "non_blocking", "True")
                 elif isinstance(node, cst.Name) and _is_given_new_value(source, node):
                     batches.discard(node.value)
 
 
-def _is_copy_to_gpu(node: cst.CSTNode, batches: set[str]) -> bool:
+def _is_copy_to_gpu(call: cst.Call, batches: set[str]) -> bool:
     """A copy the other way is wrong if it is read before it has ended."""
-    if not isinstance(node, cst.Call) or name_of(node).rpartition(".")[0] not in batches:
-        return False
-    return is_upload(node)
+    return name_of(call).rpartition(".")[0] in batches and is_upload(call)
 
 
 def _is_given_new_value(source: Source, name: cst.Name) -> bool:
@@ -148,12 +138,8 @@ def whole_batches(draft: Draft, recipe: Recipe) -> None:
     program = draft.program
     if place := program.mentions(r"\.dataset\.\w"):
         raise CannotEdit(f"{place} looks into a loader's dataset")
-    entries = [
-        each
-        for at, each in enumerate(program.origins.of("loader"))
-        if each.used is not None and at not in program.unused_loaders
-    ]
-    entries = [each for each in entries if _takes_many_rows(program, each.whole_dataset or each.dataset)]
+    timed = program.timed_loaders().values()
+    entries = [each for each in timed if _takes_many_rows(program, each.whole_dataset or each.dataset)]
     if not entries:
         raise CannotEdit("the dataset is not one that is known to take many rows in one index")
     for source, line in dict.fromkeys(program.innermost(entry.made) for entry in entries):
@@ -163,7 +149,7 @@ def whole_batches(draft: Draft, recipe: Recipe) -> None:
         if keyword_of(call, "collate_fn") or any(arg.star for arg in call.args):
             raise CannotEdit("the loader may have a `collate_fn` of its own")
         name, changes = source.unused_name("WholeBatches"), draft.of(source)
-        top = next(each for each in source.module.body if source.is_within(call, each))
+        *_, top = source.around(call, cst.BaseStatement)  # type: ignore[type-abstract]
         table = (keyword_of(call, "dataset") or call.args[0]).value
         changes.need_import(top, "torch")
         changes.define(top, _WHOLE_BATCHES.format(name=name))
@@ -175,8 +161,7 @@ def _takes_many_rows(program: Program, dataset: str) -> bool:
     """A class of the user's does if all that it does is to index its tables, and convert what it gets."""
     methods = [
         piece_of(source, method)
-        for source in program.sources_with(rf"class {dataset}\b")
-        for method in source.nodes(cst.FunctionDef)
+        for source, method in program.nodes(cst.FunctionDef, rf"class {dataset}\b")
         if method.name.value == "__getitem__"
         and any(kind.name.value == dataset for kind in source.around(method, cst.ClassDef))
     ]

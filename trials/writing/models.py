@@ -1,5 +1,7 @@
 """The ways to write a fix of a model or of its optimizer."""
 
+from collections.abc import Sequence
+
 import libcst as cst
 
 from whyidle.analyze.diagnosis.findings.per_op import FOREACH, FUSED
@@ -103,7 +105,7 @@ def named_by(program: Program, entry: Entry) -> tuple[Source, cst.BaseStatement,
     """The model's name and the statement that gives it, past any `__init__` or function that returns it."""
     for name, line in reversed(entry.made):
         source = program.source(name)
-        *_, small = [None, *source.nodes(cst.BaseSmallStatement, line)]  # type: ignore[type-abstract]
+        *_, small = [None, *source.nodes(cst.BaseSmallStatement, line)]
         value = getattr(small, "value", None)
         if not isinstance(value, cst.Call):
             break
@@ -127,7 +129,7 @@ def called_by(program: Program, entry: Entry) -> tuple[Source, cst.BaseStatement
 
 def autocast(draft: Draft, recipe: Recipe) -> None:
     """The block takes in the statements from the model's call up to the backward pass, and so the loss."""
-    starts: dict[cst.CSTNode, tuple[Source, int, str]] = {}  # by block
+    starts: dict[cst.CSTNode, tuple[Source, Sequence[cst.CSTNode], str]] = {}  # by block
     for entry in in_use(draft.program):
         source, statement = called_by(draft.program, entry)
         if any(
@@ -135,15 +137,10 @@ def autocast(draft: Draft, recipe: Recipe) -> None:
         ):
             raise CannotEdit("the program uses mixed precision already")
         block = source.parents[statement]
-        at = _body_of(block).index(statement)
-        starts.setdefault(block, (source, at, recipe.code.replace("cuda", entry.device or "")))
-    for block, (source, at, head) in starts.items():
-        rest = _body_of(block)[at:]
+        assert isinstance(block, cst.Module | cst.IndentedBlock)
+        rest: Sequence[cst.CSTNode] = block.body[block.body.index(statement) :]
+        starts.setdefault(block, (source, rest, recipe.code.replace("cuda", entry.device or "")))
+    for source, rest, head in starts.values():
         end = next((at for at, each in enumerate(rest) if ".backward(" in code_of(each)), 1)
         draft.of(source).need_import(rest[0], "torch")
         draft.of(source).wrap(rest[: max(end, 1)], head)
-
-
-def _body_of(block: cst.CSTNode) -> list[cst.CSTNode]:
-    assert isinstance(block, cst.Module | cst.IndentedBlock)
-    return list(block.body)

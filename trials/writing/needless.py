@@ -21,8 +21,7 @@ def on_cpu(draft: Draft, recipe: Recipe) -> None:
         )
     choices = [
         (source, each.value)
-        for source in program.sources_with("(?i)device")
-        for each in source.nodes(cst.Assign)
+        for source, each in program.nodes(cst.Assign, "(?i)device")
         if last_name(each.targets[0].target).lower() == "device" and "cuda" in code_of(each.value)
     ]
     if len(choices) == 1:

@@ -16,13 +16,12 @@ _ONLY_READS = re.compile("item|detach|cpu|numpy|tolist|mean|float|int|len|str|ro
 
 def unset_variables(draft: Draft, recipe: Recipe) -> None:
     in_code = False
-    for source in draft.program.sources_with(recipe.callee):
-        for text in source.nodes(cst.SimpleString):
-            small = next(source.around(text, cst.BaseSmallStatement), None)  # type: ignore[type-abstract]
-            sets = rf"(os\.)?(environ\[|environ\.setdefault\(|putenv\().({recipe.callee}).[],]"
-            if small and re.fullmatch(recipe.callee, text_of(text) or "") and re.match(sets, code_of(small)):
-                draft.of(source).remove(small)
-                in_code = True
+    sets = rf"(os\.)?(environ\[|environ\.setdefault\(|putenv\().({recipe.callee}).[],]"
+    for source, text in draft.program.nodes(cst.SimpleString, recipe.callee):
+        small = next(source.around(text, cst.BaseSmallStatement), None)  # type: ignore[type-abstract]
+        if small and re.fullmatch(recipe.callee, text_of(text) or "") and re.match(sets, code_of(small)):
+            draft.of(source).remove(small)
+            in_code = True
     for name in () if in_code else recipe.callee.split("|"):
         if draft.program.report.machine.get(f"env.{name}", "0") != "0":
             outside.set_variable(draft, name, None)
@@ -70,12 +69,11 @@ def _sampled(draft: Draft) -> list[tuple[Source, int]]:
 
 def _only_guards(source: Source, test: cst.If, small: cst.Expr) -> bool:
     """Whether the `if` does nothing once that statement is gone."""
-    inside = [each for each in source.nodes(cst.BaseSmallStatement) if source.is_within(each, test)]  # type: ignore[type-abstract]
+    inside = source.within(test, cst.BaseSmallStatement)
     stands_alone = source.statement_of(test) is test and source.statement_of(small) in (test, *test.body.body)
     return stands_alone and inside == [small] and not _may_do_work(source, test.test)
 
 
 def _may_do_work(source: Source, expression: cst.CSTNode) -> bool:
-    calls = [call for call in source.nodes(cst.Call) if not _ONLY_READS.fullmatch(last_name(call))]
-    doers = (*calls, *source.nodes(cst.NamedExpr), *source.nodes(cst.Await), *source.nodes(cst.Yield))
-    return any(source.is_within(each, expression) for each in doers)
+    doers = source.within(expression, (cst.Call, cst.NamedExpr, cst.Await, cst.Yield))
+    return not all(isinstance(each, cst.Call) and _ONLY_READS.fullmatch(last_name(each)) for each in doers)

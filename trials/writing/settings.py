@@ -28,8 +28,7 @@ def give_argument(setting: Setting, callee: str, pattern: str = "") -> None:
     calls = program.calls(pattern, hint)
     bare = [
         (source, each.decorator)
-        for source in program.sources_with(hint)
-        for each in source.nodes(cst.Decorator)
+        for source, each in program.nodes(cst.Decorator, hint)
         if not isinstance(each.decorator, cst.Call)
         and re.fullmatch(pattern, source.full_name(each.decorator))
     ]
@@ -55,13 +54,9 @@ def _change_existing(draft: Draft, code: str) -> bool:
     found: list[tuple[Source, cst.BaseExpression]] = []
     if isinstance(wanted, cst.Assign):
         name, value = name_of(wanted.targets[0].target), wanted.value
-        for source in draft.program.sources_with(name.rpartition(".")[2]):
-            assignments = source.nodes(cst.Assign)
-            found += [
-                (source, each.value)
-                for each in assignments
-                if source.full_name(each.targets[0].target) == name
-            ]
+        for source, assignment in draft.program.nodes(cst.Assign, name.rpartition(".")[2]):
+            if source.full_name(assignment.targets[0].target) == name:
+                found.append((source, assignment.value))
     elif (call := cst.ensure_type(getattr(wanted, "value", None), cst.Call)).args:
         name, value = last_name(call), call.args[-1].value
         keys = [text_of(arg.value) for arg in call.args[:-1]]  # as in `jax.config.update("key", value)`
@@ -81,10 +76,10 @@ def setting(draft: Draft, recipe: Recipe) -> None:
     if _change_existing(draft, recipe.code):
         return
     source, line = draft.program.innermost(draft.program.origins.loop)
-    statement: cst.CSTNode = source.nodes(cst.BaseStatement, line)[-1]  # type: ignore[type-abstract]
+    statement: cst.CSTNode = source.nodes(cst.BaseStatement, line)[-1]
     for outer, line in ((draft.program.source(name), line) for name, line in draft.program.origins.loop):
-        if loops := [*outer.nodes(cst.For, line), *outer.nodes(cst.While, line)]:  # a trainer hides its own
-            source, statement = outer, min(loops, key=lambda loop: outer.lines(loop)[0])
+        if loops := outer.nodes((cst.For, cst.While), line):  # a trainer hides its own
+            source, statement = outer, loops[0]
             break
     statement = source.statement_of(statement)
     draft.of(source).need_import(statement, recipe.code.partition(".")[0])

@@ -13,6 +13,7 @@ from libcst.helpers import get_full_name_for_node
 from whyidle.trials.edits import CannotEdit
 
 Node = TypeVar("Node", bound=cst.CSTNode)
+Kinds = type[Node] | tuple[type[Node], ...]
 
 
 def name_of(node: cst.CSTNode) -> str:
@@ -27,6 +28,11 @@ def last_name(node: cst.CSTNode) -> str:
 def text_of(node: cst.CSTNode | None) -> str | None:
     """The value of a plain string."""
     return str(node.evaluated_value) if isinstance(node, cst.SimpleString) else None
+
+
+def key_of(node: cst.CSTNode) -> str | None:
+    """The string in `table["key"]`."""
+    return text_of(getattr(node.slice[0].slice, "value", None)) if isinstance(node, cst.Subscript) else None
 
 
 def keyword_of(call: cst.Call, name: str) -> cst.Arg | None:
@@ -63,7 +69,7 @@ class Source:
     def lines(self, node: cst.CSTNode) -> range:
         return range(self._positions[node].start.line, self._positions[node].end.line + 1)
 
-    def nodes(self, kind: type[Node], line: int | None = None) -> list[Node]:
+    def nodes(self, kind: Kinds[Node], line: int | None = None) -> list[Node]:
         """The nodes of a kind that hold the line, in the order of their starts, and the outer first."""
         found = (node for node in self._in_order if isinstance(node, kind))
         return [node for node in found if line is None or line in self.lines(node)]
@@ -95,8 +101,8 @@ class Source:
                 yield each
             each = self.parents.get(each)
 
-    def is_within(self, node: cst.CSTNode, outer: cst.CSTNode) -> bool:
-        return any(each is outer for each in self.around(node, type(outer)))
+    def within(self, outer: cst.CSTNode, kind: Kinds[Node]) -> list[Node]:
+        return [node for node in self.nodes(kind) if outer in self.around(node, type(outer))]
 
     def statement_of(self, node: cst.CSTNode) -> cst.BaseStatement:
         """The innermost one that stands in a block by itself, as an `elif` does not."""

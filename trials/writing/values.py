@@ -10,7 +10,7 @@ from whyidle.analyze.results.origins import Stack
 from whyidle.trials.edits import CannotEdit
 from whyidle.trials.writing import outside
 from whyidle.trials.writing.draft import Draft
-from whyidle.trials.writing.source import Source, code_of, keyword_of, last_name, name_of, text_of
+from whyidle.trials.writing.source import Source, code_of, key_of, keyword_of, last_name, name_of, text_of
 
 MOST_HOPS = 12
 MOST_POSITIONAL = 3  # with more, the argument may be among them
@@ -116,27 +116,24 @@ class Setting:
 
     def _follow_definition(self, name: str) -> bool:
         """An attribute is taken for the one thing of that name that the user's code sets."""
-        self.draft.reaches_others, found = True, []
-        for source in self.draft.program.sources_with(rf"\b{name}\b"):
-            values = [each.value for each in source.nodes(cst.DictElement) if text_of(each.key) == name]
-            targets = (
-                each
-                for each in (*source.nodes(cst.Name), *source.nodes(cst.Attribute))
-                if last_name(each) == name
-            )
-            values += filter(None, (_assigned_to(source, each) for each in targets))
-            found += [(source, value) for value in values]
+        self.draft.reaches_others = True
+        program, word = self.draft.program, rf"\b{name}\b"
+        entries = program.nodes(cst.DictElement, word)
+        found = [(source, each.value) for source, each in entries if text_of(each.key) == name]
+        for source, target in program.nodes((cst.Name, cst.Attribute), word):
+            if last_name(target) == name and (value := _assigned_to(source, target)):
+                found.append((source, value))
         if not found:  # as with Lightning's `self.hparams`, and a dataclass or a namespace that a call fills
-            for source in self.draft.program.sources_with(rf"\b{name}\b"):
-                for each in (each for each in source.nodes(cst.Param) if each.name.value == name):
-                    return self._follow_parameter(source, each)
+            for source, parameter in program.nodes(cst.Param, word):
+                if parameter.name.value == name:
+                    return self._follow_parameter(source, parameter)
         if len(found) != 1:
             raise CannotEdit(
                 f"`{self.name}` comes from `{name}`, and the one place that sets it was not found"
             )
         source, value = found[0]
         is_field = isinstance(source.parents[value], cst.AnnAssign)
-        if is_field and any(self.draft.program.sources_with(r"HfArgumentParser|\btyro\b")):
+        if is_field and any(program.sources_with(r"HfArgumentParser|\btyro\b")):
             return outside.set_parsed_field(self.draft, name, self.value)
         self.give_to(source, value)
         return True
@@ -236,7 +233,7 @@ def _names_in(node: cst.CSTNode) -> list[str]:
     if isinstance(node, cst.Attribute):
         inner, key = node.value, str(node.attr.value)
     elif isinstance(node, cst.Subscript):
-        inner, key = node.value, text_of(getattr(node.slice[0].slice, "value", None)) or ""
+        inner, key = node.value, key_of(node) or ""
     elif isinstance(node, cst.Call) and last_name(node) in ("get", "getenv") and node.args:
         inner, key = getattr(node.func, "value", node), text_of(node.args[0].value) or ""
     elif isinstance(node, cst.Call) and name_of(node) == "getattr":
