@@ -34,6 +34,7 @@ class Arm:
     edit: Edit
     statements: list[tuple[str, int, int]] = field(default_factory=list)  # that are to be seen running
     expected_ns: float | None = None  # from a recording, or as predicted
+    loader_settings: dict[int, dict[str, int]] = field(default_factory=dict)  # that its edit is to give
     scale: float = 1.0  # makes its steps hold as many samples as the plain one's
     times: dict[int, float] = field(default_factory=dict)  # each run's mean step, by the run's turn
     repeats: list[TimedRun] = field(default_factory=list)  # the runs with the usual random numbers

@@ -16,7 +16,6 @@ NEAR_ZERO = 0.01  # of the usual size; a smaller value has no digits of its own 
 
 class Distance(NamedTuple):
     off_by: float  # as a share, in the worst stretch
-    allowed: float
     first: int | None  # the position from which they differ, if they do by more than is allowed
 
 
@@ -49,7 +48,7 @@ def value_by_value(off: Curve, noises: Sequence[Curve], rounding: float) -> Dist
     off = np.abs(off)
     allowed = rounding + TIMES_NOISE * max((_worst(np.abs(_finite(each))) for each in noises), default=0)
     is_near = _worst(off) <= allowed and off.max(initial=0) <= TIMES_FOR_ONE * allowed
-    return Distance(_worst(_finite(off)), allowed, None if is_near else int(np.argmax(off > allowed)))
+    return Distance(_worst(_finite(off)), None if is_near else int(np.argmax(off > allowed)))
 
 
 def on_average(off: Curve, chances: Sequence[Curve], rounding: float) -> Distance:
@@ -64,4 +63,4 @@ def on_average(off: Curve, chances: Sequence[Curve], rounding: float) -> Distanc
     error = max(float(each.std()) for each in chances) / np.sqrt(len(parts[-1]))
     allowed = rounding + max(TIMES_ERROR * error, TIMES_NOISE * max(map(_worst, chances)))
     beyond = (sum(map(len, parts[:at])) for at, part in enumerate(parts) if abs(part.mean()) > allowed)
-    return Distance(_worst(_finite(off)), allowed, next(beyond, None))
+    return Distance(_worst(_finite(off)), next(beyond, None))

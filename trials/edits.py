@@ -33,6 +33,11 @@ class Edit:
         """Reads the files as the edited program finds them."""
         return lambda path: self.files[path] if path in self.files else read(path)
 
+    def on_top_of(self, base: "Edit") -> "Edit":
+        """If it has no command, that of the base stays."""
+        files, variables = base.files | self.files, base.variables | self.variables
+        return Edit(self.command or base.command, files, variables, self.variant)
+
     def changes(self, before: Read) -> Iterator[tuple[str, bytes | None, bytes | None]]:
         for path, new in sorted(self.files.items()):
             if (old := before(path)) != new:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from whyidle.analyze.results.wording import count
-from whyidle.trials import curves, objections
+from whyidle.trials import curves
 from whyidle.trials.curves import Curve
 from whyidle.trials.runs import Rows, TimedRun
 
@@ -58,8 +58,9 @@ def compare(
     elif times == 1 and edited.stock_step < plain.stock_step:
         ending = f"ends after {count(edited.stock_step, 'step')}, which the plain one does not"
         found = Likeness("different", f"the program {ending}")
-    elif objection := objections.about_dropout(plain, edited):
-        found = Likeness("different", objection)
+    elif {plain.model_draws, edited.model_draws} == {True, False}:
+        change = "now" if edited.model_draws else "no longer"
+        found = Likeness("different", f"the model {change} draws random numbers, as for dropout")
     return replace(found, changes_precision=is_coarser, samples_times=times)
 
 

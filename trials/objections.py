@@ -27,11 +27,3 @@ def _about_workers(old: Entry, new: Entry, shards: bool) -> Iterator[str]:
         yield "the IterableDataset never asks how many workers there are, so each would give every sample"
     if new.settings["persistent_workers"] > old.settings["persistent_workers"] and old.changes_later:
         yield f"the dataset's `{old.changes_later}` changes between epochs, and kept workers would miss that"
-
-
-def about_dropout(plain: TimedRun, edited: TimedRun) -> str:
-    if {plain.model_draws, edited.model_draws} == {True, False}:
-        return (
-            f"the model {'now' if edited.model_draws else 'no longer'} draws random numbers, as for dropout"
-        )
-    return ""

@@ -26,12 +26,15 @@ def gather(
     if revision is not None:
         plain, changes = _since(runner, revision, plain, len(edits) + 1)
         edits.append(changes)
-    return plain, edits + ([_instead(other, len(edits) + 1)] if other else [])
+    if other:
+        instead = replace(other, variant=len(edits) + 1)
+        edits.append(Attempt(ID, own=instead.on_top_of, title="the other command"))
+    return plain, edits
 
 
 def _from_diff(runner: Runner, file: Path, plain: Edit, variant: int) -> Attempt:
     def put_on(base: Edit) -> Edit:
-        return replace(base, files=base.files | _applied(runner, diff, base), variant=variant)
+        return Edit((), _applied(runner, diff, base), variant=variant).on_top_of(base)
 
     try:
         diff = file.read_bytes()
@@ -114,12 +117,8 @@ def _since(runner: Runner, revision: str, plain: Edit, variant: int) -> tuple[Ed
         raise CaptureError(f"cannot compare with {revision}: {error}") from None
     if old == new:
         raise CaptureError(f"no file that git tracks has changed since {revision}.")
-    attempt = Attempt(
-        ID,
-        revision,
-        own=lambda base: replace(base, files=base.files | new, variant=variant),
-        title=f"the changes since {revision}",
-    )
+    changes = Edit((), new, variant=variant)
+    attempt = Attempt(ID, revision, own=changes.on_top_of, title=f"the changes since {revision}")
     return replace(plain, files=old), attempt
 
 
@@ -133,12 +132,3 @@ def parse_command(command: str) -> Edit:
     if not words:
         raise ValueError("it has no command")
     return Edit(tuple(words), variables=variables)
-
-
-def _instead(other: Edit, variant: int) -> Attempt:
-    def put_on(base: Edit) -> Edit:
-        return replace(
-            base, command=other.command, variables=base.variables | other.variables, variant=variant
-        )
-
-    return Attempt(ID, own=put_on, title="the other command")

@@ -8,9 +8,9 @@ from whyidle.capture.messages import say
 from whyidle.trials import objections, timing, writing
 from whyidle.trials.attempts import Attempt, values_to_search
 from whyidle.trials.contest import NEAR_EXPECTED, Arm, Contests, Failed
-from whyidle.trials.edits import ANY_LINE, CannotEdit, Edit, Read, relative
+from whyidle.trials.edits import ANY_LINE, CannotEdit, Read, relative
 from whyidle.trials.likeness import Likeness
-from whyidle.trials.verdicts import Verdict
+from whyidle.trials.verdicts import Verdict, new_command
 from whyidle.trials.writing.draft import Program
 
 BETTER_BY = 0.1  # a search goes on while each value beats the last by this much
@@ -20,7 +20,6 @@ class Round:
     def __init__(self, contests: Contests, program: Program, base: Arm, read: Read, folder: str) -> None:
         self._contests, self._program, self._read, self._folder = contests, program, read, folder
         self._arms: dict[tuple[Attempt, ...], Arm] = {(): base}
-        self._loader_settings: dict[Arm, dict[int, dict[str, int]]] = {}
         self._kept: tuple[Attempt, ...] = ()
         self._together: Arm | None = None
 
@@ -52,12 +51,9 @@ class Round:
                 name = listing([each.title for each in recipes])
             shares = [each.predicted for each in chain]
             expected = None if None in shares else (base.expected_ns or 0) * (1 - sum(filter(None, shares)))
-            self._arms[chain] = Arm(name, edit, edit.statements(self._files_of(base.edit)), expected)
-            self._loader_settings[self._arms[chain]] = settings
+            statements = edit.statements(base.edit.over(self._read))
+            self._arms[chain] = Arm(name, edit, statements, expected, settings)
         return self._arms[chain]
-
-    def _files_of(self, edit: Edit) -> Read:
-        return edit.over(self._read)
 
     def _started(self, chain: tuple[Attempt, ...]) -> Arm:
         """An arm's first run may show that a loader of the recording is not used in the timed steps."""
@@ -65,7 +61,7 @@ class Round:
         if not arm.repeats:
             self._contests.run(arm)
         loaders = dict(enumerate(arm.first.origins.of("loader")))
-        wanted = self._loader_settings[arm]
+        wanted = arm.loader_settings
         if unused := {at for at in wanted if at not in loaders or loaders[at].used is None}:
             self._program.unused_loaders |= unused
             del self._arms[chain]
@@ -143,21 +139,18 @@ class Round:
             if best and arm.step_ns >= (1 - BETTER_BY) * best[1].step_ns:
                 break
             best = each, arm
-            if self._objection(self.best, arm) or arm.step_ns <= NEAR_EXPECTED * (arm.expected_ns or 0):
+            is_wrong = any(objections.about_loaders(self.best.first, arm.first))
+            if is_wrong or arm.step_ns <= NEAR_EXPECTED * (arm.expected_ns or 0):
                 break
         if best and best[0].value != values[0]:  # it may only have been lucky, so its timing starts afresh
             best[1].times.clear()
         return best[0] if best else replace(attempt, value=values[0])
 
-    @staticmethod
-    def _objection(base: Arm, arm: Arm) -> str:
-        return next(objections.about_loaders(base.first, arm.first), "")
-
     def _judge(self, verdict: Verdict, arm: Arm) -> None:
         base, is_own = verdict.base, bool(verdict.attempt.own)
         verdict.unseen = self._unseen(arm, is_own)
         self._contests.start(arm, base)
-        if objection := self._objection(base, arm):
+        if objection := next(objections.about_loaders(base.first, arm.first), ""):
             verdict.likeness = Likeness("different", objection)
             return
         verdict.likeness = self._contests.check(
@@ -172,10 +165,9 @@ class Round:
         places = [
             relative(path, self._folder) + f":{first}" * (last < ANY_LINE) for path, first, last in unseen
         ]
-        base = self._arms[()].edit
-        is_only_code = (arm.edit.command, arm.edit.variables) == (base.command, base.variables) and all(
-            path.endswith(".py") for path, _, _ in arm.edit.changes(self._files_of(base))
-        )
+        base = self._arms[()]
+        changes = arm.edit.changes(base.edit.over(self._read))
+        is_only_code = not new_command(base, arm) and all(path.endswith(".py") for path, _, _ in changes)
         # The lines of a compiled function run with no trace of them.
         is_unmeasured = (
             is_only_code

@@ -34,7 +34,6 @@ class Search:
             "as it is", plain, expected_ns=self._first.run.mean_step_ns
         )
         self._verdicts: list[Verdict] = []
-        self._verdicts_in_recording = 0  # how many there were when the last recording was made
         self._warnings: list[Caveat] = []
         # The edited program, too, should be timed for long enough.
         left = max(1 - sum(each.predicted or 0 for each in self._suggested()), 0.5)
@@ -67,7 +66,7 @@ class Search:
                     Caveat("warning", "no_second_diagnosis", f"With the kept fixes, {error}")
                 )
                 break
-            self._recorded, self._verdicts_in_recording = self._best, len(self._verdicts)
+            self._recorded = self._best
             self._best.expected_ns = self._report.run.mean_step_ns if self._report.run else None
         self._time_plain_again()
 
@@ -95,8 +94,8 @@ class Search:
         """Each finding's first fix, then the others, and then those that follow from a verdict."""
         tried = {
             each.attempt.id
-            for at, each in enumerate(self._verdicts)
-            if not (each.kept and each.recipe and each.recipe.by_line and at < self._verdicts_in_recording)
+            for each in self._verdicts
+            if not (each.kept and each.recipe and each.recipe.by_line and self._best is self._recorded)
         }
         findings = [each for each in self._report.findings if not 0 < each.share < timing.LEAST_GAIN]
         offers = [
@@ -150,7 +149,7 @@ class Search:
             command=plain.edit.as_command(),
             headline=wording.headline(step_ns, total, trials, not plain.repeats or not plain.first.outputs),
             step_ns=round(step_ns),
-            fixed_step_ns=round(step_ns if best is plain else best.step_ns),
+            fixed_step_ns=round(best.step_ns),
             gain=round(total.value, 4),
             gain_low=round(total.low, 4),
             gain_high=round(total.high, 4),
