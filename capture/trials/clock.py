@@ -15,11 +15,10 @@ from ..folder.files import write_json
 from ..frameworks import FRAMEWORKS, likeliest
 from ..frameworks.interface import Framework
 from ..in_process.deadline import Deadline
-from ..in_process.hooking import BaseAgent, Listener
+from ..in_process.hooking import Listener
 from ..in_process.lead import Lead
 from ..in_process.origins import Origins
 from ..in_process.stopwatch import UNTIMED_STEPS, Stopwatch
-from ..marking import marks
 from . import edited
 from .loaders import Loaders
 from .plan import MEASURED, Plan
@@ -27,15 +26,6 @@ from .witness import Witness
 
 FEWEST_TURNS = 4  # of a loader's workers, which deliver their batches in bursts
 WAIT_TO_BE_KILLED = 10  # seconds; after that, the launcher is gone
-
-
-class TimingAgent(BaseAgent):
-    def __init__(self, plan: Plan, folder: Path) -> None:
-        super().__init__()
-        self.observer = clock = Clock(plan, folder, self.origins)
-        self.on_boundary.append(clock.witness.add_result)
-        marks.on_step = lambda: self.boundary("marks", None, None)
-        self.hooks = {"torch": clock.witness.install, "torch.utils.data": clock.loaders.install}
 
 
 class Clock(Listener):

@@ -10,19 +10,23 @@ from ..folder.files import write_json
 from ..in_process import agent
 from ..in_process.hooking import BaseAgent, Hooks
 from ..in_process.patches import ImportHook
+from ..marking import marks
 from ..options import Options
 from . import edited, seeds, trackers
-from .clock import TimingAgent
+from .clock import Clock
 from .plan import FIRST_STEP, LOG, Plan
 
 
 def begin(folder: Path, options: Options, hooks: Hooks) -> None:
     plan = Plan(**options.trial or {})
     groups = [trackers.AFTER_IMPORT, seeds.hooks(plan)]
-    finder: BaseAgent
     if plan.steps:
-        finder = timing = TimingAgent(plan, folder)
-        groups += [hooks, timing.hooks, edited.AFTER_IMPORT]
+        finder = BaseAgent()
+        finder.observer = clock = Clock(plan, folder, finder.origins)
+        finder.on_boundary.append(clock.witness.add_result)
+        marks.on_step = lambda: finder.boundary("marks", None, None)
+        watchers: Hooks = {"torch": clock.witness.install, "torch.utils.data": clock.loaders.install}
+        groups += [hooks, watchers, edited.AFTER_IMPORT]
     else:
         finder = agent.current = agent.Agent(folder, options, hooks)
     boundaries_to_come = 2 if plan.source == "marks" else 1  # a mark may stand at the top of the loop
