@@ -30,10 +30,6 @@ def system_call(number: int, *arguments: Any) -> int:
     return _call(_libc.syscall, number, *arguments)
 
 
-def control(descriptor: int, request: int, argument: Any) -> int:
-    return _call(_libc.ioctl, descriptor, request, argument)
-
-
 def unshare(flags: int) -> None:
     _call(_libc.unshare, flags)
 
@@ -69,8 +65,3 @@ def adopt_orphans() -> None:
 def gain_no_privileges() -> None:
     """Landlock and seccomp ask this of an ordinary user. It also keeps `sudo` from working."""
     _call(_libc.prctl, _NO_NEW_PRIVILEGES, 1, 0, 0, 0)
-
-
-def buffer(content: bytes) -> ctypes.Array[ctypes.c_char]:
-    """Memory that the kernel can write its answer to."""
-    return ctypes.create_string_buffer(content, len(content))

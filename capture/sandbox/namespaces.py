@@ -14,7 +14,7 @@ _FORBIDDEN = "this machine or container forbids them"
 
 def enter(with_network: bool) -> None:
     """Returns in a new process, the first of the namespace. When that ends, the kernel kills all others."""
-    addresses, outer_pid = network.local_addresses(), os.getpid()
+    addresses, outer_pid = network.local_addresses(), os.getpid()  # a new namespace shows no address
     _unshare_as_same_user(_USERS | _MOUNTS | _PROCESSES | (0 if with_network else _NETWORK))
     if first := os.fork():
         os._exit(lifetime.exit_code(os.waitpid(first, 0)[1]))

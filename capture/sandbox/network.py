@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
-import functools
+import fcntl
 import ipaddress
 import os
 import re
@@ -17,7 +17,7 @@ import time
 
 from ..folder import processes
 from ..folder.machine import read_text
-from . import files, linux, news
+from . import files, news
 from .calls import CONNECT, SEND
 from .changes import resolve
 from .settings import OVERLAYS, Sandbox, is_within
@@ -143,7 +143,6 @@ def open_sockets(with_network: bool) -> set[str]:
     return {path for path in paths if with_network or _HARMLESS_SERVICE.search(path)}
 
 
-@functools.lru_cache  # a new namespace shows none
 def local_addresses() -> list[bytes]:
     """The machine's own addresses, packed: each interface's first of IPv4, and all of IPv6."""
     found = []
@@ -163,7 +162,5 @@ def start_loopback(addresses: list[bytes]) -> None:
 
 
 def _ask_interface(request: int, name: str, value: bytes) -> bytes:
-    question = linux.buffer(struct.pack("16s24s", os.fsencode(name), value))
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as any_socket:
-        linux.control(any_socket.fileno(), request, question)
-    return bytes(question)[16:]
+        return fcntl.ioctl(any_socket, request, struct.pack("16s24s", os.fsencode(name), value))[16:]

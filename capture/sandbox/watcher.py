@@ -58,7 +58,7 @@ class Watcher:
 
     def serve(self) -> None:
         with contextlib.suppress(OSError):  # from Linux 6.6, this makes each answer much quicker
-            linux.control(self._listener, _SET_FLAGS, _WAKE_ON_SAME_CORE)
+            fcntl.ioctl(self._listener, _SET_FLAGS, _WAKE_ON_SAME_CORE)
         while True:
             try:
                 report = fcntl.ioctl(self._listener, _RECEIVE, bytes(_REPORT.size))

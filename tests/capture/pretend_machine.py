@@ -24,7 +24,8 @@ def refuse(numbers, error):
     steps = [(0x20, 0, 0, 0)]
     for number in numbers:
         steps += [(0x15, 0, 1, number), (0x06, 0, 0, 0x50000 | error)]
-    code = linux.buffer(b"".join(struct.pack("HBBI", *step) for step in [*steps, (0x06, 0, 0, 0x7FFF0000)]))
+    packed = b"".join(struct.pack("HBBI", *step) for step in [*steps, (0x06, 0, 0, 0x7FFF0000)])
+    code = ctypes.create_string_buffer(packed, len(packed))
     linux.gain_no_privileges()
     program = struct.pack("HP", len(code) // 8, ctypes.addressof(code))
     assert ctypes.CDLL(None).prctl(22, ctypes.c_long(2), program) == 0
