@@ -6,7 +6,7 @@ import ctypes
 import errno
 import os
 import struct
-from typing import Iterable, NamedTuple
+from typing import Container, NamedTuple
 
 from . import linux
 
@@ -94,12 +94,12 @@ _SET_FILTER = 1
 _KEEP_SPEED, _NEW_LISTENER, _IGNORE_SIGNALS = 0x4, 0x8, 0x20
 
 
-def by_number(actions: Iterable[str] | None = None) -> dict[int, Call]:
-    """This processor's calls; all of them, or those with these actions."""
+def by_number(actions: Container[str]) -> dict[int, Call]:
+    """This processor's calls that have one of these actions."""
     processor = os.uname().machine
     if processor not in _PROCESSORS:
         raise OSError(errno.ENOSYS, f"whyidle does not know the system calls of {processor}")
-    wanted = [call for call in CALLS.values() if actions is None or call.action in actions]
+    wanted = [call for call in CALLS.values() if call.action in actions]
     return {getattr(call, processor): call for call in wanted if getattr(call, processor) is not None}
 
 

@@ -58,18 +58,14 @@ class Landlock(Guard):
                 news.tell(news.WORTH_PREPARING, os.path.dirname(path))
             raise refuse(change, path)
 
-    def _stands_for(self, link: str) -> str | None:
-        """The user's file or folder, if this is a link to one in the copy."""
-        if is_within(link, self._sandbox.tree) and os.path.islink(link):
-            real = os.readlink(link)
-            is_ours = is_within(real, *self._writable, SHARED_MEMORY) or is_kernels(real)
-            return real if os.path.isabs(real) and not is_ours else None
-        return None
-
     def _unfold(self, link: str, change: Change) -> None:
         """The program is about to write through this link, so it gets a copy in the link's place."""
-        real = self._stands_for(link)
-        if real and os.path.isdir(real):
+        if not is_within(link, self._sandbox.tree) or not os.path.islink(link):
+            return
+        real = os.readlink(link)
+        if not os.path.isabs(real) or is_within(real, *self._writable, SHARED_MEMORY) or is_kernels(real):
+            return  # it stands for no file or folder of the user's
+        if os.path.isdir(real):
             if crowds.is_crowded(real):
                 raise StopRun(news.START_AGAIN, real)
             draft = files.draft_beside(link)
@@ -78,7 +74,7 @@ class Landlock(Guard):
             here, exchange = linux.CURRENT_FOLDER, getattr(calls.CALLS["renameat2"], os.uname().machine)
             linux.system_call(exchange, here, draft, here, link, _EXCHANGE)  # no reader finds it missing
             os.unlink(draft)
-        elif real and os.path.isfile(real):
+        elif os.path.isfile(real):
             if change.keeps_content:
                 check_room_to_copy(real, self._sandbox.scratch)
             files.copy_over(real, link, change.keeps_content)

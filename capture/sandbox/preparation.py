@@ -45,7 +45,7 @@ def prepare(
     redirected["TMPDIR"] = _temporary_folder(sandbox, copy)
     if sandbox.kind == LANDLOCK:
         redirected["HOME"] = copy.redirect(environment.get("HOME") or os.path.expanduser("~"))
-    return {"command": copy.command_for(command), "environment": redirected, "folder": copy.folder}
+    return {"command": list(map(copy.redirect, command)), "environment": redirected, "folder": copy.folder}
 
 
 def _write(sandbox: Sandbox, edited: Edited) -> None:

@@ -142,9 +142,6 @@ class PrivateCopy:
             return word
         return word[: -len(path)] + self._sandbox.in_tree(real) + os.sep * path.endswith(os.sep)
 
-    def command_for(self, command: Sequence[str]) -> list[str]:
-        return [self.redirect(word) for word in command]
-
     def environment_for(self, environment: Mapping[str, str]) -> dict[str, str]:
         changed = {name: self.redirect(value) for name, value in environment.items()}
         if "PYTHONPATH" in environment:

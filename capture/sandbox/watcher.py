@@ -11,20 +11,6 @@ import shutil
 import struct
 
 from . import calls, files, linux
-from .calls import (
-    ALTER,
-    ALTER_LINK,
-    ASK,
-    CONNECT,
-    CREATE,
-    LINK,
-    OPEN,
-    REMOVE,
-    REMOVE_FOLDER,
-    RENAME,
-    SEND,
-    WRITE,
-)
 from .changes import Change, Guard, resolve
 from .network import ClosedNetwork
 from .settings import SHARED_MEMORY, is_within
@@ -51,9 +37,8 @@ class Watcher:
 
     def watch_this_thread(self) -> None:
         """The program is then to be started from this thread, and `serve` to run on another."""
-        self._calls = calls.by_number(
-            self._guard.reported + (self._network.reported if self._network else ())
-        )
+        actions = self._guard.reported + (self._network.reported if self._network else ())
+        self._calls = calls.by_number(actions)
         self._listener = calls.report(self._calls, self._guard.is_only_defence)
 
     def serve(self) -> None:
@@ -79,27 +64,29 @@ class Watcher:
 
     def _consider(self, call: calls.Call, caller: _Caller) -> bool:
         """Returns whether the call's work has been done here."""
-        if call.action in (CONNECT, SEND):
+        if call.action in (calls.CONNECT, calls.SEND):
             assert self._network
             for address in caller.addresses():
                 self._network.check(address, caller.pid, caller.integer("socket"))
-        elif call.action == OPEN:
+        elif call.action == calls.OPEN:
             flags = caller.arguments.get("open_flags", os.O_CREAT | os.O_TRUNC)
             is_new = flags & os.O_CREAT and flags & os.O_EXCL
-            action = CREATE if is_new else OPEN if flags & os.O_CREAT else WRITE
+            action = calls.CREATE if is_new else calls.OPEN if flags & os.O_CREAT else calls.WRITE
             follows_link = not is_new and not flags & os.O_NOFOLLOW
             self._prepare(action, caller.path(), caller.pid, follows_link, not flags & os.O_TRUNC)
-        elif call.action == RENAME:
+        elif call.action == calls.RENAME:
             return self._rename(caller)
-        elif call.action == LINK:
-            self._prepare(LINK, caller.path(), caller.pid)
-            self._prepare(CREATE, caller.path("new_"), caller.pid)
-        elif call.action == REMOVE_FOLDER or caller.arguments.get("remove_flags", 0) & _IS_FOLDER:
-            self._prepare(REMOVE, caller.path(), caller.pid, follows_link=True)  # a link may stand for it
-        elif call.action == ALTER_LINK or caller.arguments.get("link_flags", 0) & _NO_FOLLOW:
-            self._prepare(ALTER, caller.path(), caller.pid)
+        elif call.action == calls.LINK:
+            self._prepare(calls.LINK, caller.path(), caller.pid)
+            self._prepare(calls.CREATE, caller.path("new_"), caller.pid)
+        elif call.action == calls.REMOVE_FOLDER or caller.arguments.get("remove_flags", 0) & _IS_FOLDER:
+            # A link may stand for the folder.
+            self._prepare(calls.REMOVE, caller.path(), caller.pid, follows_link=True)
+        elif call.action == calls.ALTER_LINK or caller.arguments.get("link_flags", 0) & _NO_FOLLOW:
+            self._prepare(calls.ALTER, caller.path(), caller.pid)
         else:
-            self._prepare(call.action, caller.path(), caller.pid, call.action in (WRITE, ALTER, ASK))
+            follows_link = call.action in (calls.WRITE, calls.ALTER, calls.ASK)
+            self._prepare(call.action, caller.path(), caller.pid, follows_link)
         return False
 
     def _prepare(
@@ -111,9 +98,10 @@ class Watcher:
             return  # each tensor from a loader's worker comes by here twice, so this must be quick
         path = resolve(given, pid, follows_link)
         if os.path.lexists(path):
-            can_succeed = action != CREATE
+            can_succeed = action != calls.CREATE
         else:
-            can_succeed = action in (CREATE, OPEN, RENAME) and os.path.isdir(os.path.dirname(path))
+            makes_it = action in (calls.CREATE, calls.OPEN, calls.RENAME)
+            can_succeed = makes_it and os.path.isdir(os.path.dirname(path))
         if can_succeed:
             self._guard.prepare(Change(action, given, path, pid, follows_link, keeps_content))
 
@@ -122,7 +110,7 @@ class Watcher:
         if not os.path.lexists(resolve(given[0], caller.pid, False)):
             return False
         for path in given:
-            self._prepare(RENAME, path, caller.pid)
+            self._prepare(calls.RENAME, path, caller.pid)
         source, target = (resolve(path, caller.pid, False) for path in given)
         stays_in_folder = os.path.dirname(source) == os.path.dirname(target)
         if caller.arguments.get("rename_flags") or (stays_in_folder and not os.path.isdir(source)):
@@ -148,12 +136,12 @@ class Watcher:
             self._remove_folder(target, pid)  # this fails unless it is empty, as the renaming should
         files.make_folder_like(source, target)
         for name in os.listdir(source):
-            self._prepare(RENAME, f"{source}/{name}", pid)
+            self._prepare(calls.RENAME, f"{source}/{name}", pid)
             self._move(f"{source}/{name}", f"{target}/{name}", pid)
         self._remove_folder(source, pid)
 
     def _remove_folder(self, path: str, pid: int) -> None:
-        self._prepare(REMOVE, path, pid)
+        self._prepare(calls.REMOVE, path, pid)
         os.rmdir(path)
 
 
