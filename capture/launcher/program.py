@@ -10,7 +10,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
-from typing import Any, Iterator, Sequence
+from typing import IO, Any, Iterator, Sequence
 
 from ..errors import CaptureError
 from ..messages import command_line
@@ -83,6 +83,12 @@ def handling(handlers: dict[int, Any]) -> Iterator[None]:
     finally:
         for number, handler in earlier.items():
             signal.signal(number, handler)
+
+
+def write_to(stream: IO[bytes], data: bytes) -> None:
+    with contextlib.suppress(OSError):  # the reader has gone; if that is ssh or a helper, it says why
+        stream.write(data)
+        stream.flush()
 
 
 def has_terminal() -> bool:

@@ -11,11 +11,11 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import IO, Any, Sequence
+from typing import Any, Sequence
 
 from ..errors import CaptureError
 from ..folder.description import DESCRIPTION
-from ..launcher.program import WINDOWS, handling
+from ..launcher.program import WINDOWS, handling, write_to
 from ..launcher.shipping import sources
 from ..messages import command_line
 from ..options import Options
@@ -101,22 +101,16 @@ def record(
     process, boot = start(host, directory, setup, command[0], "remote.server", request)
     assert process.stdin and process.stdout
     try:
-        in_background(_write, process.stdin, boot)
+        in_background(write_to, process.stdin, boot)
         for text in process.stdout:
             if text == wire.HELLO:
                 return _converse(wire.Channel(process.stdout, process.stdin), host, folder, process)
             if text.strip():
-                _write(sys.stderr.buffer, text)
+                write_to(sys.stderr.buffer, text)
         raise cannot_start(host, process)
     finally:
         process.kill()
         process.wait()
-
-
-def _write(stream: IO[bytes], data: bytes) -> None:
-    with contextlib.suppress(OSError):  # the reader has gone; if that is ssh, it says why
-        stream.write(data)
-        stream.flush()
 
 
 def _converse(channel: wire.Channel, host: str, folder: Path, process: subprocess.Popen[bytes]) -> int:
@@ -141,7 +135,7 @@ def _converse(channel: wire.Channel, host: str, folder: Path, process: subproces
             passing_on.enter_context(handling(handlers))
             for kind, data in channel.receive():
                 if kind in (wire.STDOUT, wire.STDERR):
-                    _write((sys.stdout if kind == wire.STDOUT else sys.stderr).buffer, data)
+                    write_to((sys.stdout if kind == wire.STDOUT else sys.stderr).buffer, data)
                 elif kind == wire.STDIN:
                     in_background(send_input)
                 elif kind == wire.FOLDER:

@@ -8,6 +8,7 @@ import subprocess
 from typing import Any, Iterator, NamedTuple, Sequence
 
 from ..errors import CaptureError
+from ..launcher.program import write_to
 from ..messages import some_of
 from ..remote import client
 from .holder import MARK
@@ -25,13 +26,12 @@ class Opened(NamedTuple):
 
     def look_up(self, **request: Any) -> dict[str, Any]:
         """Read a `file`, or run `git` with these words, on the program's machine."""
-        answer = _ask(self.holder, json.dumps(request).encode() + b"\n")
+        answer = _ask(self.holder, request)
         if answer is None or "error" in answer:
             raise CaptureError(answer["error"] if answer else "the sandbox's helper has ended.")
-        return {
-            **answer,
-            "content": None if answer["content"] is None else answer["content"].encode("latin-1"),
-        }
+        if answer["content"] is not None:
+            answer["content"] = answer["content"].encode("latin-1")
+        return answer
 
     def required(self) -> Sandbox:
         if self.sandbox is None:
@@ -76,30 +76,25 @@ def opened(
     else:
         holder, boot = client.start(host, ssh_dir, ssh_setup, program, "sandbox.holder")
     try:
-        answer = _ask(
-            holder, boot + json.dumps({"network": network, "unguarded": unguarded}).encode() + b"\n"
-        )
+        answer = _ask(holder, {"network": network, "unguarded": unguarded}, boot)
+        if answer is None and host:
+            raise client.cannot_start(host, holder)
         if answer is None:
-            raise (
-                client.cannot_start(host, holder)
-                if host
-                else CaptureError("the sandbox's helper has failed.")
-            )
+            raise CaptureError("the sandbox's helper has failed.")
         if "error" in answer:
             raise CaptureError(f"on {host}: {answer['error']}" if host else answer["error"])
-        yield Opened(
-            **{**answer, "sandbox": answer["sandbox"] and Sandbox(**answer["sandbox"])}, holder=holder
-        )
+        fields = answer.pop("sandbox")
+        yield Opened(fields and Sandbox(**fields), holder=holder, **answer)
     finally:
         with contextlib.suppress(subprocess.TimeoutExpired):
             holder.communicate(timeout=LONGEST_CLOSING)
 
 
-def _ask(holder: subprocess.Popen[bytes], request: bytes) -> dict[str, Any] | None:
+def _ask(
+    holder: subprocess.Popen[bytes], request: dict[str, Any], boot: bytes = b""
+) -> dict[str, Any] | None:
     assert holder.stdin and holder.stdout
-    with contextlib.suppress(OSError):  # it has ended, and has said why
-        holder.stdin.write(request)
-        holder.stdin.flush()
+    write_to(holder.stdin, boot + json.dumps(request).encode() + b"\n")
     for line in holder.stdout:
         if line.startswith(MARK):
             return dict(json.loads(line[len(MARK) :]))

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO, Any, Mapping, Sequence
 
 from ..errors import CaptureError
-from ..launcher.program import WINDOWS, Program, locate
+from ..launcher.program import WINDOWS, Program, locate, write_to
 from . import caches, files, lifetime, news, preparation
 from .crowds import Crowds
 from .lessons import Lessons
@@ -71,9 +71,7 @@ class SandboxedProgram(Program):
                 "Set TMPDIR to a folder with more room."
             ) from error
         assert self.process.stdin
-        with contextlib.suppress(OSError):  # if it has died, its log says why
-            self.process.stdin.write(json.dumps(request).encode() + b"\n")
-            self.process.stdin.flush()
+        write_to(self.process.stdin, json.dumps(request).encode() + b"\n")
 
     def kill(self, also: Sequence[int] = ()) -> None:
         """The keeper finds all of the program's processes by itself."""
