@@ -81,7 +81,10 @@ def record(pid: int, seconds: int, rate: int, file: Path, meanwhile: Callable[[]
             stderr=output,
         )
     try:
-        _wait(spy, meanwhile)
+        while spy.poll() is None:
+            meanwhile()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                spy.wait(POLL_SECONDS)
     except KeyboardInterrupt:
         if sys.platform != "win32":  # there the console has told py-spy too
             spy.send_signal(signal.SIGINT)
@@ -95,13 +98,6 @@ def record(pid: int, seconds: int, rate: int, file: Path, meanwhile: Callable[[]
         return read(file.read_bytes(), _threads_of)
     except (msgspec.MsgspecError, LookupError) as error:
         raise CaptureError(f"cannot read what py-spy wrote ({error!r}). Version 0.4 works.") from None
-
-
-def _wait(spy: subprocess.Popen[bytes], meanwhile: Callable[[], None]) -> None:
-    while spy.poll() is None:
-        meanwhile()
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            spy.wait(POLL_SECONDS)
 
 
 def explain(pid: int, said: str) -> str:

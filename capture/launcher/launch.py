@@ -20,7 +20,7 @@ from ..options import Options
 from .absence import NEVER_ENTERED, Absence
 from .engine import choose_engine
 from .nsys_session import Session
-from .program import WINDOWS, Program, catchable, handling, has_terminal, is_python, locate
+from .program import WINDOWS, Program, catchable, handling, is_python, locate
 from .progress import Progress
 from .shipping import python_environment
 from .slowdown import Slowdown
@@ -32,24 +32,20 @@ SMI_LAG = 0.17  # nvidia-smi's figure is a mean over the last sixth of a second,
 STOP_GRACE = 30.0  # between asking a program to stop and killing it
 _PASSED_ON = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
 
-
 Start = Callable[[Sequence[str], "dict[str, str]"], Program]
 
 
-def _start(command: Sequence[str], environment: dict[str, str]) -> Program:
-    return Program(command, environment, apart=not has_terminal())
-
-
 def record(
-    command: Sequence[str], path: Path, options: Options, remote: bool = False, start: Start = _start
+    command: Sequence[str], path: Path, options: Options, remote: bool = False, start: Start = Program
 ) -> int:
     """Run the command and return its exit code. The folder has a capture.json if anything was recorded."""
     locate(command)
     if options.trial is None:  # a trial needs our code in the program, and nsys ends it in its own way
         options = options._replace(engine=choose_engine(command, options))
-    session = Session(options, is_python(command)) if options.engine == "nsys" else None
     folder = Folder(path)
     try:
+        session = Session(options, is_python(command), folder) if options.engine == "nsys" else None
+        start = session.launch if session else start
         folder.made.update(made.of_command(command) if options.trial is None else {})
         run = _Launch(folder, options, session, remote)
         if session is not None and not session.python:
@@ -84,10 +80,7 @@ class _Launch:
         self.absence = Absence(self.folder, environment.get("PYTHONPATH", "").split(os.pathsep)[0])
         caught = [] if self.options.trial else catchable(*_PASSED_ON)  # a trial ends the program by itself
         with handling(dict.fromkeys(caught, lambda number, _: self.signals.append(number))):
-            if self.session is None:
-                self.program = start(command, environment)
-            else:
-                self.program = self.session.launch(command, environment, self.folder)
+            self.program = start(command, environment)
             if self.options.on_signal:
                 signal_line = (
                     "" if WINDOWS else f"run `kill -USR1 {os.getpid()}` on {socket.gethostname()}, or "

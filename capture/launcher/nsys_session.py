@@ -33,13 +33,13 @@ _INSIDE = 'echo $$ >"$1"; shift; exec "$@" >&8 2>&9 8>&- 9>&-'
 
 
 class Session:
-    def __init__(self, options: Options, python: bool) -> None:
+    def __init__(self, options: Options, python: bool, folder: Folder) -> None:
         program = nsys.find(options.nsys)
         if program is None:
             missing = f"{options.nsys} is not a program" if options.nsys else "nsys was not found"
             other = "" if python else " If the command does start Python, name its framework with --engine."
             raise CaptureError(f"this command needs Nsight Systems, and {missing}. {nsys.WHERE}{other}")
-        self.nsys, self.options, self.python = program, options, python
+        self.nsys, self.options, self.python, self.folder = program, options, python, folder
         try:
             self.usage = nsys.call(program, "profile", "--help")[1]
         except OSError as error:
@@ -56,8 +56,7 @@ class Session:
         self._said = ""
         self._cpu: list[tuple[float, dict[int, tuple[str, float]]]] = []  # the first reading and the last
 
-    def launch(self, command: Sequence[str], environment: dict[str, str], folder: Folder) -> Program:
-        self.folder = folder
+    def launch(self, command: Sequence[str], environment: dict[str, str]) -> Program:
         # The native report holds the whole environment, so it stays out of the capture folder.
         # SQLite also needs file locks, which a cluster's shared disk may lack.
         self.private = Path(tempfile.mkdtemp(prefix="whyidle-"))

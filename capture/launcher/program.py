@@ -91,27 +91,19 @@ def write_to(stream: IO[bytes], data: bytes) -> None:
         stream.flush()
 
 
-def has_terminal() -> bool:
-    try:
-        os.close(os.open("/dev/tty", os.O_RDONLY))
-    except OSError:
-        return WINDOWS
-    return True
-
-
-def _in_foreground() -> bool:
-    if sys.platform == "win32":
-        return True
-    with contextlib.suppress(OSError), open("/dev/tty", "rb", buffering=0) as terminal:
-        return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    return False
+def _foreground_group() -> int | None:
+    """The process group that our terminal sends Ctrl-C to. None if we have no terminal."""
+    if sys.platform != "win32":
+        with contextlib.suppress(OSError), open("/dev/tty", "rb", buffering=0) as terminal:
+            return os.tcgetpgrp(terminal.fileno())
+    return None
 
 
 class Program:
-    def __init__(self, command: Sequence[str], environment: dict[str, str], apart: bool) -> None:
+    def __init__(self, command: Sequence[str], environment: dict[str, str], apart: bool = False) -> None:
         """On a terminal the program shares our process group, so that Ctrl-C and job control reach it.
-        With `apart`, the program has its own group, and gets each signal once, from us."""
-        apart = apart and not WINDOWS
+        With no terminal, or with `apart`, it has its own group, and gets each signal once, from us."""
+        apart = not WINDOWS and (apart or _foreground_group() is None)
         try:
             self.process = subprocess.Popen(
                 command,
@@ -131,7 +123,7 @@ class Program:
         if self.group is not None:
             with contextlib.suppress(OSError):
                 os.killpg(self.group, number)
-        elif number == signal.SIGINT and _in_foreground():
+        elif number == signal.SIGINT and (sys.platform == "win32" or _foreground_group() == os.getpgrp()):
             pass  # Ctrl-C: the terminal has sent it to the program too
         elif WINDOWS:
             self._taskkill()  # without /F, taskkill only asks the program to end

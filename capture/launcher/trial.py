@@ -35,10 +35,10 @@ _HUNG = "it hung"
 _OFFLINE = dict.fromkeys(["HF_HUB_OFFLINE", "HF_DATASETS_OFFLINE", "TRANSFORMERS_OFFLINE"], "1")
 
 
-def run(command: Sequence[str], path: Path, options: Options, remote: bool = False) -> int:
+def run(command: Sequence[str], path: Path, options: Options) -> int:
     """Record or time the command. The result goes into the folder, unless the user interrupts."""
     locate(command)
-    trial = _Trial(command, path.resolve(), options, remote)
+    trial = _Trial(command, path.resolve(), options)
     with handling(dict.fromkeys(catchable("SIGINT", "SIGTERM", "SIGHUP"), trial.interrupt)):
         while (result := trial.attempt()) is None and not trial.is_interrupted:
             for name in os.listdir(path):
@@ -50,8 +50,8 @@ def run(command: Sequence[str], path: Path, options: Options, remote: bool = Fal
 
 
 class _Trial:
-    def __init__(self, command: Sequence[str], path: Path, options: Options, remote: bool) -> None:
-        self._command, self._path, self._remote = command, path, remote
+    def __init__(self, command: Sequence[str], path: Path, options: Options) -> None:
+        self._command, self._path = command, path
         self._sandbox, self._variables = Sandbox(**options.sandbox or {}), options.variables or {}
         self._files = {
             name: None if text is None else text.encode("latin-1")
@@ -154,7 +154,7 @@ class _Trial:
 
     def _record(self, log: IO[bytes]) -> dict[str, Any]:
         start = functools.partial(self._start, log)
-        return {"exit_code": launch.record(self._command, self._path, self._options, self._remote, start)}
+        return {"exit_code": launch.record(self._command, self._path, self._options, start=start)}
 
     def _time(self, log: IO[bytes]) -> dict[str, Any]:
         folder, file, limit = Folder(self._path), self._path / MEASURED, self._plan.limit

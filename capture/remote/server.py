@@ -47,8 +47,10 @@ def main(request: dict[str, Any]) -> None:
         for kind in (wire.STDOUT, wire.STDERR)
     ]
     try:
-        run = trial.run if options.trial else launch.record
-        code = run(request["command"], folder, options, remote=True)
+        if options.trial:
+            code = trial.run(request["command"], folder, options)
+        else:
+            code = launch.record(request["command"], folder, options, remote=True)
         ending = (wire.EXIT, str(code).encode())
     except CaptureError as error:
         ending = (wire.ERROR, str(error).encode(errors="replace"))
