@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import datetime
 import os
-import subprocess
 import sys
 import zlib
 from typing import Any, Sequence
 
 from ..messages import command_line
 from ..secrets import MASK, mask, mask_command, secrets_in
+from .processes import output_of
 
 GIT_SECONDS = 2
 # With these options git writes nothing, and starts no daemon.
@@ -42,13 +42,7 @@ def of_this_process() -> dict[str, Any]:
 
 
 def _of_git() -> dict[str, Any]:
-    try:
-        done = subprocess.run(
-            GIT_STATUS.split(), stdin=subprocess.DEVNULL, capture_output=True, timeout=GIT_SECONDS
-        )
-    except (OSError, subprocess.TimeoutExpired):
-        return {}
-    lines = done.stdout.decode(errors="replace").splitlines()
+    lines = output_of(GIT_STATUS.split(), GIT_SECONDS).splitlines()
     commits = [line.split()[-1] for line in lines if line.startswith("# branch.oid ") and "(" not in line]
     is_changed = any(not line.startswith("#") for line in lines)
     return {"git_commit": commits[0], "git_changed": is_changed} if commits else {}

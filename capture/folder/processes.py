@@ -1,9 +1,10 @@
-"""What the system says of processes and their threads."""
+"""What the system says of processes and their threads, and what a command prints."""
 
 from __future__ import annotations
 
 import contextlib
 import os
+import subprocess
 import sys
 import threading
 import time
@@ -22,9 +23,10 @@ def is_running(pid: int) -> bool:
 def descendants() -> list[int]:
     """The processes that this one started, and that those did. Only Linux tells."""
     children: dict[int, list[int]] = {}
-    for pid in _all_pids():
-        for parent in status_of(pid)[1:2]:
-            children.setdefault(int(parent), []).append(pid)
+    with contextlib.suppress(OSError):
+        for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+            for parent in status_of(pid)[1:2]:
+                children.setdefault(int(parent), []).append(pid)
     found = children.pop(os.getpid(), [])
     for pid in found:  # the list grows meanwhile
         found += children.pop(pid, [])
@@ -39,10 +41,13 @@ def environment_of(pid: int) -> dict[str, str]:
     return {}
 
 
-def _all_pids() -> list[int]:
-    with contextlib.suppress(OSError):
-        return [int(name) for name in os.listdir("/proc") if name.isdigit()]
-    return []
+def output_of(command: list[str], seconds: float) -> str:
+    """What a command prints, or nothing if it is absent, fails or takes too long."""
+    try:
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=seconds)
+    except (OSError, subprocess.SubprocessError):
+        return ""
+    return "" if done.returncode else done.stdout.decode(errors="replace")
 
 
 def status_of(pid: int) -> list[str]:

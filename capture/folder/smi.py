@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 import shutil
-import subprocess
 from typing import Any, Collection, Mapping, NamedTuple
 
 from . import cuda, processes
@@ -32,15 +31,7 @@ MOST_SAMPLES = 5000
 def _ask(*arguments: str) -> str:
     """What nvidia-smi prints, or nothing if it is absent or fails."""
     program = shutil.which("nvidia-smi")
-    if program is None:
-        return ""
-    try:
-        done = subprocess.run(
-            [program, *arguments], stdin=subprocess.DEVNULL, capture_output=True, timeout=10, check=True
-        )
-    except (OSError, subprocess.SubprocessError):
-        return ""
-    return done.stdout.decode(errors="replace")
+    return processes.output_of([program, *arguments], seconds=10) if program else ""
 
 
 def query(kind: str, *fields: str) -> list[list[str]]:
