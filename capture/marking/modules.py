@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import ExitStack
 from typing import Any, Callable
 
 from .marks import annotate
@@ -11,21 +12,18 @@ PREFIX = "nn.Module: "
 
 def annotate_modules(model: Any) -> Callable[[], None]:
     """Give each module of a torch model, or each layer of a Keras model, a range. Returns what undoes it."""
+    undo = ExitStack()
     if hasattr(model, "_flatten_layers"):
-        undo = [_wrap_layer(layer) for layer in model._flatten_layers()]
+        for layer in model._flatten_layers():
+            undo.callback(object.__setattr__, layer, "call", layer.call)
+            object.__setattr__(layer, "call", annotate(PREFIX + layer.name)(layer.call))
     elif hasattr(model, "named_modules"):
-        undo = []
         for path, module in model.named_modules():
             if not hasattr(module, "_c"):  # TorchScript modules take no hooks
-                undo += _hook_module(module, path or type(module).__name__)
+                _hook_module(module, path or type(module).__name__, undo)
     else:
         raise TypeError(f"annotate_modules needs a torch module or a Keras model, not {type(model).__name__}")
-
-    def remove() -> None:
-        while undo:
-            undo.pop()()
-
-    return remove
+    return undo.close
 
 
 class _Hooks:
@@ -45,17 +43,11 @@ class _Hooks:
         self.range.__exit__(None, None, None)
 
 
-def _hook_module(module: Any, name: str) -> list[Callable[[], None]]:
+def _hook_module(module: Any, name: str, undo: ExitStack) -> None:
     hooks = _Hooks(name)
-    before = module.register_forward_pre_hook(hooks.before)
+    undo.callback(module.register_forward_pre_hook(hooks.before).remove)
     try:
         after = module.register_forward_hook(hooks.after, always_call=True)  # also when forward raises
     except TypeError:  # before torch 2.1
         after = module.register_forward_hook(hooks.after)
-    return [before.remove, after.remove]
-
-
-def _wrap_layer(layer: Any) -> Callable[[], None]:
-    call = layer.call
-    object.__setattr__(layer, "call", annotate(PREFIX + layer.name)(call))
-    return lambda: object.__setattr__(layer, "call", call)
+    undo.callback(after.remove)
