@@ -147,7 +147,7 @@ def stand_in_for_trace(db: Database) -> None:
     pauses.find(rows, 0, 0, {})
     end = next((row.step_row for row in rows[FEWEST_STEPS:] if row.pause_ns), len(rows))
     db.ask("readers/sampled.spans", first=WARM_UP_STEPS * (end >= 3 * WARM_UP_STEPS), last=end - 1)
-    db.fact("format", "samples")
+    db.facts({"format": "samples"})
 
 
 def _read(path: Path) -> list[SamplesFile]:

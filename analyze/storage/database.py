@@ -144,9 +144,6 @@ class Database(Session):
                 [text_of(json.dumps(rows, ensure_ascii=False))],
             )
 
-    def fact(self, key: str, value: object) -> None:
-        self.facts({key: value})
-
     def facts(self, values: Mapping[str, object]) -> None:
         """Those that are None or empty are left out."""
         self.insert(
@@ -155,7 +152,7 @@ class Database(Session):
 
     def fact_if_absent(self, key: str, value: object) -> None:
         if not self.connection.execute("FROM raw_facts WHERE key = ?", [key]).fetchall():
-            self.fact(key, value)
+            self.facts({key: value})
 
     def warn(self, code: str, message: str) -> None:
         self.connection.execute("INSERT INTO raw_warnings VALUES (?, ?)", [code, text_of(message)])

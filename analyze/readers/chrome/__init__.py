@@ -28,7 +28,7 @@ def read(db: Database, source: Source) -> None:
         stream.repaired += reader.finish(stream.header)
     db.ask("readers/chrome/read.clean_up")
     if stream.header.get("simulated") is True:
-        db.fact("simulated", "true")
+        db.facts({"simulated": "true"})
     _warn_of_damage(db, stream)
 
 

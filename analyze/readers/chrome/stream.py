@@ -43,7 +43,7 @@ class EventStream:
 
     def pieces(self) -> Iterator[bytes]:
         """Only the last piece is checked here. If DuckDB rejects another piece, pass that to `mended`."""
-        blocks = self._utf8_blocks()
+        blocks = self.source.blocks(min(PIECE, limits.EVENT_SIZE.value // 2))
         pending, held = b"", b"[]"
         for block in itertools.chain([self._read_header(blocks)], blocks):
             if not (cut := _last_boundary(block)):
@@ -62,15 +62,10 @@ class EventStream:
         with self._counting:
             return self._valid(array)
 
-    def _utf8_blocks(self) -> Iterator[bytes]:
-        blocks = self.source.blocks(min(PIECE, limits.EVENT_SIZE.value // 2))
-        yield next(blocks, b"").removeprefix(codecs.BOM_UTF8)
-        yield from blocks
-
     def _read_header(self, blocks: Iterator[bytes]) -> bytes:
         text = b""
         for block in blocks:
-            text += block
+            text = text + block if text else block.removeprefix(codecs.BOM_UTF8)
             if start := ARRAY_START.search(text):
                 self._bare = not start[0].startswith(b'"')
                 if not self._bare:

@@ -65,7 +65,7 @@ class TorchReader:
             foreign.refuse(foreign.CATEGORIES, map(str, skipped))
             raise TraceError(f"this is no torch.profiler, TensorFlow or JAX trace. Its events: {kinds}.")
         self.db.warn("unknown_events", f"Events of kinds that whyidle does not read were left out: {kinds}.")
-        self.db.fact("other_accelerator", foreign.accelerator(skipped))
+        self.db.facts({"other_accelerator": foreign.accelerator(skipped)})
 
 
 def _stage(session: Session, piece: Piece, types: dict[str, str]) -> set[str]:

@@ -47,4 +47,4 @@ def read_export(db: Database, source: Source) -> None:
     staging.stage(db, f"{uri}?immutable=1&mode=ro", source.progress)
     db.run("readers/nsys/devices")
     db.ask("readers/nsys/read.convert")
-    db.fact("format", "nsys")
+    db.facts({"format": "nsys"})

@@ -23,7 +23,7 @@ def read_xplane(db: Database, source: Source) -> None:
     from whyidle.analyze.readers.xla import plane  # importing protobuf takes a while
 
     db.ask("readers/xla/read.prepare")
-    plane.stage(db, source, FRAMEWORK_STATS)
+    plane.stage(db, source)
     _convert(db, "xplane")
 
 
@@ -42,6 +42,5 @@ def read_events(db: Database) -> None:
 
 def _convert(db: Database, format_name: str) -> None:
     planes = [name for (name,) in db.ask("readers/xla/read.planes_in_use").fetchall()]
-    db.fact("other_accelerator", foreign.accelerator(planes))
     db.ask("readers/xla/read.convert")
-    db.fact("format", format_name)
+    db.facts({"other_accelerator": foreign.accelerator(planes), "format": format_name})

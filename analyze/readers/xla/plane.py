@@ -1,13 +1,13 @@
 """Copies the planes, lines and events of an xplane.pb into the staging tables of read.sql."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from typing import Any, BinaryIO
 
 import numpy as np
 from google.protobuf.message import DecodeError
 
 from whyidle.analyze.readers.source import Source
-from whyidle.analyze.readers.xla import wire
+from whyidle.analyze.readers.xla import FRAMEWORK_STATS, wire
 from whyidle.analyze.storage.arrays import Array
 from whyidle.analyze.storage.database import Database
 from whyidle.analyze.storage.errors import TraceError
@@ -19,7 +19,7 @@ ROLES = {
     "memcpy_details": DETAILS,
     "memset_details": DETAILS,
     "kernel_details": DETAILS,
-}
+} | dict.fromkeys(FRAMEWORK_STATS, FRAMEWORK)
 PLANE_STATS = ("compute_cap_major", "compute_cap_minor", "core_count", "memory_size")
 ABSENT = -1  # stands for NULL in the staging table, because NumPy's integers have no NULL
 COLUMNS = ("label", "offset", "duration", "correlation", "step", "details", "framework")
@@ -27,12 +27,12 @@ LATEST_NS = 4 * 10**18  # later times are damage, and would overflow
 LONGEST_NOTE = 300
 
 
-def stage(db: Database, source: Source, framework_stats: Collection[str]) -> None:
+def stage(db: Database, source: Source) -> None:
     path = source.unpacked(db.scratch)
     size = path.stat().st_size
     space, cut_short = wire.Space(), source.cut_short
     with path.open("rb") as file:
-        stager = _Stager(db, file, source, size, ROLES | dict.fromkeys(framework_stats, FRAMEWORK))
+        stager = _Stager(db, file, source, size)
         try:
             for field in wire.fields(file, 0, size):
                 if field.number == wire.PLANE_OF_SPACE:
@@ -53,7 +53,7 @@ def stage(db: Database, source: Source, framework_stats: Collection[str]) -> Non
             "unused may be missing data. Copy or record the profile again.",
         )
     db.append("xla.details", {"id": np.arange(len(stager.details)), "text": _objects(stager.details)})
-    db.fact("machine.host", _text(b", ".join(space.hostnames)))
+    db.facts({"machine.host": _text(b", ".join(space.hostnames))})
     for note in dict.fromkeys(_text(note)[:LONGEST_NOTE] for note in [*space.errors, *space.warnings]):
         if "dropped" in note.lower():
             db.warn("events_dropped", f"The profiler dropped events, so record fewer steps. It says: {note}")
@@ -62,10 +62,8 @@ def stage(db: Database, source: Source, framework_stats: Collection[str]) -> Non
 
 
 class _Stager:
-    def __init__(
-        self, db: Database, file: BinaryIO, source: Source, size: int, roles: dict[str, int]
-    ) -> None:
-        self.db, self.file, self.source, self.size, self.roles = db, file, source, size, roles
+    def __init__(self, db: Database, file: BinaryIO, source: Source, size: int) -> None:
+        self.db, self.file, self.source, self.size = db, file, source, size
         self.planes = self.events = 0
         self.details: dict[str, int] = {}
 
@@ -87,7 +85,7 @@ class _Stager:
         words = {entry.key: _text(entry.value.name) for entry in plane.stat_metadata}
         stats = {words.get(stat.metadata_id): _value(stat, words) for stat in plane.stats}
         if name == "Task Environment" and stats.get("simulated"):
-            self.db.fact("simulated", "true")
+            self.db.facts({"simulated": "true"})
         model = stats.get("gpu_device_name") or f"{stats.get('device_vendor', '')} GPU".strip()
         known = {key: stats.get(key) for key in PLANE_STATS}
         self.db.ask("readers/xla/read.add_plane", plane=self.planes, title=name, model=model, **known)
@@ -101,7 +99,7 @@ class _Stager:
                 "display": _objects(_text(label.display_name) for label in labels.values()),
             },
         )
-        roles = {key: self.roles[word] for key, word in words.items() if word in self.roles}
+        roles = {key: ROLES[word] for key, word in words.items() if word in ROLES}
         for line in lines:
             self._line(line, roles, words, on_host=name.startswith("/host"))
 
