@@ -121,15 +121,13 @@ class Spans:
 
     def _forward_ops(self, sequence: Array) -> dict[str, Array]:
         """Pair each outermost backward op with the last forward op that has its sequence number."""
-        is_backward = np.append(self.where(roles=("backward",)), False)
+        is_backward = self.where(roles=("backward",))
         numbered = np.flatnonzero((sequence >= 0) & self.where(kinds=("op",)))
-        within = intervals.sum_over_ancestors(self.parent, is_backward[:-1].astype(np.int32))
-        backward = numbered[is_backward[numbered] & (within[numbered] == 1)]
+        within = intervals.sum_over_ancestors(self.parent, is_backward.astype(np.int32))
+        backward = numbered[is_backward[numbered]]
         # Without a number on the engine's wrapper, as under nsys, the op inside it has one.
-        inner = numbered[
-            is_backward[numbered] & (within[numbered] == 2) & (sequence[self.parent[numbered]] < 0)
-        ]
-        backward = np.concatenate([backward, inner])
+        is_inner = (within[backward] == 2) & (sequence[self.parent[backward]] < 0)
+        backward = backward[(within[backward] == 1) | is_inner]
         forward = numbered[within[numbered] == 0]
         forward = forward[np.lexsort((self.start[forward], sequence[forward]))]
         if not len(forward):

@@ -58,15 +58,10 @@ class WindowFinder:
         # The host's window ends at the host's last record, though the device may go on.
         last = self.spans.end.max(initial=0)
         host_end = int(last) if start < last < self.length else self.length
-        self.db.ask(
-            "steps/window.single",
-            start=max(start, free),
-            end=self.length,
-            host_start=start,
-            host_end=host_end,
-        )
+        since = max(start, free)
+        self.db.ask("steps/window.single", start=since, end=self.length, host_start=start, host_end=host_end)
         description = f"the whole trace{after}; no steps were found"
-        return _without_steps(max(start, free), self.length, "whole", description, start)
+        return _without_steps(since, self.length, "whole", description, start)
 
     def _marked(self, match: named.Match | None) -> Array | None:
         """Return the time at which the host enters the first marked step, then the time it leaves each."""
