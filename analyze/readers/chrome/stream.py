@@ -65,7 +65,7 @@ class EventStream:
     def _read_header(self, blocks: Iterator[bytes]) -> bytes:
         text = b""
         for block in blocks:
-            text = text + block if text else block.removeprefix(codecs.BOM_UTF8)
+            text = (text + block).removeprefix(codecs.BOM_UTF8)
             if start := ARRAY_START.search(text):
                 self._bare = not start[0].startswith(b'"')
                 if not self._bare:
