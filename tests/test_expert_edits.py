@@ -147,6 +147,11 @@ METER = "class Meter:\n    def note(self, value):\n        self.mean = value\nme
         ("step_graph", step_with(before="scaler = torch.GradScaler()\n"), "GradScaler"),
         ("step_graph", step_with().replace("    optimizer.zero_grad()\n", ""), "does not zero"),
         ("step_graph", step_with().replace("SGD", "LBFGS"), "LBFGS"),
+        (
+            "step_graph",
+            step_with(before="N = 1\n").replace("optimizer.step()", "if number % N == 0: optimizer.step()"),
+            "does not understand",
+        ),
         ("step_graph", in_forward("seen.append(x)"), "changes `seen`"),
         ("replay_model", in_forward("self.calls += 1"), "changes `self.calls`"),
         ("replay_model", in_forward("x = x * number"), "changes `number`"),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Sequence
+from typing import Container
 
 from .jax.profiler import Jax
 from .tensorflow.profiler import TensorFlow
@@ -13,7 +13,7 @@ FRAMEWORKS = {framework.name: framework for framework in (Jax, Torch, TensorFlow
 OTHER_GPU_LIBRARIES = ("cupy", "numba.cuda", "pycuda", "cudf", "cuml", "warp", "taichi")
 
 
-def likeliest(imported: Sequence[str]) -> str | None:
+def likeliest(imported: Container[str]) -> str | None:
     """The framework that a program runs on, until its steps show it.
 
     A JAX program may import torch for its data, and a torch program TensorFlow for its logs. The other

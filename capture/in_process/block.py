@@ -33,7 +33,7 @@ _active = threading.Lock()
 
 @contextlib.contextmanager
 def record_block(path: str | os.PathLike[str] | None, stacks: bool, source: bool) -> Iterator[Path]:
-    framework = likeliest([name for name in FRAMEWORKS if name in sys.modules])
+    framework = likeliest(sys.modules)
     if framework is None and not nvtx.UNDER_NSYS:
         titles = ", ".join(each.title for each in FRAMEWORKS.values())
         raise CaptureError(f"profile() records with one of {titles}. Import it before the block.")

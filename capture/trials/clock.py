@@ -55,7 +55,7 @@ class Clock(Listener):
         now = time.perf_counter_ns() - self._own_ns
         length, self._last_end = now - self._last_end, now
         if self._count == 1:
-            name = framework or likeliest([name for name in FRAMEWORKS if name in sys.modules])
+            name = framework or likeliest(sys.modules)
             self._framework = FRAMEWORKS[name]() if name else Framework()
             atexit.register(self._report, is_whole=False)
         elif self._stopwatch is None:

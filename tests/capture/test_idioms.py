@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tests import parts
-from tests.capture.runs import environment, run, run_as_plain, script
+from tests.capture.runs import description, environment, run, run_as_plain, script
 from tests.simulator import MS
 from tests.test_corpus import check_diagnosis, report_on
 from tests.test_findings import diagnose, loop, model  # noqa: F401
@@ -253,3 +253,30 @@ def test_a_trial_goes_on_to_the_next_line_that_needs_the_same_edit(tmp_path):
     trials = json.loads(done.stdout)["trials"]
     kept = [each["where"] for each in trials if each["kept"] and each["fix"] == "stack_arrays"]
     assert sorted(kept) == [["program.py:5"], ["program.py:6"]], trials
+
+
+PADDED = """import torch
+torch.manual_seed(0)
+tokens = torch.zeros(400, 64, dtype=torch.int64)
+tokens[:, :10] = torch.arange(1, 11)
+model = torch.nn.Linear(64, 1)
+for batch in torch.utils.data.DataLoader(%s, 4, shuffle=True):
+    table = batch["mask"] if isinstance(batch, dict) else batch[-1]
+    print(model(table.float()).sum().item(), table.dtype, torch.rand(1))
+"""
+
+
+@pytest.mark.parametrize(
+    "rows",
+    ["torch.utils.data.TensorDataset(torch.rand(400), tokens)", "[{'mask': row > 0} for row in tokens]"],
+)
+@pytest.mark.thorough(after=1)
+def test_padding_is_measured_and_the_program_stays_as_it_is(tmp_path, rows):
+    program = script(tmp_path, PADDED % rows)
+    run_as_plain(tmp_path / "capture", [sys.executable, program], env=NO_GPU)
+    [loader] = [
+        each
+        for each in description(tmp_path / "capture")["traces"][0]["origins"]["entries"]
+        if each["what"] == "loader"
+    ]
+    assert loader["widths"] and all(pair == [64, 10] for pair in loader["widths"])

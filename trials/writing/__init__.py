@@ -3,10 +3,9 @@
 import re
 from collections.abc import Sequence
 
-import libcst as cst
-
 from whyidle.analyze.diagnosis import fixes
 from whyidle.analyze.diagnosis.fixes import Recipe
+from whyidle.capture.errors import CaptureError
 from whyidle.trials.edits import CannotEdit
 from whyidle.trials.writing import (
     accumulation,
@@ -20,15 +19,6 @@ from whyidle.trials.writing import (
 )
 from whyidle.trials.writing.draft import Draft, Program
 
-# Code may have any form, and one that no way foresees must not cost the user the report or the other fixes.
-_UNFORESEEN = (
-    LookupError,
-    StopIteration,
-    RecursionError,
-    SyntaxError,
-    cst.CSTValidationError,
-    cst.ParserSyntaxError,
-)
 WAYS = {
     way.__name__: way
     for way in (
@@ -84,7 +74,10 @@ def write(program: Program, recipes: Sequence[Recipe]) -> Draft:
             try:
                 WAYS[recipe.edit](draft, recipe)
                 written = draft.edit()
-            except _UNFORESEEN as error:
+            except (CannotEdit, CaptureError):
+                raise
+            except Exception as error:
+                # A form of code that no way foresees must not cost the user the report or the other fixes.
                 raise CannotEdit("the code has a form that whyidle does not understand") from error
         if written == before:
             raise CannotEdit("the program is so already")
