@@ -180,5 +180,5 @@ def answer(loop: Loop, name: str) -> Report:
     flames = {position: flame.of_other_code(who, time) for position, (who, time) in elsewhere.items()}
     over_time = course.follow(evidence.run, evidence.trend.readings) if evidence.run else None
     report._pictures = Pictures(over_time, job, flames)
-    report._program = Program(evidence.audiences, words, linked.facts.get("origins"))
+    report._program = Program(evidence.audiences, words, evidence.origins)
     return report

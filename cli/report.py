@@ -90,7 +90,7 @@ def present(path: Path, html: Path, err: bool, try_command: str = TRY_COMMAND) -
 def _show(
     trace: Trace, page: Path | None, with_summary: bool, err: bool, try_command: str = TRY_COMMAND
 ) -> None:
-    if trace.report._program.origins and any(
+    if trace.report._program.origins.folder and any(
         fix.can_be_tried for each in trace.report.findings for fix in each.fixes
     ):
         from whyidle.trials import proposals  # LibCST is slow to import

@@ -14,7 +14,6 @@ import subprocess
 import zlib
 from types import SimpleNamespace
 
-import msgspec
 import pytest
 
 from tests import parts
@@ -65,7 +64,7 @@ def program_of(folder, files, command=(), audience="torch", facts=None, kind="Ne
     origins = Origins(str(folder), checksums, [each for each in entries if each.made], stack("S"), stack("!"))
     framework = audience if audience in ("jax", "tensorflow") else "torch"
     audiences = [audience, framework, *["forks"] * forks, "python", "any"]
-    known = Known(audiences, {"passes": "2"}, msgspec.json.encode(origins).decode())
+    known = Known(audiences, {"passes": "2"}, origins)
     every_fix = [SimpleNamespace(id=id) for id in fixes.editable()]
     findings = [SimpleNamespace(place=Place(file=name, line=at), fixes=every_fix) for name, at in stack("B")]
     report = SimpleNamespace(

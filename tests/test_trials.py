@@ -6,7 +6,6 @@ import random
 import zlib
 from pathlib import Path
 
-import msgspec
 import pytest
 
 from tests.browser import browser, cut_by_print, visit  # noqa: F401
@@ -145,7 +144,7 @@ class Pretended:
         report = analyze(SAMPLES / "simulated_input_bound.json.gz")
         report.run, report.machine["usable_cores"] = WholeRun(0, 1000, 100 * MS, False, []), "2"
         report._program.audiences.append("forks")
-        report._program.origins = msgspec.json.encode(self.origins(edit)).decode()
+        report._program.origins = self.origins(edit)
         report.true_step_ns = round(self.recorded_as * MS * self.outcome_of(self.text_of(edit)))
         report.findings = [
             Finding(

@@ -5,8 +5,6 @@ import posixpath
 from dataclasses import replace
 from pathlib import Path
 
-import msgspec
-
 from whyidle.analyze.results import Finding, Fix, Place, Report
 from whyidle.analyze.results.origins import Stack
 from whyidle.trials import writing
@@ -27,19 +25,17 @@ _MADE = {
 
 
 def add_to(report: Report) -> None:
-    try:
-        program = Program(report, Edit(()), lambda path: _open(path, program))
-    except msgspec.DecodeError:
-        return
+    folder = report._program.origins.folder
+    program = Program(report, Edit(()), lambda path: _open(path, folder))
     for finding in report.findings:
         finding.fixes = [
             _with_edit(program, finding, fix) if fix.can_be_tried else fix for fix in finding.fixes
         ]
 
 
-def _open(path: str, program: Program) -> tuple[str, bytes | None]:
+def _open(path: str, folder: str) -> tuple[str, bytes | None]:
     """On another machine, the project may be the working folder. Checksums tell if it is the same."""
-    name = relative(posixpath.normpath(path), program.origins.folder)
+    name = relative(posixpath.normpath(path), folder)
     for file in (Path(path), Path(name)):
         with contextlib.suppress(OSError, ValueError):
             if file.is_file():

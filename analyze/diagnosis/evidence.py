@@ -21,7 +21,7 @@ from whyidle.analyze.replay.edit import Edit
 from whyidle.analyze.replay.program import Program, with_usual_cost_removed
 from whyidle.analyze.replay.what_if import NEED_A_DEVICE, SCENARIOS
 from whyidle.analyze.results import WhatIf, Window
-from whyidle.analyze.results.origins import Entry, Origins
+from whyidle.analyze.results.origins import Origins
 from whyidle.analyze.results.parts import BUSY, CAUSE_CODE, CAUSES, STEPS, PhaseKind
 from whyidle.analyze.results.wording import percent
 from whyidle.analyze.storage.arrays import Array, Columns
@@ -114,11 +114,11 @@ class Evidence:
         return self.decimal("machine.cpu_quota") or math.inf
 
     @cached_property
-    def loaders(self) -> list[Entry]:
+    def origins(self) -> Origins:
         try:
-            return msgspec.json.decode(self.facts.get("origins", "{}"), type=Origins).of("loader")
+            return msgspec.json.decode(self.facts.get("origins", "{}"), type=Origins)
         except msgspec.DecodeError:
-            return []
+            return Origins()
 
     @property
     def may_have_gpu(self) -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from whyidle.analyze.results.origins import Origins
 from whyidle.analyze.results.parts import PAUSE_KINDS, SLOW_STEPS
 
 if TYPE_CHECKING:
@@ -208,7 +209,7 @@ class Program:
 
     audiences: list[str] = field(default_factory=list)  # as fixes.toml names them
     words: dict[str, str] = field(default_factory=dict)  # that the findings have filled in
-    origins: str | None = None  # the recorder's JSON
+    origins: Origins = field(default_factory=Origins)
 
 
 @dataclass(frozen=True)

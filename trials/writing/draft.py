@@ -8,10 +8,9 @@ from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 import libcst as cst
-import msgspec
 
 from whyidle.analyze.results import Report
-from whyidle.analyze.results.origins import Entry, Origins, Stack
+from whyidle.analyze.results.origins import Entry, Stack
 from whyidle.trials.edits import CannotEdit, Edit
 from whyidle.trials.writing.changes import Changes
 from whyidle.trials.writing.source import Kinds, Node, Source
@@ -25,7 +24,7 @@ class Program:
 
     def __init__(self, report: Report, base: Edit, open: Open) -> None:
         self.report, self.base, self._open = report, base, open
-        self.origins = msgspec.json.decode(report._program.origins or "{}", type=Origins)
+        self.origins = report._program.origins
         self.unused_loaders: set[int] = set()  # by position: those that the timed steps do not reach
         self._sources: dict[str, Source] = {}
 

@@ -64,7 +64,7 @@ def count_receiving(found: Candidate) -> None:
     """Workers take a batch's making off the main thread, which must then receive each of its tensors."""
     evidence, stacks = found.evidence, found.evidence.stacks
     loading_ns = evidence.host_by_stack[stacks.under(stacks.of("input"))].sum()
-    in_a_batch = max([1, *(each.tensors for each in evidence.loaders)])
+    in_a_batch = max([1, *(each.tensors for each in evidence.origins.of("loader"))])
     # An older capture has no such count, and a step may take several batches.
     uploads = evidence.db.one("diagnosis/findings/signs.uploads")
     tensors = max(in_a_batch * (evidence.window.steps or 1), uploads)

@@ -56,13 +56,17 @@ def _are_cheap_in_workers(found: Candidate, work: TimeByStack) -> bool:
 
 def _rows_in_a_batch(evidence: Evidence) -> int:
     """This is 0 unless each loader that makes batches takes them from a table."""
-    sizes = [each.batch_size * (each.dataset in TABLES) for each in evidence.loaders if each.batch_size > 1]
+    sizes = [
+        each.batch_size * (each.dataset in TABLES)
+        for each in evidence.origins.of("loader")
+        if each.batch_size > 1
+    ]
     return min(sizes, default=0)
 
 
 def has_many_tensors(found: Candidate, _: TimeByStack) -> bool:
     """On a busy machine even one is slow to receive. An older capture has not counted them."""
-    most = max((loader.tensors for loader in found.evidence.loaders), default=0)
+    most = max((loader.tensors for loader in found.evidence.origins.of("loader")), default=0)
     return not 0 < most < MANY_TENSORS
 
 
@@ -148,6 +152,6 @@ def unread_rows(evidence: Evidence) -> float:
 
 
 def padding(evidence: Evidence) -> float:
-    widths = [pair for loader in evidence.loaders for pair in loader.widths]
+    widths = [pair for loader in evidence.origins.of("loader") for pair in loader.widths]
     shares = [1 - used / width for width, used in widths if 0 < used <= width]
     return share if (share := statistics.fmean(shares or [0])) >= LEAST_PADDING else 0
