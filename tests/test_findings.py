@@ -269,6 +269,15 @@ def test_recompilation(diagnose):
     assert_healthy(diagnose(loop(cached, model())))
 
 
+def test_triton_tuning_in_every_step(diagnose):
+    def tune(sim):
+        with sim.frame("triton/runtime/autotuner.py(131): _bench"):
+            sim.work(80 * MS)
+
+    report = diagnose(loop(tune, model()))
+    assert "Triton tunes a kernel for a new size once a step" in finding(report, "autotuning").summary
+
+
 def adam(parameters, foreach=False, closure=lambda sim: None):
     def part(sim):
         with sim.optimizer():
