@@ -100,6 +100,8 @@ class Observer(Listener):
         result = self._guard.run(self._up_to_date, action, *args)
         if self.recorder.state is not self._state:
             self._state = self.recorder.state
+            if self._watcher is not None:
+                self._watcher.stage_began = time.monotonic()
             self._guard.run(self._on_change)
         return result
 

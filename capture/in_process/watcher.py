@@ -11,8 +11,8 @@ from ..snapshot import in_one_go
 from . import collector, forks, signals
 from .whole_run.sampler import Sampler, ThreadSample, restore_switch
 
-SHORTEST_INTERVAL, LONGEST_INTERVAL = 0.02, 0.1  # seconds; a longer run is sampled less often
-SAMPLES_BEFORE_SLOWING = 3000
+SHORTEST_INTERVAL, LONGEST_INTERVAL = 0.02, 0.1  # seconds; a longer stage is sampled less often
+SAMPLES_BEFORE_SLOWING = 500
 INTERVAL_FOR_A_FRAME = 40e-6  # with hundreds of threads, a sample costs more, so samples are rarer
 _GOLDEN = 0.6180339887  # spreads the intervals evenly, so that they cannot fall in step with a loop
 
@@ -24,6 +24,7 @@ class Watcher:
         self._on_sample, self._on_fault = on_sample, on_fault
         self._sampler = Sampler()
         self._stopped = False
+        self.stage_began = time.monotonic()
         self.slower = 1  # how many times as long as usual it waits
         forks.around_each_fork(after_in_child=self.stop)
         # The new thread is awake from its start, and resumes the collections when it first sleeps.
@@ -51,11 +52,11 @@ class Watcher:
             in_one_go([collector.resume()])
 
     def _watch(self) -> None:
-        began, spread, frames = time.monotonic(), 0.0, 0
+        spread, frames = 0.0, 0
         while not self._stopped:
             if sys.getprofile() is not None:
                 sys.setprofile(None)  # torch's tracer enters every thread, and ours would only fill the trace
-            interval = (time.monotonic() - began) / SAMPLES_BEFORE_SLOWING
+            interval = (time.monotonic() - self.stage_began) / SAMPLES_BEFORE_SLOWING / self.slower
             interval = max(min(interval, LONGEST_INTERVAL), SHORTEST_INTERVAL, frames * INTERVAL_FOR_A_FRAME)
             spread = (spread + _GOLDEN) % 1
             samples = self._sampler.sample_after(interval * self.slower * (0.5 + spread))

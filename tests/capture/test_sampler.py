@@ -7,7 +7,7 @@ import threading
 
 import pytest
 
-from tests.capture.runs import HARM, description, run_as_plain, script
+from tests.capture.runs import HARM, description, run, run_as_plain, script
 from whyidle.capture.in_process import collector
 from whyidle.capture.snapshot import all_stacks, in_one_go
 
@@ -180,3 +180,32 @@ gc.disable()
 print(run.describe(True, False)["collections"][0] > 10, min(b - a for a, b in zip(times, times[1:])) >= 0)
 """
     assert subprocess.check_output([sys.executable, "-c", text], text=True) == "True True\n"
+
+
+# It prints the intervals that our thread asks for after a start-up of an hour, and after the first steps.
+LONG_START_UP = """
+import sys, time, torch
+agent = next(module for name, module in list(sys.modules.items()) if name.endswith("in_process.agent"))
+watcher = agent.current.observer._watcher
+asked, sample_after = [], watcher._sampler.sample_after
+watcher._sampler.sample_after = lambda seconds: asked.append(seconds) or sample_after(seconds)
+def mean_interval():
+    asked.clear()
+    while len(asked) < 9:
+        time.sleep(0.01)
+    return sum(asked[1:9]) / 8
+model = torch.nn.Linear(2, 2)
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+watcher.stage_began -= 3600
+print(mean_interval())
+for _ in range(3):
+    optimizer.step()
+print(mean_interval())
+"""
+
+
+@pytest.mark.slow
+def test_a_long_stage_is_sampled_seldom_and_the_next_one_often_again(tmp_path):
+    done = run(tmp_path / "capture", "--steps", 1000, "--", PYTHON, script(tmp_path, LONG_START_UP))
+    late, anew = map(float, done.stdout.splitlines()[:2])
+    assert late == pytest.approx(0.1, rel=0.2) and anew == pytest.approx(0.02, rel=0.2)
