@@ -4,7 +4,7 @@ import itertools
 
 from whyidle.analyze.readers import xla
 from whyidle.analyze.readers.chrome.loading import GENERAL_TYPES, Loader, Piece
-from whyidle.analyze.readers.chrome.stream import EventStream
+from whyidle.analyze.readers.chrome.stream import EventStream, Text
 from whyidle.analyze.readers.chrome.torch import TorchReader
 from whyidle.analyze.readers.source import Source
 from whyidle.analyze.storage.database import Database
@@ -13,18 +13,18 @@ from whyidle.analyze.storage.session import Session
 
 def read(db: Database, source: Source) -> None:
     stream = EventStream(source)
-    filled = (array for array in stream.pieces() if len(array) > len(b"[]"))
-    first = next(filled, b"[]")
+    pieces = stream.pieces()
+    first = b"".join(next(pieces, []))
     is_xla = b'"cat"' not in first and (b'"process_name"' in first or "highres-ticks" in str(stream.header))
-    arrays = itertools.chain([first], filled)
+    texts = itertools.chain[Text]([[first]], pieces)
     db.ask("readers/chrome/read.prepare")
     if is_xla:
         db.ask("readers/chrome/read.prepare_xla")
-        Loader(db, _parse_xla, stream.mended).load(arrays)
+        Loader(db, _parse_xla, stream.mended).load(texts)
         xla.read_events(db)
     else:
         reader = TorchReader(db)
-        Loader(db, reader.parse, stream.mended).load(arrays)
+        Loader(db, reader.parse, stream.mended).load(texts)
         stream.repaired += reader.finish(stream.header)
     db.ask("readers/chrome/read.clean_up")
     if stream.header.get("simulated") is True:

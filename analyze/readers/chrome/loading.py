@@ -9,6 +9,7 @@ from pathlib import Path
 import duckdb
 
 from whyidle.analyze.readers.chrome.pairs import Pairing
+from whyidle.analyze.readers.chrome.stream import Text
 from whyidle.analyze.storage import limits
 from whyidle.analyze.storage.database import Database
 from whyidle.analyze.storage.session import Session
@@ -44,8 +45,8 @@ class Loader:
         self._with_pairs: list[Piece] = []
         self._used_files: list[Path] = []  # writing over one is twice as quick as filling a new file
 
-    def load(self, arrays: Iterator[bytes]) -> None:
-        self._parse_all(self._gather(arrays))
+    def load(self, texts: Iterator[Text]) -> None:
+        self._parse_all(self._gather(texts))
         pieces = sorted(self._with_pairs, key=lambda piece: piece.number)
         pairing = Pairing()
         for piece in pieces:
@@ -55,15 +56,15 @@ class Loader:
             message = f"{pairing.unpaired:,} event(s) lack their begin or end, and were left out."
             self.db.warn("unclosed_ranges", message)
 
-    def _gather(self, arrays: Iterator[bytes]) -> Iterator[Piece]:
-        """Join the arrays, none of them empty, into files."""
-        for number, first in enumerate(arrays):
+    def _gather(self, texts: Iterator[Text]) -> Iterator[Piece]:
+        """Join the texts into files, each of which is a JSON array."""
+        for number, first in enumerate(texts):
             path = self._used_files.pop() if self._used_files else self.db.scratch / f"piece{number}.json"
             path.touch()
             with path.open("r+b") as file:
-                file.write(memoryview(first)[:-1])
-                while file.tell() < FILE_BYTES and (array := next(arrays, None)):
-                    file.writelines([b",", memoryview(array)[1:-1]])
+                file.writelines([b"[", *first])
+                while file.tell() < FILE_BYTES and (text := next(texts, None)):
+                    file.writelines([b",", *text])
                 file.write(b"]")
                 file.truncate()
             yield Piece(number, path)

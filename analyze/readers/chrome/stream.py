@@ -1,4 +1,4 @@
-"""Cuts a Chrome trace into pieces that are each a JSON array of events, and mends those that are damaged.
+"""Cuts a Chrome trace into pieces that each hold whole events, and mends those that are damaged.
 
 A well-formed piece is never parsed here. A damaged piece is halved until only the damaged event is left.
 """
@@ -29,6 +29,9 @@ NEAR = 1 << 12
 BRACKETS_AS_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 ALL_BUT_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))
 
+# The text of some events, with commas between them. It stays in parts, since joining them would copy it.
+Text = list[bytes | memoryview]
+
 
 class EventStream:
     def __init__(self, source: Source) -> None:
@@ -41,22 +44,26 @@ class EventStream:
         self._bare = False
         self._counting = threading.Lock()  # pieces are mended by the threads that parse them
 
-    def pieces(self) -> Iterator[bytes]:
-        """Only the last piece is checked here. If DuckDB rejects another piece, pass that to `mended`."""
+    def pieces(self) -> Iterator[Text]:
+        """None is empty. Only the last is checked here: pass any array that DuckDB rejects to `mended`."""
         blocks = self.source.blocks(min(PIECE, limits.EVENT_SIZE.value // 2))
-        pending, held = b"", b"[]"
+        pending = b""
+        held: Text = []
         for block in itertools.chain([self._read_header(blocks)], blocks):
             if not (cut := _last_boundary(block)):
                 block, pending = pending + block, b""
                 cut = _last_boundary(block)
             if cut:
-                yield held
-                held = b"".join((b"[", pending, memoryview(block)[: cut[0]], b"]"))  # copies the block once
+                if held:
+                    yield held
+                held = [pending, memoryview(block)[: cut[0]]]
             pending = block[cut[1] :] if cut else block
             limits.EVENT_SIZE.check(len(pending), "the size of one event")
         with self._counting:
-            last = _joined([self._valid(held), self._read_end(pending.decode(errors="replace"))])
-        yield last
+            checked = self._valid(b"".join([b"[", *held, b"]"]))
+            last = _joined([checked, self._read_end(pending.decode(errors="replace"))])
+        if last != b"[]":
+            yield [last[1:-1]]
 
     def mended(self, array: bytes) -> bytes:
         with self._counting:
