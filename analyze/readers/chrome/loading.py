@@ -61,9 +61,10 @@ class Loader:
         for number, first in enumerate(texts):
             path = self._used_files.pop() if self._used_files else self.db.scratch / f"piece{number}.json"
             path.touch()
+            size = FILE_BYTES * min(number + 1, 4) // 4  # the first are smaller, so that parsing starts soon
             with path.open("r+b") as file:
                 file.writelines([b"[", *first])
-                while file.tell() < FILE_BYTES and (text := next(texts, None)):
+                while file.tell() < size and (text := next(texts, None)):
                     file.writelines([b",", *text])
                 file.write(b"]")
                 file.truncate()
