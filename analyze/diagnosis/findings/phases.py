@@ -49,7 +49,8 @@ def gradients_left_on(evidence: Evidence) -> Candidate | None:
     """An op gets a new sequence number only if autograd records it."""
     if (evidence.kind is STEPS and not evidence.is_offline) or evidence.calls(evidence.stacks.of("backward")):
         return None
-    if evidence.db.one("diagnosis/findings/phases.recorded_ops") <= (evidence.window.steps or 1):
+    # A phase's profile may end with the model's call in the next training step.
+    if 2 * evidence.db.one("diagnosis/findings/phases.steps_with_gradients") <= (evidence.window.steps or 1):
         return None
     summary = (
         "Autograd records every op for a backward pass that does not follow. That costs memory and time."

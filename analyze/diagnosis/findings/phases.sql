@@ -1,7 +1,10 @@
 -- The figures that the findings of phases.py go by.
--- Needs: host_spans, labels. Makes: nothing.
+-- Needs: host_spans, labels, periods. Makes: nothing.
 
--- name: recorded_ops
+-- name: steps_with_gradients
 -- A custom Function takes a number even with gradients off, so only torch's own ops count.
-SELECT count(DISTINCT link) FROM host_spans JOIN labels USING (label_id)
-WHERE kind = 'op' AND starts_with(name, 'aten::') AND link >= 0 AND start_ns BETWEEN host_start() AND host_end();
+SELECT count(*) FROM (
+    SELECT step FROM host_spans s JOIN labels USING (label_id) ASOF JOIN periods ON s.start_ns >= host_start_ns
+    WHERE kind = 'op' AND starts_with(name, 'aten::') AND link >= 0 AND s.start_ns <= host_end()
+    GROUP BY step HAVING count(DISTINCT link) > 1
+);
