@@ -260,3 +260,41 @@ def test_stacks_that_are_all_different_and_deep_stay_within_the_bound(tmp_path):
     described = program.run.describe(True, with_text=False)
     assert sum(map(len, described["stacks"])) <= samples.MOST_FRAMES + 2
     assert sum(ns for _, ns, *_ in described["samples"]) == pytest.approx(program.now, rel=0.01)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_short_pauses_keep_their_time_however_seldom_the_run_is_sampled(tmp_path, seed):
+    chance = random.Random(seed)
+    program = Program(sample_every=chance.choice([19, 53, 97]) * MS)
+    step_ms, where = chance.uniform(2, 10), chance.choice([SAVE, ROLLOUT])
+    pause_ms, paused_ms = chance.uniform(3, 13) * step_ms, 0
+    for _ in range(400):
+        program.steps(9, step_ms * chance.uniform(0.95, 1.05))
+        program.spend(ms := pause_ms * chance.uniform(0.9, 1.1), where)
+        program.steps(1, step_ms)
+        paused_ms += ms
+    longest = max((part for part in program.judged(tmp_path).parts if part.kind), key=lambda part: part.ns)
+    assert place_of(longest).function == ("save_checkpoint" if where is SAVE else "simulate")
+    assert longest.ns == pytest.approx(paused_ms * MS, rel=0.1)
+
+
+def test_stalls_of_a_pauses_length_are_not_added_to_it(parts_of):
+    program = Program(sample_every=53 * MS)
+    for _ in range(300):
+        program.steps(9)
+        program.spend(31, SAVE)
+        program.steps(10)
+        program.steps(1, ms=41)
+    assert parts_of(program)["checkpoint"].ns == pytest.approx(300 * 31 * MS, rel=0.1)
+
+
+@pytest.mark.parametrize(("pause_ms", "steps_between", "is_pause"), [(80, 500, True), (15, 100, False)])
+def test_a_little_unnamed_work_is_a_pause_unless_it_may_be_a_wait_for_the_gpu(
+    parts_of, pause_ms, steps_between, is_pause
+):
+    program = Program()
+    for _ in range(15):
+        program.steps(steps_between, ms=2)
+        program.spend(pause_ms, ROLLOUT)
+    program.steps(10, ms=2)
+    assert ("other" in parts_of(program)) == is_pause

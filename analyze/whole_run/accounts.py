@@ -63,9 +63,11 @@ class _Accounts:
         # The time of the threads that make the steps: by the row of its step, or before or after all steps.
         self._work: dict[int | str, Stacks] = defaultdict(Counter)
         self._moments: list[Moment] = []
+        self._sample_ns: Counter[int | str] = Counter()  # the most that one of those samples stands for
         for sample in samples.all:
             is_late = facts.first_step_ns is not None and sample.time_ns > facts.first_step_ns
             when = sample.step_row if sample.step_row is not None else "after" if is_late else "before"
+            self._sample_ns[when] = max(self._sample_ns[when], sample.ns)
             working = at_work(sample.states, samples.loop)
             threads = max(sum(state.threads for state in working), 1)
             others = [state for state in sample.states if not any(state is each for each in working)]
@@ -213,7 +215,8 @@ class _Accounts:
         return Counter({stack: ns // steps for stack, ns in total.items()})
 
     def _add_steps(self, row: StepRow) -> None:
-        stacks = self._work[row.step_row]
+        seen_in = row.step_row if row.like is None else row.like
+        stacks = self._work[seen_in]
         self._steps.ns += row.true_ns
         if not row.pause_ns:
             self._steps.stacks.update(stacks)
@@ -221,7 +224,16 @@ class _Accounts:
             self._start_up.add(row.pause_ns, stacks)
             row.pauses["start_up"] = row.pause_ns
         else:
+            stacks = self._without_stray_samples(stacks, self._sample_ns[seen_in])
             row.pauses = self._add_pause(row.pause_ns, stacks, row.steps, row.first_step)
+
+    def _without_stray_samples(self, stacks: Stacks, sample_ns: int) -> Stacks:
+        """A sample may fall on the step beside a pause, and stands for far more time than that step took."""
+        kept: Stacks = Counter()
+        for activity, each in self._by_activity(stacks).items():
+            if activity.kind != OTHER or activity not in self._usual or each.total() > sample_ns:
+                kept.update(each)
+        return kept or stacks
 
     def _take_out_waiting(self) -> None:
         """A server waits between all its steps, so its waiting never stands out as a pause."""

@@ -21,6 +21,8 @@ PROFILED_IN_STEPS, PROFILED_EXTRA_NS = 10, 1_000_000_000
 # An activity is work of its own kind if this share of it lies in long steps. Unless its name says what it is,
 # it must also take this share of the run: less may be a wait for a GPU that was slightly behind.
 APART_SHARE, UNNAMED_SHARE = 0.9, 0.1
+MANY_SIGHTINGS = 10  # or be seen this often, in steps that are too long for such a wait
+LIKE_LENGTH = 0.5  # a pause that no sample saw differs from those that were seen by at most this share
 
 
 @dataclass
@@ -34,6 +36,7 @@ class StepRow:
     pause_ns: int = 0  # the part of `ns` that is no step
     lost_ns: int = 0  # and the part that a profiler, or a slow first pass, added to the steps
     pauses: Counter[str] = field(default_factory=Counter)  # the pause by its kinds, or as start_up
+    like: int | None = None  # if no sample saw its pause: a row whose samples stand in
 
     @property
     def length(self) -> float:
@@ -75,14 +78,46 @@ def find(
             ahead = max(ahead + gpu_step_ns * row.steps - row.ns, 0)
     apart = _work_of_its_own(rows, extra_ns, sampled)
     for row in rows:
-        if not apart.isdisjoint(sampled.get(row.step_row, ())):
+        if any(activity in apart for activity in sampled.get(row.step_row, ())):
             row.pause_ns = extra_ns.get(row.step_row, 0)
+    _add_unseen([row for row in rows if row.step_row in extra_ns], extra_ns, apart, sampled)
     return min(ahead, most_ahead)
+
+
+def _add_unseen(
+    long_rows: list[StepRow],
+    extra_ns: dict[int, int],
+    apart: list[Activity],
+    sampled: Mapping[int, Counter[Activity]],
+) -> None:
+    """Short pauses fall between samples. As a sample stands for all the time since the last, their sum holds.
+
+    So what an activity's samples have beyond the pauses that they saw lies in other steps of like length.
+    """
+
+    def each_ns(row: StepRow) -> float:
+        return extra_ns[row.step_row] / row.steps
+
+    work = {row.step_row: sampled.get(row.step_row, Counter()) for row in long_rows}
+    unseen = [row for row in long_rows if work[row.step_row].keys().isdisjoint(apart)]
+    for activity in apart:
+        seen = sorted((row for row in long_rows if activity in work[row.step_row]), key=each_ns)
+        left_ns = sum(work[row.step_row][activity] - row.pause_ns for row in seen)
+        usual = seen[len(seen) // 2]
+        distance = {row.step_row: abs(each_ns(row) / max(each_ns(usual), 1) - 1) for row in unseen}
+        for row in sorted(unseen, key=lambda row: distance[row.step_row]):
+            if (
+                row.like is None
+                and distance[row.step_row] <= LIKE_LENGTH
+                and extra_ns[row.step_row] <= left_ns
+            ):
+                row.pause_ns, row.like = extra_ns[row.step_row], usual.step_row
+                left_ns -= row.pause_ns
 
 
 def _work_of_its_own(
     rows: list[StepRow], extra_ns: dict[int, int], sampled: Mapping[int, Counter[Activity]]
-) -> set[Activity]:
+) -> list[Activity]:
     """The activities that come back, only in long steps, and that are what makes those steps long."""
     total: Counter[Activity] = Counter()
     long_rows: dict[Activity, list[StepRow]] = defaultdict(list)
@@ -93,12 +128,16 @@ def _work_of_its_own(
 
     def is_apart(activity: Activity, seen_in: list[StepRow]) -> bool:
         ns = sum(sampled[row.step_row][activity] for row in seen_in)
-        least = UNNAMED_SHARE * total.total() * (activity.kind == OTHER)
-        explains = 2 * ns >= sum(extra_ns[row.step_row] for row in seen_in) or activity.kind != OTHER
-        recurs = sum(row.steps for row in seen_in) > 1
-        return recurs and explains and ns >= max(APART_SHARE * total[activity], least)
+        if sum(row.steps for row in seen_in) < 2 or ns < APART_SHARE * total[activity]:
+            return False
+        if activity.kind != OTHER:
+            return True
+        extra = sum(extra_ns[row.step_row] for row in seen_in)
+        longest_waits = MOST_STEPS_AHEAD * IN_STEP * (sum(row.ns for row in seen_in) - extra)
+        is_no_wait = len(seen_in) >= MANY_SIGHTINGS and extra > longest_waits
+        return 2 * ns >= extra and (is_no_wait or ns >= UNNAMED_SHARE * total.total())
 
-    return {activity for activity, seen_in in long_rows.items() if is_apart(activity, seen_in)}
+    return [activity for activity, seen_in in long_rows.items() if is_apart(activity, seen_in)]
 
 
 def _paces(rows: list[StepRow], rarer_than: int) -> list[tuple[float, float]]:
