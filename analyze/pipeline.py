@@ -96,7 +96,13 @@ def _other_phases(measured: Measured, sampled: Sampled) -> Iterator[Phase]:
     times = [(kind_of(part), run.per_step(part.ns), part) for part in run.parts if part.kind]
     if true and true.run and measured.program.unprofiled:
         step_ns = true.ns
-        times.append((SLOW_STEPS, run.step_ns - true.ns, Part("steps")))
+        untraced = pins.untraced(run, measured.host.stacks)
+        placed_ns = min(run.step_ns - true.ns, untraced.total())
+        (placed := Part("steps")).add(placed_ns * run.facts.steps, untraced)
+        times += [
+            (SLOW_STEPS, placed_ns, placed),
+            (SLOW_STEPS, run.step_ns - true.ns - placed_ns, Part("steps")),
+        ]
     for kind, ns, part in times:
         if ns > 0:
             yield Phase(kind, round(ns * measured.program.duration_ns / step_ns), part)

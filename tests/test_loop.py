@@ -4,6 +4,7 @@ import csv
 import json
 import random
 import re
+from collections import Counter
 
 import pytest
 
@@ -17,7 +18,11 @@ from tests.test_following import DECODE, GET, MODEL, THREAD, WRITE, call, read_m
 from tests.test_jobs import job
 from whyidle.analyze import Trace, analyze, compare
 from whyidle.analyze.comparison import between, gate
+from whyidle.analyze.events import frames
+from whyidle.analyze.events.spans import Label
 from whyidle.analyze.jobs.ranks import find_jobs
+from whyidle.analyze.whole_run.lines import shares_by_line
+from whyidle.analyze.whole_run.samples import Call
 from whyidle.capture.in_process.whole_run.sampler import ThreadSample
 from whyidle.reports import html
 
@@ -189,7 +194,7 @@ def test_equal_saves_are_equal_however_long_the_steps_are(tmp_path, load_ms):
     assert report.window.steps == 6 and report.unprofiled.step_ns == pytest.approx(load_ms * MS, rel=0.01)
 
 
-def collecting(folder, collection_ms):
+def collecting(folder, collection_ms, text="gc.collect()"):
     program = runs.Program()
     for number in range(1000):
         program.spend(collection_ms * (number % 10 == 9), TIDY)
@@ -197,7 +202,7 @@ def collecting(folder, collection_ms):
     program.write_capture(folder, loop(model()), 5)
     samples = program.run.describe(True, with_text=False) | {"step_source": "optimizer"}
     for function in samples["functions"]:
-        function["text"] = {"4": "gc.collect()"}
+        function["text"] = {"4": text}
     (folder / "run-1.samples.gz").write_text(json.dumps(samples))
     return folder
 
@@ -380,3 +385,71 @@ def test_a_window_that_lacks_most_of_the_work_says_so(tmp_path):
     sim.op("aten::mm", 2000 * MS)
     sim.item()
     assert codes(analyze(sim.save(tmp_path / "more.json"))) == ["work_outside_window"]
+
+
+IN_MAIN = (runs.MAIN, "train.py:main:21")
+FORWARD = stack(*IN_MAIN, "model.py:forward:9")
+
+
+def in_generator(function):
+    return stack(*IN_MAIN, f"train.py:{function}:3", "train.py:<genexpr>:3")
+
+
+def generator_loop(sim):
+    """Its recorded time is no more than what a profiler usually costs."""
+    with sim.frame("train.py(2): augment"):
+        for _ in range(3000):
+            call("train.py(3): <genexpr>", 500)(sim)
+            sim.work(500)
+
+
+def generating(folder, augment_ms, late_ms=0, gpu_step_ms=0):
+    """Steps with 6 ms of launches. After the profile, they also run metrics()."""
+    program = runs.Program()
+    program.run.deadline.gpu_step = gpu_step_ms * MS
+    for number in range(1000):
+        program.spend(augment_ms, in_generator("augment"))
+        program.spend(late_ms * (number >= 200), in_generator("metrics"))
+        (program.profiled if 50 <= number < 58 else program.steps)(1, 6.03, FORWARD)
+    return checked(program.write_capture(folder, loop(generator_loop, model(3 * US, 400)), 6 + augment_ms))
+
+
+def shares_of(report, function):
+    return [each.share for each in report.findings if each.place.function == function]
+
+
+def test_samples_time_the_code_that_the_profiler_drowns(tmp_path):
+    assert shares_of(generating(tmp_path, 1.5), "augment") == [pytest.approx(1.5 / 7.5, abs=0.03)]
+
+
+def test_code_that_begins_after_the_profile_is_named(tmp_path):
+    report = generating(tmp_path, 1.5, late_ms=5)
+    assert shares_of(report, "metrics") == [pytest.approx(4 / 11.5, abs=0.03)]
+    assert shares_of(report, "augment") == [pytest.approx(1.5 / 11.5, abs=0.03)]
+    assert "metrics()" in report.verdict.headline
+
+
+def test_a_host_that_runs_ahead_is_not_blamed_for_code_that_the_profile_lacks(tmp_path):
+    assert not shares_of(generating(tmp_path, 1.5, late_ms=5, gpu_step_ms=8), "metrics")
+
+
+@pytest.mark.parametrize("recording_from", [0, 7])
+def test_gradients_are_left_on_only_if_most_calls_record_them(tmp_path, recording_from):
+    def forward(sim):
+        grad = ("MmBackward0", []) if sim.number >= recording_from else None
+        model(3 * US, 400, grad=grad)(sim)
+
+    program = runs.Program("module")
+    program.steps(300, 6, FORWARD)
+    report = analyze(program.write_capture(tmp_path, loop(forward), 6))
+    assert ("gradients_left_on" in ids(report)) == (recording_from == 0)
+
+
+def test_the_line_of_a_built_in_function_that_runs_a_generator():
+    label, generator = Label("train.py(2): augment", "python", "user"), frames.parse("train.py(3): <genexpr>")
+    summing, other = (
+        Call(label, label.frame, line, text, None, None, "")
+        for line, text in ((3, "total = sum(each for each in rows)"), (4, "rows.clear()"))
+    )
+    seen = Counter({(summing, generator): 9, (other, None): 1})
+    assert shares_by_line(seen, Label("<built-in function sum>", "python", "builtin")) == {summing: 1}

@@ -73,6 +73,8 @@ def _rows_of_trace(
         rows += _own_rows(each, position, own, idle)
     for part, ns in (+left).items():
         is_rest = ns < evidence.parts[part] - unseen * (part == "unknown")
+        if is_rest and ns <= ROUNDING_NS:
+            continue
         meaning = PARTS[part].meaning if evidence.has_device else HOST_MEANINGS.get(part, PARTS[part].meaning)
         title = PARTS[part].title + ", elsewhere" * is_rest
         rows.append(TimeRow(title, meaning, part, "busy" if part in BUSY else idle, ns))

@@ -67,7 +67,7 @@ class Stacks:
 
     def __init__(self, spans: Spans) -> None:
         self.root = Stack(-1, Label("(no record)", "", ""))
-        self._labels = spans.labels
+        self.labels = spans.labels
         self.has_ops = any(label.kind == "op" for label in spans.labels)
         self.parent: Array = spans.stack_parents()
         self.label: Array = spans.label[spans.example].astype(np.int32)
@@ -86,7 +86,7 @@ class Stacks:
 
     def labelled(self, test: Callable[[Label], object]) -> Array:
         """The stacks whose innermost call passes the test. Much quicker than `mask`."""
-        passes = np.array([bool(test(label)) for label in self._labels], bool)
+        passes = np.array([bool(test(label)) for label in self.labels], bool)
         return np.append(passes[self.label], False)
 
     def of(self, *roles_or_kinds: str) -> Array:

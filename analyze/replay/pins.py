@@ -2,7 +2,7 @@
 
 No profiler lengthens a sleep. And where the few profiled steps are unlike the whole run, its samples say how
 long a place really takes: a queue fills while the profiler starts, and so hides a wait, and a function that
-keeps growing is still quick.
+keeps growing is still quick. They also know best where the recorded time is mostly the profiler's own.
 """
 
 import math
@@ -15,12 +15,13 @@ import numpy as np
 
 from whyidle.analyze.events.spans import Label
 from whyidle.analyze.host.stacks import Stacks
+from whyidle.analyze.replay import profiler_cost
 from whyidle.analyze.replay.graph import Graph
 from whyidle.analyze.replay.true_step import TrueStep
 from whyidle.analyze.results.parts import CAUSE_CODE
 from whyidle.analyze.storage.arrays import Array
 from whyidle.analyze.whole_run import activities, waits
-from whyidle.analyze.whole_run.run import FirstPass
+from whyidle.analyze.whole_run.run import FirstPass, RunAccount
 from whyidle.analyze.whole_run.samples import Moment, SampledStack, is_loading
 
 FEWEST_SAMPLES = 30
@@ -29,6 +30,9 @@ LEAST_DIFFERENCE = 0.05  # of a step
 DRIFT = 0.1
 LEAST_LEFT = 1 / 3  # what other code usually keeps of its recorded time, with no profiler
 GONE = 1e-9  # a factor of 0 would mean that a segment is not pinned
+# Samples miss the last 0.3 ms before an op, so they can time only a stretch of Python code that is longer.
+SHORTEST_STRETCH_NS = 1_000_000
+COMPREHENSIONS = ("<genexpr>", "<listcomp>", "<dictcomp>", "<setcomp>")
 
 
 class Spot(NamedTuple):
@@ -38,18 +42,46 @@ class Spot(NamedTuple):
     waits: bool
 
 
+def _is_own(label: Label) -> bool:
+    """All comprehensions have the same few names, so each counts as a part of the function that it is in."""
+    return label.role == "user" and label.function not in COMPREHENSIONS
+
+
+def _own_functions(stack: SampledStack) -> list[tuple[str, str]]:
+    return [(call.frame.file, call.frame.function) for call in stack if _is_own(call.label)]
+
+
+def _functions_of(labels: list[Label]) -> set[tuple[str, str]]:
+    return {(label.frame.file, label.frame.function) for label in labels if label.frame}
+
+
 def spot_of(stack: SampledStack) -> Spot:
     if is_loading(stack):
         return Spot(None, True)
-    own = [(call.frame.file, call.frame.function) for call in stack if call.label.role == "user"]
+    own = _own_functions(stack)
     return Spot(own[-1] if own else ("", ""), waits.channel_of(stack) is not None)
 
 
 def within(moments: list[Moment], labels: list[Label]) -> list[Moment]:
     """The samples of the functions that a trace has too. With no Python frames in it, that is all."""
-    traced = {(label.frame.file, label.frame.function) for label in labels if label.frame}
+    traced = _functions_of(labels)
     spots = ((moment, spot_of(moment.stack).function) for moment in moments)
     return [moment for moment, function in spots if not traced or function is None or function in traced]
+
+
+def untraced(run: RunAccount, stacks: Stacks) -> Counter[SampledStack]:
+    """A mean step's time in functions that no profiled step ran, such as those that begin after a warm-up."""
+    found: Counter[SampledStack] = Counter()
+    # A host that runs ahead of its GPU waits for it in just such a function, as when it logs now and then.
+    if run.facts.gpu_step_ns or len(run.moments) < FEWEST_SAMPLES:
+        return found
+    traced, total = _functions_of(stacks.labels), max(sum(moment.ns for moment in run.moments), 1)
+    for moment in run.moments:
+        own = [] if is_loading(moment.stack) else _own_functions(moment.stack)
+        # A trace that lacks the outermost function too does not record them all.
+        if own and own[0] in traced and own[-1] not in traced:
+            found[moment.stack] += moment.ns * run.step_ns // total
+    return found
 
 
 def stacks_at(spot: Spot, stacks: Stacks) -> Array:
@@ -58,7 +90,9 @@ def stacks_at(spot: Spot, stacks: Stacks) -> Array:
         return loads
     is_it = stacks.labelled(lambda label: (at := label.frame) and (at.file, at.function) == spot.function)
     waiting = stacks.under(stacks.labelled(lambda label: label.frame and waits.channel_at(label.frame)))
-    return np.asarray(is_it[stacks.nearest(stacks.of("user"))] & ~loads & (waiting == spot.waits))
+    return np.asarray(
+        is_it[stacks.nearest(is_it | stacks.labelled(_is_own))] & ~loads & (waiting == spot.waits)
+    )
 
 
 def pin(true: TrueStep, moments: list[Moment], graph: Graph, stacks: Stacks) -> TrueStep:
@@ -76,7 +110,9 @@ def pin(true: TrueStep, moments: list[Moment], graph: Graph, stacks: Stacks) -> 
         true = replace(true, rough=on_gpu)
     added = _follow_samples(true.ns, mean_ns, moments, lengths, factors, graph, stacks)
     # What the run's steps take beyond the timed ones, the trace stands for only as far as samples explain it.
-    explained = true.ns + max(added or 0, 0) if on_gpu or added is None else mean_ns
+    explained = true.ns + max(added or 0, 0)
+    if added is not None and not on_gpu:
+        explained = mean_ns - (untraced(run, stacks).total() if run else 0)
     step_ns = mean_ns if mean_ns <= (1 + DRIFT) * explained else explained
     return replace(true, ns=round(step_ns), pinned=factors if factors.any() else None)
 
@@ -130,11 +166,12 @@ def _follow_samples(
     has_waits = any(waits.channel_of(moment.stack) for moment in moments)
     added = []
     for spot, ns in sampled.most_common(round(1 / LEAST_DIFFERENCE)):
-        if not (has_drifted or (spot.waits and has_waits)):
-            continue
         marked, share = stacks_at(spot, stacks), ns / sampled.total()
         runs_ops = not spot.waits and (marked & (stacks.op >= 0)).any()
         segments = marked[graph.host.stack] & (graph.host.cause != CAUSE_CODE["profiler"])
+        is_drowned = not runs_ops and _is_drowned(segments, share * mean_ns, lengths, graph, stacks)
+        if not (has_drifted or is_drowned or (spot.waits and has_waits)):
+            continue
         so_far = np.where(factors[segments] > 0, factors[segments], 1)
         traced = (lengths[segments] * so_far).sum()
         chance = 2 * math.sqrt(share * (1 - share) / len(moments))
@@ -148,3 +185,16 @@ def _follow_samples(
             is_dispatch = segments & (graph.host.cause == CAUSE_CODE["dispatch"])
             graph.host.cause[is_dispatch] = CAUSE_CODE["host_code"]
     return sum(added) if added else None
+
+
+def _is_drowned(segments: Array, sampled_ns: float, lengths: Array, graph: Graph, stacks: Stacks) -> bool:
+    """Whether the profiler's cost is most of these segments, so that what remains would be a guess.
+
+    That is so for code with very many small calls, as a generator has.
+    """
+    steps = len(graph.step_ends)
+    cost = np.minimum(graph.recording_cost[segments] * (profiler_cost.UNIT_NS / steps), lengths[segments])
+    if 2 * cost.sum() <= lengths[segments].sum():
+        return False
+    ops_before = np.cumsum(stacks.op[graph.host.stack] >= 0)[segments & (lengths > 0)]
+    return sampled_ns >= SHORTEST_STRETCH_NS * len(np.unique(ops_before)) / steps

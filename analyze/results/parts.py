@@ -182,6 +182,7 @@ SLOW_STEPS = PhaseKind(
     "slow steps outside the recording",
     "The whole run was slower than the few steps that were recorded, so no trace shows why.",
     "#5c6470",
+    finding="pause",
     cause="unknown",
     where="unknown",
 )

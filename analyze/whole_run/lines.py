@@ -70,13 +70,16 @@ def shares_by_line(seen: Seen, callee: Label | None) -> dict[Call, float]:
         lines = inside(lambda called: called and called.function == frame.function and _is_in(called, frame))
     elif callee.role == "module":
         lines = inside(lambda called: called and called.function in MODULE_CALLS)
-    elif (builtin := re.match(r"<built-in \w+ (\w+)", callee.name)) and any(call.text for call in lines):
-        lines = Counter(
-            {call: ns for call, ns in lines.items() if re.search(rf"\b{builtin[1]}\b", call.text or "")}
-        )
+    elif (builtin := re.match(r"<built-in \w+ (\w+)", callee.name)) and any(call.text for call, _ in seen):
+        # A built-in function may run Python code in turn, as `sum` runs a generator.
+        lines = _that_name(builtin[1], lines) or _that_name(builtin[1], inside(lambda _: True))
     elif max(lines.values(), default=0) < CLEAR_SHARE * lines.total():
         return {}
     return {call: ns / lines.total() for call, ns in lines.items()}
+
+
+def _that_name(word: str, lines: Counter[Call]) -> Counter[Call]:
+    return Counter({call: ns for call, ns in lines.items() if re.search(rf"\b{word}\b", call.text or "")})
 
 
 def _is_in(sampled: Frame, traced: Frame) -> bool:

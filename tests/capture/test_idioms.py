@@ -10,6 +10,7 @@ from tests.capture.runs import description, environment, run, run_as_plain, scri
 from tests.simulator import MS
 from tests.test_corpus import check_diagnosis, report_on
 from tests.test_findings import diagnose, loop, model  # noqa: F401
+from tests.test_loop import collecting
 from whyidle.analyze import analyze
 from whyidle.analyze.diagnosis.findings import idioms
 
@@ -130,7 +131,13 @@ def shows(report, idiom):
 
 
 def test_each_idiom_is_tested():
-    assert {*filter(None, SHARED.values()), *ON_A_GPU, *CALLS, "averaged_copies"} == set(idioms.catalogue())
+    tested = {*filter(None, SHARED.values()), *ON_A_GPU, *CALLS, "averaged_copies", "sleeping"}
+    assert tested == set(idioms.catalogue())
+
+
+@pytest.mark.parametrize(("line", "sleeps"), [("time.sleep(0.3)", True), ("count_asleep(sheep)", False)])
+def test_a_pause_that_sleeps_is_told_so(tmp_path, line, sleeps):
+    assert shows(analyze(collecting(tmp_path, 300, line)), "sleeping") == sleeps
 
 
 @pytest.mark.parametrize("name", SHARED)

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from whyidle.analyze.diagnosis.evidence import WORTHWHILE_SHARE, Evidence
-from whyidle.analyze.diagnosis.findings import host_code, waits
+from whyidle.analyze.diagnosis.findings import host_code, over_time, waits
 from whyidle.analyze.diagnosis.findings.candidate import EXPLAINED_SHARE, Aim, Candidate, amount
 from whyidle.analyze.diagnosis.loop import Phase
 from whyidle.analyze.diagnosis.names import is_named_function
@@ -24,6 +24,7 @@ ADVICE = {
     parts.COLLECTIONS: (["freeze_gc", "rarer_gc"], "Python keeps stopping to collect garbage"),
     parts.SLOW_BATCHES: (["deeper_prefetch", "persistent_workers"], "it waits for a slow batch now and then"),
     parts.OTHER_PAUSES: (["cheaper_code", "run_elsewhere"], "the program pauses between steps"),
+    parts.SLOW_STEPS: (["cheaper_code", "run_elsewhere", "record_later"], "other steps run more code"),
 }
 # Samples do not see into these calls, so each is known by the text of its line: its finding, fix and name.
 NEEDLESS_CALLS = {
@@ -38,6 +39,8 @@ def find(steps: Evidence, phase: Phase, traced: list[Candidate] | None) -> list[
     if phase.kind is parts.STEPS:
         return [] if traced is not None else list(_in_steps(steps, phase))
     if not phase.kind.finding or phase.sampled.ns < SHORTEST_NS or steps.of_loop(phase.ns) < WORTHWHILE_SHARE:
+        return []
+    if phase.kind is parts.SLOW_STEPS and over_time.growing_steps(steps):  # that finding has this time
         return []
     if phase.kind is parts.WAITING:
         how = (
@@ -64,10 +67,15 @@ def _as_a_whole(steps: Evidence, pause: Phase, named: set[str | None]) -> Iterat
         f"{count(whole.count or 1, 'pause')} between steps took {duration(whole.ns)} in all, which is "
         f"{steps.percent(pause.ns)} of the time."
     )
+    what = "these pauses"
+    if kind is parts.SLOW_STEPS:
+        what = "that code"
+        summary = f"Code that none of the recorded steps ran takes {amount(steps, pause.ns)}."
     if kind is parts.COLLECTIONS:
         summary += " Python starts them by itself, and the more objects it holds, the longer each takes."
     # The fix for other code is to change that code, so it gains what that one place takes.
-    for time in pause.time.by_place() if kind is parts.OTHER_PAUSES else [pause.time]:
+    is_other_code = kind in (parts.OTHER_PAUSES, parts.SLOW_STEPS)
+    for time in pause.time.by_place() if is_other_code else [pause.time]:
         found = Candidate(
             kind.finding,
             kind.title,
@@ -75,12 +83,12 @@ def _as_a_whole(steps: Evidence, pause: Phase, named: set[str | None]) -> Iterat
             fixes,
             "Python's garbage collector" if kind is parts.COLLECTIONS else time,
             saving_ns=pause.ns,
-            basis=f"If these pauses took no time. {FROM_THE_CLOCK}",
+            basis=f"If {what} took no time. {FROM_THE_CLOCK}",
             aim=Aim.GENERAL if named else Aim.CAUSE,
             part=None if pause.may_use_gpu else kind.cause,
             because=because,
         )
-        if kind is not parts.OTHER_PAUSES:
+        if not is_other_code:
             yield found
         elif not (time.function and time.function.function in named):
             yield _narrowed(found, pause, time, "environments" in steps.audiences)
