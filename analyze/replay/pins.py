@@ -30,7 +30,7 @@ LEAST_DIFFERENCE = 0.05  # of a step
 DRIFT = 0.1
 LEAST_LEFT = 1 / 3  # what other code usually keeps of its recorded time, with no profiler
 GONE = 1e-9  # a factor of 0 would mean that a segment is not pinned
-# Samples may miss the last 0.3 ms before an op, so they can time only a stretch of Python code that is longer.
+# Samples may miss the last 0.3 ms before an op, so they can time only a longer stretch of Python code.
 SHORTEST_STRETCH_NS = 1_000_000
 COMPREHENSIONS = ("<genexpr>", "<listcomp>", "<dictcomp>", "<setcomp>")
 
