@@ -96,13 +96,11 @@ def _other_phases(measured: Measured, sampled: Sampled) -> Iterator[Phase]:
     times = [(kind_of(part), run.per_step(part.ns), part) for part in run.parts if part.kind]
     if true and true.run and measured.program.unprofiled:
         step_ns = true.ns
-        untraced = pins.untraced(run, measured.host.stacks)
-        placed_ns = min(run.step_ns - true.ns, untraced.total())
-        (placed := Part("steps")).add(placed_ns * run.facts.steps, untraced)
-        times += [
-            (SLOW_STEPS, placed_ns, placed),
-            (SLOW_STEPS, run.step_ns - true.ns - placed_ns, Part("steps")),
-        ]
+        # Of what the run's steps take beyond the trace's, some may be in code that the samples can name.
+        untraced, slower_ns = pins.untraced(run, measured.host.stacks), run.step_ns - true.ns
+        named, named_ns = Part("steps"), min(untraced.total(), slower_ns)
+        named.add(named_ns * run.facts.steps, untraced)
+        times += [(SLOW_STEPS, named_ns, named), (SLOW_STEPS, slower_ns - named_ns, Part("steps"))]
     for kind, ns, part in times:
         if ns > 0:
             yield Phase(kind, round(ns * measured.program.duration_ns / step_ns), part)

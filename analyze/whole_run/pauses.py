@@ -105,12 +105,9 @@ def _add_unseen(
         left_ns = sum(work[row.step_row][activity] - row.pause_ns for row in seen)
         usual = seen[len(seen) // 2]
         distance = {row.step_row: abs(each_ns(row) / max(each_ns(usual), 1) - 1) for row in unseen}
-        for row in sorted(unseen, key=lambda row: distance[row.step_row]):
-            if (
-                row.like is None
-                and distance[row.step_row] <= LIKE_LENGTH
-                and extra_ns[row.step_row] <= left_ns
-            ):
+        alike = [row for row in unseen if row.like is None and distance[row.step_row] <= LIKE_LENGTH]
+        for row in sorted(alike, key=lambda row: distance[row.step_row]):
+            if extra_ns[row.step_row] <= left_ns:
                 row.pause_ns, row.like = extra_ns[row.step_row], usual.step_row
                 left_ns -= row.pause_ns
 

@@ -9,7 +9,7 @@ from typing import Callable
 
 from ..snapshot import in_one_go
 from . import collector, forks, signals
-from .whole_run.sampler import Sampler, ThreadSample, drop_timer_slack, restore_switch
+from .whole_run.sampler import Sampler, ThreadSample, restore_switch
 
 SHORTEST_INTERVAL, LONGEST_INTERVAL = 0.02, 0.1  # seconds; a longer stage is sampled less often
 SAMPLES_BEFORE_SLOWING = 500
@@ -52,7 +52,6 @@ class Watcher:
             in_one_go([collector.resume()])
 
     def _watch(self) -> None:
-        drop_timer_slack()
         spread, frames = 0.0, 0
         while not self._stopped:
             if sys.getprofile() is not None:

@@ -119,31 +119,6 @@ def test_python_code_between_two_brief_calls_is_seen_and_the_programs_own_interv
     assert done.stdout == "True 0.002 0.002\n", done.stderr
 
 
-VERY_SHORT_PYTHON = """
-import collections, hashlib, time
-from whyidle.capture.in_process import watcher
-seen = collections.Counter()
-def compute():
-    end = time.perf_counter() + 70e-6
-    while time.perf_counter() < end:
-        pass
-def let_go(data=bytes(4096)): hashlib.md5(data)
-ours = watcher.Watcher(lambda samples: seen.update(each.name for each, _ in samples[0].stack), print)
-while seen["<module>"] < 100:
-    compute(), let_go()
-ours.stop()
-print(seen["compute"])
-"""
-
-
-@pytest.mark.slow
-@pytest.mark.alone
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux lets a thread wait so briefly")
-def test_python_code_of_70_microseconds_is_seen():
-    done = subprocess.run([PYTHON, "-c", VERY_SHORT_PYTHON], capture_output=True, text=True, timeout=300)
-    assert int(done.stdout) > 25, done.stderr
-
-
 def test_a_threshold_that_is_set_at_the_last_moment_stays():
     usual = gc.get_threshold()
     try:

@@ -24,7 +24,7 @@ ADVICE = {
     parts.COLLECTIONS: (["freeze_gc", "rarer_gc"], "Python keeps stopping to collect garbage"),
     parts.SLOW_BATCHES: (["deeper_prefetch", "persistent_workers"], "it waits for a slow batch now and then"),
     parts.OTHER_PAUSES: (["cheaper_code", "run_elsewhere"], "the program pauses between steps"),
-    parts.SLOW_STEPS: (["cheaper_code", "run_elsewhere", "record_later"], "other steps run more code"),
+    parts.SLOW_STEPS: (["cheaper_code", "run_elsewhere", "record_later"], ""),
 }
 # Samples do not see into these calls, so each is known by the text of its line: its finding, fix and name.
 NEEDLESS_CALLS = {

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import math
 import opcode
 import operator
@@ -22,9 +21,8 @@ from .. import collector
 
 # Python hands its lock to a waiting thread only after 5 ms, unless a C call gives it up first. So a plain
 # sampler never sees a shorter stretch of Python code, and blames the op that follows it. We shorten that
-# interval. These are microseconds; Linux adds 50 of "timer slack" to the wait of any thread but ours.
-USUAL_SWITCH, SHORT_SWITCH = 5000, 2 if sys.platform == "linux" else 50
-_SET_TIMER_SLACK = 29
+# interval. These are microseconds. With fewer, our thread would spin for as long as a C call holds the lock.
+USUAL_SWITCH, SHORT_SWITCH = 5000, 50
 # That would change how several threads run, so we do not if they did in over two of the last samples.
 LAST_SAMPLES, MOST_CROWDED = 10, 2
 _BETWEEN_CALLS = {number for name, number in opcode.opmap.items() if "JUMP" in name or name == "RESUME"}
@@ -75,12 +73,6 @@ class Sampler:
         now, after = self._cpu_at
         both = before.keys() & after.keys()
         return {ident: math.ceil(100 * max(after[ident] - before[ident], 0) / (now - then)) for ident in both}
-
-
-def drop_timer_slack() -> None:
-    """For the calling thread alone. It then misses only the last 10 or 20 microseconds before an op."""
-    if sys.platform == "linux":
-        ctypes.PyDLL(None).prctl(_SET_TIMER_SLACK, ctypes.c_ulong(1))
 
 
 def restore_switch() -> None:
