@@ -37,6 +37,8 @@ PUBLISH_COST = 0.003  # of the program's time, at most
 LOOK_FOR_FILES_EVERY = 0.2
 HELPERS_SLOWER = 4  # a worker computes without a break, so it loses all the time that a sample takes
 FEWEST_SAMPLES = 10  # of a program with no steps, fewer say nothing
+# A wait for Python's lock costs the program nothing. On macOS, a thread has its own clock from Python 3.10.
+_own_seconds = getattr(time, "thread_time", time.monotonic)
 
 
 class Observer(Listener):
@@ -179,6 +181,7 @@ class Observer(Listener):
             self.tracer.stepping_framework, self._first_step = framework, self.run.now()
             self.run.restart()
             self.run.collections.watch()
+            self._publish_at = time.monotonic() + PUBLISH_EVERY  # a killed program must leave its steps
             self._on_change()
         length, paused = self.run.end_step(callers)
         self._quick_until = 0
@@ -250,12 +253,12 @@ class Observer(Listener):
 
     def _news(self) -> dict[str, Any]:
         """Return what to tell the launcher: a change of state at once, and the run so far now and then."""
-        progress, began = self._describe_progress(), time.monotonic()
+        progress, began, used = self._describe_progress(), time.monotonic(), _own_seconds()
         changed, self._progress = progress != self._progress, progress
         measuring = self.recorder.state is State.TIMING or self.tracer.is_running()
         if (changed and progress["done"]) or (began >= self._publish_at and not measuring):
             news = {**progress, **self._describe(complete=False)}
-            self._publish_at = began + max(PUBLISH_EVERY, (time.monotonic() - began) / PUBLISH_COST)
+            self._publish_at = began + max(PUBLISH_EVERY, (_own_seconds() - used) / PUBLISH_COST)
             return news
         return progress if changed else {}
 

@@ -200,6 +200,26 @@ def test_a_killed_program_leaves_what_it_had_told_the_launcher(tmp_path):
     assert not only_trace(tmp_path)["run"]["complete"]
 
 
+# While it starts, calls of a quarter of a second hold Python's lock. Then it makes steps for 4 s.
+KILLED_AFTER_LONG_CALLS = """import ctypes, os, time, torch
+for _ in range(12):
+    ctypes.PyDLL(None).usleep(250_000)
+optimizer = torch.optim.SGD(torch.nn.Linear(2, 2).parameters(), 0.1)
+for _ in range(200):
+    time.sleep(0.02)
+    optimizer.step()
+os.kill(os.getpid(), 9)
+"""
+
+
+@posix
+@pytest.mark.thorough
+def test_waiting_for_pythons_lock_does_not_put_off_telling_the_launcher(tmp_path):
+    program = script(tmp_path, KILLED_AFTER_LONG_CALLS)
+    run(tmp_path / "capture", "--warmup", 10**6, "--", PYTHON, program, code=137)
+    assert only_trace(tmp_path / "capture")["run"]["steps"] > 1
+
+
 @posix
 @pytest.mark.parametrize("trigger", ["signal", "file"])
 @pytest.mark.thorough
