@@ -16,7 +16,7 @@ from whyidle.analyze.host.timeline import HostWork
 from whyidle.analyze.jobs import ranks
 from whyidle.analyze.readers import capture
 from whyidle.analyze.readers.source import Progress
-from whyidle.analyze.replay import graph, pins, true_step
+from whyidle.analyze.replay import graph, pins, time_slices, true_step
 from whyidle.analyze.replay.engine import Replay
 from whyidle.analyze.results import Host, Program, Report, messages, of_kind
 from whyidle.analyze.results.parts import SLOW_STEPS, STEPS
@@ -77,6 +77,7 @@ def _measure_trace(
     true = true_step.find(request.step_time_ns, linked.facts, window, sampled.run)
     if true and window.steps:
         is_sampled = true.source == "capture" or not sampled.run
+        true = replace(true, evened_out=time_slices.even_out(linked, recording.graph, stacks))
         true = pins.pin(true, sampled.moments if is_sampled else [], recording.graph, stacks)
     with db.meanwhile(
         lambda: replay.predict(recording, window, attributed, true, stacks, has_input)

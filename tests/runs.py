@@ -51,7 +51,7 @@ class Program:
         file.write_bytes(gzip.compress(json.dumps(samples).encode(), compresslevel=1))
         return file
 
-    def write_capture(self, folder, sim, step_ms, made=None, **machine):
+    def write_capture(self, folder, sim, step_ms, made=None, threads=None, **machine):
         """`sim` is the trace of some of its steps."""
         folder.mkdir(exist_ok=True)
         sim.save(folder / "trace.json")
@@ -60,6 +60,7 @@ class Program:
             "samples": self.write_samples(folder / "run-1.samples.gz").name,
             "run": self.run.summary(complete=True),
             "unprofiled_step_ns": [round(step_ms * MS)],
+            "threads": threads,
             "machine": machine,
         }
         description = {"version": 3, "engine": "torch", "traces": [trace], "made": made}

@@ -319,6 +319,30 @@ def test_torch_function_mode(diagnose):
     assert "torch_function_mode" not in ids(diagnose(programs.physics_network(default_device=False)))
 
 
+def quick_detours(sim):
+    for _ in range(200):
+        with sim.frame(TORCH_FUNCTION):
+            sim.spend(1 * US)
+            sim.op("aten::mul", 1 * US, host=2 * US)
+
+
+def test_a_mode_is_found_however_much_of_the_recording_is_the_profilers(tmp_path):
+    path = loop(quick_detours).save(tmp_path / "trace.json")
+    report = analyze(path, step_time_ns=analyze(path).window.duration_ns // 8 // 3)
+    assert finding(report, "torch_function_mode").share > 0.1
+
+
+def test_two_faults_with_one_place_and_one_gain_are_both_told(diagnose):
+    def library_loop(sim):
+        with sim.frame("site-packages/deepxde/model.py(660): _train_sgd"), sim.optimizer():
+            for name in ("lerp_", "mul_", "addcmul_", "sqrt", "addcdiv_") * 40:
+                with sim.frame(TORCH_FUNCTION):
+                    sim.spend(200 * US)
+                    sim.op(f"aten::{name}", 1 * US)
+
+    assert {"torch_function_mode", "per_parameter_optimizer"} <= set(ids(diagnose(loop(library_loop))))
+
+
 def test_a_mode_in_a_file_of_the_users_is_not_the_default_device(diagnose):
     def detours(sim):
         for _ in range(20):

@@ -98,6 +98,9 @@ def _repeats(later: Candidate, earlier: Candidate) -> bool:
     """Two causes in one place are two findings if their gains differ. A function covers all causes in it."""
     if later.phase is not earlier.phase or later.part == earlier.part == "compute":
         return False
+    # Where a library runs the loop, every fault is on the same line. Yet each needs its own fix.
+    if later.aim == earlier.aim == Aim.KNOWN_FAULT and later.id != earlier.id:
+        return False
     is_function = Aim.FUNCTION in (later.aim, earlier.aim)
     here, there = later.located, earlier.located
     same_place = (here.text, here.place.stack) == (there.text, there.place.stack)

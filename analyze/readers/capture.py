@@ -27,6 +27,7 @@ Durations = list[Annotated[float, msgspec.Meta(ge=0, le=1e18)]]
 class Thread(msgspec.Struct):
     name: str | None = None
     cpu_percent: Number = None
+    core_wait_percent: Number = None
 
 
 class StoredRun(msgspec.Struct):
@@ -143,6 +144,7 @@ def _of_recording(capture: Capture, recording: Recording) -> dict[str, object]:
         "capture.unprofiled_step_ns": mean(recording.unprofiled_step_ns),
         "capture.profiled_step_ns": mean(recording.profiled_step_ns),
         "capture.cpu_percent": round(sum(t.cpu_percent or 0 for t in busy)) or None,
+        "capture.core_wait_percent": round(sum(t.core_wait_percent or 0 for t in busy)) or None,
         "machine.cpu_use_by_thread": ", ".join(f"{t.name} {t.cpu_percent:.0f}%" for t in busy[:4]),
     }
 

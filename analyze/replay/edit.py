@@ -15,7 +15,7 @@ from whyidle.analyze.storage.arrays import Array
 class Edit:
     host: Mapping[str, float] = field(default_factory=dict)  # a factor on host time, by cause
     segments: Array | None = None  # a further one for each segment of the host's timeline
-    pinned: Array | None = None  # for each segment: if above 0, the one factor that holds for it
+    pinned: Array | None = None  # for each segment: if above 0, it replaces `host` and `recording_cost`
     recording_cost: float = 0  # this many times a usual profiler's cost comes out of the segments
     device: Mapping[str, float] = field(default_factory=dict)  # on computes, communicates or transfers
     activities: Array | None = None  # a further one for each activity; at 0 it is never launched
@@ -51,10 +51,10 @@ class Edit:
         if self.recording_cost:
             cost = graph.recording_cost[part] * float(self.recording_cost * profiler_cost.UNIT_NS)
             factor *= (1 - cost / np.maximum(graph.segment_lengths(part), 1)).clip(0)
-        if self.segments is not None:
-            factor *= self.segments[part]
         if self.pinned is not None:
             factor = np.where(self.pinned[part] > 0, self.pinned[part], factor)
+        if self.segments is not None:
+            factor *= self.segments[part]
         return factor
 
     def device_factor(self, graph: Graph) -> Array:

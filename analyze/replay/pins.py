@@ -3,6 +3,7 @@
 No profiler lengthens a sleep. And where the few profiled steps are unlike the whole run, its samples say how
 long a place really takes: a queue fills while the profiler starts, and so hides a wait, and a function that
 keeps growing is still quick. They also know best where the recorded time is mostly the profiler's own.
+A torch function mode costs more than its frames show, so taking more off them would hide it.
 """
 
 import math
@@ -29,6 +30,7 @@ LEAST_DIFFERENCE = 0.05  # of a step
 # With the run's mean step this near to the timed one, the profiled steps are typical but for their waits.
 DRIFT = 0.1
 LEAST_LEFT = 1 / 3  # what other code usually keeps of its recorded time, with no profiler
+DETOUR_KEEPS = 2  # times what a mean call keeps of its recorded time, and at most all of it
 GONE = 1e-9  # a factor of 0 would mean that a segment is not pinned
 # Samples may miss the last 0.3 ms before an op, so they can time only a longer stretch of Python code.
 SHORTEST_STRETCH_NS = 1_000_000
@@ -95,13 +97,25 @@ def stacks_at(spot: Spot, stacks: Stacks) -> Array:
     )
 
 
+def detours(stacks: Stacks) -> Array:
+    """The stacks in which a torch call goes through a mode's `__torch_function__`."""
+    frames = stacks.of("torch_function")
+    found = frames.copy()
+    # The call is parsed once before the detour and once more within it.
+    callers = stacks.parent[frames[:-1]]
+    found[callers] |= stacks.of("builtin")[callers]
+    return found
+
+
 def pin(true: TrueStep, moments: list[Moment], graph: Graph, stacks: Stacks) -> TrueStep:
     """Returns the step that the trace stands for, with a factor for each of the host's pinned segments."""
     run, on_gpu = true.run, len(graph.work.anchor) > 0
-    if not (run or moments or stacks.of("sleep").any()):
+    if not (run or moments or stacks.of("sleep").any() or stacks.of("torch_function").any()):
         return true
     mean_ns = run.step_ns if run else true.ns
     lengths = graph.segment_lengths(slice(0, len(graph.host.stack))) / len(graph.step_ends)
+    if true.evened_out is not None:
+        lengths *= true.evened_out
     factors = _pin_sleeps(mean_ns, lengths, graph, stacks)
     if run and run.serves:  # its waiting is a phase of its own
         factors[stacks.under(stacks.labelled(activities.blocks))[graph.host.stack]] = GONE
@@ -114,6 +128,7 @@ def pin(true: TrueStep, moments: list[Moment], graph: Graph, stacks: Stacks) -> 
     if added is not None and not on_gpu:
         explained = mean_ns - (untraced(run, stacks).total() if run else 0)
     step_ns = mean_ns if mean_ns <= (1 + DRIFT) * explained else explained
+    factors[detours(stacks)[graph.host.stack]] = min(DETOUR_KEEPS * step_ns / max(lengths.sum(), 1), 1)
     return replace(true, ns=round(step_ns), pinned=factors if factors.any() else None)
 
 

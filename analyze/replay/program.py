@@ -75,7 +75,8 @@ def without_profiler(recorded: Program, true_step: TrueStep, steps: int) -> Prog
     if true_step.source == "given" and own_work > MOST_KERNEL_STRETCH * duration:
         return None
     left_out = recorded.left_out_ns  # those waits are not the profiler's, so they stay
-    fitted = correction.fit(recorded.replay.on_top_of(Edit(pinned=true_step.pinned)), duration - left_out)
+    known = Edit(segments=true_step.evened_out, pinned=true_step.pinned)
+    fitted = correction.fit(recorded.replay.on_top_of(known), duration - left_out)
     fitted_ns = fitted.run(Edit()).duration_ns
     stretch = duration / max(fitted_ns + left_out, 1)
     if stretch < 1 / MOST_STRETCH:

@@ -14,6 +14,7 @@ class TrueStep:
     rough: bool = False
     run: RunAccount | None = None  # if its steps are the trace's, so that its clock holds for them
     pinned: Array | None = None  # see pins.py
+    evened_out: Array | None = None  # see time_slices.py
 
 
 def as_timed(facts: dict[str, str]) -> int | None:

@@ -10,7 +10,7 @@ import threading
 import time
 from itertools import repeat
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from .machine import read_text
 
@@ -55,22 +55,29 @@ def status_of(pid: int) -> list[str]:
     return read_text(f"/proc/{pid}/stat").rpartition(")")[2].split()
 
 
-def thread_times(pid: int | None = None) -> dict[int, tuple[str, float]]:
-    """Each thread's name and CPU seconds. Outside Linux, only the calling thread's are known."""
+class ThreadTime(NamedTuple):
+    name: str
+    cpu: float = 0  # in seconds
+    core_wait: float = 0  # ready to run, while others had the cores
+
+
+def thread_times(pid: int | None = None) -> dict[int, ThreadTime]:
+    """Outside Linux, only the calling thread's CPU time is known."""
     threads = {}
     tasks = f"/proc/{pid or 'self'}/task"
     with contextlib.suppress(OSError):
         for tid in os.listdir(tasks):
             head, _, tail = read_text(f"{tasks}/{tid}/stat").rpartition(")")
             # Some kernels also count the time in nanoseconds.
-            exact = read_text(f"{tasks}/{tid}/schedstat").split()[:1]
+            cpu_ns, wait_ns = map(int, read_text(f"{tasks}/{tid}/schedstat").split()[:2] or (0, 0))
             ticks = sum(map(int, tail.split()[11:13]))
             if head:
-                seconds = sum(map(int, exact)) / 1e9 or ticks / os.sysconf("SC_CLK_TCK")
-                threads[int(tid)] = (head.partition("(")[2], seconds)
+                seconds = cpu_ns / 1e9 or ticks / os.sysconf("SC_CLK_TCK")
+                threads[int(tid)] = ThreadTime(head.partition("(")[2], seconds, wait_ns / 1e9)
     if pid is None:
         own = threading.get_native_id()
-        threads[own] = (threads.get(own, (threading.current_thread().name,))[0], time.thread_time())
+        known = threads.get(own, ThreadTime(threading.current_thread().name))
+        threads[own] = known._replace(cpu=time.thread_time())
     return threads
 
 
@@ -87,15 +94,19 @@ def python_thread_times() -> dict[int, int]:
 
 
 def thread_use(
-    before: dict[int, tuple[str, float]], seconds: float, after: dict[int, tuple[str, float]] | None = None
+    before: dict[int, ThreadTime], seconds: float, after: dict[int, ThreadTime] | None = None
 ) -> list[dict[str, Any]]:
     """The threads that ran since `before`, busiest first."""
-    used = [
-        (cpu - before.get(tid, ("", 0.0))[1], tid, name)
-        for tid, (name, cpu) in (thread_times() if after is None else after).items()
-    ]
+
+    def percent(part: float) -> float:
+        return min(100.0, round(100 * part / seconds, 1))
+
+    used = []
+    for tid, now in (thread_times() if after is None else after).items():
+        then = before.get(tid, ThreadTime(now.name))
+        used.append((now.cpu - then.cpu, tid, now.name, now.core_wait - then.core_wait))
     return [
-        {"tid": tid, "name": name, "cpu_percent": min(100.0, round(100 * cpu / seconds, 1))}
-        for cpu, tid, name in sorted(used, reverse=True)
+        {"tid": tid, "name": name, "cpu_percent": percent(cpu), "core_wait_percent": percent(core_wait)}
+        for cpu, tid, name, core_wait in sorted(used, reverse=True)
         if cpu > 0 and seconds > 0
     ]

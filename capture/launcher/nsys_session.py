@@ -54,7 +54,8 @@ class Session:
         self.trace: dict[str, Any] | None = None
         self._exported = False
         self._said = ""
-        self._cpu: list[tuple[float, dict[int, tuple[str, float]]]] = []  # the first reading and the last
+        # The first reading and the last.
+        self._cpu: list[tuple[float, dict[int, processes.ThreadTime]]] = []
 
     def launch(self, command: Sequence[str], environment: dict[str, str]) -> Program:
         # The native report holds the whole environment, so it stays out of the capture folder.

@@ -6,6 +6,7 @@ from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Candidate, KnownFault, rate
 from whyidle.analyze.diagnosis.names import is_library_frame
 from whyidle.analyze.replay.edit import Edit
+from whyidle.analyze.replay.pins import detours
 from whyidle.analyze.results.wording import brief
 
 # Its frames show only part of a mode's cost, and the fix is one line.
@@ -78,10 +79,7 @@ def torch_function_mode(evidence: Evidence) -> Candidate | None:
     frames = stacks.of("torch_function")
     if not frames.any():
         return None
-    detour = frames | stacks.labelled(lambda label: is_library_frame(label, DEFAULT_DEVICE_FILE))
-    # The call is parsed once before the detour and once more within it.
-    callers = stacks.parent[frames[:-1]]
-    detour[callers] |= stacks.of("builtin")[callers]
+    detour = detours(stacks) | stacks.labelled(lambda label: is_library_frame(label, DEFAULT_DEVICE_FILE))
     edit = Edit(segments=~detour[evidence.foreground.stack])
     if evidence.share(saving := evidence.saving(edit)) < TORCH_FUNCTION_SHARE:
         return None
