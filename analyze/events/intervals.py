@@ -1,4 +1,7 @@
-"""Interval algebra on arrays: the few operations for which SQL would need a quadratic join."""
+"""Interval algebra on arrays: the few operations for which SQL would need a quadratic join.
+
+`a.take(rows)` is `a[rows]`, but much quicker with rows of 32 bits.
+"""
 
 from collections.abc import Iterator
 
@@ -15,11 +18,12 @@ def parents(ends: Array) -> Array:
     """For each interval, return the latest earlier interval that contains it, or -1. Sort them by start."""
     reach = np.append(ends, NEVER)  # index -1 contains everything
     parent = np.arange(-1, len(ends) - 1, dtype=np.int32)
-    unsettled = np.flatnonzero(reach[parent] < ends)
-    while len(unsettled):
-        further = parent[parent[unsettled]]
-        parent[unsettled] = further
-        unsettled = unsettled[reach[further] < ends[unsettled]]
+    for part in batches(len(ends)):
+        unsettled = part.start + np.flatnonzero(reach.take(parent[part]) < ends[part])
+        while len(unsettled):
+            further = parent.take(parent.take(unsettled))
+            parent[unsettled] = further
+            unsettled = unsettled[reach.take(further) < ends.take(unsettled)]
     return parent
 
 
@@ -43,11 +47,11 @@ def innermost(starts: Array, ends: Array, parent: Array, times: Array) -> Array:
     owners = last_until(starts, times)
     for part in batches(len(times)):
         owner, at = owners[part], times[part]
-        closed = np.flatnonzero(reach[owner] <= at)
+        closed = np.flatnonzero(reach.take(owner) <= at)
         while len(closed):
-            further = parent[owner[closed]]
+            further = parent.take(owner.take(closed))
             owner[closed] = further
-            closed = closed[reach[further] <= at[closed]]
+            closed = closed[reach.take(further) <= at.take(closed)]
     return owners
 
 
@@ -56,7 +60,7 @@ def sum_over_ancestors(parent: Array, values: Array) -> Array:
     total = np.zeros(len(values) + 1, values.dtype)
     for part in batches(len(values)):
         # Parents in earlier batches are finished, and those in this one still read 0.
-        sums = np.append(values[part] + total[parent[part]], total[-1:])
+        sums = np.append(values[part] + total.take(parent[part]), total[-1:])
         jump = np.append(np.maximum(parent[part] - part.start, -1), np.int32(-1)).astype(np.intp)
         while jump.max() >= 0:  # each pass doubles the number of ancestors that are counted
             sums += sums.take(jump)

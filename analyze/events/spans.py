@@ -1,6 +1,7 @@
 """Nests the host's spans, and gives each its call stack."""
 
 import bisect
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -46,8 +47,8 @@ class Spans:
         self._ready: dict[int, tuple[Array, Array]] = {}
         self.parent = np.full(len(self.start), -1, np.int32)
         self.outermost_call = np.arange(len(self.start), dtype=np.int32)
-        for thread in self.thread[intervals.changes(self.thread)].tolist():
-            self._nest(thread)
+        with ThreadPoolExecutor(db.threads) as pool:  # each thread's spans have rows of their own
+            list(pool.map(self._nest, self.thread[intervals.changes(self.thread)].tolist()))
         self.forward = self._forward_ops(columns["link"])
         self.stack, self.example = self._number_stacks()
         columns |= {

@@ -19,12 +19,14 @@ class HostClock:
         self._sizes = np.cumsum([len(moments), len(waits["start_ns"])])
         moments = np.concatenate([moments, waits["start_ns"], waits["end_ns"]])
         moments = moments.clip(graph.host_start_ns, graph.step_ends[-1])
+        self._waits_before = intervals.narrowed(np.searchsorted(waits["end_ns"], moments, "right"))
+        # The rest is kept in the order of time, in which each reading goes through the segments.
+        self._in_time_order = np.argsort(moments, kind="stable").astype(np.int32)
+        moments = moments[self._in_time_order]
         self._segment = intervals.last_until(times, moments)
         self._into_segment = intervals.narrowed(
             moments - np.maximum(times[self._segment], graph.host_start_ns)
         )
-        self._by_segment = np.argsort(self._segment, kind="stable").astype(np.int32)
-        self._waits_before = intervals.narrowed(np.searchsorted(waits["end_ns"], moments, "right"))
 
     def read(self, *edits: Edit) -> tuple[Array, Array]:
         """Return the clock's reading at each moment and at each wait, with the edits applied."""
@@ -37,14 +39,13 @@ class HostClock:
 
     def _with_waits(self, edits: tuple[Edit, ...]) -> Array:
         clock, done = np.empty(len(self._segment)), 0.0
-        segments = self._segment[self._by_segment]
         for part in intervals.batches(len(self._graph.host.cause)):
             factor = functools.reduce(np.multiply, (edit.host_factor(self._graph, part) for edit in edits))
-            lengths = self._graph.segment_lengths(part) * factor
-            until_end = done + np.cumsum(lengths)
-            within = slice(*np.searchsorted(segments, np.array([part.start, part.stop], segments.dtype)))
-            moment, segment = self._by_segment[within], segments[within] - part.start
-            until_start = np.where(segment > 0, until_end[segment - 1], done)
-            clock[moment] = until_start + self._into_segment[moment] * factor[segment].astype(float)
-            done = until_end[-1]
+            until_end = np.cumsum(self._graph.segment_lengths(part) * factor)
+            within = slice(*self._segment.searchsorted(np.array([part.start, part.stop], np.int32)))
+            segment = self._segment[within] - part.start
+            until_start = done + np.where(segment > 0, until_end.take(segment - 1), 0)
+            into_segment = self._into_segment[within] * factor.take(segment).astype(float)
+            clock[self._in_time_order[within]] = until_start + into_segment
+            done += until_end[-1]
         return clock
