@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from tests import parts
-from whyidle.analyze import analyze
+from whyidle.analyze import analyze, events
 from whyidle.analyze.events import intervals, order
 from whyidle.analyze.readers.nsys import staging
 from whyidle.analyze.storage import database
@@ -43,6 +43,14 @@ def test_sums_over_ancestors_cross_batches(seed, monkeypatch):
     assert intervals.sum_over_ancestors(parent, values).tolist() == expected
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_parents_cross_batches(seed, monkeypatch):
+    monkeypatch.setattr(intervals, "BATCH", 7)
+    ends = np.random.default_rng(seed).integers(0, 40, 60)
+    expected = [max(np.flatnonzero(ends[:row] >= end), default=-1) for row, end in enumerate(ends)]
+    assert intervals.parents(ends).tolist() == expected
+
+
 @pytest.mark.parametrize(("largest", "size"), [(127, 1), (128, 2), (-129, 2), (1 << 31, 8), (-(1 << 63), 8)])
 def test_narrowing_keeps_every_value(largest, size):
     narrow = intervals.narrowed(np.array([-1, largest]))
@@ -53,10 +61,10 @@ def test_threads_and_memory_go_by_the_file_and_by_what_is_free(monkeypatch):
     monkeypatch.setattr(database, "machine", lambda: (64, 100_000 * MB))
     assert [database.threads_for(size * MB, None) for size in (0, 5, 2000)] == [1, 6, 64]
     assert database.threads_for(2000 * MB, 3) == 3
-    assert [database.memory_for(threads) // MB for threads in (1, 16, 64)] == [450, 10_000, 40_000]
+    assert [database.memory_for(threads) // MB for threads in (1, 16, 64)] == [625, 10_000, 40_000]
     monkeypatch.setattr(database, "machine", lambda: (64, 2000 * MB))  # as in a container
     db = database.Database(64)
-    assert (db.threads, database.memory_for(64)) == (3, 800 * MB)
+    assert (db.threads, database.memory_for(64), database.memory_for(1)) == (3, 800 * MB, 450 * MB)
     db.close()
     monkeypatch.setenv("WHYIDLE_MEMORY_MB", "200")
     assert database.memory_for(4) == 400 * MB
@@ -73,4 +81,27 @@ def test_a_table_that_does_not_fit_goes_to_the_disk(monkeypatch):
     db = database.Database(2)
     db.connection.execute("CREATE TABLE filler AS SELECT hash(i) FROM range(10_000_000) numbers(i)")
     assert any((db.scratch / "spill").iterdir())
+    db.close()
+
+
+@pytest.mark.slow
+def test_launches_are_linked_when_they_only_just_fit_the_memory(monkeypatch):
+    """Far more would be safe: DuckDB then uses the disk from the start."""
+    monkeypatch.setenv("WHYIDLE_MEMORY_MB", "150")
+    db = database.Database(1)
+    db.connection.execute(
+        """
+        INSERT INTO raw_names SELECT hash(name), name FROM unnest(['cudaLaunchKernel', 'gemm']) names(name);
+        INSERT INTO raw_spans BY NAME
+        SELECT 'api' AS kind, hash('cudaLaunchKernel') AS name_id, 1 AS pid, 1 AS tid,
+            10_000 * i AS start_ns, start_ns + 4000 AS end_ns, i AS correlation
+        FROM range(500_000) numbers(i);
+        INSERT INTO raw_activities BY NAME
+        SELECT 'kernel' AS kind, hash('gemm') AS name_id, 0 AS device, 7 AS stream,
+            start_ns + 5000 AS start_ns, end_ns + 5000 AS end_ns, correlation FROM raw_spans
+        """
+    )
+    events.link(db)
+    latencies = db.connection.execute("SELECT start_ns - launch_start_ns, count(*) FROM work GROUP BY ALL")
+    assert latencies.fetchall() == [(5000, 500_000)]
     db.close()

@@ -9,30 +9,34 @@ FROM host_spans JOIN labels l USING (label_id) JOIN threads t USING (thread)
 WHERE kind = 'api';
 
 -- Links go by correlation id, and by process where the format has one. The outermost call is the launch.
-CREATE TABLE work AS
-WITH scoped AS (SELECT EXISTS (FROM raw_activities WHERE pid IS NOT NULL) AS by_process),
-launch AS (
+-- Each of the next three statements has one large join or sort. With two in one, DuckDB can run out of memory.
+CREATE TEMP TABLE launches AS
+WITH scoped AS NOT MATERIALIZED (
+    SELECT if(EXISTS (FROM raw_activities WHERE pid IS NOT NULL), pid, 0) AS scope,
+        correlation, span_id, pid, thread, stack_id, start_ns, end_ns
+    FROM calls WHERE correlation IS NOT NULL
+),
+shared_ids AS (
     -- Of calls that begin together, the outermost has the lowest span_id.
-    SELECT if(by_process, pid, 0) AS scope, correlation,
-        (min(start_ns::HUGEINT * 4294967296 + span_id) & 4294967295)::INTEGER AS span_id
-    FROM calls, scoped WHERE correlation IS NOT NULL GROUP BY ALL
-),
-linked AS (
-    SELECT a.kind, name_id, device, coalesce(stream, 0) AS stream, a.correlation,
-        if(may_communicate AND c.stack_id IN (FROM communicating_stacks), 'collective', class_by_name) AS class,
-        CASE WHEN bytes BETWEEN 0 AND 1e13 THEN bytes END AS bytes,   -- more is damage, and sums of it would overflow
-        a.start_ns - origin_ns() AS start_ns, a.end_ns - origin_ns() AS end_ns,
-        coalesce(a.pid, c.pid) AS own_pid, c.span_id AS launch_id, c.thread, c.stack_id,
-        c.start_ns AS launch_start_ns, c.end_ns AS launch_end_ns
-    FROM valid_activities a
-    JOIN work_names USING (kind, name_id)
-    LEFT JOIN launch l ON l.scope = coalesce(a.pid, 0) AND l.correlation = a.correlation
-    LEFT JOIN calls c USING (span_id)
-),
-numbering AS (
-    SELECT device, sum(count(*)) OVER (ORDER BY device) - count(*) AS first_id
-    FROM valid_activities GROUP BY device
+    SELECT scope, correlation, (min(start_ns::HUGEINT * 4294967296 + span_id) & 4294967295)::INTEGER AS outermost_id
+    FROM scoped GROUP BY ALL HAVING count(*) > 1
 )
+SELECT scoped.* FROM scoped LEFT JOIN shared_ids USING (scope, correlation) WHERE coalesce(span_id = outermost_id, true);
+
+CREATE TEMP TABLE linked AS
+SELECT a.kind, name_id, device, coalesce(stream, 0) AS stream, a.correlation,
+    if(may_communicate AND c.stack_id IN (FROM communicating_stacks), 'collective', class_by_name) AS class,
+    CASE WHEN bytes BETWEEN 0 AND 1e13 THEN bytes END AS bytes,   -- more is damage, and sums of it would overflow
+    a.start_ns - origin_ns() AS start_ns, a.end_ns - origin_ns() AS end_ns,
+    coalesce(a.pid, c.pid) AS own_pid, c.span_id AS launch_id, c.thread, c.stack_id,
+    c.start_ns AS launch_start_ns, c.end_ns AS launch_end_ns
+FROM valid_activities a
+JOIN work_names USING (kind, name_id)
+LEFT JOIN launches c ON c.scope = coalesce(a.pid, 0) AND c.correlation = a.correlation;
+DROP TABLE launches;
+
+CREATE TABLE work AS
+WITH numbering AS (SELECT device, sum(count(*)) OVER (ORDER BY device) - count(*) AS first_id FROM linked GROUP BY device)
 SELECT (first_id + position - 1)::INTEGER AS activity_id, * EXCLUDE (first_id, position, own_pid),
     coalesce(own_pid, (SELECT first(pid ORDER BY weight DESC, thread) FROM threads), 0) AS pid
 FROM (
@@ -47,6 +51,7 @@ FROM (
         PARTITION BY device ORDER BY start_ns, launch_start_ns NULLS LAST, end_ns, stream, name_id, correlation),
     earlier AS (in_order ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
 ) JOIN numbering USING (device);
+DROP TABLE linked;
 
 -- How many activities were launched and not yet started, after each launch and each start.
 CREATE TABLE queue_depth AS

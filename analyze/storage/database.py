@@ -47,15 +47,13 @@ def machine() -> tuple[int, int]:
 
 def threads_for(size: int, most: int | None) -> int:
     """How many threads to use on a file of that size."""
-    wanted = 1 + size // BYTES_FOR_A_THREAD
-    return 1 if wanted == 1 else min(wanted, most or machine()[0])
+    return min(1 + size // BYTES_FOR_A_THREAD, most or machine()[0])
 
 
 def memory_for(threads: int) -> int:
     """A process that uses a part of the cores, as a worker does, gets that part of the memory."""
-    least = limits.MEMORY.value * max(threads, 2) // 2
-    if threads == 1 or limits.MEMORY.variable in os.environ:
-        return least
+    if limits.MEMORY.variable in os.environ:
+        return limits.MEMORY.value * max(threads, 2) // 2
     cores, free = machine()
     return max(round(MEMORY_SHARE * free * min(threads / cores, 1)), limits.MEMORY.value)
 
