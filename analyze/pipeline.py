@@ -21,7 +21,7 @@ from whyidle.analyze.replay.engine import Replay
 from whyidle.analyze.results import Host, Program, Report, messages, of_kind
 from whyidle.analyze.results.parts import SLOW_STEPS, STEPS
 from whyidle.analyze.steps.window import WindowFinder
-from whyidle.analyze.storage.database import Database, threads_for
+from whyidle.analyze.storage.database import Database
 from whyidle.analyze.storage.errors import TraceError
 from whyidle.analyze.whole_run import Sampled, course
 from whyidle.analyze.whole_run.run import Part
@@ -112,7 +112,7 @@ def _with_trace(phase: Phase, main: Evidence, databases: contextlib.ExitStack, p
     if not phase.sampled.profile or not phase.ns:
         return phase
     call_ns, trace = phase.sampled.profile
-    db = databases.enter_context(contextlib.closing(Database(threads_for(len(trace), main.db.threads))))
+    db = databases.enter_context(contextlib.closing(Database.for_file(len(trace), main.db.threads)))
     try:
         (file := db.scratch / "phase").write_bytes(trace)
         readers.load(db, file)

@@ -70,6 +70,14 @@ def test_threads_and_memory_go_by_the_file_and_by_what_is_free(monkeypatch):
     assert database.memory_for(4) == 400 * MB
 
 
+@pytest.mark.parametrize(("size", "limit"), [(MB // 2, "450.0 MiB"), (700 * MB, "1.0 GiB")])
+def test_a_worker_with_one_thread_gets_its_share_for_a_large_file(size, limit, monkeypatch):
+    monkeypatch.setattr(database, "machine", lambda: (2, 5120 * MB))
+    db = database.Database.for_file(size, 1)
+    assert db.connection.execute("SELECT current_setting('memory_limit')").fetchall() == [(limit,)]
+    db.close()
+
+
 def test_this_machine_is_seen_to_have_cores_and_memory():
     cores, free = database.machine()
     assert 1 <= cores <= os.cpu_count() and 0 < free <= psutil.virtual_memory().total

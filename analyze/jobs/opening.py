@@ -124,8 +124,8 @@ class Opener:
     def _measuring(self, given: Input, file: Path, warnings: list[Caveat]) -> Iterator[Loop]:
         """The database is closed if anything fails, and is otherwise the block's to close."""
         with contextlib.ExitStack() as on_failure, contextlib.ExitStack() as phases:
-            threads = threads_for(file.stat().st_size if file.is_file() else 0, self._threads)
-            db = on_failure.enter_context(contextlib.closing(Database(threads)))
+            size = file.stat().st_size if file.is_file() else 0
+            db = on_failure.enter_context(contextlib.closing(Database.for_file(size, self._threads)))
             try:
                 readers.load(db, file, self._progress)
                 loop = phases.enter_context(pipeline.measure(db, self._request, self._progress))

@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import duckdb
 import numpy as np
@@ -59,11 +59,11 @@ def memory_for(threads: int) -> int:
 
 
 class Database(Session):
-    def __init__(self, threads: int = 1) -> None:
+    def __init__(self, threads: int = 1, memory: int | None = None) -> None:
         keep_freed_memory()
         self._folder = files.scratch_folder()
         self.scratch = Path(self._folder.name)
-        memory = memory_for(threads)
+        memory = memory or memory_for(threads)
         self.threads = min(threads, 2 * memory // limits.MEMORY.value)
         room = {"memory_limit": f"{memory}B", "temp_directory": str(self.scratch / "spill")}
         self._instance = duckdb.connect(config={**SETTINGS, **room, "threads": self.threads})
@@ -71,6 +71,13 @@ class Database(Session):
         # them off instead fails in a notebook that lacks ipywidgets.
         super().__init__(self._instance.cursor())
         self.run("storage/schema")
+
+    @classmethod
+    def for_file(cls, size: int, most_threads: int | None) -> Self:
+        """A small file gets the least memory, which saves the time to ask what the machine has."""
+        if size < BYTES_FOR_A_THREAD:
+            return cls(1, limits.MEMORY.value)
+        return cls(threads_for(size, most_threads))
 
     def close(self) -> None:
         self._instance.close()
