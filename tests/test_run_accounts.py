@@ -72,6 +72,24 @@ def test_a_rollout_before_the_first_step_and_one_under_way_are_pauses_too(parts_
     assert place_of(parts["other"]).function == "simulate"
 
 
+def test_start_up_is_not_in_the_loop_after_trial_calls_of_the_model():
+    program = Program()
+    program.steps(3, where=VALIDATE)
+    program.spend(100, SAVE)
+    program.run.restart()  # the optimizer's first step
+    program.steps(10)
+    assert program.run.stacks_of_loop()[1] == [STEP]
+
+
+def test_start_up_is_not_in_the_loop_if_its_sample_is_noted_late():
+    program = Program()
+    program.spend(100, SAVE)
+    program.steps(3, ms=1)
+    program.run.add_sample([ThreadSample(program.run.step_thread, SAVE, False)])
+    program.steps(10)
+    assert program.run.stacks_of_loop()[1] == [STEP]
+
+
 def test_a_second_step_that_compiles_is_start_up(parts_of):
     program = Program()
     program.steps(1)

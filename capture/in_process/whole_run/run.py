@@ -139,7 +139,9 @@ class RunLog:
 
     def stacks_of_loop(self) -> tuple[Stack, list[Stack]]:
         """The stack at a step's end, and those that were sampled after the first."""
-        later = (sample for sample in self._samples.kept if sample.step.number > 1)
+        ended = self._first_step_ended
+        # A sample is noted some time after it was taken, so the first of these may still show the start-up.
+        later = [sample for sample in self._samples.kept if ended is not None and sample.time > ended][1:]
         return self._loop, list(
             {id(each.stack): each.stack for sample in later for each, _ in sample.threads}.values()
         )
