@@ -151,6 +151,17 @@ def test_a_program_gets_its_own_cure(tmp_path, name):
     assert not SHARED[name] or shows(report, SHARED[name])
 
 
+@pytest.mark.thorough
+@pytest.mark.alone
+def test_a_table_in_memory_is_known_from_samples_alone(tmp_path):
+    """A short program may end before its steps are steady enough to be profiled."""
+    program = parts.shared("programs/advice") / "rows_in_memory.py"
+    run(tmp_path, "--warmup", "1000", "--", sys.executable, "-B", program, env=NO_GPU)
+    report = analyze(tmp_path)
+    assert "No profiler ran" in report.verdict.headline
+    assert report.findings[0].fixes[0].id == "whole_batches"
+
+
 @pytest.mark.parametrize(
     ("idiom", "is_it"), [*((each, True) for each in FORMS), *((each, False) for each in LOOK_ALIKES)]
 )

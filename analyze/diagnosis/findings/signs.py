@@ -37,7 +37,10 @@ def rows_are_cheap(found: Candidate, time: TimeByStack) -> bool:
     picks = stacks.labelled(lambda label: label.function == "__getitem__") & loading
     outermost = picks & ~stacks.of_caller(stacks.under(picks))
     rows = evidence.calls(outermost) or evidence.calls(stacks.named("aten::select$") & loading)
-    if time.mostly(is_loader("SingleProcess")) and not (stacks.of("user") & loading).any():
+    has_no_workers = time.mostly(is_loader("SingleProcess"))
+    if evidence.has_only_samples:  # they count no calls, and lack the range that names the loader
+        rows, has_no_workers = 0, time.mostly(lambda label: label.function == "fetch")
+    if has_no_workers and not (stacks.of("user") & loading).any():
         rows = rows or steps * _rows_in_a_batch(evidence)  # a list gives its rows with no call
     if found.pause or rows < FEWEST_ROWS * steps:
         return False
