@@ -30,8 +30,10 @@ class Phases:
         self._time: Counter[Stack] = Counter()
         self._tries: Counter[Stack] = Counter()
         self._seen_at = 0
+        self._same_phase: dict[Stack, set[Stack]] = {}  # by entry, and with that entry
+        self._pause = 0  # the number of steps before it
+        self._in_pause: list[Stack] = []  # its entries, in the order in which they were first seen
         self._tried: Stack | None = None  # a stack of the present pause, if we have tried to profile that
-        self._since_tried: set[Stack] = set()
         self.is_wanted = False
         self._lead = Lead()
         self._calls = self._began = self._true_step = 0
@@ -44,22 +46,34 @@ class Phases:
         entry = run.entry_of(stack)
         self._time[entry] += now - max(self._seen_at, run.step_began)
         self._seen_at = now
-        if self._tried is not None:
-            # Lines that take turns with that entry, as in a loop at a script's top level, are the same phase.
-            self._since_tried.add(entry)
-            if entry == run.entry_of(self._tried):
-                self._tries |= Counter(dict.fromkeys(self._since_tried, self._tries[entry]))
-        elif may_profile and self._tries[entry] < MOST_TRIES and self._is_large(entry):
+        self._note_turn(entry)
+        if may_profile and not self._tried and self._is_large(entry) and self._tries_of(entry) < MOST_TRIES:
             self._tries[entry] += 1
-            self._tried, self._since_tried, self._lead, self._calls = stack, set(), Lead(), 0
+            self._tried, self._lead, self._calls = stack, Lead(), 0
             self._want(True)
+
+    def _note_turn(self, entry: Stack) -> None:
+        """Lines that take turns in a pause, as in a loop at a script's top level, are the same phase."""
+        if self._pause != self._run.steps:
+            self._pause, self._in_pause = self._run.steps, []
+        if entry not in self._in_pause:
+            self._in_pause.append(entry)
+            self._same_phase.setdefault(entry, {entry})
+            return
+        since = self._in_pause[self._in_pause.index(entry) :]
+        if not self._same_phase[entry].issuperset(since):
+            same = {line for each in since for line in self._same_phase[each]}
+            self._same_phase.update(dict.fromkeys(same, same))
+
+    def _tries_of(self, entry: Stack) -> int:
+        return sum(self._tries[each] for each in self._same_phase[entry])
 
     def _is_large(self, entry: Stack) -> bool:
         return self._time[entry] >= LEAST_SHARE * (self._run.now() - self._run.loop_began)
 
     def are_awaited(self) -> bool:
         """Whether a phase is being profiled, or a large one has not had its turn."""
-        return self.is_wanted or any(self._is_large(each) and not self._tries[each] for each in self._time)
+        return self.is_wanted or any(self._is_large(each) and not self._tries_of(each) for each in self._time)
 
     def on_call(self, model: Hashable) -> None:
         run, tracer = self._run, self._tracer
