@@ -286,7 +286,9 @@ class Evidence:
 
     @cached_property
     def calls_by_stack(self) -> Array:
-        """How often each stack is called in the window."""
+        """How often each stack is called in the window. Samples count no calls."""
+        if self.has_only_samples:
+            return np.zeros(len(self.stacks.all))
         rows = self.db.columns("diagnosis/evidence.calls_by_stack")
         return intervals.totals(rows["stack_id"], rows["calls"], len(self.stacks.all))
 

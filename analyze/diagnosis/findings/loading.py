@@ -22,6 +22,12 @@ def is_loader(kind: str) -> Callable[[Label], bool]:
     return lambda label: label.role == "input" and f"{kind}DataLoaderIter" in label.name
 
 
+def loads_without_workers(label: Label) -> bool:
+    """Samples lack the range. But a loader that has workers leaves `fetch` to them."""
+    is_fetch = label.function == "fetch" and "torch/utils/data/" in label.name
+    return is_fetch or is_loader("SingleProcess")(label)
+
+
 def slow_input(evidence: Evidence) -> Candidate | None:
     if not evidence.matters("input"):
         return None
@@ -32,7 +38,7 @@ def slow_input(evidence: Evidence) -> Candidate | None:
     summary = f"{lost} {'for' if evidence.has_device else 'on'} the next batch."
     found = Candidate("input", "Data loading", summary, ["load_ahead"], time, "input")
     found.basis = "If every batch were ready at once."
-    if time.mostly(is_loader("SingleProcess")):
+    if time.mostly(loads_without_workers):
         found.guess = " The DataLoader prepares it on the main thread (num_workers=0)."
         found.fixes = ["start_workers"]
     elif time.mostly(is_loader("MultiProcessing")):

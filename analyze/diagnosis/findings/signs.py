@@ -4,7 +4,7 @@ import statistics
 
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Candidate
-from whyidle.analyze.diagnosis.findings.loading import is_loader
+from whyidle.analyze.diagnosis.findings.loading import loads_without_workers
 from whyidle.analyze.diagnosis.places import TimeByStack
 from whyidle.analyze.events.spans import Label
 from whyidle.analyze.host.stacks import MODEL_ROLES
@@ -37,10 +37,7 @@ def rows_are_cheap(found: Candidate, time: TimeByStack) -> bool:
     picks = stacks.labelled(lambda label: label.function == "__getitem__") & loading
     outermost = picks & ~stacks.of_caller(stacks.under(picks))
     rows = evidence.calls(outermost) or evidence.calls(stacks.named("aten::select$") & loading)
-    has_no_workers = time.mostly(is_loader("SingleProcess"))
-    if evidence.has_only_samples:  # they count no calls, and lack the range that names the loader
-        rows, has_no_workers = 0, time.mostly(lambda label: label.function == "fetch")
-    if has_no_workers and not (stacks.of("user") & loading).any():
+    if time.mostly(loads_without_workers) and not (stacks.of("user") & loading).any():
         rows = rows or steps * _rows_in_a_batch(evidence)  # a list gives its rows with no call
     if found.pause or rows < FEWEST_ROWS * steps:
         return False
