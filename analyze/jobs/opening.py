@@ -17,7 +17,7 @@ from whyidle.analyze.readers.choice import Choice, Input, choose, not_one_job
 from whyidle.analyze.readers.source import Progress
 from whyidle.analyze.results import Caveat, Report
 from whyidle.analyze.results.wording import text_of
-from whyidle.analyze.storage.database import Database, machine, threads_for
+from whyidle.analyze.storage.database import Database, is_small, machine
 from whyidle.analyze.storage.errors import TraceError, explain
 
 MOST_AT_ONCE = 4  # a quarter of the work holds Python's lock
@@ -102,9 +102,7 @@ class Opener:
 
     def _in_this_process(self, tasks: list[Task]) -> Generator[tuple[str, Summary], None, None]:
         """A large trace keeps every core busy by itself. Small ones are read side by side."""
-        are_small = all(
-            os.path.isfile(file) and threads_for(os.path.getsize(file), 2) == 1 for _, file in tasks
-        )
+        are_small = all(os.path.isfile(file) and is_small(os.path.getsize(file)) for _, file in tasks)
         pool = ThreadPoolExecutor(min(self._threads or machine()[0], MOST_AT_ONCE))
         try:
             yield from (pool.map if are_small else map)(self._summary_of, tasks)

@@ -45,6 +45,11 @@ def machine() -> tuple[int, int]:
     )
 
 
+def is_small(size: int) -> bool:
+    """Whether a file of that size gains nothing from a second thread."""
+    return size < BYTES_FOR_A_THREAD
+
+
 def threads_for(size: int, most: int | None) -> int:
     """How many threads to use on a file of that size."""
     return min(1 + size // BYTES_FOR_A_THREAD, most or machine()[0])
@@ -75,7 +80,7 @@ class Database(Session):
     @classmethod
     def for_file(cls, size: int, most_threads: int | None) -> Self:
         """A small file gets the least memory, which saves the time to ask what the machine has."""
-        if size < BYTES_FOR_A_THREAD:
+        if is_small(size):
             return cls(1, limits.MEMORY.value)
         return cls(threads_for(size, most_threads))
 
