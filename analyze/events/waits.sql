@@ -18,13 +18,13 @@ FROM work GROUP BY pid, end_ns;
 
 -- For each launch time, this has the activity that ends last among all that the process had launched by then.
 CREATE TEMP TABLE issued AS
-SELECT pid, issued_ns, max(end_ns) OVER so_far AS end_ns, arg_max(activity_id, end_ns) OVER so_far AS activity_id
+SELECT pid, issued_ns, (latest >> 32)::BIGINT AS end_ns, (latest & 4294967295)::INTEGER AS activity_id
 FROM (
-    SELECT pid, least(launch_start_ns, start_ns) AS issued_ns, max(end_ns) AS end_ns,
-        arg_max(activity_id, end_ns) AS activity_id
-    FROM work GROUP BY ALL
-)
-WINDOW so_far AS (PARTITION BY pid ORDER BY issued_ns ROWS UNBOUNDED PRECEDING);
+    -- One number holds the end and the id, since one running maximum takes less time than two.
+    SELECT pid, least(launch_start_ns, start_ns) AS issued_ns,
+        max(end_ns::HUGEINT * 4294967296 + activity_id) OVER (PARTITION BY pid ORDER BY issued_ns) AS latest
+    FROM work
+);
 
 CREATE TABLE waits AS
 WITH usual AS (
