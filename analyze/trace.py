@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, get_type_hints
 
-from whyidle.analyze import comparison, details, pipeline
+from whyidle.analyze import details, pipeline
 from whyidle.analyze.details import perfetto
 from whyidle.analyze.jobs import summary
 from whyidle.analyze.jobs.opening import Opener, Workers
@@ -21,6 +21,8 @@ from whyidle.analyze.storage.files import replacing
 if TYPE_CHECKING:
     import pandas
     import pyarrow
+
+    from whyidle.analyze.comparison import ComparedRun, Comparison
 
 MAX_STEP_NS = 24 * 3600 * 10**9
 TABLES = (
@@ -139,8 +141,10 @@ class Trace:
     def _summary(self) -> summary.Summary:
         return summary.summarise(self._db, self.report)
 
-    def _for_comparison(self) -> comparison.ComparedRun:
-        return comparison.ComparedRun.of(self._db, self.report)
+    def _for_comparison(self) -> "ComparedRun":
+        from whyidle.analyze.comparison import ComparedRun  # a report need not wait for these modules
+
+        return ComparedRun.of(self._db, self.report)
 
     def close(self) -> None:
         self._db.close()
@@ -172,10 +176,12 @@ def compare(
     step: str | None = None,
     step_time_a_ns: int | None = None,
     step_time_b_ns: int | None = None,
-) -> comparison.Comparison:
+) -> "Comparison":
     """Compare two trace files or capture folders. `step` names the range that is one step in both."""
+    from whyidle.analyze.comparison import between
+
     runs = []
     for path, step_time_ns in ((a, step_time_a_ns), (b, step_time_b_ns)):
         with Trace(path, step=step, step_time_ns=step_time_ns) as trace:
             runs.append(trace._for_comparison())
-    return comparison.between(*runs)
+    return between(*runs)

@@ -25,6 +25,7 @@ COMMANDS = {
     "doctor": "Say what can be recorded on this machine.",
     "skill": "Print a guide to whyidle for a coding assistant.",
 }
+START_WITH_A_TRACE = ("report", "compare", "batch", "sql")
 BAD_INPUT = 2
 INTERRUPTED = 130
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM))
@@ -46,6 +47,18 @@ def _loading_quickly() -> Iterator[None]:
         os.environ.update(usual)
 
 
+@contextlib.contextmanager
+def _starting_duckdb() -> Iterator[None]:
+    """Its first connection is slow and needs no Python, so another core makes it while modules load."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    from whyidle.analyze.storage.database import machine
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(machine)
+        yield
+
+
 class Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
@@ -53,7 +66,8 @@ class Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        with _loading_quickly():
+        meanwhile = _starting_duckdb if cmd_name in START_WITH_A_TRACE else contextlib.nullcontext
+        with _loading_quickly(), meanwhile():
             command: click.Command = importlib.import_module(f"whyidle.cli.{cmd_name}").command
         return command
 

@@ -6,16 +6,19 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import click
 
-from whyidle.analyze import Comparison, Report, Trace
+from whyidle.analyze import Report, Trace
 from whyidle.analyze.readers.source import Progress
 from whyidle.analyze.results import Caveat
 from whyidle.analyze.storage.files import replacing
 from whyidle.cli.outputs import FIGURE, STANDARD_OUTPUT
 from whyidle.reports.text import printable
+
+if TYPE_CHECKING:
+    from whyidle.analyze import Comparison
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 PATH = click.Path(path_type=Path, readable=False)
@@ -183,7 +186,7 @@ figure_option = click.option(
 brief_option = click.option("--brief", is_flag=True, help="With --json: only the answer, in under 10 kB.")
 
 
-def write_figure(result: Report | Comparison, path: Path | None) -> None:
+def write_figure(result: "Report | Comparison", path: Path | None) -> None:
     if path:
         from whyidle.reports import figures  # matplotlib is slow to import
 

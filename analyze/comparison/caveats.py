@@ -6,16 +6,11 @@ from collections.abc import Iterator
 from whyidle.analyze.comparison import likeness, per_sample
 from whyidle.analyze.comparison.results import Judged, KernelChange, Setting
 from whyidle.analyze.comparison.run import ComparedRun
-from whyidle.analyze.results import Caveat, Pairs, caveats_of
+from whyidle.analyze.results import DAMAGE, Caveat, Pairs, caveats_of
 from whyidle.analyze.results.wording import percent, size
 
 # Less may be a few scalars; a batch is more.
 LEAST_UPLOAD_BYTES = 64 * 1024
-# With these, a side's time is not what its program took.
-DAMAGE = {
-    "truncated": "has lost events (its trace is cut short)",
-    "device_events_missing": "has lost events (kernels are missing from its trace)",
-}
 
 
 def check(

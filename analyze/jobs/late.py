@@ -9,9 +9,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from whyidle.analyze.comparison.caveats import DAMAGE
 from whyidle.analyze.jobs.side_by_side import DrawnStep
 from whyidle.analyze.jobs.summary import Peer, Row
+from whyidle.analyze.results import DAMAGE
 from whyidle.analyze.results.parts import PARTS
 from whyidle.analyze.results.wording import brief, duration, listing
 

@@ -224,6 +224,11 @@ class Caveat:
 
 
 Pairs = Iterator[tuple[str, str]]  # each a code and a message
+# With a warning of these codes, a trace's time is not what its program took.
+DAMAGE = {
+    "truncated": "has lost events (its trace is cut short)",
+    "device_events_missing": "has lost events (kernels are missing from its trace)",
+}
 
 
 def caveats_of(kind: str, *groups: Iterable[tuple[str, str]]) -> list[Caveat]:
