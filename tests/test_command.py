@@ -168,7 +168,10 @@ def test_a_log_folder_stands_for_its_profile(tmp_path):
     ("arguments", "unwanted"),
     [
         (["--help"], {"duckdb", "numpy"}),
-        (["report", str(SAMPLE), "--json"], {"pandas", "matplotlib", "torch", "jinja2"}),
+        (
+            ["report", str(SAMPLE), "--json"],
+            {"pandas", "matplotlib", "torch", "jinja2", "whyidle.analyze.comparison"},
+        ),
     ],
 )
 def test_heavy_libraries_are_imported_late(arguments, unwanted):

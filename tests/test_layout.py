@@ -1,6 +1,8 @@
 """The rules that keep the layout readable."""
 
 import re
+import subprocess
+import sys
 
 import duckdb
 import pytest
@@ -73,3 +75,25 @@ def test_copies_of_impossible_size_overflow_nothing(tmp_path):
     copy = {"name": "Memcpy HtoD (Pageable -> Device)", "cat": "gpu_memcpy", "bytes": 2**63 - 1}
     copies = [call(0, 5, 1), kernel(9, 5, 1, **copy), call(20, 5, 2), kernel(29, 5, 2, **copy)]
     assert analyze(write(tmp_path, copies)).kernels[0].bytes is None
+
+
+@pytest.mark.thorough
+def test_any_module_of_the_analysis_can_be_the_first_to_load():
+    """The package loads nothing ahead, so a circle of imports would fail from some starting points only."""
+    each_as_the_first = """if True:
+        import importlib, sys
+        for name in sys.argv[1:]:
+            for loaded in [each for each in sys.modules if each.startswith("whyidle.")]:
+                del sys.modules[loaded]
+            importlib.import_module(name)"""
+    files = (file.relative_to(ROOT).with_suffix("") for file in ROOT.glob("analyze/**/*.py"))
+    names = [".".join(["whyidle", *file.parts]).removesuffix(".__init__") for file in files]
+    assert (
+        len(names) > 100 and subprocess.run([sys.executable, "-c", each_as_the_first, *names]).returncode == 0
+    )
+
+
+def test_the_public_names_are_listed_and_found():
+    package = sys.modules["whyidle.analyze"]
+    assert [getattr(package, name).__name__ for name in package.__all__] == package.__all__
+    assert set(package.__all__) <= set(dir(package)) and not hasattr(package, "TABLES")
