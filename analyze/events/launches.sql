@@ -18,7 +18,7 @@ WITH scoped AS NOT MATERIALIZED (
 ),
 shared_ids AS (
     -- Of calls that begin together, the outermost has the lowest span_id.
-    SELECT scope, correlation, (min(start_ns::HUGEINT * 4294967296 + span_id) & 4294967295)::INTEGER AS outermost_id
+    SELECT scope, correlation, id_in(min(time_and_id(start_ns, span_id))) AS outermost_id
     FROM scoped GROUP BY ALL HAVING count(*) > 1
 )
 SELECT scoped.* FROM scoped LEFT JOIN shared_ids USING (scope, correlation) WHERE coalesce(span_id = outermost_id, true);

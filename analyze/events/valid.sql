@@ -1,6 +1,6 @@
 -- The valid events, on a clock that starts at the first of them.
 -- Needs: label_of, labels, raw_activities, raw_facts, raw_spans, raw_threads, raw_warnings. Makes: notices,
--- span_counts, threads, valid_activities, valid_spans, driver_delay_ns().
+-- span_counts, threads, valid_activities, valid_spans, driver_delay_ns(), time_and_id(), id_in().
 
 -- name: prepare
 CREATE MACRO is_valid(start_ns, end_ns) AS
@@ -8,6 +8,10 @@ CREATE MACRO is_valid(start_ns, end_ns) AS
 
 -- A healthy driver starts work 2 to 20 us after the launch returns. A longer delay is not the driver's.
 CREATE MACRO driver_delay_ns() AS 100_000;
+
+-- One number that holds a time and an id, and sorts by both. One min or max takes less time than two.
+CREATE MACRO time_and_id(ns, id) AS ns::HUGEINT * 4294967296 + id;
+CREATE MACRO id_in(time_and_id) AS (time_and_id & 4294967295)::INTEGER;
 
 CREATE VIEW valid_activities AS FROM raw_activities WHERE is_valid(start_ns, end_ns);
 

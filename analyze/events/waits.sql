@@ -18,11 +18,10 @@ FROM work GROUP BY pid, end_ns;
 
 -- For each launch time, this has the activity that ends last among all that the process had launched by then.
 CREATE TEMP TABLE issued AS
-SELECT pid, issued_ns, (latest >> 32)::BIGINT AS end_ns, (latest & 4294967295)::INTEGER AS activity_id
+SELECT pid, issued_ns, (latest >> 32)::BIGINT AS end_ns, id_in(latest) AS activity_id
 FROM (
-    -- One number holds the end and the id, since one running maximum takes less time than two.
     SELECT pid, least(launch_start_ns, start_ns) AS issued_ns,
-        max(end_ns::HUGEINT * 4294967296 + activity_id) OVER (PARTITION BY pid ORDER BY issued_ns) AS latest
+        max(time_and_id(end_ns, activity_id)) OVER (PARTITION BY pid ORDER BY issued_ns) AS latest
     FROM work
 );
 
