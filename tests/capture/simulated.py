@@ -38,6 +38,9 @@ class Tracer:
     def start(self):
         self.log.append(("start", self.program.steps))
 
+    def is_running(self):
+        return self.running
+
     def begin_step(self):
         assert self.running
 

@@ -10,9 +10,6 @@ from whyidle.capture.in_process.phases import Phases
 
 
 class Tracer(simulated.Tracer):
-    def is_running(self):
-        return self.running
-
     def may_be_profiled(self):
         return False
 
