@@ -14,7 +14,7 @@ from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, ProcessP
 
 from whyidle.analyze.jobs.summary import failure
 from whyidle.analyze.pipeline import Request
-from whyidle.analyze.storage.database import machine
+from whyidle.analyze.storage.database import machine, share_memory
 from whyidle.batch.store import RELEASE
 from whyidle.batch.task import Outcome, process
 from whyidle.capture.launcher.program import handling
@@ -47,7 +47,7 @@ def run(
                 path, copy = waiting.pop()
                 # Only the parent handles Ctrl-C. Except on Windows, a new worker inherits SIG_IGN.
                 with handling({} if free else {signal.SIGINT: signal.SIG_IGN}):
-                    worker = free.pop() if free else ProcessPoolExecutor(1, spawn, _start, (scratch,))
+                    worker = free.pop() if free else ProcessPoolExecutor(1, spawn, _start, (scratch, jobs))
                     running[worker.submit(process, path, copy, threads, RELEASE, as_rank)] = path, worker
             for future in wait(running, return_when=FIRST_COMPLETED).done:
                 path, worker = running.pop(future)
@@ -63,7 +63,7 @@ def run(
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-def _start(scratch: str) -> None:
+def _start(scratch: str, jobs: int) -> None:
     def end_with_parent() -> None:
         multiprocessing.parent_process().join()  # type: ignore[union-attr]
         shutil.rmtree(scratch, ignore_errors=True)
@@ -71,4 +71,5 @@ def _start(scratch: str) -> None:
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     tempfile.tempdir = scratch  # so that the parent can clear up after a killed worker
+    share_memory(jobs)
     threading.Thread(target=end_with_parent, daemon=True).start()

@@ -78,6 +78,14 @@ def test_a_worker_with_one_thread_gets_its_share_for_a_large_file(size, limit, m
     db.close()
 
 
+@pytest.mark.parametrize(("jobs", "threads"), [(2, 1), (3, 1), (16, 1), (16, 4), (16, 16)])
+def test_workers_share_the_memory_however_many_there_are(jobs, threads, monkeypatch):
+    monkeypatch.setattr(database, "machine", lambda: (2, 50_000 * MB))
+    monkeypatch.setattr(os, "environ", {})
+    database.share_memory(jobs)
+    assert 10_000 * MB <= jobs // threads * database.memory_for(threads) <= 20_010 * MB
+
+
 def test_this_machine_is_seen_to_have_cores_and_memory():
     cores, free = database.machine()
     assert 1 <= cores <= os.cpu_count() and 0 < free <= psutil.virtual_memory().total

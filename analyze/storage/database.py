@@ -63,6 +63,14 @@ def memory_for(threads: int) -> int:
     return max(round(MEMORY_SHARE * free * min(threads / cores, 1)), limits.MEMORY.value)
 
 
+def share_memory(jobs: int) -> None:
+    """Call this in each worker. With more jobs than cores, their parts would add up to more than there is."""
+    cores, free = machine()
+    if jobs > cores:
+        megabytes = max(round(MEMORY_SHARE * free / jobs / limits.MB), limits.MEMORY.default)
+        os.environ.setdefault(limits.MEMORY.variable, str(megabytes))
+
+
 class Database(Session):
     def __init__(self, threads: int = 1, memory: int | None = None) -> None:
         keep_freed_memory()
