@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -16,7 +15,7 @@ from whyidle.analyze.host.timeline import HostWork
 from whyidle.analyze.jobs import ranks
 from whyidle.analyze.readers import capture
 from whyidle.analyze.readers.source import Progress
-from whyidle.analyze.replay import graph, pins, time_slices, true_step
+from whyidle.analyze.replay import from_samples, graph, pins, time_slices, true_step
 from whyidle.analyze.replay.engine import Replay
 from whyidle.analyze.results import Host, Program, Report, messages, of_kind
 from whyidle.analyze.results.parts import SLOW_STEPS, STEPS
@@ -52,8 +51,7 @@ def measure(db: Database, request: Request, progress: Progress) -> Iterator[Loop
     steps_ns = measured.program.duration_ns
     main = Evidence(measured, sampled, STEPS, steps_ns + sum(phase.ns for phase in others))
     own = Part("steps", moments=sampled.moments)
-    for moment in sampled.moments:
-        own.add(moment.ns, Counter({moment.stack: moment.ns}))
+    own.add(sampled.stacks.total(), sampled.stacks)
     with contextlib.ExitStack() as databases:
         others = [_with_trace(phase, main, databases, progress) for phase in others]
         yield Loop(main, [Phase(STEPS, steps_ns, own, main), *others])
@@ -84,6 +82,8 @@ def _measure_trace(
     ) as predicting:
         device_work = kernels.describe(db, stacks, attributed.busiest)
     recorded, program, what_if = predicting.result()
+    if linked.has_only_samples and sampled.stacks.total():
+        program, what_if = from_samples.follow(program, what_if, sampled.stacks, window.steps or 0)
     device_work.spread_over(program.duration_ns)
     return Measured(db, linked, host_work, window, attributed, device_work, recorded, program, what_if, true)
 

@@ -19,6 +19,7 @@ STEP = stack(MAIN, f"{LOOP}:12", "train.py:forward:5")
 SAVE = stack(MAIN, f"{LOOP}:15", "train.py:save_checkpoint:8", f"{LIB}/torch/serialization.py:save:9")
 VALIDATE = stack(MAIN, f"{LOOP}:14", "train.py:validate:20", "train.py:forward:5")
 ROLLOUT = stack(MAIN, f"{LOOP}:11", "env.py:simulate:3")
+LOAD = stack(MAIN, f"{LOOP}:10", f"{LIB}/torch/utils/data/dataloader.py:__next__:1")
 IMPORT = stack("train.py:<module>:1", "<frozen importlib._bootstrap>:_find_and_load:1")
 ACCEPT = stack(MAIN, f"{STD}/socketserver.py:serve_forever:1", f"{STD}/selectors.py:select:1")
 
@@ -65,6 +66,15 @@ class Program:
         }
         description = {"version": 3, "engine": "torch", "traces": [trace], "made": made}
         (folder / "capture.json").write_text(json.dumps(description))
+        return folder
+
+    def write_samples_alone(self, folder):
+        """The capture of a run in which no profiler ran."""
+        name = self.write_samples(folder / "run-1.samples.gz").name
+        trace = {"file": name, "samples": name, "run": self.run.summary(complete=True)}
+        (folder / "capture.json").write_text(
+            json.dumps({"version": 3, "engine": "samples", "traces": [trace]})
+        )
         return folder
 
     def judged(self, folder, complete=True, true_step_ns=None, on_gpu=False):

@@ -2,6 +2,7 @@
 
 import json
 import random
+from collections import Counter
 
 import pytest
 
@@ -41,6 +42,39 @@ def test_a_random_program_with_random_pauses(tmp_path, seed):
             program.spend(chance.choice([200, 2000]), pause)
     program.steps(10, step_ms)
     check_with_page(program.write_capture(tmp_path / "capture", sim, step_ms))
+
+
+@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.thorough(after=4)
+def test_samples_alone_give_each_place_its_own_time(tmp_path, seed):
+    """The steps are made up differently after each pause, so no one stretch of them stands for the run."""
+    chance, program, spent = random.Random(seed), runs.Program(sample_every=1_370_000), Counter()
+    places = {10: runs.LOAD, 3: runs.ROLLOUT, 5: runs.STEP}  # by their innermost line of the user's
+    largest = chance.choice(list(places))
+    for _ in range(3):
+        weights = {
+            line: chance.uniform(0.1, 1) * (chance.choice([1, 9]) if line == largest else 1)
+            for line in places
+        }
+        for _ in range(150):
+            for line, where in places.items():
+                program.spend(ms := 20 * weights[line] / sum(weights.values()), where)
+                spent[line] += ms * MS / 450
+            program.steps(1, 0)
+        program.spend(400, runs.SAVE)
+    report = check_with_page(program.write_samples_alone(tmp_path))
+    steps, room = report.window.steps, 0.5 * MS
+    loading = agreement.time_in(report, parts=["input"])
+    assert loading / steps == pytest.approx(spent[10], abs=room)
+    assert loading == pytest.approx(report.unprofiled.causes["input"] * steps, abs=steps)
+    assert loading == pytest.approx(
+        next(each.saving_ns for each in report.what_if if "input" in each.scenario)
+    )
+    in_steps = [(at, each) for at, each in enumerate(report.findings) if each.place.line in places]
+    assert in_steps
+    for position, finding in in_steps:
+        assert finding.saving_per_step_ns == pytest.approx(spent[finding.place.line], abs=room)
+        assert agreement.time_in(report, finding=position) == pytest.approx(finding.saving_ns, abs=steps)
 
 
 @pytest.mark.parametrize(("name", "want"), cases("misread"))

@@ -76,7 +76,7 @@ class Evidence:
         self.events, self.window, self.attributed, self.device_work = events, window, attributed, device_work
         self.spans, self.facts, self.length_ns = events.spans, events.facts, events.length_ns
         self.device, self.has_device = events.device, events.device is not None
-        self.lost_launches = events.lost_launches
+        self.lost_launches, self.has_only_samples = events.lost_launches, events.has_only_samples
         self.notice_codes = {code for code, _ in events.notices}
         self.stacks, self.foreground = host.stacks, host.foreground
         self.steps, self.gpu_work = attributed.steps, device_work.gpu_work
@@ -125,10 +125,6 @@ class Evidence:
         return bool(
             self.has_device or self.unused_devices or "machine.gpu" in self.facts or self.lost_launches
         )
-
-    @property
-    def has_only_samples(self) -> bool:
-        return self.facts.get("profiler.engine") == "samples"
 
     @cached_property
     def gpu_use(self) -> float | None:

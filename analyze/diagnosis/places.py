@@ -151,11 +151,11 @@ class TimeByStack:
     def share_at_place(self) -> float:
         return sum(self._at_place()) / self.total if self.total else 1
 
-    def by_place(self) -> Iterator["TimeByStack"]:
+    def by_place(self, whole_share: float = WHOLE_SHARE) -> Iterator["TimeByStack"]:
         """The time in pieces, each of which has one place. What is left after a few of them is left out."""
         rest = self
         for _ in range(MAX_PLACES):
-            if rest.share_at_place >= WHOLE_SHARE:
+            if rest.share_at_place >= whole_share:
                 yield rest
                 return
             here, rest = rest._split()

@@ -180,7 +180,9 @@ def _at(found: Candidate | None) -> str:
     innermost = place.innermost if place.code else None
     names = (code, place.range, place.op, innermost)
     name = next((each for each in names if each and not each.startswith(("enumerate(", "Optimizer."))), None)
+    much = "much of it " * (found.located.time.share_at_place < WHOLE_SHARE)
+    if name == innermost and code is None and place.line:  # the user's line says more than a library's
+        return f" ({much}at {brief(f'{place.file}:{place.line}', 70)})"
     if name is None or name.endswith(TOP_LEVEL):
         return ""
-    inside = "in" if found.located.time.share_at_place >= WHOLE_SHARE else "much of it in"
-    return f" ({inside} {brief(for_a_headline(name), 70)})"
+    return f" ({much}in {brief(for_a_headline(name), 70)})"

@@ -21,6 +21,10 @@ class Events:
     lost_launches: int  # kernel launches that left no kernel
     notices: list[tuple[str, str]]  # what is wrong with the trace, each with a code and a message
 
+    @property
+    def has_only_samples(self) -> bool:
+        return self.facts.get("profiler.engine") == "samples"
+
     def number(self, fact: str) -> int | None:
         text = self.facts.get(fact, "")
         return int(text) if text.isdecimal() and len(text) < 10 else None

@@ -53,7 +53,7 @@ def without_free_waits(recorded: Program) -> Program:
     idle = _idle_in(recorded.replay, recorded)
     busy = {part: ns for part, ns in recorded.parts.items() if part in BUSY}
     idle_ns = recorded.duration_ns - sum(busy.values())
-    causes = dict(zip(CAUSES, _whole_shares(idle.sum(axis=1), idle_ns), strict=True))
+    causes = dict(zip(CAUSES, whole_shares(idle.sum(axis=1), idle_ns), strict=True))
     displaced = recorded.parts["device_wait"] - causes["device_wait"]
     return replace(recorded, parts=busy | causes, idle=idle, displaced_ns=displaced)
 
@@ -88,11 +88,11 @@ def without_profiler(recorded: Program, true_step: TrueStep, steps: int) -> Prog
         stretch = 1.0
     busy = np.array([recorded.parts.get(part, 0) / steps for part in BUSY])
     busy[-1] *= fitted.base.device["communicates"]
-    compute, copy, collective = _whole_shares(busy, min(round(busy.sum()), true_step.ns))
+    compute, copy, collective = whole_shares(busy, min(round(busy.sum()), true_step.ns))
     idle_ns = true_step.ns - compute - copy - collective
     if not idle.any():
         idle[CAUSE_CODE["device_wait"], -1] = 1
-    by_cause = dict(zip(CAUSES, _whole_shares(idle.sum(axis=1), idle_ns), strict=True))
+    by_cause = dict(zip(CAUSES, whole_shares(idle.sum(axis=1), idle_ns), strict=True))
     causes = dict(sorted(by_cause.items(), key=lambda item: -item[1]))
     step = Unprofiled(
         step_ns=true_step.ns,
@@ -126,7 +126,7 @@ def with_usual_cost_removed(recorded: Program, times_usual: float) -> Program:
     return replace(recorded, replay=replay, replayed_ns=replayed, duration_ns=duration)
 
 
-def _whole_shares(weights: Array, total: int) -> list[int]:
+def whole_shares(weights: Array, total: int) -> list[int]:
     """Whole numbers in proportion to the weights, which add up to `total`."""
     shares = [int(weight / max(weights.sum(), 1e-9) * total) for weight in weights]
     shares[int(np.argmax(weights))] += total - sum(shares)

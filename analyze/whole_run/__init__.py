@@ -1,5 +1,6 @@
 """What a capture knows beyond its trace: where the whole run's time went, and which lines ran."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -7,7 +8,7 @@ from whyidle.analyze.storage.database import Database
 from whyidle.analyze.whole_run import accounts, samples
 from whyidle.analyze.whole_run.lines import Lines
 from whyidle.analyze.whole_run.run import Facts, RunAccount
-from whyidle.analyze.whole_run.samples import Moment, Sample, is_importing
+from whyidle.analyze.whole_run.samples import Moment, Sample, Stacks, is_importing
 from whyidle.analyze.whole_run.trend import Trend
 
 # A whole run with no steps begins with start-up, so only this many of its last samples count.
@@ -20,6 +21,13 @@ class Sampled(NamedTuple):
     # These two are of one phase of the loop.
     lines: Lines
     moments: list[Moment]
+
+    @property
+    def stacks(self) -> Stacks:
+        found: Stacks = Counter()
+        for moment in self.moments:
+            found[moment.stack] += moment.ns
+        return found
 
 
 def read(db: Database, timed_ns: int | None, on_gpu: bool) -> Sampled:

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests import parts
+from tests import agreement, parts
 from tests.capture.runs import description, environment, run, run_as_plain, script
 from tests.simulator import MS
 from tests.test_corpus import check_diagnosis, report_on
@@ -158,7 +158,8 @@ def test_a_table_in_memory_is_known_from_samples_alone(tmp_path):
     program = parts.shared("programs/advice") / "rows_in_memory.py"
     run(tmp_path, "--warmup", "1000", "--", sys.executable, "-B", program, env=NO_GPU)
     report = analyze(tmp_path)
-    assert "No profiler ran" in report.verdict.headline
+    assert "No profiler ran" in report.verdict.headline and "dataloader.py" not in report.verdict.headline
+    agreement.check(report)
     assert report.findings[0].fixes[0].id == "whole_batches"
 
 

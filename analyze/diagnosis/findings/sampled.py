@@ -10,6 +10,7 @@ from whyidle.analyze.diagnosis.findings.candidate import EXPLAINED_SHARE, Aim, C
 from whyidle.analyze.diagnosis.loop import Phase
 from whyidle.analyze.diagnosis.names import is_named_function
 from whyidle.analyze.diagnosis.places import TimeByStack
+from whyidle.analyze.replay.from_samples import by_cause
 from whyidle.analyze.results import parts
 from whyidle.analyze.results.wording import brief, count, duration
 from whyidle.analyze.whole_run import activities
@@ -132,13 +133,17 @@ def _in_steps(evidence: Evidence, phase: Phase) -> Iterator[Candidate]:
             how = "the program is blocked, and was not seen training, so it seems to wait for requests"
             yield host_code.waiting_for_work(evidence, ns, how, TimeByStack.of_samples(idle), in_steps=True)
             left -= idle
-    for time in TimeByStack.of_samples(left).by_place():
-        if evidence.worthwhile(ns := round(scale * time.total)):
-            yield _if_needless(_code_at(evidence, time, ns), time)
+    whole, unexplained = by_cause(phase.sampled.stacks), by_cause(left)
+    for cause in ("input", "host_code"):
+        # The model's own work is among the other code here, so no place may stand for the rest.
+        for time in TimeByStack.of_samples(unexplained[cause]).by_place(whole_share=1):
+            ns = evidence.parts.get(cause, 0) * time.total // max(whole[cause].total(), 1)
+            if evidence.worthwhile(ns):
+                yield _if_needless(_code_at(evidence, cause, time, ns), time)
 
 
-def _code_at(evidence: Evidence, time: TimeByStack, ns: int) -> Candidate:
-    if time.mostly(lambda label: label.role == "input"):
+def _code_at(evidence: Evidence, cause: str, time: TimeByStack, ns: int) -> Candidate:
+    if cause == "input":
         summary = f"The main thread spends {amount(evidence, ns)} on the next batch."
         found = Candidate("input", "Data loading", summary, ["load_ahead", "cheaper_samples"], time)
     else:
