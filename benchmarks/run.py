@@ -22,6 +22,7 @@ ROOT = Path(__file__).resolve().parent.parent
 PARTS = Path(os.environ.get("WHYIDLE_TEST_PARTS", ROOT / ".parts"))
 DATA = Path(os.environ.get("WHYIDLE_TEST_DATA", ROOT.parent / "shared"))
 WHYIDLE = Path(sys.executable).with_name("whyidle")
+TORCH_PYTHON = PARTS / "venv/bin/python"
 PEERS = (["holistictraceanalysis==0.5.0", "torch-tb-profiler==0.4.3"], ["--no-deps", "gpu-idle==0.1.0"])
 # A child's peak memory starts at its parent's, so a small process of its own starts and measures each job.
 MEASURE = """
@@ -211,6 +212,16 @@ class Benchmarks:
         self.against_old(many, "report", self.inputs.job(256), "--json", at_most=1 / 3)
         self.target("times the time, for 8 times the ranks", many.seconds / few.seconds, at_most=9)
 
+    def after(self) -> None:
+        """Sampling is most frequent for the first 10 s after the recording, and least from 50 s on."""
+        for seconds in (0, 25, 50):
+            with tempfile.TemporaryDirectory() as folder:
+                program = [TORCH_PYTHON, "-B", ROOT / "benchmarks/tiny_step.py", str(seconds)]
+                command = [WHYIDLE, "run", "-o", folder, "--", *program]
+                printed = subprocess.check_output(command, stderr=subprocess.DEVNULL)
+            print(f"a step of 1 ms, {seconds} s after the recording")
+            self.target("percent slower", 100 * (float(printed) - 1), at_most=3)
+
 
 CASES = (
     "peers",
@@ -225,6 +236,7 @@ CASES = (
     "startup",
     "batch",
     "ranks",
+    "after",
 )
 
 
