@@ -77,6 +77,21 @@ def test_samples_alone_give_each_place_its_own_time(tmp_path, seed):
         assert agreement.time_in(report, finding=position) == pytest.approx(finding.saving_ns, abs=steps)
 
 
+@pytest.mark.parametrize("compiling_ms", [(15, 1), (0, 10)])
+def test_samples_alone_promise_no_more_than_the_whole_run_spends_compiling(tmp_path, compiling_ms):
+    program = runs.Program(sample_every=1_370_000)
+    compiles = stack(runs.MAIN, f"{runs.LOOP}:12", f"{runs.LIB}/torch/_dynamo/convert_frame.py:_compile:1")
+    for ms in compiling_ms:
+        for _ in range(150):
+            program.spend(ms, compiles)
+            program.steps(1, 20 - ms)
+        program.spend(400, runs.SAVE)
+    report = check_with_page(program.write_samples_alone(tmp_path))
+    [found] = [each for each in report.findings if each.id == "warmup"]
+    assert found.saving_per_step_ns == pytest.approx(sum(compiling_ms) / 2 * MS, abs=0.5 * MS)
+    assert (found.place.line, found.fixes[0].id) == (12, "warm_up_shapes")
+
+
 @pytest.mark.parametrize(("name", "want"), cases("misread"))
 @pytest.mark.thorough(after=4)
 def test_a_trace_that_is_easy_to_misread(name, want):

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -16,7 +17,7 @@ from whyidle.analyze.diagnosis.where import Where, locate
 from whyidle.analyze.events import Events, intervals
 from whyidle.analyze.host.timeline import HostWork
 from whyidle.analyze.kernels import DeviceWork, peaks
-from whyidle.analyze.replay import true_step
+from whyidle.analyze.replay import from_samples, true_step
 from whyidle.analyze.replay.edit import Edit
 from whyidle.analyze.replay.program import Program, with_usual_cost_removed
 from whyidle.analyze.replay.what_if import NEED_A_DEVICE, SCENARIOS
@@ -86,6 +87,7 @@ class Evidence:
         self.idle = dict(zip(CAUSES, program.idle, strict=True))  # by cause, and then by innermost stack
         self.graph, self.activities = program.replay.graph, program.replay.graph.work.columns
         self.run, self.trend, self.lines, self.moments = sampled
+        self.sampled_in = from_samples.by_cause(sampled.stacks if self.has_only_samples else Counter())
         self.kind, self.loop_ns, self.unit = kind, loop_ns, "step" if kind is STEPS else "call"
         self.waits, floor = waits.follow(self.moments)
         self.headroom_ns = round((1 - floor) * self.duration_ns)  # until the program's workers are the limit
@@ -319,6 +321,8 @@ class Evidence:
 
     def gain(self, cause: str) -> int:
         """What being rid of a cause would save."""
+        if self.has_only_samples:
+            return self.parts.get(cause, 0)
         if cause not in self._gains:
             is_stall = cause == "device_wait"
             self._gains[cause] = self._gain_without_stalls() if is_stall else self.saving(Edit.without(cause))
@@ -333,6 +337,8 @@ class Evidence:
         return self.worthwhile(self.losses[cause]) and self.worthwhile(self.gain(cause))
 
     def idle_in(self, *causes: str) -> TimeByStack:
+        if self.has_only_samples and self.moments:
+            return TimeByStack.of_samples(sum((self.sampled_in[cause] for cause in causes), Counter()))
         return self.spread(np.sum([self.idle[cause] for cause in causes], axis=0))
 
     def idle_under(self, marked: Array) -> dict[str, int]:

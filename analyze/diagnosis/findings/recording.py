@@ -50,6 +50,14 @@ def unseen_gpu(evidence: Evidence) -> Candidate | None:
     )
 
 
+def _comes_back(evidence: Evidence) -> bool:
+    """Whether first-time work is done in more than the first step."""
+    if evidence.has_only_samples and evidence.moments:
+        compiling = evidence.sampled_in["warmup"]
+        return len({moment.step_row for moment in evidence.moments if moment.stack in compiling}) > 1
+    return evidence.worthwhile(sum(step.parts.get("warmup", 0) for step in evidence.steps[1:]))
+
+
 def warmup(evidence: Evidence) -> Candidate | None:
     window = evidence.window
     before = _startup(evidence)
@@ -59,8 +67,7 @@ def warmup(evidence: Evidence) -> Candidate | None:
             "kernels, compiling or tuning."
         )
         fixes = ["skip_warm_up"]
-        later = sum(step.parts.get("warmup", 0) for step in evidence.steps[1:])
-        if evidence.worthwhile(later):
+        if _comes_back(evidence):
             summary += " It comes back after the first step, so something is compiled or tuned again."
             fixes = ["warm_up_shapes", "compile_once", "pad_shapes"]
         if before:

@@ -133,11 +133,11 @@ def _in_steps(evidence: Evidence, phase: Phase) -> Iterator[Candidate]:
             how = "the program is blocked, and was not seen training, so it seems to wait for requests"
             yield host_code.waiting_for_work(evidence, ns, how, TimeByStack.of_samples(idle), in_steps=True)
             left -= idle
-    whole, unexplained = by_cause(phase.sampled.stacks), by_cause(left)
+    unexplained = by_cause(left)
     for cause in ("input", "host_code"):
         # The model's own work is among the other code here, so no place may stand for the rest.
         for time in TimeByStack.of_samples(unexplained[cause]).by_place(whole_share=1):
-            ns = evidence.parts.get(cause, 0) * time.total // max(whole[cause].total(), 1)
+            ns = evidence.parts.get(cause, 0) * time.total // max(evidence.sampled_in[cause].total(), 1)
             if evidence.worthwhile(ns):
                 yield _if_needless(_code_at(evidence, cause, time, ns), time)
 
