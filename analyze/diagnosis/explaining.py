@@ -53,7 +53,7 @@ def _against_table(evidence: Evidence, each: Candidate, position: int, rows: lis
     cost = sum(each.own_time.values()) if each.own_time else evidence.losses[each.part]
     if each.stacks is None:  # its own GPU work may be what it is about, as on a shared GPU
         cost += sum(row.ns for row in own_rows if row.state == "busy")
-    if evidence.of_loop(each.saving_ns - cost) >= VISIBLE_SHARE:
+    if evidence.of_loop(each.saving_ns - cost - each.taken_in_ns) >= VISIBLE_SHARE:
         yield f"The gain is more than the wait itself, as {_why_more(evidence, each.edit)}."
 
 

@@ -151,6 +151,15 @@ def test_a_program_gets_its_own_cure(tmp_path, name):
     assert not SHARED[name] or shows(report, SHARED[name])
 
 
+def test_a_gain_that_takes_in_the_collections_says_so():
+    report = analyze(parts.shared("field/recommender"))
+    summary = report.findings[0].summary
+    assert summary.endswith("Another 8.33 ms a step (34% of the time) goes to garbage collection.")
+    assert [row.share for row in report.breakdown if row.phase == "collection"] == [
+        pytest.approx(0.34, abs=0.005)
+    ]
+
+
 @pytest.mark.thorough
 @pytest.mark.alone
 def test_a_table_in_memory_is_known_from_samples_alone(tmp_path):

@@ -44,6 +44,7 @@ class Candidate:
     # Its gain is from the run's clock, and takes the workers' limit into account.
     is_of_whole_run: bool = False
     saving_ns: int = 0  # in the time of `evidence`; if the rule does not say, the replay of its change does
+    taken_in_ns: int = 0  # another finding's time, which its fix wins too
     least_share: float = WORTHWHILE_SHARE  # with a smaller replayed saving, it is not worth telling
     words: dict[str, str] = field(default_factory=dict)  # for the `$name`s in its fixes
     known: list[str] = field(default_factory=list)  # the conditions of its fixes that are seen to hold

@@ -11,7 +11,7 @@ import numpy as np
 
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings import signs
-from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, KnownFault, amount
+from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, KnownFault, amount, and_more
 from whyidle.analyze.diagnosis.findings.gpu_work import LEAST_SHARE
 from whyidle.analyze.diagnosis.places import TimeByStack
 from whyidle.analyze.events.spans import Label
@@ -57,9 +57,12 @@ def make_exact(found: list[Candidate]) -> list[Candidate]:
         if idiom := _idiom_of(each):
             others = [other for other in found if other.id == idiom.takes_in and each.pause is None]
             taken_in += others
-            each.saving_ns = round(idiom.gain * (each.saving_ns + sum(other.saving_ns for other in others)))
+            each.taken_in_ns = sum(other.saving_ns for other in others)
+            each.saving_ns = round(idiom.gain * (each.saving_ns + each.taken_in_ns))
             each.title = idiom.title + each.phase.kind.in_title if idiom.title else each.title
             each.summary = f"{each.summary.removesuffix(each.guess)} {idiom.says}"
+            if others:
+                each.summary += and_more(each.evidence, each.taken_in_ns, others[0].title.lower())
             each.fixes = idiom.fixes + [fix for fix in each.fixes if fix == idiom.keeps]
             each.aim = max(each.aim, Aim.CAUSE)
     return [each for each in found if each not in taken_in]
