@@ -152,7 +152,7 @@ def test_a_program_gets_its_own_cure(tmp_path, name):
 
 
 def test_a_gain_that_takes_in_the_collections_says_so():
-    report = analyze(parts.shared("field/recommender"))
+    report = report_on("field/recommender")
     summary = report.findings[0].summary
     assert summary.endswith("Another 8.33 ms a step (34% of the time) goes to garbage collection.")
     assert [row.share for row in report.breakdown if row.phase == "collection"] == [
