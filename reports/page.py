@@ -7,7 +7,8 @@ A page extends base.html, imports macros.html, and may name more assets:
     {% block title %}...{% endblock %}{% block body %}...{% endblock %}
 
 Every value is escaped. Filters: `ns|duration`, `part|percent(whole)`, `n|count("step")`, `n|number`,
-`bytes|size`, `name|brief(limit)`, `name|caption`, `name|full_name`, `text|prose`, `parts|in_order`.
+`bytes|size`, `name|brief(limit)`, `name|caption`, `name|full_name`, `text|prose`, `parts|in_order`,
+`diff|stretches`.
 Globals: PARTS (a comparison's too), VERDICTS, WORK_CLASSES, PHASES and FORMATS.
 Only the named scripts run: the page's policy forbids inline handlers, and every request.
 """
@@ -15,6 +16,7 @@ Only the named scripts run: the page's policy forbids inline handlers, and every
 import base64
 import functools
 import hashlib
+import itertools
 import re
 from importlib import resources
 
@@ -54,6 +56,7 @@ def _environment() -> jinja2.Environment:
         size=lambda number: NONE if number is None else wording.size(number),
         brief=brief,
         prose=prose,
+        stretches=stretches,
         caption=caption,
         full_name=full_name,
         in_order=parts.in_order,
@@ -101,6 +104,19 @@ def prose(text: str, commands: bool = True) -> Markup:
         html = re.sub(r": `([^`]+)`\.", r': <code class="paste">\1</code>.', html)
         html = re.sub("`([^`]+)`", r"<code>\1</code>", html)
     return Markup(html)
+
+
+def stretches(diff: str) -> list[tuple[str, list[str]]]:
+    """A diff's lines without their marks, in stretches of one kind. Each kind is a class of style.css."""
+
+    def kind_of(line: str) -> str:
+        return "soft" if line.startswith(("+++ ", "@@")) else {"+": "added", "-": "removed"}.get(line[:1], "")
+
+    lines = (line for line in diff.splitlines() if not line.startswith(("--- a/", "--- /dev/null")))
+    return [
+        (kind, [line.removeprefix("+++ b/") if kind == "soft" else line[1:] for line in stretch])
+        for kind, stretch in itertools.groupby(lines, kind_of)
+    ]
 
 
 def number(value: float | None) -> str:

@@ -291,6 +291,35 @@ def test_a_value_is_changed_where_it_comes_from(tmp_path, files, command, change
     assert edited(tmp_path, "workers=4", files, command=command) == changes
 
 
+FLAGGED = FLAG.format("args.num_workers") + "step()  #S\n"
+SWITCH = "p.add_argument('--pin', action='store_true')\nDataLoader(d, pin_memory=a.pin)  #L #U #S\n"
+
+
+@pytest.mark.parametrize(
+    ("fix", "text", "before", "after"),
+    [
+        ("workers=4", FLAGGED, "python a.py \\\r\n  -j 0 \\\r\n  x", "python a.py \\\r\n  -j 4 \\\r\n  x"),
+        ("workers=4", FLAGGED, '# -j 1\nrun --num-workers="$N"; ls', "# -j 1\nrun --num-workers=4; ls"),
+        ("workers=4", FLAGGED, f"python '{NAME}' x", f"python '{NAME}' --num-workers 4 x"),
+        ("workers=4", FLAGGED, f"python '{NAME}' \"$@\"", "bash run.sh --num-workers 4"),
+        ("workers=4", FLAGGED, "python a.py -j 0\npython b.py -j 0", None),
+        ("pin_memory", SWITCH, f"python '{NAME}'", f"python '{NAME}' --pin"),
+        ("no_launch_blocking", "", "export CUDA_LAUNCH_BLOCKING=1\n", "export CUDA_LAUNCH_BLOCKING=0\n"),
+    ],
+)
+def test_a_value_is_changed_in_the_shell_script_that_gives_it(tmp_path, fix, text, before, after):
+    program = program_of(tmp_path, {NAME: text, "run.sh": before}, facts={"env.CUDA_LAUNCH_BLOCKING": "1"})
+    program.base = Edit(("bash", "run.sh"))
+    recipes = [writing.recipe_for(program, *fix.split("="))]
+    if after is None:
+        with pytest.raises(CannotEdit, match="more than one place"):
+            writing.write(program, recipes)
+    else:
+        edit = writing.write(program, recipes).edit()
+        commands = [edit.as_command()] * (edit.command != program.base.command)
+        assert [text.decode() for text in edit.files.values()] + commands == [after]
+
+
 @pytest.mark.parametrize(
     ("fix", "text", "how", "changes"),
     [

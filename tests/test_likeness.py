@@ -70,6 +70,25 @@ def test_other_random_numbers_do_not_excuse_other_data(sample, reason):
     assert reason in likeness.compare(fed(0), fed(3, sample, draws=[1]), [], [fed(1), fed(2)]).reason
 
 
+@pytest.mark.parametrize("rare", [0.5, 0.05])
+@pytest.mark.parametrize("drift", [0, 0.3])
+def test_other_random_numbers_do_not_excuse_labels_that_are_mixed_up(rare, drift):
+    """The model has learnt only how rare a label is, so the loss shows nothing."""
+    labels = [random.Random(row).random() < rare for row in range(5000)]
+
+    def trained(seed, is_mixed=False, scale=1, **more):
+        chance = random.Random(seed)
+        rows = [chance.randrange(5000) for _ in range(3000)]
+        targets = [chance.choice(labels) if is_mixed else labels[row] for row in rows]
+        pulls = [scale * (rare * (1 + chance.gauss(0, drift)) - target) for target in targets]
+        return curve(seed, 0.1, pulls=list(zip(rows, pulls, strict=True)), **more)
+
+    plain, redraws = trained(0), [trained(1), trained(2)]
+    for seed in range(3, 23):
+        assert results(trained(seed, scale=1024, draws=[1]), plain, redraws=redraws) == "close"
+        assert "mixed up" in likeness.compare(plain, trained(seed, True, draws=[1]), [], redraws).reason
+
+
 def test_a_gain_is_per_sample_only_if_the_batch_has_really_changed():
     plain, reshaped = (curve(fed=[(1, [0.0] * rows)]) for rows in (8, 64))
     larger = curve(1, 0.1, fed=reshaped.fed)

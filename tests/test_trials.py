@@ -4,6 +4,7 @@ import collections
 import math
 import random
 import zlib
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -281,6 +282,21 @@ def test_the_page(several, visit, tmp_path):
     assert all(f"<script>alert({number})" in shown.inner_text("main") for number in (1, 2))
     assert shown.evaluate("document.documentElement.scrollWidth") <= 380
     assert not cut_by_print(shown)
+
+
+@pytest.mark.slow
+def test_several_added_lines_are_copied_as_one(several, visit, tmp_path):
+    code = "class Rows:\n\n    def first(self):\n        return 1 < 2"
+    added = "".join(f"+{line}\n" for line in code.splitlines())
+    trial = replace(
+        several.trials[0], diff=f"--- a/a.py\n+++ b/a.py\n@@ -1 +1 @@\n-old\n{added} same\n+key = ***"
+    )
+    file = Path(tmp_path, "try.html")
+    html = page.render("trials.html", t=replace(several, trials=[trial]), words=trials_summary)
+    file.write_text(html, encoding="utf-8")
+    shown = visit(file)
+    shown.click(".diff .copy")
+    assert shown.locator(".diff .copy").count() == 1 and shown.evaluate("String(getSelection())") == code
 
 
 def test_a_report_names_the_command_only_if_a_fix_can_be_tried():

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import geometric_mean
 
@@ -11,7 +12,7 @@ from whyidle.capture.errors import CaptureError
 from whyidle.capture.messages import say
 from whyidle.capture.trials.plan import Plan
 from whyidle.trials import likeness, timing
-from whyidle.trials.edits import Edit
+from whyidle.trials.edits import Edit, Statement
 from whyidle.trials.likeness import Likeness
 from whyidle.trials.runner import Runner
 from whyidle.trials.runs import TimedRun
@@ -32,7 +33,7 @@ class Arm:
 
     name: str
     edit: Edit
-    statements: list[tuple[str, int, int]] = field(default_factory=list)  # that are to be seen running
+    statements: list[Statement] = field(default_factory=list)  # that are to be seen running
     expected_ns: float | None = None  # from a recording, or as predicted
     loader_settings: dict[int, dict[str, int]] = field(default_factory=dict)  # that its edit is to give
     scale: float = 1.0  # makes its steps hold as many samples as the plain one's
@@ -73,7 +74,10 @@ class Contests:
                 arm.times[next(self._turns)] = step_ns / arm.scale
         return arm.report
 
-    def run(self, arm: Arm, other_draws: int = 0, draws_early: bool = False) -> None:
+    def run(
+        self, arm: Arm, other_draws: int = 0, draws_early: bool = False, watched: Sequence[Statement] = ()
+    ) -> TimedRun:
+        """An arm's first run watches its own statements, unless it is given others."""
         if arm.error and not arm.repeats:
             raise Failed(arm.error)
         compiles = (
@@ -81,7 +85,7 @@ class Contests:
             or "compile" in arm.edit.as_command()
         )
         plan = self._plan._replace(
-            statements=[] if arm.repeats else arm.statements,
+            statements=watched or ([] if arm.repeats else arm.statements),
             other_draws=other_draws,
             draws_early=draws_early,
             limit=self._plan.limit + COMPILING_TAKES * compiles,
@@ -94,6 +98,7 @@ class Contests:
         (arm.redraws.setdefault(draws_early, []) if other_draws else arm.repeats).append(run)
         if not run.is_traced:
             arm.times[next(self._turns)] = run.step_ns
+        return run
 
     def _tell(self, arm: Arm, run: TimedRun) -> None:
         self._seconds_a_run = (self._seconds_a_run + run.seconds) / 2

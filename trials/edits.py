@@ -12,6 +12,8 @@ from whyidle.capture.messages import command_line
 from whyidle.capture.secrets import mask_command, mask_line
 
 Read = Callable[[str], bytes | None]  # a file's content, by its real path
+Statement = tuple[str, int, int]  # a file's real path, a first line and a last one
+
 ANY_LINE = 10**9
 HELPER = "cuda_replay.py"  # a file that a patch may add, and of which only a part need run
 MOST_STATEMENTS = 300  # that are watched, since their list travels in a variable of the environment
@@ -90,7 +92,7 @@ class Edit:
             and (removed or not all(lines_of(new)[at - 1].startswith((b"import ", b"from ")) for at in added))
         ]
 
-    def statements(self, before: Read) -> list[tuple[str, int, int]]:
+    def statements(self, before: Read) -> list[Statement]:
         """The lines of each Python statement that it changes or adds. With none, any line will do."""
         found = []
         for path, old, new in self.changes(before):
@@ -98,6 +100,18 @@ class Edit:
                 added = {line for _, _, lines in _hunks(old, new) for line in lines}
                 spans = [span for span in _statement_spans(new) if added.intersection(span)]
                 found += [(path, span[0], span[-1]) for span in spans] or [(path, 1, ANY_LINE)]
+        return found[:: len(found) // MOST_STATEMENTS + 1]
+
+    def removed_statements(self, before: Read) -> list[Statement]:
+        """Those that it takes out, as the files were before. One that is only moved does not count."""
+        found = []
+        for path, old, new in self.changes(before):
+            if old and new and path.endswith(".py"):
+                lines, kept = lines_of(old), {line.strip() for line in lines_of(new)}
+                gone = {at for at, line in enumerate(lines, 1) if line.strip() not in kept}
+                found += [
+                    (path, span[0], span[-1]) for span in _statement_spans(old) if gone.issuperset(span)
+                ]
         return found[:: len(found) // MOST_STATEMENTS + 1]
 
 

@@ -19,6 +19,8 @@ TIMES_CHANCE = 1.5  # for weights, of which there are so many that chance varies
 LEAST_VARIETY = 0.9  # of the plain run's share of distinct samples
 SAME_DATA = 0.02  # of the samples' spread, by which their mean may move beyond chance
 SAME_BATCH = 1.1  # batches vary within this factor by chance, as those of graphs do
+# Two runs that share this many inputs may differ in their gradients by this much, and this many times chance.
+FEWEST_PAIRS, SAME_PULL, PULL_TIMES_CHANCE = 40, 0.25, 2
 LEAST_LOSS_SCALE = 2**7  # a GradScaler multiplies the loss by a power of 2, which is at least this
 
 
@@ -118,7 +120,8 @@ def _beyond_chance(pair: _Pair, chances: list[_Pair], rounding: float) -> tuple[
     values = curves.on_average(pair.values, [each.values for each in chances], rounding)
     chance = TIMES_CHANCE * max(each.weights or 0 for each in chances)
     fault = _fault(pair, values, chance + WEIGHTS_MOVE_MORE * rounding)
-    return _other_data(pair.plain, pair.other, [each.other for each in chances]) or fault, values.off_by
+    runs = pair.plain, pair.other, [each.other for each in chances]
+    return _other_data(*runs) or _other_targets(*runs) or fault, values.off_by
 
 
 def _fault(pair: _Pair, values: curves.Distance, allowed_for_weights: float) -> str:
@@ -148,6 +151,31 @@ def _other_data(plain: TimedRun, edited: TimedRun, redraws: list[TimedRun]) -> s
         if distance.first is not None:
             return "the model is fed other data, beyond what other random numbers explain"
     return ""
+
+
+def _other_targets(plain: TimedRun, edited: TimedRun, redraws: list[TimedRun]) -> str:
+    """Labels that are mixed up leave the loss as it is until the model has learnt, which may take hours.
+
+    But until then, the same input pulls the model's output the same way, in whichever step it comes.
+    """
+    off, *chances = (_pulls_apart(plain, run) for run in (edited, *redraws))
+    known = [each for each in chances if each is not None]
+    if off is None or not known or off <= PULL_TIMES_CHANCE * max(known) + SAME_PULL:
+        return ""
+    return "the same inputs are trained towards other targets, as if the labels were mixed up"
+
+
+def _pulls_apart(plain: TimedRun, other: TimedRun) -> float | None:
+    """How far the gradients differ for inputs that the runs have at different places, in usual gradients."""
+    first_at = {fed: at for at, (fed, _) in reversed(list(enumerate(plain.pulls)))}
+    pairs = [(first_at[fed], at) for at, (fed, _) in enumerate(other.pulls) if first_at.get(fed, at) != at]
+    if len(pairs) < FEWEST_PAIRS:
+        return None
+    with np.errstate(all="ignore"):
+        first, second = (np.array(run.pulls)[:, 1] for run in (plain, other))
+        first, second = (each / np.abs(each).mean() for each in (first, second))
+        off = float(np.mean([abs(first[here] - second[there]) for here, there in pairs]))
+    return off if np.isfinite(off) else None
 
 
 def _workers(run: TimedRun) -> list[tuple[int, int]]:

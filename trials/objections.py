@@ -2,18 +2,31 @@
 
 from collections.abc import Iterator
 
-from whyidle.analyze.results.origins import Entry
+from whyidle.analyze.results.origins import Entry, Stack
 from whyidle.analyze.results.wording import count
+from whyidle.trials.copies import Copies
 from whyidle.trials.runs import TimedRun
+from whyidle.trials.writing.draft import Program
 
 
-def about_loaders(plain: TimedRun, edited: TimedRun) -> Iterator[str]:
+def about_loaders(plain: TimedRun, edited: TimedRun, program: Program) -> Iterator[str]:
+    """`program` has the edited files."""
+    if _augments(plain) and not _augments(edited) and edited.loop_draws is False:
+        yield (
+            "the dataset drew random numbers for each batch, and now nothing does, so every epoch would get "
+            "the same augmented samples"
+        )
     for old, new in zip(plain.origins.used_loaders(), edited.origins.used_loaders(), strict=False):
         yield from _about_workers(old, new, f"shards {new.dataset}" in edited.seen)
+        yield from _about_later_changes(old, new, program, edited.origins.loop)
         if old.batches and new.batches:
             before, after = old.batches * old.batch_size, new.batches * new.batch_size
             if abs(after - before) >= max(old.batch_size, new.batch_size):
                 yield f"an epoch has {count(after, 'sample')}, in place of {before:,}"
+
+
+def _augments(run: TimedRun) -> bool:
+    return any(f"draws {loader.dataset}" in run.seen for loader in run.origins.used_loaders())
 
 
 def _about_workers(old: Entry, new: Entry, shards: bool) -> Iterator[str]:
@@ -23,7 +36,23 @@ def _about_workers(old: Entry, new: Entry, shards: bool) -> Iterator[str]:
             f"the dataset's `{old.changes_as_read}` changes as it is read, and each worker would change "
             "only a copy of its own, which is lost after the epoch"
         )
+    if after > max(before, 1) and old.shared_file:
+        yield (
+            f"the dataset's `{old.shared_file}` is opened before the workers start, so they would share one "
+            "position in it and read each other's bytes. Open it when the first sample is read"
+        )
     if new.is_stream and after > max(before, 1) and not shards:
         yield "the IterableDataset never asks how many workers there are, so each would give every sample"
     if new.settings["persistent_workers"] > old.settings["persistent_workers"] and old.changes_later:
         yield f"the dataset's `{old.changes_later}` changes between epochs, and kept workers would miss that"
+
+
+def _about_later_changes(old: Entry, new: Entry, program: Program, at_step: Stack) -> Iterator[str]:
+    gets_workers = new.settings["num_workers"] and not old.settings["num_workers"]
+    keeps_workers = new.settings["persistent_workers"] > old.settings["persistent_workers"]
+    if not (gets_workers or keeps_workers) or (copies := Copies(program, new)).may_be_shared:
+        return
+    for change in copies.missed(at_step, keeps_workers):
+        yield f"{change}, which the {'kept ' * keeps_workers}workers' copies of the dataset would miss"
+    for reading in copies.lost() if gets_workers else ():
+        yield f"{reading}, which each worker would fill only in its own copy of the dataset"

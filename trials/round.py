@@ -139,8 +139,7 @@ class Round:
             if best and arm.step_ns >= (1 - BETTER_BY) * best[1].step_ns:
                 break
             best = each, arm
-            is_wrong = any(objections.about_loaders(self.best.first, arm.first))
-            if is_wrong or arm.step_ns <= NEAR_EXPECTED * (arm.expected_ns or 0):
+            if self._objection(self.best, arm) or arm.step_ns <= NEAR_EXPECTED * (arm.expected_ns or 0):
                 break
         if best and best[0].value != values[0]:  # it may only have been lucky, so its timing starts afresh
             best[1].times.clear()
@@ -148,9 +147,9 @@ class Round:
 
     def _judge(self, verdict: Verdict, arm: Arm) -> None:
         base, is_own = verdict.base, bool(verdict.attempt.own)
-        verdict.unseen = self._unseen(arm, is_own)
+        verdict.unseen = self._unseen(arm, is_own) + (self._unseen_removals(base, arm) if is_own else [])
         self._contests.start(arm, base)
-        if objection := next(objections.about_loaders(base.first, arm.first), ""):
+        if objection := self._objection(base, arm):
             verdict.likeness = Likeness("different", objection)
             return
         verdict.likeness = self._contests.check(
@@ -158,6 +157,19 @@ class Round:
         )
         verdict.gain = self._contests.settle(base, arm, self._together, only_roughly=not verdict.results_hold)
         verdict.kept = verdict.results_hold and verdict.gain.outcome == "faster"
+
+    def _objection(self, base: Arm, arm: Arm) -> str:
+        return next(objections.about_loaders(base.first, arm.first, self._program.with_edit(arm.edit)), "")
+
+    def _unseen_removals(self, base: Arm, arm: Arm) -> list[str]:
+        """Taking out code that the runs do not reach, such as a schedule, changes nothing that they show."""
+        removed = arm.edit.removed_statements(base.edit.over(self._read))
+        seen = self._contests.run(base, watched=removed).seen if removed else []
+        return [
+            f"{relative(path, self._folder)}:{first} (taken out)"
+            for at, (path, first, _) in enumerate(removed)
+            if str(at) not in seen
+        ]
 
     def _unseen(self, arm: Arm, is_own: bool) -> list[str]:
         """All of a fix's lines must have run. Of the user's own edit, some part must have been measured."""

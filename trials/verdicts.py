@@ -43,8 +43,8 @@ def as_trial(verdict: Verdict, plain: Arm, runner: Runner) -> Trial:
         trial.predicted = round(attempt.predicted * verdict.recorded_ns / plain.expected_ns, 4)
     if recipe:
         trial.title, trial.code, trial.caution = recipe.title, recipe.code, recipe.caution
-    if verdict.unseen:
-        trial.caution = wording.unseen(verdict.unseen)
+    if attempt.own:
+        trial.caution = " ".join(wording.unchecked(verdict.unseen, likeness.draws_differ))
     if verdict.gain:
         _add_gain(trial, verdict, verdict.gain, plain)
     if arm := verdict.arm:

@@ -1,5 +1,7 @@
 """A trial's outcome in words."""
 
+from collections.abc import Iterator
+
 from whyidle.analyze.results.wording import change_of_speed, duration, listing
 from whyidle.trials.results import Trial
 from whyidle.trials.timing import Gain
@@ -10,8 +12,16 @@ def interval(low: float, high: float) -> str:
     return f"{min(round(100 * low), 99)} to {min(round(100 * high), 100)}%"
 
 
-def unseen(places: list[str]) -> str:
-    return f"The edited code in {listing(places, 4)} was not seen to run, so it is neither timed nor checked."
+def unchecked(places: list[str], draws_differ: bool) -> Iterator[str]:
+    """What the runs of a user's own edit cannot show."""
+    if places:
+        where = listing(places, 4)
+        yield f"The edited code in {where} was not seen to run, so it is neither timed nor checked."
+    if draws_differ:
+        yield (
+            "It draws other random numbers, so its results could be compared only on average. For an exact "
+            "check, let it draw the same ones."
+        )
 
 
 def headline(step_ns: float, total: Gain, trials: list[Trial], are_losses: bool) -> str:

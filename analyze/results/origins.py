@@ -26,6 +26,8 @@ class Entry(msgspec.Struct):
     batches: int | None = None  # in an epoch
     changes_as_read: str = ""  # the name of something in the dataset
     changes_later: str = ""  # the same, between epochs
+    shared_file: str = ""  # the name of a file that was open beforehand, and from which it reads
+    functions: list[str] = []  # the user's that the dataset or the `collate_fn` holds
 
 
 class Origins(msgspec.Struct):

@@ -14,6 +14,7 @@ from typing import Hashable, Iterator
 from ..folder.files import write_json
 from ..frameworks import FRAMEWORKS, likeliest
 from ..frameworks.interface import Framework
+from ..functions import Stack, callers
 from ..in_process.deadline import Deadline
 from ..in_process.hooking import Listener
 from ..in_process.lead import Lead
@@ -38,6 +39,7 @@ class Clock(Listener):
         self._stopwatch: Stopwatch | None = None
         self._count = self._own_ns = self._last_end = self._warm_up_ns = 0
         self._is_traced = False
+        self._loop: Stack = ()
         self.witness = Witness(lambda: self._count + 1)
         self.loaders = Loaders(origins, folder, self._off_the_clock)
 
@@ -57,6 +59,7 @@ class Clock(Listener):
         if self._count == 1:
             name = framework or likeliest(sys.modules)
             self._framework = FRAMEWORKS[name]() if name else Framework()
+            self._loop = callers()
             atexit.register(self._report, is_whole=False)
         elif self._stopwatch is None:
             self._warm_up_ns += length
@@ -96,7 +99,7 @@ class Clock(Listener):
             "warm_up_steps": max(self._count - steps - UNTIMED_STEPS - 1, 0),
             "warm_up_ns": self._warm_up_ns,
             "is_traced": self._is_traced,
-            "origins": self._origins.describe(),
+            "origins": self._origins.describe(self._loop),
             **self.witness.read(),
         }
         write_json(self._folder / MEASURED, measured)

@@ -1,7 +1,8 @@
-"""Watches each DataLoader: how long its epochs are, how its dataset changes, and whether a stream shards."""
+"""Watches each DataLoader: its epochs, and whether its dataset changes, shards or draws random numbers."""
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import functools
 import os
@@ -11,8 +12,8 @@ from typing import Any, Callable, ContextManager
 
 from ..in_process.hooking import BaseAgent
 from ..in_process.origins import Origins
-from . import edited
-from .state import Value, state_of
+from . import edited, seeds
+from .state import state_of
 
 MOST_LOOKS = 8  # at one dataset while the steps are timed. One more follows at the end.
 
@@ -24,14 +25,21 @@ class _Watch:
         self.entry, self._has_workers = entry, bool(loader.num_workers)
         self.batches = self.looks = 0  # the batches are those of the present pass
         self.is_in_pass = False
-        self._state: dict[str, Value] = {}
+        self._state = state_of(self.copied)
+        # A file that the dataset opens for its first sample is opened by each worker for itself.
+        self._files = {name for name, value in self._state.items() if value.is_file}
+        entry["functions"] = sorted({value.function for value in self._state.values()} - {""})
 
     def look(self) -> None:
         """Note what has changed since the last look. With workers, it was not changed by reading."""
         before, self._state = self._state, state_of(self.copied)
         is_read = self.is_in_pass and not self._has_workers
         for name, value in self._state.items() if self.looks else ():
-            if before.get(name) != value and not (is_read and value.is_librarys_own):
+            if before.get(name) == value:
+                continue
+            if value.is_file and is_read and name in self._files:
+                self.entry.setdefault("shared_file", name)
+            elif not value.is_file and not (is_read and value.is_librarys_own):
                 self.entry.setdefault("changes_as_read" if is_read else "changes_later", name or "content")
         self.looks += 1
 
@@ -74,6 +82,7 @@ class Loaders:
         agent.patch(data.DataLoader, "__iter__", watched_begin)
         agent.patch(iterators, "__next__", watched_fetch)
         self._watch_sharding(data._utils.worker.WorkerInfo, agent)
+        self._watch_draws(data._utils.fetch._MapDatasetFetcher, agent)
 
     def _begin_pass(self, loader: Any, is_stream: bool) -> _Watch:
         entry = self._origins.loader_used(loader)
@@ -83,7 +92,8 @@ class Loaders:
                 entry["batches"] = len(loader)
         watch = self._watches.get(id(entry))
         if watch is None or watch.copied.dataset is not loader.dataset:
-            watch = self._watches[id(entry)] = _Watch(loader, entry)
+            with self._off_the_clock():
+                watch = self._watches[id(entry)] = _Watch(loader, entry)
         if watch.looks:
             watch.is_in_pass = False
             self._look(watch, is_in_pass=True)
@@ -111,3 +121,20 @@ class Loaders:
             return object.__getattribute__(info, name)
 
         agent.patch(worker_info, "__getattribute__", read)
+
+    def _watch_draws(self, fetchers: Any, agent: BaseAgent) -> None:
+        """Whether making a batch takes random numbers, as augmenting does. A process looks at its second."""
+        fetch = fetchers.fetch
+        calls: collections.Counter[tuple[int, str]] = collections.Counter()
+
+        @functools.wraps(fetch)
+        def watched(fetcher: Any, indices: Any) -> Any:
+            kind = type(fetcher.dataset).__name__
+            calls[os.getpid(), kind] += 1
+            before = calls[os.getpid(), kind] == 2 and seeds.drawn(on_gpu=False)  # a worker must not use CUDA
+            batch = fetch(fetcher, indices)
+            if before and before != seeds.drawn(on_gpu=False):
+                edited.note_seen(self._folder, f"draws {kind}")
+            return batch
+
+        agent.patch(fetchers, "fetch", watched)

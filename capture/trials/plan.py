@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Sequence
 # These are in the capture folder.
 FIRST_STEP = "first-step.json"  # is written at that step's end, with how much output there was by then
 MEASURED = "measured.json"  # from the process that makes the steps
-SEEN = "seen.txt"  # any process adds a line for each edited statement that ran, and each stream that shards
+SEEN = "seen.txt"  # any process adds a line for each edited statement that ran, and each fact of a dataset
 RESULT = "trial.json"  # from the launcher
 LOG = "output.log"  # the program's output
 

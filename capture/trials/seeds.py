@@ -48,16 +48,15 @@ def _rank() -> int:
     return int(rank) if rank.isdigit() else 0
 
 
-def drawn() -> list[int | None]:
-    """A checksum of each generator's state. Two runs that agree on these have drawn the same numbers."""
+def drawn(on_gpu: bool = True) -> list[int | None]:
+    """A checksum of each generator's state, torch's last. Runs that agree on these drew the same numbers."""
     random, numpy, torch = map(sys.modules.get, ("random", "numpy.random", "torch"))
+    generators = (
+        [torch.default_generator, *(torch.cuda.default_generators if on_gpu else ())] if torch else []
+    )
     states = [
         random and random.getstate(),
         numpy and (numpy.get_state()[1].tolist(), numpy.get_state()[2]),
-        torch and drawn_by(torch),
+        [each.get_state().tolist() for each in generators],
     ]
     return [zlib.crc32(repr(state).encode()) if state else None for state in states]
-
-
-def drawn_by(torch: Any) -> list[list[int]]:
-    return [each.get_state().tolist() for each in (torch.default_generator, *torch.cuda.default_generators)]

@@ -7,7 +7,9 @@ from __future__ import annotations
 
 import collections
 import dis
+import io
 import itertools
+import os
 import sys
 import types
 import zlib
@@ -25,6 +27,8 @@ class Value(NamedTuple):
     summary: Any  # None if only its parts say anything
     # A library's object may fill a cache of its own, as a tokenizer does, and loses nothing in a worker.
     is_librarys_own: bool
+    is_file: bool
+    function: str  # if it is one of the user's: its name, with that of its class
 
 
 def state_of(loader: Any) -> dict[str, Value]:
@@ -36,7 +40,12 @@ def state_of(loader: Any) -> dict[str, Value]:
         name, value, in_library = ahead.popleft()
         try:
             generator = _state_of_generator(value)
-            state[name] = Value(generator or _summary(value), in_library and not generator)
+            state[name] = Value(
+                generator or _summary(value),
+                in_library and not generator,
+                isinstance(value, io.IOBase),
+                _users_function(value),
+            )
             if id(value) not in seen and (state[name].summary is None or isinstance(value, _CONTAINERS)):
                 seen.add(id(value))
                 if hasattr(value, "__dict__") and not isinstance(value, (*_CONTAINERS, types.FunctionType)):
@@ -64,6 +73,8 @@ def _summary(value: Any) -> Any:
     if isinstance(value, _CONTAINERS):
         items = itertools.islice(value.values() if isinstance(value, dict) else value, MOST_ITEMS)
         return len(value), hash(tuple(map(id, items)))
+    if isinstance(value, io.IOBase):  # forked workers share a file's position
+        return value.readable() and os.lseek(value.fileno(), 0, os.SEEK_CUR)
     if hasattr(kind, "cache_info"):
         return value.cache_info().currsize
     if hasattr(kind, "is_shared") and hasattr(kind, "_version"):  # a tensor; workers see a shared one change
@@ -80,7 +91,7 @@ def _parts(value: Any) -> Iterator[tuple[str, Any]]:
     elif isinstance(value, (list, tuple)):
         yield from ((f"[{at}]", value[at]) for at in range(0, len(value), len(value) // ITEMS_OF_EACH + 1))
     elif isinstance(value, types.FunctionType):
-        if owner_of(value.__code__.co_filename) == USER:
+        if _users_function(value):
             names = (each.argval for each in dis.get_instructions(value) if each.opname.endswith("_GLOBAL"))
             yield from ((name, value.__globals__.get(name)) for name in dict.fromkeys(names))
             cells = zip(value.__code__.co_freevars, value.__closure__ or ())
@@ -90,6 +101,11 @@ def _parts(value: Any) -> Iterator[tuple[str, Any]]:
         for kind in filter(_is_users, reversed(type(value).__mro__)):
             parts.update(vars(kind))
         yield from {**parts, **getattr(value, "__dict__", {})}.items()
+
+
+def _users_function(value: Any) -> str:
+    is_users = type(value) is types.FunctionType and owner_of(value.__code__.co_filename) == USER
+    return value.__qualname__.rpartition("<locals>.")[2] if is_users else ""
 
 
 def _is_users(kind: type) -> bool:

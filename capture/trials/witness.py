@@ -19,6 +19,7 @@ from . import seeds
 MOST_LOSSES = 2000
 MOST_CALLS, MOST_SAMPLES = 300, 100_000  # whose inputs are kept
 MOST_TENSORS, WEIGHTS_OF_EACH = 100, 32  # of a model
+DRAWS_STEPS = (2, 3)  # in which it looks at the random numbers; step 1 may make the weights
 
 
 class _Inside(threading.local):
@@ -31,12 +32,15 @@ class Witness:
         self._losses: list[tuple[int, Any]] = []
         self._fed: list[tuple[int, list[Any]]] = []  # for each tensor of a call, a sum for each sample
         self._outputs: list[tuple[int, list[Any]]] = []
+        self._pulls: list[tuple[Any, Any]] = []  # sums of each sample's input, and of its output's gradient
         self._models: dict[int, Any] = {}
         self._first_called = (0, 0)  # a step, and the id of the first model that was called in it
         self._first_weights: dict[str, list[Any]] = {}
         self._stock: dict[str, Any] = {}
         self._is_half = False
         self._model_draws: bool | None = None
+        self._loop_draws: bool | None = None
+        self._drawn: list[int | None] = []  # as of the last call of a model
 
     def install(self, torch: Any, agent: BaseAgent) -> None:
         call, inside = torch.nn.Module.__call__, _Inside()
@@ -44,15 +48,20 @@ class Witness:
         def watched(module: Any, /, *args: Any, **kwargs: Any) -> Any:
             if compiling() or inside.model or unsafe.compiled.depth or unsafe.graphs.capturing:
                 return call(module, *args, **kwargs)
-            step, is_kept = self._step(), self._keep_input(module, (args, kwargs))
-            drawn = seeds.drawn_by(torch) if is_kept and step == 2 else None  # step 1 may make the weights
+            step, fed = self._step(), len(self._fed)
+            is_kept = self._keep_input(module, (args, kwargs))
+            looks_at_draws = is_kept and step in DRAWS_STEPS
+            if looks_at_draws:
+                self._note_draws(by_model=False)
             inside.model = True
             try:
                 result = call(module, *args, **kwargs)
             finally:
                 inside.model = False
-            if drawn:
-                self._model_draws = self._model_draws or drawn != seeds.drawn_by(torch)
+            if looks_at_draws:
+                self._note_draws(by_model=True)
+            if len(self._fed) > fed:
+                self._keep_pull(self._fed[-1][1], result)
             if is_kept and not self._losses:
                 self._outputs.append((step, _by_sample(result, most_tensors=1)))
             return result
@@ -64,6 +73,14 @@ class Witness:
         agent.before(torch.autograd, "backward", lambda losses, *_, **__: self._keep_loss(losses))
         if hasattr(torch, "autocast"):
             agent.before(torch.autocast, "__enter__", note_autocast)
+
+    def _note_draws(self, by_model: bool) -> None:
+        """For the model only torch's numbers count, as a thread that loads may draw others meanwhile."""
+        before, self._drawn = self._drawn, seeds.drawn()
+        if by_model:
+            self._model_draws = self._model_draws or before[-1] != self._drawn[-1]
+        elif before:
+            self._loop_draws = self._loop_draws or before != self._drawn
 
     def _keep_input(self, module: Any, inputs: Any) -> bool:
         """A model is an outermost module with parameters. The step's first is the one that gets the data."""
@@ -79,6 +96,18 @@ class Witness:
             self._fed.append((self._step(), sums := _by_sample(inputs, most_tensors=3)))
             self._samples += len(sums[0]) if sums else 0
         return True
+
+    def _keep_pull(self, fed: list[Any], result: Any) -> None:
+        """Whatever the loss is, a sample's target shows in the gradient of the model's output."""
+
+        def keep(gradient: Any) -> None:
+            if gradient is not None and _is_plain(gradient) and not unsafe.graphs.capturing:
+                self._pulls.append((fed[0], _by_sample(gradient, most_tensors=1)[-1]))
+
+        for output in _arrays(result) if fed else ():
+            if _is_plain(output) and output.grad_fn is not None and output.shape[:1] == fed[0].shape:
+                output.register_hook(keep)
+                return
 
     def _keep_loss(self, result: Any) -> None:
         # A training step may return the whole model. Its loss is then the first single number.
@@ -120,7 +149,11 @@ class Witness:
             "losses": [(step, float(loss)) for step, loss in self._losses],
             "fed": [(step, _for_each_sample(sums)) for step, sums in self._fed],
             "outputs": [(step, _for_each_sample(sums)) for step, sums in self._outputs if not self._losses],
+            "pulls": [
+                pair for sums in self._pulls[:MOST_CALLS] for pair in zip(*(each.tolist() for each in sums))
+            ],
             "model_draws": self._model_draws,
+            "loop_draws": self._loop_draws,
             "is_half": self._is_half or bool(types & {"torch.float16", "torch.bfloat16"}),
             "has_tf32": bool(
                 torch and torch.cuda.is_initialized() and gpus.allows_tf32(torch.backends.cuda.matmul)

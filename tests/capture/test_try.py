@@ -264,8 +264,101 @@ class Stream(torch.utils.data.IterableDataset):
 for batch in torch.utils.data.DataLoader(Stream(), num_workers=WORKERS):
     train(batch, 0)
 """
-    runs = [timed(script(tmp_path, TRAINS + text.replace("WORKERS", count))) for count in "02"]
-    assert ["every sample" in each for each in objections.about_loaders(*runs)] == [True] * (not shards)
+    recorded = Recorded(script(tmp_path, TRAINS + text.replace("WORKERS", "0")))
+    found = objections.about_loaders(recorded.plain, recorded.run_with("workers=2"), recorded.program)
+    assert ["every sample" in each for each in found] == [True] * (not shards)
+
+
+@pytest.mark.parametrize(
+    ("early", "reading", "late", "reason"),
+    [
+        ("", "", "rows.scale = 2", "program.py:19 changes `rows.scale`, which the workers' copies"),
+        ("self.file = open(__file__)", "self.file.read(1)", "", "`file` is opened before the workers start"),
+        (
+            "self.file = None",
+            "self.file = self.file or open(__file__); self.file.read(1)",
+            "",
+            "the loss is unchanged",
+        ),
+    ],
+)
+@pytest.mark.thorough(after=1)
+def test_workers_through_a_shell_script_for_a_dataset_that_may_not_bear_them(
+    tmp_path, early, reading, late, reason
+):
+    text = f"""import argparse
+class Rows(torch.utils.data.Dataset):
+    def __init__(self):
+        self.scale = 1; {early}
+    def __len__(self):
+        return 10**6
+    def __getitem__(self, index):
+        time.sleep(0.002); {reading}
+        return torch.ones(32) * self.scale
+parser, rows = argparse.ArgumentParser(), Rows()
+parser.add_argument("--jobs", type=int)
+batches = iter(torch.utils.data.DataLoader(rows, num_workers=parser.parse_args().jobs))
+for step in range(10**6):
+    train(next(batches), 0)
+    if step == 10**5:
+        print("late")
+        {late}
+"""
+    script(tmp_path, TRAINS + text.replace("open(__file__)", "open(__file__, 'rb', buffering=0)"))
+    script(tmp_path, f"#!/bin/sh\n{sys.executable} program.py --jobs 0\n", "run.sh").chmod(0o755)
+    (trial,) = tried("--fix", "workers=2", "--", "./run.sh")["trials"]
+    assert reason in trial["reason"] and trial["where"] == ["run.sh:2"]
+
+
+@pytest.mark.thorough
+def test_an_edit_that_mixes_up_labels_which_take_long_to_learn(tmp_path):
+    text = """import torch
+model, rows, labels = torch.nn.Linear(8, 4), torch.randn(999, 8), torch.randint(4, (999,))
+optimizer = torch.optim.SGD(model.parameters(), 0.01)
+while True:
+    picked = torch.randint(999, (32,))
+    torch.nn.functional.cross_entropy(model(rows[{}]), labels[picked]).backward()
+    optimizer.step()
+    optimizer.zero_grad()
+"""
+    plain, *redraws = (
+        timed(script(tmp_path, text.format("picked")), steps=40, other_draws=at) for at in range(3)
+    )
+    mixed, right = (
+        timed(script(tmp_path, text.format(rows)), steps=40)
+        for rows in ("torch.randint(999, (32,))", "picked + torch.randint(1, (32,))")
+    )
+    assert "mixed up" in likeness.compare(plain, mixed, [], redraws).reason
+    assert likeness.compare(plain, right, [], redraws).results == "close"
+
+
+@pytest.mark.thorough
+def test_augmenting_once_for_all_epochs_is_objected_to(tmp_path):
+    text = """class Rows(list):
+    def __getitem__(self, index):
+        return super().__getitem__(index) + {}
+for batch in torch.utils.data.DataLoader(Rows(torch.randn(999, 32)), num_workers={}):
+    train(batch + {}, 0)
+"""
+    noise = "torch.randn(32)"
+    recorded = Recorded(script(tmp_path, TRAINS + text.format(noise, 1, 0)))
+    for form, is_frozen in (
+        ((0, 0, 0), True),
+        ((0, 2, 0), True),
+        ((0, 0, noise), False),
+        ((noise, 2, 0), False),
+    ):
+        edited = timed(script(tmp_path, TRAINS + text.format(*form)))
+        found = objections.about_loaders(recorded.plain, edited, recorded.program)
+        assert ["same augmented samples" in each for each in found] == [True] * is_frozen
+
+
+def test_code_that_an_edit_takes_out_and_that_never_ran_is_named(tmp_path):
+    loop = "for step in range(10**9):\n    train(torch.randn(4, 32), 0)\n"
+    gone = "    time.sleep(0.01)\n    if step == 10**8:\n        optimizer.param_groups[0]['lr'] /= 10\n"
+    (tmp_path / "mine.diff").write_text(diff_of(script(tmp_path, TRAINS + loop + gone), gone, ""))
+    (trial,) = tried("--edit", "mine.diff", "--", sys.executable, "program.py", code=None)["trials"]
+    assert trial["caution"].startswith("The edited code in program.py:7 (taken out) was not seen to run")
 
 
 def test_the_fixes_that_need_a_gpu_on_pretend_ones(tmp_path):

@@ -28,6 +28,10 @@ class Program:
         self.unused_loaders: set[int] = set()  # by position: those that the timed steps do not reach
         self._sources: dict[str, Source] = {}
 
+    def with_edit(self, edit: Edit) -> "Program":
+        """Its files can be read, but the recording's lines may no longer fit them."""
+        return Program(self.report, edit, self._open)
+
     def read(self, name: str) -> tuple[str, bytes | None]:
         path, content = self._open(posixpath.join(self.origins.folder.replace("\\", "/"), name))
         return path, self.base.files.get(path, content)

@@ -9,6 +9,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple, TypeVar
 
+from whyidle.analyze.results.origins import Stack
+from whyidle.trials.edits import CannotEdit
 from whyidle.trials.writing.draft import Program
 
 Node = TypeVar("Node", bound=ast.AST)
@@ -43,6 +45,10 @@ class Piece(NamedTuple):
         found.sort(key=lambda each: (each.lineno, each.col_offset))
         return list(dict.fromkeys(each.id for each in found if each.id not in own))
 
+    def own_names(self) -> set[str]:
+        """Its parameters, and the names that it gives a value."""
+        return {*self.names(ast.Store), *(each.arg for each in self.walk(ast.arg))}
+
     def called(self) -> list[str]:
         return [ast.unparse(each.func) for each in self.walk(ast.Call)]
 
@@ -56,20 +62,26 @@ class Piece(NamedTuple):
 class Code:
     """The user's functions, by the names that may lead to them. That of a method begins with a dot."""
 
-    def __init__(self, program: Program) -> None:
-        self._files = [Piece(name, ast.parse(program.read(name)[1] or b"")) for name in program.origins.files]
+    def __init__(self, program: Program, needs_all: bool = True) -> None:
+        self.files: list[Piece] = []
+        for name in program.origins.files:
+            try:
+                self.files.append(Piece(name, ast.parse(program.read(name)[1] or b"")))
+            except (SyntaxError, ValueError):  # the program's Python may be newer than ours
+                if needs_all:
+                    raise CannotEdit(f"{name} cannot be read by the Python that runs whyidle") from None
         self._functions: dict[str, list[Piece]] = defaultdict(list)
         self._properties: dict[str, list[Piece]] = defaultdict(list)
-        classes = (each for file in self._files for each in file.walk(ast.ClassDef))
-        class_of = {member: each.name for each in classes for member in each.body}
-        for piece in self._all(ast.FunctionDef):
+        classes = (each for file in self.files for each in file.walk(ast.ClassDef))
+        self._class_of: dict[ast.AST, str] = {member: each.name for each in classes for member in each.body}
+        for piece in self.functions():
             node = piece.node
             assert isinstance(node, ast.FunctionDef)
             module = piece.file.rpartition("/")[2].removesuffix(".py")
-            if node not in class_of:
+            if node not in self._class_of:
                 names = [node.name, f"{module}.{node.name}"]
             elif node.name == "__call__":
-                names = self._names_of_instances(class_of[node])
+                names = self._names_of_instances(self._class_of[node])
             else:
                 names = [f".{node.name}"]
             for name in names:
@@ -79,10 +91,29 @@ class Code:
 
     def _names_of_instances(self, kind: str) -> list[str]:
         found = []
-        for node in (each for file in self._files for each in file.walk(ast.Assign)):
+        for node in (each for file in self.files for each in file.walk(ast.Assign)):
             if re.search(rf"\b{kind}\(", ast.unparse(node.value)):
                 found += [_called_as(ast.unparse(target)) for target in node.targets]
         return found
+
+    def functions(self) -> list[Piece]:
+        return self._all(ast.FunctionDef)
+
+    def name_of(self, function: Piece) -> str:
+        """Such as `Photos.__getitem__`, or `collate` for a function that is no method."""
+        return f"{self._class_of.get(function.node, '')}.{getattr(function.node, 'name', '')}".lstrip(".")
+
+    def callbacks(self) -> list[Piece]:
+        """A trainer calls these from its own loop."""
+        is_callback = re.compile(r"(\w+\.)?(on_\w+|training_step)").fullmatch
+        return [each for each in self.functions() if is_callback(self.name_of(each))]
+
+    def loops_around(self, stack: Stack) -> list[Piece]:
+        def is_around(loop: Piece, file: str, line: int) -> bool:
+            assert isinstance(loop.node, ast.stmt)
+            return file == loop.file and loop.node.lineno <= line <= (loop.node.end_lineno or 0)
+
+        return [each for each in self._all(ast.For, ast.While) if any(is_around(each, *at) for at in stack)]
 
     def models(self) -> list[Piece]:
         return self._functions[".forward"]
@@ -100,15 +131,14 @@ class Code:
         return found
 
     def _all(self, *kinds: type[ast.AST]) -> list[Piece]:
-        return [Piece(file.file, each) for file in self._files for each in file.walk(kinds)]
+        return [Piece(file.file, each) for file in self.files for each in file.walk(kinds)]
 
     def obstacle_in_models(self) -> str:
         """A model may also read what the training loop sets, such as a temperature."""
         inside = self.reached_from(self.models())
         loops = self._all(ast.For, ast.While)
         training = [each for each in loops if self._trains(each)] or loops
-        callbacks = [each for each in self._all(ast.FunctionDef) if _is_callback(each.node)]
-        outside = [each for each in self.reached_from(training + callbacks) if each not in inside]
+        outside = [each for each in self.reached_from(training + self.callbacks()) if each not in inside]
         effects = (*(changed_by(loop, inside) for loop in loops), *map(effect_of, inside))
         return next(filter(None, effects), "") or changed_meanwhile(inside, outside + self._all(ast.Global))
 
@@ -116,18 +146,12 @@ class Code:
         return any(name.endswith(".backward") for each in self.reached_from([loop]) for name in each.called())
 
 
-def _is_callback(function: ast.AST) -> bool:
-    """A trainer calls these from its own loop."""
-    return bool(re.fullmatch(r"on_\w+|training_step", getattr(function, "name", "")))
-
-
 def changed_by(loop: Piece, pieces: list[Piece]) -> str:
     """A name that the loop gives new values, and that one of the functions reads without being given it."""
     for piece in (
         each for each in pieces if each.file == loop.file and isinstance(each.node, ast.FunctionDef)
     ):
-        own = {*piece.names(ast.Store), *(each.arg for each in piece.walk(ast.arg))}
-        if changed := (set(piece.names(ast.Load)) - own) & set(loop.names(ast.Store)):
+        if changed := (set(piece.names(ast.Load)) - piece.own_names()) & set(loop.names(ast.Store)):
             return f"the loop at {loop.place()} changes `{min(changed)}`"
     return ""
 
@@ -153,7 +177,7 @@ def _effect(node: ast.AST, own: set[str]) -> str:
             return ""
         if name == "next" and not isinstance(node.args[0], ast.Call):
             return f"changes `{ast.unparse(node.args[0])}`"
-        if (changed := _changed_by_call(node)) and _root(node.func) not in own:
+        if (changed := changed_by_call(node)) and root_of(node.func) not in own:
             return f"changes `{changed}`"
         return next((what for pattern, what in _CALLS.items() if re.fullmatch(pattern, name)), "")
     if isinstance(node, ast.Global | ast.Nonlocal):
@@ -161,10 +185,10 @@ def _effect(node: ast.AST, own: set[str]) -> str:
     if isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name) and node.target.id not in own:
         return f"counts in `{node.target.id}`"
     is_stored = isinstance(node, ast.Attribute | ast.Subscript) and isinstance(node.ctx, ast.Store)
-    return f"changes `{ast.unparse(node)}`" if is_stored and _root(node) not in own else ""
+    return f"changes `{ast.unparse(node)}`" if is_stored and root_of(node) not in own else ""
 
 
-def _root(node: ast.AST) -> str:
+def root_of(node: ast.AST) -> str:
     return re.split(r"\W", ast.unparse(node))[0]
 
 
@@ -173,7 +197,7 @@ def changed_meanwhile(inside: list[Piece], outside: list[Piece]) -> str:
     called = {name for piece in inside for name in piece.called()}
     # In `loss.mean()`, the name is no attribute that `meter.mean = ...` sets.
     callees = (call.func for piece in inside for call in piece.walk(ast.Call))
-    methods = {each for each in callees if _root(each) != "self"}
+    methods = {each for each in callees if root_of(each) != "self"}
     nodes = (node for piece in inside for node in piece.walk((ast.Attribute, ast.Subscript)))
     read = {_last_part(node) for node in nodes if node not in methods}
     names = {name for piece in inside for name in piece.names(ast.Load)}
@@ -184,12 +208,12 @@ def changed_meanwhile(inside: list[Piece], outside: list[Piece]) -> str:
             is_set = isinstance(getattr(node, "ctx", None), ast.Store) and _last_part(node)
             if is_set and (_last_part(node) in read or ast.unparse(node) in called):
                 return f"{piece.place(node)} changes `{ast.unparse(node)}`"
-            if (changed := _changed_by_call(node)).rpartition(".")[2] in (read | names) - {""}:
+            if (changed := changed_by_call(node)).rpartition(".")[2] in (read | names) - {""}:
                 return f"{piece.place(node)} changes `{changed}`"
     return ""
 
 
-def _changed_by_call(node: ast.AST) -> str:
+def changed_by_call(node: ast.AST) -> str:
     """Such as `settings` for `settings.update(...)`."""
     name = ast.unparse(node.func) if isinstance(node, ast.Call) else ""
     return name.rpartition(".")[0] if name.endswith(_ADDS) else ""

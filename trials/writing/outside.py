@@ -1,11 +1,13 @@
 """Changes a value that the program gets from outside its code: a flag, a variable or a config file."""
 
 import re
+import shlex
 from collections.abc import Iterator, Sequence
 
 import libcst as cst
 
 from whyidle.trials.edits import CannotEdit
+from whyidle.trials.writing import scripts
 from whyidle.trials.writing.draft import Draft
 from whyidle.trials.writing.source import keyword_of, name_of, text_of
 
@@ -14,7 +16,9 @@ _DECLARES_FLAG = r".*\b(add_argument|option|DEFINE_\w+)"
 
 
 def set_variable(draft: Draft, name: str, value: str | None) -> None:
-    """The command itself may set it, as in `env NAME=1 python train.py`."""
+    """The command itself may set it, as in `env NAME=1 python train.py`. With no value, it is turned off."""
+    if scripts.set_variable(draft, name, value or "0"):
+        return
     at = next((at for at, word in enumerate(draft.command) if word.startswith(f"{name}=")), None)
     if at is None:
         draft.variables[name] = value
@@ -33,8 +37,16 @@ def set_flag(draft: Draft, spellings: Sequence[str], value: str, add: bool = Tru
             has_value = bool(command[at + 1 :]) and not command[at + 1].startswith("--")
             command[at + 1 : at + 1 + has_value] = [value]
             return True
-    command += [spellings[0], value] * add
+    if scripts.set_flag(draft, flag, shlex.quote(value)):
+        return True
+    if add:
+        _add_flag(draft, spellings[0], value)
     return add
+
+
+def _add_flag(draft: Draft, *words: str) -> None:
+    if not scripts.add_flag(draft, shlex.join(words)):
+        draft.command += words
 
 
 def set_parsed_field(draft: Draft, name: str, value: str) -> bool:
@@ -61,8 +73,10 @@ def _set_declared_flag(draft: Draft, name: str, value: str) -> bool:
         spellings = spellings or [f"--{word}" for word in words[:1] if "DEFINE_" in name_of(call)]
         if spellings and (_text_for(call, "dest") or spellings[0].lstrip("-").replace("-", "_")) == name:
             if _text_for(call, "action") == "store_true" or keyword_of(call, "is_flag"):
-                others = [word for word in draft.command if word not in spellings]
-                draft.command = others + [spellings[0]] * (value == "True")
+                draft.command = [word for word in draft.command if word not in spellings]
+                scripts.remove_flag(draft, "|".join(spellings))
+                if value == "True":
+                    _add_flag(draft, spellings[0])
                 return True
             return set_flag(draft, spellings, value.strip('"'))
     return False

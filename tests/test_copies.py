@@ -1,0 +1,105 @@
+"""Changes that workers would miss or lose, too late for a trial to see. test_edits.py explains the marks."""
+
+import msgspec
+import pytest
+
+from tests.test_edits import NAME, program_of
+from whyidle.trials import objections
+from whyidle.trials.runs import TimedRun
+
+PROGRAM = """
+class Rows(Dataset):
+    def harder(self):
+        self.noise += 1
+    def close(self):
+        self.file.close()
+    def __getitem__(self, index):
+        row = self.data[index]
+        {reading}
+        return row.size + row["label"] * self.noise * SCALE * self.settings["crop"], self.labels[index]
+class Meter:
+    def add(self, value):
+        self.noise = value
+def upload(batch, labels):
+    batch["label"] = labels[0] = batch["label"].cuda()
+def double():
+    global SCALE
+    SCALE *= 2
+loader = DataLoader(rows)  #L
+for epoch in range(99):
+    {between}
+    for batch in loader:  #U
+        model(batch)  #S
+        {during}
+{after}
+"""
+HELD = ["Rows.harder", "Rows.close", "Rows.__getitem__"]
+
+
+def objection(folder, keeps, other_file="", **lines):
+    """Against keeping the workers, or else against having any."""
+    text = PROGRAM.format(**dict.fromkeys(["reading", "between", "during", "after"], "") | lines)
+    program = program_of(folder, {NAME: text, "other.py": other_file})
+    (loader,) = program.origins.entries
+
+    def run(workers, kept):
+        settings = {"num_workers": workers, "persistent_workers": kept}
+        entries = [msgspec.structs.replace(loader, settings=settings, functions=HELD)]
+        return TimedRun(1, origins=msgspec.structs.replace(program.origins, entries=entries))
+
+    return next(objections.about_loaders(run(2 * keeps, 0), run(2, keeps), program), "")
+
+
+@pytest.mark.parametrize(
+    ("line", "changed"),
+    [
+        ("rows.noise = 1", "rows.noise"),
+        ("if epoch == 90: rows.harder()", "self.noise"),
+        ("self.rows.labels[3] = 1", "self.rows.labels"),
+        ("rows.labels.extend(more)", "rows.labels"),
+        ("loader.dataset.targets = clusters", "loader.dataset.targets"),
+        ("rows.transform = plain", "rows.transform"),
+        ("SCALE = epoch", "SCALE"),
+        ("double()", "SCALE"),
+        ("settings['crop'] = 2", "settings"),
+    ],
+)
+def test_a_change_in_the_loop_would_be_missed(tmp_path, line, changed):
+    assert f"changes `{changed}`, which the kept workers'" in objection(tmp_path, True, between=line)
+    assert f"changes `{changed}`, which the workers'" in objection(tmp_path, False, during=line)
+    # New workers start with each epoch, and get the dataset as it then is.
+    assert not objection(tmp_path, False, between=line)
+    assert not objection(tmp_path, True, after=line)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "meter.add(1)",
+        "upload(batch, labels)",
+        "batch.labels = batch.labels.cuda()",
+        "labels = batch[1]; labels[0] = -100",
+        "weight.data = weight.data.clamp(0); picture.size = 1",
+        "history['label'].append(1)",
+    ],
+)
+def test_other_things_of_the_same_name_may_change(tmp_path, line):
+    assert not objection(tmp_path, True, during=line)
+
+
+def test_a_trainers_callback_and_shared_memory(tmp_path):
+    callback = "class Harder:\n    def on_epoch_end(self):\n        self.rows.noise = 1"
+    assert "other.py:3 changes" in objection(tmp_path, True, callback)
+    assert not objection(tmp_path, True, "noise = torch.ones(1).share_memory_()", between="rows.noise[0] = 1")
+
+
+def test_what_a_dataset_collects_would_be_lost(tmp_path):
+    for reading in ("self.broken.append(index)", "self.broken += 1", "self.broken[index] = 1"):
+        found = objection(tmp_path, False, reading=reading, after="print(rows.broken)")
+        assert "reads `rows.broken`, which each worker would fill only in its own copy" in found
+        assert not objection(tmp_path, False, reading=reading)
+    assert not objection(tmp_path, False, reading="self.file = open(name)", after="rows.file.close()")
+
+
+def test_a_file_for_a_newer_python_does_not_stop_the_check(tmp_path):
+    assert objection(tmp_path, True, "not Python at all", between="rows.noise = 1")
