@@ -36,11 +36,12 @@ class Arm:
     statements: list[Statement] = field(default_factory=list)  # that are to be seen running
     expected_ns: float | None = None  # from a recording, or as predicted
     loader_settings: dict[int, dict[str, int]] = field(default_factory=dict)  # that its edit is to give
+    plain_samples: float = 0  # in a step, if this form may take more and then needs fewer steps
     scale: float = 1.0  # makes its steps hold as many samples as the plain one's
     times: dict[int, float] = field(default_factory=dict)  # each run's mean step, by the run's turn
     repeats: list[TimedRun] = field(default_factory=list)  # the runs with the usual random numbers
-    # The runs with other random numbers, by whether those differ early.
-    redraws: dict[bool, list[TimedRun]] = field(default_factory=dict)
+    # The runs with other random numbers, by when those begin.
+    redraws: dict[str, list[TimedRun]] = field(default_factory=dict)
     error: str = ""
     report: Report | None = None  # of a recording of it
 
@@ -75,7 +76,7 @@ class Contests:
         return arm.report
 
     def run(
-        self, arm: Arm, other_draws: int = 0, draws_early: bool = False, watched: Sequence[Statement] = ()
+        self, arm: Arm, other_draws: int = 0, draws_from: str = "step", watched: Sequence[Statement] = ()
     ) -> TimedRun:
         """An arm's first run watches its own statements, unless it is given others."""
         if arm.error and not arm.repeats:
@@ -87,7 +88,8 @@ class Contests:
         plan = self._plan._replace(
             statements=watched or ([] if arm.repeats else arm.statements),
             other_draws=other_draws,
-            draws_early=draws_early,
+            draws_from=draws_from,
+            samples=arm.plain_samples,
             limit=self._plan.limit + COMPILING_TAKES * compiles,
         )
         run = self._runner.time(arm.edit, plan)
@@ -95,7 +97,7 @@ class Contests:
         if run.error:
             arm.error = run.error
             raise Failed(run.error)
-        (arm.redraws.setdefault(draws_early, []) if other_draws else arm.repeats).append(run)
+        (arm.redraws.setdefault(draws_from, []) if other_draws else arm.repeats).append(run)
         if not run.is_traced:
             arm.times[next(self._turns)] = run.step_ns
         return run
@@ -114,15 +116,25 @@ class Contests:
             while not arm.times:
                 self.run(arm)
 
+    def allow_larger_batches(self, base: Arm, arm: Arm) -> None:
+        """With as many steps as the base, inference on larger batches would run out of data, or of time."""
+        if self._plan.source != "optimizer":
+            self.start(base)
+            arm.plain_samples = 0 if base.first.losses else base.first.samples * base.scale
+
     def check(self, base: Arm, arm: Arm, rounding: float, is_own: bool) -> Likeness:
-        """An edit of the user's may shuffle in its own way, so chance then begins before the first step."""
+        """An edit of the user's may shuffle in its own way, so chance then begins before the first step.
+
+        It begins as late as it can, since the program may draw its data too.
+        """
+        draws_from = "step" if not is_own else "loader" if base.first.loads_first else "optimizer"
         while True:
-            redraws = base.redraws.get(is_own, [])
+            redraws = base.redraws.get(draws_from, [])
             found = likeness.compare(base.first, arm.first, base.repeats[1:], redraws, rounding)
             if found.is_final:
                 arm.scale = base.scale / found.samples_times
                 return found
-            self.run(base, (len(redraws) + 1) * found.draws_differ, is_own)
+            self.run(base, (len(redraws) + 1) * found.draws_differ, draws_from)
 
     def settle(
         self, base: Arm, arm: Arm, together: Arm | None = None, only_roughly: bool = False

@@ -157,8 +157,9 @@ def _other_targets(plain: TimedRun, edited: TimedRun, redraws: list[TimedRun]) -
     """Labels that are mixed up leave the loss as it is until the model has learnt, which may take hours.
 
     But until then, the same input pulls the model's output the same way, in whichever step it comes.
+    Chance shows in the redraws, and in inputs that the plain run itself gets twice.
     """
-    off, *chances = (_pulls_apart(plain, run) for run in (edited, *redraws))
+    off, *chances = (_pulls_apart(plain, run) for run in (edited, plain, *redraws))
     known = [each for each in chances if each is not None]
     if off is None or not known or off <= PULL_TIMES_CHANCE * max(known) + SAME_PULL:
         return ""

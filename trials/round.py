@@ -116,6 +116,8 @@ class Round:
                 verdict.attempt = self._best_value(attempt, values)
                 verdict.recipe = writing.recipe_for(self._program, attempt.id, verdict.attempt.value)
             verdict.arm = self._arm((*self._kept, verdict.attempt))  # its diff is shown even if it fails
+            if attempt.own:
+                self._contests.allow_larger_batches(verdict.base, verdict.arm)
             verdict.arm = self._started((*self._kept, verdict.attempt))
             self._judge(verdict, verdict.arm)
         except CannotEdit as error:

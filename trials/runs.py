@@ -28,6 +28,7 @@ class TimedRun(msgspec.Struct):
     ns: int = 0
     warm_up_steps: int = 0
     warm_up_ns: int = 0
+    loads_first: bool = False  # whether a DataLoader is read before the first step
     is_traced: bool = False  # if so, its time says nothing
     seen: list[str] = []
     origins: Origins = msgspec.field(default_factory=Origins)

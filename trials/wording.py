@@ -12,7 +12,7 @@ def interval(low: float, high: float) -> str:
     return f"{min(round(100 * low), 99)} to {min(round(100 * high), 100)}%"
 
 
-def unchecked(places: list[str], draws_differ: bool) -> Iterator[str]:
+def unchecked(places: list[str], draws_differ: bool, drops_loader: bool) -> Iterator[str]:
     """What the runs of a user's own edit cannot show."""
     if places:
         where = listing(places, 4)
@@ -22,6 +22,8 @@ def unchecked(places: list[str], draws_differ: bool) -> Iterator[str]:
             "It draws other random numbers, so its results could be compared only on average. For an exact "
             "check, let it draw the same ones."
         )
+    if drops_loader:
+        yield "It does without the DataLoader, so the length of an epoch was not checked."
 
 
 def headline(step_ns: float, total: Gain, trials: list[Trial], are_losses: bool) -> str:

@@ -26,13 +26,17 @@ from .plan import MEASURED, Plan
 from .witness import Witness
 
 FEWEST_TURNS = 4  # of a loader's workers, which deliver their batches in bursts
+FEWEST_STEPS = 4  # to warm up with and to time, however large their batches are
+LARGER_BATCH = 1.5  # times the plain one; a smaller difference may be chance
 WAIT_TO_BE_KILLED = 10  # seconds; after that, the launcher is gone
 
 
 class Clock(Listener):
     def __init__(self, plan: Plan, folder: Path, origins: Origins) -> None:
         self._plan, self._folder, self._origins = plan, folder, origins
-        self._warm_up, self._steps = plan.warm_up, plan.steps
+        self._workers = self._made_ahead = 0
+        self._loads_first = False
+        self._times_as_many = 1.0  # samples as in a plain step
         self.lead = Lead()
         self.lead.follow(plan.source, None)
         self._framework = Framework()
@@ -44,10 +48,18 @@ class Clock(Listener):
         self.loaders = Loaders(origins, folder, self._off_the_clock)
 
     def loader_started(self, workers: int, prefetched: int, batch_size: int | None) -> None:
+        if not self._count:
+            self._loads_first = True
+            self._workers, self._made_ahead = max(self._workers, workers), max(self._made_ahead, prefetched)
+
+    def _warm_up(self) -> int:
         """Batches that were made ahead, during the start, would hide a slow loader."""
-        if workers and not self._count:
-            self._warm_up = max(self._warm_up, prefetched + workers)
-            self._steps = max(math.ceil(self._steps / workers), FEWEST_TURNS) * workers
+        own = min(max(round(self._plan.warm_up / self._times_as_many), FEWEST_STEPS), self._plan.warm_up)
+        return max(own, self._made_ahead + self._workers) if self._workers else own
+
+    def _steps(self) -> int:
+        own = min(max(round(self._plan.steps / self._times_as_many), FEWEST_STEPS), self._plan.steps)
+        return max(math.ceil(own / self._workers), FEWEST_TURNS) * self._workers if self._workers else own
 
     def boundary(self, source: str, key: Hashable, framework: str | None) -> None:
         if source != self.lead.source or (self._count and not self.lead.is_step(source, key)):
@@ -63,13 +75,15 @@ class Clock(Listener):
             atexit.register(self._report, is_whole=False)
         elif self._stopwatch is None:
             self._warm_up_ns += length
+        if self._count == 2 and 0 < LARGER_BATCH * self._plan.samples <= self.witness.largest_batch():
+            self._times_as_many = self.witness.largest_batch() / self._plan.samples
         if self._count == self._plan.warm_up + self._plan.steps:  # every run gets this far
             with self._off_the_clock():
                 self.witness.take_stock()
         if self._stopwatch is None:
-            if self._count >= self._warm_up - UNTIMED_STEPS:
+            if self._count >= self._warm_up() - UNTIMED_STEPS:
                 self._is_traced = edited.is_awaited(self._plan, self._folder)
-                self._stopwatch = Stopwatch(self._wait_for_gpu, Deadline(), workers=1, count=self._steps)
+                self._stopwatch = Stopwatch(self._wait_for_gpu, Deadline(), workers=1, count=self._steps())
         # The other ranks stop by themselves, as they wait for this one.
         elif not self._stopwatch.steps and self._stopwatch.add(length, False) and self._report(is_whole=True):
             time.sleep(WAIT_TO_BE_KILLED)
@@ -98,6 +112,7 @@ class Clock(Listener):
             "ns": ns,
             "warm_up_steps": max(self._count - steps - UNTIMED_STEPS - 1, 0),
             "warm_up_ns": self._warm_up_ns,
+            "loads_first": self._loads_first,
             "is_traced": self._is_traced,
             "origins": self._origins.describe(self._loop),
             **self.witness.read(),

@@ -18,6 +18,7 @@ class Plan(NamedTuple):
     warm_up: int = 0  # steps before those
     limit: float = 0  # seconds after which a timed run counts as hung
     other_draws: int = 0  # each number but 0 gives other random numbers, from the first step on
-    draws_early: bool = False  # or from when the optimizer is made
+    draws_from: str = "step"  # or from when the "optimizer" is made, or the first "loader" is read
+    samples: float = 0  # in a plain step, if a run with more in each is to make as many times fewer steps
     statements: Sequence[Sequence[Any]] = ()  # to watch for: each a path, a first line and a last one
     copies: Sequence[tuple[str, str]] = ()  # each edited file's real path, and its place in a private copy

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
 import zlib
@@ -21,14 +22,17 @@ _SEEDERS: dict[str, Callable[[Any, int], Any]] = {
 
 def hooks(plan: Plan) -> Hooks:
     """A program's own seeds come later, and so stand."""
+    draw_once = functools.lru_cache(maxsize=None)(lambda: draw_others(plan))
 
     def seed(module: Any, agent: BaseAgent) -> None:
         _SEEDERS[module.__name__](module, _rank())
         if module.__name__ == "torch" and plan.other_draws:
             # A worker makes its fetcher after the program's `worker_init_fn` has run.
             agent.before(module.utils.data._utils.fetch._BaseDatasetFetcher, "__init__", in_worker)
-            if plan.draws_early:
-                agent.before(module.optim.Optimizer, "__init__", lambda *_, **__: draw_others(plan))
+            if plan.draws_from == "optimizer":
+                agent.before(module.optim.Optimizer, "__init__", lambda *_, **__: draw_once())
+            elif plan.draws_from == "loader":
+                agent.before(module.utils.data.DataLoader, "__iter__", lambda _: draw_once())
 
     def in_worker(*_: Any, **__: Any) -> None:
         worker = sys.modules["torch"].utils.data.get_worker_info()

@@ -134,6 +134,9 @@ class Witness:
                     models.update({name: [value]} if issubclass(type(value), torch.nn.Module) else {})
         return {name: _some_weights(models[name]) for name in models}
 
+    def largest_batch(self) -> int:
+        return max((len(sums[0]) for _, sums in self._fed if sums), default=0)
+
     def take_stock(self) -> None:
         self._stock = {"stock_step": self._step() - 1, "weights": self._weights(), "draws": seeds.drawn()}
 

@@ -353,6 +353,24 @@ for batch in torch.utils.data.DataLoader(Rows(torch.randn(999, 32)), num_workers
         assert ["same augmented samples" in each for each in found] == [True] * is_frozen
 
 
+def test_inference_on_larger_batches_is_timed_for_fewer_steps(tmp_path):
+    loop = "for batch in torch.randn(2000, 32).split(1):\n    time.sleep(0.001)\n    model(batch)\n"
+    (tmp_path / "mine.diff").write_text(diff_of(script(tmp_path, TRAINS + loop), "split(1)", "split(100)"))
+    (trial,) = tried("--edit", "mine.diff", "--", sys.executable, "program.py")["trials"]
+    assert trial["kept"] and trial["per_sample"]
+
+
+@pytest.mark.thorough
+def test_other_random_numbers_from_the_first_loader_on_leave_drawn_data_as_it_is(tmp_path):
+    text = (
+        "for batch in torch.utils.data.DataLoader(torch.randn(15, 32), shuffle=True):\n    train(batch, 0)\n"
+    )
+    program = script(tmp_path, TRAINS + text)
+    plain, other = timed(program), timed(program, other_draws=1, draws_from="loader")
+    first, second = ([numbers for _, numbers in run.fed] for run in (plain, other))
+    assert plain.loads_first and first != second and sorted(first) == sorted(second)
+
+
 def test_code_that_an_edit_takes_out_and_that_never_ran_is_named(tmp_path):
     loop = "for step in range(10**9):\n    train(torch.randn(4, 32), 0)\n"
     gone = "    time.sleep(0.01)\n    if step == 10**8:\n        optimizer.param_groups[0]['lr'] /= 10\n"
