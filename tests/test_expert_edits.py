@@ -9,7 +9,7 @@ import textwrap
 
 import pytest
 
-from tests.test_edits import NAME, edited
+from tests.test_edits import HELPER, NAME, edited
 from whyidle.trials.edits import CannotEdit
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -168,6 +168,7 @@ METER = "class Meter:\n    def note(self, value):\n        self.mean = value\nme
         ("replay_model", step_with(before="model.register_forward_hook(f)\n"), "hook"),
         ("replay_model", step_with("loss.backward(retain_graph=True)"), "only once"),
         ("replay_model", step_with(before="model = DataParallel(model)\n"), "several GPUs"),
+        ("whole_batches", HELPER.format("", "", ""), "also serves calls that were not measured"),
         ("whole_batches", step_with(after="loader.dataset.tensors"), "looks into"),
         ("whole_batches", step_with().replace("shuffle=True", "collate_fn=f"), "of its own"),
         ("whole_batches", with_rows("return self.x[at] / self.x[at].sum(), self.y[at]"), "many rows"),
@@ -285,6 +286,7 @@ RUNNABLE = [
     ("larger_micro_batch", program(ACCUMULATED, before="ACCUMULATE = 2\n")),
     ("larger_micro_batch", program(ACCUMULATED, SLICED, "BATCH, ACCUMULATE = 4, 2\n").replace("#L", "")),
     ("whole_batches", step_with(after="seen.append(x)")),
+    ("whole_batches", step_with().replace("import DataLoader, TensorDataset", "import *")),
     ("whole_batches", with_rows("return self.x[at], self.y[at]")),
     (
         "whole_batches",

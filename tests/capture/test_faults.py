@@ -196,12 +196,16 @@ os.wait()
 TRANSFORMS = """
 import io, sys, time, torch
 class Resize(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        if "999" in "{0}":  # beside a larger model, it may have constants
+            self.mean = torch.nn.Parameter(torch.zeros(3), requires_grad=False)
     def forward(self, picture):
         time.sleep(0.002)
         return picture[:32]
 def load(picture, transform=torch.nn.Sequential(Resize(), torch.nn.Identity())):
     return transform(picture)
-model = {}
+model = {0}
 for _ in range(150):
     total = model(torch.stack([load(torch.ones(64)) for _ in range(8)])).sum()
 print(total.shape)
@@ -210,7 +214,12 @@ print(total.shape)
 
 @pytest.mark.parametrize(
     "model",
-    ["torch.nn.Linear(32, 1)", "torch.load('whole.pt', weights_only=False)", "torch.jit.load('frozen.pt')"],
+    [
+        "torch.nn.Linear(32, 1)",
+        "torch.load('whole.pt', weights_only=False)",
+        "torch.jit.load('frozen.pt')",
+        "torch.nn.Linear(32, 999).requires_grad_(False)",
+    ],
 )
 @pytest.mark.thorough(after=1)
 def test_a_transform_that_is_a_module_is_no_step(tmp_path, model):

@@ -13,7 +13,7 @@ from whyidle.analyze.results import Report
 from whyidle.analyze.results.origins import Entry, Stack
 from whyidle.trials.edits import CannotEdit, Edit
 from whyidle.trials.writing.changes import Changes
-from whyidle.trials.writing.source import Kinds, Node, Source
+from whyidle.trials.writing.source import Kinds, Node, Source, name_of
 
 Found = TypeVar("Found")
 Open = Callable[[str], tuple[str, bytes | None]]  # gives a file's real path, and its content if it has any
@@ -64,6 +64,17 @@ class Program:
 
     def calls(self, pattern: str, hint: str) -> list[tuple[Source, cst.Call]]:
         return [(source, call) for source in self.sources_with(hint) for call in source.calls(pattern)]
+
+    def callers(self, source: Source, function: cst.FunctionDef) -> list[tuple[Source, cst.Call]]:
+        name = function.name.value
+        if name == "__init__":
+            name = next(source.around(function, cst.ClassDef)).name.value
+        return [
+            (outer, call)
+            for outer, call in self.calls(rf"(.*\.)?{name}", name)
+            if not isinstance(outer.parents[call], cst.Decorator)  # as `@hydra.main()` is no call of `main`
+            and (outer is source or name_of(call) not in map(name_of, outer.nodes(cst.FunctionDef)))
+        ]
 
     def timed_loaders(self) -> dict[int, Entry]:
         """The loaders that the timed steps use, by position."""

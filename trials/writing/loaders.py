@@ -144,8 +144,10 @@ def whole_batches(draft: Draft, recipe: Recipe) -> None:
         raise CannotEdit("the dataset is not one that is known to take many rows in one index")
     for source, line in dict.fromkeys(program.innermost(entry.made) for entry in entries):
         call = only(
-            source.calls(r"torch\.utils\.data\.(dataloader\.)?DataLoader", line), "DataLoader on that line"
+            source.calls(r"((torch\.utils\.)?data\.(dataloader\.)?)?DataLoader", line),
+            "DataLoader on that line",
         )
+        _check_only_tables(program, source, call)
         if keyword_of(call, "collate_fn") or any(arg.star for arg in call.args):
             raise CannotEdit("the loader may have a `collate_fn` of its own")
         name, changes = source.unused_name("WholeBatches"), draft.of(source)
@@ -155,6 +157,20 @@ def whole_batches(draft: Draft, recipe: Recipe) -> None:
         changes.define(top, _WHOLE_BATCHES.format(name=name))
         changes.replace(table, f"{name}({code_of(table)})")
         changes.set_keyword(call, "collate_fn", "torch.utils.data.default_convert")
+
+
+def _check_only_tables(program: Program, source: Source, call: cst.Call) -> None:
+    """Another dataset may fail on many rows in one index, or mix them up, long after the timed steps."""
+    made = [each for each in program.origins.of("loader") if source.is_on(each.made[-1:], call)]
+    if not all(
+        each.kind == "DataLoader" and _takes_many_rows(program, each.whole_dataset or each.dataset)
+        for each in made
+    ):
+        raise CannotEdit(f"{source.name}:{source.lines(call)[0]} also makes another kind of loader")
+    for function in source.around(call, cst.FunctionDef):
+        for outer, caller in program.callers(source, function):
+            if not any(outer.is_on(each.made, caller) for each in made):
+                raise CannotEdit(f"{function.name.value}() also serves calls that were not measured")
 
 
 def _takes_many_rows(program: Program, dataset: str) -> bool:

@@ -10,6 +10,7 @@ import libcst as cst
 from libcst import metadata
 from libcst.helpers import get_full_name_for_node
 
+from whyidle.analyze.results.origins import Stack
 from whyidle.trials.edits import CannotEdit
 
 Node = TypeVar("Node", bound=cst.CSTNode)
@@ -68,6 +69,9 @@ class Source:
 
     def lines(self, node: cst.CSTNode) -> range:
         return range(self._positions[node].start.line, self._positions[node].end.line + 1)
+
+    def is_on(self, stack: Stack, node: cst.CSTNode) -> bool:
+        return any(file == self.name and line in self.lines(node) for file, line in stack)
 
     def nodes(self, kind: Kinds[Node], line: int | None = None) -> list[Node]:
         """The nodes of a kind that hold the line, in the order of their starts, and the outer first."""

@@ -110,9 +110,9 @@ class Setting:
             return False
         if any(source.around(use, cst.FormattedString)) or any(name_of(call) == "print" for call in calls):
             return False
-        lines = source.lines(source.statement_of(use))
-        stacks = self.measured or [self.stack]
-        return not any(file == source.name and line in lines for stack in stacks for file, line in stack)
+        return not any(
+            source.is_on(stack, source.statement_of(use)) for stack in self.measured or [self.stack]
+        )
 
     def _follow_definition(self, name: str) -> bool:
         """An attribute is taken for the one thing of that name that the user's code sets."""
@@ -184,27 +184,12 @@ class Setting:
             self.draft.of(source).replace(entries[0].value, self.value)
         return bool(entries)
 
-    def _callers(self, source: Source, function: cst.FunctionDef) -> list[tuple[Source, cst.Call]]:
-        name = function.name.value
-        if name == "__init__":
-            name = next(source.around(function, cst.ClassDef)).name.value
-        return [
-            (outer, call)
-            for outer, call in self.draft.program.calls(rf"(.*\.)?{name}", name)
-            if not isinstance(outer.parents[call], cst.Decorator)  # as `@hydra.main()` is no call of `main`
-            and (outer is source or name_of(call) not in map(name_of, outer.nodes(cst.FunctionDef)))
-        ]
-
     def _caller_of(
         self, source: Source, function: cst.FunctionDef
     ) -> tuple["Setting", Source, cst.Call] | None:
         """The call that was measured, or else the only one."""
-        callers = self._callers(source, function)
-        seen = [
-            (outer, call)
-            for outer, call in callers
-            if any(file == outer.name and line in outer.lines(call) for file, line in self.stack)
-        ]
+        callers = self.draft.program.callers(source, function)
+        seen = [(outer, call) for outer, call in callers if outer.is_on(self.stack, call)]
         if len(seen or callers) > 1:
             raise CannotEdit(
                 f"{function.name.value}() has several callers, and the one that ran is not known"
@@ -214,7 +199,7 @@ class Setting:
     def _value_for_measured_callers(self, source: Source, call: cst.Call, old_value: str) -> str:
         """A helper that others call too gets a parameter, so that only the measured call of it changes."""
         function = next(source.around(call, cst.FunctionDef), None)
-        if not self.stack or function is None or len(self._callers(source, function)) < 2:
+        if not self.stack or function is None or len(self.draft.program.callers(source, function)) < 2:
             return self.value
         caller = self._caller_of(source, function)
         if (

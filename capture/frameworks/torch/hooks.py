@@ -80,7 +80,7 @@ def install(torch: Any, agent: BaseAgent) -> None:
 
     # We do not use torch's global hooks for modules. They send every module down a slower path, and
     # torch.compile warns of them.
-    module, models = torch.nn.Module, Models()
+    module, models = torch.nn.Module, Models(torch.nn.Parameter)
     call = "_call_impl" if hasattr(module, "_wrapped_call_impl") else "__call__"
     agent.patch(module, call, _watch_module_call(getattr(module, call), agent, models), "module")
     batches.watch(torch, agent)
