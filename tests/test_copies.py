@@ -47,7 +47,7 @@ def objection(folder, keeps, other_file="", **lines):
         entries = [msgspec.structs.replace(loader, settings=settings, functions=HELD)]
         return TimedRun(1, origins=msgspec.structs.replace(program.origins, entries=entries))
 
-    return next(objections.about_loaders(run(2 * keeps, 0), run(2, keeps), program), "")
+    return next(objections.to_edit(run(2 * keeps, 0), run(2, keeps), program), "")
 
 
 @pytest.mark.parametrize(

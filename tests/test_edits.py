@@ -146,6 +146,10 @@ WORKERS = [
             "train = make(a, num_workers=4)",
         ],
     ),
+    (
+        "def make(d):\n    return DataLoader(d)  #L\na, b = make(c), make(d)  #L1\n",
+        ["    return DataLoader(d, num_workers=4)"],
+    ),
     ("class C:\n    jobs: int = 0\nDataLoader(d, num_workers=c.jobs)  #L\n", ["    jobs: int = 4"]),
     (
         "class D:\n  def __init__(self, n=0):\n    self.n = n\n"

@@ -9,8 +9,20 @@ from whyidle.trials.runs import TimedRun
 from whyidle.trials.writing.draft import Program
 
 
-def about_loaders(plain: TimedRun, edited: TimedRun, program: Program) -> Iterator[str]:
+def to_edit(plain: TimedRun, edited: TimedRun, program: Program) -> Iterator[str]:
     """`program` has the edited files."""
+    yield from _about_schedules(plain, edited)
+    yield from _about_loaders(plain, edited, program)
+
+
+def _about_schedules(plain: TimedRun, edited: TimedRun) -> Iterator[str]:
+    """A schedule that is not stepped, or has another length, hardly changes the first steps."""
+    for name, old in plain.schedules.items() if plain.stock_step == edited.stock_step else ():
+        if (new := edited.schedules.get(name, old)) != old:
+            yield f"the learning rate has another schedule: `{name}` is {new:g}, in place of {old:g}"
+
+
+def _about_loaders(plain: TimedRun, edited: TimedRun, program: Program) -> Iterator[str]:
     if _augments(plain) and not _augments(edited) and edited.loop_draws is False:
         yield (
             "the dataset drew random numbers for each batch, and now nothing does, so every epoch would get "

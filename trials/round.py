@@ -161,7 +161,7 @@ class Round:
         verdict.kept = verdict.results_hold and verdict.gain.outcome == "faster"
 
     def _objection(self, base: Arm, arm: Arm) -> str:
-        return next(objections.about_loaders(base.first, arm.first, self._program.with_edit(arm.edit)), "")
+        return next(objections.to_edit(base.first, arm.first, self._program.with_edit(arm.edit)), "")
 
     def _unseen_removals(self, base: Arm, arm: Arm) -> list[str]:
         """Taking out code that the runs do not reach, such as a schedule, changes nothing that they show."""

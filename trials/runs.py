@@ -37,9 +37,10 @@ class TimedRun(msgspec.Struct):
     pulls: list[tuple[float, float]] = []  # for each sample: its input, and the gradient of its output
     outputs: Rows = []  # only if there are no losses
     first_weights: dict[str, list[float]] = {}  # some of each model's, after its first update
-    stock_step: int = 0  # at which the next two were taken
+    stock_step: int = 0  # at which the next three were taken
     weights: dict[str, list[float]] = {}
     draws: list[int | None] = []
+    schedules: dict[str, float] = {}  # the numbers that torch's schedulers of the learning rate hold
     model_draws: bool | None = None  # whether a call of the model takes random numbers
     loop_draws: bool | None = None  # and whether the code between two calls does
     is_half: bool = False  # whether it computes in 16 bits

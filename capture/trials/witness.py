@@ -34,6 +34,7 @@ class Witness:
         self._outputs: list[tuple[int, list[Any]]] = []
         self._pulls: list[tuple[Any, Any]] = []  # sums of each sample's input, and of its output's gradient
         self._models: dict[int, Any] = {}
+        self._schedulers: list[Any] = []
         self._first_called = (0, 0)  # a step, and the id of the first model that was called in it
         self._first_weights: dict[str, list[Any]] = {}
         self._stock: dict[str, Any] = {}
@@ -71,6 +72,9 @@ class Witness:
 
         agent.patch(torch.nn.Module, "__call__", watched)
         agent.before(torch.autograd, "backward", lambda losses, *_, **__: self._keep_loss(losses))
+        schedulers = torch.optim.lr_scheduler
+        scheduler = getattr(schedulers, "LRScheduler", None) or schedulers._LRScheduler
+        agent.before(scheduler, "__init__", lambda new, *_, **__: self._schedulers.append(new))
         if hasattr(torch, "autocast"):
             agent.before(torch.autocast, "__enter__", note_autocast)
 
@@ -139,6 +143,12 @@ class Witness:
 
     def take_stock(self) -> None:
         self._stock = {"stock_step": self._step() - 1, "weights": self._weights(), "draws": seeds.drawn()}
+        self._stock["schedules"] = {
+            f"{type(each).__name__}.{name}": value
+            for each in self._schedulers
+            for name, value in vars(each).items()
+            if type(value) in (int, float) and not name.startswith("_")
+        }
 
     def read(self) -> dict[str, Any]:
         if not self._stock:

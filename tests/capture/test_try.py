@@ -212,13 +212,15 @@ def test_workers_draw_other_random_numbers_which_is_harmless():
     assert likeness.compare(recorded.plain, fixed, [], redraws).results == "close"
 
 
-DATASET = """import functools, json, numpy, pandas, random
-seen, noise = [], random.Random(0)
+DATASET = """import collections, functools, helpers, itertools, json, numpy, pandas, random
+seen, noise, turns, cache = [], random.Random(0), itertools.cycle("ab"), collections.UserDict()
+def remember(index, known={{}}):
+    known[index] = 1
 @functools.lru_cache(None)
 def decode(index):
     return index
 class Crop:
-    generator = torch.Generator()
+    generator, sizes = torch.Generator(), []
 class Rows(torch.utils.data.Dataset):
     file, crop, order = None, Crop(), numpy.arange(999)
     slots, words, table = [None] * 999, json.JSONEncoder(), pandas.DataFrame({{0: order}})
@@ -243,10 +245,20 @@ for batch in torch.utils.data.DataLoader(Rows()):
         ("self.words.encode(str(index)); self.table.loc[index]", ""),
         ("decode(index)", "__getitem__.decode"),
         ("numpy.random.shuffle(self.order)", "order"),
+        ("[noise.random() for _ in 'ab']", "__getitem__.noise"),
+        ("helpers.jitter()", "__getitem__.helpers.jitter.noise"),
+        ("helpers.calls += 1", "__getitem__.helpers.calls"),
+        ("Crop.sizes.append(1)", "crop.sizes"),
+        ("remember(index)", "__getitem__.remember.defaults[0]"),
+        ("model.training", "__getitem__.model._modules['0']._parameters['weight']"),
+        ("next(turns)", "__getitem__.turns"),
+        ("cache[index] = 1", "__getitem__.cache"),
     ],
 )
 @pytest.mark.thorough(after=2)
 def test_a_dataset_that_changes_as_it_is_read_is_seen(tmp_path, line, changed):
+    helpers = "import random\nnoise, calls = random.Random(0), 0\ndef jitter():\n    noise.random()\n"
+    script(tmp_path, helpers, "helpers.py")
     (loader,) = timed(script(tmp_path, TRAINS + DATASET.format(line))).origins.used_loaders()
     assert (loader.changes_as_read, loader.batches) == (changed, 999)
 
@@ -265,7 +277,7 @@ for batch in torch.utils.data.DataLoader(Stream(), num_workers=WORKERS):
     train(batch, 0)
 """
     recorded = Recorded(script(tmp_path, TRAINS + text.replace("WORKERS", "0")))
-    found = objections.about_loaders(recorded.plain, recorded.run_with("workers=2"), recorded.program)
+    found = objections.to_edit(recorded.plain, recorded.run_with("workers=2"), recorded.program)
     assert ["every sample" in each for each in found] == [True] * (not shards)
 
 
@@ -349,7 +361,7 @@ for batch in torch.utils.data.DataLoader(Rows(torch.randn(999, 32)), num_workers
         ((noise, 2, 0), False),
     ):
         edited = timed(script(tmp_path, TRAINS + text.format(*form)))
-        found = objections.about_loaders(recorded.plain, edited, recorded.program)
+        found = objections.to_edit(recorded.plain, edited, recorded.program)
         assert ["same augmented samples" in each for each in found] == [True] * is_frozen
 
 
@@ -369,6 +381,17 @@ def test_other_random_numbers_from_the_first_loader_on_leave_drawn_data_as_it_is
     plain, other = timed(program), timed(program, other_draws=1, draws_from="loader")
     first, second = ([numbers for _, numbers in run.fed] for run in (plain, other))
     assert plain.loads_first and first != second and sorted(first) == sorted(second)
+
+
+@pytest.mark.thorough
+def test_a_slow_schedule_that_is_no_longer_stepped_is_objected_to(tmp_path):
+    text = TRAINS + "slowly = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 10**6)\n" + FOR_EVER
+    recorded = Recorded(script(tmp_path, text + "    slowly.step()\n"))
+    same, edited = timed(tmp_path / "program.py"), timed(script(tmp_path, text))
+    assert likeness.compare(recorded.plain, edited).results in ("identical", "close")
+    assert not any(objections.to_edit(recorded.plain, same, recorded.program))
+    (found,) = objections.to_edit(recorded.plain, edited, recorded.program)
+    assert found.endswith("`CosineAnnealingLR.last_epoch` is 0, in place of 14")
 
 
 def test_code_that_an_edit_takes_out_and_that_never_ran_is_named(tmp_path):

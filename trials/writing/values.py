@@ -199,7 +199,11 @@ class Setting:
     def _value_for_measured_callers(self, source: Source, call: cst.Call, old_value: str) -> str:
         """A helper that others call too gets a parameter, so that only the measured call of it changes."""
         function = next(source.around(call, cst.FunctionDef), None)
-        if not self.stack or function is None or len(self.draft.program.callers(source, function)) < 2:
+        callers = self.draft.program.callers(source, function) if function and self.stack else []
+        are_measured = all(
+            any(outer.is_on(stack, each) for stack in self.measured) for outer, each in callers
+        )
+        if function is None or len(callers) < 2 or are_measured:
             return self.value
         caller = self._caller_of(source, function)
         if (
