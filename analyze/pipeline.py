@@ -45,7 +45,8 @@ def measure(db: Database, request: Request, progress: Progress) -> Iterator[Loop
     """Work out all that can be known of one trace. The traces of its other phases stay open meanwhile."""
     progress("Linking launches", 0, 0)
     linked = events.link(db)
-    sampled = whole_run.read(db, true_step.as_timed(linked.facts), linked.device is not None)
+    has_ranks = (linked.number("world_size") or 1) > 1
+    sampled = whole_run.read(db, true_step.as_timed(linked.facts), linked.device is not None, has_ranks)
     measured = _measure_trace(db, linked, request, sampled, progress)
     others = list(_other_phases(measured, sampled))
     steps_ns = measured.program.duration_ns

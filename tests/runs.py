@@ -77,13 +77,13 @@ class Program:
         )
         return folder
 
-    def judged(self, folder, complete=True, true_step_ns=None, on_gpu=False):
+    def judged(self, folder, complete=True, true_step_ns=None, on_gpu=False, has_ranks=False):
         """The analysis's account of the run, with no trace."""
         db = Database(threads=1)
         try:
             samples_file.load(db, self.write_samples(folder / "samples", complete), is_whole_run=True)
             labels.make(db)
-            run, _, self.lines, _ = whole_run.read(db, true_step_ns, on_gpu)
+            run, _, self.lines, _ = whole_run.read(db, true_step_ns, on_gpu, has_ranks)
         finally:
             db.close()
         assert sum(part.ns for part in run.parts) == run.facts.duration_ns == self.now

@@ -40,6 +40,35 @@ def test_the_late_ranks_their_function_and_the_cost(tmp_path, late):
     assert [each.place.function for each in found.findings].count("tokenize") == 1
 
 
+def test_a_wait_in_collectives_that_run_side_by_side_counts_once(tmp_path):
+    for rank, wait_us in enumerate((22_000, 2000)):
+        events = []
+        for step in range(4):
+            spans = [(f"ProfilerStep#{step}", 1, 0, 30_000)]
+            spans += [("gloo:all_reduce", bucket, 30_000 - wait_us, wait_us) for bucket in (2, 3)]
+            events += [
+                {
+                    "ph": "X",
+                    "cat": "user_annotation",
+                    "name": name,
+                    "pid": 1,
+                    "tid": tid,
+                    "ts": 10**6 + 30_000 * step + at,
+                    "dur": us,
+                }
+                for name, tid, at, us in spans
+            ]
+        trace = {
+            "schemaVersion": 1,
+            "distributedInfo": {"rank": rank, "world_size": 2},
+            "traceEvents": events,
+        }
+        (tmp_path / f"rank{rank}.json").write_text(json.dumps(trace))
+    assert (
+        "it spends 2 ms a step in collectives, against 22 ms for rank 0" in analyze(tmp_path).verdict.headline
+    )
+
+
 def test_a_balanced_job_is_told_so(tmp_path):
     found = analyze(job(tmp_path))
     assert found.job.late_ranks == [] and "balanced" in found.verdict.headline

@@ -153,6 +153,29 @@ def test_the_profilers_time_is_its_own(parts_of):
     assert (seconds(parts["profiler"]), set(parts)) == (3.4, {"start_up", "steps", "profiler"})
 
 
+@pytest.mark.parametrize(
+    ("steps_later", "where", "has_ranks", "part"),
+    [
+        (0, STEP, True, "profiler"),
+        (2, STEP, True, "profiler"),
+        (20, STEP, True, "other"),
+        (0, VALIDATE, True, "validation"),
+        (0, STEP, False, "other"),
+    ],
+)
+def test_waiting_for_a_rank_that_writes_its_trace_is_the_profilers_time(
+    parts_of, steps_later, where, has_ranks, part
+):
+    program = Program()
+    program.steps(50)
+    program.profiled(10, ms=10)
+    program.steps(steps_later)
+    program.spend(30_000, where)
+    program.steps(50)
+    parts = parts_of(program, true_step_ns=10 * MS, has_ranks=has_ranks)
+    assert (seconds(parts[part]), seconds(parts["steps"])) == (30, 1.09 + steps_later / 100)
+
+
 @pytest.mark.parametrize("seed", range(12))
 @pytest.mark.thorough(after=4)
 def test_the_parts_always_add_up(tmp_path, monkeypatch, seed):

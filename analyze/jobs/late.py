@@ -4,6 +4,7 @@ A collective ends for all ranks at once, so the ones that join it last spend lea
 """
 
 import functools
+import math
 import statistics
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -25,6 +26,8 @@ LATE_SHARE = 0.05
 EXPLAINING_SHARE = 0.5
 # Its callers are longer too. The innermost with this much of the largest excess is to blame.
 OWN_SHARE = 0.8
+# If a recorded step is this many times the true one, the headline says that its times are recorded ones.
+SLOWED = 1.2
 MAX_DRAWN = 32
 CANNOT = "Cannot tell which rank the others wait for"
 
@@ -110,15 +113,14 @@ def find_late_ranks(ranks: list[Rank]) -> Job:
 
     by_rank = sorted(late, key=lambda rank: rank.row.rank or 0)
     causes = {rank: _excess_of(rank, waits[split] - rank.collective_ns, usual_ns) for rank in by_rank}
-    # Collectives that run side by side count one wait twice, so a function's own time says more.
-    if all(cause and not cause.is_part for cause in causes.values()):
-        delay = min(delay, round(max(cause.ns for cause in causes.values() if cause)))
     spend = (
         f"it spends {duration(waits[0])}"
         if split == 1
         else f"they spend at most {duration(waits[split - 1])}"
     )
     against = "or more for the others" if others[1:] else f"for rank {others[0].row.rank}"
+    if late[0].step_ns > SLOWED * (late[0].row.true_step_ns or math.inf):
+        against += ", under the profiler"
     headline = (
         f"The others wait for {name_ranks(list(causes))}: {spend}{each} in collectives, against "
         f"{duration(waits[split])} {against}."

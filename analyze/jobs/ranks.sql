@@ -18,8 +18,13 @@ SELECT start_ns, end_ns FROM host_spans JOIN labels USING (label_id)
 WHERE regexp_matches(name, '^(gloo|mpi|ucc):') AND NOT EXISTS (FROM on_device);
 
 -- name: collectives
-SELECT count(c.start_ns) AS calls, coalesce(sum(c.end_ns - c.start_ns), 0) AS ns
-FROM periods p LEFT JOIN collective_spans c ON c.start_ns >= p.start_ns AND c.start_ns < p.end_ns
+-- Those that run side by side, as the buckets of a gradient do, wait for the same rank. That time counts once.
+WITH once AS (
+    SELECT start_ns, greatest(end_ns - greatest(start_ns, max(end_ns) OVER earlier), 0) AS ns FROM collective_spans
+    WINDOW earlier AS (ORDER BY start_ns, end_ns ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
+)
+SELECT count(c.start_ns) AS calls, coalesce(sum(c.ns), 0) AS ns
+FROM periods p LEFT JOIN once c ON c.start_ns >= p.start_ns AND c.start_ns < p.end_ns
 GROUP BY step ORDER BY step;
 
 -- name: last_steps

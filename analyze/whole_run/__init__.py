@@ -30,11 +30,11 @@ class Sampled(NamedTuple):
         return found
 
 
-def read(db: Database, timed_ns: int | None, on_gpu: bool) -> Sampled:
+def read(db: Database, timed_ns: int | None, on_gpu: bool, has_ranks: bool = False) -> Sampled:
     """The lines and the moments are those of the usual steps."""
     facts = db.rows(Facts, "whole_run/samples.run")
     sampled = samples.read(db)
-    run = accounts.settle(db, facts[0], sampled, timed_ns, on_gpu) if facts else None
+    run = accounts.settle(db, facts[0], sampled, timed_ns, on_gpu, has_ranks) if facts else None
     if run and run.rows:
         usual = {row.step_row for row in run.rows if not row.pause_ns}
         seen = [sample for sample in sampled.all if sample.step_row in usual]

@@ -27,7 +27,9 @@ MOST_KINDS_OF_PAUSE = 30
 COLLECTION_SHARE, FEWEST_COLLECTIONS = 0.02, 5
 
 
-def settle(db: Database, facts: Facts, samples: Samples, timed_ns: int | None, on_gpu: bool) -> RunAccount:
+def settle(
+    db: Database, facts: Facts, samples: Samples, timed_ns: int | None, on_gpu: bool, has_ranks: bool
+) -> RunAccount:
     """`timed_ns` is the mean of the steps that the recorder timed before its profile."""
     if stored := db.ask("whole_run/samples.stored_parts").fetchall():
         stacks = {each.step_row: Counter({each.states[0].stack: each.ns}) for each in samples.all}
@@ -35,7 +37,7 @@ def settle(db: Database, facts: Facts, samples: Samples, timed_ns: int | None, o
             Part(part, kind, ns, count, stacks.get(id, Counter())) for id, part, ns, kind, count in stored
         ]
         return _corrected(RunAccount(facts, parts), timed_ns if on_gpu else None)
-    accounts = _Accounts(facts, samples, db.rows(StepRow, "whole_run/samples.step_rows"))
+    accounts = _Accounts(facts, samples, db.rows(StepRow, "whole_run/samples.step_rows"), has_ranks)
     run = accounts.settle(timed_ns, on_gpu)
     for stack_id, call_ns, trace in db.ask("whole_run/samples.phases").fetchall():
         if pause := accounts.pauses.get(accounts.activity_of(samples.stacks.get(stack_id, ()))):
@@ -53,7 +55,7 @@ def _corrected(run: RunAccount, timed_ns: int | None) -> RunAccount:
 
 
 class _Accounts:
-    def __init__(self, facts: Facts, samples: Samples, rows: list[StepRow]) -> None:
+    def __init__(self, facts: Facts, samples: Samples, rows: list[StepRow], has_ranks: bool) -> None:
         self._facts, self._loop, self._rows = facts, samples.loop, rows
         self._run = RunAccount(facts, rows=rows)
         self._start_up, self._steps = Part("start_up", count=1), Part("steps", count=max(facts.steps - 1, 0))
@@ -85,6 +87,8 @@ class _Accounts:
         for moment in self._moments:
             sampled[moment.step_row or 0][self.activity_of(moment.stack)] += moment.ns
         self._queued = pauses.find(rows, facts.gpu_step_ns, facts.loader_workers, sampled)
+        if has_ranks:
+            pauses.leave_to_profiler(rows, sampled)
         self._join_those_that_alternate()
 
     def _join_those_that_alternate(self) -> None:

@@ -22,6 +22,7 @@ PROFILED_IN_STEPS, PROFILED_EXTRA_NS = 10, 1_000_000_000
 # it must also take this share of the run: less may be a wait for a GPU that was slightly behind.
 APART_SHARE, UNNAMED_SHARE = 0.9, 0.1
 MANY_SIGHTINGS = 10  # or be seen this often, in steps that are too long for such a wait
+WAITS_LATER = 3  # steps; a host runs ahead of a collective on its GPU, and waits for it only later
 LIKE_LENGTH = 0.5  # a pause that no sample saw differs from those that were seen by at most this share
 
 
@@ -82,6 +83,22 @@ def find(
             row.pause_ns = extra_ns.get(row.step_row, 0)
     _add_unseen([row for row in rows if row.step_row in extra_ns], extra_ns, apart, sampled)
     return min(ahead, most_ahead)
+
+
+def leave_to_profiler(rows: list[StepRow], sampled: Mapping[int, Counter[Activity]]) -> None:
+    """While another rank starts its profiler or writes its trace, this one waits for it in a step's own code.
+
+    That is no pause of the program's, so such a step counts as a profiled one.
+    """
+    usual = {activity for row in rows if not row.pause_ns for activity in sampled.get(row.step_row, ())}
+    profiled = [
+        range(row.first_step, row.first_step + row.steps + WAITS_LATER) for row in rows if row.profiled
+    ]
+    for row in (row for row in rows if row.pause_ns and row.steps == 1):
+        work = sampled.get(row.step_row, Counter())
+        is_in_step = 2 * sum(work[activity] for activity in usual) >= work.total()
+        if is_in_step and any(row.first_step in steps for steps in profiled):
+            row.profiled, row.pause_ns = True, 0
 
 
 def _add_unseen(

@@ -5,8 +5,9 @@ import sys
 
 import pytest
 
-from tests import agreement, parts
+from tests import agreement, parts, runs
 from tests.capture.runs import description, environment, run, run_as_plain, script
+from tests.capture.simulated import stack
 from tests.simulator import MS
 from tests.test_corpus import check_diagnosis, report_on
 from tests.test_findings import diagnose, loop, model  # noqa: F401
@@ -131,13 +132,31 @@ def shows(report, idiom):
 
 
 def test_each_idiom_is_tested():
-    tested = {*filter(None, SHARED.values()), *ON_A_GPU, *CALLS, "averaged_copies", "sleeping"}
+    tested = {
+        *filter(None, SHARED.values()),
+        *ON_A_GPU,
+        *CALLS,
+        "averaged_copies",
+        "sleeping",
+        "pausing_for_a_rank",
+    }
     assert tested == set(idioms.catalogue())
 
 
 @pytest.mark.parametrize(("line", "sleeps"), [("time.sleep(0.3)", True), ("count_asleep(sheep)", False)])
 def test_a_pause_that_sleeps_is_told_so(tmp_path, line, sleeps):
     assert shows(analyze(collecting(tmp_path, 300, line)), "sleeping") == sleeps
+
+
+def test_a_pause_at_a_barrier_is_another_ranks(tmp_path):
+    barrier = stack(
+        runs.MAIN, f"{runs.LOOP}:15", f"{runs.LIB}/torch/distributed/distributed_c10d.py:barrier:9"
+    )
+    program = runs.Program()
+    for _ in range(10):
+        program.steps(50)
+        program.spend(500, barrier)
+    assert shows(analyze(program.write_capture(tmp_path, loop(model()), 10)), "pausing_for_a_rank")
 
 
 @pytest.mark.parametrize("name", SHARED)
