@@ -20,7 +20,7 @@ from whyidle.trials.runs import TimedRun
 CLEAR_GAIN = 0.4  # one run of the base can show this much
 NEAR_EXPECTED = 1.25  # a step within this factor of the expected one bears that out
 ALIKE = 0.1  # a recording whose step is this near to that of the timed runs has timed the same work
-COMPILING_TAKES = 900  # seconds, at most
+PREPARING_TAKES = 900  # seconds at most, for compiling, or for an edit of the user's to load all its data
 
 
 class Failed(Exception):
@@ -85,12 +85,13 @@ class Contests:
             any(b"compile" in (text or b"") for text in arm.edit.files.values())
             or "compile" in arm.edit.as_command()
         )
+        is_own = bool(arm.edit.variant)
         plan = self._plan._replace(
             statements=watched or ([] if arm.repeats else arm.statements),
             other_draws=other_draws,
             draws_from=draws_from,
             samples=arm.plain_samples,
-            limit=self._plan.limit + COMPILING_TAKES * compiles,
+            limit=self._plan.limit + PREPARING_TAKES * (compiles or is_own),
         )
         run = self._runner.time(arm.edit, plan)
         self._tell(arm, run)

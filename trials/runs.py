@@ -26,6 +26,7 @@ class TimedRun(msgspec.Struct):
     refusals: list[str] = []  # what its sandbox refused, with the way out
     steps: int = 0
     ns: int = 0
+    start_ns: int = 0  # until the first step has ended
     warm_up_steps: int = 0
     warm_up_ns: int = 0
     loads_first: bool = False  # whether a DataLoader is read before the first step
@@ -52,7 +53,7 @@ class TimedRun(msgspec.Struct):
 
     @property
     def one_time_ns(self) -> float:
-        return self.warm_up_ns - self.warm_up_steps * self.step_ns
+        return self.start_ns + self.warm_up_ns - self.warm_up_steps * self.step_ns
 
     @property
     def samples(self) -> float:

@@ -13,7 +13,9 @@ from whyidle.trials.likeness import Likeness
 from whyidle.trials.results import Trial
 from whyidle.trials.runner import Runner
 
-NOTICEABLE_NS = 1e9  # of a one-time cost
+# A one-time cost is told if it is this long, and this share of the plain start, which varies from run to run.
+NOTICEABLE_NS, NOTICEABLE_SHARE = 1e9, 0.5
+IN_FIRST_RUN = 2  # in place of that share, since watching for the edited lines slows the first run's imports
 
 
 @dataclass
@@ -67,8 +69,10 @@ def _add_gain(trial: Trial, verdict: Verdict, gain: timing.Gain, plain: Arm) -> 
     if verdict.together:
         trial.reason += "; its gain is beyond the noise only together with others"
     if arm:
-        trial.per_sample, cost = arm.scale != base.scale, arm.first.one_time_ns - base.first.one_time_ns
-        if cost >= NOTICEABLE_NS and not arm.first.is_traced:
+        trial.per_sample = arm.scale != base.scale
+        before, after = (min(run.one_time_ns for run in each.repeats) for each in (base, arm))
+        least_share = NOTICEABLE_SHARE if arm.repeats[1:] else IN_FIRST_RUN
+        if (cost := after - before) >= max(NOTICEABLE_NS, least_share * before):
             trial.one_time_ns = round(cost)
             trial.payback_steps = round(cost / (base.step_ns * value)) if verdict.kept and value > 0 else None
 

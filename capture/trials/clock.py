@@ -41,7 +41,8 @@ class Clock(Listener):
         self.lead.follow(plan.source, None)
         self._framework = Framework()
         self._stopwatch: Stopwatch | None = None
-        self._count = self._own_ns = self._last_end = self._warm_up_ns = 0
+        self._count = self._own_ns = self._warm_up_ns = self._start_ns = 0
+        self._last_end = time.perf_counter_ns()
         self._is_traced = False
         self._loop: Stack = ()
         self.witness = Witness(lambda: self._count + 1)
@@ -71,7 +72,7 @@ class Clock(Listener):
         if self._count == 1:
             name = framework or likeliest(sys.modules)
             self._framework = FRAMEWORKS[name]() if name else Framework()
-            self._loop = callers()
+            self._loop, self._start_ns = callers(), length
             atexit.register(self._report, is_whole=False)
         elif self._stopwatch is None:
             self._warm_up_ns += length
@@ -110,6 +111,7 @@ class Clock(Listener):
             "is_whole": is_whole,
             "steps": steps,
             "ns": ns,
+            "start_ns": self._start_ns,
             "warm_up_steps": max(self._count - steps - UNTIMED_STEPS - 1, 0),
             "warm_up_ns": self._warm_up_ns,
             "loads_first": self._loads_first,

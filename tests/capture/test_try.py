@@ -394,6 +394,10 @@ def test_a_slow_schedule_that_is_no_longer_stepped_is_objected_to(tmp_path):
     assert found.endswith("`CosineAnnealingLR.last_epoch` is 0, in place of 14")
 
 
+def test_what_comes_before_the_first_step_is_a_one_time_cost(tmp_path):
+    assert timed(script(tmp_path, TRAINS + "time.sleep(5)\n" + FOR_EVER)).one_time_ns > 5e9
+
+
 def test_code_that_an_edit_takes_out_and_that_never_ran_is_named(tmp_path):
     loop = "for step in range(10**9):\n    train(torch.randn(4, 32), 0)\n"
     gone = "    time.sleep(0.01)\n    if step == 10**8:\n        optimizer.param_groups[0]['lr'] /= 10\n"
