@@ -107,6 +107,7 @@ def edited(folder, names, files, **how):
 
 FLAG = "p.add_argument('-j', '--num-workers', type=int)\nDataLoader(d, num_workers={})  #L\n"
 HELPER = "def make(d{}):\n    return DataLoader(d{})  #L\ntrain = make(a{})  #L1\ntest = make(b)\n"
+OWN_GENERATOR = "class Test(Dataset):\n    def __init__(self):\n        self.chance = random.Random(0)\n"
 WORKERS = [
     ("l = DataLoader(d)  #L\n", ["l = DataLoader(d, num_workers=4)"]),
     ("l = DataLoader(é('é'), num_workers=0)  #L", ["l = DataLoader(é('é'), num_workers=4)"]),
@@ -161,6 +162,11 @@ WORKERS = [
     ("DataLoader(d, num_workers=config.jobs)  #L\n", None),
     ("DataLoader(d, 8, True, None, None, 0)  #L\n", None),
     ("library.make(d)  #L\n", None),
+    (OWN_GENERATOR + FLAG.format("args.num_workers"), ["... --num-workers 4"]),
+    (
+        OWN_GENERATOR + FLAG.format("args.num_workers") + "DataLoader(Test(), num_workers=args.num_workers)",
+        None,
+    ),
     ("class Test(IterableDataset): pass\n" + FLAG.format("args.num_workers"), None),
     (
         "@hydra.main()\ndef main():\n    DataLoader(d)  #L\nmain()  #L1\n",

@@ -103,7 +103,8 @@ def _parts(value: Any) -> Iterator[tuple[str, Any]]:
     elif not isinstance(value, (type, types.ModuleType)):
         parts = {name: getattr(value, name) for name in _WRAPPED if hasattr(type(value), name)}
         for kind in filter(_is_users, reversed(type(value).__mro__)):
-            parts.update(vars(kind))
+            for name, each in vars(kind).items():
+                parts[name] = getattr(value, name, None) if type(each) is types.MemberDescriptorType else each
         yield from {**parts, **getattr(value, "__dict__", {})}.items()
 
 

@@ -220,6 +220,7 @@ def remember(index, known={{}}):
 def decode(index):
     return index
 class Crop:
+    __slots__ = ('calls',)
     generator, sizes = torch.Generator(), []
 class Rows(torch.utils.data.Dataset):
     file, crop, order = None, Crop(), numpy.arange(999)
@@ -251,6 +252,7 @@ for batch in torch.utils.data.DataLoader(Rows()):
         ("Crop.sizes.append(1)", "crop.sizes"),
         ("remember(index)", "__getitem__.remember.defaults[0]"),
         ("model.training", "__getitem__.model._modules['0']._parameters['weight']"),
+        ("self.crop.calls = index", "crop.calls"),
         ("next(turns)", "__getitem__.turns"),
         ("cache[index] = 1", "__getitem__.cache"),
     ],

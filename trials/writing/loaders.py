@@ -15,6 +15,8 @@ from whyidle.trials.writing.settings import give_argument
 from whyidle.trials.writing.source import Source, code_of, is_upload, keyword_of, last_name, name_of
 from whyidle.trials.writing.values import Setting
 
+_OWN_GENERATOR = r"self\.\w+ *=.*\b(Random|RandomState|default_rng|Generator)\("
+
 
 def loader(draft: Draft, recipe: Recipe) -> None:
     """The code is such as `DataLoader(..., num_workers=8)`. A Trainer puts `dataloader_` before each name."""
@@ -59,7 +61,7 @@ def _set_for_loaders(draft: Draft, name: str, value: str) -> list[Entry]:
         needs = f"{_as_operand(workers.value)} > 0" if workers and may_be_none else ""
         Setting(draft, name, value, old, stack, stacks, needs).give(source, call)
     if name == "num_workers" and draft.reaches_others:
-        _check_other_streams(program, [each.dataset for each in used.values()])
+        _check_other_datasets(program, list(used.values()))
     return list(used.values())
 
 
@@ -68,13 +70,18 @@ def _as_operand(node: cst.BaseExpression) -> str:
     return code_of(node) if is_simple else f"({code_of(node)})"
 
 
-def _check_other_streams(program: Program, measured: list[str]) -> None:
-    for _, kind in program.nodes(cst.ClassDef, "IterableDataset"):
-        is_stream = any(last_name(base.value) == "IterableDataset" for base in kind.bases)
-        if is_stream and kind.name.value not in measured and "num_workers" not in code_of(kind):
+def _check_other_datasets(program: Program, measured: list[Entry]) -> None:
+    """A flag may also feed a loader that no trial reaches, such as a final test's."""
+    names = {name for each in measured for name in (each.dataset, each.whole_dataset)}
+    for _, kind in program.nodes(cst.ClassDef, "Dataset"):
+        name, bases = kind.name.value, " ".join(last_name(base.value) for base in kind.bases)
+        if name in names or "Dataset" not in bases:
+            continue
+        repeats = "IterableDataset" in bases and "num_workers" not in code_of(kind)
+        if repeats or (re.search(_OWN_GENERATOR, code_of(kind)) and program.calls(rf"(.*\.)?{name}", name)):
             raise CannotEdit(
-                f"the same setting may give workers to {kind.name.value}, which was not measured, and "
-                "whose samples they would repeat"
+                f"the same setting may give workers to {name}, which was not measured, and "
+                f"whose {'samples' if repeats else 'random numbers'} they would repeat"
             )
 
 
