@@ -14,7 +14,7 @@ class Rows(Dataset):
     def close(self):
         self.file.close()
     def __getitem__(self, index):
-        row = self.data[index]
+        row = np.ones(self.args.size) * [each for each in self.data[index]]
         {reading}
         return row.size + row["label"] * self.noise * SCALE * self.settings["crop"], self.labels[index]
 class Meter:
@@ -22,6 +22,8 @@ class Meter:
         self.noise = value
 def upload(batch, labels):
     batch["label"] = labels[0] = batch["label"].cuda()
+def blur(samples):
+    samples.noise = 1
 def double():
     global SCALE
     SCALE *= 2
@@ -36,7 +38,7 @@ for epoch in range(99):
 HELD = ["Rows.harder", "Rows.close", "Rows.__getitem__"]
 
 
-def objection(folder, keeps, other_file="", **lines):
+def objection(folder, keeps, other_file="", held=HELD, **lines):
     """Against keeping the workers, or else against having any."""
     text = PROGRAM.format(**dict.fromkeys(["reading", "between", "during", "after"], "") | lines)
     program = program_of(folder, {NAME: text, "other.py": other_file})
@@ -44,7 +46,7 @@ def objection(folder, keeps, other_file="", **lines):
 
     def run(workers, kept):
         settings = {"num_workers": workers, "persistent_workers": kept}
-        entries = [msgspec.structs.replace(loader, settings=settings, functions=HELD)]
+        entries = [msgspec.structs.replace(loader, settings=settings, functions=held)]
         return TimedRun(1, origins=msgspec.structs.replace(program.origins, entries=entries))
 
     return next(objections.to_edit(run(2 * keeps, 0), run(2, keeps), program), "")
@@ -57,7 +59,9 @@ def objection(folder, keeps, other_file="", **lines):
         ("if epoch == 90: rows.harder()", "self.noise"),
         ("self.rows.labels[3] = 1", "self.rows.labels"),
         ("rows.labels.extend(more)", "rows.labels"),
-        ("loader.dataset.targets = clusters", "loader.dataset.targets"),
+        ("loader.dataset.labels = clusters", "loader.dataset.labels"),
+        ("blur(rows)", "samples.noise"),
+        ("args.size = 2", "args.size"),
         ("rows.transform = plain", "rows.transform"),
         ("SCALE = epoch", "SCALE"),
         ("double()", "SCALE"),
@@ -76,6 +80,12 @@ def test_a_change_in_the_loop_would_be_missed(tmp_path, line, changed):
     "line",
     [
         "meter.add(1)",
+        "meter.harder(); blur(picture)",
+        "state.noise = model.labels = args.noise = 1",
+        "each[0] = 1",
+        "labels.append(batch[1]); labels[0] = 1",
+        "for rows in batch: rows.noise = 1",
+        "losses = np.append(losses, 1)",
         "upload(batch, labels)",
         "batch.labels = batch.labels.cuda()",
         "labels = batch[1]; labels[0] = -100",
@@ -91,6 +101,11 @@ def test_a_trainers_callback_and_shared_memory(tmp_path):
     callback = "class Harder:\n    def on_epoch_end(self):\n        self.rows.noise = 1"
     assert "other.py:3 changes" in objection(tmp_path, True, callback)
     assert not objection(tmp_path, True, "noise = torch.ones(1).share_memory_()", between="rows.noise[0] = 1")
+
+
+def test_any_attribute_of_a_librarys_dataset_counts(tmp_path):
+    assert objection(tmp_path, True, held=[], between="rows.targets = clusters")
+    assert not objection(tmp_path, True, between="rows.targets = clusters")
 
 
 def test_what_a_dataset_collects_would_be_lost(tmp_path):

@@ -13,7 +13,7 @@ from whyidle.trials.writing.frozen import Piece
 
 # A loader calls these methods of its dataset, of that one's transforms and of its `collate_fn`.
 _READERS = ("__getitem__", "__getitems__", "__iter__", "__next__", "__call__", "forward")
-_OF_TENSORS = {"data", "grad"}  # `weight.data = ...` does not set a dataset's `self.data`
+_NO_CHANGE = ("", "np", "numpy", "torch")  # `np.append()` returns a new array
 _SHARES_MEMORY = r"share_memory|\b(Value|Array|Manager|SharedMemory)\("
 
 
@@ -21,15 +21,27 @@ class Copies:
     """`loader` is from a timed run, which has seen which of the user's functions its dataset holds."""
 
     def __init__(self, program: Program, loader: Entry) -> None:
-        self._code, self._loader = frozen.Code(program, needs_all=False), loader
-        self._held = [each for each in self._code.functions() if self._code.name_of(each) in loader.functions]
-        called = [each for each in self._held if self._is_called_by_loader(each)]
-        self._reading = [each for each in self._code.reached_from(called) if each in self._held]
+        self._code = code = frozen.Code(program, needs_all=False)
+        self._loader = loader
+        self._held = {each for each in code.functions() if code.name_of(each) in loader.functions}
+        self._called = [each for each in self._held if self._is_called_by_loader(each)]
+        self._reading = self._held.intersection(code.reached_from(self._called))
+        self._read = {each for piece in self._reading for each in _lasting_values(piece)}
+        self._owners = self._names_of_dataset()
         self.may_be_shared = bool(program.mentions(_SHARES_MEMORY))
 
     def _is_called_by_loader(self, function: Piece) -> bool:
         kind, _, name = self._code.name_of(function).rpartition(".")
         return name in _READERS or not kind
+
+    def _names_of_dataset(self) -> set[str]:
+        """What the code calls the dataset and its parts, such as `train_set` in `self.train_set`."""
+        kinds = {name.partition(".")[0] for name in self._loader.functions if "." in name}
+        names = {"dataset", "transform", *self._code.names_of_instances(*kinds, self._loader.dataset)}
+        for call in (each for file in self._code.files for each in file.walk(ast.Call)):
+            if call.args and getattr(call.func, "attr", getattr(call.func, "id", "")) == "DataLoader":
+                names.add(ast.unparse(call.args[0]))
+        return set(map(_last_name, names))
 
     def missed(self, at_step: Stack, are_kept: bool) -> Iterator[str]:
         """What the loop changes while workers live: during a pass, or at any time if they are kept."""
@@ -39,44 +51,63 @@ class Copies:
             for loop in self._code.loops_around(at_step + begins_pass)
             if are_kept or not any(_holds(loop, *frame) for frame in begins_pass)
         ]
-        yield from filter(None, (frozen.changed_by(loop, self._reading) for loop in loops))
-        read = {name for piece in self._reading for name in _lasting_names(piece)}
-        for piece in self._code.reached_from(loops + self._code.callbacks() * are_kept):
-            if piece not in self._reading:
-                yield from self._changes(piece, read)
+        yield from filter(None, (frozen.changed_by(loop, list(self._reading)) for loop in loops))
+        pieces = self._code.reached_from(loops + self._code.callbacks() * are_kept)
+        given = {name for piece in pieces for name in self._given_the_dataset(piece)}
+        for piece in (each for each in pieces if each not in self._reading):
+            is_given = _last_name(self._code.name_of(piece)) in given
+            parameters = {each.arg for each in piece.walk(ast.arg) if is_given}
+            parameters -= set() if piece in self._held else {"self"}
+            batches = {name for loop in piece.walk(ast.For) for name in Piece("", loop.target).own_names()}
+            yield from self._changes(piece, (self._owners - batches) | parameters)
 
-    def _changes(self, piece: Piece, read: set[str]) -> Iterator[str]:
-        own = piece.own_names()
-        batches = {name for loop in piece.walk(ast.For) for name in Piece("", loop.target).names(ast.Store)}
+    def _given_the_dataset(self, piece: Piece) -> Iterator[str]:
+        """The functions to which it passes the dataset, and the dataset's methods that it calls."""
+        for call in piece.walk(ast.Call):
+            values = [getattr(call.func, "value", None), *call.args, *(each.value for each in call.keywords)]
+            if any(getattr(each, "attr", getattr(each, "id", "")) in self._owners for each in values):
+                yield _last_name(ast.unparse(call.func))
+
+    def _changes(self, piece: Piece, owners: set[str]) -> Iterator[str]:
+        """`owners` are the names that the dataset and its parts have in this piece."""
         for statement in piece.walk(ast.Global):
-            yield from (
-                f"{piece.place(statement)} changes `{name}`" for name in read.intersection(statement.names)
-            )
-        for _, target in _changed_in(piece):
-            *owners, name = ast.unparse(target).split(".")
-            if not owners:
-                is_read = name in read - own
-            elif owners == ["self"]:
-                is_read = name in read and piece in self._held
-            else:  # a library's dataset reads its own attributes unseen
-                is_read = name in (read | {"transform"}) - _OF_TENSORS or owners[-1].endswith("dataset")
-            if is_read and batches.isdisjoint(owners[:1]):
+            for name in (name for name in statement.names if ("", name) in self._read):
+                yield f"{piece.place(statement)} changes `{name}`"
+        for node, target in _changed_in(piece):
+            owner, name = _owner_and_name(target)
+            if owner in owners:  # a library's dataset reads its own attributes unseen
+                is_read = ("self", name) in self._read or not self._called or name == "transform"
+            elif owner:  # such as `args.size`, which the dataset reads as `self.args.size`
+                is_read = owner != "self" and (owner, name) in self._read
+            else:  # a global, or settings that the dataset was given
+                is_setting = _has_named_entry(node) and ("self", name) in self._read
+                is_read = (is_setting or ("", name) in self._read) and name not in piece.own_names()
+            if is_read:
                 yield f"{piece.place(target)} changes `{ast.unparse(target)}`"
 
     def lost(self) -> Iterator[str]:
         """What the dataset collects as it is read, and the rest of the program looks at."""
-        collected = {
-            ast.unparse(target).removeprefix("self.")
-            for piece in self._reading
-            for node, target in _changed_in(piece)
-            # A plain assignment may only open a file, which each worker does for itself.
-            if node is not target and ast.unparse(target).startswith("self.")
-        }
-        for file in self._code.files:
-            for node in (each for each in file.walk(ast.Attribute) if each.attr in collected - _OF_TENSORS):
-                is_within = any(_holds(each, file.file, node.lineno) for each in self._held)
-                if not is_within and ast.unparse(node.value) != "self":
+        # A plain assignment may only open a file, which each worker does for itself.
+        changes = (each for piece in self._called for each in _changed_in(piece))
+        collected = {_owner_and_name(target) for node, target in changes if node is not target}
+        for file in self._code.files if collected else []:
+            for node in (each for each in file.walk(ast.Attribute) if ("self", each.attr) in collected):
+                if _owner_and_name(node)[0] in self._owners:
                     yield f"{file.place(node)} reads `{ast.unparse(node)}`"
+
+
+def _last_name(code: str) -> str:
+    return code.rpartition(".")[2]
+
+
+def _owner_and_name(node: ast.expr) -> tuple[str, str]:
+    """Such as `dataset` and `size` for `loader.dataset.size`. A variable has no owner."""
+    owner, _, name = ast.unparse(node).rpartition(".")
+    return _last_name(owner), name
+
+
+def _has_named_entry(node: ast.AST) -> bool:
+    return isinstance(node, ast.Subscript) and isinstance(getattr(node.slice, "value", None), str)
 
 
 def _holds(block: Piece, file: str, line: int) -> bool:
@@ -85,13 +116,11 @@ def _holds(block: Piece, file: str, line: int) -> bool:
     return file == block.file and body[0].lineno <= line <= body[-1].end_lineno
 
 
-def _lasting_names(function: Piece) -> Iterator[str]:
+def _lasting_values(function: Piece) -> Iterator[tuple[str, str]]:
     """The globals that it reads, and the attributes that it reads of those and of `self`."""
-    own = function.own_names()
-    yield from set(function.names(ast.Load)) - own
-    for node in function.walk(ast.Attribute):
-        if frozen.root_of(node) not in own - {"self"}:
-            yield node.attr
+    own = function.own_names() - {"self"}
+    nodes: Iterator[ast.expr] = function.walk((ast.Name, ast.Attribute))
+    return (_owner_and_name(node) for node in nodes if frozen.root_of(node) not in own)
 
 
 def _changed_in(piece: Piece) -> Iterator[tuple[ast.AST, ast.expr]]:
@@ -104,7 +133,7 @@ def _changed_in(piece: Piece) -> Iterator[tuple[ast.AST, ast.expr]]:
         elif (
             isinstance(node, ast.Call)
             and isinstance(node.func, ast.Attribute)
-            and frozen.changed_by_call(node)
+            and frozen.changed_by_call(node) not in _NO_CHANGE
         ):
             target = node.func.value
         else:

@@ -4,6 +4,7 @@ A short trial cannot see what begins later, such as a schedule, so the code is r
 """
 
 import ast
+import functools
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -47,7 +48,8 @@ class Piece(NamedTuple):
 
     def own_names(self) -> set[str]:
         """Its parameters, and the names that it gives a value."""
-        return {*self.names(ast.Store), *(each.arg for each in self.walk(ast.arg))}
+        stored = (each.id for each in self.walk(ast.Name) if isinstance(each.ctx, ast.Store))
+        return {*stored, *(each.arg for each in self.walk(ast.arg))}
 
     def called(self) -> list[str]:
         return [ast.unparse(each.func) for each in self.walk(ast.Call)]
@@ -81,7 +83,7 @@ class Code:
             if node not in self._class_of:
                 names = [node.name, f"{module}.{node.name}"]
             elif node.name == "__call__":
-                names = self._names_of_instances(self._class_of[node])
+                names = self.names_of_instances(self._class_of[node])
             else:
                 names = [f".{node.name}"]
             for name in names:
@@ -89,11 +91,16 @@ class Code:
             if any(ast.unparse(each) == "property" for each in node.decorator_list):
                 self._properties[node.name].append(piece)
 
-    def _names_of_instances(self, kind: str) -> list[str]:
-        found = []
+    def names_of_instances(self, *kinds: str) -> list[str]:
+        return [name for kind in kinds for name in self._instances[kind]]
+
+    @functools.cached_property
+    def _instances(self) -> dict[str, list[str]]:
+        """The names that are given the result of a call, by what is called."""
+        found: dict[str, list[str]] = defaultdict(list)
         for node in (each for file in self.files for each in file.walk(ast.Assign)):
-            if re.search(rf"\b{kind}\(", ast.unparse(node.value)):
-                found += [_called_as(ast.unparse(target)) for target in node.targets]
+            for name in Piece("", node.value).called():
+                found[name.rpartition(".")[2]] += [_called_as(ast.unparse(target)) for target in node.targets]
         return found
 
     def functions(self) -> list[Piece]:
@@ -121,13 +128,15 @@ class Code:
     def reached_from(self, pieces: Iterable[Piece]) -> list[Piece]:
         """The pieces, and all that they may call. A method is taken for each one of its name."""
         found = list(pieces)
+        known = set(found)
         for piece in found:
             called = [name for name in piece.called() if not re.fullmatch(_TORCHS, name)]
             callees = [each for name in {*called, *map(_called_as, called)} for each in self._functions[name]]
             callees += [
                 each for node in piece.walk(ast.Attribute) for each in self._properties[_last_part(node)]
             ]
-            found += sorted(set(callees) - set(found), key=Piece.place)
+            found += sorted(set(callees) - known, key=Piece.place)
+            known.update(callees)
         return found
 
     def _all(self, *kinds: type[ast.AST]) -> list[Piece]:
