@@ -185,6 +185,14 @@ def test_a_gpu_that_waits_for_an_idle_event_loop(diagnose):
     assert "its event loop waits for work" in report.verdict.headline
     assert gains(report)["host_code"] == pytest.approx(0.1, abs=0.02)
 
+    def updates(sim):
+        with sim.optimizer():
+            sim.op("aten::_foreach_add_", 10_000)
+
+    agreement.check(report := diagnose(loop(model(), updates, Simulator.item, waits, own_code(5 * MS))))
+    assert "not slowness" not in report.verdict.headline
+    assert (report.findings[0].title, report.findings[0].share > 0.7) == ("Waiting in the event loop", True)
+
 
 @pytest.mark.parametrize(
     ("at", "size", "is_freeing"),

@@ -73,6 +73,12 @@ def idle_event_loop(evidence: Evidence) -> Candidate | None:
     ns = evidence.idle_under(_in_event_loop(evidence))["host_code"]
     if not evidence.worthwhile(ns):
         return None
+    if evidence.spans.has("optimizer"):  # a program that trains is no server, so it awaits its own data
+        time = evidence.spread(evidence.idle["host_code"] * _in_event_loop(evidence))
+        found = at_place(evidence, time, ns)
+        found.title, found.change = "Waiting in the event loop", _without(evidence, time)
+        found.own_time = {"host_code": ns}
+        return found
     how = "an asyncio event loop has nothing to run, and waits for requests or for other processes"
     found = waiting_for_work(evidence, ns, how, "the event loop", in_steps=True)
     found.because = "its event loop waits for work, which is not slowness"
