@@ -18,7 +18,9 @@ def to_edit(plain: TimedRun, edited: TimedRun, program: Program) -> Iterator[str
 def _about_schedules(plain: TimedRun, edited: TimedRun) -> Iterator[str]:
     """A schedule that is not stepped, or has another length, hardly changes the first steps."""
     for name, old in plain.schedules.items() if plain.stock_step == edited.stock_step else ():
-        if (new := edited.schedules.get(name, old)) != old:
+        new = edited.schedules.get(name, old)
+        may_skip = edited.is_half and name.endswith(".last_epoch") and new > 0  # as for steps that overflow
+        if new != old and not may_skip:
             yield f"the learning rate has another schedule: `{name}` is {new:g}, in place of {old:g}"
 
 

@@ -79,7 +79,7 @@ def _summary(value: Any, in_library: bool) -> Any:
         return len(value), hash(tuple(map(id, items)))
     if isinstance(value, io.IOBase):  # forked workers share a file's position
         return value.readable() and os.lseek(value.fileno(), 0, os.SEEK_CUR)
-    if isinstance(value, abc.Iterator) and not (in_library or _is_users(kind)):
+    if isinstance(value, abc.Iterator) and not (in_library or hasattr(value, "__dict__")):
         return object()  # its position cannot be read, so it is taken to move
     if isinstance(value, abc.MutableMapping) and not _is_users(kind):  # such as a library's cache
         return len(value)

@@ -146,6 +146,7 @@ class Witness:
         self._stock["schedules"] = {
             f"{type(each).__name__}.{name}": value
             for each in self._schedulers
+            if not hasattr(each, "best")  # such a one follows the loss
             for name, value in vars(each).items()
             if type(value) in (int, float) and not name.startswith("_")
         }

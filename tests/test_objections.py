@@ -1,4 +1,4 @@
-"""Changes that workers would miss or lose, too late for a trial to see. test_edits.py explains the marks."""
+"""Changes that come too late for a trial to see. test_edits.py explains the marks in the programs."""
 
 import msgspec
 import pytest
@@ -114,6 +114,16 @@ def test_what_a_dataset_collects_would_be_lost(tmp_path):
         assert "reads `rows.broken`, which each worker would fill only in its own copy" in found
         assert not objection(tmp_path, False, reading=reading)
     assert not objection(tmp_path, False, reading="self.file = open(name)", after="rows.file.close()")
+
+
+@pytest.mark.parametrize(
+    ("stepped", "is_half", "is_fine"),
+    [(20, False, True), (16, False, False), (16, True, True), (0, True, False)],
+)
+def test_a_schedule_may_lack_steps_only_in_16_bits(stepped, is_half, is_fine):
+    plain = TimedRun(1, schedules={"LambdaLR.last_epoch": 20})
+    edited = TimedRun(1, schedules={"LambdaLR.last_epoch": stepped}, is_half=is_half)
+    assert any(objections.to_edit(plain, edited, program=None)) != is_fine
 
 
 def test_a_file_for_a_newer_python_does_not_stop_the_check(tmp_path):
