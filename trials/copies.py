@@ -17,6 +17,11 @@ _NO_CHANGE = ("", "np", "numpy", "torch")  # `np.append()` returns a new array
 _SHARES_MEMORY = r"share_memory|\b(Value|Array|Manager|SharedMemory)\("
 
 
+def may_be_shared(program: Program) -> bool:
+    """Workers do see a change to shared memory."""
+    return bool(program.mentions(_SHARES_MEMORY))
+
+
 class Copies:
     """`loader` is from a timed run, which has seen which of the user's functions its dataset holds."""
 
@@ -28,7 +33,6 @@ class Copies:
         self._reading = self._held.intersection(code.reached_from(self._called))
         self._read = {each for piece in self._reading for each in _lasting_values(piece)}
         self._owners = self._names_of_dataset()
-        self.may_be_shared = bool(program.mentions(_SHARES_MEMORY))
 
     def _is_called_by_loader(self, function: Piece) -> bool:
         kind, _, name = self._code.name_of(function).rpartition(".")

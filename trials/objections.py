@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from whyidle.analyze.results.origins import Entry, Stack
 from whyidle.analyze.results.wording import count
-from whyidle.trials.copies import Copies
+from whyidle.trials.copies import Copies, may_be_shared
 from whyidle.trials.runs import TimedRun
 from whyidle.trials.writing.draft import Program
 
@@ -64,8 +64,9 @@ def _about_workers(old: Entry, new: Entry, shards: bool) -> Iterator[str]:
 def _about_later_changes(old: Entry, new: Entry, program: Program, at_step: Stack) -> Iterator[str]:
     gets_workers = new.settings["num_workers"] and not old.settings["num_workers"]
     keeps_workers = new.settings["persistent_workers"] > old.settings["persistent_workers"]
-    if not (gets_workers or keeps_workers) or (copies := Copies(program, new)).may_be_shared:
+    if not (gets_workers or keeps_workers) or may_be_shared(program):
         return
+    copies = Copies(program, new)
     for change in copies.missed(at_step, keeps_workers):
         yield f"{change}, which the {'kept ' * keeps_workers}workers' copies of the dataset would miss"
     for reading in copies.lost() if gets_workers else ():
