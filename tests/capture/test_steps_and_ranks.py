@@ -62,6 +62,29 @@ def test_other_forms_of_one_update(tmp_path, form):
     assert only_trace(tmp_path / "capture")["run"]["steps"] == 20
 
 
+FOLDS = """
+import time, torch
+kept = []  # so that no optimizer has the id of an earlier one
+for fold in range({folds}):
+    weights = [torch.ones(fold + 1, requires_grad=True) for _ in range({members})]
+    kept += (optimizers := [torch.optim.SGD([weight], lr=0.1) for weight in weights])
+    for turn in range({turns}):
+        time.sleep(0.01)
+        sum(weights).sum().backward()
+        for optimizer in optimizers:
+            optimizer.step()
+"""
+
+
+@pytest.mark.parametrize(("folds", "turns", "members"), [(15, 20, 3), (100, 3, 1), (1, 300, 3)])
+@pytest.mark.thorough(after=1)
+def test_a_new_optimizer_goes_on_with_the_steps_of_the_one_it_replaces(tmp_path, folds, turns, members):
+    program = script(tmp_path, FOLDS.format(folds=folds, turns=turns, members=members))
+    run(tmp_path / "capture", "--", PYTHON, program)
+    trace = only_trace(tmp_path / "capture")
+    assert trace["run"]["steps"] == 300 and trace["unprofiled_step_ns"]
+
+
 @pytest.mark.parametrize("stage", [2, 3])
 @pytest.mark.thorough
 def test_deepspeeds_zero(tmp_path, tmp_path_factory, stage):

@@ -16,6 +16,7 @@ from ...functions import frames_from
 from ...in_process.hooking import BaseAgent
 from . import unsafe
 from .ranges import compiling
+from .roles import Roles
 
 MOST_OPTIMIZERS = 10_000
 MOST_CALLS_IN_FIRST_UPDATE = 256
@@ -23,7 +24,7 @@ MOST_CALLS_IN_FIRST_UPDATE = 256
 
 class _Hidden:
     stepped = False  # whether an optimizer has stepped inside the present compiled call or graph capture
-    captured: int | None = None  # the id of that optimizer, in a graph capture
+    captured: int | None = None  # the role of that optimizer, in a graph capture
 
 
 hidden = _Hidden()
@@ -57,23 +58,30 @@ class _Updates:
 def watch(torch: Any, agent: BaseAgent, report: Callable[[Hashable], None]) -> None:
     base, ranges = torch.optim.Optimizer, torch.autograd.profiler.record_function
     updates: dict[int, _Updates] = collections.defaultdict(_Updates)  # by optimizer
-    end_range = ranges.__exit__
-    plain: set[Hashable] = set()  # calls that are known to be whole updates: an optimizer's id, and a caller
+    end_range, roles = ranges.__exit__, Roles(agent.origins)
+    plain: dict[Hashable, int] = {}  # the role for each call that is known to be a whole update
 
     def before_init(optimizer: Any, *_: Any, **__: Any) -> None:
         if len(updates) > MOST_OPTIMIZERS:
             updates.clear()
         plain.clear()
         updates.pop(id(optimizer), None)  # an earlier optimizer may have had this id
+        roles.made(optimizer)
         agent.observer.optimizer_made()
 
     def after_step(frame: FrameType) -> None:
         stepping = [each for each in map(_optimizer_at, frames_from(frame)) if each is not None]
         optimizer, *outer = stepping or [None]  # one may wrap another
         if optimizer is not None and not outer and updates[id(optimizer)].begins_one(optimizer):
-            agent.origins.optimizer_stepped(optimizer)
-            plain.update([_call_at(frame)] * updates[id(optimizer)].has_one_part())
-            report(id(optimizer))
+            role = roles.of(optimizer)
+            agent.origins.optimizer_stepped(optimizer, role)
+            if updates[id(optimizer)].has_one_part():
+                plain[_call_at(frame)] = role
+            report(role)
+
+    def after_captured_step(frame: FrameType) -> None:
+        optimizer = _optimizer_at(frame)
+        hidden.captured = None if optimizer is None else roles.of(optimizer)
 
     @functools.wraps(end_range)
     def watched_range_end(self: Any, exc_type: Any, exc_value: Any, traceback: Any) -> Any:
@@ -83,11 +91,11 @@ def watch(torch: Any, agent: BaseAgent, report: Callable[[Hashable], None]) -> N
             frame = sys._getframe(1)
             call = _call_at(frame)
             if call and call in plain:  # this is most steps of a run, so it must be quick
-                report(call[0])
+                report(plain[call])
             else:
                 agent.attempt(after_step, frame)
         elif is_step and unsafe.graphs.capturing:
-            hidden.captured = id(_optimizer_at(sys._getframe(1)))
+            agent.attempt(after_captured_step, sys._getframe(1))
         return result
 
     agent.patch(ranges, "__exit__", watched_range_end, "optimizer")
