@@ -91,6 +91,7 @@ TORCH_CASES = {
             "threads.torch",
             "not_deterministic",
             "freeze_gc",
+            "cheaper_collections.manual_gc",
             "rarer_gc",
             "let_it_sleep",
             "no_anomaly_detection",
@@ -131,7 +132,9 @@ TORCH_CASES = {
         ],
         LIGHTNING,
     ),
-    **dict.fromkeys(["start_workers", "persistent_workers", "deeper_prefetch", "out_of_order"], LOADER),
+    **dict.fromkeys(
+        ["start_workers", "persistent_workers", "one_loader", "deeper_prefetch", "out_of_order"], LOADER
+    ),
     **dict.fromkeys(["fused_optimizer", "grouped_optimizer"], OPTIMIZER),
     **dict.fromkeys(["validate_faster.torch", "no_gradients", "autocast.torch"], INFERENCE),
     "save_less.lightning": value("Trainer()", "Trainer(callbacks=[SNIPPET])"),

@@ -174,6 +174,7 @@ WORKERS = [
     ),
 ]
 STEP = "import torch\n{}for x in xs:\n    while 1:\n        step()  #S\n"
+CATCHES = "set_detect_anomaly(True)  #A\nfor x in xs:\n  try:\n    f(x)  #S\n  except {}:\n    {}\n"
 OTHERS = [
     (
         "workers=2 persistent_workers",
@@ -230,6 +231,9 @@ OTHERS = [
         ["cudnn.benchmark = False"],
     ),
     ("freeze_gc", "import a\ndef main():\n\tfit()  #S\n", ["import gc", "\tgc.freeze()"]),
+    ("no_anomaly_detection", CATCHES.format("RuntimeError", "continue"), None),
+    ("no_anomaly_detection", CATCHES.format("RuntimeError", "raise"), ["set_detect_anomaly(False)"]),
+    ("no_anomaly_detection", CATCHES.format("OSError", "continue"), ["set_detect_anomaly(False)"]),
     ("freeze_gc", "gc = Graph()\nfit()  #S\n", None),
 ]
 

@@ -8,7 +8,7 @@ import msgspec
 import pytest
 
 from tests import parts
-from whyidle.trials import likeness
+from whyidle.trials import likeness, wording
 from whyidle.trials.runs import TimedRun
 
 
@@ -128,3 +128,41 @@ def test_real_losses_from_a_gpu():
             assert result == "unknown", name
         else:
             assert (result == "different") == name.startswith(OTHER_DRAWS) and result != "unknown", name
+
+
+def validating(rows, output=math.sin, width=1, **more):
+    return curve(evaluations=[(5, width, [row], [output(row)]) for row in rows], **more)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_validation_may_take_other_batches_but_not_give_other_outputs(seed):
+    chance = random.Random(seed)
+    rows = [chance.choice([chance.gauss(0, 9), chance.randrange(50)]) for _ in range(200)]
+    plain, some = validating(rows), chance.sample(rows, 40)
+
+    def checked(edited, repeat=plain):
+        found = likeness.with_validation(likeness.compare(plain, edited), plain, edited, [repeat])
+        return "unchecked" if found.validation_is_unchecked else found.results
+
+    in_another_form = validating([2 * row for row in rows], lambda row: math.sin(row / 2))
+    assert checked(plain) == checked(validating(some)) == checked(in_another_form) == "identical"
+    assert (
+        checked(validating(some, math.cos)) == checked(validating([row + 0.5 for row in rows])) == "different"
+    )
+    assert checked(validating(rows, math.cos, width=2)) == checked(curve()) == "unchecked"
+    assert checked(validating(rows, math.cos), repeat=validating(rows, math.tanh)) == "unchecked"
+
+
+@pytest.mark.parametrize(
+    ("found", "plain", "told"),
+    [
+        ({}, {}, None),
+        ({"draws_differ": True}, {}, "only on average"),
+        ({"validation_is_unchecked": True}, {}, "validation could not be compared"),
+        ({}, {"loads_first": True}, "the length of an epoch was not checked"),
+        ({}, {"outputs": [(1, [0.5])]}, "not what the program makes of them"),
+    ],
+)
+def test_what_could_not_be_checked_is_told(found, plain, told):
+    said = wording.unchecked([], likeness.Likeness("close", "", **found), curve(**plain), curve())
+    assert [told in each for each in said] == [True] * bool(told)

@@ -132,6 +132,8 @@ class Contests:
         while True:
             redraws = base.redraws.get(draws_from, [])
             found = likeness.compare(base.first, arm.first, base.repeats[1:], redraws, rounding)
+            if is_own:
+                found = likeness.with_validation(found, base.first, arm.first, base.repeats[1:])
             if found.is_final:
                 arm.scale = base.scale / found.samples_times
                 return found

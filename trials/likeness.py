@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from whyidle.analyze.results.wording import count
-from whyidle.trials import curves
+from whyidle.trials import curves, validation
 from whyidle.trials.curves import Curve
-from whyidle.trials.runs import Rows, TimedRun
+from whyidle.trials.runs import Rows, TimedRun, have_same_draws
 
 # How far another order of sums moves a loss, as a share of it; and the same for a change to these precisions.
 FLOAT32_ROUNDING, TF32_ROUNDING, HALF_ROUNDING = 1e-3, 0.02, 0.05
@@ -31,6 +31,7 @@ class Likeness:
     draws_differ: bool = False  # whether the edit changes the random numbers, so that chance may explain it
     is_final: bool = True  # False if more plain runs may yet show that chance explains it
     changes_precision: bool = False
+    validation_is_unchecked: bool = False
     samples_times: float = 1.0  # how many times as many samples its steps take
 
 
@@ -66,6 +67,24 @@ def compare(
     return replace(found, changes_precision=is_coarser, samples_times=times)
 
 
+def with_validation(
+    found: Likeness, plain: TimedRun, edited: TimedRun, repeats: Sequence[TimedRun]
+) -> Likeness:
+    """For an edit of the user's. With other random numbers, another model is validated."""
+    if found.results not in ("identical", "close") or not plain.evaluations:
+        return found
+    rounding = HALF_ROUNDING if plain.is_half or edited.is_half else TF32_ROUNDING
+    allowed = rounding + curves.TIMES_NOISE * (_weights(plain, edited) or 0)
+    is_repeatable = not found.draws_differ and all(
+        validation.agrees(plain, each, allowed) for each in repeats
+    )
+    agrees = validation.agrees(plain, edited, allowed) if is_repeatable else None
+    if agrees is False:
+        reason = "the training is the same, but the model gives other outputs when it is validated"
+        return replace(found, results="different", reason=reason, is_final=bool(repeats))
+    return replace(found, validation_is_unchecked=agrees is None)
+
+
 class _Pair:
     """How far a second run is off from a plain one."""
 
@@ -94,7 +113,7 @@ def _judge(
     if not fault:
         cause = "which is rounding" if off_by <= rounding else "as it does between plain runs"
         return Likeness("close", f"{pair.what} moves by {_share(off_by)}, {cause}")
-    if plain.draws == edited.draws and _workers(plain) == _workers(edited):
+    if have_same_draws(plain, edited):
         is_exact = any(not each.values.any() and not each.weights for each in noises)
         return Likeness("different", fault, is_final=is_exact or len(repeats) > 1)
     if redraws:
@@ -177,12 +196,6 @@ def _pulls_apart(plain: TimedRun, other: TimedRun) -> float | None:
         first, second = (each / np.abs(each).mean() for each in (first, second))
         off = float(np.mean([abs(first[here] - second[there]) for here, there in pairs]))
     return off if np.isfinite(off) else None
-
-
-def _workers(run: TimedRun) -> list[tuple[int, int]]:
-    """Each worker draws numbers of its own."""
-    loaders = run.origins.used_loaders()
-    return [(each.settings["num_workers"], each.settings["persistent_workers"]) for each in loaders]
 
 
 def _losses(plain: TimedRun, other: TimedRun) -> tuple[list[int], Curve]:

@@ -1,18 +1,25 @@
 """Changes of a program's results that a short run's numbers would not show."""
 
+import math
 from collections.abc import Iterator
 
 from whyidle.analyze.results.origins import Entry, Stack
-from whyidle.analyze.results.wording import count
+from whyidle.analyze.results.wording import count, listing
 from whyidle.trials.copies import Copies, may_be_shared
-from whyidle.trials.runs import TimedRun
+from whyidle.trials.runs import TimedRun, have_same_draws
 from whyidle.trials.writing.draft import Program
 
 
 def to_edit(plain: TimedRun, edited: TimedRun, program: Program) -> Iterator[str]:
     """`program` has the edited files."""
     yield from _about_schedules(plain, edited)
+    yield from _about_optimizers(plain, edited)
     yield from _about_loaders(plain, edited, program)
+    if plain.collects and not edited.collects and not program.mentions(r"\bcollect\("):
+        yield (
+            "the garbage collector is off and nothing calls it, so objects that refer to each other would "
+            "fill the memory"
+        )
 
 
 def _about_schedules(plain: TimedRun, edited: TimedRun) -> Iterator[str]:
@@ -24,6 +31,17 @@ def _about_schedules(plain: TimedRun, edited: TimedRun) -> Iterator[str]:
             yield f"the learning rate has another schedule: `{name}` is {new:g}, in place of {old:g}"
 
 
+def _about_optimizers(plain: TimedRun, edited: TimedRun) -> Iterator[str]:
+    """The rate may follow the results, which chance moves, or wait after a step that overflows in 16 bits."""
+    rate_may_move = not have_same_draws(plain, edited) or edited.is_half
+    for name, old in plain.optimizers.items() if plain.stock_step == edited.stock_step else ():
+        new = edited.optimizers.get(name, old)
+        is_same = len(new) == len(old) and all(map(math.isclose, new, old))
+        if not is_same and not (name == "lr" and rate_may_move):
+            now, before = (listing([f"{value:.9g}" for value in values], 3) for values in (new, old))
+            yield f"the optimizer's `{name}` is {now} after {plain.stock_step:,} steps, in place of {before}"
+
+
 def _about_loaders(plain: TimedRun, edited: TimedRun, program: Program) -> Iterator[str]:
     if _augments(plain) and not _augments(edited) and edited.loop_draws is False:
         yield (
@@ -33,6 +51,8 @@ def _about_loaders(plain: TimedRun, edited: TimedRun, program: Program) -> Itera
     for old, new in zip(plain.origins.used_loaders(), edited.origins.used_loaders(), strict=False):
         yield from _about_workers(old, new, f"shards {new.dataset}" in edited.seen)
         yield from _about_later_changes(old, new, program, edited.origins.loop)
+        if plain.losses and "Random" in old.sampler_of_steps and new.sampler_of_steps == "SequentialSampler":
+            yield "the DataLoader no longer shuffles, so every epoch would have the same batches"
         if old.batches and new.batches:
             before, after = old.batches * old.batch_size, new.batches * new.batch_size
             if abs(after - before) >= max(old.batch_size, new.batch_size):
@@ -54,6 +74,11 @@ def _about_workers(old: Entry, new: Entry, shards: bool) -> Iterator[str]:
         yield (
             f"the dataset's `{old.shared_file}` is opened before the workers start, so they would share one "
             "position in it and read each other's bytes. Open it when the first sample is read"
+        )
+    if after and not before and old.shared_connection:
+        yield (
+            f"the dataset's `{old.shared_connection}` is a connection to a database, which the workers would "
+            "share with the main process. Open it when the first sample is read"
         )
     if new.is_stream and after > max(before, 1) and not shards:
         yield "the IterableDataset never asks how many workers there are, so each would give every sample"

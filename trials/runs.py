@@ -37,11 +37,16 @@ class TimedRun(msgspec.Struct):
     fed: Rows = []
     pulls: list[tuple[float, float]] = []  # for each sample: its input, and the gradient of its output
     outputs: Rows = []  # only if there are no losses
+    # For each call of a training run's first validation: its step, the size of a sample's output, and a
+    # number for each sample's input and for its output.
+    evaluations: list[tuple[int, int, list[float], list[float]]] = []
     first_weights: dict[str, list[float]] = {}  # some of each model's, after its first update
-    stock_step: int = 0  # at which the next three were taken
+    stock_step: int = 0  # at which the next five were taken
     weights: dict[str, list[float]] = {}
     draws: list[int | None] = []
     schedules: dict[str, float] = {}  # the numbers that torch's schedulers of the learning rate hold
+    optimizers: dict[str, list[float]] = {}  # the values that each setting has in any of them
+    collects: bool = True  # whether objects that refer to each other get freed
     model_draws: bool | None = None  # whether a call of the model takes random numbers
     loop_draws: bool | None = None  # and whether the code between two calls does
     is_half: bool = False  # whether it computes in 16 bits
@@ -62,6 +67,16 @@ class TimedRun(msgspec.Struct):
         for step, rows in self.fed:
             of_step[step] += len(rows)
         return median(of_step.values() or [0])
+
+
+def have_same_draws(first: TimedRun, second: TimedRun) -> bool:
+    return first.draws == second.draws and _workers(first) == _workers(second)
+
+
+def _workers(run: TimedRun) -> list[tuple[int, int]]:
+    """Each worker draws numbers of its own."""
+    loaders = run.origins.used_loaders()
+    return [(each.settings["num_workers"], each.settings["persistent_workers"]) for each in loaders]
 
 
 def steps_to_time(recorded: WholeRun, step_ns: float, seconds: float) -> tuple[int, int]:

@@ -46,8 +46,9 @@ def as_trial(verdict: Verdict, plain: Arm, runner: Runner) -> Trial:
     if recipe:
         trial.title, trial.code, trial.caution = recipe.title, recipe.code, recipe.caution
     if attempt.own and verdict.arm and verdict.gain:
-        drops_loader = verdict.base.first.loads_first and not verdict.arm.first.loads_first
-        trial.caution = " ".join(wording.unchecked(verdict.unseen, likeness.draws_differ, drops_loader))
+        trial.caution = " ".join(
+            wording.unchecked(verdict.unseen, likeness, verdict.base.first, verdict.arm.first)
+        )
     if verdict.gain:
         _add_gain(trial, verdict, verdict.gain, plain)
     if arm := verdict.arm:

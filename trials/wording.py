@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 
 from whyidle.analyze.results.wording import change_of_speed, duration, listing
+from whyidle.trials.likeness import Likeness
 from whyidle.trials.results import Trial
+from whyidle.trials.runs import TimedRun
 from whyidle.trials.timing import Gain
 
 
@@ -12,18 +14,22 @@ def interval(low: float, high: float) -> str:
     return f"{min(round(100 * low), 99)} to {min(round(100 * high), 100)}%"
 
 
-def unchecked(places: list[str], draws_differ: bool, drops_loader: bool) -> Iterator[str]:
+def unchecked(places: list[str], likeness: Likeness, plain: TimedRun, edited: TimedRun) -> Iterator[str]:
     """What the runs of a user's own edit cannot show."""
     if places:
         where = listing(places, 4)
         yield f"The edited code in {where} was not seen to run, so it is neither timed nor checked."
-    if draws_differ:
+    if likeness.draws_differ:
         yield (
             "It draws other random numbers, so its results could be compared only on average. For an exact "
             "check, let it draw the same ones."
         )
-    if drops_loader:
+    if plain.loads_first and not edited.loads_first:
         yield "It does without the DataLoader, so the length of an epoch was not checked."
+    if likeness.validation_is_unchecked:
+        yield "The outputs of the validation could not be compared."
+    if plain.outputs:
+        yield "The model's outputs were compared, and not what the program makes of them."
 
 
 def headline(step_ns: float, total: Gain, trials: list[Trial], are_losses: bool) -> str:

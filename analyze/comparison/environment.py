@@ -26,6 +26,7 @@ READINGS = {
 OPTIONAL = (
     "env.",
     "torch.default_device",
+    "python.automatic_gc",
     "cpu_quota",
     "nvidia_smi.throttled_by",
     "nvidia_smi.other_processes",

@@ -20,7 +20,7 @@ def recognise(db: Database) -> tuple[str | None, list[str]]:
         audiences += [name for name in ON_TORCH if name in signs and framework == "torch"]
         audiences += ["inference"] * (framework == "torch" and "trains" not in signs and "ops" in signs)
         audiences += [framework]
-    audiences += sorted(signs & {"environments", "indexed_dataset"})
+    audiences += sorted(signs & {"environments", "indexed_dataset", "manual_gc"})
     audiences += ["forks"] * ({"linux", "before_3_14"} <= signs)
     audiences += ["python"] * ("python" in signs)
     audiences += ["windows"] * ("windows" in signs or signs.isdisjoint({"os", "server"}))

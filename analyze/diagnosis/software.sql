@@ -10,6 +10,7 @@ WITH seen AS (
     UNION ALL SELECT 'framework ' || value FROM raw_facts WHERE key = 'machine.framework'
     UNION ALL SELECT 'os ' || value FROM raw_facts WHERE key = 'machine.os'
     UNION ALL SELECT 'python ' || value FROM raw_facts WHERE key = 'machine.python'
+    UNION ALL SELECT 'gc ' || value FROM raw_facts WHERE key = 'machine.python.automatic_gc'
     UNION ALL SELECT 'imports ' || root FROM raw_modules
     UNION ALL SELECT 'runs ' || name FROM raw_functions
     UNION ALL SELECT 'line ' || text FROM raw_source_lines
@@ -37,6 +38,7 @@ signs (name, pattern) AS (VALUES
     ('environments', '^(imports )?(gym|gymnasium|stable_baselines3|mlagents_envs|envpool|dm_env|pettingzoo)/'
         || '|^(own|runs) .*(rollout|episode)|^line .*\benv\w*\.step\(|^own \w*Env\w*\.step$'),
     ('indexed_dataset', '\.py: (\w+\.)?__getitems?__$'),
+    ('manual_gc', '^gc off'),
     ('linux', '^os Linux'),
     ('before_3_14', '^python 3\.(\d|1[0-3])\.'),
     ('os', '^os '),

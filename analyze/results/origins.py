@@ -22,11 +22,15 @@ class Entry(msgspec.Struct):
     batch_size: int = 1  # known once it is used
     tensors: int = 0  # in a batch
     widths: list[tuple[int, int]] = []  # of its first batches, and how much of each was not padding
+    times_made: int = 1  # by those lines
+    passes: int = 0  # that have started new workers
     is_stream: bool = False
+    sampler_of_steps: str = ""  # the sampler's class, if steps are made during a pass, unlike in a validation
     batches: int | None = None  # in an epoch
     changes_as_read: str = ""  # the name of something in the dataset
     changes_later: str = ""  # the same, between epochs
     shared_file: str = ""  # the name of a file that was open beforehand, and from which it reads
+    shared_connection: str = ""  # the same for a connection to a database
     functions: list[str] = []  # the user's that the dataset or the `collate_fn` holds
 
 

@@ -60,7 +60,7 @@ class Origins:
         """Loaders that one line makes again and again, as in each epoch, share an entry."""
         stack, kind = _users_stack(), type(dataset).__name__
         entry = self._entry((stack, type(loader).__name__, kind), "loader", loader, made=stack, dataset=kind)
-        entry["dataset_id"] = id(dataset)
+        entry.update(dataset_id=id(dataset), times_made=entry.get("times_made", 0) + 1)
         while type(dataset).__name__ == "Subset" and "dataset" in vars(dataset):  # as from random_split()
             dataset = vars(dataset)["dataset"]
         entry["whole_dataset"] = type(dataset).__name__
@@ -75,6 +75,10 @@ class Origins:
             size = getattr(loader.batch_sampler, "batch_size", None)
             entry["batch_size"] = size if type(size) is int else 1
         return entry
+
+    def pass_begun(self, loader: Any) -> None:
+        entry = self.loader_used(loader)
+        entry["passes"] = entry.get("passes", 0) + bool(loader.num_workers)
 
     def batch_seen(self, dataset: Any, tensors: int, widths: tuple[int, int] | None) -> None:
         for entry in [each for each in self._entries.values() if each.get("dataset_id") == id(dataset)][:1]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import itertools
 import os
 import shutil
@@ -255,7 +256,8 @@ class Tracer:
         }
 
     def describe_process(self) -> dict[str, Any]:
-        return {"rank": self.framework.rank(), "machine": machine.process_facts(self.framework.facts())}
+        facts = {**self.framework.facts(), "python.automatic_gc": None if gc.isenabled() else "off"}
+        return {"rank": self.framework.rank(), "machine": machine.process_facts(facts)}
 
     def _notes(self, recording: _Recording) -> list[Note]:
         notes = recording.profiler.notes()

@@ -24,10 +24,14 @@ class _Watch:
         self.copied = types.SimpleNamespace(dataset=loader.dataset, collate_fn=loader.collate_fn)
         self.entry, self._has_workers = entry, bool(loader.num_workers)
         self.batches = self.looks = 0  # the batches are those of the present pass
+        self.steps_before = 0  # that pass
+        self.sampler = type(getattr(loader.batch_sampler, "sampler", None)).__name__
         self.is_in_pass = False
         self._state = state_of(self.copied)
         # A file that the dataset opens for its first sample is opened by each worker for itself.
         self._files = {name for name, value in self._state.items() if value.is_file}
+        for name in (name for name, value in self._state.items() if value.is_connection):
+            entry.setdefault("shared_connection", name)
         entry["functions"] = sorted({value.function for value in self._state.values()} - {""})
 
     def look(self) -> None:
@@ -46,9 +50,14 @@ class _Watch:
 
 class Loaders:
     def __init__(
-        self, origins: Origins, folder: Path, off_the_clock: Callable[[], ContextManager[None]]
+        self,
+        origins: Origins,
+        folder: Path,
+        off_the_clock: Callable[[], ContextManager[None]],
+        steps: Callable[[], int],
     ) -> None:
         self._origins, self._folder, self._off_the_clock = origins, folder, off_the_clock
+        self._steps = steps
         self._watches: dict[int, _Watch] = {}  # by the id of the loader's entry
         self._watch_of: dict[int, _Watch] = {}  # by the id of an iterator
 
@@ -75,6 +84,8 @@ class Loaders:
                 raise
             if watch:
                 watch.batches += 1
+                if self._steps() > watch.steps_before:
+                    watch.entry["sampler_of_steps"] = watch.sampler
                 if not watch.looks:  # only now, since a dataset may open its files for its first sample
                     self._look(watch, is_in_pass=True)
             return batch
@@ -97,7 +108,7 @@ class Loaders:
         if watch.looks:
             watch.is_in_pass = False
             self._look(watch, is_in_pass=True)
-        watch.batches = 0
+        watch.batches, watch.steps_before = 0, self._steps()
         return watch
 
     def _look(self, watch: _Watch, is_in_pass: bool) -> None:

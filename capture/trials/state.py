@@ -22,6 +22,7 @@ MOST_VALUES, ITEMS_OF_EACH = 3000, 12  # that are looked into
 MOST_ITEMS, MOST_BYTES = 10**6, 10**7  # of one list or array. Of a larger one, a part is summed up.
 MOST_DOTS = 3  # in a name such as `package.module.Class.cache`, since modules may import each other
 _CONTAINERS = (list, tuple, set, dict, collections.deque)
+_OF_CONNECTION = ("cursor", "commit")  # the methods that PEP 249 asks of one
 _WRAPPED = ("__func__", "__self__", "fget", "func", "args", "keywords")  # by methods, properties and partials
 
 
@@ -31,6 +32,7 @@ class Value(NamedTuple):
     # Its random numbers and its weights are another matter.
     is_librarys_own: bool
     is_file: bool
+    is_connection: bool  # to a database
     function: str  # if it is one of the user's: its name, with that of its class
 
 
@@ -47,6 +49,7 @@ def state_of(loader: Any) -> dict[str, Value]:
                 generator or _summary(value, in_library),
                 in_library and not generator and type(value).__name__ != "Parameter",
                 isinstance(value, io.IOBase),
+                all(hasattr(type(value), name) for name in _OF_CONNECTION),
                 _users_function(value),
             )
             has_parts = state[name].summary is None or isinstance(value, (*_CONTAINERS, abc.MutableMapping))
@@ -97,10 +100,16 @@ def _parts(value: Any) -> Iterator[tuple[str, Any]]:
     if isinstance(value, dict):
         yield from ((f"[{key!r:.30}]", each) for key, each in itertools.islice(value.items(), ITEMS_OF_EACH))
     elif isinstance(value, (list, tuple)):
-        yield from ((f"[{at}]", value[at]) for at in range(0, len(value), len(value) // ITEMS_OF_EACH + 1))
+        base: Any = list if isinstance(value, list) else tuple  # a subclass's own methods may read a sample
+        size = base.__len__(value)
+        yield from (
+            (f"[{at}]", base.__getitem__(value, at)) for at in range(0, size, size // ITEMS_OF_EACH + 1)
+        )
     elif isinstance(value, types.FunctionType):
         yield from _used_by(value) if _users_function(value) else ()
-    elif not isinstance(value, (type, types.ModuleType)):
+    if not isinstance(
+        value, (type, types.ModuleType, types.FunctionType)
+    ):  # a kind of list may have some too
         parts = {name: getattr(value, name) for name in _WRAPPED if hasattr(type(value), name)}
         for kind in filter(_is_users, reversed(type(value).__mro__)):
             for name, each in vars(kind).items():

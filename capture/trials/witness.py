@@ -34,7 +34,8 @@ class Witness:
         self._outputs: list[tuple[int, list[Any]]] = []
         self._pulls: list[tuple[Any, Any]] = []  # sums of each sample's input, and of its output's gradient
         self._models: dict[int, Any] = {}
-        self._schedulers: list[Any] = []
+        self._evaluations: list[tuple[int, int, list[Any], list[Any]]] = []  # see `TimedRun.evaluations`
+        self._evaluated_in: dict[int, int] = {}  # the first such step, by the model's id
         self._first_called = (0, 0)  # a step, and the id of the first model that was called in it
         self._first_weights: dict[str, list[Any]] = {}
         self._stock: dict[str, Any] = {}
@@ -65,6 +66,8 @@ class Witness:
                 self._keep_pull(self._fed[-1][1], result)
             if is_kept and not self._losses:
                 self._outputs.append((step, _by_sample(result, most_tensors=1)))
+            if self._losses and not (module.training and torch.is_grad_enabled()):
+                self._keep_evaluation(module, (args, kwargs), result)
             return result
 
         def note_autocast(autocast: Any) -> None:
@@ -72,9 +75,6 @@ class Witness:
 
         agent.patch(torch.nn.Module, "__call__", watched)
         agent.before(torch.autograd, "backward", lambda losses, *_, **__: self._keep_loss(losses))
-        schedulers = torch.optim.lr_scheduler
-        scheduler = getattr(schedulers, "LRScheduler", None) or schedulers._LRScheduler
-        agent.before(scheduler, "__init__", lambda new, *_, **__: self._schedulers.append(new))
         if hasattr(torch, "autocast"):
             agent.before(torch.autocast, "__enter__", note_autocast)
 
@@ -113,6 +113,16 @@ class Witness:
                 output.register_hook(keep)
                 return
 
+    def _keep_evaluation(self, module: Any, inputs: Any, result: Any) -> None:
+        """No loss shows what a validation computes. Each model's first one is kept."""
+        step = self._step()
+        if self._evaluated_in.setdefault(id(module), step) != step or len(self._evaluations) >= MOST_CALLS:
+            return
+        output = next((each for each in _arrays(result) if _is_plain(each) and each.dim()), None)
+        if output is not None and next(module.parameters(), None) is not None:
+            sums = _by_sample(inputs, most_tensors=1), _by_sample(output, most_tensors=1)
+            self._evaluations.append((step, output.shape[1:].numel(), *sums))
+
     def _keep_loss(self, result: Any) -> None:
         # A training step may return the whole model. Its loss is then the first single number.
         floats = [each for each in _arrays(result) if "float" in str(each.dtype)]
@@ -143,13 +153,6 @@ class Witness:
 
     def take_stock(self) -> None:
         self._stock = {"stock_step": self._step() - 1, "weights": self._weights(), "draws": seeds.drawn()}
-        self._stock["schedules"] = {
-            f"{type(each).__name__}.{name}": value
-            for each in self._schedulers
-            if not hasattr(each, "best")  # such a one follows the loss
-            for name, value in vars(each).items()
-            if type(value) in (int, float) and not name.startswith("_")
-        }
 
     def read(self) -> dict[str, Any]:
         if not self._stock:
@@ -163,6 +166,10 @@ class Witness:
             "losses": [(step, float(loss)) for step, loss in self._losses],
             "fed": [(step, _for_each_sample(sums)) for step, sums in self._fed],
             "outputs": [(step, _for_each_sample(sums)) for step, sums in self._outputs if not self._losses],
+            "evaluations": [
+                (step, width, _for_each_sample(fed), _for_each_sample(output))
+                for step, width, fed, output in self._evaluations
+            ],
             "pulls": [
                 pair for sums in self._pulls[:MOST_CALLS] for pair in zip(*(each.tolist() for each in sums))
             ],

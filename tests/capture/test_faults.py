@@ -78,6 +78,27 @@ def test_a_fault_with_a_fix_of_one_line(tmp_path, name, id, code):
     assert first.id == id and first.fixes[0].code.startswith(code)
 
 
+EPOCHS = """import torch
+model = torch.nn.Linear(8, 1)
+optimizer = torch.optim.SGD(model.parameters(), 0.01)
+def make():
+    return torch.utils.data.DataLoader(torch.ones(4, 8), num_workers=2)
+loaders = [make() for _ in range(2)]
+for epoch in range(100):
+    for batch in {}:
+        model(batch).sum().backward()
+        optimizer.step()
+"""
+
+
+@pytest.mark.parametrize(("loader", "fix"), [("make()", "one_loader"), ("loaders[0]", "persistent_workers")])
+@pytest.mark.thorough
+def test_workers_cannot_be_kept_by_a_loader_that_is_made_for_each_epoch(tmp_path, loader, fix):
+    run(tmp_path / "capture", "--", PYTHON, script(tmp_path, EPOCHS.format(loader)), env=NO_GPU)
+    (found,) = (each for each in checked(tmp_path / "capture").findings if each.id == "restarting_workers")
+    assert found.fixes[0].id == fix
+
+
 @pytest.mark.thorough
 @pytest.mark.alone
 def test_workers_that_are_tied_to_one_core(tmp_path):

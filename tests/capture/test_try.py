@@ -396,6 +396,85 @@ def test_a_slow_schedule_that_is_no_longer_stepped_is_objected_to(tmp_path):
     assert found.endswith("`CosineAnnealingLR.last_epoch` is 0, in place of 14")
 
 
+SETTINGS = """import sqlite3
+optimizer.param_groups[0]["weight_decay"] = 1e-6
+class Rows(list):
+    def __getitem__(self, index):
+        return super().__getitem__(index)
+for step, batch in enumerate(torch.utils.data.DataLoader(Rows(torch.randn(999, 32)), shuffle=True)):
+    optimizer.param_groups[0]["lr"] = 0.01 * (1 - step / 10**7)
+    train(batch, 0)
+    for _ in torch.utils.data.DataLoader(torch.ones(2), shuffle=1):
+        pass
+"""
+
+
+@pytest.mark.thorough
+def test_settings_that_act_too_slowly_for_the_loss_to_show(tmp_path):
+    recorded = Recorded(script(tmp_path, TRAINS + SETTINGS))
+    for old, new, reason in (
+        ("1e-6", "0", "the optimizer's `weight_decay` is 0 after 15 steps, in place of 1e-06"),
+        ("10**7", "10**6", "the optimizer's `lr` is 0.00999986 after 15 steps, in place of 0.009999986"),
+        ("shuffle=True", "shuffle=False", "the DataLoader no longer shuffles"),
+        ("shuffle=1", "shuffle=0", None),
+        ("import sqlite3", "gc.disable()", "the garbage collector is off and nothing calls it"),
+    ):
+        edited = timed(script(tmp_path, TRAINS + SETTINGS.replace(old, new)))
+        found = list(objections.to_edit(recorded.plain, edited, recorded.program))
+        assert [each.startswith(reason) for each in found] == [True] * bool(reason), found
+
+
+@pytest.mark.thorough
+def test_workers_get_no_connection_that_was_opened_before_them(tmp_path):
+    text = """import sqlite3
+class Rows(list):
+    db = {}
+    def __getitem__(self, index):
+        self.db = self.db or sqlite3.connect(":memory:")
+        return super().__getitem__(index)
+for batch in torch.utils.data.DataLoader(Rows(torch.randn(999, 32))):
+    train(batch, 0)
+"""
+    for start, name in (("sqlite3.connect(':memory:')", "db"), ("None", "")):
+        (loader,) = timed(script(tmp_path, TRAINS + text.format(start))).origins.used_loaders()
+        assert (loader.shared_connection, loader.changes_as_read) == (name, "")
+
+
+@pytest.mark.thorough
+def test_a_program_that_collects_its_garbage_by_hand_keeps_that_call(tmp_path):
+    recorded = Recorded(script(tmp_path, TRAINS + "gc.disable()\n" + FOR_EVER + "    gc.collect()\n"))
+    (fix,) = recorded.program.report.findings[0].fixes
+    assert (fix.id, fix.can_be_tried) == ("freeze_gc", True) and "keep that call" in fix.action
+    for id, leaks in (("no_gc_collect", True), ("freeze_gc", False)):
+        run = recorded.run_with(id)
+        assert (
+            any(objections.to_edit(recorded.plain, run, recorded.program.with_edit(recorded.edit))) == leaks
+        )
+
+
+VALIDATES = """rows = torch.randn(64, 32)
+for step in range(999):
+    train(torch.randn(4, 32), 0)
+    if step % 5 == 2:
+        with torch.no_grad():
+            scores = [model(batch) for batch in rows.split(1)]
+"""
+
+
+@pytest.mark.thorough
+def test_an_edit_of_the_validation_is_checked_sample_by_sample(tmp_path):
+    plain = timed(script(tmp_path, TRAINS + VALIDATES))
+    for old, new, results, is_unchecked in (
+        ("split(1)", "split(32)", "identical", False),
+        ("rows.split(1)", "rows.flip(0)[:20].split(8)", "identical", False),
+        ("rows.split(1)", "(rows * 255).split(32)", "different", False),
+        ("% 5 == 2", "% 9 == 8", "identical", True),
+    ):
+        edited = timed(script(tmp_path, TRAINS + VALIDATES.replace(old, new)))
+        found = likeness.with_validation(likeness.compare(plain, edited), plain, edited, [plain])
+        assert (found.results, found.validation_is_unchecked) == (results, is_unchecked)
+
+
 def test_what_comes_before_the_first_step_is_a_one_time_cost(tmp_path):
     assert timed(script(tmp_path, TRAINS + "time.sleep(5)\n" + FOR_EVER)).one_time_ns > 5e9
 

@@ -158,7 +158,7 @@ def whole_batches(draft: Draft, recipe: Recipe) -> None:
         if keyword_of(call, "collate_fn") or any(arg.star for arg in call.args):
             raise CannotEdit("the loader may have a `collate_fn` of its own")
         name, changes = source.unused_name("WholeBatches"), draft.of(source)
-        *_, top = source.around(call, cst.BaseStatement)  # type: ignore[type-abstract]
+        *_, top = source.around(call, cst.BaseStatement)
         table = (keyword_of(call, "dataset") or call.args[0]).value
         changes.need_import(top, "torch")
         changes.define(top, _WHOLE_BATCHES.format(name=name))

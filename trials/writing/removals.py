@@ -18,7 +18,7 @@ def unset_variables(draft: Draft, recipe: Recipe) -> None:
     in_code = False
     sets = rf"(os\.)?(environ\[|environ\.setdefault\(|putenv\().({recipe.callee}).[],]"
     for source, text in draft.program.nodes(cst.SimpleString, recipe.callee):
-        small = next(source.around(text, cst.BaseSmallStatement), None)  # type: ignore[type-abstract]
+        small = next(source.around(text, cst.BaseSmallStatement), None)
         if small and re.fullmatch(recipe.callee, text_of(text) or "") and re.match(sets, code_of(small)):
             draft.of(source).remove(small)
             in_code = True

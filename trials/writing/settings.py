@@ -114,7 +114,25 @@ def threads(draft: Draft, recipe: Recipe) -> None:
         setting(draft, recipe)
 
 
+def _catches_errors_of_step(draft: Draft) -> str:
+    """The place of an `except` within the loop that lets the steps go on after any of their errors."""
+    for name, line in draft.program.origins.loop:
+        source = draft.program.source(name)
+        for attempt in source.nodes(cst.Try, line):
+            for handler in attempt.handlers if any(source.around(attempt, (cst.For, cst.While))) else ():
+                kinds = code_of(handler.type) if handler.type else "Exception"
+                if re.search(r"\b(RuntimeError|Exception)\b", kinds) and not source.within(
+                    handler, cst.Raise
+                ):
+                    return f"{name}:{source.lines(handler)[0]}"
+    return ""
+
+
 def anomaly_detection(draft: Draft, recipe: Recipe) -> None:
+    if place := _catches_errors_of_step(draft):
+        raise CannotEdit(
+            f"{place} may count on its error to skip a step with a NaN, which would reach the weights"
+        )
     for entry in draft.program.origins.of("anomaly_detection"):
         source, line = draft.program.innermost(entry.made)
         calls = source.calls(r".*\b(set_)?detect_anomaly", line)

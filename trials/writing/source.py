@@ -97,7 +97,7 @@ class Source:
             found[alias.evaluated_alias or alias.evaluated_name] = name
         return found
 
-    def around(self, node: cst.CSTNode, kind: type[Node]) -> Iterator[Node]:
+    def around(self, node: cst.CSTNode, kind: Kinds[Node]) -> Iterator[Node]:
         """The nodes of that kind that hold this one, or are it; the innermost first."""
         each: cst.CSTNode | None = node
         while each is not None:
@@ -110,7 +110,7 @@ class Source:
 
     def statement_of(self, node: cst.CSTNode) -> cst.BaseStatement:
         """The innermost one that stands in a block by itself, as an `elif` does not."""
-        found = self.around(node, cst.BaseStatement)  # type: ignore[type-abstract]
+        found = self.around(node, cst.BaseStatement)
         return next(each for each in found if isinstance(self.parents[each], cst.Module | cst.IndentedBlock))
 
     def unused_name(self, wanted: str) -> str:

@@ -189,7 +189,7 @@ def garbage_collection(evidence: Evidence) -> Candidate | None:
         "gc.collect() in the loop",
         f"The program calls gc.collect() {rate(evidence, evidence.calls(collects), 'time')}. Each call goes "
         f"through every Python object, which takes {amount(evidence, evidence.host_by_stack[inside].sum())}.",
-        ["no_gc_collect"],
+        ["no_gc_collect", "cheaper_collections"],
         evidence.host_time_in(inside),
         edit,
         "If those calls were gone.",

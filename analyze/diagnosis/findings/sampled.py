@@ -27,10 +27,10 @@ ADVICE = {
     parts.OTHER_PAUSES: (["cheaper_code", "run_elsewhere"], "the program pauses between steps"),
     parts.SLOW_STEPS: (["cheaper_code", "run_elsewhere", "record_later"], ""),
 }
-# Samples do not see into these calls, so each is known by the text of its line: its finding, fix and name.
+# Samples do not see into these calls, so each is known by the text of its line: its finding, fixes and name.
 NEEDLESS_CALLS = {
-    r"(^|\bgc\.)collect\(": ("garbage_collection", "no_gc_collect", "gc.collect()"),
-    r"\bempty_cache\(": ("memory", "no_empty_cache", "empty_cache()"),
+    r"(^|\bgc\.)collect\(": ("garbage_collection", ["no_gc_collect", "cheaper_collections"], "gc.collect()"),
+    r"\bempty_cache\(": ("memory", ["no_empty_cache"], "empty_cache()"),
 }
 FROM_THE_CLOCK = "This is from the whole run's clock, spread over its steps, and not from a replay."
 
@@ -110,9 +110,9 @@ def _narrowed(found: Candidate, pause: Phase, time: TimeByStack, acts: bool) -> 
 
 
 def _if_needless(found: Candidate, time: TimeByStack) -> Candidate:
-    for pattern, (id, fix, call) in NEEDLESS_CALLS.items():
+    for pattern, (id, fixes, call) in NEEDLESS_CALLS.items():
         if re.search(pattern, (time.line and time.line.text) or ""):
-            found.id, found.fixes, found.aim = id, [fix], Aim.KNOWN_FAULT
+            found.id, found.fixes, found.aim = id, list(fixes), Aim.KNOWN_FAULT
             found.title, found.because = f"{call} in the loop", f"the loop calls {call}"
     return found
 

@@ -5,8 +5,10 @@ import numpy as np
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Candidate, KnownFault, rate
 from whyidle.analyze.diagnosis.names import is_library_frame
+from whyidle.analyze.diagnosis.where import Where
 from whyidle.analyze.replay.edit import Edit
 from whyidle.analyze.replay.pins import detours
+from whyidle.analyze.results import Place
 from whyidle.analyze.results.wording import brief
 
 # Its frames show only part of a mode's cost, and the fix is one line.
@@ -45,6 +47,13 @@ def launch_blocking(evidence: Evidence) -> Candidate | None:
     )
 
 
+def _where_turned_on(evidence: Evidence) -> Where:
+    for entry in evidence.origins.of("anomaly_detection"):
+        for file, line in entry.made[-1:]:
+            return Where(f"{brief(file, 60)}, line {line}, which turns it on", Place(file=file, line=line))
+    return Where("the call that turns anomaly detection on")
+
+
 def anomaly_detection(evidence: Evidence) -> Candidate | None:
     stacks = evidence.stacks
     engine = stacks.named("autograd::engine::evaluate_function")
@@ -65,7 +74,7 @@ def anomaly_detection(evidence: Evidence) -> Candidate | None:
         "Autograd's anomaly detection stores a Python stack for every op, and makes the CPU wait for the GPU "
         f"{rate(evidence, reads, 'time')} to test gradients for NaN. It is meant for debugging.",
         ["no_anomaly_detection"],
-        "the call that turns anomaly detection on",
+        _where_turned_on(evidence),
         edit,
         "If those tests and stacks were gone."
         + " With no Python frames, only the tests count." * (not tracebacks.any()),

@@ -152,13 +152,18 @@ def _tied_to_cores(evidence: Evidence, wait: Wait, side: Side, whole_ns: int) ->
 
 
 def _restarts(evidence: Evidence, wait: Wait, ns: int) -> Candidate:
-    makes_iterator = any("iter(" in (call.text or "") for stack in wait.stacks for call in stack)
+    fixes = ["persistent_workers", "one_iterator"]
+    loaders = [each for each in evidence.origins.of("loader") if each.passes > 1]
+    if loaders and all(each.times_made >= each.passes for each in loaders):  # kept workers would end with it
+        fixes = ["one_loader"]
+    elif any("iter(" in (call.text or "") for stack in wait.stacks for call in stack):
+        fixes.reverse()
     return KnownFault(
         "restarting_workers",
         "Workers start again and again",
         f"Starting and stopping them takes {evidence.percent(ns)} of the time. Each pass over a DataLoader, "
         "and each `iter(loader)`, starts new processes and then waits for their first batch.",
-        ["one_iterator", "persistent_workers"] if makes_iterator else ["persistent_workers", "one_iterator"],
+        fixes,
         TimeByStack.of_samples(wait.stacks),
         basis=f"If they started only once. {FROM_SAMPLES}",
         part="input",

@@ -95,7 +95,7 @@ def install(torch: Any, agent: BaseAgent) -> None:
         (torch.autograd.set_detect_anomaly, "__init__", agent.origins.anomaly_detection_set, None),
         (torch.autograd.detect_anomaly, "__enter__", agent.origins.anomaly_detection_set, None),
         (torch.utils.data.DataLoader, "__init__", agent.origins.loader_made, None),
-        (torch.utils.data.DataLoader, "_get_iterator", agent.origins.loader_used, None),
+        (torch.utils.data.DataLoader, "_get_iterator", agent.origins.pass_begun, None),
     ):
         agent.before(owner, name, _outside_compiled_code(note), source)
     agent.before(torch.utils.data.DataLoader, "_get_iterator", new_loader)
