@@ -175,6 +175,7 @@ WORKERS = [
 ]
 STEP = "import torch\n{}for x in xs:\n    while 1:\n        step()  #S\n"
 CATCHES = "set_detect_anomaly(True)  #A\nfor x in xs:\n  try:\n    f(x)  #S\n  except {}:\n    {}\n"
+HELPS = "def tidy():\n    gc.collect()  #!\n"
 OTHERS = [
     (
         "workers=2 persistent_workers",
@@ -268,6 +269,8 @@ def test_git_applies_the_edit_or_there_is_none(tmp_path, fix, text, changes):
             "from gc import collect as tidy\ntidy()\ntidy()  #!\n",
             "from gc import collect as tidy\ntidy()\n",
         ),
+        ("no_gc_collect", HELPS + "tidy()  #!\ntidy()\n", HELPS + "tidy()\n"),
+        ("no_gc_collect", HELPS + "tidy()  #!\n", "def tidy():\n    pass\ntidy()  #!\n"),
         ("no_empty_cache", "f()\ntorch.cuda.empty_cache()  #!\n", "f()\n"),
         ("skip=Log.send", "f()\nlog.send(\n    1,\n)  #!\n", "f()\n"),
         ("no_launch_blocking", "f()\nos.environ['CUDA_LAUNCH_BLOCKING'] = '1'\n", "f()\n"),

@@ -271,6 +271,9 @@ AVERAGES = [
     PAIRS.format("kept.data.lerp_(new.data, 0.1)"),
     "now = model.state_dict()\nfor name, value in average.state_dict().items():\n"
     "    if value.is_floating_point():\n        value *= 0.9\n        value += 0.1 * now[name]  #B",
+    "count, buffers = torch.tensor(70), [torch.tensor(7), *average.state_dict().values()]\n"
+    "for kept, new in zip(buffers, [count, *model.state_dict().values()]):\n"
+    "    kept.copy_(0.9 * kept + 0.1 * new)  #B\nseen.append(buffers[0].float())",
 ]
 EMBEDDING = "model = torch.nn.Embedding(9, 1)  #M"
 CONVOLUTION = "model = torch.nn.Conv2d(4, 2, 1)  #M"

@@ -3,11 +3,15 @@
 import math
 from collections.abc import Iterator
 
+import numpy as np
+
 from whyidle.analyze.results.origins import Entry, Stack
 from whyidle.analyze.results.wording import count, listing
 from whyidle.trials.copies import Copies, may_be_shared
 from whyidle.trials.runs import TimedRun, have_same_draws
 from whyidle.trials.writing.draft import Program
+
+PART = 24  # this many of the witness's weights in a row are most of one tensor
 
 
 def to_edit(plain: TimedRun, edited: TimedRun, program: Program) -> Iterator[str]:
@@ -15,6 +19,8 @@ def to_edit(plain: TimedRun, edited: TimedRun, program: Program) -> Iterator[str
     yield from _about_schedules(plain, edited)
     yield from _about_optimizers(plain, edited)
     yield from _about_loaders(plain, edited, program)
+    if any(_has_frozen_part(plain, edited, name) for name in plain.first_weights):
+        yield "some weights that the plain program trains now stay as they are"
     if plain.collects and not edited.collects and not program.mentions(r"\bcollect\("):
         yield (
             "the garbage collector is off and nothing calls it, so objects that refer to each other would "
@@ -42,6 +48,22 @@ def _about_optimizers(plain: TimedRun, edited: TimedRun) -> Iterator[str]:
             yield f"the optimizer's `{name}` is {now} after {plain.stock_step:,} steps, in place of {before}"
 
 
+def _has_frozen_part(plain: TimedRun, edited: TimedRun, model: str) -> bool:
+    """A usual weight does not show that, if most of the model is still trained."""
+    tables = plain.first_weights, plain.weights, edited.first_weights, edited.weights
+    weights = [np.array(table.get(model, [])) for table in tables]
+    if (
+        len({len(each) for each in weights}) > 1
+        or len(weights[0]) < PART
+        or plain.stock_step != edited.stock_step
+    ):
+        return False
+    moved, moves = (
+        np.convolve(first != last, np.ones(PART), "valid") for first, last in (weights[:2], weights[2:])
+    )
+    return bool(((moved >= PART / 2) & (moves == 0)).any())
+
+
 def _about_loaders(plain: TimedRun, edited: TimedRun, program: Program) -> Iterator[str]:
     if _augments(plain) and not _augments(edited) and edited.loop_draws is False:
         yield (
@@ -51,8 +73,8 @@ def _about_loaders(plain: TimedRun, edited: TimedRun, program: Program) -> Itera
     for old, new in zip(plain.origins.used_loaders(), edited.origins.used_loaders(), strict=False):
         yield from _about_workers(old, new, f"shards {new.dataset}" in edited.seen)
         yield from _about_later_changes(old, new, program, edited.origins.loop)
-        if plain.losses and "Random" in old.sampler_of_steps and new.sampler_of_steps == "SequentialSampler":
-            yield "the DataLoader no longer shuffles, so every epoch would have the same batches"
+        if plain.losses and old.sampler_of_steps:
+            yield from _about_later_epochs(old, new, edited)
         if old.batches and new.batches:
             before, after = old.batches * old.batch_size, new.batches * new.batch_size
             if abs(after - before) >= max(old.batch_size, new.batch_size):
@@ -60,7 +82,27 @@ def _about_loaders(plain: TimedRun, edited: TimedRun, program: Program) -> Itera
 
 
 def _augments(run: TimedRun) -> bool:
-    return any(f"draws {loader.dataset}" in run.seen for loader in run.origins.used_loaders())
+    return any(_generators("draws", loader, run) for loader in run.origins.used_loaders())
+
+
+def _generators(verb: str, loader: Entry, run: TimedRun) -> set[str]:
+    """capture/trials/draws.py explains the verbs."""
+    return {line.split()[-1] for line in run.seen if line.startswith(f"{verb} {loader.dataset} ")}
+
+
+def _about_later_epochs(old: Entry, new: Entry, edited: TimedRun) -> Iterator[str]:
+    """The first epoch's samples are right, and a short run sees no other."""
+    if "Random" in old.sampler_of_steps and new.sampler_of_steps == "SequentialSampler":
+        yield "the DataLoader no longer shuffles, so every epoch would have the same batches"
+    drawn = _generators("draws", new, edited)
+    if drawn and old.draws_again and new.draws_again is False:
+        yield "the dataset now keeps each sample as it was first augmented, so every epoch would get the same"
+    has_new_workers = new.settings["num_workers"] and not new.settings["persistent_workers"]
+    if has_new_workers and not old.settings["num_workers"] and drawn & _generators("repeats", new, edited):
+        yield (
+            "`worker_init_fn` gives the workers the same seeds in every epoch, so each would get the same "
+            "random numbers. Let it seed from `torch.initial_seed()`"
+        )
 
 
 def _about_workers(old: Entry, new: Entry, shards: bool) -> Iterator[str]:

@@ -135,7 +135,10 @@ class Search:
         total = (
             timing.Gain(0, 0, 0, 0) if best is plain else timing.gain(plain.steps_since(), best.steps_since())
         )
-        trials = [verdicts.as_trial(each, plain, self._runner) for each in self._verdicts]
+        kept = {each.attempt.id for each in self._verdicts if each.kept and not each.attempt.own}
+        # A kept fix is tried again for another line. If there is none, that is no failure.
+        told = [each for each in self._verdicts if each.arm or each.attempt.id not in kept]
+        trials = [verdicts.as_trial(each, plain, self._runner) for each in told]
         refused = [
             Caveat(
                 "warning",

@@ -27,6 +27,7 @@ class Entry(msgspec.Struct):
     is_stream: bool = False
     sampler_of_steps: str = ""  # the sampler's class, if steps are made during a pass, unlike in a validation
     batches: int | None = None  # in an epoch
+    draws_again: bool | None = None  # random numbers, for a sample that it has read before
     changes_as_read: str = ""  # the name of something in the dataset
     changes_later: str = ""  # the same, between epochs
     shared_file: str = ""  # the name of a file that was open beforehand, and from which it reads

@@ -111,6 +111,7 @@ class Clock(Listener):
         if self._framework.rank():
             return False
         steps, ns = self._stopwatch.so_far() if self._stopwatch else (0, 0)
+        results = {**self.witness.read(), **(self._settings or self.regime.read())}
         self.loaders.look_at_datasets()
         measured = {
             "is_whole": is_whole,
@@ -122,8 +123,7 @@ class Clock(Listener):
             "loads_first": self._loads_first,
             "is_traced": self._is_traced,
             "origins": self._origins.describe(self._loop),
-            **self.witness.read(),
-            **(self._settings or self.regime.read()),
+            **results,
         }
         write_json(self._folder / MEASURED, measured)
         return True

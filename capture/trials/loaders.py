@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import functools
 import os
@@ -12,7 +11,7 @@ from typing import Any, Callable, ContextManager
 
 from ..in_process.hooking import BaseAgent
 from ..in_process.origins import Origins
-from . import edited, seeds
+from . import draws, edited
 from .state import state_of
 
 MOST_LOOKS = 8  # at one dataset while the steps are timed. One more follows at the end.
@@ -93,7 +92,8 @@ class Loaders:
         agent.patch(data.DataLoader, "__iter__", watched_begin)
         agent.patch(iterators, "__next__", watched_fetch)
         self._watch_sharding(data._utils.worker.WorkerInfo, agent)
-        self._watch_draws(data._utils.fetch._MapDatasetFetcher, agent)
+        draws.watch_batches(data._utils.fetch._MapDatasetFetcher, agent, self._folder)
+        draws.watch_seeding(data._utils.worker, agent, self._folder)
 
     def _begin_pass(self, loader: Any, is_stream: bool) -> _Watch:
         entry = self._origins.loader_used(loader)
@@ -120,6 +120,8 @@ class Loaders:
     def look_at_datasets(self) -> None:
         for watch in self._watches.values():
             watch.look()
+        for watch in self._watches.values():
+            watch.entry["draws_again"] = draws.for_same_sample(watch.copied.dataset, self._folder)
 
     def _watch_sharding(self, worker_info: Any, agent: BaseAgent) -> None:
         """A stream cannot take its share of the samples unless it asks how many workers there are."""
@@ -132,20 +134,3 @@ class Loaders:
             return object.__getattribute__(info, name)
 
         agent.patch(worker_info, "__getattribute__", read)
-
-    def _watch_draws(self, fetchers: Any, agent: BaseAgent) -> None:
-        """Whether making a batch takes random numbers, as augmenting does. A process looks at its second."""
-        fetch = fetchers.fetch
-        calls: collections.Counter[tuple[int, str]] = collections.Counter()
-
-        @functools.wraps(fetch)
-        def watched(fetcher: Any, indices: Any) -> Any:
-            kind = type(fetcher.dataset).__name__
-            calls[os.getpid(), kind] += 1
-            before = calls[os.getpid(), kind] == 2 and seeds.drawn(on_gpu=False)  # a worker must not use CUDA
-            batch = fetch(fetcher, indices)
-            if before and before != seeds.drawn(on_gpu=False):
-                edited.note_seen(self._folder, f"draws {kind}")
-            return batch
-
-        agent.patch(fetchers, "fetch", watched)

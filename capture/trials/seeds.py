@@ -43,8 +43,13 @@ def hooks(plan: Plan) -> Hooks:
 
 
 def draw_others(plan: Plan, seed: int | None = None) -> None:
-    for name in _SEEDERS.keys() & sys.modules.keys() if plan.other_draws else ():
-        _SEEDERS[name](sys.modules[name], ((seed or _rank()) + plan.other_draws * OTHER_SEED) % 2**32)
+    if plan.other_draws:
+        seed_all((seed or _rank()) + plan.other_draws * OTHER_SEED)
+
+
+def seed_all(seed: int) -> None:
+    for name in _SEEDERS.keys() & sys.modules.keys():
+        _SEEDERS[name](sys.modules[name], seed % 2**32)
 
 
 def _rank() -> int:

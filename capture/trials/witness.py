@@ -11,14 +11,12 @@ from typing import Any, Callable, Iterator
 
 from ..frameworks.torch import gpus, unsafe
 from ..frameworks.torch.ranges import compiling
-from ..functions import frames_from
 from ..in_process.hooking import BaseAgent
-from ..owners import USER, owner_of
-from . import seeds
+from . import seeds, weights
+from .weights import is_plain
 
 MOST_LOSSES = 2000
 MOST_CALLS, MOST_SAMPLES = 300, 100_000  # whose inputs are kept
-MOST_TENSORS, WEIGHTS_OF_EACH = 100, 32  # of a model
 DRAWS_STEPS = (2, 3)  # in which it looks at the random numbers; step 1 may make the weights
 
 
@@ -105,11 +103,11 @@ class Witness:
         """Whatever the loss is, a sample's target shows in the gradient of the model's output."""
 
         def keep(gradient: Any) -> None:
-            if gradient is not None and _is_plain(gradient) and not unsafe.graphs.capturing:
+            if gradient is not None and is_plain(gradient) and not unsafe.graphs.capturing:
                 self._pulls.append((fed[0], _by_sample(gradient, most_tensors=1)[-1]))
 
         for output in _arrays(result) if fed else ():
-            if _is_plain(output) and output.grad_fn is not None and output.shape[:1] == fed[0].shape:
+            if is_plain(output) and output.grad_fn is not None and output.shape[:1] == fed[0].shape:
                 output.register_hook(keep)
                 return
 
@@ -118,7 +116,7 @@ class Witness:
         step = self._step()
         if self._evaluated_in.setdefault(id(module), step) != step or len(self._evaluations) >= MOST_CALLS:
             return
-        output = next((each for each in _arrays(result) if _is_plain(each) and each.dim()), None)
+        output = next((each for each in _arrays(result) if is_plain(each) and each.dim()), None)
         if output is not None and next(module.parameters(), None) is not None:
             sums = _by_sample(inputs, most_tensors=1), _by_sample(output, most_tensors=1)
             self._evaluations.append((step, output.shape[1:].numel(), *sums))
@@ -134,34 +132,29 @@ class Witness:
         if source == "optimizer":
             self._keep_loss(result)
             if not self._first_weights:
-                self._first_weights = self._weights()
+                self._first_weights = weights.sample(list(self._models.values()))
         elif len(self._outputs) < MOST_CALLS and not self._losses:
             floats = [each for each in _arrays(result) if "float" in str(each.dtype)]
             self._outputs += [(self._step(), [_size(each)]) for each in floats[:1]]
-
-    def _weights(self) -> dict[str, list[Any]]:
-        """The weights of the models that were called, and of any in a variable, such as a moving average."""
-        torch, models = sys.modules.get("torch"), {"": list(self._models.values())}
-        for frame in frames_from(sys._getframe()) if torch else ():
-            if torch and owner_of(frame.f_code.co_filename) == USER:
-                for name, value in {**frame.f_globals, **frame.f_locals}.items():
-                    models.update({name: [value]} if issubclass(type(value), torch.nn.Module) else {})
-        return {name: _some_weights(models[name]) for name in models}
 
     def largest_batch(self) -> int:
         return max((len(sums[0]) for _, sums in self._fed if sums), default=0)
 
     def take_stock(self) -> None:
-        self._stock = {"stock_step": self._step() - 1, "weights": self._weights(), "draws": seeds.drawn()}
+        self._stock = {
+            "stock_step": self._step() - 1,
+            "weights": weights.sample(list(self._models.values())),
+            "draws": seeds.drawn(),
+        }
 
     def read(self) -> dict[str, Any]:
         if not self._stock:
             self.take_stock()
-        weights, torch = self._stock["weights"], sys.modules.get("torch")
-        types = {str(each.dtype) for tensors in weights.values() for each in tensors}
+        last, torch = self._stock["weights"], sys.modules.get("torch")
+        types = {str(each.dtype) for tensors in last.values() for each in tensors}
         return {
             **self._stock,
-            "weights": {name: _numbers(weights[name]) for name in weights},
+            "weights": {name: _numbers(tensors) for name, tensors in last.items()},
             "first_weights": {name: _numbers(tensors) for name, tensors in self._first_weights.items()},
             "losses": [(step, float(loss)) for step, loss in self._losses],
             "fed": [(step, _for_each_sample(sums)) for step, sums in self._fed],
@@ -194,23 +187,10 @@ def _arrays(value: Any) -> Iterator[Any]:
         )
 
 
-def _is_plain(tensor: Any) -> bool:
-    """A sparse, sharded or quantised tensor may not bear our ops, nor one that is under `vmap`."""
-    torch = sys.modules["torch"]
-    if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or tensor.layout != torch.strided:
-        return False
-    try:
-        return bool(tensor.data_ptr()) and not (
-            tensor.is_complex() or tensor.is_quantized or tensor.is_nested
-        )
-    except (RuntimeError, AttributeError) as error:  # an old torch has no nested tensors
-        return isinstance(error, AttributeError)
-
-
 def _by_sample(value: Any, most_tensors: int) -> list[Any]:
     """Sums of each row. One is of every other number, since probabilities always add up to 1."""
     float32 = sys.modules["torch"].float32
-    tensors = [each.detach() for each in _arrays(value) if _is_plain(each) and each.dim()][:most_tensors]
+    tensors = [each.detach() for each in _arrays(value) if is_plain(each) and each.dim()][:most_tensors]
     tables = [each.reshape(len(each), -1) for each in tensors]
     return [rows.sum(1, dtype=float32) for rows in (*tables, *(each[:, ::2] for each in tables[:1]))]
 
@@ -218,13 +198,6 @@ def _by_sample(value: Any, most_tensors: int) -> list[Any]:
 def _for_each_sample(sums: list[Any]) -> list[float]:
     columns = [_numbers([each]) for each in sums if each.shape == sums[0].shape]
     return [sum(row) for row in zip(*columns)]
-
-
-def _some_weights(models: list[Any]) -> list[Any]:
-    found = {id(each): each for model in models for each in (*model.parameters(), *model.buffers())}
-    tensors = [each.detach() for each in found.values() if _is_plain(each) and each.is_floating_point()]
-    rows = (each.reshape(-1) for each in tensors[:: len(tensors) // MOST_TENSORS + 1])
-    return [row[:: len(row) // WEIGHTS_OF_EACH + 1].clone() for row in rows]
 
 
 def _numbers(arrays: list[Any]) -> list[float]:

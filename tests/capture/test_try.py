@@ -452,6 +452,70 @@ def test_a_program_that_collects_its_garbage_by_hand_keeps_that_call(tmp_path):
         )
 
 
+AUGMENTS = """import functools, numpy
+class Rows(torch.utils.data.Dataset):
+    def __len__(self):
+        return 999
+    def read(self, index):
+        return torch.ones(32) * index / 999
+    def __getitem__(self, index):
+        return self.read(index) + numpy.random.rand()
+def seed(worker):
+    numpy.random.seed(torch.initial_seed() % 2**32)
+for batch in torch.utils.data.DataLoader(Rows(), worker_init_fn=seed, num_workers=0):
+    train(batch, 0)
+"""
+CACHED = "@functools.cache\n    def "
+
+
+@pytest.mark.thorough
+def test_later_epochs_must_get_new_random_numbers(tmp_path):
+    recorded = Recorded(script(tmp_path, TRAINS + AUGMENTS))
+    with_workers = AUGMENTS.replace("workers=0", "workers=2")
+    with_one_seed = with_workers.replace("torch.initial_seed() % 2**32", "42 + worker")
+    for text, reason in (
+        (AUGMENTS.replace("def __getitem__", CACHED + "__getitem__"), "as it was first augmented"),
+        (AUGMENTS.replace("def read", CACHED + "read"), None),
+        (with_workers, None),
+        (with_one_seed, "the same seeds in every epoch"),
+        (with_one_seed.replace("numpy.random.seed", "torch.manual_seed"), None),
+        (with_one_seed.replace("workers=2", "workers=2, persistent_workers=True"), None),
+    ):
+        found = list(
+            objections.to_edit(recorded.plain, timed(script(tmp_path, TRAINS + text)), recorded.program)
+        )
+        assert [reason in each for each in found] == [True] * bool(reason), found
+
+
+IN_AN_OBJECT = """import copy, types, torch
+model = torch.nn.Sequential(*[torch.nn.Linear(8, 8) for _ in range(9)])
+optimizer = torch.optim.SGD(model.parameters(), 0.01)
+shadow = copy.deepcopy(model.state_dict())
+trainer = types.SimpleNamespace(average=types.SimpleNamespace(shadow=shadow))
+del shadow
+for rows in torch.randn(99, 8, 8):
+    model(rows).square().mean().backward()
+    optimizer.step()
+    for name, weights in model.state_dict().items():
+        trainer.average.shadow[name].lerp_(weights, 0.1)
+"""
+
+
+@pytest.mark.thorough
+def test_an_average_within_an_object_and_a_frozen_layer_are_seen(tmp_path):
+    plain, averaged, frozen = (
+        timed(script(tmp_path, IN_AN_OBJECT.replace(old, new)))
+        for old, new in (
+            ("", ""),
+            ("weights, 0.1", "weights, 0.9"),
+            ("del shadow", "model[0].requires_grad_(False)"),
+        )
+    )
+    assert "the weights differ" in likeness.compare(plain, averaged).reason
+    assert not any(objections.to_edit(plain, averaged, program=None))
+    assert "now stay as they are" in next(objections.to_edit(plain, frozen, program=None))
+
+
 VALIDATES = """rows = torch.randn(64, 32)
 for step in range(999):
     train(torch.randn(4, 32), 0)

@@ -60,14 +60,33 @@ def _as_list_ops(source: Source, loop: cst.For) -> list[str]:
         kept = _bare(found["kept"])
         if len(terms) == 2 and kept in terms:
             old_share, (new, new_share) = terms.pop(kept), terms.popitem()
-            averages, weights = source.unused_name("averages"), source.unused_name("latest")
-            each = f"for {code_of(loop.target)} in {code_of(loop.iter)}{only_if}"
-            return [
-                f"{averages}, {weights} = zip(*[({kept}, {new}) {each}])",
-                f"torch._foreach_mul_({averages}, {old_share})",
-                f"torch._foreach_add_({averages}, {weights}, alpha={new_share})",
-            ]
+            pairs = f"[({kept}, {new}) for {code_of(loop.target)} in {code_of(loop.iter)}{only_if}]"
+            # Of these ways, only `copy_` bears whole numbers, such as a BatchNorm's count of batches.
+            has_counts = ".copy_(" in text and re.search("state_dict|buffers", pairs) and not only_if
+            write = _beside_counts if has_counts else _list_ops
+            return write(source, pairs, old_share, new_share)
     return []
+
+
+def _list_ops(source: Source, pairs: str, old_share: str, new_share: str) -> list[str]:
+    averages, weights = source.unused_name("averages"), source.unused_name("latest")
+    return [
+        f"{averages}, {weights} = zip(*{pairs})",
+        f"torch._foreach_mul_({averages}, {old_share})",
+        f"torch._foreach_add_({averages}, {weights}, alpha={new_share})",
+    ]
+
+
+def _beside_counts(source: Source, pairs: str, old_share: str, new_share: str) -> list[str]:
+    name, old, new = map(source.unused_name, ("pairs", "old", "new"))
+    floats = f"[pair for pair in {name} if pair[0].is_floating_point()]"
+    return [
+        f"{name} = {pairs}",
+        *_list_ops(source, floats, old_share, new_share),
+        f"for {old}, {new} in {name}:",
+        f"    if not {old}.is_floating_point():",
+        f"        {old}.copy_(({old_share}) * {old} + ({new_share}) * {new})",
+    ]
 
 
 def _term(product: ast.expr, names: set[str]) -> tuple[str, str] | None:

@@ -12,6 +12,7 @@ from whyidle.trials.writing.source import Source, code_of, last_name, text_of
 
 # Calls that only read a value, so that nothing is lost if they go with the call that they are an argument of.
 _ONLY_READS = re.compile("item|detach|cpu|numpy|tolist|mean|float|int|len|str|round|format")
+_ONLY_FREES = re.compile(r"""(?s)[\w.]*(collect|empty_cache|synchronize)\(\w*\)|import .*|["'].*""")
 
 
 def unset_variables(draft: Draft, recipe: Recipe) -> None:
@@ -32,7 +33,7 @@ def remove_calls(draft: Draft, recipe: Recipe) -> None:
     calls = {call: source for source, line in _sampled(draft) for call in source.calls(recipe.callee, line)}
     if not calls:
         raise CannotEdit("no such call of yours was seen to take time in the loop")
-    for call, source in calls.items():
+    for call, source in dict(each for found in calls.items() for each in _measured(draft, *found)).items():
         small = source.parents[call]
         if not isinstance(small, cst.Expr):
             raise CannotEdit(f"the call's result is used, in {source.name}:{source.lines(call)[0]}")
@@ -44,6 +45,24 @@ def remove_calls(draft: Draft, recipe: Recipe) -> None:
         test = next(source.around(small, cst.If), None)
         if test and not leaving and _only_guards(source, test, small):
             draft.of(source).remove_whole(test)
+
+
+def _measured(draft: Draft, call: cst.Call, source: Source) -> list[tuple[cst.Call, Source]]:
+    """A helper that only frees memory may also serve where that is needed, as between two models.
+
+    Then the helper stays as it is, and its calls in the loop go.
+    """
+    helper = next(source.around(call, cst.FunctionDef), None)
+    statements = source.within(helper, cst.BaseSmallStatement) if helper else []
+    if not helper or not all(_ONLY_FREES.fullmatch(code_of(each)) for each in statements):
+        return [(call, source)]
+    callers, sampled = draft.program.callers(source, helper), _sampled(draft)
+    in_loop = [
+        (each, outer)
+        for outer, each in callers
+        if any((outer, line) in sampled for line in outer.lines(each))
+    ]
+    return in_loop if 0 < len(in_loop) < len(callers) else [(call, source)]
 
 
 def skip_function(draft: Draft, recipe: Recipe) -> None:
