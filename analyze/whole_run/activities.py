@@ -35,7 +35,9 @@ _BLOCKS = re.compile(
     r"|^concurrent/futures/thread\.py:_worker$"
 )
 # A wait inside these is for work that the program asked for itself.
-_OWN_WORK = re.compile(r"^(multiprocessing|urllib3?|requests|httpx|torch|tensorflow|jax)/|^subprocess\.py")
+_OWN_WORK = re.compile(
+    r"^(multiprocessing|urllib3?|requests|httpx|torch|tensorflow|jax)/|^(subprocess|concurrent/futures/_base)\.py"
+)
 _STARTS_THREADS = re.compile(r"^(threading|socketserver|runpy)\.py|^(concurrent|asyncio|http)/|^<frozen ")
 _TRAINS = re.compile(r"^torch/optim/|:(backward|fit)$|(^|[:_/])train", re.IGNORECASE)
 _RUNS_MODEL = re.compile(r"^torch/(nn/modules/module\.py|autograd/)|pjit\.py|polymorphic_function[/.]")

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import threading
 import time
-from itertools import repeat
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -84,9 +84,10 @@ def thread_times(pid: int | None = None) -> dict[int, ThreadTime]:
 def python_thread_times() -> dict[int, int]:
     """The CPU nanoseconds of each thread, by Python's id for it. They are known on Linux only."""
     times, threads = {}, vars(threading)["_active"] if sys.platform == "linux" else {}
-    # No Python code runs while this list is made, so we are never the last to hold a thread.
-    ids: Any = map(getattr, threads.values(), repeat("_native_id"), repeat(None))
-    for ident, tid in list(zip(threads, ids)):
+    # No Python code runs while this list is made, so we are never the last to hold a thread. `chain` begins
+    # to read the dictionary only then, since a thread may start or end until that moment.
+    ids: Any = map(getattr, chain(threads.values()), repeat("_native_id"), repeat(None))
+    for ident, tid in list(zip(chain(threads), ids)):
         with contextlib.suppress(OSError, TypeError):  # the thread has ended, or has not begun
             # This is Linux's number for a thread's clock. `pthread_getcpuclockid` can crash if it has ended.
             times[ident] = time.clock_gettime_ns(~tid << 3 | 6)

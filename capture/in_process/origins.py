@@ -29,7 +29,7 @@ class Origins:
         if len(self._made) < MOST_MADE:
             self._made[id(thing)] = type(thing).__name__, _users_stack()
 
-    def where_made(self, thing: Any) -> Stack:
+    def _where_made(self, thing: Any) -> Stack:
         """A copy is made with no `__init__`, and may have the id of something older."""
         kind, stack = self._made.get(id(thing), ("", ()))
         return stack if kind == type(thing).__name__ else ()
@@ -41,14 +41,14 @@ class Origins:
         key = (id(model), with_gradients)
         for weights in itertools.islice(model.parameters(), 1):  # a loss or a transform has none
             is_torchs = type(model).__module__.startswith("torch.nn.modules")
-            entry = self._entry(key, "model", model, made=self.where_made(model), used=_users_stack())
+            entry = self._entry(key, "model", model, made=self._where_made(model), used=_users_stack())
             entry.update(device=weights.device.type, trains=with_gradients, is_torchs=is_torchs)
 
     def optimizer_stepped(self, optimizer: Any, role: int) -> None:
         if role not in self._entries:
             settings = {name: 1 if optimizer.defaults.get(name) else 0 for name in ("fused", "foreach")}
             is_torchs = type(optimizer).__module__.startswith("torch.optim")
-            made = self.where_made(optimizer)
+            made = self._where_made(optimizer)
             self._entry(role, "optimizer", optimizer, made=made, settings=settings, is_torchs=is_torchs)
 
     def anomaly_detection_set(self, setter: Any, mode: Any = True, *_: Any, **__: Any) -> None:

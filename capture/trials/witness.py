@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import sys
 import threading
+import weakref
 from typing import Any, Callable, Iterator
 
 from ..frameworks.torch import gpus, unsafe
@@ -31,7 +32,8 @@ class Witness:
         self._fed: list[tuple[int, list[Any]]] = []  # for each tensor of a call, a sum for each sample
         self._outputs: list[tuple[int, list[Any]]] = []
         self._pulls: list[tuple[Any, Any]] = []  # sums of each sample's input, and of its output's gradient
-        self._models: dict[int, Any] = {}
+        # These are weak references, since a program may make a model for each step.
+        self._models: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._evaluations: list[tuple[int, int, list[Any], list[Any]]] = []  # see `TimedRun.evaluations`
         self._evaluated_in: dict[int, int] = {}  # the first such step, by the model's id
         self._first_called = (0, 0)  # a step, and the id of the first model that was called in it

@@ -78,6 +78,22 @@ def test_a_fault_with_a_fix_of_one_line(tmp_path, name, id, code):
     assert first.id == id and first.fixes[0].code.startswith(code)
 
 
+@pytest.mark.thorough
+def test_with_no_gpu_a_slow_line_does_not_get_the_models_arithmetic(tmp_path):
+    text = """import time, torch
+torch.set_num_threads(1)
+model = torch.nn.Linear(512, 512)
+with torch.no_grad():
+    for _ in range(150):
+        began = time.perf_counter()
+        model(torch.ones(512, 512))
+        time.sleep(9 * (time.perf_counter() - began))
+"""
+    run(tmp_path / "capture", "--", PYTHON, script(tmp_path, text), env=NO_GPU)
+    first = checked(tmp_path / "capture").findings[0]
+    assert first.place.line == 8 and first.share < 0.97
+
+
 EPOCHS = """import torch
 model = torch.nn.Linear(8, 1)
 optimizer = torch.optim.SGD(model.parameters(), 0.01)

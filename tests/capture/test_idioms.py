@@ -81,6 +81,13 @@ for _ in begin(head):
     for batch in loader:
         train(head, batch)
 """
+PREDICTS = """def make():
+    return nn.Sequential(*[nn.Linear(64, 64) for _ in range(30)]).eval()
+with torch.no_grad():
+    for step in range(10**6):
+        model = %s
+        model(torch.ones(64))
+"""
 FORMS = {
     "dense_embedding": """model = nn.EmbeddingBag(300_000, 32)
 for _ in begin(model):
@@ -112,6 +119,27 @@ for _ in begin(head):
         train(head, batch)
         time.sleep(0.002)
 """,
+    "model_made_again": PREDICTS % "make()",
+    "iterator_for_each_batch": """loader = torch.utils.data.DataLoader(torch.ones(10**6, 8), 4, shuffle=True)
+for _ in begin(head):
+    train(head, next(iter(loader)))
+""",
+    "pretrained_for_each_sample": """class Rows:
+    def from_pretrained(self):
+        time.sleep(0.002)
+    def __getitem__(self, row):
+        self.from_pretrained()
+        return torch.ones(8)
+for batch in torch.utils.data.DataLoader(Rows(), 8, sampler=begin(head)):
+    train(head, batch)
+""",
+    "pausing_for_an_answer": """import subprocess, sys
+for step in begin(head):
+    train(head, torch.ones(8))
+    time.sleep(0.002)
+    if step % 30 == 0:
+        subprocess.run([sys.executable, "-I", "-c", "import time; time.sleep(0.2)"])
+""",
     "preparing_in_the_loop": """def read(lines):
     return torch.from_numpy(np.loadtxt(lines, "float32"))
 with torch.no_grad():
@@ -121,6 +149,7 @@ with torch.no_grad():
 }
 # Each of these resembles an idiom, and is not it.
 LOOK_ALIKES = {
+    "model_made_again": PREDICTS % "model if step % 12 else make()",
     "averaged_copies": AVERAGE % "shadow[name] = 0.9 * shadow[name] + 0.1 * (each.grad or 0)",
     "rows_in_memory": ROWS % ("['1'] * 10**6", "collate_fn=lambda rows: torch.ones(sum(map(eval, rows)), 8)"),
     "padding": TEXTS % "length",  # a table of labels, each with a single 1
@@ -136,7 +165,7 @@ def test_each_idiom_is_tested():
         *filter(None, SHARED.values()),
         *ON_A_GPU,
         *CALLS,
-        "averaged_copies",
+        *(each.partition(",")[0] for each in FORMS),
         "sleeping",
         "pausing_for_a_rank",
     }

@@ -8,10 +8,30 @@ import threading
 import pytest
 
 from tests.capture.runs import HARM, description, run, run_as_plain, script
+from whyidle.capture.folder import processes
 from whyidle.capture.in_process import collector
 from whyidle.capture.snapshot import all_stacks, in_one_go
 
 PYTHON = sys.executable
+
+
+def test_a_thread_may_start_at_any_moment_while_the_threads_times_are_read():
+    leave = threading.Event()
+
+    def start_one(frame, event, _):
+        if event == "line" and frame.f_code is processes.python_thread_times.__code__ and len(started) < 9:
+            started.append(threading.Thread(target=leave.wait))
+            started[-1].start()
+        return start_one
+
+    started, before = [], sys.gettrace()
+    sys.settrace(start_one)
+    try:
+        times = processes.python_thread_times()
+    finally:
+        sys.settrace(before)
+        leave.set()
+    assert started[0].ident in times or sys.platform != "linux"
 
 
 def test_each_thread_gets_its_own_frames_in_order():

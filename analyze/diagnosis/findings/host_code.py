@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from whyidle.analyze.diagnosis.evidence import Evidence
+from whyidle.analyze.diagnosis.evidence import WORTHWHILE_SHARE, Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Aim, Candidate, KnownFault, amount, rate, waits
 from whyidle.analyze.diagnosis.names import is_library_frame, is_named_function
-from whyidle.analyze.diagnosis.places import TimeByStack
+from whyidle.analyze.diagnosis.places import WHOLE_SHARE, TimeByStack
 from whyidle.analyze.events.spans import Label
 from whyidle.analyze.host.stacks import MODEL_ROLES
 from whyidle.analyze.replay.edit import Edit
@@ -30,7 +30,9 @@ def host_code(evidence: Evidence) -> Iterator[Candidate]:
     idle = evidence.idle["host_code"]
     if idle[without_work := _in_event_loop(evidence)].any():
         working = evidence.spread(idle * ~without_work)
-    for time in working.by_place():
+    # With no GPU, the model's arithmetic is among the other code, and no other place may stand for it.
+    in_model = 0 if evidence.has_device else working.share(lambda label: label.role in MODEL_ROLES)
+    for time in working.by_place(1 if WORTHWHILE_SHARE < in_model < 1 - WHOLE_SHARE else WHOLE_SHARE):
         lost = evidence.losses["host_code"] * time.total // max(whole.total, 1)
         found = at_place(evidence, time, lost)
         if time is not whole:

@@ -4,6 +4,7 @@ import numpy as np
 
 from whyidle.analyze.diagnosis import throughput
 from whyidle.analyze.diagnosis.evidence import Evidence
+from whyidle.analyze.diagnosis.findings import signs
 from whyidle.analyze.diagnosis.findings.candidate import Candidate, KnownFault, waits
 from whyidle.analyze.replay.edit import Edit
 from whyidle.analyze.results.parts import STEPS, VALIDATION
@@ -16,6 +17,8 @@ def one_at_a_time(evidence: Evidence) -> Candidate | None:
     is_inference = evidence.kind is not STEPS or evidence.is_offline
     samples = throughput.of_model_input(evidence) if is_inference else None
     if not samples or samples > FEW or {"generate", "vllm"} & set(evidence.audiences):
+        return None
+    if signs.makes_model_in_each_step(evidence):  # then most of the ops are not those of its call
         return None
     acts = "environments" in evidence.audiences and evidence.kind is not VALIDATION
     what = count(samples, "state" if acts else "sample")

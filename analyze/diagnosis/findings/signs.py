@@ -1,6 +1,9 @@
 """The evidence that idioms.toml names."""
 
+import re
 import statistics
+
+import numpy as np
 
 from whyidle.analyze.diagnosis.evidence import Evidence
 from whyidle.analyze.diagnosis.findings.candidate import Candidate
@@ -24,6 +27,7 @@ LEAST_PADDING = 0.4
 MANY_TENSORS = 8  # in a batch
 LEAST_SLOW_BATCHES = 0.15  # of the time
 MOST_STRAY_WAITS = 8  # before the second epoch
+_MAKES_MODEL = re.compile(r"(torch.nn.modules.*: reset_parameters|: from_pretrained)$")
 
 
 # Each of these is given a finding, and its time.
@@ -135,6 +139,16 @@ def _lists_weights(label: Label) -> bool:
 
 
 # Each of these gives the share of some work that is needless.
+
+
+def makes_model_in_each_step(evidence: Evidence) -> float:
+    """Such calls must be spread over the window, since one model has many layers."""
+    spans, window = evidence.spans, evidence.window
+    makes = np.array([bool(_MAKES_MODEL.search(label.name)) for label in spans.labels], bool)
+    if not (window.steps and makes.any()):
+        return 0
+    stretches = spans.start[makes[spans.label]] // (window.duration_ns / window.steps)
+    return float(2 * len(np.unique(stretches)) > max(window.steps, 2))
 
 
 def has_memory_to_spare(evidence: Evidence) -> float:

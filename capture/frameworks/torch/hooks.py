@@ -48,7 +48,7 @@ def _watch_module_call(call: Any, agent: BaseAgent, models: Models) -> Any:
             if not agent.origins.knows(self, torch.is_grad_enabled()):
                 agent.attempt(agent.origins.model_called, self, torch.is_grad_enabled())
             if models.is_model(self):
-                _report(agent, "module", id(self))
+                _report(agent, "module", models.roles.of(self))
         return result
 
     return watched_module

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from .roles import Roles
+
 # These may keep their weights out of sight.
 _OPAQUE = ("torch.jit.", "torch.ao.", "torch.nn.quantized.")
 # Frozen weights below this share of the program's largest tensor are constants, as a transform's mean is.
@@ -15,8 +17,10 @@ class Models:
         self._parameter = parameter  # a subclass may not know its size yet, or run code of its own
         self._largest = 0
         self._have_weights = False
+        self.roles = Roles()
 
     def made(self, module: Any) -> None:
+        self.roles.made(module)
         self._have_weights |= type(module).__module__.startswith(_OPAQUE)
 
     def given_weights(self, _module: Any, name: str, param: Any) -> None:
@@ -24,7 +28,8 @@ class Models:
         if type(param) is self._parameter:
             self._largest = max(self._largest, param.numel())
 
-    def unpickled(self, _module: Any, state: dict[str, Any]) -> None:
+    def unpickled(self, module: Any, state: dict[str, Any]) -> None:
+        self.roles.made(module)
         self._have_weights |= bool(_filled(state, "_parameters"))
 
     def is_model(self, module: Any) -> bool:

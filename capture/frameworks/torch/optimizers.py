@@ -58,7 +58,7 @@ class _Updates:
 def watch(torch: Any, agent: BaseAgent, report: Callable[[Hashable], None]) -> None:
     base, ranges = torch.optim.Optimizer, torch.autograd.profiler.record_function
     updates: dict[int, _Updates] = collections.defaultdict(_Updates)  # by optimizer
-    end_range, roles = ranges.__exit__, Roles(agent.origins)
+    end_range, roles = ranges.__exit__, Roles()
     plain: dict[Hashable, int] = {}  # the role for each call that is known to be a whole update
 
     def before_init(optimizer: Any, *_: Any, **__: Any) -> None:

@@ -1,49 +1,47 @@
-"""Tells which optimizer takes the place of which, as one does for each fold, client or picture."""
+"""Tells which optimizer or model takes the place of which, as one does for each fold, client or request."""
 
 from __future__ import annotations
 
 from typing import Any, Hashable
 
-from ...in_process.origins import Origins
+from ...functions import callers
 
-MOST_KNOWN = 10_000
+MOST_KNOWN = 20_000
 
 
 class Roles:
-    """A role is a number. An optimizer takes on that of an earlier one that is like it, and was in use.
+    """A role is a number. A new object takes on that of an earlier one which the same lines have used.
 
     Those that are made together, as for the members of an ensemble, each have a role of their own.
     """
 
-    def __init__(self, origins: Origins) -> None:
-        self._origins = origins
-        self._count = 0  # of the optimizers that were made
+    def __init__(self) -> None:
+        self._count = 0  # of the objects that were made
         self._number_of: dict[int, int] = {}  # by id
         self._role_of: dict[int, int] = {}
-        # For each kind of optimizer: a role, and how many optimizers there were when it was last taken on.
+        # By class and stack: a role, and how many objects there were when it was last taken on.
         self._taken: dict[Hashable, tuple[int, int]] = {}
 
-    def made(self, optimizer: Any) -> None:
+    def made(self, thing: Any, *_: Any, **__: Any) -> None:
         if len(self._number_of) > MOST_KNOWN:
             self._number_of.clear()
         self._count += 1
-        self._number_of[id(optimizer)] = self._count
-        self._role_of.pop(id(optimizer), None)  # an earlier optimizer may have had this id
+        self._number_of[id(thing)] = self._count
+        self._role_of.pop(id(thing), None)  # an earlier one may have had this id
 
-    def of(self, optimizer: Any) -> int:
-        """Called when the optimizer has stepped."""
-        if id(optimizer) not in self._role_of:
-            self._role_of[id(optimizer)] = self._find(optimizer)
-        return self._role_of[id(optimizer)]
+    def of(self, thing: Any) -> int:
+        """Called where it is used."""
+        if id(thing) not in self._role_of:
+            self._role_of[id(thing)] = self._find(thing)
+        return self._role_of[id(thing)]
 
-    def _find(self, optimizer: Any) -> int:
-        number = self._number_of.get(id(optimizer))
-        if number is None:  # it is a copy
-            return id(optimizer)
-        sizes = tuple(len(group["params"]) for group in optimizer.param_groups)
-        kind = self._origins.where_made(optimizer), sizes
-        role, count_by_then = self._taken.get(kind, (number, 0))
+    def _find(self, thing: Any) -> int:
+        number = self._number_of.get(id(thing))
+        if number is None or len(self._taken) > MOST_KNOWN:
+            return id(thing)
+        use = type(thing).__name__, callers()
+        role, count_by_then = self._taken.get(use, (number, 0))
         if number <= count_by_then:
             return number
-        self._taken[kind] = role, self._count
+        self._taken[use] = role, self._count
         return role
