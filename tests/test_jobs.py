@@ -91,6 +91,14 @@ def test_a_capture_of_some_ranks_keeps_the_jobs_size_and_survives_a_lost_file(tm
     assert (found.job, "several_traces" in [warning.code for warning in found.warnings]) == (None, True)
 
 
+@pytest.mark.parametrize(("true_ms", "is_slowed"), [(33, False), (25, True)])
+def test_the_headline_says_so_if_its_times_are_far_from_the_true_ones(tmp_path, true_ms, is_slowed):
+    job(tmp_path, late=[1], ranks=(0, 1), world_size=2)
+    traces = [{"file": f"rank{at}.json", "rank": at, "unprofiled_step_ns": [true_ms * MS]} for at in (0, 1)]
+    (tmp_path / "capture.json").write_text(json.dumps({"version": 3, "engine": "torch", "traces": traces}))
+    assert ("under the profiler" in analyze(tmp_path).verdict.headline) == is_slowed
+
+
 def test_traces_that_are_not_one_job_are_refused(tmp_path):
     job(tmp_path, ranks=(0, 1))
     job(tmp_path, ranks=(0,), name="again{}.json")

@@ -150,6 +150,7 @@ def test_a_validation_may_take_other_batches_but_not_give_other_outputs(seed):
         checked(validating(some, math.cos)) == checked(validating([row + 0.5 for row in rows])) == "different"
     )
     assert checked(validating(rows, math.cos, width=2)) == checked(curve()) == "unchecked"
+    assert checked(curve(evaluations=[(5, 1, [1, 2, 3], rows)])) == "unchecked"
     assert checked(validating(rows, math.cos), repeat=validating(rows, math.tanh)) == "unchecked"
 
 

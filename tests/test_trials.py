@@ -269,6 +269,26 @@ def test_gains_add_up_and_a_failure_stops_no_other_fix(several):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(("start_s", "more_s", "is_told"), [(1, 0.9, False), (10, 4, False), (10, 6, True)])
+def test_a_one_time_cost_is_told_only_if_it_stands_out_from_the_start(start_s, more_s, is_told):
+    class SlowToStart(Pretended):
+        def time(self, edit, plan):
+            run = super().time(edit, plan)
+            run.start_ns = round(1e9 * (start_s + more_s * ("collect" not in self.text_of(edit))))
+            return run
+
+    (trial,) = searched(SlowToStart(lambda text: 100 if "collect" in text else 80), "no_gc_collect").trials
+    assert trial.kept and trial.one_time_ns == (more_s * 1e9 if is_told else None)
+
+
+def test_a_kept_fix_that_has_no_other_line_to_edit_is_not_also_told_as_failed(monkeypatch):
+    recipe = fixes.recipe
+    monkeypatch.setattr(fixes, "recipe", lambda *given: recipe(*given)._replace(by_line=True))
+    offer = {"no_gc_collect": 0.5}
+    result = searched(Pretended(lambda text: 100 if "collect" in text else 50, offer, offer))
+    assert [trial.kept for trial in result.trials] == [True]
+
+
 def test_the_page(several, visit, tmp_path):
     file = Path(tmp_path, "try.html")
     file.write_text(page.render("trials.html", t=several, words=trials_summary), encoding="utf-8")

@@ -22,6 +22,7 @@ class Round:
         self._arms: dict[tuple[Attempt, ...], Arm] = {(): base}
         self._kept: tuple[Attempt, ...] = ()
         self._together: Arm | None = None
+        self._objections: dict[tuple[Arm, Arm], str] = {}
 
     @property
     def best(self) -> Arm:
@@ -161,7 +162,10 @@ class Round:
         verdict.kept = verdict.results_hold and verdict.gain.outcome == "faster"
 
     def _objection(self, base: Arm, arm: Arm) -> str:
-        return next(objections.to_edit(base.first, arm.first, self._program.with_edit(arm.edit)), "")
+        if (base, arm) not in self._objections:  # reading a large program's code takes seconds
+            found = objections.to_edit(base.first, arm.first, self._program.with_edit(arm.edit))
+            self._objections[base, arm] = next(found, "")
+        return self._objections[base, arm]
 
     def _unseen_removals(self, base: Arm, arm: Arm) -> list[str]:
         """Taking out code that the runs do not reach, such as a schedule, changes nothing that they show."""

@@ -15,14 +15,15 @@ STRAYS = 0.1  # this share of the samples may be off, as when two inputs have on
 def agrees(plain: TimedRun, other: TimedRun, allowed: float) -> bool | None:
     """The other run may validate in other batches, in another order, or on a part of the samples.
 
-    None if their outputs cannot be compared: they are from other steps, or have other sizes, as with padding.
+    None if the outputs cannot be compared, as when they are from other steps, or are padded in another way.
     """
     kinds = [{(step, width) for step, width, _, _ in run.evaluations} for run in (plain, other)]
     steps = {step for step, _ in kinds[0]} & {step for step, _ in kinds[1]}
     if not steps or any(step in steps for step, _ in kinds[0] ^ kinds[1]):
         return None
     is_whole = len(plain.evaluations) < MOST_CALLS
-    return all(_agree(_samples(plain, step), _samples(other, step), allowed, is_whole) for step in steps)
+    found = {_agree(_samples(plain, step), _samples(other, step), allowed, is_whole) for step in steps}
+    return False if False in found else None if None in found else True
 
 
 class _Samples(NamedTuple):
@@ -39,14 +40,16 @@ def _samples(run: TimedRun, step: int) -> _Samples:
     return found
 
 
-def _agree(plain: _Samples, other: _Samples, allowed: float, is_whole: bool) -> bool:
+def _agree(plain: _Samples, other: _Samples, allowed: float, is_whole: bool) -> bool | None:
     """Unless the plain validation was seen whole, it may lack most of the other's samples."""
     if _are_near(plain.outputs, other.outputs, allowed):
         return True
+    if None in plain.inputs or None in other.inputs:  # as for a detector's boxes, whose rows are no samples
+        return None
     outputs_for: dict[str | None, list[float]] = defaultdict(list)
     for fed, output in zip(*plain, strict=True):
         outputs_for[fed].append(output)
-    shared = [(fed, output) for fed, output in zip(*other, strict=True) if fed and fed in outputs_for]
+    shared = [(fed, output) for fed, output in zip(*other, strict=True) if fed in outputs_for]
     if not shared or (is_whole and 2 * len(shared) < min(len(plain.outputs), len(other.outputs))):
         return False
     # Several samples may have one sum, as tokens often do, so the nearest output counts.

@@ -37,6 +37,7 @@ ON_A_GPU = {"checkpointing": "lora_llama", "layout_changes": "unet", "attention_
 CALLS = {
     "growing_table": ["pandas/core/reshape/concat.py(382): concat"],
     "pandas_rows": ["pandas/core/indexing.py(1191): __getitem__"],
+    "starting_processes": ["multiprocessing/pool.py(183): __init__"],
     "histograms": ["torch/utils/tensorboard/writer.py(485): add_histogram"],
     "scikit_learn_metrics": ["sklearn/metrics/_ranking.py(420): roc_auc_score"],
     "augmenting_large_pictures": [

@@ -4,7 +4,7 @@ import itertools
 import posixpath
 import re
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 import libcst as cst
@@ -107,6 +107,16 @@ class Draft:
 
     def of(self, source: Source) -> Changes:
         return self._changes.setdefault(source, Changes(source))
+
+    def texts_of(self, names: Iterable[str]) -> dict[str, str]:
+        """Files that are not Python, as they now are, by real path. Each character stands for one byte."""
+        files = dict(map(self.program.read, names))
+        return {path: (self.texts.get(path, old) or b"").decode("latin-1") for path, old in files.items()}
+
+    def replace_in_text(self, path: str, match: re.Match[str], new: str) -> None:
+        """The match is in one of `texts_of`, and its group `old` is replaced."""
+        start, end = match.span("old")
+        self.texts[path] = (match.string[:start] + new + match.string[end:]).encode("latin-1")
 
     def edit(self) -> Edit:
         edited = {source.path: changes.result() for source, changes in self._changes.items()}

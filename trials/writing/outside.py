@@ -105,19 +105,17 @@ def _configs(draft: Draft) -> Iterator[list[str]]:
 
 
 def _set_in_config(draft: Draft, files: list[str], names: Sequence[str], value: str) -> bool:
-    key = re.compile(rf"""(?m)^(?:[^#\n]*[\s{{,])?["']?{names[-1]}["']?\s*[:=][ \t]*([\w.-]+)""")
+    key = re.compile(rf"""(?m)^(?:[^#\n]*[\s{{,])?["']?{names[-1]}["']?\s*[:=][ \t]*(?P<old>[\w.-]+)""")
     found = []
-    for path, content in dict(map(draft.program.read, files)).items():
-        text = (draft.texts.get(path, content) or b"").decode("latin-1")
+    for path, text in draft.texts_of(files).items():
         matches = list(key.finditer(text))
         if len(matches) > 1 and names[1:] and (section := re.search(rf"\b{names[-2]}\b", text)):
-            matches = [each for each in matches if each.start(1) > section.start()][:1]
-        found += [(path, text, match) for match in matches]
+            matches = [each for each in matches if each.start("old") > section.start()][:1]
+        found += [(path, match) for match in matches]
     if len(found) > 1:
         raise CannotEdit(f"`{names[-1]}` is set in more than one place of the program's config")
-    for path, text, match in found:
-        new = text[: match.start(1)] + _as_in_config(value) + text[match.end(1) :]
-        draft.texts[path] = new.encode("latin-1")
+    for path, match in found:
+        draft.replace_in_text(path, match, _as_in_config(value))
     return bool(found)
 
 

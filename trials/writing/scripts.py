@@ -35,16 +35,13 @@ def set_variable(draft: Draft, name: str, value: str) -> bool:
 
 def _scripts(draft: Draft) -> dict[str, str]:
     """The text of each script that the command names, by its real path."""
-    files = dict(draft.program.read(word) for word in draft.command if re.fullmatch(_SCRIPT, word))
-    return {
-        path: (draft.texts.get(path, content) or b"").decode("latin-1") for path, content in files.items()
-    }
+    return draft.texts_of(word for word in draft.command if re.fullmatch(_SCRIPT, word))
 
 
 def _change(draft: Draft, pattern: str, new: str) -> bool:
     """Replace the pattern's group `old`. Comments do not count."""
     found = [
-        (path, text, match)
+        (path, match)
         for path, text in _scripts(draft).items()
         for match in re.finditer(pattern, text)
         if not re.search(r"(^|\s)#", text[: match.start()].rpartition("\n")[2])
@@ -52,6 +49,6 @@ def _change(draft: Draft, pattern: str, new: str) -> bool:
     if len(found) > 1:
         name = posixpath.basename(found[0][0])
         raise CannotEdit(f"{name} has more than one place for it, and the one that ran is not known")
-    for path, text, match in found:
-        draft.texts[path] = (text[: match.start("old")] + new + text[match.end("old") :]).encode("latin-1")
+    for path, match in found:
+        draft.replace_in_text(path, match, new)
     return bool(found)

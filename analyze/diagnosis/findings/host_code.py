@@ -34,10 +34,9 @@ def host_code(evidence: Evidence) -> Iterator[Candidate]:
     in_model = 0 if evidence.has_device else working.share(lambda label: label.role in MODEL_ROLES)
     for time in working.by_place(1 if WORTHWHILE_SHARE < in_model < 1 - WHOLE_SHARE else WHOLE_SHARE):
         lost = evidence.losses["host_code"] * time.total // max(whole.total, 1)
-        found = at_place(evidence, time, lost)
-        if time is not whole:
-            found.title, found.change = in_words(time), _without(evidence, time)
-            found.own_time = {"host_code": lost}
+        found = (
+            at_place(evidence, time, lost) if time is whole else _part(evidence, time, lost, in_words(time))
+        )
         is_all_there_is = not (evidence.has_device or evidence.run) and evidence.kind is STEPS
         if is_all_there_is and evidence.share(lost) >= WHOLE_PROGRAM_SHARE:
             found.summary += " That is all that this trace shows, so it cannot say what a fix would gain."
@@ -60,6 +59,13 @@ def at_place(evidence: Evidence, time: TimeByStack, ns: int) -> Candidate:
     )
 
 
+def _part(evidence: Evidence, time: TimeByStack, ns: int, title: str) -> Candidate:
+    """A finding about only a part of the other code."""
+    found = at_place(evidence, time, ns)
+    found.title, found.change, found.own_time = title, _without(evidence, time), {"host_code": ns}
+    return found
+
+
 def waiting_for_work(
     evidence: Evidence, ns: int, how: str, where: TimeByStack | str, in_steps: bool = False
 ) -> Candidate:
@@ -77,10 +83,7 @@ def idle_event_loop(evidence: Evidence) -> Candidate | None:
         return None
     if evidence.spans.has("optimizer"):  # a program that trains is no server, so it awaits its own data
         time = evidence.spread(evidence.idle["host_code"] * _in_event_loop(evidence))
-        found = at_place(evidence, time, ns)
-        found.title, found.change = "Waiting in the event loop", _without(evidence, time)
-        found.own_time = {"host_code": ns}
-        return found
+        return _part(evidence, time, ns, "Waiting in the event loop")
     how = "an asyncio event loop has nothing to run, and waits for requests or for other processes"
     found = waiting_for_work(evidence, ns, how, "the event loop", in_steps=True)
     found.because = "its event loop waits for work, which is not slowness"
