@@ -128,3 +128,27 @@ def test_a_schedule_may_lack_steps_only_in_16_bits(stepped, is_half, is_fine):
 
 def test_a_file_for_a_newer_python_does_not_stop_the_check(tmp_path):
     assert objection(tmp_path, True, "not Python at all", between="rows.noise = 1")
+
+
+@pytest.mark.parametrize(("update", "is_frozen"), [(1e-3, True), (1e-6, False)])
+def test_weights_that_only_rounding_has_moved_may_stand_still(update, is_frozen):
+    def run(last):
+        return TimedRun(
+            1, stock_step=20, first_weights={"": [1.0] * 64}, weights={"": [last] * 32 + [2.0] * 32}
+        )
+
+    assert any(objections.to_edit(run(1 + update), run(1.0), program=None)) == is_frozen
+
+
+@pytest.mark.parametrize(
+    ("name", "more", "is_fine"),
+    [
+        ("lr", {}, False),
+        ("lr", {"draws": [1]}, True),
+        ("betas", {"is_half": True}, True),
+        ("weight_decay", {"is_half": True, "draws": [1]}, False),
+    ],
+)
+def test_only_a_scheduled_setting_of_the_optimizer_may_move(name, more, is_fine):
+    plain, edited = TimedRun(1, optimizers={name: [0.1]}), TimedRun(1, optimizers={name: [0.2]}, **more)
+    assert any(objections.to_edit(plain, edited, program=None)) != is_fine

@@ -12,6 +12,8 @@ from whyidle.trials.runs import TimedRun, have_same_draws
 from whyidle.trials.writing.draft import Program
 
 PART = 24  # this many of the witness's weights in a row are most of one tensor
+ROUNDING_OF_STEP = 2e-7  # this share of a weight is its last digit, which a step may or may not change
+SCHEDULED = ("lr", "momentum", "betas")
 
 
 def to_edit(plain: TimedRun, edited: TimedRun, program: Program) -> Iterator[str]:
@@ -38,12 +40,12 @@ def _about_schedules(plain: TimedRun, edited: TimedRun) -> Iterator[str]:
 
 
 def _about_optimizers(plain: TimedRun, edited: TimedRun) -> Iterator[str]:
-    """The rate may follow the results, which chance moves, or wait after a step that overflows in 16 bits."""
-    rate_may_move = not have_same_draws(plain, edited) or edited.is_half
+    """A schedule may follow the results, which chance moves, or wait after a step that overflows in 16 bits."""
+    may_move = not have_same_draws(plain, edited) or edited.is_half
     for name, old in plain.optimizers.items() if plain.stock_step == edited.stock_step else ():
         new = edited.optimizers.get(name, old)
         is_same = len(new) == len(old) and all(map(math.isclose, new, old))
-        if not is_same and not (name == "lr" and rate_may_move):
+        if not is_same and not (may_move and name in SCHEDULED):
             now, before = (listing([f"{value:.9g}" for value in values], 3) for values in (new, old))
             yield f"the optimizer's `{name}` is {now} after {plain.stock_step:,} steps, in place of {before}"
 
@@ -51,17 +53,13 @@ def _about_optimizers(plain: TimedRun, edited: TimedRun) -> Iterator[str]:
 def _has_frozen_part(plain: TimedRun, edited: TimedRun, model: str) -> bool:
     """A usual weight does not show that, if most of the model is still trained."""
     tables = plain.first_weights, plain.weights, edited.first_weights, edited.weights
-    weights = [np.array(table.get(model, [])) for table in tables]
-    if (
-        len({len(each) for each in weights}) > 1
-        or len(weights[0]) < PART
-        or plain.stock_step != edited.stock_step
-    ):
+    first, last, edited_first, edited_last = weights = [np.array(table.get(model, [])) for table in tables]
+    if len(set(map(len, weights))) > 1 or len(first) < PART or plain.stock_step != edited.stock_step:
         return False
-    moved, moves = (
-        np.convolve(first != last, np.ones(PART), "valid") for first, last in (weights[:2], weights[2:])
-    )
-    return bool(((moved >= PART / 2) & (moves == 0)).any())
+    moved = ~np.isclose(first, last, rtol=ROUNDING_OF_STEP * plain.stock_step, atol=0)
+    moved_in_part = np.convolve(moved, np.ones(PART), "valid")
+    moves_in_part = np.convolve(edited_first != edited_last, np.ones(PART), "valid")
+    return bool(((moved_in_part >= PART / 2) & (moves_in_part == 0)).any())
 
 
 def _about_loaders(plain: TimedRun, edited: TimedRun, program: Program) -> Iterator[str]:

@@ -58,7 +58,6 @@ def _agree(plain: _Samples, other: _Samples, allowed: float, is_whole: bool) -> 
 
 
 def _are_near(first: list[float], second: list[float], allowed: float) -> bool:
-    off = curves.shares(
-        np.array(first), np.array(second), near_zero=1
-    )  # each is a sum, in which much cancels
+    """Each number is a sum, in which much cancels, so one near zero has no digits of its own."""
+    off = curves.shares(np.array(first), np.array(second), near_zero=1)
     return bool(np.mean(np.abs(off) > allowed) <= STRAYS)

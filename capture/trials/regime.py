@@ -51,7 +51,7 @@ def _alive(references: Iterable[weakref.ref[Any]]) -> list[Any]:
 
 def _settings_of(optimizers: list[Any]) -> dict[str, list[float]]:
     """The distinct numbers of each setting, since it does not matter how the weights are grouped."""
-    groups = [group for each in optimizers for group in each.param_groups]
+    groups = [group for each in optimizers for group in vars(each).get("param_groups", ())]
     found = {}
     for name in OPTIMIZER_SETTINGS:
         values = [group[name] for group in groups if name in group]

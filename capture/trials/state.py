@@ -107,9 +107,8 @@ def _parts(value: Any) -> Iterator[tuple[str, Any]]:
         )
     elif isinstance(value, types.FunctionType):
         yield from _used_by(value) if _users_function(value) else ()
-    if not isinstance(
-        value, (type, types.ModuleType, types.FunctionType)
-    ):  # a kind of list may have some too
+    # A subclass of a list or of a dictionary has attributes besides its items.
+    if not isinstance(value, (type, types.ModuleType, types.FunctionType)):
         parts = {name: getattr(value, name) for name in _WRAPPED if hasattr(type(value), name)}
         for kind in filter(_is_users, reversed(type(value).__mro__)):
             for name, each in vars(kind).items():
