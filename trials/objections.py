@@ -40,7 +40,7 @@ def _about_schedules(plain: TimedRun, edited: TimedRun) -> Iterator[str]:
 
 
 def _about_optimizers(plain: TimedRun, edited: TimedRun) -> Iterator[str]:
-    """A schedule may follow the results, which chance moves, or wait after a step that overflows in 16 bits."""
+    """A schedule may follow the results, which chance moves, or wait after an overflow in 16 bits."""
     may_move = not have_same_draws(plain, edited) or edited.is_half
     for name, old in plain.optimizers.items() if plain.stock_step == edited.stock_step else ():
         new = edited.optimizers.get(name, old)
