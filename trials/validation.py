@@ -23,7 +23,9 @@ def agrees(plain: TimedRun, other: TimedRun, allowed: float) -> bool | None:
         return None
     is_whole = len(plain.evaluations) < MOST_CALLS
     found = {_agree(_samples(plain, step), _samples(other, step), allowed, is_whole) for step in steps}
-    return False if False in found else None if None in found else True
+    if False in found:
+        return False
+    return None if None in found else True
 
 
 class _Samples(NamedTuple):

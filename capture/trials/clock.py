@@ -9,7 +9,7 @@ import os
 import sys
 import time
 from pathlib import Path
-from typing import Any, Hashable, Iterator
+from typing import Hashable, Iterator
 
 from ..folder.files import write_json
 from ..frameworks import FRAMEWORKS, likeliest
@@ -23,7 +23,6 @@ from ..in_process.stopwatch import UNTIMED_STEPS, Stopwatch
 from . import edited
 from .loaders import Loaders
 from .plan import MEASURED, Plan
-from .regime import Regime
 from .witness import Witness
 
 FEWEST_TURNS = 4  # of a loader's workers, which deliver their batches in bursts
@@ -47,8 +46,6 @@ class Clock(Listener):
         self._is_traced = False
         self._loop: Stack = ()
         self.witness = Witness(lambda: self._count + 1)
-        self.regime = Regime()
-        self._settings: dict[str, Any] = {}
         self.loaders = Loaders(origins, folder, self._off_the_clock, lambda: self._count)
 
     def loader_started(self, workers: int, prefetched: int, batch_size: int | None) -> None:
@@ -76,7 +73,7 @@ class Clock(Listener):
             name = framework or likeliest(sys.modules)
             self._framework = FRAMEWORKS[name]() if name else Framework()
             self._loop, self._start_ns = callers(), length
-            self.regime.first_step_ended()
+            self.witness.regime.first_step_ended()
             atexit.register(self._report, is_whole=False)
         elif self._stopwatch is None:
             self._warm_up_ns += length
@@ -85,7 +82,6 @@ class Clock(Listener):
         if self._count == self._plan.warm_up + self._plan.steps:  # every run gets this far
             with self._off_the_clock():
                 self.witness.take_stock()
-                self._settings = self.regime.read()
         if self._stopwatch is None:
             if self._count >= self._warm_up() - UNTIMED_STEPS:
                 self._is_traced = edited.is_awaited(self._plan, self._folder)
@@ -111,7 +107,7 @@ class Clock(Listener):
         if self._framework.rank():
             return False
         steps, ns = self._stopwatch.so_far() if self._stopwatch else (0, 0)
-        results = {**self.witness.read(), **(self._settings or self.regime.read())}
+        results = self.witness.read()  # first, since looking at a dataset may draw random numbers
         self.loaders.look_at_datasets()
         measured = {
             "is_whole": is_whole,

@@ -8,13 +8,11 @@ import inspect
 import json
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, Callable
 
 from ..in_process.hooking import BaseAgent
 from . import seeds
 from .edited import note_seen, seen_in
-
-OTHER_SEED = 104_729
 
 
 def _states() -> set[tuple[int, int | None]]:
@@ -67,21 +65,10 @@ def watch_seeding(worker: Any, agent: BaseAgent, folder: Path) -> None:
             seed_worker(number)
             return
         note_seen(folder, f"seeds {kind}")
-        reading, writing = os.pipe()
-        if not (child := os.fork()):
-            try:
-                object.__setattr__(info, "seed", info.seed + OTHER_SEED)
-                seeds.seed_all(info.seed)
-                seed_worker(number)
-                os.write(writing, json.dumps(sorted(_states())).encode())
-            finally:
-                os._exit(0)
-        os.close(writing)
-        os.waitpid(child, 0)
+        with_other_seed = _states_with_other_seed(info, lambda: seed_worker(number))
         seed_worker(number)
-        with open(reading, encoding="ascii") as answer:
-            for generator, _ in _states() & set(map(tuple, json.loads(answer.read() or "[]"))):
-                note_seen(folder, f"repeats {kind} {generator}")
+        for generator, _ in _states() & with_other_seed:
+            note_seen(folder, f"repeats {kind} {generator}")
 
     @functools.wraps(loop)
     def watched(*args: Any, **kwargs: Any) -> Any:
@@ -91,3 +78,20 @@ def watch_seeding(worker: Any, agent: BaseAgent, folder: Path) -> None:
         return loop(**given)
 
     agent.patch(worker, "_worker_loop", watched)
+
+
+def _states_with_other_seed(info: Any, seed_worker: Callable[[], None]) -> set[tuple[int, int | None]]:
+    """A child process does the seeding, so that this worker and its dataset stay as they are."""
+    reading, writing = os.pipe()
+    if not (child := os.fork()):
+        try:
+            object.__setattr__(info, "seed", info.seed + seeds.OTHER_SEED)
+            seeds.seed_all(info.seed)
+            seed_worker()
+            os.write(writing, json.dumps(sorted(_states())).encode())
+        finally:
+            os._exit(0)
+    os.close(writing)
+    os.waitpid(child, 0)
+    with open(reading, encoding="ascii") as answer:
+        return {(generator, state) for generator, state in json.loads(answer.read() or "[]")}

@@ -26,7 +26,7 @@ def begin(folder: Path, options: Options, hooks: Hooks) -> None:
         finder.on_boundary.append(clock.witness.add_result)
         marks.on_step = lambda: finder.boundary("marks", None, None)
         watchers: Hooks = {"torch": clock.witness.install, "torch.utils.data": clock.loaders.install}
-        groups += [hooks, watchers, {"torch": clock.regime.install}, edited.AFTER_IMPORT]
+        groups += [hooks, watchers, edited.AFTER_IMPORT]
     else:
         finder = agent.current = agent.Agent(folder, options, hooks)
     boundaries_to_come = 2 if plan.source == "marks" else 1  # a mark may stand at the top of the loop

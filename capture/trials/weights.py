@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import sys
+from types import ModuleType
 from typing import Any
 
 from ..functions import frames_from
@@ -47,7 +48,7 @@ def _values_of_user() -> list[tuple[str, Any]]:
 
 def _attributes(value: Any) -> list[tuple[str, Any]]:
     """None of its own code runs for this, as it would for a proxy's."""
-    if issubclass(type(value), (type, type(sys), sys.modules["torch"].nn.Module)):
+    if issubclass(type(value), (type, ModuleType, sys.modules["torch"].nn.Module)):
         return []
     try:
         return list(object.__getattribute__(value, "__dict__").items())

@@ -14,6 +14,7 @@ from ..frameworks.torch import gpus, unsafe
 from ..frameworks.torch.ranges import compiling
 from ..in_process.hooking import BaseAgent
 from . import seeds, weights
+from .regime import Regime
 from .weights import is_plain
 
 MOST_LOSSES = 2000
@@ -38,6 +39,7 @@ class Witness:
         self._evaluated_in: dict[int, int] = {}  # the first such step, by the model's id
         self._first_called = (0, 0)  # a step, and the id of the first model that was called in it
         self._first_weights: dict[str, list[Any]] = {}
+        self.regime = Regime()
         self._stock: dict[str, Any] = {}
         self._is_half = False
         self._model_draws: bool | None = None
@@ -75,6 +77,7 @@ class Witness:
 
         agent.patch(torch.nn.Module, "__call__", watched)
         agent.before(torch.autograd, "backward", lambda losses, *_, **__: self._keep_loss(losses))
+        self.regime.install(torch, agent)
         if hasattr(torch, "autocast"):
             agent.before(torch.autocast, "__enter__", note_autocast)
 
@@ -147,6 +150,7 @@ class Witness:
             "stock_step": self._step() - 1,
             "weights": weights.sample(list(self._models.values())),
             "draws": seeds.drawn(),
+            **self.regime.read(),
         }
 
     def read(self) -> dict[str, Any]:
